@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint .venv
+
+run: .venv
+	$(BIN)/fedkin run configs/demo.toml --runtime simulation
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+.venv: .venv/installed
+
+# Without build isolation, setting up again after an edit to pyproject.toml needs no network.
+.venv/installed: pyproject.toml constraints.txt hatch_build.py fedkin/installation.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"fedkin needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	@echo "Setting up .venv; the first time takes a few minutes."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) hatchling editables
+	$(INSTALL) --no-build-isolation --editable '.[dev]'
+	touch $@

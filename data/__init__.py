@@ -1,0 +1,1 @@
+"""From files or built-in sets to sites: readers, partitioners, splits and encoding."""

@@ -1,0 +1,36 @@
+"""Type names used throughout, and the few operations that treat dense and sparse rows alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+#: Rows of features. Text stays sparse.
+Matrix: TypeAlias = Array | sparse.csr_array
+Json: TypeAlias = dict[str, Any]
+
+
+def dense(matrix: Matrix) -> Array:
+    return np.asarray(matrix.toarray() if isinstance(matrix, sparse.sparray) else matrix)
+
+
+def side_by_side(blocks: list[Matrix]) -> Matrix:
+    """Join blocks of columns. The result is sparse if any block is."""
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.hstack(blocks)
+
+
+def unit_rows(matrix: Matrix) -> Matrix:
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    lengths = np.sqrt((matrix * matrix).sum(axis=1))
+    scaled = matrix * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    return sparse.csr_array(scaled) if sparse.issparse(scaled) else scaled
+
+
+def smaller_gram(matrix: Matrix) -> Array:
+    """Return X X' or X' X, whichever is smaller. They share their non-zero eigenvalues."""
+    rows, columns = matrix.shape
+    return dense(matrix @ matrix.T if rows < columns else matrix.T @ matrix)

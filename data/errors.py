@@ -1,0 +1,32 @@
+"""The one error that users see, and helpers to word it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class FedkinError(Exception):
+    """Something that the user can put right. The message gives the cause and the remedy."""
+
+
+@contextmanager
+def at_site(name: str) -> Iterator[None]:
+    """Name the site in any `FedkinError` raised inside."""
+    try:
+        yield
+    except FedkinError as error:
+        raise FedkinError(f"Site {name!r}: {error}") from None
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Quote the first few names and count the rest."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" if `name` is close to a known one, and otherwise nothing."""
+    spellings = {other.casefold(): other for other in known}
+    close = get_close_matches(name.casefold(), spellings, n=1, cutoff=0.7)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""

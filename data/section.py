@@ -1,0 +1,51 @@
+"""The base of every group of settings. Defaults are in pyproject.toml, where Flower needs them."""
+
+import csv
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+)
+
+
+def _split(value: Any) -> Any:
+    if not isinstance(value, str | int | float):
+        return value
+    items = next(csv.reader(str(value).splitlines(), skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def _join(items: Iterable[str]) -> str:
+    return ",".join('"' + item.replace('"', '""') + '"' if "," in item else item for item in items)
+
+
+Auto: TypeAlias = Literal["auto"]
+#: Flower has no lists, so these travel comma-separated, with CSV's quotes around a comma.
+Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split), PlainSerializer(_join)]
+
+
+class Section(BaseModel):
+    """Typed settings. A field's docstring is its entry in the manual."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("_", "-"),
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, value: Any, info: ValidationInfo) -> Any:
+        # Pydantic would take `true` for the number 1.
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation != bool:  # noqa: E721
+            raise ValueError("not a switch")
+        return value

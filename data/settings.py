@@ -1,0 +1,100 @@
+"""The `data.*` settings."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from data.errors import FedkinError
+from data.section import Auto, Names, Section
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+#: The column that holds a built-in set's classes.
+LABEL = "label"
+
+
+class DataSettings(Section):
+    path: str
+    """A folder with a file per site, named by its stem, or one file. Replaces `data.name`."""
+    site_column: str
+    """The column that names each row's site, when `data.path` is one file."""
+    name: Literal["digits", "mnist"]
+    """The built-in set to use when `data.path` is not set."""
+    home: str
+    """The folder that holds the files of built-in sets."""
+    partition: Literal["auto", "iid", "rotate"]
+    """How a built-in set, or one file with no site column, is dealt out. `auto` is `rotate` for
+    images and `iid` otherwise."""
+    sites: PositiveInt | Auto
+    """How many sites to deal to. `auto` is 40 for a built-in set; a file needs a number."""
+    rows: PositiveInt | Auto
+    """Rows dealt to each site. `auto` is all of a file's, and up to 60 of a built-in set's."""
+    target: str
+    """The column to predict. Clustering needs none, and uses it only for scoring."""
+    features: Names
+    """The columns to learn from. By default, all that have no other role."""
+    ignore: Names
+    """Columns to leave out."""
+    categories: Names
+    """Columns to read as categories even if they hold numbers."""
+    text: str
+    """A column of free text."""
+    vocabulary: PositiveInt
+    """The most words to keep from `data.text`."""
+    coordinates: Names
+    """The latitude and longitude columns, in degrees. They are not features."""
+    missing: Names
+    """Further marks of a missing value: `?` in any column, `chol:0` in one."""
+    standardize: bool
+    """`false` leaves numeric features and a numeric target as they are."""
+    validation: Share
+    """The share of each site's rows set aside for choosing. The final fit includes them."""
+    test: Share
+    """The share of each site's rows held out and scored once, at the end."""
+    split_column: str
+    """A column of `train`, `validation` or `test`, in place of the two shares."""
+    order_by: str
+    """A column of numbers or ISO dates. Validation and test rows are then the latest, cut at the
+    same times for all sites."""
+
+    @property
+    def target_column(self) -> str:
+        return self.target if self.path else LABEL
+
+    @property
+    def roles(self) -> dict[str, tuple[str, ...]]:
+        """The columns that are not features, by the setting that names them."""
+        named = {
+            "data.target": (self.target_column,),
+            "data.split-column": (self.split_column,),
+            "data.order-by": (self.order_by,),
+            "data.coordinates": self.coordinates,
+        }
+        return {key: columns for key, columns in named.items() if any(columns)}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise FedkinError(
+                "data.validation and data.test leave no training rows. "
+                "Lower them until their sum is below 1."
+            )
+        if len(self.coordinates) not in (0, 2):
+            raise FedkinError(
+                "data.coordinates takes two columns, latitude first: data.coordinates=lat,lon."
+            )
+        if self.split_column and self.order_by:
+            raise FedkinError(
+                "data.split-column and data.order-by both decide the split. Set only one."
+            )
+        if self.target and self.target in (*self.features, self.text):
+            raise FedkinError(
+                f"The target {self.target!r} cannot also be a feature. "
+                "Take it out of data.features and data.text."
+            )
+        if not self.path and (self.site_column or self.target not in ("", LABEL)):
+            raise FedkinError(
+                "data.target and data.site-column describe your own files, but data.path is "
+                "not set. Set data.path to a folder with a file per site, or to one file."
+            )
+        return self

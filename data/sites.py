@@ -1,0 +1,57 @@
+"""A site as its own node sees it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+
+from data.arrays import Array, Matrix
+from data.schema import Schema
+from data.splits import Use
+from data.table import Table
+from data.targets import Clusters
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Matrix
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.x[rows], self.y[rows])
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    table: Table
+    schema: Schema
+    _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Cache a function of the site's data and `key`. The cache may be lost at any time."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return cast(T, self._cache[key])
+
+    def rows(self, *uses: Use) -> Rows:
+        """Return the encoded rows that have these uses. A supervised task gets labelled ones."""
+        return self.remember(uses, lambda: self._encode(uses))
+
+    @property
+    def fitting(self) -> Rows:
+        """The rows that a final model is fitted on."""
+        return self.rows(Use.TRAIN, Use.VALIDATION)
+
+    def _encode(self, uses: tuple[Use, ...]) -> Rows:
+        labels = self.schema.target.encode(self.table)
+        keep = np.isin(self.schema.split.uses(self.name, self.table), uses)
+        if not isinstance(self.schema.target, Clusters):
+            keep &= ~np.isnan(labels)
+        return Rows(self.schema.encode(self.table.take(keep)), labels[keep])

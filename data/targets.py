@@ -1,0 +1,122 @@
+"""The column to predict: summarised at a site, agreed on the server, encoded and decoded.
+
+An encoded target is NaN where a row has no label.
+"""
+
+from typing import Annotated, Literal, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from data.arrays import Array, Json
+from data.cells import NOT_AVAILABLE, distinct_labels, label_codes, parse_numbers, per_value
+from data.errors import FedkinError, listing
+from data.moments import Moments
+from data.table import Table
+
+Task: TypeAlias = Literal["regression", "classification", "clustering"]
+
+#: With `task=auto`, whole numbers that take at most this many values are classes.
+_MOST_NUMBERED_CLASSES = 10
+_MOST_CLASSES = 1000
+
+
+class Quantity(BaseModel, frozen=True):
+    task: Literal["regression"] = "regression"
+    name: str
+    shift: float
+    scale: float
+
+    def encode(self, table: Table) -> Array:
+        return (table.numbers(self.name) - self.shift) / self.scale
+
+    def decode(self, values: Array) -> Array:
+        return values.astype(np.float64) * self.scale + self.shift
+
+
+class Classes(BaseModel, frozen=True):
+    task: Literal["classification"] = "classification"
+    name: str
+    labels: tuple[str, ...]
+
+    def encode(self, table: Table) -> Array:
+        """Return class numbers. A class that only test rows hold is -1, and never predicted."""
+        cells = table[self.name]
+        codes = label_codes(cells, self.labels)
+        blank = per_value(cells, lambda cell: cell.lower() in NOT_AVAILABLE, bool)
+        return np.where(blank & (codes < 0), np.nan, codes)
+
+    def decode(self, values: Array) -> Array:
+        return np.array(self.labels, dtype=object)[values]
+
+
+class Clusters(BaseModel, frozen=True):
+    """No target. `name`, if set, is a column of true labels, which sites use only to score."""
+
+    task: Literal["clustering"] = "clustering"
+    name: str = ""
+
+    def encode(self, table: Table) -> Array:
+        if not self.name:
+            return np.full(len(table), np.nan)
+        labels = distinct_labels([cell for cell in set(table[self.name].tolist()) if cell])
+        codes = label_codes(table[self.name], tuple(labels))
+        return np.where(codes < 0, np.nan, codes)
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+
+Target: TypeAlias = Annotated[Quantity | Classes | Clusters, Field(discriminator="task")]
+
+
+def summarise_target(table: Table, name: str, training: Array, task: str) -> Json:
+    """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
+    cells = table[name]
+    values, words = parse_numbers(cells)
+    known = ~np.isnan(values)
+    if task == "classification" or (task == "auto" and words.sum() > known.sum()):
+        labelled = cells != "" if words.any() else known
+        return {"rows": int(labelled.sum()), "labels": sorted(set(cells[labelled].tolist()))}
+    remedy = (
+        "Correct it, add it to data.missing if it marks a missing value, "
+        "or set task=classification."
+    )
+    summary = {
+        "rows": int(known.sum()),
+        "moments": Moments.of(table.numbers(name, remedy)[training]),
+    }
+    distinct = np.unique(values[known])
+    if task == "auto" and len(distinct) <= _MOST_NUMBERED_CLASSES and not (distinct % 1).any():
+        summary["labels"] = sorted(set(cells[known].tolist()))
+    return summary
+
+
+def agree_target(name: str, summaries: dict[str, Json], standardize: bool) -> Quantity | Classes:
+    labelled = {site: summary for site, summary in summaries.items() if summary["rows"]}
+    if not labelled:
+        raise FedkinError(
+            f"The target {name!r} is empty in every site's training rows. Correct data.target."
+        )
+    labels = distinct_labels(
+        [x for summary in labelled.values() for x in summary.get("labels", [])]
+    )
+    worded = [site for site, summary in labelled.items() if "moments" not in summary]
+    if worded and len(worded) < len(labelled):
+        raise FedkinError(
+            f"The target {name!r} holds words at {listing(worded)} and numbers at "
+            f"{listing(site for site in labelled if site not in worded)}. "
+            "Write it the same way everywhere, or set task=classification."
+        )
+    numbered = all("labels" in summary for summary in labelled.values())
+    if worded or (numbered and len(labels) <= _MOST_NUMBERED_CLASSES):
+        if not 2 <= len(labels) <= _MOST_CLASSES:
+            raise FedkinError(
+                f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
+                f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
+            )
+        return Classes(name=name, labels=tuple(labels))
+    if not standardize:
+        return Quantity(name=name, shift=0, scale=1)
+    moments = Moments.pooled(summary["moments"] for summary in labelled.values())
+    return Quantity(name=name, shift=moments.mean, scale=moments.deviation or 1)

@@ -1,0 +1,72 @@
+"""The embedded runtime: a Grid that calls the ClientApp in this process."""
+
+import secrets
+from collections.abc import Iterable
+from uuid import uuid4
+
+from flwr.app import Context, Message, RecordDict
+from flwr.serverapp import Grid
+
+from client_app.app import app
+from client_app.hosting import host
+from fedkin.runtimes.flower_private import Run, assume_identity, set_message_id
+from server_app.run import serve
+from strategies.settings import Settings
+
+
+class EmbeddedGrid(Grid):
+    """Arrays are serialised in Flower's records, so server and sites share no memory."""
+
+    def __init__(self, nodes: int = 1) -> None:
+        self._run = Run.create_empty(secrets.randbits(63))
+        assume_identity(self._run.run_id)
+        self._configs = {
+            secrets.randbits(63): {"partition-id": node, "num-partitions": nodes}
+            for node in range(nodes)
+        }
+        self._replies: dict[str, Message] = {}
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._configs)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        ids = []
+        for message in messages:
+            ids.append(uuid4().hex)
+            set_message_id(message, ids[-1])
+            node = message.metadata.dst_node_id
+            context = Context(self._run.run_id, node, dict(self._configs[node]), RecordDict(), {})
+            self._replies[ids[-1]] = app(message, context)
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._replies.pop(key) for key in message_ids if key in self._replies]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
+        return self.pull_messages(self.push_messages(messages))
+
+
+def run_embedded(settings: Settings) -> None:
+    try:
+        serve(EmbeddedGrid(), settings)
+    finally:
+        host.cache_clear()  # a notebook should not hold on to the sites' rows

@@ -1,0 +1,93 @@
+"""A private SuperLink for one simulation. The user's own daemon and ~/.flwr are left alone."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from data.errors import FedkinError
+from fedkin.installation import FLOWER_ENVIRONMENT
+
+CONNECTION = "fedkin"
+_START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class SuperLink:
+    scratch: Path
+    """Deleted when the SuperLink ends."""
+    environment: dict[str, str]
+
+    def spawn(self, *command: str | Path) -> subprocess.Popen[bytes]:
+        # From an empty folder, because Ray's workers import from the working directory first.
+        with (self.scratch / "flower.log").open("ab") as log:
+            return subprocess.Popen(
+                command,
+                cwd=self.scratch / "empty",
+                env=self.environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def program(self, name: str) -> str:
+        if path := shutil.which(name, path=self.environment["PATH"]):
+            return path
+        raise FedkinError(f"Flower's command {name} is not on PATH. Install fedkin again.")
+
+    def last_words(self) -> str:
+        lines = (self.scratch / "flower.log").read_text("utf-8", errors="replace").splitlines()
+        return "\n".join(["Flower's last lines:", *lines[-15:]])
+
+
+@contextmanager
+def private_superlink() -> Iterator[SuperLink]:
+    # The path stays short because Ray puts its sockets below it.
+    scratch = Path(tempfile.mkdtemp(prefix="fk", dir="/tmp" if os.name == "posix" else None))
+    port = _free_port()
+    (scratch / "empty").mkdir()
+    connection = {CONNECTION: {"address": f"127.0.0.1:{port}", "insecure": True}}
+    (scratch / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
+    link = SuperLink(scratch, _environment(scratch))
+    command = [link.program("flower-superlink"), "--insecure", "--simulation"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    # -P keeps the script's own folder off the module path.
+    script = Path(__file__).with_name("supervisor.py")
+    with link.spawn(sys.executable, "-P", script, scratch, *command):  # leaving closes its stdin
+        _await_port(port, link)
+        yield link
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    private = {"FLWR_HOME": str(scratch), "RAY_TMPDIR": str(scratch), "PATH": path}
+    # A proxy of the user's must not get the traffic on loopback.
+    direct = dict.fromkeys(("no_proxy", "NO_PROXY"), "*")
+    return os.environ | FLOWER_ENVIRONMENT | private | direct
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def _await_port(port: int, link: SuperLink) -> None:
+    end = time.monotonic() + _START_SECONDS
+    while time.monotonic() < end:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return
+        time.sleep(0.1)
+    raise FedkinError(
+        f"Flower's SuperLink did not start. Try --runtime embedded. {link.last_words()}"
+    )

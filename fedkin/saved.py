@@ -1,0 +1,135 @@
+"""Using a run from its folder alone."""
+
+import json
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from data.arrays import Array, Json
+from data.errors import FedkinError, listing, suggestion
+from data.partitions import by_column
+from data.readers import from_columns, read_table
+from data.schema import Schema
+from data.table import Table
+from models.registry import restore_model
+from server_app.folder import FORMAT, MODEL, RESULT, WEIGHTS, RunFolder
+from server_app.summary import summary
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Run:
+    """A completed run: its result, and each site's model."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.result: Json = _completed_result(self.path)
+        """The content of result.json."""
+        try:
+            saved = json.loads((self.path / MODEL).read_bytes())
+            self._model = restore_model(saved["model"])
+            self._schema = Schema.model_validate(saved["schema"])
+            self._site_column: str = saved["site_column"]
+            self._missing: list[str] = saved["missing"]
+            self._rows: dict[str, int] = saved["sites"]
+            self._weights = self._model.pack(load_file(self.path / WEIGHTS))
+        except (OSError, KeyError, ValueError, SafetensorError):
+            raise FedkinError(
+                f"{MODEL} or {WEIGHTS} in {self.path} is missing or damaged. "
+                "Copy the whole run folder again."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"fedkin.load({str(self.path)!r})"
+
+    @property
+    def sites(self) -> list[str]:
+        """The sites that have a model."""
+        return list(self._rows)
+
+    @property
+    def groups(self) -> dict[str, int | None]:
+        return {name: site["group"] for name, site in self.result["sites"].items()}
+
+    def summary(self) -> str:
+        """Return the groups and scores as `fedkin run` prints them."""
+        return summary(self.result, self.path)
+
+    def parameters(self, site: str) -> dict[str, Array]:
+        """Return a site's parameters by name. They act on encoded rows."""
+        return self._model.unpack(self._weights_of(site).copy())
+
+    def module(self, site: str) -> "torch.nn.Module":
+        """Return a site's linear model or MLP as a torch module. It acts on encoded rows."""
+        return self._model.module(self._weights_of(site))
+
+    def encode(self, rows: str | PathLike[str] | Mapping[str, Iterable[Any]]) -> Any:
+        """Return rows as the models take them: an array, which is sparse if there is text."""
+        return self._schema.encode(_table(rows).cleaned(self._missing))
+
+    def predict(
+        self,
+        rows: str | PathLike[str] | Mapping[str, Iterable[Any]] | Table,
+        site: str | None = None,
+    ) -> Array:
+        """Predict for a file, a DataFrame or a mapping of columns, in the order of its rows.
+
+        Each row gets the model of `site` or, without it, of the site in the run's site column.
+        A prediction is a label as it was written, a number in the target's units, or a cluster.
+        """
+        table = _table(rows)
+        parts = self._rows_by_site(table) if site is None else {site: np.arange(len(table))}
+        x = self._schema.encode(table.cleaned(self._missing))
+        values = [
+            self._model.predict(self._weights_of(name), x[own]) for name, own in parts.items()
+        ]
+        if not values:
+            return np.empty(0)
+        order = np.argsort(np.concatenate(list(parts.values())))
+        return self._schema.target.decode(np.concatenate(values)[order])
+
+    def _rows_by_site(self, table: Table) -> dict[str, Array]:
+        if self._site_column in table.columns:
+            return by_column(table, self._site_column)
+        if len(self._weights) == 1:
+            return {self.sites[0]: np.arange(len(table))}
+        column = f", or add the column {self._site_column!r}" if self._site_column else ""
+        raise FedkinError(
+            f"Nothing says whose model to use for {table.origin}. "
+            f"Name one of {listing(self.sites, 4)} with --site (in Python, site=){column}."
+        )
+
+    def _weights_of(self, site: str) -> Array:
+        if site not in self._rows:
+            raise FedkinError(
+                f"The run has no model for the site {site!r}.{suggestion(site, self.sites)} "
+                f"Choose from {listing(self.sites)}."
+            )
+        return np.asarray(self._weights[self._rows[site]])
+
+
+def _table(rows: str | PathLike[str] | Mapping[str, Iterable[Any]] | Table) -> Table:
+    if isinstance(rows, Table):
+        return rows
+    if isinstance(rows, str | PathLike):
+        return read_table(Path(rows))
+    if not hasattr(rows, "items"):
+        raise FedkinError("Rows need named columns. Give a file, a DataFrame or a dict of columns.")
+    return from_columns(rows, "the given table")
+
+
+def _completed_result(path: Path) -> Json:
+    result = RunFolder(path).result()
+    if "format" not in result:
+        raise FedkinError(f"{path} has no {RESULT}. Give the folder of a completed run.")
+    if result["format"] > FORMAT:
+        raise FedkinError(f"A later fedkin wrote {path} (format {result['format']}). Upgrade.")
+    if result["status"] != "completed":
+        raise FedkinError(f"The run in {path} failed, and has no models. {result['error']}")
+    return result

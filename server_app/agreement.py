@@ -1,0 +1,95 @@
+"""Column agreement: from the sites' summaries to one encoding for all, before round 1."""
+
+import logging
+from dataclasses import replace
+
+from data.arrays import Json
+from data.errors import listing
+from data.features import KINDS, Feature, UselessColumnError
+from data.profiles import Profile, agree_kinds
+from data.schema import Schema
+from data.splits import Split, agree_cuts
+from data.targets import Classes, Clusters, Target, agree_target
+from strategies.contract import Job, Plan, Request, ask
+from strategies.federation import Federation
+from strategies.procedure import Procedure
+from strategies.settings import Settings
+from strategies.survey import summarise
+
+log = logging.getLogger("fedkin")
+
+
+class Agreement(Procedure[Job]):
+    name = "agreement"
+
+    def __init__(
+        self, federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
+    ) -> None:
+        super().__init__(
+            federation, Job(settings, Schema(split=_split(settings, profiles)), tuple(profiles))
+        )
+        self._kinds = agree_kinds(profiles, settings.data)
+        self._task = task
+
+    def summary(self) -> None:
+        log.info("Agreeing on columns")
+
+    def plan(self) -> Plan[Job]:
+        options = {"kinds": self._kinds, "task": self._task}
+        replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
+        notes = dict(zip(self.job.sites, replies.notes, strict=True))
+        schema = Schema(
+            split=self.job.schema.split, features=self._features(notes), target=self._target(notes)
+        )
+        _describe(schema)
+        return replace(self.job, schema=schema)
+
+    def _features(self, notes: dict[str, Json]) -> tuple[Feature, ...]:
+        features: list[Feature] = []
+        for name, kind in self._kinds.items():
+            summaries = [note["columns"][name] for note in notes.values()]
+            try:
+                features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
+            except UselessColumnError as reason:
+                self.federation.warn(f"The column {name!r} is left out: {reason}.")
+        return tuple(features)
+
+    def _target(self, notes: dict[str, Json]) -> Target:
+        data = self.job.settings.data
+        if self._task == "clustering":
+            return Clusters(name=data.target_column)
+        summaries = {site: note["target"] for site, note in notes.items()}
+        target = agree_target(data.target_column, summaries, data.standardize)
+        if unlabelled := sum(note["rows"] - note["target"]["rows"] for note in notes.values()):
+            self.federation.warn(f"{unlabelled} rows have no {target.name!r}, and are not fitted.")
+        if idle := [site for site, summary in summaries.items() if not summary["rows"]]:
+            self.federation.warn(f"No labelled row is left for training at {listing(idle)}.")
+        return target
+
+
+def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
+    data = settings.data
+    timelines = [profile.timeline for profile in profiles.values()]
+    return Split(
+        seed=settings.seed,
+        validation=data.validation,
+        test=data.test,
+        column=data.split_column,
+        order_by=data.order_by,
+        cuts=agree_cuts(timelines, data.validation, data.test) if data.order_by else (None, None),
+    )
+
+
+def _describe(schema: Schema) -> None:
+    for kind in KINDS:
+        if features := [feature for feature in schema.features if feature.kind == kind]:
+            names = listing(feature.name for feature in features)
+            log.info("  %s: %s (%d inputs)", kind, names, sum(f.width for f in features))
+    target = schema.target
+    if isinstance(target, Classes):
+        log.info("  task: classification of %r into %s", target.name, listing(target.labels, 10))
+    else:
+        log.info(
+            "  task: %s",
+            target.task + ("" if isinstance(target, Clusters) else f" of {target.name!r}"),
+        )

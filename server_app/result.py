@@ -1,0 +1,70 @@
+"""The content of result.json."""
+
+from importlib.metadata import version
+from statistics import fmean
+
+from data.arrays import Json
+from strategies.contract import Job
+from strategies.journal import Journal
+from strategies.method import Outcome
+
+INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
+
+
+def completed(job: Job, outcomes: dict[str, Outcome], journal: Journal) -> Json:
+    settings = job.settings
+    fits = {name: _fit(job, outcome) for name, outcome in outcomes.items()}
+    return {
+        "status": "completed",
+        **_common(settings.flat(), journal),
+        "task": job.schema.target.task,
+        **fits.pop(settings.strategy),
+        "baselines": fits,
+    }
+
+
+def failed(settings: Json, error: str, journal: Journal | None = None) -> Json:
+    return {
+        "status": "failed",
+        "error": error,
+        **_common(settings, journal),
+        "rounds": 0,
+        "converged": False,
+        "sites": {},
+    }
+
+
+def _common(settings: Json, journal: Journal | None) -> Json:
+    return {
+        "strategy": settings["strategy"],
+        "settings": settings,
+        "versions": {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")},
+        "exchanges": journal.exchanges if journal else 0,
+        "resumed_at": journal.resumed_at if journal else None,
+        "warnings": journal.warnings if journal else [],
+    }
+
+
+def _fit(job: Job, outcome: Outcome) -> Json:
+    fit = outcome.fit
+    groups = [None] * len(job.sites) if fit.groups is None else fit.groups.tolist()
+    unscored: Json = {"rows": None, "train": {}, "test": {}}
+    sites = {
+        site: {"group": group, **outcome.scores.get(site, unscored)}
+        for site, group in zip(job.sites, groups, strict=True)
+    }
+    return {
+        "model": fit.model.model_dump(mode="json"),
+        "rounds": fit.rounds,
+        "converged": fit.converged,
+        **{part: _means([site[part] for site in sites.values()]) for part in ("train", "test")},
+        "details": fit.details,
+        "sites": sites,
+    }
+
+
+def _means(scores: list[Json]) -> Json:
+    """Average each score over the sites where it is defined. Every site counts the same."""
+    names = dict.fromkeys(name for site in scores for name in site)
+    defined = {name: [s[name] for s in scores if s.get(name) is not None] for name in names}
+    return {name: fmean(values) if values else None for name, values in defined.items()}

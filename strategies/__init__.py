@@ -1,0 +1,1 @@
+"""The contract between server and sites, the loop that drives it, and a folder per method."""

@@ -1,0 +1,49 @@
+"""The server's arithmetic, on maps stacked as (sites, d, k)."""
+
+import numpy as np
+
+from data.arrays import Array
+
+
+def polar(matrices: Array) -> Array:
+    """Return the nearest matrix with orthonormal columns, for one matrix or a stack."""
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    return np.asarray(left @ right)
+
+
+def align(maps: Array) -> Array:
+    """Rotate each site's map towards the k directions that the maps share most.
+
+    A rotation changes neither of a site's own terms, so it is free.
+    """
+    sites, _, clusters = maps.shape
+    left, _, right = np.linalg.svd(np.hstack(list(maps)), full_matrices=False)
+    # An SVD's signs are arbitrary, and the FFT that follows depends on them.
+    signs = np.sign(left[abs(left).argmax(axis=0), np.arange(left.shape[1])])
+    shared = np.zeros((clusters, sites * clusters))
+    rank = min(clusters, len(right))  # below k if there are fewer columns than clusters
+    shared[:rank] = (signs[:, None] * right)[:rank]
+    return np.asarray(maps @ polar(shared.T.reshape(sites, clusters, clusters)))
+
+
+def shrink(values: Array, tau: float, p: float) -> Array:
+    """Return argmin over x >= 0 of (x - s)^2 / 2 + tau * x^p, for each s in `values`."""
+    if p == 1 or not tau:
+        return np.maximum(values - tau, 0)
+    least = (2 * tau * (1 - p)) ** (1 / (2 - p))  # the minimiser jumps from 0 to this
+    kept = values > least + tau * p * least ** (p - 1)
+    shrunk = np.where(kept, values, 0.0)
+    for _ in range(40):  # contracts by p / 2 or better
+        shrunk[kept] = values[kept] - tau * p * shrunk[kept] ** (p - 1)
+    return shrunk
+
+
+def tsvt(tensor: Array, tau: float, p: float) -> Array:
+    """Return the proximal map of tau * |.|_Sp^p: shrink the singular values of each FFT slice.
+
+    The FFT is unitary; otherwise tau would change its meaning with k.
+    """
+    slices = np.fft.rfft(tensor, axis=2, norm="ortho").transpose(2, 0, 1)
+    left, values, right = np.linalg.svd(slices, full_matrices=False)
+    slices = (left * shrink(values, tau, p)[:, None, :]) @ right
+    return np.fft.irfft(slices.transpose(1, 2, 0), n=tensor.shape[2], axis=2, norm="ortho")

@@ -1,0 +1,45 @@
+"""Reading a graph from the user's edge file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import per_value
+from data.errors import FedkinError, listing
+from data.readers import read_table
+from data.table import Table
+from strategies.gtv.maths.graph import Graph
+
+
+def read_edges(path: Path, sites: Sequence[str]) -> Graph:
+    """Read `source,target,weight`. With no `weight` column, every edge weighs 1."""
+    if not path.is_file():
+        raise FedkinError(
+            f"gtv.graph names {path}, which is not a file. "
+            "Give an edge file, or gtv.graph=models or gtv.graph=coordinates."
+        )
+    table = read_table(path).cleaned()
+    ends = np.column_stack([_positions(table, column, sites) for column in ("source", "target")])
+    if (loops := ends[:, 0] == ends[:, 1]).any():
+        table.refuse("target", loops, "is also the source. Remove the line.")
+    weights = np.ones(len(table))
+    if "weight" in table.columns:
+        weights = table.numbers("weight", "Correct it.")
+    if not (weights >= 0).all():
+        table.refuse("weight", ~(weights >= 0), "is not a weight. Give a number >= 0.")
+    edges, first, edge_of = np.unique(np.sort(ends), axis=0, return_index=True, return_inverse=True)
+    if (conflicts := weights != weights[first][edge_of]).any():
+        table.refuse("weight", conflicts, "differs from an earlier line for this edge. Keep one.")
+    present = weights[first] > 0
+    return Graph(len(sites), edges[present], weights[first][present])
+
+
+def _positions(table: Table, column: str, sites: Sequence[str]) -> Array:
+    table.require(column, "An edge file has the columns source,target,weight.")
+    known = {site: position for position, site in enumerate(sites)}
+    positions = per_value(table[column], lambda name: known.get(name, -1), np.int64)
+    if (positions < 0).any():
+        table.refuse(column, positions < 0, f"is not a site. Choose from {listing(sites, 4)}.")
+    return positions

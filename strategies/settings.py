@@ -1,0 +1,160 @@
+"""Every setting of a run, checked once. The defaults are in pyproject.toml."""
+
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic.fields import FieldInfo
+
+from data.arrays import Json
+from data.errors import FedkinError, suggestion
+from data.section import Auto, Names, Section
+from data.settings import DataSettings
+from models.settings import ModelSettings, TrainSettings
+from strategies.fmtc.settings import FMTCSettings
+from strategies.gtv.settings import GTVSettings
+from strategies.ifca.settings import IFCASettings
+
+#: Beside the app's packages in a checkout, in a wheel and in Flower's bundle alike.
+PYPROJECT = Path(__file__).resolve().parent.parent / "pyproject.toml"
+
+Fraction = Annotated[float, Field(gt=0, le=1)]
+
+
+class FederationSettings(Section):
+    sites: PositiveInt | Auto
+    """How many sites to wait for. `auto` waits for every simulated node."""
+    quorum: Fraction
+    """The share of the sites asked that must answer an exchange."""
+    deadline: PositiveFloat
+    """Seconds to wait for one exchange."""
+
+
+class Settings(Section):
+    strategy: str
+    """`fmtc`, `ifca`, `gtv`, `local`, `fedavg` or `finetune`."""
+    baselines: Names
+    """Further strategies to fit on the same split and report beside it."""
+    task: Literal["auto", "regression", "classification", "clustering"]
+    """`auto` is clustering for `fmtc`. Otherwise it is classification if the target holds words,
+    or at most 10 different whole numbers, and else regression."""
+    seed: NonNegativeInt
+    """Decides all that is random."""
+    rounds: PositiveInt | Auto
+    """The most training rounds of one fit. `auto` is 10 for `fmtc`, 300 for `gtv` with a linear
+    model, and otherwise 30."""
+    participation: Fraction
+    """The share of sites asked in a training round."""
+    out: str
+    """The run folder. By default, a new one under `runs/`."""
+    resume: bool
+    """Go on with the run in `out`: from the start if nothing was saved, not at all if complete."""
+    checkpoint_seconds: NonNegativeFloat
+    """The least time between checkpoints; 0 saves after every exchange."""
+
+    federation: FederationSettings
+    data: DataSettings
+    model: ModelSettings
+    train: TrainSettings
+    fmtc: FMTCSettings
+    ifca: IFCASettings
+    gtv: GTVSettings
+
+    @classmethod
+    def load(cls, overrides: Mapping[str, Any]) -> Self:
+        """Check `overrides`, whose keys are dotted or nested, and fill in the defaults."""
+        given = flatten(overrides)
+        known = definitions()
+        for key in given.keys() - known.keys():
+            hint = suggestion(key, known) or " Check its spelling."
+            raise FedkinError(f"There is no setting {key!r}.{hint} `fedkin settings` lists them.")
+        flat = defaults() | {key: value for key, value in given.items() if value != ""}
+        nested: Json = {}
+        for key, value in flat.items():
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        try:
+            return cls.model_validate(nested)
+        except ValidationError as error:
+            place = [str(part) for part in error.errors()[0]["loc"]]
+            key = place[0] if place[0] in known else ".".join(place[:2])
+            raise FedkinError(
+                f"The setting {key} cannot be {flat.get(key)!r}. Give {accepted(known[key])}."
+            ) from None
+
+    def flat(self) -> Json:
+        """Return the settings as Flower's run config holds them."""
+        return flatten(self.model_dump(mode="json", by_alias=True))
+
+    def changed(self) -> Json:
+        """Return those that differ from their defaults."""
+        return {key: value for key, value in self.flat().items() if value != defaults()[key]}
+
+    def anchored(self) -> Self:
+        """Make every path absolute, so that it means the same in another process."""
+        paths = {"out": self.out, "data.path": self.data.path, "gtv.graph": self.gtv.edge_file}
+        if not self.data.home.startswith("~"):
+            paths["data.home"] = self.data.home
+        absolute = {key: Path(path).expanduser().absolute() for key, path in paths.items() if path}
+        return self.load(self.flat() | absolute)
+
+    def rounds_or(self, usual: int) -> int:
+        return usual if self.rounds == "auto" else self.rounds
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Json:
+    flat: Json = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = str(value) if isinstance(value, Path) else value
+    return flat
+
+
+@cache
+def defaults() -> Json:
+    return flatten(tomllib.loads(PYPROJECT.read_text("utf-8"))["tool"]["flwr"]["app"]["config"])
+
+
+def definitions(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
+    """Return each setting's definition by its dotted key."""
+    fields: dict[str, FieldInfo] = {}
+    for field in section.model_fields.values():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            fields |= definitions(field.annotation, f"{field.alias}.")
+        else:
+            fields[f"{prefix}{field.alias}"] = field
+    return fields
+
+
+def accepted(field: FieldInfo) -> str:
+    """Say in words which values a setting takes."""
+    schema = TypeAdapter(field.rebuild_annotation()).json_schema()
+    return " or ".join(_in_words(option) for option in schema.get("anyOf", [schema]))
+
+
+def _in_words(schema: Json) -> str:
+    if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
+        return " or ".join(choices)
+    kinds = {
+        "array": "comma-separated names",
+        "boolean": "true or false",
+        "integer": "a whole number",
+        "number": "a number",
+        "string": "text",
+    }
+    signs = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+    bounds = " and ".join(f"{sign} {schema[key]}" for key, sign in signs.items() if key in schema)
+    return f"{kinds[schema['type']]} {bounds}".strip()

@@ -1,0 +1,32 @@
+"""The step before any fit: a site summarises its columns, so that all can agree on an encoding."""
+
+from data.arrays import Json
+from data.features import KINDS
+from data.sites import Site
+from data.splits import Use
+from data.targets import summarise_target
+from strategies.contract import Job, Part
+from strategies.steps import Given, step
+
+
+@step
+def summarise(job: Job, site: Site, given: Given) -> Part:
+    uses = job.schema.split.uses(site.name, site.table)
+    table = site.table.take(uses != Use.TEST)
+    training = uses[uses != Use.TEST] == Use.TRAIN
+    note: Json = {
+        "rows": len(table),
+        "columns": {
+            name: KINDS[kind].summarise(table, name, training)
+            for name, kind in given["kinds"].items()
+        },
+    }
+    if given["task"] != "clustering":
+        target = job.settings.data.target_column
+        note["target"] = summarise_target(table, target, training, given["task"])
+    # A bad cell in a test row should stop the run now, not when it is scored.
+    held_out = site.table.take(uses == Use.TEST)
+    for name, kind in given["kinds"].items():
+        if kind == "number":
+            held_out.numbers(name)
+    return Part(note=note)
