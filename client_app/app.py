@@ -7,6 +7,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app.hosting import host
+from client_app.threads import threads_for
 from data.errors import FedkinError, at_site
 from data.profiles import profile
 from strategies import wire
@@ -51,8 +52,9 @@ def run_step(content: RecordDict, context: Context) -> RecordDict:
     job, request, stamp = wire.unpack_request(content)
     sites = host(context.run_id, job.settings.data, job.settings.seed).sites(job.sites, job.schema)
     common = {**request.shared, **request.options, "round": stamp.round}
-    parts = request.step.function(job, sites, common, request.each)
-    batch = gather(zip(job.sites, parts, strict=True), request.own, request.sums)
+    with threads_for(request.step.name, sites):
+        parts = request.step.function(job, sites, common, request.each)
+        batch = gather(zip(job.sites, parts, strict=True), request.own, request.sums)
     return wire.pack_batch(batch, stamp)
 
 

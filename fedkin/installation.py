@@ -16,6 +16,8 @@ FLOWER_ENVIRONMENT = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     # Otherwise a run silently joins any Ray cluster on the machine.
     "RAY_ADDRESS": "local",
+    # Ray's coming default. Until it is set, every run prints a warning about it.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 
 _PACKAGE = Path(__file__).resolve().parent
