@@ -1,6 +1,7 @@
 """The base of every group of settings. Defaults are in pyproject.toml, where Flower needs them."""
 
 import csv
+import io
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -22,7 +23,9 @@ def _split(value: Any) -> Any:
 
 
 def _join(items: Iterable[str]) -> str:
-    return ",".join('"' + item.replace('"', '""') + '"' if "," in item else item for item in items)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    return line.getvalue()
 
 
 Auto: TypeAlias = Literal["auto"]

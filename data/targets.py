@@ -9,7 +9,14 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from data.arrays import Array, Json
-from data.cells import NOT_AVAILABLE, distinct_labels, label_codes, parse_numbers, per_value
+from data.cells import (
+    NOT_AVAILABLE,
+    distinct_labels,
+    has_codes,
+    label_codes,
+    parse_numbers,
+    per_value,
+)
 from data.errors import FedkinError, listing
 from data.moments import Moments
 from data.table import Table
@@ -75,7 +82,8 @@ def summarise_target(table: Table, name: str, training: Array, task: str) -> Jso
     cells = table[name]
     values, words = parse_numbers(cells)
     known = ~np.isnan(values)
-    if task == "classification" or (task == "auto" and words.sum() > known.sum()):
+    worded = words.sum() > known.sum() or has_codes(cells)
+    if task == "classification" or (task == "auto" and worded):
         labelled = cells != "" if words.any() else known
         return {"rows": int(labelled.sum()), "labels": sorted(set(cells[labelled].tolist()))}
     remedy = (

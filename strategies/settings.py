@@ -26,8 +26,9 @@ from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
 
-#: Beside the app's packages in a checkout, in a wheel and in Flower's bundle alike.
-PYPROJECT = Path(__file__).resolve().parent.parent / "pyproject.toml"
+# Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
+_PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
+PYPROJECT = next(path for path in _PLACES if path.is_file())
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 

@@ -17,7 +17,7 @@ def stage(folder: Path, settings: Settings) -> Path:
     else:
         sources = [path for name in APP_PACKAGES for path in (APP_ROOT / name).rglob("*.py")]
     root = folder / "fedkin" if NESTED else folder
-    for source in [*sources, PYPROJECT]:
+    for source in sources:
         copy = root / source.relative_to(APP_ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
@@ -25,7 +25,7 @@ def stage(folder: Path, settings: Settings) -> Path:
     original = tomllib.loads(PYPROJECT.read_text("utf-8"))
     app = original["tool"]["flwr"]["app"]
     if NESTED:
-        app["fab-include"] = ["/fedkin/**/*.py", "/fedkin/pyproject.toml"]
+        app["fab-include"] = ["/fedkin/**/*.py"]
         app["components"] = {role: f"fedkin.{name}" for role, name in app["components"].items()}
     project = {
         key: original["project"][key] for key in ("name", "version", "description", "license")

@@ -29,10 +29,16 @@ class Consensus(Phase):
         self._scale = scale
 
     def request(self, state: State) -> Request:
+        each = {}
+        if state.round:
+            # F starts from X Z; from X V, all that sharing gains would be lost. A trace of the
+            # site's own map fills the directions that Z has shrunk away.
+            each["start"] = state["consensus"] + 1e-3 * state["maps"]
+            each["target"] = state["consensus"] - state["dual"]
         return Request(
             site.update_map,
             shared={"centre": self._centre},
-            each={name: state[name] for name in ("consensus", "dual")} if state.round else {},
+            each=each,
             options={"scale": self._scale},
             own={"map": (len(self._centre), self.job.settings.fmtc.clusters), "objective": ()},
             attendance="sample" if state.round else "all",
@@ -50,11 +56,6 @@ class Consensus(Phase):
             maps = align(replies.own["map"])
             before = dual = np.zeros_like(maps)
         consensus = tsvt(maps + dual, self._beta / fmtc.rho, fmtc.p)
-        if not consensus.any():
-            raise FedkinError(
-                f"FMTC collapsed in round {state.round + 1}: fmtc.beta={self._beta:g} shrinks the "
-                "shared tensor to zero, so that the clusters would be arbitrary. Lower fmtc.beta."
-            )
         size = np.linalg.norm(maps)
         residuals = {
             "primal": float(np.linalg.norm(maps - consensus) / size),
@@ -91,6 +92,12 @@ class FMTC(Method):
             raise FedkinError("All rows are alike, so there are no clusters. Check data.features.")
 
         state = yield Consensus(job, self.beta, centre, scale)
+        # With few sites Z is zero in round 1 too, but then the dual variables bring it back.
+        if state.round > 1 and not state["consensus"].any():
+            raise FedkinError(
+                f"FMTC collapsed: fmtc.beta={self.beta:g} shrinks the shared tensor to zero, "
+                "so the clusters would be arbitrary. Lower fmtc.beta."
+            )
 
         own = {"centroids": (clusters, clusters)}
         request = Request(site.find_centroids, shared, {"map": state["maps"]}, own=own)

@@ -37,12 +37,13 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
             _directions(site, centre) / scale, fmtc.clusters, fmtc.alpha, fmtc.rho
         ),
     )
-    if "consensus" in given:
-        target = given["consensus"] - given["dual"]
-        embedding = problem.embedding(given["consensus"], target)
+    rng = job.rng("embedding", site.name)
+    if "target" in given:
+        target = given["target"]
+        embedding = problem.embedding(given["start"], target, rng)
     else:
         target = np.zeros((len(centre), fmtc.clusters))
-        embedding = problem.first_embedding(job.rng("eigenvectors", site.name))
+        embedding = problem.first_embedding(rng)
     mapping = problem.mapping(embedding, target)
     return Part({"map": mapping, "objective": problem.objective(embedding, mapping)})
 

@@ -9,8 +9,6 @@ Tr(F' (L + alpha M) F) - 2 alpha Tr(F' M X V).
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
-from sklearn.cluster import KMeans
-from sklearn.neighbors import kneighbors_graph
 
 from data.arrays import Array, Matrix, smaller_gram
 from data.errors import FedkinError
@@ -23,6 +21,8 @@ _MOST_DENSE = 1000
 
 def affinity(x: Matrix, clusters: int) -> sparse.csr_array:
     """Return D^-1/2 A D^-1/2, which is I - L, for the cosine-weighted neighbour graph A."""
+    from sklearn.neighbors import kneighbors_graph
+
     rows = x.shape[0]
     neighbours = min(int(np.clip(rows // clusters, 3, 10)), rows - 1)
     graph = sparse.csr_array(kneighbors_graph(x, neighbours, mode="distance", metric="cosine"))
@@ -62,9 +62,11 @@ class LocalProblem:
                 "Remove duplicate rows, or change fmtc.clusters."
             ) from None
 
-    def embedding(self, consensus: Array, centre: Array) -> Array:
-        """Improve F from polar(X Z). Starting from polar(X V) loses all that sharing gains."""
-        embedding = polar(self.x @ consensus)
+    def embedding(self, start: Array, centre: Array, rng: np.random.Generator) -> Array:
+        """Improve F from polar(X start), for V = `centre`."""
+        image = self.x @ start
+        # If X has a rank below k, rounding would otherwise decide the remaining columns.
+        embedding = polar(image + 1e-5 * abs(image).max() * rng.uniform(-1, 1, image.shape))
         pull = self.alpha * self._unexplained(self.x @ centre)
         for _ in range(_POLAR_STEPS):
             embedding = polar(self._ascent(embedding) + pull)
@@ -98,6 +100,8 @@ class LocalProblem:
 
 def centroids(points: Array, clusters: int, rng: np.random.Generator) -> Array:
     """Return k-means centroids, numbered by their first rows so that rounding cannot swap them."""
+    from sklearn.cluster import KMeans
+
     distinct = len(np.unique(points.round(10), axis=0))
     kmeans = KMeans(min(clusters, distinct), n_init=10, random_state=rng.integers(2**31))
     used = list(dict.fromkeys(kmeans.fit_predict(points).tolist()))

@@ -1,0 +1,38 @@
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import fedkin
+from fedkin.config import merge
+from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app.run import prepare, serve
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Carry out a run in a new folder, on a grid of the test's choice."""
+    numbers = itertools.count()
+
+    def run(*configs, grid=None, **settings):
+        config = merge({"out": tmp_path / f"run{next(numbers)}"}, *configs, settings)
+        return fedkin.load(serve(grid or EmbeddedGrid(), prepare(config)).path)
+
+    return run
+
+
+@pytest.fixture
+def real_data():
+    if not (folder := os.environ.get("FEDKIN_DATA")):
+        pytest.skip("set FEDKIN_DATA to the folder of data sets; see docs/benchmarks.md")
+    return Path(folder)

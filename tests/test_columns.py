@@ -1,0 +1,136 @@
+"""Agreement on columns, from summaries alone, against the same thing done on pooled rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from data.errors import FedkinError
+from data.moments import Moments
+
+from support import as_file, as_folder, regressions, weights_of
+
+ALL_ROWS = {"data.test": 0, "data.validation": 0, "strategy": "fedavg"}
+
+
+@given(st.lists(st.lists(st.floats(-100, 100), max_size=5), min_size=1), st.sampled_from([0, 1e9]))
+def test_pooled_moments_are_those_of_all_values(parts, offset):
+    parts = [np.array(part) + offset for part in [*parts, [1, 2]]]
+    pooled, values = Moments.pooled(map(Moments.of, parts)), np.concatenate(parts)
+    assert pooled.mean == pytest.approx(values.mean(), rel=1e-14, abs=1e-9)
+    assert pooled.deviation == pytest.approx(values.std(), rel=1e-6)
+
+
+def test_a_folder_in_any_column_order_equals_one_file(run):
+    frame = regressions([[1, 2, 3], [3, 2, 1]]).assign(kind=["u", "v", "w", "u"] * 10)
+    first, second = (rows.drop(columns="site") for _, rows in frame.groupby("site"))
+    folder = {
+        "s00.csv": first.to_csv(index=False),
+        "s01.csv": second[second.columns[::-1]].to_csv(index=False),
+        "notes.txt": "not a site",
+    }
+    np.testing.assert_array_equal(
+        weights_of(run(as_folder(folder))), weights_of(run(as_file(frame)))
+    )
+
+
+def test_numbers_are_scaled_and_filled_in_by_all_sites_training_rows(run):
+    folder = {
+        "a.csv": "x,y,use\n1,0.5,train\n,1.5,train\n900,2,validation\n",
+        "b.csv": "x,y,use\n3,2.5,train\n?,1,train\n8,0,train\n-99.0,1,train\n700,1,test\n",
+    }
+    settings = {"data.split-column": "use", "data.missing": "?,x:-99", "strategy": "fedavg"}
+    encoded = run(as_folder(folder), settings).encode({"x": [1, None, "NA", "?", -99, 10]})
+    np.testing.assert_allclose(encoded[:, 0], np.array([-3, 0, 0, 0, 0, 6]) / np.std([1, 3, 8]))
+
+
+def test_categories_and_classes_are_the_union_by_name(run):
+    folder = {
+        "a.csv": "region,y\n" + "NA,007\nEU,yes\n" * 5,
+        "b.csv": "y,region\n" + "Größe,Asia\nyes, EU \n" * 5,
+    }
+    saved = run(as_folder(folder), ALL_ROWS)
+    regions = {"region": ["Asia", "EU", "NA", "Mars", ""]}
+    np.testing.assert_array_equal(saved.encode(regions), np.eye(5, 3))
+    assert saved.predict(regions)[:3].tolist() == ["Größe", "yes", "007"]
+
+
+def test_text_is_scikit_learns_tf_idf_on_the_pooled_rows(run):
+    texts = ["The cat sat; the CAT ran", "dogs ran far", "", "a cat, 12 dogs", "Ёжик ran", "of it"]
+    frame = pd.DataFrame({"note": texts, "y": list("pqpqpq"), "site": list("aaabbb")})
+    encoded = run(as_file(frame), ALL_ROWS, {"data.text": "note"}).encode(frame)
+    reference = TfidfVectorizer(
+        token_pattern=r"[^\W\d_]{3,}", stop_words="english", sublinear_tf=True
+    ).fit_transform(texts)
+    np.testing.assert_allclose(encoded.toarray(), reference.toarray())
+
+
+@pytest.mark.parametrize("strategy", ["ifca", "gtv", "finetune", "fmtc"])
+def test_numbers_categories_and_text_work_together(run, strategy):
+    frame = regressions([[1, 0]] * 2, rows=40).assign(
+        note=["awful service", "lovely service"] * 40, kind=list("uuvw") * 20, y=["no", "yes"] * 40
+    )
+    frame["x0"] += [0, 9] * 40
+    settings = {"data.text": "note", "fmtc.clusters": 2, "ifca.clusters": 1}
+    assert run(as_file(frame), settings, strategy=strategy).result["test"]["accuracy"] == 1
+
+
+def test_useless_columns_are_left_out_with_a_reason(run):
+    frame = regressions([[1, 0]] * 2).assign(id=[f"{i:03d}" for i in range(40)], same=0.1, none="")
+    result = run(as_file(frame), ALL_ROWS).result
+    assert result["model"]["inputs"] == 1
+    for warning, reason in zip(
+        result["warnings"], ["as in an id", "empty", "constant"], strict=True
+    ):
+        assert reason in warning
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs"),
+    [({"data.features": "x1"}, 1), ({"data.ignore": "x0"}, 2), ({"data.categories": "zip"}, 6)],
+)
+def test_settings_choose_the_features(run, settings, inputs):
+    frame = regressions([[1, 1, 0]] * 2).assign(zip=[1, 2, 3, 4] * 10)
+    assert run(as_file(frame), ALL_ROWS, settings).result["model"]["inputs"] == inputs
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "task", "expected"),
+    [
+        ([0, 1], ["0.0", "1.0"], "auto", {"classes": 2}),
+        (range(6), range(6, 12), "auto", {"classes": 0}),
+        ([0, 1], [0.5, 1], "auto", {"classes": 0}),
+        ([0, 1], [0, "NA"], "auto", {"classes": 2}),
+        ([0, 1], [0, 1], "regression", {"classes": 0}),
+        (range(6), range(6, 12), "classification", {"classes": 12}),
+    ],
+)
+def test_the_target_decides_the_task(run, first, second, task, expected):
+    folder = {
+        name: "x,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate(values))
+        for name, values in (("a.csv", first), ("b.csv", second))
+    }
+    assert expected.items() <= run(as_folder(folder), ALL_ROWS, task=task).result["model"].items()
+
+
+@pytest.mark.parametrize(
+    ("second", "complaint"),
+    [
+        (
+            "x,y\n1,2\n2,3\n?,4\n",
+            r"Site 'b'.*line 4, column 'x': '\?' is not a number.*data\.missing",
+        ),
+        ("x,y\nlow,2\nhigh,3\n", r"Site 'b'.*'low' is not a number.*data\.categories"),
+        ("x,y\n1,2\n2,3\n3,?\n", r"Site 'b'.*line 4, column 'y'.*task=classification"),
+        ("x,y\n1,yes\n2,no\n", r"words at 'b' and numbers at 'a'"),
+        ("y\n1\n", r"Site 'b'.*no column 'x', unlike 'a'.*data\.ignore"),
+        ("x,Y\n1,2\n", r"Site 'b'.*no column 'y'.*Did you mean 'Y'.*data\.target"),
+        ("x,y\n", r"Site 'b'.*no rows"),
+        ("", r"Site 'b'.*is empty"),
+    ],
+)
+def test_a_site_that_disagrees_is_named(run, second, complaint):
+    with pytest.raises(FedkinError, match=complaint):
+        run(as_folder({"a.csv": "x,y\n1,0.5\n2,1.5\n", "b.csv": second}), ALL_ROWS)
