@@ -1,0 +1,53 @@
+"""The examples in the README and the manual run as written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from strategies import registry
+
+from support import BIN, RAW, ROOT, as_file, command, regressions, weights_of
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_readmes_commands_and_python_agree():
+    frame = regressions([[1, 2], [2, 1]]).rename(columns={"y": "outcome"})
+    Path("hospitals").mkdir()
+    for name, (_, rows) in zip(("cleveland", "zurich"), frame.groupby("site"), strict=True):
+        rows.drop(columns="site").to_csv(f"hospitals/{name}.csv", index=False)
+    Path("new_patients.csv").write_text("x0\n1\n")
+
+    (lines,) = [block for block in blocks("README.md", "sh") if block.startswith("fedkin")]
+    for line in lines.splitlines():
+        printed = command(BIN / "fedkin", *shlex.split(line)[1:], check=True).stdout
+    names = {}
+    exec(blocks("README.md", "python")[0], names)
+    assert printed == f"x0,prediction\n1,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
+
+
+def test_the_python_example_of_the_manual():
+    shutil.copytree(ROOT / "configs", "configs")
+    names = {}
+    exec(blocks("docs/running.md", "python")[0], names)
+    assert len(names["run"].sites) == 24
+
+
+def test_the_example_of_a_new_method(run, monkeypatch):
+    names = {"__name__": "strategies.median"}
+    exec(blocks("docs/architecture.md", "python")[0], names)
+    monkeypatch.setattr(registry, "METHODS", (*registry.METHODS, names["Median"]))
+    saved = run(as_file(regressions([[1, 5], [2, 4], [90, 3]], noise=0)), RAW, strategy="median")
+    np.testing.assert_allclose(weights_of(saved), [[2, 4]] * 3, atol=0.02)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
