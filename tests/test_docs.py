@@ -29,7 +29,9 @@ def test_the_readmes_commands_and_python_agree():
         printed = command(BIN / "fedkin", *shlex.split(line)[1:], check=True).stdout
     names = {}
     exec(blocks("README.md", "python")[0], names)
-    assert printed == f"x0,prediction\n1,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
+    assert (
+        printed == f"x0,prediction\n1,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
+    )
 
 
 def test_the_python_example_of_the_manual():
@@ -47,7 +49,9 @@ def test_the_example_of_a_new_method(run, monkeypatch):
     np.testing.assert_allclose(weights_of(saved), [[2, 4]] * 3, atol=0.02)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
