@@ -4,7 +4,6 @@
 them. Scales come from training rows alone. No test row reaches a summary.
 """
 
-import re
 from collections import Counter
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -17,10 +16,10 @@ from data.cells import distinct_labels, label_codes
 from data.moments import Moments
 from data.settings import DataSettings
 from data.table import Table
+from data.words import words
 
 _MOST_LEVELS = 1000
 _MOST_DENSE_LEVELS = 64
-_WORD = re.compile(r"[^\W\d_]{3,}")
 
 
 class UselessColumnError(Exception):
@@ -39,6 +38,10 @@ class Number(BaseModel, frozen=True):
     @property
     def width(self) -> int:
         return 1
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.name]
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
@@ -75,6 +78,10 @@ class Category(BaseModel, frozen=True):
     def width(self) -> int:
         return len(self.levels)
 
+    @property
+    def inputs(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels]
+
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
         return {"counts": Counter(cell for cell in table[name].tolist() if cell)}
@@ -110,9 +117,13 @@ class Text(BaseModel, frozen=True):
     def width(self) -> int:
         return len(self.words)
 
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.words)
+
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
-        counts = Counter(word for cell in table[name].tolist() for word in set(_words(cell)))
+        counts = Counter(word for cell in table[name].tolist() for word in set(words(cell)))
         return {"counts": counts, "documents": len(table)}
 
     @classmethod
@@ -123,18 +134,18 @@ class Text(BaseModel, frozen=True):
         for word in ENGLISH_STOP_WORDS:
             del counts[word]
         if not counts:
-            raise UselessColumnError("it has no word of three or more letters")
-        words = sorted(_commonest(counts, settings.vocabulary))
+            raise UselessColumnError("it has no words, or only short and common ones")
+        kept = sorted(_commonest(counts, settings.vocabulary))
         documents = sum(summary["documents"] for summary in summaries)
-        idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in words])))
-        return cls(name=name, words=tuple(words), idf=tuple(idf.tolist()))
+        idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in kept])))
+        return cls(name=name, words=tuple(kept), idf=tuple(idf.tolist()))
 
     def encode(self, table: Table) -> Matrix:
         positions = {word: position for position, word in enumerate(self.words)}
         found = [
             (row, positions[word], count)
             for row, cell in enumerate(table[self.name].tolist())
-            for word, count in Counter(_words(cell)).items()
+            for word, count in Counter(words(cell)).items()
             if word in positions
         ]
         rows, columns, counts = np.array(found, dtype=np.int64).reshape(-1, 3).T
@@ -154,6 +165,10 @@ class Image(BaseModel, frozen=True):
     def width(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    @property
+    def inputs(self) -> list[str]:
+        return [f"pixel_{row}_{column}" for row, column in np.ndindex(self.shape)]
+
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
         images = table[name][training]
@@ -168,8 +183,7 @@ class Image(BaseModel, frozen=True):
         if self.name in table.columns and table[self.name].ndim == 3:
             pixels = table[self.name].reshape(len(table), self.width)
         else:
-            names = [f"pixel_{row}_{column}" for row, column in np.ndindex(self.shape)]
-            pixels = np.nan_to_num(np.column_stack([table.numbers(name) for name in names]))
+            pixels = np.nan_to_num(np.column_stack([table.numbers(name) for name in self.inputs]))
         return pixels.astype(np.float32) / np.float32(self.brightest)
 
 
@@ -180,10 +194,6 @@ KINDS: dict[str, type[Number | Category | Text | Image]] = {
     "text": Text,
     "image": Image,
 }
-
-
-def _words(cell: str) -> list[str]:
-    return _WORD.findall(cell.lower())
 
 
 def _total(summaries: list[Json]) -> Counter[str]:

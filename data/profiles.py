@@ -1,10 +1,12 @@
 """A site's first description of its table, and the choice of feature columns from all of them."""
 
+from collections.abc import Collection
+
 import numpy as np
 from pydantic import BaseModel
 
-from data.cells import TEXT, has_codes, parse_numbers
-from data.errors import FedkinError, at_site, listing, suggestion
+from data.cells import TEXT, has_codes
+from data.errors import FedkinError, suggestion
 from data.settings import DataSettings
 from data.splits import read_times, timeline
 from data.table import Table
@@ -21,16 +23,18 @@ class Profile(BaseModel, frozen=True):
 def profile(table: Table, settings: DataSettings) -> Profile:
     if not len(table):
         raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
-    wanted = {"data.features": settings.features, "data.text": (settings.text,)}
-    for key, names in (settings.roles | wanted).items():
+    for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
         for name in filter(None, names):
             table.require(name, f"Correct {key}, or add the column.")
+    if settings.features and not table.columns.keys() & set(settings.features):
+        table.require(settings.features[0], "Correct data.features, or add the column.")
     taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
-    chosen = settings.features or [name for name in table.columns if name not in taken]
+    wanted = set(settings.features) or table.columns.keys() - taken
+    chosen = wanted & table.columns.keys()
     return Profile(
         rows=len(table),
         digest=table.digest(),
-        looks={name: _look(table, name) for name in sorted({*chosen, settings.text} - {""})},
+        looks={name: _look(table, name) for name in sorted({*chosen, settings.text_column} - {""})},
         timeline=timeline(read_times(table, settings.order_by)) if settings.order_by else [],
     )
 
@@ -41,7 +45,7 @@ def _look(table: Table, name: str) -> str:
         return "image"
     if has_codes(cells):
         return "code"
-    values, words = parse_numbers(cells)
+    values, words = table.parsed(name)
     return "number" if (~np.isnan(values)).sum() > words.sum() else "category"
 
 
@@ -49,25 +53,26 @@ def agree_kinds(profiles: dict[str, Profile], settings: DataSettings) -> dict[st
     """Return each feature's kind, in name order, so that no site's column order matters."""
     names = sorted({name for profile in profiles.values() for name in profile.looks})
     _refuse_unknown(names, settings)
-    kinds = {}
-    for name in (name for name in names if name not in settings.ignore):
-        holders = [site for site, profile in profiles.items() if name in profile.looks]
-        if len(holders) < len(profiles):
-            lacking = next(site for site in profiles if name not in profiles[site].looks)
-            with at_site(lacking):
-                raise FedkinError(
-                    f"its file has no column {name!r}, unlike {listing(holders, 3)}. "
-                    "Add or rename the column, or leave it out with data.ignore."
-                )
-        kinds[name] = _kind(name, {profile.looks[name] for profile in profiles.values()}, settings)
-    return kinds
+    return {
+        name: _kind(name, {p.looks[name] for p in profiles.values() if name in p.looks}, settings)
+        for name in names
+        if name not in settings.ignore
+    }
+
+
+def absent_columns(profiles: dict[str, Profile], names: Collection[str]) -> dict[str, list[str]]:
+    """Return, for each site that lacks some of these columns, which ones."""
+    absent = {site: [x for x in names if x not in p.looks] for site, p in profiles.items()}
+    return {site: lacked for site, lacked in absent.items() if lacked}
 
 
 def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
     if settings.features:  # the sites have described these alone
-        return
-    known = [*names, settings.site_column, *(x for xs in settings.roles.values() for x in xs)]
-    for key, named in (("data.ignore", settings.ignore), ("data.categories", settings.categories)):
+        known, lists = names, {"data.features": settings.features}
+    else:
+        known = [*names, settings.site_column, *(x for xs in settings.roles.values() for x in xs)]
+        lists = {"data.ignore": settings.ignore, "data.categories": settings.categories}
+    for key, named in lists.items():
         for name in named:
             if name not in known:
                 raise FedkinError(
@@ -77,7 +82,7 @@ def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
 
 
 def _kind(name: str, looks: set[str], settings: DataSettings) -> str:
-    if name == settings.text:
+    if name == settings.text_column:
         return "text"
     if "image" in looks:
         return "image"

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from data.arrays import Matrix, side_by_side
+from data.arrays import Array, Matrix, side_by_side
 from data.features import Feature
 from data.splits import Split
 from data.table import Table
@@ -16,12 +16,23 @@ class Schema(BaseModel, frozen=True):
     split: Split = Split()
     features: tuple[Feature, ...] = ()
     target: Target = Clusters()
+    absent: dict[str, list[str]] = {}
+    """The features that a site lacks. They are zero in its rows, old and new."""
 
     @property
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
-    def encode(self, table: Table) -> Matrix:
+    def held(self, site: str) -> Array:
+        """Return a mask of the inputs that the site has."""
+        held = [feature.name not in self.absent.get(site, ()) for feature in self.features]
+        return np.repeat(held, [feature.width for feature in self.features])
+
+    def encode(self, table: Table, site: str = "") -> Matrix:
         """Return the features of a cleaned table, of shape (rows, width)."""
-        blocks = [feature.encode(table) for feature in self.features]
+        absent = self.absent.get(site, ())
+        blocks = [
+            np.zeros((len(table), f.width)) if f.name in absent else f.encode(table)
+            for f in self.features
+        ]
         return side_by_side(blocks) if blocks else np.empty((len(table), 0))

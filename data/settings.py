@@ -9,8 +9,9 @@ from data.section import Auto, Names, Section
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
-#: The column that holds a built-in set's classes.
+#: The columns that hold a built-in set's classes, and its text.
 LABEL = "label"
+DOCUMENT = "text"
 
 
 class DataSettings(Section):
@@ -18,10 +19,12 @@ class DataSettings(Section):
     """A folder with a file per site, named by its stem, or one file. Replaces `data.name`."""
     site_column: str
     """The column that names each row's site, when `data.path` is one file."""
-    name: Literal["digits", "mnist"]
+    name: Literal["digits", "mnist", "newsgroups", "yale"]
     """The built-in set to use when `data.path` is not set."""
     home: str
     """The folder that holds the files of built-in sets."""
+    classes: Names
+    """Deal out only the rows that have these labels. By default, all rows."""
     partition: Literal["auto", "iid", "rotate"]
     """How a built-in set, or one file with no site column, is dealt out. `auto` is `rotate` for
     images and `iid` otherwise."""
@@ -62,6 +65,10 @@ class DataSettings(Section):
         return self.target if self.path else LABEL
 
     @property
+    def text_column(self) -> str:
+        return DOCUMENT if not self.path and self.name == "newsgroups" else self.text
+
+    @property
     def roles(self) -> dict[str, tuple[str, ...]]:
         """The columns that are not features, by the setting that names them."""
         named = {
@@ -97,4 +104,6 @@ class DataSettings(Section):
                 "data.target and data.site-column describe your own files, but data.path is "
                 "not set. Set data.path to a folder with a file per site, or to one file."
             )
+        if self.classes and not self.target_column:
+            raise FedkinError("data.classes needs a column of labels. Set data.target.")
         return self

@@ -54,4 +54,4 @@ class Site:
         keep = np.isin(self.schema.split.uses(self.name, self.table), uses)
         if not isinstance(self.schema.target, Clusters):
             keep &= ~np.isnan(labels)
-        return Rows(self.schema.encode(self.table.take(keep)), labels[keep])
+        return Rows(self.schema.encode(self.table.take(keep), self.name), labels[keep])

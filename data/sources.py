@@ -4,8 +4,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from data.builtin import load_builtin
-from data.errors import FedkinError
+import numpy as np
+
+from data.builtin import IMAGE, load_builtin
+from data.cells import label_codes
+from data.errors import FedkinError, listing, suggestion
 from data.partitions import PARTITIONS, Deal, Source, by_column
 from data.readers import FORMATS, is_readable, read_table, stem
 from data.settings import DataSettings
@@ -19,12 +22,17 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     """Return each site's name and a function that loads its table."""
     if not settings.path:
         table = load_builtin(settings.name, Path(settings.home).expanduser())
-        return _dealt(table, settings, seed, "rotate", _BUILTIN_ROWS)
+        return _dealt(table, settings, seed, _BUILTIN_ROWS)
     path = Path(settings.path)
     if not path.exists():
         raise FedkinError(
             f"data.path names {path}, which does not exist. Correct it; under `flwr run`, "
             "give an absolute path."
+        )
+    if settings.classes and (path.is_dir() or settings.site_column):
+        raise FedkinError(
+            "data.classes chooses among rows to deal out, and these rows have their sites. "
+            "Unset it, or remove the other rows from the files."
         )
     if path.is_dir():
         return _folder(path)
@@ -38,7 +46,7 @@ def open_source(settings: DataSettings, seed: int) -> Source:
             f"{path} is one file, and nothing says which site a row belongs to. Set "
             "data.site-column, or data.sites to deal the rows out at random."
         )
-    return _dealt(table, settings, seed, "iid", None)
+    return _dealt(table, settings, seed, None)
 
 
 def _folder(folder: Path) -> Source:
@@ -61,8 +69,24 @@ def _by_site_column(table: Table, column: str) -> Source:
     return {name: partial(rest.take, rows) for name, rows in by_column(table, column).items()}
 
 
-def _dealt(table: Table, settings: DataSettings, seed: int, usual: str, most: int | None) -> Source:
+def _dealt(table: Table, settings: DataSettings, seed: int, most: int | None) -> Source:
+    if settings.classes:
+        table = _of_classes(table, settings.target_column, settings.classes)
+    usual = "rotate" if not settings.path and IMAGE in table.columns else "iid"
     sites = _BUILTIN_SITES if settings.sites == "auto" else settings.sites
     rows = None if settings.rows == "auto" else settings.rows
     partition = PARTITIONS[usual if settings.partition == "auto" else settings.partition]
     return partition(table, Deal(sites, rows, most, seed))
+
+
+def _of_classes(table: Table, column: str, classes: tuple[str, ...]) -> Table:
+    table.require(column, "Correct data.target.")
+    labels = np.strings.strip(table[column])
+    for name in classes:
+        if (label_codes(labels, (name,)) < 0).all():
+            known = sorted(set(labels.tolist()))
+            raise FedkinError(
+                f"data.classes names {name!r}, which no row of {table.origin} has."
+                f"{suggestion(name, known)} Choose from {listing(known, 20)}."
+            )
+    return table.take(label_codes(labels, classes) >= 0)

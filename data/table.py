@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NoReturn, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class Table:
     """Text of shape (rows,), or images of shape (rows, height, width)."""
     lines: Array
     """Where each row stands in its origin, for messages."""
+    _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -45,9 +46,15 @@ class Table:
             f"{repr(cell[:60]) if cell else 'an empty cell'} {complaint}"
         )
 
+    def parsed(self, name: str) -> tuple[Array, Array]:
+        """Return `parse_numbers` of a column. It is slow, so tables taken from this inherit it."""
+        if name not in self._parsed:
+            self._parsed[name] = parse_numbers(self[name])
+        return self._parsed[name]
+
     def numbers(self, name: str, remedy: str = "") -> Array:
         """Return a column's numbers, with NaN where one is missing."""
-        values, words = parse_numbers(self[name])
+        values, words = self.parsed(name)
         if words.any():
             remedy = remedy or "Correct it or, if it marks a missing value, add it to data.missing."
             self.refuse(name, words, f"is not a number. {remedy}")
@@ -55,7 +62,9 @@ class Table:
 
     def take(self, rows: Array) -> Self:
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+        part = replace(self, columns=columns, lines=self.lines[rows])
+        part._parsed.update({k: (x[rows], words[rows]) for k, (x, words) in self._parsed.items()})
+        return part
 
     def cleaned(self, missing: Sequence[str] = ()) -> Self:
         """Strip spaces, and empty the cells that hold one of the `missing` marks."""

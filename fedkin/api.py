@@ -15,7 +15,7 @@ from server_app.folder import RunFolder
 from server_app.logs import log, logging_to
 from server_app.run import prepare
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.fmtc.server import FMTC
+from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server import GTVMin
 from strategies.ifca.server import IFCA
 

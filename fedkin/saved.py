@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from safetensors import SafetensorError
@@ -23,6 +23,8 @@ from server_app.summary import summary
 if TYPE_CHECKING:
     import torch
 
+Rows: TypeAlias = str | PathLike[str] | Mapping[str, Iterable[Any]] | Table
+
 
 class Run:
     """A completed run: its result, and each site's model."""
@@ -38,8 +40,9 @@ class Run:
             self._site_column: str = saved["site_column"]
             self._missing: list[str] = saved["missing"]
             self._rows: dict[str, int] = saved["sites"]
-            self._weights = self._model.pack(load_file(self.path / WEIGHTS))
-        except (OSError, KeyError, ValueError, SafetensorError):
+            self._parameters = load_file(self.path / WEIGHTS)
+            self._weights_of(max(self._rows, key=self._rows.__getitem__))
+        except (OSError, LookupError, ValueError, SafetensorError):
             raise FedkinError(
                 f"{MODEL} or {WEIGHTS} in {self.path} is missing or damaged. "
                 "Copy the whole run folder again."
@@ -63,21 +66,20 @@ class Run:
 
     def parameters(self, site: str) -> dict[str, Array]:
         """Return a site's parameters by name. They act on encoded rows."""
-        return self._model.unpack(self._weights_of(site).copy())
+        return self._model.unpack(self._weights_of(site))
 
     def module(self, site: str) -> "torch.nn.Module":
         """Return a site's linear model or MLP as a torch module. It acts on encoded rows."""
         return self._model.module(self._weights_of(site))
 
-    def encode(self, rows: str | PathLike[str] | Mapping[str, Iterable[Any]]) -> Any:
-        """Return rows as the models take them: an array, which is sparse if there is text."""
-        return self._schema.encode(_table(rows).cleaned(self._missing))
+    def encode(self, rows: Rows, site: str = "") -> Any:
+        """Return rows as the models take them: an array, which is sparse if there is text.
 
-    def predict(
-        self,
-        rows: str | PathLike[str] | Mapping[str, Iterable[Any]] | Table,
-        site: str | None = None,
-    ) -> Array:
+        `site` matters only if sites have different columns.
+        """
+        return self._schema.encode(_table(rows).cleaned(self._missing), site)
+
+    def predict(self, rows: Rows, site: str | None = None) -> Array:
         """Predict for a file, a DataFrame or a mapping of columns, in the order of its rows.
 
         Each row gets the model of `site` or, without it, of the site in the run's site column.
@@ -85,9 +87,9 @@ class Run:
         """
         table = _table(rows)
         parts = self._rows_by_site(table) if site is None else {site: np.arange(len(table))}
-        x = self._schema.encode(table.cleaned(self._missing))
         values = [
-            self._model.predict(self._weights_of(name), x[own]) for name, own in parts.items()
+            self._model.predict(self._weights_of(name), self.encode(table.take(own), name))
+            for name, own in parts.items()
         ]
         if not values:
             return np.empty(0)
@@ -97,7 +99,7 @@ class Run:
     def _rows_by_site(self, table: Table) -> dict[str, Array]:
         if self._site_column in table.columns:
             return by_column(table, self._site_column)
-        if len(self._weights) == 1:
+        if all(len(stack) == 1 for stack in self._parameters.values()):
             return {self.sites[0]: np.arange(len(table))}
         column = f", or add the column {self._site_column!r}" if self._site_column else ""
         raise FedkinError(
@@ -111,10 +113,15 @@ class Run:
                 f"The run has no model for the site {site!r}.{suggestion(site, self.sites)} "
                 f"Choose from {listing(self.sites)}."
             )
-        return np.asarray(self._weights[self._rows[site]])
+        row = self._rows[site]
+        # A parameter that all sites share is stored once.
+        own = {
+            name: stack[row if len(stack) > 1 else 0] for name, stack in self._parameters.items()
+        }
+        return self._model.pack(own)
 
 
-def _table(rows: str | PathLike[str] | Mapping[str, Iterable[Any]] | Table) -> Table:
+def _table(rows: Rows) -> Table:
     if isinstance(rows, Table):
         return rows
     if isinstance(rows, str | PathLike):

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -37,12 +38,14 @@ class Model(BaseModel, ABC, frozen=True):
 
     def unpack(self, weights: Array) -> dict[str, Array]:
         """Return views of the parameters of a flat vector, or of a stack of them."""
-        views, start = {}, 0
-        for name, shape in self.layout.items():
-            end = start + math.prod(shape)
-            views[name] = weights[..., start:end].reshape(*weights.shape[:-1], *shape)
-            start = end
-        return views
+        return _views(self.layout, weights)
+
+    def unpack_heads(self, trunk: Array, heads: Array) -> dict[str, Array]:
+        """Unpack a stack of vectors that all begin with `trunk`. Its parameters get one row."""
+        ends = accumulate(math.prod(shape) for shape in self.layout.values())
+        count, layout = sum(end <= len(trunk) for end in ends), list(self.layout.items())
+        shared = _views(dict(layout[:count]), trunk[None].astype(heads.dtype))
+        return shared | _views(dict(layout[count:]), heads)
 
     def pack(self, parameters: dict[str, Array]) -> Array:
         """The inverse of `unpack`."""
@@ -83,3 +86,12 @@ class Trainable(Model, frozen=True):
     @abstractmethod
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
         """Return the site's objective and its gradient."""
+
+
+def _views(layout: dict[str, tuple[int, ...]], weights: Array) -> dict[str, Array]:
+    views, start = {}, 0
+    for name, shape in layout.items():
+        end = start + math.prod(shape)
+        views[name] = weights[..., start:end].reshape(*weights.shape[:-1], *shape)
+        start = end
+    return views

@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 
 from data.arrays import Json
-from data.errors import listing
+from data.errors import FedkinError, at_site, listing
 from data.features import KINDS, Feature, UselessColumnError
-from data.profiles import Profile, agree_kinds
+from data.profiles import Profile, absent_columns, agree_kinds
 from data.schema import Schema
 from data.splits import Split, agree_cuts
 from data.targets import Classes, Clusters, Target, agree_target
@@ -29,25 +29,48 @@ class Agreement(Procedure[Job]):
             federation, Job(settings, Schema(split=_split(settings, profiles)), tuple(profiles))
         )
         self._kinds = agree_kinds(profiles, settings.data)
+        self._absent = absent_columns(profiles, self._kinds)
         self._task = task
 
     def summary(self) -> None:
         log.info("Agreeing on columns")
 
     def plan(self) -> Plan[Job]:
+        self._check_absent()
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = dict(zip(self.job.sites, replies.notes, strict=True))
         schema = Schema(
-            split=self.job.schema.split, features=self._features(notes), target=self._target(notes)
+            split=self.job.schema.split,
+            features=self._features(notes),
+            target=self._target(notes),
+            absent=self._absent,
         )
         _describe(schema)
         return replace(self.job, schema=schema)
 
+    def _check_absent(self) -> None:
+        """Clustering shares through the columns that sites have in common. Other tasks need all."""
+        for site, lacked in self._absent.items():
+            if self._task != "clustering" or len(lacked) == len(self._kinds):
+                holders = [x for x in self.job.sites if lacked[0] not in self._absent.get(x, ())]
+                with at_site(site):
+                    raise FedkinError(
+                        f"its file has no column {lacked[0]!r}, unlike {listing(holders, 3)}. "
+                        "Add or rename the column, or leave it out with data.ignore."
+                    )
+        if self._absent:
+            site, lacked = min(self._absent.items())
+            self.federation.warn(
+                f"Not every column is at {listing(self._absent, 4)}: {site!r} has no "
+                f"{listing(lacked, 4)}. Sites share through the columns that they have in common. "
+                "If a name is misspelt, correct it."
+            )
+
     def _features(self, notes: dict[str, Json]) -> tuple[Feature, ...]:
         features: list[Feature] = []
         for name, kind in self._kinds.items():
-            summaries = [note["columns"][name] for note in notes.values()]
+            summaries = [n["columns"][name] for n in notes.values() if name in n["columns"]]
             try:
                 features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
             except UselessColumnError as reason:

@@ -80,7 +80,7 @@ class RunFolder:
             "sites": {site: row for site, row in rows if row >= 0},
         }
         self._write_json(MODEL, description)
-        parameters = fit.model.unpack(fit.weights.options)
+        parameters = fit.model.unpack_heads(fit.trunk, fit.weights.options)
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
         write_whole(self.path / WEIGHTS, save(contiguous))
 

@@ -47,10 +47,14 @@ def _common(settings: Json, journal: Journal | None) -> Json:
 
 def _fit(job: Job, outcome: Outcome) -> Json:
     fit = outcome.fit
-    groups = [None] * len(job.sites) if fit.groups is None else fit.groups.tolist()
+    groups = [-1] * len(job.sites) if fit.groups is None else fit.groups.tolist()
     unscored: Json = {"rows": None, "train": {}, "test": {}}
     sites = {
-        site: {"group": group, **outcome.scores.get(site, unscored)}
+        site: {
+            "group": group if group >= 0 else None,
+            **outcome.scores.get(site, unscored),
+            **fit.site_details.get(site, {}),
+        }
         for site, group in zip(job.sites, groups, strict=True)
     }
     return {

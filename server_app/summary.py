@@ -10,7 +10,14 @@ def summary(result: Json, folder: Path) -> str:
     warnings = [f"Warning: {warning}" for warning in result["warnings"]]
     if len(warnings) > 8:
         warnings[8:] = [f"result.json has {len(warnings) - 8} more warnings."]
-    sections = [_groups(result["sites"]), _scores(result), warnings, [f"Run folder: {folder}"]]
+    sections = [
+        _groups(result["sites"]),
+        _evidence(result["details"]),
+        _clusters(result),
+        *_scores(result),
+        warnings,
+        [f"Run folder: {folder}"],
+    ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
@@ -20,33 +27,73 @@ def _groups(sites: Json) -> list[str]:
         if site["group"] is not None:
             members.setdefault(site["group"], []).append(name)
     lines = [
-        f"  {group}: {len(names)} site{'s' * (len(names) > 1)}: {listing(names, 4)}"
+        f"  {group}: {_count(len(names), 'site')}: {listing(names, 4)}"
         for group, names in sorted(members.items())
     ]
     return ["Groups found", *lines] if lines else []
 
 
-def _scores(result: Json) -> list[str]:
+def _evidence(details: Json) -> list[str]:
+    """Show why a search chose its number of clusters."""
+    if not (rows := details.get("evidence")):
+        return []
+    table = [[_figure(value) for value in row.values()] for row in rows]
+    return [f"Chosen: {details['clusters']} clusters", *_aligned([list(rows[0]), *table])]
+
+
+def _clusters(result: Json) -> list[str]:
+    if result["task"] != "clustering":
+        return []
+    if common := result["details"]["common"]:
+        place, clusters = "all sites" if len(common) == 1 else "the largest group", common[0]
+    else:
+        sites = {name: site["clusters"] for name, site in result["sites"].items()}
+        name = max(sites, key=lambda name: sum(cluster["rows"] for cluster in sites[name]))
+        place, clusters = f"{name!r} (result.json has every site's)", sites[name]
+    lines = [
+        f"  {number}: {_count(cluster['rows'], 'row')}: {listing(cluster['top'][:6])}".rstrip(": ")
+        for number, cluster in enumerate(clusters)
+    ]
+    return [f"Clusters of {place}", *lines]
+
+
+def _scores(result: Json) -> list[list[str]]:
+    # Clustering is as much about the rows at hand as about new ones.
+    shown = ["train", "test"] if result["task"] == "clustering" or not result["test"] else ["test"]
+    tables = [_score_table(result, part) for part in shown if result[part]]
+    return tables or [
+        ["There are no true labels to score. `fedkin predict` gives each row's cluster."]
+    ]
+
+
+def _score_table(result: Json, part: str) -> list[str]:
     fits = {result["strategy"]: result} | result["baselines"]
-    part = "test" if result["test"] else "train"
     names = list(result[part])
-    if not names:
-        return ["There are no true labels to score. `fedkin predict` gives each row's cluster."]
-    table = [["strategy", *names, "rounds"]] + [
+    table = [
         [strategy, *(_figure(fit[part].get(name)) for name in names), str(fit["rounds"])]
         for strategy, fit in fits.items()
     ]
+    scored = sum(bool(site[part]) for site in result["sites"].values())
+    rows = "test rows" if part == "test" else "training rows"
+    heading = f"Scores on {rows}, mean of {_count(scored, 'site')}"
+    return [heading, *_aligned([["strategy", *names, "rounds"], *table])]
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
     widths = [max(len(cell) for cell in column) for column in zip(*table, strict=True)]
-    lines = [
+    return [
         "  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
         for first, *rest in table
     ]
-    scored = sum(bool(site[part]) for site in result["sites"].values())
-    rows = "test rows" if part == "test" else "training rows (there are no test rows)"
-    return [f"Scores on {rows}, mean of {scored} site{'s' * (scored > 1)}", *lines]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _figure(value: float | None) -> str:
     if value is None:
         return "-"
+    if isinstance(value, int):
+        return str(value)
     return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 else f"{value:.3g}"

@@ -140,6 +140,9 @@ class Phase(ABC):
     def begin(self) -> State:
         return State()
 
+    def ended(self, state: State) -> bool:
+        return state.converged or state.round >= self.rounds
+
     @abstractmethod
     def request(self, state: State) -> Request: ...
 
@@ -186,6 +189,10 @@ class Fit:
     """Each site's group, for a method that finds groups; -1 is none."""
     details: Json = field(default_factory=dict)
     """Goes into result.json."""
+    site_details: Mapping[str, Json] = field(default_factory=dict)
+    """Goes into the named sites' entries there."""
+    trunk: Array = field(default_factory=lambda: np.empty(0))
+    """Leading parameters that all sites share. `weights` then holds only the rest."""
 
 
 def personal(job: Job, index: Array, weights: Array) -> Pick:

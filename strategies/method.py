@@ -31,6 +31,7 @@ class Method(Procedure[Outcome]):
         fit = yield from self.fit()
         request = Request(
             score,
+            shared={"trunk": fit.trunk},
             each={"weights": fit.weights, "fitted": fit.weights.index >= 0},
             options={"model": fit.model.model_dump()},
             kind="evaluate",

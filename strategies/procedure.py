@@ -95,7 +95,7 @@ class Procedure(Strategy, Generic[T]):
         assert self._plan is not None
         journal = self.federation.journal
         try:
-            while phase is None or _ended(phase, journal.state):
+            while phase is None or phase.ended(journal.state):
                 phase = self._plan.send(journal.state) if phase else next(self._plan)
                 journal.enter(phase)
         except StopIteration as end:
@@ -133,12 +133,8 @@ class Procedure(Strategy, Generic[T]):
 
     def _log(self, phase: Phase, state: State) -> None:
         due = time.monotonic() - self._logged >= _PROGRESS_SECONDS
-        if due or state.round == 1 or _ended(phase, state):
+        if due or state.round == 1 or phase.ended(state):
             self._logged = time.monotonic()
             count = f" {state.round}/{phase.rounds}" if phase.rounds > 1 else ""
             metrics = "".join(f"  {name} {value:.4g}" for name, value in state.metrics.items())
             log.info("  %s%s%s", phase.name, count, metrics)
-
-
-def _ended(phase: Phase, state: State) -> bool:
-    return state.converged or state.round >= phase.rounds

@@ -2,7 +2,7 @@
 
 from data.errors import FedkinError, suggestion
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.fmtc.server import FMTC, LocalClustering
+from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server import GTVMin
 from strategies.ifca.server import IFCA
 from strategies.method import Method

@@ -14,11 +14,11 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     uses = job.schema.split.uses(site.name, site.table)
     table = site.table.take(uses != Use.TEST)
     training = uses[uses != Use.TEST] == Use.TRAIN
+    kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}
     note: Json = {
         "rows": len(table),
         "columns": {
-            name: KINDS[kind].summarise(table, name, training)
-            for name, kind in given["kinds"].items()
+            name: KINDS[kind].summarise(table, name, training) for name, kind in kinds.items()
         },
     }
     if given["task"] != "clustering":
@@ -26,7 +26,7 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
         note["target"] = summarise_target(table, target, training, given["task"])
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = site.table.take(uses == Use.TEST)
-    for name, kind in given["kinds"].items():
+    for name, kind in kinds.items():
         if kind == "number":
             held_out.numbers(name)
     return Part(note=note)

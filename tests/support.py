@@ -32,6 +32,16 @@ def regressions(weights, rows=20, noise=0.1, seed=0):
     return pd.concat(frames, ignore_index=True)
 
 
+def blobs(sites=8, rows=30, columns=40, spread=1.0, clusters=3, seed=0):
+    """Return sites whose rows lie around the same centres. `y` is a row's true cluster."""
+    rng = np.random.default_rng(seed)
+    names = np.repeat([f"s{site:02d}" for site in range(sites)], rows)
+    labels = rng.integers(clusters, size=len(names))
+    x = rng.normal(size=(clusters, columns))[labels]
+    x += spread * rng.normal(size=x.shape)
+    return pd.DataFrame(x).add_prefix("x").assign(y=labels, site=names)
+
+
 def as_file(frame, path="sites.csv"):
     """Write the rows as one file, and return the settings that read it."""
     frame.to_csv(path, index=False)

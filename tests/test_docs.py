@@ -34,6 +34,17 @@ def test_the_readmes_commands_and_python_agree():
     )
 
 
+def test_fmtcs_commands():
+    Path("notes").mkdir()
+    notes = ["goal match team", "team goal coach", "bank loan rate", "rate loan price"] * 8
+    for site in ("cleveland", "zurich"):
+        Path(f"notes/{site}.csv").write_text("\n".join(["note", *notes]))
+    Path("new_notes.csv").write_text("note\ngoal match team\nbank loan rate\n")
+    for line in blocks("docs/fmtc.md", "sh")[0].splitlines():
+        printed = command(BIN / "fedkin", *shlex.split(line)[1:], check=True).stdout
+    assert len({row.split(",")[1] for row in printed.splitlines()[1:]}) == 2
+
+
 def test_the_python_example_of_the_manual():
     shutil.copytree(ROOT / "configs", "configs")
     names = {}

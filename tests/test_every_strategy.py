@@ -28,7 +28,13 @@ from support import (
 NETWORK = {"model.name": "mlp", "model.hidden": 8, "train.batch": 6, "train.steps": 3}
 #: Beyond each method's defaults, the settings that take other paths through it.
 VARIANTS = {
-    "fmtc": [{"fmtc.p": 0.5, "participation": 0.7}],
+    "fmtc": [
+        {"fmtc.p": 0.5, "participation": 0.7, "fmtc.map": "fourier", "fmtc.width": 30},
+        {"fmtc.clusters": "auto", "fmtc.most-clusters": 3, "fmtc.ids": "common"},
+        {"fmtc.align": False, "fmtc.axis": "site", "fmtc.solver": "gradient"},
+        {"fmtc.map": "network", "model.hidden": 12, "train.steps": 2},
+        {"fmtc.map": "landmarks", "fmtc.consensus": "average"},
+    ],
     "ifca": [{"ifca.start": "random", "participation": 0.7}, NETWORK],
     "gtv": [{"gtv.solver": "fedrelax", "gtv.penalty": "squared"}, {"participation": 0.7}, NETWORK],
     "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}],
@@ -138,7 +144,7 @@ def test_flowers_own_loop_can_drive_it(case, run, monkeypatch):
     settings, _ = case
     ours = run(settings)
     monkeypatch.setattr(
-        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=12)
+        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=20)
     )
     assert outcome(run(settings)) == outcome(ours)
 

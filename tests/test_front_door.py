@@ -86,7 +86,7 @@ def test_a_failure_is_one_line_and_is_recorded(frame):
         ([*OWN, "data.ignore=x9"], "which no site has"),
         ([*OWN, "data.features=y"], "cannot also be a feature"),
         ([*OWN, "data.test=0.5", "data.validation=0.5"], "no training rows"),
-        ([*OWN, "strategy=fmtc", "fmtc.clusters=30"], "Site 's00': it has 16 rows"),
+        ([*OWN, "strategy=fmtc", "fmtc.clusters=30"], "the largest, 's00', has 16"),
         ([*OWN, "strategy=gtv", "gtv.solver=fedrelax"], "Set gtv.penalty=squared"),
         ([*OWN, "strategy=gtv", "gtv.graph=coordinates"], "Set data.coordinates"),
         ([*OWN, "strategy=gtv", "gtv.graph=edges.csv"], "which is not a file"),

@@ -11,6 +11,7 @@ from data.sites import Rows
 from data.targets import Classes, Clusters, Quantity
 from models.cluster_map import ClusterMap
 from models.dense import MLP
+from models.lifts import Identity
 from models.linear import Linear
 from models.scores import score
 from models.settings import TrainSettings
@@ -156,7 +157,7 @@ def test_scores_match_scikit_learn():
 
 
 def test_held_out_clusters_keep_the_training_rows_matching():
-    model = ClusterMap(inputs=2, clusters=2)
+    model = ClusterMap(inputs=2, clusters=2, lift=Identity(width=2))
     weights = model.pack({"centre": np.zeros(2), "map": np.eye(2), "centroids": np.eye(2)})
     fitting, swapped = Rows(np.eye(2), np.array([1.0, 0])), Rows(np.eye(2), np.array([0.0, 1]))
     assert score(model, weights, Clusters(), fitting, fitting)["accuracy"] == 1

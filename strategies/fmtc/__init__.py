@@ -4,15 +4,18 @@
 
 by ADMM on Z = W, where W stacks the sites' maps and |.|_Sp is the tensor Schatten p-norm.
 
-    X_t   a site's rows, (n, d)          W   state["maps"], (sites, d, k)
+    X_t   a site's features, (n, d)      W   state["maps"], (sites, d, k)
     L_t   their graph's Laplacian        Z   state["consensus"]
     F_t   their embedding, (n, k)        U   state["dual"], scaled by 1 / rho
 
 The updates are derived from that objective; only a summary of the paper was available. Departures
-from what is known of it:
-- F takes polar steps, which need no step size, in place of projected gradient steps.
+from what is known of it, each with the setting that undoes it:
+- F takes polar steps, which need no step size (`fmtc.solver`).
 - The sites' bases are aligned after round 1. Each F_t is defined only up to a rotation, and
-  unaligned maps have little in common for a low-rank tensor to find.
-- The tensor's FFT runs along the cluster axis, so that the order of the sites does not matter.
+  unaligned maps have little in common for a low-rank tensor to find (`fmtc.align`).
+- The FFT runs along the cluster axis, so that the sites' order does not matter (`fmtc.axis`).
+- Only related sites share a tensor (`fmtc.groups`).
 - F is not kept between rounds: it starts again from polar(X Z), so that a site holds no state.
+
+`server/method.py` has the plan, and is the place to start reading.
 """

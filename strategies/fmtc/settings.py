@@ -1,18 +1,52 @@
 """The `fmtc.*` settings."""
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from typing import Annotated, Literal, Self
 
-from data.section import Section
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from data.errors import FedkinError
+from data.section import Auto, Section
+
+Several = Annotated[int, Field(ge=2)]
 
 
 class FMTCSettings(Section):
-    clusters: int = Field(ge=2)
-    """The number of clusters at each site, k."""
+    clusters: Several | Auto
+    """The number of clusters at each site, k. `auto` chooses it without labels."""
+    most_clusters: Several
+    """The largest k that `auto` tries."""
+    ids: Literal["site", "common"]
+    """Whether each site has its own clusters, or a cluster's number means the same at all."""
+    groups: Literal["auto", "one"]
+    """`auto` lets only related sites share; with `one`, all do."""
+    map: Literal["linear", "fourier", "network", "landmarks"]
+    """What takes a row to its embedding. `landmarks` suits images best."""
+    width: Several
+    """The number of random features for `fourier`, and the most landmarks for `landmarks`."""
     alpha: PositiveFloat
-    """How closely a site's embedding must follow a linear map of its rows."""
+    """How closely a site's embedding must follow the map of its rows."""
     beta: NonNegativeFloat
     """How strongly the sites' maps are coupled; 0 is no sharing."""
     rho: PositiveFloat
     """ADMM's penalty."""
     p: float = Field(gt=0, le=1)
     """The order of the Schatten norm; 1 is the tensor nuclear norm."""
+    consensus: Literal["tensor", "average"]
+    """What the server makes of the maps: t-SVT with dual ascent, or their mean."""
+    axis: Literal["cluster", "site"]
+    """The axis of the tensor's FFT. `site` is the paper's client axis."""
+    align: bool
+    """Whether to rotate the sites' maps into one basis after round 1."""
+    solver: Literal["polar", "gradient"]
+    """How a site updates its embedding. `gradient` is the paper's projected gradient."""
+    step: PositiveFloat | Auto
+    """The step size of `gradient`. `auto` is 1 / (4 + 2 alpha), with which every step descends."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.ids == "common" and not self.align:
+            raise FedkinError(
+                "fmtc.ids=common compares the sites' centroids, so their maps need one basis. "
+                "Set fmtc.align=true."
+            )
+        return self

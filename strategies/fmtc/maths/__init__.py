@@ -1,1 +1,1 @@
-"""FMTC on arrays: a site's embedding, and the server's tensor."""
+"""FMTC on arrays."""

@@ -1,4 +1,4 @@
-"""A site's arithmetic. Given the server's V = Z - U, it minimises over F'F = I and W
+"""A site's share of ADMM. Given the server's V = Z - U, it minimises over F'F = I and W
 
     Tr(F' L F) + alpha |F - X W|^2 + rho / 2 |W - V|^2.
 
@@ -6,104 +6,105 @@ With lam = rho / (2 alpha) and M = lam (X X' + lam I)^-1, eliminating W leaves
 Tr(F' (L + alpha M) F) - 2 alpha Tr(F' M X V).
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+from scipy.sparse.linalg import LinearOperator, cg
 
 from data.arrays import Array, Matrix, smaller_gram
 from data.errors import FedkinError
+from strategies.fmtc.maths import eigen
 from strategies.fmtc.maths.tensor import polar
 
-_POLAR_STEPS = 5
-#: Above this many rows, the first embedding is found without a dense rows-by-rows matrix.
-_MOST_DENSE = 1000
-
-
-def affinity(x: Matrix, clusters: int) -> sparse.csr_array:
-    """Return D^-1/2 A D^-1/2, which is I - L, for the cosine-weighted neighbour graph A."""
-    from sklearn.neighbors import kneighbors_graph
-
-    rows = x.shape[0]
-    neighbours = min(int(np.clip(rows // clusters, 3, 10)), rows - 1)
-    graph = sparse.csr_array(kneighbors_graph(x, neighbours, mode="distance", metric="cosine"))
-    graph.data = np.maximum(1 - graph.data, 0)
-    graph = (graph + graph.T) / 2
-    degrees = graph.sum(axis=1)
-    scale = sparse.diags_array(np.where(degrees > 0, degrees, np.inf) ** -0.5)
-    return sparse.csr_array(scale @ graph @ scale)
-
-
-def top_energy(x: Matrix, clusters: int) -> float:
-    """Return the mean of the k largest eigenvalues of X X'."""
-    return float(np.linalg.eigvalsh(smaller_gram(x))[-clusters:].sum() / clusters)
+STEPS = 5
+_MOST_ITERATIONS = 1000
 
 
 class LocalProblem:
-    def __init__(self, x: Matrix, clusters: int, alpha: float, rho: float) -> None:
+    def __init__(self, x: Matrix, affinity: sparse.csr_array, alpha: float, rho: float) -> None:
         self.x = x
-        self.clusters = clusters
+        self.affinity = affinity
         self.alpha = alpha
-        self.affinity = affinity(x, clusters)
-        gram = smaller_gram(x)
-        self._factor = linalg.cho_factor(gram + rho / (2 * alpha) * np.eye(len(gram)))
+        self._ridge = ridge_solver(x, rho / (2 * alpha))
 
-    def first_embedding(self, rng: np.random.Generator) -> Array:
-        """Return the best F for V = 0: the bottom k eigenvectors of L + alpha M."""
-        rows = self.x.shape[0]
-        if rows <= max(_MOST_DENSE, self.clusters):
-            return np.linalg.eigh(self._ascent(np.eye(rows)))[1][:, -self.clusters :]
-        operator = LinearOperator((rows, rows), self._ascent, dtype=np.float64)
-        try:
-            start = rng.uniform(-1, 1, rows)
-            return np.asarray(eigsh(operator, self.clusters, which="LA", v0=start, maxiter=5000)[1])
-        except ArpackNoConvergence:
-            raise FedkinError(
-                "the eigenvectors of its graph did not converge. "
-                "Remove duplicate rows, or change fmtc.clusters."
-            ) from None
+    def first_embedding(self, clusters: int, rng: np.random.Generator) -> Array:
+        """Return the best F for V = 0: the bottom k eigenvectors of L + alpha M.
 
-    def embedding(self, start: Array, centre: Array, rng: np.random.Generator) -> Array:
-        """Improve F from polar(X start), for V = `centre`."""
-        image = self.x @ start
-        # If X has a rank below k, rounding would otherwise decide the remaining columns.
-        embedding = polar(image + 1e-5 * abs(image).max() * rng.uniform(-1, 1, image.shape))
-        pull = self.alpha * self._unexplained(self.x @ centre)
-        for _ in range(_POLAR_STEPS):
+        With fewer than k rows, F cannot have k orthonormal columns, and has orthonormal rows.
+        """
+        vectors = eigen.leading(self._ascent, self.x.shape[0], clusters, rng)[1]
+        return np.pad(vectors, ((0, 0), (0, clusters - vectors.shape[1])))
+
+    def embedding_near(self, mapping: Array, rng: np.random.Generator) -> Array:
+        """Return polar(X mapping)."""
+        image = self.x @ mapping
+        # If that has a rank below k, rounding would otherwise decide the remaining columns.
+        return polar(image + 1e-5 * abs(image).max() * rng.uniform(-1, 1, image.shape))
+
+    def polar_steps(self, embedding: Array, target: Array, steps: int = STEPS) -> Array:
+        """Improve F for V = `target`, with W eliminated. Every step descends."""
+        pull = self.alpha * self._unexplained(self.x @ target)
+        for _ in range(steps):
             embedding = polar(self._ascent(embedding) + pull)
         return embedding
 
-    def mapping(self, embedding: Array, centre: Array) -> Array:
-        """Return the best W for this F."""
-        return centre + self._ridge(embedding - self.x @ centre)
+    def gradient_steps(
+        self, embedding: Array, mapping: Array, size: float, steps: int = STEPS
+    ) -> Array:
+        """Improve F by projected gradient, with W fixed. Sizes to 1 / (4 + 2 alpha) descend."""
+        image = self.x @ mapping
+        for _ in range(steps):
+            slope = embedding - self.affinity @ embedding + self.alpha * (embedding - image)
+            embedding = polar(embedding - 2 * size * slope)
+        return embedding
+
+    def mapping(self, embedding: Array, target: Array) -> Array:
+        """Return the best W for this F, in closed form."""
+        return target + self._ridge(embedding - self.x @ target)
 
     def objective(self, embedding: Array, mapping: Array) -> float:
         """Return the site's own two terms."""
         cut = np.sum(embedding * (embedding - self.affinity @ embedding))
         return float(cut + self.alpha * np.sum((embedding - self.x @ mapping) ** 2))
 
-    def _ridge(self, targets: Array) -> Array:
-        """Return (X' X + lam I)^-1 X' targets, through the smaller of the two systems."""
-        if self.x.shape[0] < self.x.shape[1]:
-            return np.asarray(self.x.T @ linalg.cho_solve(self._factor, targets))
-        return np.asarray(linalg.cho_solve(self._factor, self.x.T @ targets))
+    def misfit(self, embedding: Array, mapping: Array) -> float:
+        """Return the share of F that X W misses, among the columns that the rank of X allows."""
+        rank = min(*self.x.shape, embedding.shape[1])
+        explained = np.sum(embedding**2) - np.sum((embedding - self.x @ mapping) ** 2)
+        return float(1 - explained / rank)
 
     def _unexplained(self, targets: Array) -> Array:
         """Return M targets."""
         return np.asarray(targets - self.x @ self._ridge(targets))
 
     def _ascent(self, f: Array) -> Array:
-        """Return ((2 + alpha) I - L - alpha M) F. The shift makes every polar step descend."""
+        """Return ((2 + alpha) I - L - alpha M) F. The shift makes the matrix semi-definite."""
         return np.asarray(
             (1 + self.alpha) * f + self.affinity @ f - self.alpha * self._unexplained(f)
         )
 
 
-def centroids(points: Array, clusters: int, rng: np.random.Generator) -> Array:
-    """Return k-means centroids, numbered by their first rows so that rounding cannot swap them."""
-    from sklearn.cluster import KMeans
+def ridge_solver(x: Matrix, lam: float) -> Callable[[Array], Array]:
+    """Return the function from targets to (X' X + lam I)^-1 X' targets."""
+    if min(x.shape) > eigen.MOST_DENSE:
+        return partial(_conjugate_gradients, x, lam)
+    gram = smaller_gram(x)
+    factor = linalg.cho_factor(gram + (lam + 1e-13 * gram.trace()) * np.eye(len(gram)))
+    if x.shape[0] < x.shape[1]:
+        return lambda targets: np.asarray(x.T @ linalg.cho_solve(factor, targets))
+    return lambda targets: np.asarray(linalg.cho_solve(factor, x.T @ targets))
 
-    distinct = len(np.unique(points.round(10), axis=0))
-    kmeans = KMeans(min(clusters, distinct), n_init=10, random_state=rng.integers(2**31))
-    used = list(dict.fromkeys(kmeans.fit_predict(points).tolist()))
-    # With fewer distinct rows than clusters, the spare ones repeat the first and stay empty.
-    return np.asarray(kmeans.cluster_centers_[used + used[:1] * (clusters - len(used))])
+
+def _conjugate_gradients(x: Matrix, lam: float, targets: Array) -> Array:
+    right = x.T @ targets
+
+    def apply(flat: Array) -> Array:
+        return np.asarray((x.T @ (x @ flat.reshape(right.shape))).ravel() + lam * flat)
+
+    system = LinearOperator((right.size, right.size), apply, dtype=np.float64)
+    solution, failed = cg(system, right.ravel(), rtol=1e-11, maxiter=_MOST_ITERATIONS)
+    if failed:
+        raise FedkinError("its map did not converge. Raise fmtc.rho, or lower fmtc.alpha.")
+    return np.asarray(solution.reshape(right.shape))

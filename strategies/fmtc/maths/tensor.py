@@ -38,12 +38,18 @@ def shrink(values: Array, tau: float, p: float) -> Array:
     return shrunk
 
 
-def tsvt(tensor: Array, tau: float, p: float) -> Array:
-    """Return the proximal map of tau * |.|_Sp^p: shrink the singular values of each FFT slice.
+def tsvt(tensor: Array, tau: float, p: float, axis: int = 2) -> tuple[Array, float]:
+    """Return Z, the proximal map of tau * |.|_Sp^p at `tensor`, and |Z|_Sp^p.
 
-    The FFT is unitary; otherwise tau would change its meaning with k.
+    That shrinks the singular values of each slice of an FFT along `axis`. The FFT is unitary;
+    otherwise tau would change its meaning with the length of the axis.
     """
-    slices = np.fft.rfft(tensor, axis=2, norm="ortho").transpose(2, 0, 1)
+    length = tensor.shape[axis]
+    slices = np.moveaxis(np.fft.rfft(tensor, axis=axis, norm="ortho"), axis, 0)
     left, values, right = np.linalg.svd(slices, full_matrices=False)
-    slices = (left * shrink(values, tau, p)[:, None, :]) @ right
-    return np.fft.irfft(slices.transpose(1, 2, 0), n=tensor.shape[2], axis=2, norm="ortho")
+    values = shrink(values, tau, p)
+    slices = np.moveaxis((left * values[:, None, :]) @ right, 0, axis)
+    # A real FFT leaves out the conjugate twin of every slice but the first and the middle one.
+    twins = np.where(2 * np.arange(len(values)) % length, 2, 1)
+    norm = float(twins @ (values**p).sum(axis=1))
+    return np.fft.irfft(slices, n=length, axis=axis, norm="ortho"), norm

@@ -1,0 +1,1 @@
+"""FMTC on the server."""

@@ -1,0 +1,118 @@
+"""The rounds of ADMM: the sites update F and W, the server Z and U."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from data.arrays import Array
+from models.lifts import Hidden
+from strategies.contract import Job, Phase, Replies, Request, State
+from strategies.fmtc.maths.tensor import align, tsvt
+from strategies.fmtc.server.groups import Groups
+from strategies.fmtc.site.training import update_map
+from strategies.fmtc.space import Space
+
+#: Labels settle in about five rounds, long before the residuals are small.
+ROUNDS = 10
+_TOLERANCE = 1e-3
+
+
+class Consensus(Phase):
+    """Each group of sites has a tensor of its own. A site that is alone has no penalty."""
+
+    def __init__(self, job: Job, rounds: int, space: Space, groups: Groups, spectra: Array) -> None:
+        """`spectra` has each site's top eigenvalues of X X', one for each cluster."""
+        super().__init__(job, rounds)
+        self._fmtc = job.settings.fmtc
+        self._space = space
+        self._groups = groups.members
+        self._coupled = [group for group in groups.members if len(group) > 1 and self._fmtc.beta]
+        self._clusters = spectra.shape[1]
+        # So scaled, X has the same size on all data, and so the same alpha and beta suit it.
+        energies = np.array([spectra[group].mean() or 1.0 for group in groups.members])
+        self._scales = np.sqrt(energies)[groups.numbers]
+        self._trained = dict(space.parameters) if isinstance(space.lift, Hidden) else {}
+
+    def begin(self) -> State:
+        sites = len(self.job.sites)
+        tensor = np.zeros((sites, self._space.lift.width, self._clusters))
+        arrays = dict.fromkeys(("maps", "consensus", "dual"), tensor)
+        return State(
+            arrays | dict.fromkeys(("objective", "misfit"), np.zeros(sites)) | self._trained
+        )
+
+    def request(self, state: State) -> Request:
+        each = {"scale": self._scales}
+        if state.round:
+            # F starts from X Z; from X V, all that sharing gains would be lost. A trace of the
+            # site's own map fills the directions that Z has shrunk away.
+            each["start"] = state["consensus"] + 1e-3 * state["maps"]
+            each["target"] = state["consensus"] - state["dual"]
+        # The layer waits for aligned maps, and rests in the last round so that the maps fit it.
+        trained = self._trained if 0 < state.round < self.rounds - 1 else {}
+        request = Request(
+            update_map,
+            each=each,
+            options={"clusters": self._clusters, "train_lift": bool(trained)},
+            own={"map": state["maps"].shape[1:], "objective": (), "misfit": ()},
+            sums={name: layer.shape for name, layer in trained.items()},
+            attendance="sample" if state.round else "quorum",
+        )
+        return self.space(state).attach(request)
+
+    def update(self, state: State, replies: Replies) -> State:
+        maps = replies.over("map", state["maps"])
+        if not state.round:
+            maps = self._start(maps, replies.index)
+        consensus, dual, penalty = self._couple(maps, state["dual"])
+        arrays = (
+            state.arrays
+            | {"maps": maps, "consensus": consensus, "dual": dual}
+            | {name: replies.over(name, state[name]) for name in ("objective", "misfit")}
+            | {name: total / len(replies.index) for name, total in replies.sums.items()}
+        )
+        size = np.linalg.norm(maps) or 1.0
+        metrics = {
+            "objective": float(arrays["objective"].sum()) + penalty,
+            "primal": float(np.linalg.norm(maps - consensus) / size),
+            "dual": float(np.linalg.norm(consensus - state["consensus"]) / size),
+            "misfit": float(replies.own["misfit"].mean()),
+        }
+        settled = max(metrics["primal"], metrics["dual"]) < _TOLERANCE
+        return State(arrays, metrics=metrics, converged=settled and len(replies.index) == len(maps))
+
+    def ended(self, state: State) -> bool:
+        # Z may be zero in the first rounds of a sound run, until U has grown.
+        return super().ended(state) or (state.round >= ROUNDS and self.collapsed(state))
+
+    def collapsed(self, state: State) -> bool:
+        return any(not state["consensus"][group].any() for group in self._coupled)
+
+    def space(self, state: State) -> Space:
+        """Return the space, with the layer as it is now."""
+        layer = {name: state[name] for name in self._trained}
+        return replace(self._space, parameters={**self._space.parameters, **layer})
+
+    def _start(self, maps: Array, answered: Array) -> Array:
+        """Align each group's first maps. A site that was absent starts from their mean."""
+        for group in self._groups:
+            present = np.intersect1d(group, answered)
+            if len(present):
+                if self._fmtc.align:
+                    maps[present] = align(maps[present])
+                if self._fmtc.beta:
+                    maps[np.setdiff1d(group, answered)] = maps[present].mean(axis=0)
+        return maps
+
+    def _couple(self, maps: Array, dual: Array) -> tuple[Array, Array, float]:
+        """Return the next Z and U, and the penalty on Z."""
+        fmtc, consensus, penalty = self._fmtc, maps + dual, 0.0
+        if fmtc.consensus == "average":
+            for group in self._coupled:
+                consensus[group] = maps[group].mean(axis=0)
+            return consensus, dual, penalty
+        axis = 0 if fmtc.axis == "site" else 2
+        for group in self._coupled:
+            consensus[group], norm = tsvt(consensus[group], fmtc.beta / fmtc.rho, fmtc.p, axis)
+            penalty += fmtc.beta * norm
+        return consensus, dual + maps - consensus, penalty

@@ -1,0 +1,129 @@
+"""FMTC's plan: agree a space, find the groups, choose k, run ADMM, and label."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from data.arrays import Array, Json
+from data.errors import FedkinError
+from data.targets import Task
+from models.cluster_map import ClusterMap
+from strategies.contract import Fit, Job, Plan, Request, State, ask, personal
+from strategies.federation import Federation
+from strategies.fmtc.server import diagnosis, search
+from strategies.fmtc.server.consensus import ROUNDS, Consensus
+from strategies.fmtc.server.features import agree_space
+from strategies.fmtc.server.groups import Groups, find_groups
+from strategies.fmtc.server.labels import Clusters, label
+from strategies.fmtc.site.survey import measure_spectrum
+from strategies.fmtc.space import Space
+from strategies.method import Method
+from strategies.together import together
+
+
+class FMTC(Method):
+    """Clusters each site's rows, with maps that the sites learn together."""
+
+    name = "fmtc"
+    tasks: ClassVar[tuple[Task, ...]] = ("clustering",)
+
+    def check(self) -> None:
+        if not self.job.schema.width:
+            raise FedkinError("No column is left to cluster by. Set data.features or data.text.")
+
+    def fit(self) -> Plan[Fit]:
+        job, fmtc = self.job, self.job.settings.fmtc
+        most = fmtc.most_clusters if fmtc.clusters == "auto" else fmtc.clusters
+        space = yield from agree_space(job, most)
+        surveys: list[Plan[Any]] = [find_groups(job, space), self._spectra(space, most)]
+        groups, spectra = yield from together(job, "survey", surveys)
+        self._warn(diagnosis.of_groups(job, groups))
+
+        clusters = most
+        evidence: list[Json] = []
+        if fmtc.clusters == "auto":
+            candidates = [
+                Consensus(job, search.ROUNDS, space, groups, spectra[:, :k])
+                for k in range(2, most + 1)
+            ]
+            evidence = yield from search.weigh(job, candidates)
+            clusters = max(evidence, key=lambda row: row["score"])["clusters"]
+            self._warn(diagnosis.of_search(evidence, clusters))
+
+        phase = Consensus(job, job.settings.rounds_or(ROUNDS), space, groups, spectra[:, :clusters])
+        state = yield phase
+        self._warn(diagnosis.of_rounds(job, phase, state))
+
+        space = phase.space(state)
+        labels = yield from label(job, space, groups, state["maps"])
+        self._warn(diagnosis.of_clusters(job, labels))
+        return _as_fit(job, space, groups, state, labels, evidence)
+
+    def _spectra(self, space: Space, count: int) -> Plan[Array]:
+        """Return each site's top eigenvalues of X X'. An absent site gets the others' mean."""
+        own = {"spectrum": (count,), "rows": ()}
+        request = Request(measure_spectrum, options={"count": count}, own=own)
+        replies = yield from ask(self.job, space.attach(request))
+        largest, needed = replies.own["rows"].argmax(), self.job.settings.fmtc.clusters
+        if (rows := replies.own["rows"][largest]) <= (2 if needed == "auto" else needed):
+            raise FedkinError(
+                f"No site has more rows than there are clusters (fmtc.clusters={needed}): the "
+                f"largest, {self.job.sites[replies.index[largest]]!r}, has {rows} to cluster. "
+                "Lower fmtc.clusters or data.test, or add rows."
+            )
+        if not replies.own["spectrum"].any():
+            raise FedkinError("All rows are alike, so there are no clusters. Check data.features.")
+        mean = replies.own["spectrum"].mean(axis=0)
+        return replies.over("spectrum", np.tile(mean, (len(self.job.sites), 1)))
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        chosen = self.name == self.job.settings.strategy
+        for warning in warnings:
+            self.federation.warn(warning if chosen else f"In the baseline {self.name}: {warning}")
+
+
+class LocalClustering(FMTC):
+    """`local` for clustering: the same rounds, with no map or cluster shared."""
+
+    name = "local"
+
+    def __init__(self, federation: Federation, job: Job) -> None:
+        fmtc = job.settings.fmtc
+        unlearned = "fourier" if fmtc.map == "fourier" else "linear"
+        alone = fmtc.model_copy(update={"beta": 0.0, "ids": "site", "map": unlearned})
+        super().__init__(
+            federation, replace(job, settings=job.settings.model_copy(update={"fmtc": alone}))
+        )
+
+
+def _as_fit(
+    job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, evidence: list[Json]
+) -> Fit:
+    model = ClusterMap(inputs=len(space.centre), clusters=state["maps"].shape[2], lift=space.lift)
+    fitted = np.flatnonzero(clusters.centroids.index >= 0)
+    heads = [
+        _flat(
+            space.centre_for(job.schema, job.sites[at]), state["maps"][at], clusters.centroids[at]
+        )
+        for at in fitted.tolist()
+    ]
+    sharing = groups.numbers < len(groups.members) - len(groups.alone)
+    return Fit(
+        model,
+        personal(job, fitted, np.array(heads)),
+        state.round,
+        state.converged,
+        groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
+        details={"clusters": model.clusters, "evidence": evidence, "common": clusters.common},
+        site_details={
+            site: {"kinship": groups.evidence.get(at), **clusters.sites.get(at, {"clusters": []})}
+            for at, site in enumerate(job.sites)
+        },
+        trunk=_flat(*(space.parameters[name] for name in space.lift.layout(model.inputs))),
+    )
+
+
+def _flat(*arrays: Array) -> Array:
+    return np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])

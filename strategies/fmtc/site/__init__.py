@@ -1,0 +1,1 @@
+"""FMTC at a site."""

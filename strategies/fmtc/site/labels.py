@@ -1,0 +1,65 @@
+"""The steps after the rounds: from a site's map to its clusters."""
+
+import numpy as np
+from scipy import sparse
+
+from data.arrays import Array, Json, dense
+from data.sites import Site
+from models.cluster_map import embed, nearest
+from strategies.contract import Job, Part
+from strategies.fmtc.maths.centroids import k_means, separation
+from strategies.fmtc.maths.graph import modularity
+from strategies.fmtc.site.training import graph
+from strategies.fmtc.space import Space
+from strategies.fmtc.telling import describe
+from strategies.steps import Given, step
+
+
+@step
+def judge_clusters(job: Job, site: Site, given: Given) -> Part:
+    points, centroids = _cluster(job, site, given)
+    # One graph judges every k, and it must be fine enough to show the smallest clusters.
+    neighbours = graph(site, Space.of(given), job.settings.fmtc.most_clusters)
+    return Part(
+        {
+            "modularity": modularity(neighbours, nearest(points, centroids)),
+            "separation": separation(points, centroids),
+        }
+    )
+
+
+@step
+def find_clusters(job: Job, site: Site, given: Given) -> Part:
+    points, centroids = _cluster(job, site, given)
+    tally = _tally(site, points, centroids)
+    return Part({"centroids": centroids, "rows": tally["rows"]}, note=_describe(job, tally))
+
+
+@step
+def adopt_clusters(job: Job, site: Site, given: Given) -> Part:
+    tally = _tally(site, _points(site, given), given["centroids"])
+    sums = {f"{given['group']}/{name}": array for name, array in tally.items()}
+    return Part(sums=sums, note=_describe(job, tally))
+
+
+def _points(site: Site, given: Given) -> Array:
+    # X W, not F: only the map has learned from the other sites, and only it reaches new rows.
+    return embed(Space.of(given).features(site), given["map"])
+
+
+def _cluster(job: Job, site: Site, given: Given) -> tuple[Array, Array]:
+    points = _points(site, given)
+    return points, k_means(points, points.shape[1], job.rng("k-means", site.name))
+
+
+def _tally(site: Site, points: Array, centroids: Array) -> dict[str, Array]:
+    """Return the arguments of `describe`."""
+    labels, size = nearest(points, centroids), len(points)
+    members = sparse.csr_array((np.ones(size), (labels, np.arange(size))), (len(centroids), size))
+    rows = members.sum(axis=1)
+    counts = np.outer(rows, site.schema.held(site.name))
+    return {"rows": rows, "totals": dense(members @ site.fitting.x), "counts": counts}
+
+
+def _describe(job: Job, tally: dict[str, Array]) -> Json:
+    return {"clusters": describe(job.schema, **tally)}

@@ -1,0 +1,74 @@
+"""A site's part in a round of ADMM."""
+
+import numpy as np
+from scipy import sparse
+
+from data.arrays import Array
+from data.errors import FedkinError
+from data.sites import Site
+from models.lifts import Landmarks
+from strategies.contract import Job, Part
+from strategies.fmtc.maths.embedding import LocalProblem
+from strategies.fmtc.maths.graph import affinity, neighbours_for
+from strategies.fmtc.maths.network import train_hidden
+from strategies.fmtc.settings import FMTCSettings
+from strategies.fmtc.space import Space
+from strategies.steps import Given, step
+
+_HIDDEN_LR = 0.05
+#: Gradient steps have diverged if they multiply the site's objective by more than this.
+_DIVERGED = 1.05
+
+
+@step
+def update_map(job: Job, site: Site, given: Given) -> Part:
+    fmtc, space = job.settings.fmtc, Space.of(given)
+    clusters, scale = given["clusters"], given["scale"]
+    problem = LocalProblem(
+        space.features(site) / scale, graph(site, space, clusters), fmtc.alpha, fmtc.rho
+    )
+    rng = job.rng("embedding", site.name)
+    if "start" in given and given["start"].any():
+        target = given["target"]
+        embedding = _improve(problem, problem.embedding_near(given["start"], rng), target, fmtc)
+    else:
+        target = np.zeros((space.lift.width, clusters))
+        embedding = problem.first_embedding(clusters, rng)
+    mapping = problem.mapping(embedding, target)
+
+    layer = {}
+    if given["train_lift"]:
+        train = job.settings.train
+        lr = _HIDDEN_LR if train.lr == "auto" else train.lr
+        rows = space.directions(site)
+        layer = train_hidden(space.parameters, rows, mapping / scale, embedding, lr, train.steps)
+    own: dict[str, Array | float] = {
+        "map": mapping,
+        "objective": problem.objective(embedding, mapping),
+        "misfit": problem.misfit(embedding, mapping),
+    }
+    return Part(own, sums=layer)
+
+
+def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
+    """Join rows by their directions or, as those know better, by their diffusion coordinates."""
+    neighbours = neighbours_for(len(site.fitting), clusters)
+    if isinstance(space.lift, Landmarks):
+        return affinity(space.features(site), neighbours)
+    key = "graph", neighbours, space.centre.tobytes()
+    return site.remember(key, lambda: affinity(space.directions(site), neighbours))
+
+
+def _improve(problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings) -> Array:
+    if fmtc.solver == "polar":
+        return problem.polar_steps(start, target)
+    size = 1 / (4 + 2 * fmtc.alpha) if fmtc.step == "auto" else fmtc.step
+    mapping = problem.mapping(start, target)
+    embedding = problem.gradient_steps(start, mapping, size)
+    before, after = (problem.objective(f, mapping) for f in (start, embedding))
+    if after > _DIVERGED * before + 1e-9:
+        raise FedkinError(
+            f"FMTC diverged: steps of fmtc.step={size:g} raised its objective from {before:.3g} "
+            f"to {after:.3g}. Lower fmtc.step, or set it to auto."
+        )
+    return embedding

@@ -1,0 +1,110 @@
+"""Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from data.sites import Site
+from strategies.contract import Job, Part, Phase, Plan, Replies, Request, State
+from strategies.steps import Given, batch_step, find_step
+
+T = TypeVar("T")
+
+
+def together(job: Job, name: str, plans: Sequence[Plan[T]]) -> Plan[list[T]]:
+    """Return what each plan would return alone. Each runs in a lane of the same messages."""
+    results: dict[int, T] = {}
+    states: dict[int, Any] = dict.fromkeys(range(len(plans)))
+    while True:
+        phases = {}
+        for lane, state in states.items():
+            try:
+                phases[lane] = plans[lane].send(state)
+            except StopIteration as end:
+                results[lane] = end.value
+        if not phases:
+            return [results[lane] for lane in range(len(plans))]
+        joint = _Joint(job, name, phases)
+        states = joint.split((yield joint))
+
+
+class _Joint(Phase):
+    """A phase of each lane. It goes on until all have ended."""
+
+    def __init__(self, job: Job, name: str, phases: dict[int, Phase]) -> None:
+        super().__init__(job, max(phase.rounds for phase in phases.values()))
+        self.name = name
+        self._phases = phases
+
+    def begin(self) -> State:
+        return self._join({lane: phase.begin() for lane, phase in self._phases.items()})
+
+    def request(self, state: State) -> Request:
+        requests = self._requests(self.split(state))
+        attendances = {request.attendance for request in requests.values()}
+        return Request(
+            run_lanes,
+            shared=_merge({lane: request.shared for lane, request in requests.items()}),
+            each=_merge({lane: request.each for lane, request in requests.items()}),
+            options={"lanes": [(lane, r.step.name, r.options) for lane, r in requests.items()]},
+            own=_merge({lane: request.own for lane, request in requests.items()}),
+            sums=_merge({lane: request.sums for lane, request in requests.items()}),
+            attendance=min(attendances, key=("all", "quorum", "sample").index),
+        )
+
+    def update(self, state: State, replies: Replies) -> State:
+        states = self.split(state)
+        for place, lane in enumerate(self._running(states)):
+            own, sums = _lane(replies.own, lane), _lane(replies.sums, lane)
+            answers = Replies(replies.index, own, sums, [notes[place] for notes in replies.notes])
+            new = self._phases[lane].update(states[lane], answers)
+            states[lane] = replace(new, round=state.round + 1)
+        return self._join(states)
+
+    def split(self, state: State) -> dict[int, State]:
+        return {
+            lane: State(_lane(state.arrays, lane), **state.info[str(lane)]) for lane in self._phases
+        }
+
+    def _join(self, states: dict[int, State]) -> State:
+        rest = {
+            str(lane): {key: value for key, value in vars(state).items() if key != "arrays"}
+            for lane, state in states.items()
+        }
+        arrays = _merge({lane: state.arrays for lane, state in states.items()})
+        return State(arrays, rest, converged=not self._running(states))
+
+    def _running(self, states: dict[int, State]) -> list[int]:
+        return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
+
+    def _requests(self, states: dict[int, State]) -> dict[int, Request]:
+        return {lane: self._phases[lane].request(states[lane]) for lane in self._running(states)}
+
+
+@batch_step
+def run_lanes(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    lanes = {
+        lane: find_step(name).function(
+            job,
+            sites,
+            _lane(common, lane) | options | {"round": common["round"]},
+            _lane(each, lane),
+        )
+        for lane, name, options in common["lanes"]
+    }
+    for _ in sites:
+        parts = {lane: next(answers) for lane, answers in lanes.items()}
+        yield Part(
+            own=_merge({lane: part.own for lane, part in parts.items()}),
+            sums=_merge({lane: part.sums for lane, part in parts.items()}),
+            note=[part.note for part in parts.values()],
+        )
+
+
+def _merge(lanes: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
+    return {f"{lane}/{key}": item for lane, items in lanes.items() for key, item in items.items()}
+
+
+def _lane(merged: Mapping[str, T], lane: int) -> dict[str, T]:
+    prefix = f"{lane}/"
+    return {key.removeprefix(prefix): x for key, x in merged.items() if key.startswith(prefix)}
