@@ -1,4 +1,4 @@
-"""Each method beside its baselines, with default settings. docs/benchmarks.md has the figures."""
+"""The supervised methods beside their baselines, with default settings."""
 
 import argparse
 import csv
@@ -45,7 +45,6 @@ def persistence(run: fedkin.Run) -> dict[str, float]:
 
 def cases(home: Path) -> dict[str, Case]:
     mnist = {"name": "mnist", "home": home, "partition": "rotate", "sites": 80, "rows": 100}
-    bbc = {"path": home / "bbc.jsonl.xz", "sites": 20, "rows": 50, "text": "text"}
     fmi = {
         "path": home / "fmi_next_day.csv",
         "site-column": "station",
@@ -54,17 +53,11 @@ def cases(home: Path) -> dict[str, Case]:
         "coordinates": "lat,lon",
     }
     both: dict[str, Any] = {"baselines": "local,fedavg"}
-    clustering = {"strategy": "fmtc", "baselines": "local", "fmtc.clusters": 5}
     return {
         "digits": Case(
             {"baselines": "gtv,finetune,fedavg,local"}, ("test.accuracy",), 5, rotations_found
         ),
         "mnist": Case(both | {"data": mnist, "rounds": 30}, ("test.accuracy",), 3, rotations_found),
-        "bbc": Case(
-            clustering | {"data": bbc, "data.target": "label"},
-            ("test.accuracy", "train.accuracy", "train.nmi"),
-            5,
-        ),
         # Nothing here is random: the split is by time, and linear models start at zero.
         "fmi": Case(both | {"strategy": "gtv", "data": fmi}, ("test.mse",), 1, persistence),
     }

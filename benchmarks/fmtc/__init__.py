@@ -1,0 +1,1 @@
+"""FMTC against its baselines, and the questions that its paper leaves open."""
