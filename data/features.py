@@ -84,13 +84,18 @@ class Category(BaseModel, frozen=True):
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
-        return {"counts": Counter(cell for cell in table[name].tolist() if cell)}
+        return {
+            "counts": Counter(cell for cell in table[name].tolist() if cell),
+            "rows": len(table),
+        }
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
         counts = _total(summaries)
         if not counts:
             raise UselessColumnError("it is empty")
+        if list(counts.values()) == [sum(summary["rows"] for summary in summaries)]:
+            raise UselessColumnError("it is constant")
         if len(counts) > max(20, counts.total() / 2) and name not in settings.categories:
             raise UselessColumnError(
                 "most rows have a value of their own, as in an id. "

@@ -11,12 +11,10 @@ _UNSPACED = (
     r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 )
 _SPACED = rf"[\p{{L}}--[{_UNSPACED}]]"
-# Vowel signs are marks, not letters. A script without case spells whole words in two characters.
-_WORD = regex.compile(
-    rf"(?V1){_SPACED}[{_SPACED}\p{{M}}]{{2,}}|[{_SPACED}&&\p{{Lo}}][{_SPACED}\p{{M}}]"
-)
+# Vowel signs are marks, not letters.
+_WORD = regex.compile(rf"(?V1){_SPACED}[{_SPACED}\p{{M}}]+")
 _RUN = regex.compile(rf"(?V1)(?:([\p{{L}}&&[{_UNSPACED}]]\p{{M}}*))+")
-_ASCII_WORD = re.compile("[a-z]{3,}")
+_ASCII_WORD = re.compile("[a-z]{2,}")
 _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u2060]")
 
 

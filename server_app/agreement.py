@@ -8,6 +8,7 @@ from data.errors import FedkinError, at_site, listing
 from data.features import KINDS, Feature, UselessColumnError
 from data.profiles import Profile, absent_columns, agree_kinds
 from data.schema import Schema
+from data.settings import DataSettings
 from data.splits import Split, agree_cuts
 from data.targets import Classes, Clusters, Target, agree_target
 from strategies.contract import Job, Plan, Request, ask
@@ -29,6 +30,8 @@ class Agreement(Procedure[Job]):
             federation, Job(settings, Schema(split=_split(settings, profiles)), tuple(profiles))
         )
         self._kinds = agree_kinds(profiles, settings.data)
+        if task == "clustering":
+            self._prefer_text(settings.data)
         self._absent = absent_columns(profiles, self._kinds)
         self._task = task
 
@@ -48,6 +51,16 @@ class Agreement(Procedure[Job]):
         )
         _describe(schema)
         return replace(self.job, schema=schema)
+
+    def _prefer_text(self, data: DataSettings) -> None:
+        """With no target to weigh them, one standardised column would outweigh all the words."""
+        others = [name for name in self._kinds if name != data.text_column]
+        if data.text_column in self._kinds and others and not data.features:
+            self._kinds = {data.text_column: "text"}
+            self.federation.warn(
+                f"Rows are clustered by {data.text_column!r} alone, as {listing(others, 4)} would "
+                "outweigh its words. To cluster by other columns too, name them in data.features."
+            )
 
     def _check_absent(self) -> None:
         """Clustering shares through the columns that sites have in common. Other tasks need all."""

@@ -11,7 +11,7 @@ def summary(result: Json, folder: Path) -> str:
     if len(warnings) > 8:
         warnings[8:] = [f"result.json has {len(warnings) - 8} more warnings."]
     sections = [
-        _groups(result["sites"]),
+        _groups(result),
         _evidence(result["details"]),
         _clusters(result),
         *_scores(result),
@@ -21,16 +21,18 @@ def summary(result: Json, folder: Path) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _groups(sites: Json) -> list[str]:
+def _groups(result: Json) -> list[str]:
     members: dict[int, list[str]] = {}
-    for name, site in sites.items():
+    for name, site in result["sites"].items():
         if site["group"] is not None:
             members.setdefault(site["group"], []).append(name)
     lines = [
         f"  {group}: {_count(len(names), 'site')}: {listing(names, 4)}"
         for group, names in sorted(members.items())
     ]
-    return ["Groups found", *lines] if lines else []
+    tested = result["details"].get("tested", True)
+    heading = "Groups found" if tested else "Groups (not tested for being related)"
+    return [heading, *lines] if lines else []
 
 
 def _evidence(details: Json) -> list[str]:
@@ -45,7 +47,7 @@ def _clusters(result: Json) -> list[str]:
     if result["task"] != "clustering":
         return []
     if common := result["details"]["common"]:
-        place, clusters = "all sites" if len(common) == 1 else "the largest group", common[0]
+        place, clusters = "all sites", common
     else:
         sites = {name: site["clusters"] for name, site in result["sites"].items()}
         name = max(sites, key=lambda name: sum(cluster["rows"] for cluster in sites[name]))

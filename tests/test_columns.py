@@ -62,7 +62,7 @@ def test_text_is_scikit_learns_tf_idf_on_the_pooled_rows(run):
     frame = pd.DataFrame({"note": texts, "y": list("pqpqpq"), "site": list("aaabbb")})
     encoded = run(as_file(frame), ALL_ROWS, {"data.text": "note"}).encode(frame)
     reference = TfidfVectorizer(
-        token_pattern=r"[^\W\d_]{3,}", stop_words="english", sublinear_tf=True
+        token_pattern=r"[^\W\d_]{2,}", stop_words="english", sublinear_tf=True
     ).fit_transform(texts)
     np.testing.assert_allclose(encoded.toarray(), reference.toarray())
 
@@ -78,11 +78,13 @@ def test_numbers_categories_and_text_work_together(run, strategy):
 
 
 def test_useless_columns_are_left_out_with_a_reason(run):
-    frame = regressions([[1, 0]] * 2).assign(id=[f"{i:03d}" for i in range(40)], same=0.1, none="")
+    frame = regressions([[1, 0]] * 2).assign(
+        id=[f"{i:03d}" for i in range(40)], same=0.1, none="", tag="x"
+    )
     result = run(as_file(frame), ALL_ROWS).result
     assert result["model"]["inputs"] == 1
     for warning, reason in zip(
-        result["warnings"], ["as in an id", "empty", "constant"], strict=True
+        result["warnings"], ["as in an id", "empty", "constant", "constant"], strict=True
     ):
         assert reason in warning
 

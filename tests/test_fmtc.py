@@ -106,7 +106,7 @@ def test_only_the_site_axis_depends_on_the_order_of_the_sites(cluster):
     def change(axis):
         grams = []
         for rows in (frame, renamed):
-            saved = cluster(rows, axis=axis, data={"split-column": "use"})
+            saved = cluster(rows, axis=axis, align=False, data={"split-column": "use"})
             grams.append(saved.parameters("s00")["map"] @ saved.parameters("s00")["map"].T)
         return abs(grams[0] - grams[1]).max()
 
@@ -154,7 +154,7 @@ def test_common_ids_mean_the_same_at_every_site(cluster):
     saved = cluster(frame, ids="common")
     assert adjusted_rand_score(frame["y"], saved.predict(frame)) == 1
     assert adjusted_rand_score(frame["y"], saved.predict(frame, site="s07")) == 1
-    (common,) = saved.result["details"]["common"]
+    common = saved.result["details"]["common"]
     sizes = [[c["rows"] for c in site["clusters"]] for site in saved.result["sites"].values()]
     assert [c["rows"] for c in common] == np.sum(sizes, axis=0).tolist()
 
@@ -170,10 +170,10 @@ def test_clusters_are_told_by_their_columns(cluster, ids):
     frame["x1"] = np.resize([1.0, -1.0], len(frame))
     frame["colour"] = frame["y"].map({0: "red", 1: "blue"})
     saved = cluster(frame.drop(columns="x1").assign(x2=frame["x0"] * -2), clusters=2, ids=ids)
-    found = saved.result["details"]["common"] or [saved.result["sites"]["s00"]["clusters"]]
+    found = saved.result["details"]["common"] or saved.result["sites"]["s00"]["clusters"]
     high = saved.predict(frame.assign(x2=frame["x0"] * -2).query("y == 1"), site="s00")[0]
-    assert set(found[0][high]["top"]) == {"high x0", "low x2", "colour=blue"}
-    assert set(found[0][1 - high]["top"]) == {"low x0", "high x2", "colour=red"}
+    assert set(found[high]["top"]) == {"high x0", "low x2", "colour=blue"}
+    assert set(found[1 - high]["top"]) == {"low x0", "high x2", "colour=red"}
     assert "'colour=blue'" in saved.summary()
 
 
@@ -192,7 +192,7 @@ def test_text_in_any_script_is_told_by_its_words(cluster, topics, space):
     frame["note"] = [space.join(rng.choice(topics[y], 12)) for y in frame["y"]]
     saved = cluster(frame, clusters=2, ids="common", data={"text": "note"})
     assert saved.result["test"]["accuracy"] == 1
-    tops = [sorted(found["top"][:4]) for found in saved.result["details"]["common"][0]]
+    tops = [sorted(found["top"][:4]) for found in saved.result["details"]["common"]]
     assert sorted(tops) == sorted(map(sorted, topics))
 
 
@@ -208,8 +208,13 @@ def test_unrelated_sites_are_named_and_lose_nothing(cluster):
 def test_wholly_unrelated_sites_get_their_local_models(cluster):
     frame = scrambled(blobs(sites=6), range(1, 7))
     saved = cluster(frame)
-    assert "Sharing would not help: no two" in saved.summary()
+    assert "Sharing would not help any site" in saved.summary()
     np.testing.assert_array_equal(weights_of(saved), weights_of(cluster(frame, beta=0)))
+
+
+def test_faint_clusters_are_not_taken_for_kinship(cluster):
+    frame = scrambled(blobs(sites=12, rows=60, columns=10, spread=1.5, clusters=4), range(1, 13))
+    assert gain(cluster(frame, clusters=4, baselines="local")) > -0.03
 
 
 def test_the_demos_rotations_become_groups(run):
@@ -250,9 +255,73 @@ def test_a_non_linear_map_beats_the_linear_one_on_digits(run, name, least):
     assert set(rows.values()) == {1}
 
 
-def test_a_narrow_table_keeps_the_distance_from_the_mean(cluster):
-    frame = blobs(sites=3, columns=1, spread=0.5).assign(x0=lambda f: f["x0"] + 20 * f["y"])
+@pytest.mark.parametrize("columns", [1, 20])
+def test_a_cluster_at_the_mean_stays_whole(cluster, columns):
+    frame = blobs(sites=3, columns=columns, spread=0.5)
+    frame.iloc[:, :columns] += 20 * frame[["y"]].to_numpy()
     assert cluster(frame).result["test"]["accuracy"] == 1
+
+
+def test_sites_share_where_the_test_of_kinship_has_no_power(cluster):
+    frame = blobs(sites=10, rows=20, columns=20, clusters=2)
+    frame.iloc[:, :20] = np.random.default_rng(0).normal(frame[["y"]], size=(200, 20))
+    saved = cluster(frame, clusters=2)
+    assert set(saved.groups.values()) == {0}
+    assert "not tested" in saved.summary()
+
+
+def test_a_shift_between_sites_is_removed(cluster):
+    frame = blobs(columns=12, spread=0.4)
+    shifts = np.random.default_rng(0).normal(scale=10, size=(8, 12))
+    frame.iloc[:, :12] += shifts.repeat(30, axis=0)
+    assert cluster(frame).result["test"]["accuracy"] == 1
+    common = cluster(frame, ids="common", centre="site")
+    assert adjusted_rand_score(frame["y"], common.predict(frame)) == 1
+
+
+def test_sites_with_no_common_column_do_not_share(run):
+    frame = blobs(sites=4, columns=6, spread=0.2)
+    files = {
+        f"{site}.csv": rows.iloc[:, [0, 1, 2, 6] if site < "s02" else [3, 4, 5, 6]].to_csv(
+            index=False
+        )
+        for site, rows in frame.groupby("site")
+    }
+    saved = run(as_folder(files), {"fmtc.clusters": 3}, strategy="fmtc")
+    assert list(saved.groups.values()) == [0, 0, 1, 1]
+
+
+def test_common_ids_join_sites_that_hold_different_clusters(cluster):
+    frame = blobs(sites=8, rows=80, clusters=4)
+    frame = frame[(frame["y"] - frame["site"].str[1:].astype(int)) % 4 < 2]
+    saved = cluster(frame, clusters=4, ids="common")
+    assert adjusted_rand_score(frame["y"], saved.predict(frame)) == 1
+    assert "only hold other clusters" in saved.result["warnings"][0]
+
+
+def test_landmarks_give_way_where_a_site_is_alone(cluster):
+    saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks")
+    assert saved.result["model"]["lift"]["name"] == "linear"
+    assert "The map is linear" in saved.result["warnings"][1]
+
+
+def test_other_columns_join_the_text_only_if_asked(cluster):
+    frame = blobs(sites=2, columns=1, clusters=2, spread=50)
+    frame["note"] = frame["y"].map({0: "goal match", 1: "bank loan"})
+    alone = cluster(frame, clusters=2, data={"text": "note"}).result
+    assert alone["test"]["accuracy"] == 1
+    assert "by 'note' alone, as 'x0'" in alone["warnings"][0]
+    both = cluster(frame, clusters=2, data={"text": "note", "features": "x0"}).result
+    assert both["model"]["inputs"] == 5
+
+
+@pytest.mark.parametrize("rows", [[1000, 30, 30], [40, 40, 1, 2, 3, 5]])
+def test_sites_of_very_different_sizes_raise_no_false_alarm(cluster, rows):
+    saved = cluster(blobs(len(rows), rows, columns=12, spread=0.4), ids="common", data={"test": 0})
+    assert saved.result["warnings"] == []
+    first = blobs(len(rows), rows, columns=12, spread=0.4)[:40]
+    for site in saved.sites:
+        assert adjusted_rand_score(first["y"], saved.predict(first, site)) == 1
 
 
 @pytest.mark.parametrize("name", ["linear", "fourier", "network", "landmarks"])
@@ -289,6 +358,7 @@ def test_empty_documents_are_labelled_too(cluster):
     saved = cluster(frame, clusters=2, data={"text": "note"})
     assert saved.result["train"]["accuracy"] == 1
     assert set(saved.predict(frame)) == {0, 1}
+    assert "nothing to cluster by" in saved.summary()
 
 
 def test_one_site_with_fewer_columns_than_clusters_is_stable_under_rounding(cluster):

@@ -10,8 +10,8 @@ from data.words import words
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Don't x1yzw, ab CAFÉ ﬁsh co\u00adop", "don yzw café fish coop"),
-        ("ΟΔΟΣ Москва и мы", "οδος москва"),
+        ("Don't x1yzw, ab CAFÉ ﬁsh co\u00adop", "don yzw ab café fish coop"),
+        ("ΟΔΟΣ Москва и мы", "οδος москва мы"),
         ("भारत की राजधानी", "भारत की राजधानी"),
         ("في البيت", "في البيت"),
         ("iPhone手机很好。猫", "iphone 手机 机很 很好 猫"),

@@ -108,7 +108,7 @@ def _bbc_skewed(rng: Generator) -> Setup:
 
 def _vectoriser(setup: Setup, size: int) -> TfidfVectorizer:
     rows = pd.concat(setup.sites)
-    options = {"stop_words": "english", "token_pattern": "[a-z]{3,}", "sublinear_tf": True}
+    options = {"stop_words": "english", "token_pattern": "[a-z]{2,}", "sublinear_tf": True}
     return TfidfVectorizer(max_features=size, **options).fit(rows["text"][rows["use"] == "train"])
 
 

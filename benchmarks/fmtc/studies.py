@@ -26,8 +26,11 @@ STUDIES = {
             "paper": f"fmtc.align=false fmtc.axis=site fmtc.solver=gradient {_ONE}",
             "average": _AVERAGE,
             "average, unaligned": f"{_AVERAGE} fmtc.align=false",
-            "common ids": "fmtc.ids=common",
         },
+    ),
+    "ids": Study(
+        ["BBC", "NG5", "WebKB4", "digits", "Yale", "BBC, skewed"],
+        {"default": "", "common ids": "fmtc.ids=common"},
     ),
     "groups": Study(
         ["BBC, 4 groups", "digits, 3 groups"],
@@ -39,7 +42,7 @@ STUDIES = {
     ),
     "uneven": Study(
         ["BBC, unequal", "BBC, skewed"],
-        _BOTH | {"common ids": "fmtc.ids=common", "half answering": "participation=0.5"},
+        _BOTH | {"half answering": "participation=0.5"},
     ),
     "columns": Study(
         ["BBC, 75% of columns", "BBC, 50% of columns", "digits, 75% of columns"], _BOTH

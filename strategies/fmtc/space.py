@@ -7,7 +7,6 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from data.arrays import Array, Matrix
-from data.schema import Schema
 from data.sites import Site
 from models.cluster_map import directions
 from models.lifts import Lift
@@ -19,30 +18,32 @@ _LIFTS: TypeAdapter[Lift] = TypeAdapter(Lift)
 
 @dataclass(frozen=True)
 class Space:
-    centre: Array
+    centres: Array
+    """A row for each site. A site gets only its own."""
     lift: Lift
     parameters: Mapping[str, Array] = field(default_factory=dict)
     """The lift's."""
 
+    @property
+    def inputs(self) -> int:
+        return int(self.centres.shape[1])
+
     def attach(self, request: Request) -> Request:
-        shared = {**request.shared, "centre": self.centre, **self.parameters}
-        options = request.options | {"lift": self.lift.model_dump()}
-        return replace(request, shared=shared, options=options)
+        return replace(
+            request,
+            shared={**request.shared, **self.parameters},
+            each={**request.each, "centre": self.centres},
+            options=request.options | {"lift": self.lift.model_dump()},
+        )
 
     @classmethod
     def of(cls, given: Given) -> Self:
         """At a site, return the space that was attached."""
         centre, lift = given["centre"], _LIFTS.validate_python(given["lift"])
-        return cls(centre, lift, {name: given[name] for name in lift.layout(len(centre))})
-
-    def centre_for(self, schema: Schema, site: str) -> Array:
-        """Return the centre with zeros for the inputs that a site lacks, as in its rows."""
-        centre = self.centre.copy()
-        centre[: schema.width] *= schema.held(site)
-        return centre
+        return cls(centre[None], lift, {name: given[name] for name in lift.layout(len(centre))})
 
     def directions(self, site: Site) -> Matrix:
-        centre = self.centre_for(site.schema, site.name)
+        (centre,) = self.centres
         key = "directions", centre.tobytes()
         return site.remember(key, lambda: directions(site.fitting.x, centre))
 

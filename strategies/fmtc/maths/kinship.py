@@ -48,6 +48,17 @@ def evidence(sketches: Array, held: Array) -> Array:
     return scores
 
 
+def shuffling_matters(sketches: Array, held: Array, clarities: Array) -> bool:
+    """Whether the test means anything, given each site's z-score between halves of its own rows.
+
+    It does not if all columns rise and fall together, as on a survey's scale, and little else
+    stands out. Then no order of the columns is better than another.
+    """
+    leading = sketches[:, :, 0]
+    level = (leading.sum(axis=1) ** 2 / held.sum(axis=1)).sum() > (leading**2).sum() / 2
+    return bool(not level or clarities.sum() / math.sqrt(len(clarities)) > _CLEAR + 1)
+
+
 def related_groups(scores: Array) -> list[list[int]]:
     """Split the sites into groups of related ones, largest first. Some may be of one site."""
     if len(scores) == 1:
@@ -66,17 +77,18 @@ def related_groups(scores: Array) -> list[list[int]]:
 def _holds(scores: Array, node: ClusterNode) -> bool:
     """Whether the sites under `node` are one group."""
     left, right = node.left.pre_order(), node.right.pre_order()
-    across = scores[np.ix_(left, right)].mean()
-    weaker, stronger = sorted(max(_mean_inside(scores, half), 0) for half in (left, right))
-    related = across >= min(_CLEAR, _SHARE * stronger)
-    # If the halves differed only in their noise, `across` would be this geometric mean.
+    across = scores[np.ix_(left, right)]
+    blocks = [_inside(scores, left), _inside(scores, right)]
+    weaker, stronger = sorted(max(block.mean(), 0) if block.size else 0 for block in blocks)
+    related = across.mean() >= min(_CLEAR, _SHARE * stronger)
+    # If the halves differed only in their noise, the mean across would be this geometric one.
     expected = math.sqrt(weaker * stronger)
-    alike = across >= min(_ALIKE * expected, expected - _CLEAR)
+    alike = across.mean() >= min(_ALIKE * expected, expected - _CLEAR * max(across.std(), 1))
     # The set was picked for its scores, so it must beat the best of its size that chance gives.
-    total = _mean_inside(scores, left + right) * math.sqrt(math.comb(node.count, 2))
+    total = _inside(scores, left + right).mean() * math.sqrt(math.comb(node.count, 2))
     luck = math.sqrt(2 * math.log(math.comb(len(scores), node.count)))
     return bool(related and alike and total > luck + _CLEAR)
 
 
-def _mean_inside(scores: Array, members: list[int]) -> float:
-    return float(scores[np.ix_(members, members)].sum() / max(len(members) ** 2 - len(members), 1))
+def _inside(scores: Array, members: list[int]) -> Array:
+    return np.asarray(scores[np.ix_(members, members)][np.triu_indices(len(members), 1)])

@@ -20,13 +20,18 @@ _TOLERANCE = 1e-3
 class Consensus(Phase):
     """Each group of sites has a tensor of its own. A site that is alone has no penalty."""
 
-    def __init__(self, job: Job, rounds: int, space: Space, groups: Groups, spectra: Array) -> None:
+    def __init__(
+        self, job: Job, rounds: int, space: Space, groups: Groups, spectra: Array, rows: Array
+    ) -> None:
         """`spectra` has each site's top eigenvalues of X X', one for each cluster."""
         super().__init__(job, rounds)
         self._fmtc = job.settings.fmtc
         self._space = space
         self._groups = groups.members
-        self._coupled = [group for group in groups.members if len(group) > 1 and self._fmtc.beta]
+        # With no more rows than clusters, any F is as good as another, and would keep turning.
+        self._able = np.flatnonzero(rows > spectra.shape[1])
+        able = [np.intersect1d(group, self._able) for group in groups.members]
+        self._coupled = [group for group in able if len(group) > 1 and self._fmtc.beta]
         self._clusters = spectra.shape[1]
         # So scaled, X has the same size on all data, and so the same alpha and beta suit it.
         energies = np.array([spectra[group].mean() or 1.0 for group in groups.members])
@@ -62,8 +67,14 @@ class Consensus(Phase):
 
     def update(self, state: State, replies: Replies) -> State:
         maps = replies.over("map", state["maps"])
-        if not state.round:
-            maps = self._start(maps, replies.index)
+        # Sites that have no map of their own yet, or never will, take their group's mean.
+        leaders = self._able if state.round else np.intersect1d(self._able, replies.index)
+        for group in self._groups:
+            if len(leading := np.intersect1d(group, leaders)):
+                if self._fmtc.align and not state.round:
+                    maps[leading] = align(maps[leading])
+                if self._fmtc.beta or self._fmtc.ids == "common":
+                    maps[np.setdiff1d(group, leaders)] = maps[leading].mean(axis=0)
         consensus, dual, penalty = self._couple(maps, state["dual"])
         arrays = (
             state.arrays
@@ -92,17 +103,6 @@ class Consensus(Phase):
         """Return the space, with the layer as it is now."""
         layer = {name: state[name] for name in self._trained}
         return replace(self._space, parameters={**self._space.parameters, **layer})
-
-    def _start(self, maps: Array, answered: Array) -> Array:
-        """Align each group's first maps. A site that was absent starts from their mean."""
-        for group in self._groups:
-            present = np.intersect1d(group, answered)
-            if len(present):
-                if self._fmtc.align:
-                    maps[present] = align(maps[present])
-                if self._fmtc.beta:
-                    maps[np.setdiff1d(group, answered)] = maps[present].mean(axis=0)
-        return maps
 
     def _couple(self, maps: Array, dual: Array) -> tuple[Array, Array, float]:
         """Return the next Z and U, and the penalty on Z."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from data.arrays import Json
+from data.arrays import Array, Json
 from data.errors import FedkinError, listing
 from strategies.contract import Job, State
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
@@ -17,25 +17,30 @@ _UNSETTLED = 0.25
 _MISFIT = 0.75
 
 
+LANDMARKS_ALONE = (
+    "The map is linear, because one site's rows are too few for landmarks of their own. "
+    "To use fmtc.map=landmarks, leave out the sites that are clustered alone."
+)
+
+
 def of_groups(job: Job, groups: Groups) -> Iterator[str]:
-    if len(groups.members) == 1 or not job.settings.fmtc.beta:
+    fmtc = job.settings.fmtc
+    if len(groups.members) == 1:
         return
-    if len(groups.alone) == len(job.sites):
+    sign = "vary together like those of" if groups.evidence else "are held by"
+    if fmtc.ids == "common":
+        others = sorted(at for members in groups.members[1:] for at in members)
         yield (
-            "Sharing would not help: no two sites' columns vary together alike, so each site is "
-            "clustered alone. Check that a column means the same everywhere, or set "
+            f"With fmtc.ids=common all sites share, although {_named(job, others)} differ from "
+            f"{_named(job, groups.members[0])}. That is sound if they only hold other clusters. "
+            "If their columns mean something else, set fmtc.ids=site."
+        )
+    elif fmtc.beta and groups.alone:
+        whom = "any site" if len(groups.alone) == len(job.sites) else _named(job, groups.alone)
+        yield (
+            f"Sharing would not help {whom}: their columns {sign} no other site, so "
+            "each is clustered alone. Check that a column means the same everywhere, or set "
             "fmtc.groups=one to share anyway."
-        )
-    elif groups.alone:
-        yield (
-            f"Sharing would not help {_named(job, groups.alone)}, whose columns vary together like "
-            "no other site's, so each is clustered alone. Check that a column means the same "
-            "there as elsewhere, or set fmtc.groups=one to share anyway."
-        )
-    if job.settings.fmtc.ids == "common":
-        yield (
-            "Cluster numbers are common only within each group of related sites. "
-            "Set fmtc.groups=one to make them common to all."
         )
 
 
@@ -47,7 +52,7 @@ def of_search(evidence: list[Json], chosen: int) -> Iterator[str]:
         )
 
 
-def of_rounds(job: Job, phase: Consensus, state: State) -> Iterator[str]:
+def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator[str]:
     fmtc = job.settings.fmtc
     if state.round > 1 and phase.collapsed(state):
         more = ", or give it more `rounds`" if state.round < ROUNDS else ""
@@ -62,7 +67,8 @@ def of_rounds(job: Job, phase: Consensus, state: State) -> Iterator[str]:
             f"FMTC diverged: after {state.round} rounds its residual is still {residual:.2g}, "
             "so the clusters may be unreliable. Raise fmtc.rho, or lower fmtc.beta."
         )
-    elif len(poor := np.flatnonzero(state["misfit"] > _MISFIT)) > len(job.sites) / 2:
+    # A small site among large ones always fits poorly, and soundly so: it follows them.
+    elif rows[poor := np.flatnonzero(state["misfit"] > _MISFIT)].sum() > rows.sum() / 2:
         yield (
             f"The map does not fit the embedding at {_named(job, poor)}: it misses "
             f"{state['misfit'][poor].mean():.0%} of it, so the clusters may be unreliable. "
@@ -73,6 +79,11 @@ def of_rounds(job: Job, phase: Consensus, state: State) -> Iterator[str]:
 def of_clusters(job: Job, clusters: Clusters) -> Iterator[str]:
     if lost := np.flatnonzero(clusters.centroids.index < 0).tolist():
         yield f"There is no model for {_named(job, lost)}, which did not answer at the end."
+    if blank := {at: note["blank"] for at, note in clusters.sites.items() if note["blank"]}:
+        yield (
+            f"{sum(blank.values())} rows at {_named(job, blank)} have nothing to cluster by, such "
+            "as a known word, so their cluster means nothing. Check them, and data.vocabulary."
+        )
     k = clusters.centroids.options.shape[1]
     small = [
         position

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from data.arrays import Array
-from strategies.contract import Job, Plan, Request, ask
+from strategies.contract import Job, Plan, Replies, Request, ask
 from strategies.fmtc.maths import kinship
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
@@ -18,7 +19,8 @@ class Groups:
     members: list[list[int]]
     """The positions of each group's sites, the largest group first. Every site is in one."""
     evidence: dict[int, float] = field(default_factory=dict)
-    """A site's mean z-score with the others of its group or, if it is alone, with all others."""
+    """A site's mean z-score with the others of its group or, if it is alone, with all others.
+    It is empty if the sites were not tested."""
 
     @property
     def alone(self) -> list[int]:
@@ -32,18 +34,31 @@ class Groups:
             numbers[members] = number
         return numbers
 
+    def merged(self) -> "Groups":
+        return Groups([list(range(len(self.numbers)))], self.evidence)
+
 
 def find_groups(job: Job, space: Space) -> Plan[Groups]:
-    everyone = list(range(len(job.sites)))
-    testable = len(everyone) > 1 and job.schema.width >= kinship.FEWEST_INPUTS
-    if job.settings.fmtc.groups == "one" or not testable:
-        return Groups([everyone])
-    own = {"sketch": (job.schema.width, _SKETCH_RANK), "rows": ()}
-    request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK}, own=own)
-    replies = yield from ask(job, space.attach(request))
+    """Test which sites are related. Where no test can tell, those with common columns share."""
+    if job.settings.fmtc.groups == "one":
+        return Groups([list(range(len(job.sites)))])
+    held = np.array([job.schema.held(site) for site in job.sites], dtype=np.float64)
+    common = np.triu(held @ held.T, 1)
+    if common.max() >= kinship.FEWEST_INPUTS:
+        own = {"sketch": (job.schema.width, _SKETCH_RANK), "rows": (), "clarity": ()}
+        request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK}, own=own)
+        replies = yield from ask(job, space.attach(request))
+        if kinship.shuffling_matters(
+            replies.own["sketch"], held[replies.index], replies.own["clarity"]
+        ):
+            return _tested(replies, held)
+    count, numbers = connected_components(common, directed=False)
+    members = [np.flatnonzero(numbers == number).tolist() for number in range(count)]
+    return Groups(sorted(members, key=len, reverse=True))
 
-    held = np.array([job.schema.held(job.sites[at]) for at in replies.index])
-    scores = kinship.evidence(replies.own["sketch"], held)
+
+def _tested(replies: Replies, held: Array) -> Groups:
+    scores = kinship.evidence(replies.own["sketch"], held[replies.index])
     members = []
     evidence: dict[int, float] = {}
     for group in kinship.related_groups(scores):
@@ -53,5 +68,6 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
             peers = scores[group][:, group] if len(group) > 1 else scores[group]
             means = peers.sum(axis=1) / max(peers.shape[1] - 1, 1)
             evidence |= dict(zip(members[-1], means.round(2).tolist(), strict=True))
-    placed_later = {at for group in members[1:] for at in group}
-    return Groups([[at for at in everyone if at not in placed_later], *members[1:]], evidence)
+    elsewhere = {at for group in members[1:] for at in group}
+    largest = [at for at in range(len(held)) if at not in elsewhere]
+    return Groups([largest, *members[1:]], evidence)

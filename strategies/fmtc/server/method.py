@@ -1,8 +1,8 @@
-"""FMTC's plan: agree a space, find the groups, choose k, run ADMM, and label."""
+"""FMTC's plan: find the groups, agree a space, choose k, run ADMM, and label."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,13 +14,12 @@ from strategies.contract import Fit, Job, Plan, Request, State, ask, personal
 from strategies.federation import Federation
 from strategies.fmtc.server import diagnosis, search
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
-from strategies.fmtc.server.features import agree_space
+from strategies.fmtc.server.features import agree_centres, agree_lift
 from strategies.fmtc.server.groups import Groups, find_groups
 from strategies.fmtc.server.labels import Clusters, label
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.method import Method
-from strategies.together import together
 
 
 class FMTC(Method):
@@ -36,33 +35,43 @@ class FMTC(Method):
     def fit(self) -> Plan[Fit]:
         job, fmtc = self.job, self.job.settings.fmtc
         most = fmtc.most_clusters if fmtc.clusters == "auto" else fmtc.clusters
-        space = yield from agree_space(job, most)
-        surveys: list[Plan[Any]] = [find_groups(job, space), self._spectra(space, most)]
-        groups, spectra = yield from together(job, "survey", surveys)
+        space = yield from agree_centres(job)
+        groups = yield from find_groups(job, space)
         self._warn(diagnosis.of_groups(job, groups))
+        if fmtc.ids == "common":
+            groups = groups.merged()
+        space = yield from self._lift(space, groups, most)
+        spectra, rows = yield from self._spectra(space, most)
+
+        def admm(clusters: int, rounds: int) -> Consensus:
+            return Consensus(job, rounds, space, groups, spectra[:, :clusters], rows)
 
         clusters = most
         evidence: list[Json] = []
         if fmtc.clusters == "auto":
-            candidates = [
-                Consensus(job, search.ROUNDS, space, groups, spectra[:, :k])
-                for k in range(2, most + 1)
-            ]
+            candidates = [admm(k, search.ROUNDS) for k in range(2, most + 1)]
             evidence = yield from search.weigh(job, candidates)
             clusters = max(evidence, key=lambda row: row["score"])["clusters"]
             self._warn(diagnosis.of_search(evidence, clusters))
 
-        phase = Consensus(job, job.settings.rounds_or(ROUNDS), space, groups, spectra[:, :clusters])
+        phase = admm(clusters, job.settings.rounds_or(ROUNDS))
         state = yield phase
-        self._warn(diagnosis.of_rounds(job, phase, state))
+        self._warn(diagnosis.of_rounds(job, phase, state, rows))
 
         space = phase.space(state)
-        labels = yield from label(job, space, groups, state["maps"])
+        labels = yield from label(job, space, state["maps"])
         self._warn(diagnosis.of_clusters(job, labels))
         return _as_fit(job, space, groups, state, labels, evidence)
 
-    def _spectra(self, space: Space, count: int) -> Plan[Array]:
-        """Return each site's top eigenvalues of X X'. An absent site gets the others' mean."""
+    def _lift(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
+        name = self.job.settings.fmtc.map
+        if name == "landmarks" and groups.alone and len(groups.members) > 1:
+            name = "linear"
+            self._warn([diagnosis.LANDMARKS_ALONE])
+        return agree_lift(self.job, space, name, clusters * len(groups.members))
+
+    def _spectra(self, space: Space, count: int) -> Plan[tuple[Array, Array]]:
+        """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""
         own = {"spectrum": (count,), "rows": ()}
         request = Request(measure_spectrum, options={"count": count}, own=own)
         replies = yield from ask(self.job, space.attach(request))
@@ -75,8 +84,12 @@ class FMTC(Method):
             )
         if not replies.own["spectrum"].any():
             raise FedkinError("All rows are alike, so there are no clusters. Check data.features.")
-        mean = replies.own["spectrum"].mean(axis=0)
-        return replies.over("spectrum", np.tile(mean, (len(self.job.sites), 1)))
+        sites = len(self.job.sites)
+        spectra, sizes = (
+            replies.over(name, np.repeat(replies.own[name].mean(axis=0)[None], sites, axis=0))
+            for name in own
+        )
+        return spectra, sizes
 
     def _warn(self, warnings: Iterable[str]) -> None:
         chosen = self.name == self.job.settings.strategy
@@ -101,12 +114,10 @@ class LocalClustering(FMTC):
 def _as_fit(
     job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, evidence: list[Json]
 ) -> Fit:
-    model = ClusterMap(inputs=len(space.centre), clusters=state["maps"].shape[2], lift=space.lift)
+    model = ClusterMap(inputs=space.inputs, clusters=state["maps"].shape[2], lift=space.lift)
     fitted = np.flatnonzero(clusters.centroids.index >= 0)
     heads = [
-        _flat(
-            space.centre_for(job.schema, job.sites[at]), state["maps"][at], clusters.centroids[at]
-        )
+        _flat(space.centres[at], state["maps"][at], clusters.centroids[at])
         for at in fitted.tolist()
     ]
     sharing = groups.numbers < len(groups.members) - len(groups.alone)
@@ -116,7 +127,12 @@ def _as_fit(
         state.round,
         state.converged,
         groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
-        details={"clusters": model.clusters, "evidence": evidence, "common": clusters.common},
+        details={
+            "clusters": model.clusters,
+            "evidence": evidence,
+            "common": clusters.common,
+            "tested": bool(groups.evidence),
+        },
         site_details={
             site: {"kinship": groups.evidence.get(at), **clusters.sites.get(at, {"clusters": []})}
             for at, site in enumerate(job.sites)

@@ -32,14 +32,14 @@ def judge_clusters(job: Job, site: Site, given: Given) -> Part:
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
     points, centroids = _cluster(job, site, given)
     tally = _tally(site, points, centroids)
-    return Part({"centroids": centroids, "rows": tally["rows"]}, note=_describe(job, tally))
+    return Part({"centroids": centroids, "rows": tally["rows"]}, note=_note(job, points, tally))
 
 
 @step
 def adopt_clusters(job: Job, site: Site, given: Given) -> Part:
-    tally = _tally(site, _points(site, given), given["centroids"])
-    sums = {f"{given['group']}/{name}": array for name, array in tally.items()}
-    return Part(sums=sums, note=_describe(job, tally))
+    points = _points(site, given)
+    tally = _tally(site, points, given["centroids"])
+    return Part(sums=tally, note=_note(job, points, tally))
 
 
 def _points(site: Site, given: Given) -> Array:
@@ -61,5 +61,5 @@ def _tally(site: Site, points: Array, centroids: Array) -> dict[str, Array]:
     return {"rows": rows, "totals": dense(members @ site.fitting.x), "counts": counts}
 
 
-def _describe(job: Job, tally: dict[str, Array]) -> Json:
-    return {"clusters": describe(job.schema, **tally)}
+def _note(job: Job, points: Array, tally: dict[str, Array]) -> Json:
+    return {"clusters": describe(job.schema, **tally), "blank": int((~points.any(axis=1)).sum())}

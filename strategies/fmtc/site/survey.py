@@ -6,16 +6,16 @@ from data.arrays import dense
 from data.sites import Site
 from models.lifts import shares
 from strategies.contract import Job, Part
-from strategies.fmtc.maths import landmarks
+from strategies.fmtc.maths import kinship, landmarks
 from strategies.fmtc.maths.eigen import principal
 from strategies.fmtc.space import Space
 from strategies.steps import Given, step
 
 
 @step
-def add_rows(job: Job, site: Site, given: Given) -> Part:
+def measure_rows(job: Job, site: Site, given: Given) -> Part:
     x = dense(site.fitting.x).astype(np.float64)
-    return Part({"rows": len(x), "variance": x.var(axis=0).sum()}, sums={"rows": x.sum(axis=0)})
+    return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
 @step
@@ -46,6 +46,10 @@ def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
 
 @step
 def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
-    rng = job.rng("sketch", site.name)
-    sketch = principal(Space.of(given).directions(site), given["rank"], rng, centred=True)
-    return Part({"sketch": sketch, "rows": len(site.fitting)})
+    rng, held = job.rng("sketch", site.name), job.schema.held(site.name)
+    x = Space.of(given).directions(site)[:, : len(held)]
+    order = rng.permutation(x.shape[0])
+    parts = x, x[order[::2]], x[order[1::2]] if len(order) > 1 else x
+    whole, *halves = (principal(part, given["rank"], rng, centred=True) for part in parts)
+    clarity = kinship.evidence(np.array(halves), np.array([held, held]))[0, 1]
+    return Part({"sketch": whole, "rows": len(order), "clarity": clarity})

@@ -55,7 +55,7 @@ def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
     neighbours = neighbours_for(len(site.fitting), clusters)
     if isinstance(space.lift, Landmarks):
         return affinity(space.features(site), neighbours)
-    key = "graph", neighbours, space.centre.tobytes()
+    key = "graph", neighbours, space.centres.tobytes()
     return site.remember(key, lambda: affinity(space.directions(site), neighbours))
 
 
