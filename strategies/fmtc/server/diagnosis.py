@@ -16,10 +16,9 @@ _UNSETTLED = 0.25
 #: A sound run's maps miss far less than this share of their embeddings.
 _MISFIT = 0.75
 
-
 LANDMARKS_ALONE = (
-    "The map is linear, because one site's rows are too few for landmarks of their own. "
-    "To use fmtc.map=landmarks, leave out the sites that are clustered alone."
+    "The map is linear, because a site that is clustered alone has too few rows for landmarks. "
+    "To use fmtc.map=landmarks, leave such sites out."
 )
 
 
