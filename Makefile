@@ -7,8 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
+# The tests that start Ray form a group, and so run one at a time.
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup
 
 lint: .venv
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from fedkin.installation import APP_PACKAGES, FLOWER_ENVIRONMENT
 
 from support import BIN, ROOT, as_file, command, regressions, weights_of
 
-pytestmark = pytest.mark.flower
+pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
 
 
 def free_port():

@@ -1,4 +1,4 @@
-"""FMTC's benchmark. It prints the tables of docs/benchmarks.md, and draws its picture."""
+"""FMTC's benchmark. It prints the figures of docs/benchmarks.md, and draws its picture."""
 
 import argparse
 from collections.abc import Iterable, Sequence
