@@ -64,6 +64,12 @@ def test_auto_gives_the_fit_of_the_k_that_it_chose_for_six_more_exchanges(cluste
     assert auto.result["exchanges"] <= given.result["exchanges"] + 6
 
 
+def test_auto_does_not_cut_up_large_clusters(cluster):
+    frame = blobs(sites=2, rows=500, columns=4, clusters=2, spread=0.2)
+    saved = cluster(frame, clusters="auto", **{"most-clusters": 6})
+    assert saved.result["details"]["clusters"] == 2
+
+
 def test_auto_warns_at_the_end_of_its_range(cluster):
     saved = cluster(blobs(sites=2, rows=90, clusters=6), clusters="auto", **{"most-clusters": 4})
     assert "Raise fmtc.most-clusters" in saved.result["warnings"][0]
@@ -97,6 +103,13 @@ def test_the_history_has_the_papers_objective(cluster):
     values = np.linalg.svd((maps @ dft(3, scale="sqrtn")).transpose(2, 0, 1), compute_uv=False)
     penalty = histories[0.2]["objective"].item() - histories[0]["objective"].item()
     assert penalty == pytest.approx(0.2 * np.maximum(values - 0.2 / 0.6, 0).sum())
+
+
+def test_averaging_takes_the_mean_of_the_maps(cluster):
+    saved = cluster(blobs(), consensus="average", rounds=1)
+    maps = np.array([saved.parameters(site)["map"] for site in saved.sites])
+    distance = np.linalg.norm(maps - maps.mean(axis=0)) / np.linalg.norm(maps)
+    assert rounds_of(saved)["primal"].item() == pytest.approx(distance)
 
 
 def test_only_the_site_axis_depends_on_the_order_of_the_sites(cluster):
