@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from data.arrays import Array
-from data.cells import label_codes, parse_numbers, parse_time, per_value
+from data.cells import label_codes, parse_time, per_value
 from data.seeds import stream
 from data.table import Table
 
@@ -52,7 +52,7 @@ class Split(BaseModel, frozen=True):
 
 
 def read_times(table: Table, column: str) -> Array:
-    times, words = parse_numbers(table[column])
+    times, words = table.parsed(column)
     if words.any():
         times = per_value(table[column], parse_time, np.float64)
     if np.isnan(times).any():

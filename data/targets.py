@@ -9,14 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from data.arrays import Array, Json
-from data.cells import (
-    NOT_AVAILABLE,
-    distinct_labels,
-    has_codes,
-    label_codes,
-    parse_numbers,
-    per_value,
-)
+from data.cells import NOT_AVAILABLE, distinct_labels, has_codes, label_codes, per_value
 from data.errors import FedkinError, listing
 from data.moments import Moments
 from data.table import Table
@@ -80,7 +73,7 @@ Target: TypeAlias = Annotated[Quantity | Classes | Clusters, Field(discriminator
 def summarise_target(table: Table, name: str, training: Array, task: str) -> Json:
     """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
     cells = table[name]
-    values, words = parse_numbers(cells)
+    values, words = table.parsed(name)
     known = ~np.isnan(values)
     worded = words.sum() > known.sum() or has_codes(cells)
     if task == "classification" or (task == "auto" and worded):

@@ -1,5 +1,7 @@
 """A site's part in a round of ADMM."""
 
+from collections.abc import Hashable
+
 import numpy as np
 from scipy import sparse
 
@@ -53,10 +55,11 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
     """Join rows by their directions or, as those know better, by their diffusion coordinates."""
     neighbours = neighbours_for(len(site.fitting), clusters)
+    key: tuple[Hashable, ...] = "graph", neighbours, space.centres.tobytes()
+    rows = space.directions
     if isinstance(space.lift, Landmarks):
-        return affinity(space.features(site), neighbours)
-    key = "graph", neighbours, space.centres.tobytes()
-    return site.remember(key, lambda: affinity(space.directions(site), neighbours))
+        key, rows = (*key, hash(space.parameters["coordinates"].tobytes())), space.features
+    return site.remember(key, lambda: affinity(rows(site), neighbours))
 
 
 def _improve(problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings) -> Array:
