@@ -21,10 +21,9 @@ import fedkin
 @dataclass(frozen=True)
 class Case:
     settings: dict[str, Any]
-    scores: tuple[str, ...]
-    """Each is `test.NAME` or `train.NAME`."""
+    score: str
     seeds: int
-    extra: Callable[[fedkin.Run], dict[str, float]] = lambda run: {}
+    extra: Callable[[fedkin.Run], dict[str, float]]
 
 
 def rotations_found(run: fedkin.Run) -> dict[str, float]:
@@ -54,12 +53,10 @@ def cases(home: Path) -> dict[str, Case]:
     }
     both: dict[str, Any] = {"baselines": "local,fedavg"}
     return {
-        "digits": Case(
-            {"baselines": "gtv,finetune,fedavg,local"}, ("test.accuracy",), 5, rotations_found
-        ),
-        "mnist": Case(both | {"data": mnist, "rounds": 30}, ("test.accuracy",), 3, rotations_found),
+        "digits": Case({"baselines": "gtv,finetune,fedavg,local"}, "accuracy", 5, rotations_found),
+        "mnist": Case(both | {"data": mnist, "rounds": 30}, "accuracy", 3, rotations_found),
         # Nothing here is random: the split is by time, and linear models start at zero.
-        "fmi": Case(both | {"strategy": "gtv", "data": fmi}, ("test.mse",), 1, persistence),
+        "fmi": Case(both | {"strategy": "gtv", "data": fmi}, "mse", 1, persistence),
     }
 
 
@@ -71,9 +68,7 @@ def measure(case: Case, runtime: str) -> dict[str, list[float]]:
             for name, fit in (
                 {run.result["strategy"]: run.result} | run.result["baselines"]
             ).items():
-                for score in case.scores:
-                    part, _, key = score.partition(".")
-                    figures[f"{name}, {score}"].append(fit[part][key])
+                figures[f"{name}, test.{case.score}"].append(fit["test"][case.score])
             for name, value in case.extra(run).items():
                 figures[name].append(value)
     return figures
