@@ -46,6 +46,18 @@ def _images(name: str, x: str, y: str, side: int, home: Path) -> Table:
         ) from None
 
 
+def writers(name: str, home: Path) -> Array:
+    """Return who made each row. Only MNIST knows, from QMNIST's records."""
+    if name == "mnist":
+        with np.load(home / "mnist.npz") as arrays:
+            if "writer_train" in arrays:
+                return np.strings.add("writer-", arrays["writer_train"].astype(TEXT))
+    raise FedkinError(
+        "Of the built-in sets, data.partition=natural suits only `mnist`, and needs each image's "
+        "writer in the array writer_train of mnist.npz. Add that, or choose another partition."
+    )
+
+
 def _newsgroups(home: Path) -> Table:
     path = home / "newsgroups.jsonl.xz"
     if path.is_file():

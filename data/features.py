@@ -16,6 +16,7 @@ from data.cells import distinct_labels, label_codes
 from data.moments import Moments
 from data.settings import DataSettings
 from data.table import Table
+from data.tensors import Image, Vector
 from data.words import words
 
 _MOST_LEVELS = 1000
@@ -158,45 +159,14 @@ class Text(BaseModel, frozen=True):
         return unit_rows(sparse.csr_array((weights, (rows, columns)), (len(table), self.width)))
 
 
-class Image(BaseModel, frozen=True):
-    """Pixels divided by the brightest. In a file they are the columns `pixel_ROW_COLUMN`."""
-
-    kind: Literal["image"] = "image"
-    name: str
-    shape: tuple[int, int]
-    brightest: float
-
-    @property
-    def width(self) -> int:
-        return self.shape[0] * self.shape[1]
-
-    @property
-    def inputs(self) -> list[str]:
-        return [f"pixel_{row}_{column}" for row, column in np.ndindex(self.shape)]
-
-    @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
-        images = table[name][training]
-        return {"shape": images.shape[1:], "brightest": float(images.max(initial=1))}
-
-    @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        brightest = max(summary["brightest"] for summary in summaries)
-        return cls(name=name, shape=summaries[0]["shape"], brightest=brightest)
-
-    def encode(self, table: Table) -> Matrix:
-        if self.name in table.columns and table[self.name].ndim == 3:
-            pixels = table[self.name].reshape(len(table), self.width)
-        else:
-            pixels = np.nan_to_num(np.column_stack([table.numbers(name) for name in self.inputs]))
-        return pixels.astype(np.float32) / np.float32(self.brightest)
-
-
-Feature: TypeAlias = Annotated[Number | Category | Text | Image, Field(discriminator="kind")]
-KINDS: dict[str, type[Number | Category | Text | Image]] = {
+Feature: TypeAlias = Annotated[
+    Number | Category | Text | Vector | Image, Field(discriminator="kind")
+]
+KINDS: dict[str, type[Number | Category | Text | Vector | Image]] = {
     "number": Number,
     "category": Category,
     "text": Text,
+    "vector": Vector,
     "image": Image,
 }
 

@@ -9,7 +9,7 @@ from data.cells import TEXT, has_codes
 from data.errors import FedkinError, suggestion
 from data.settings import DataSettings
 from data.splits import read_times, timeline
-from data.table import Table
+from data.table import GIVEN_SPLIT, Table
 
 
 class Profile(BaseModel, frozen=True):
@@ -26,10 +26,11 @@ def profile(table: Table, settings: DataSettings) -> Profile:
     for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
         for name in filter(None, names):
             table.require(name, f"Correct {key}, or add the column.")
+            table.cells(name)
     if settings.features and not table.columns.keys() & set(settings.features):
         table.require(settings.features[0], "Correct data.features, or add the column.")
     taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
-    wanted = set(settings.features) or table.columns.keys() - taken
+    wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
     chosen = wanted & table.columns.keys()
     return Profile(
         rows=len(table),
@@ -42,7 +43,7 @@ def profile(table: Table, settings: DataSettings) -> Profile:
 def _look(table: Table, name: str) -> str:
     cells = table[name]
     if cells.dtype != TEXT:
-        return "image"
+        return "vector" if cells.ndim == 2 else "image"
     if has_codes(cells):
         return "code"
     values, words = table.parsed(name)
@@ -84,8 +85,8 @@ def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
 def _kind(name: str, looks: set[str], settings: DataSettings) -> str:
     if name == settings.text_column:
         return "text"
-    if "image" in looks:
-        return "image"
+    if arrays := looks & {"image", "vector"}:
+        return min(arrays)
     if name in settings.categories or "code" in looks:
         return "category"
     # If any site has numbers, one that has words is told so, with the line.

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from data.arrays import Array
+from data.bundles import from_arrays, read_leaf, read_npz
 from data.cells import TEXT
 from data.errors import FedkinError, listing
 from data.table import Table
@@ -25,10 +26,12 @@ _CHUNK = 20_000
 
 def read_table(path: Path) -> Table:
     suffix, compression = _suffixes(path)
-    if suffix not in _READERS:
+    if not (is_readable(path) or is_leaf(path)):
         raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
     opener = _OPENERS.get(compression, open)
     try:
+        if suffix == ".npz":
+            return read_npz(path)
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             return _READERS[suffix](file, str(path))
     except FileNotFoundError:
@@ -42,7 +45,12 @@ def read_table(path: Path) -> Table:
 
 
 def is_readable(path: Path) -> bool:
-    return _suffixes(path)[0] in _READERS
+    """Whether the file is in a format that can hold one site."""
+    return _suffixes(path) == (".npz", "") or (_suffixes(path)[0] in _READERS and not is_leaf(path))
+
+
+def is_leaf(path: Path) -> bool:
+    return _suffixes(path)[0] == ".json"
 
 
 def stem(path: Path) -> str:
@@ -52,12 +60,15 @@ def stem(path: Path) -> str:
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
-    cells = {str(name): [_text(value) for value in values] for name, values in columns.items()}
-    lengths = {len(values) for values in cells.values()}
-    if len(lengths) != 1:
+    arrays = {
+        str(name).strip(): np.asarray(values)
+        if getattr(values, "ndim", 1) > 1
+        else np.array([_text(value) for value in values], dtype=TEXT)
+        for name, values in columns.items()
+    }
+    if len({len(values) for values in arrays.values()}) != 1:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
-    arrays = {name.strip(): np.array(values, dtype=TEXT) for name, values in cells.items()}
-    return Table(origin, arrays, np.arange(1, lengths.pop() + 1))
+    return from_arrays(arrays, origin)
 
 
 def _text(value: Any) -> str:
@@ -159,7 +170,8 @@ def _json_record(text: str, place: str) -> dict[str, str]:
 
 _READERS: dict[str, Callable[[TextIO, str], Table]] = {
     ".csv": _read_csv,
+    ".json": read_leaf,
     ".jsonl": _read_json_lines,
 }
 _OPENERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
-FORMATS = f"{' or '.join(_READERS)}, plain or compressed ({', '.join(_OPENERS)})"
+FORMATS = f".csv or .jsonl, plain or compressed ({', '.join(_OPENERS)}), or .npz"

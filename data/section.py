@@ -9,7 +9,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
+    PositiveInt,
     ValidationInfo,
     field_validator,
 )
@@ -22,7 +24,7 @@ def _split(value: Any) -> Any:
     return [item.strip() for item in items if item.strip()]
 
 
-def _join(items: Iterable[str]) -> str:
+def _join(items: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(items)
     return line.getvalue()
@@ -31,6 +33,9 @@ def _join(items: Iterable[str]) -> str:
 Auto: TypeAlias = Literal["auto"]
 #: Flower has no lists, so these travel comma-separated, with CSV's quotes around a comma.
 Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split), PlainSerializer(_join)]
+Counts: TypeAlias = Annotated[
+    tuple[PositiveInt, ...], Field(min_length=1), BeforeValidator(_split), PlainSerializer(_join)
+]
 
 
 class Section(BaseModel):

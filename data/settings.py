@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from data.errors import FedkinError
-from data.section import Auto, Names, Section
+from data.section import Auto, Counts, Names, Section
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -16,7 +16,8 @@ DOCUMENT = "text"
 
 class DataSettings(Section):
     path: str
-    """A folder with a file per site, named by its stem, or one file. Replaces `data.name`."""
+    """A folder with a file per site, named by its stem; one file; or LEAF's folder. Replaces
+    `data.name`."""
     site_column: str
     """The column that names each row's site, when `data.path` is one file."""
     name: Literal["digits", "mnist", "newsgroups", "yale"]
@@ -25,9 +26,14 @@ class DataSettings(Section):
     """The folder that holds the files of built-in sets."""
     classes: Names
     """Deal out only the rows that have these labels. By default, all rows."""
-    partition: Literal["auto", "iid", "rotate"]
-    """How a built-in set, or one file with no site column, is dealt out. `auto` is `rotate` for
-    images and `iid` otherwise."""
+    partition: Literal["auto", "iid", "dirichlet", "rotate", "swap", "shift", "natural"]
+    """How a built-in set, or one file, is dealt out. `auto` is `rotate` for built-in images, and
+    otherwise the rows' own sites or `iid`."""
+    groups: Counts
+    """How many groups `rotate`, `swap` and `shift` plant, or their relative sizes: `56,16,4,4`."""
+    skew: PositiveFloat | Auto
+    """Draw each dealt site's class shares from a Dirichlet distribution of this concentration.
+    `auto` is 0.5 for `dirichlet`, and no skew otherwise."""
     sites: PositiveInt | Auto
     """How many sites to deal to. `auto` is 40 for a built-in set; a file needs a number."""
     rows: PositiveInt | Auto

@@ -1,16 +1,19 @@
 """From the data settings to the sites and their tables."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from data.builtin import IMAGE, load_builtin
+from data.builtin import IMAGE, load_builtin, writers
+from data.bundles import USER, join_split, stack
 from data.cells import label_codes
 from data.errors import FedkinError, listing, suggestion
-from data.partitions import PARTITIONS, Deal, Source, by_column
-from data.readers import FORMATS, is_readable, read_table, stem
+from data.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
+from data.readers import FORMATS, is_leaf, is_readable, read_table, stem
+from data.section import Auto
 from data.settings import DataSettings
 from data.table import Table
 
@@ -21,27 +24,26 @@ _BUILTIN_ROWS = 60
 def open_source(settings: DataSettings, seed: int) -> Source:
     """Return each site's name and a function that loads its table."""
     if not settings.path:
-        table = load_builtin(settings.name, Path(settings.home).expanduser())
-        return _dealt(table, settings, seed, _BUILTIN_ROWS)
+        return _builtin(settings, seed)
     path = Path(settings.path)
     if not path.exists():
         raise FedkinError(
             f"data.path names {path}, which does not exist. Correct it; under `flwr run`, "
             "give an absolute path."
         )
-    if settings.classes and (path.is_dir() or settings.site_column):
-        raise FedkinError(
-            "data.classes chooses among rows to deal out, and these rows have their sites. "
-            "Unset it, or remove the other rows from the files."
-        )
-    if path.is_dir():
-        return _folder(path)
-    table = read_table(path)
+    if path.is_dir() and (files := _site_files(path)):
+        _refuse_dealing(settings)
+        return {name: partial(read_table, file) for name, file in files.items()}
+    table = _leaf_folder(path) if path.is_dir() else read_table(path)
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
-    if settings.site_column:
-        return _by_site_column(table, settings.site_column)
-    if settings.sites == "auto":
+    if path.is_dir() or is_leaf(path):
+        if settings.partition not in PARTITIONS:
+            return _by_site_column(table, settings.site_column or USER, settings, seed)
+        table = _without(table, USER)
+    elif settings.site_column:
+        return _by_site_column(table, settings.site_column, settings, seed)
+    if settings.sites == "auto" or settings.partition == "natural":
         raise FedkinError(
             f"{path} is one file, and nothing says which site a row belongs to. Set "
             "data.site-column, or data.sites to deal the rows out at random."
@@ -49,39 +51,94 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     return _dealt(table, settings, seed, None)
 
 
-def _folder(folder: Path) -> Source:
+def _builtin(settings: DataSettings, seed: int) -> Source:
+    home = Path(settings.home).expanduser()
+    table = load_builtin(settings.name, home)
+    if settings.partition != "natural":
+        return _dealt(table, settings, seed, _BUILTIN_ROWS)
+    table = replace(table, columns=table.columns | {USER: writers(settings.name, home)})
+    return _by_site_column(table, USER, settings, seed)
+
+
+def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [x for x in paths if wanted(x) and not (x.name.startswith((".", "~$")) or x.is_dir())]
+
+
+def _site_files(folder: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$")) or path.is_dir() or not is_readable(path):
-            continue
+    for path in _files(folder, is_readable):
         if (other := files.setdefault(stem(path), path)) != path:
             raise FedkinError(
                 f"{other} and {path} both hold site {stem(path)!r}. Rename or remove one."
             )
-    if not files:
-        raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
-    return {name: partial(read_table, path) for name, path in files.items()}
+    return files
 
 
-def _by_site_column(table: Table, column: str) -> Source:
+def _leaf_folder(folder: Path) -> Table:
+    """Read LEAF's files, which may lie in the folders `train` and `test`."""
+
+    def read(paths: list[Path]) -> Table:
+        return stack([read_table(path) for path in paths], str(folder))
+
+    parts = {part: _files(folder / part, is_leaf) for part in ("train", "test")}
+    if all(parts.values()):
+        return join_split({part: read(paths) for part, paths in parts.items()})
+    if paths := _files(folder, is_leaf):
+        return read(paths)
+    raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
+
+
+def _refuse_dealing(settings: DataSettings, allowed: tuple[str, ...] = ("auto",)) -> None:
+    asked = {
+        "data.classes": settings.classes,
+        "data.skew": settings.skew != "auto",
+        "data.partition": settings.partition not in allowed,
+    }
+    for key in filter(asked.get, asked):
+        raise FedkinError(
+            f"{key} chooses among rows to deal out, and these rows have their sites. "
+            "Unset it, or give one file and no data.site-column."
+        )
+
+
+def _by_site_column(table: Table, column: str, settings: DataSettings, seed: int) -> Source:
+    _refuse_dealing(settings, ("auto", "natural"))
     table.require(column, "Correct data.site-column.")
-    rest = replace(table, columns={k: cells for k, cells in table.columns.items() if k != column})
-    return {name: partial(rest.take, rows) for name, rows in by_column(table, column).items()}
+    hands = by_column(table, column)
+    if settings.partition == "natural":
+        hands = sample_sites(hands, _number(settings.sites), _number(settings.rows), seed)
+    rest = _without(table, column)
+    return {name: partial(rest.take, rows) for name, rows in hands.items()}
 
 
 def _dealt(table: Table, settings: DataSettings, seed: int, most: int | None) -> Source:
     if settings.classes:
         table = _of_classes(table, settings.target_column, settings.classes)
     usual = "rotate" if not settings.path and IMAGE in table.columns else "iid"
-    sites = _BUILTIN_SITES if settings.sites == "auto" else settings.sites
-    rows = None if settings.rows == "auto" else settings.rows
-    partition = PARTITIONS[usual if settings.partition == "auto" else settings.partition]
-    return partition(table, Deal(sites, rows, most, seed))
+    deal = Deal(
+        _number(settings.sites) or _BUILTIN_SITES,
+        _number(settings.rows),
+        most,
+        seed,
+        settings.target_column,
+        settings.groups,
+        None if settings.skew == "auto" else settings.skew,
+    )
+    return PARTITIONS[usual if settings.partition == "auto" else settings.partition](table, deal)
+
+
+def _number(setting: int | Auto) -> int | None:
+    return None if setting == "auto" else setting
+
+
+def _without(table: Table, column: str) -> Table:
+    return replace(table, columns={k: cells for k, cells in table.columns.items() if k != column})
 
 
 def _of_classes(table: Table, column: str, classes: tuple[str, ...]) -> Table:
     table.require(column, "Correct data.target.")
-    labels = np.strings.strip(table[column])
+    labels = np.strings.strip(table.cells(column))
     for name in classes:
         if (label_codes(labels, (name,)) < 0).all():
             known = sorted(set(labels.tolist()))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from data.arrays import Array
 from data.cells import label_codes, parse_time, per_value
 from data.seeds import stream
-from data.table import Table
+from data.table import GIVEN_SPLIT, Table
 
 #: A site describes its times by at most this many points.
 _TIME_POINTS = 256
@@ -37,9 +37,17 @@ class Split(BaseModel, frozen=True):
         if self.order_by:
             cuts = [np.inf if cut is None else cut for cut in self.cuts]
             return np.searchsorted(cuts, read_times(table, self.order_by), side="right")
-        rows = len(table)
-        test = min(round(self.test * rows), rows - 1)
-        validation = min(round(self.validation * rows), rows - 1 - test)
+        if GIVEN_SPLIT not in table.columns:
+            return self._at_random(site, len(table), self.test)
+        uses = np.full(len(table), Use.TEST)
+        fitted = table[GIVEN_SPLIT] == "train"
+        uses[fitted] = self._at_random(site, int(fitted.sum()), 0)
+        return uses
+
+    def _at_random(self, site: str, rows: int, test_share: float) -> Array:
+        spare = max(rows - 1, 0)
+        test = min(round(test_share * rows), spare)
+        validation = min(round(self.validation * rows), spare - test)
         uses = np.repeat(list(Use), [rows - validation - test, validation, test])
         return stream(self.seed, "split", site).permutation(uses)
 

@@ -12,13 +12,16 @@ from data.arrays import Array
 from data.cells import TEXT, parse_numbers
 from data.errors import FedkinError, listing, suggestion
 
+#: The column in which a reader keeps the split that a data set comes with: `train` or `test`.
+GIVEN_SPLIT = "(split)"
+
 
 @dataclass(frozen=True)
 class Table:
     origin: str
     """The file or set, for messages."""
     columns: dict[str, Array]
-    """Text of shape (rows,), or images of shape (rows, height, width)."""
+    """Text of shape (rows,), or numbers: vectors (rows, length) or images (rows, height, ...)."""
     lines: Array
     """Where each row stands in its origin, for messages."""
     _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
@@ -29,6 +32,15 @@ class Table:
     def __getitem__(self, name: str) -> Array:
         self.require(name, "Add it to the file.")
         return self.columns[name]
+
+    def cells(self, name: str) -> Array:
+        """Return a column that must have one value a row."""
+        if self[name].ndim > 1:
+            raise FedkinError(
+                f"The array {name!r} of {self.origin} has the shape {self[name].shape}, but is "
+                "used as a plain column. Give it one value a row, or name another."
+            )
+        return self[name]
 
     def require(self, name: str, remedy: str) -> None:
         if name not in self.columns:
@@ -49,7 +61,7 @@ class Table:
     def parsed(self, name: str) -> tuple[Array, Array]:
         """Return `parse_numbers` of a column. It is slow, so tables taken from this inherit it."""
         if name not in self._parsed:
-            self._parsed[name] = parse_numbers(self[name])
+            self._parsed[name] = parse_numbers(self.cells(name))
         return self._parsed[name]
 
     def numbers(self, name: str, remedy: str = "") -> Array:

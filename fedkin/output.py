@@ -17,7 +17,8 @@ _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 
 
 def write_predictions(table: Table, predictions: Array, file: TextIO) -> None:
-    columns = {name: cells.tolist() for name, cells in table.columns.items()}
+    plain = (name for name, cells in table.columns.items() if cells.ndim == 1)
+    columns = {name: table[name].tolist() for name in plain}
     if PREDICTION in columns:  # keep the user's own, under another name
         spare = PREDICTION
         while spare in columns:

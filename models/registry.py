@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 
 from data.arrays import Json
-from data.features import Image
 from data.schema import Schema
 from data.targets import Classes
+from data.tensors import Image
 from models.base import Model, Trainable
 from models.cluster_map import ClusterMap
 from models.dense import MLP

@@ -83,7 +83,8 @@ class Agreement(Procedure[Job]):
     def _features(self, notes: dict[str, Json]) -> tuple[Feature, ...]:
         features: list[Feature] = []
         for name, kind in self._kinds.items():
-            summaries = [n["columns"][name] for n in notes.values() if name in n["columns"]]
+            held = {site: n["columns"][name] for site, n in notes.items() if name in n["columns"]}
+            summaries = [summary | {"site": site} for site, summary in held.items()]
             try:
                 features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
             except UselessColumnError as reason:

@@ -149,8 +149,9 @@ def accepted(field: FieldInfo) -> str:
 def _in_words(schema: Json) -> str:
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
         return " or ".join(choices)
+    if schema["type"] == "array":
+        return f"comma-separated {'names' if schema['items']['type'] == 'string' else 'counts'}"
     kinds = {
-        "array": "comma-separated names",
         "boolean": "true or false",
         "integer": "a whole number",
         "number": "a number",

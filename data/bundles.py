@@ -1,0 +1,130 @@
+"""Files that hold arrays, as researchers' data sets come: NumPy's npz and LEAF's JSON."""
+
+import json
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+from zipfile import BadZipFile
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import TEXT
+from data.errors import FedkinError, listing
+from data.table import GIVEN_SPLIT, Table
+
+#: The column that names a row's site in a table from LEAF.
+USER = "user"
+_MOST_CHANNELS = 4
+
+
+def read_npz(path: Path) -> Table:
+    """Make a column of each array. `x_train` and `x_test` are one column, `x`, and a split."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = {name: np.asarray(archive[name]) for name in archive}
+    except (ValueError, BadZipFile, zlib.error) as error:
+        raise FedkinError(
+            f"{path} is not an npz file of numbers and text ({error}). "
+            "Save it with numpy.savez, without Python objects."
+        ) from None
+    parts = {
+        part: {
+            name.removesuffix(f"_{part}"): array
+            for name, array in arrays.items()
+            if name.endswith(f"_{part}")
+        }
+        for part in ("train", "test")
+    }
+    if all(parts.values()) and sum(map(len, parts.values())) == len(arrays):
+        return join_split({part: from_arrays(own, str(path)) for part, own in parts.items()})
+    return from_arrays(arrays, str(path))
+
+
+def read_leaf(file: TextIO, origin: str) -> Table:
+    """Return the columns `user`, `x` and `y`. An `x` of a square length is a grey image."""
+    try:
+        users = json.load(file)["user_data"].items()
+        own = {
+            user: {"x": _leaf_features(rows["x"]), "y": np.array(rows["y"])}
+            for user, rows in users
+            if rows["x"] or rows["y"]
+        }
+    except UnicodeDecodeError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise FedkinError(
+            f"{origin} is not in LEAF's format: a JSON object whose `user_data` gives each user's "
+            "lists `x` and `y`, with rows of one length. Save other JSON as .jsonl, a row a line."
+        ) from None
+    tables = [
+        from_arrays(
+            arrays | {USER: np.full(np.shape(arrays["y"])[:1], user)}, f"{origin}, user {user!r}"
+        )
+        for user, arrays in own.items()
+    ]
+    if not tables:
+        raise FedkinError(f"{origin} has no rows. Add its users' rows, or remove it.")
+    return stack(tables, origin)
+
+
+def from_arrays(arrays: Mapping[str, Array], origin: str) -> Table:
+    """One value a row is a plain column. Several are a vector, and a grid of them an image."""
+    lengths = {name: array.shape[:1] for name, array in arrays.items()}
+    if len(set(lengths.values())) != 1 or () in lengths.values():
+        shapes = listing(f"{name} {array.shape}" for name, array in arrays.items())
+        raise FedkinError(
+            f"Each array of {origin} needs one entry for every row, and it holds "
+            f"{shapes or 'none'}. Keep only arrays of one length."
+        )
+    columns = {name: _column(name, array, origin) for name, array in arrays.items()}
+    return Table(origin, columns, np.arange(1, len(next(iter(columns.values()))) + 1))
+
+
+def stack(tables: Sequence[Table], origin: str) -> Table:
+    """Put the rows of tables one after another."""
+    first, *others = ({name: x.shape[1:] for name, x in t.columns.items()} for t in tables)
+    for table, shapes in zip(tables[1:], others, strict=True):
+        if shapes != first:
+            raise FedkinError(
+                f"The rows of {table.origin} have the shapes {shapes}, unlike {first} before "
+                "them. Give all rows the same arrays and shapes."
+            )
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in first}
+    return Table(origin, columns, np.arange(1, sum(map(len, tables)) + 1))
+
+
+def join_split(parts: Mapping[str, Table]) -> Table:
+    """Join the tables `train` and `test` into one that remembers its split."""
+    table = stack(list(parts.values()), parts["train"].origin)
+    uses = np.repeat(np.array(list(parts), dtype=TEXT), [len(part) for part in parts.values()])
+    return Table(table.origin, table.columns | {GIVEN_SPLIT: uses}, table.lines)
+
+
+def _column(name: str, array: Array, origin: str) -> Array:
+    if math.prod(array.shape[1:]) == 1:
+        return array.ravel().astype(TEXT)
+    if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
+        raise FedkinError(
+            f"The array {name!r} of {origin} has the shape {array.shape} and holds no numbers. "
+            "Give each row numbers, or a single text."
+        )
+    # A vector may have missing values, as a table may.
+    if (wild := np.isinf(array) if array.ndim == 2 else ~np.isfinite(array)).any():
+        raise FedkinError(
+            f"Row {np.argwhere(wild)[0, 0] + 1} of the array {name!r} in {origin} is not finite. "
+            "Correct it, or remove the row."
+        )
+    if array.ndim == 4 and array.shape[1] <= _MOST_CHANNELS < array.shape[3]:
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1))  # channels go last
+    return array
+
+
+def _leaf_features(rows: list[Any]) -> Array:
+    if rows and isinstance(rows[0], str):
+        return np.array(rows, dtype=TEXT)
+    x = np.array(rows, dtype=np.float32)
+    side = math.isqrt(x.shape[-1])
+    return x.reshape(-1, side, side) if x.ndim == 2 and side >= 8 and side**2 == x.shape[1] else x
