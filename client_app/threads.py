@@ -8,13 +8,12 @@ from typing import cast
 from threadpoolctl import ThreadpoolController
 
 from data.sites import Site
-
-_MANY_ROWS = 5000
+from strategies.parallel import MANY_ROWS
 
 
 def threads_for(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:
     """Give small sites one thread: it is faster for them, and rounds alike in every runtime."""
-    if max(len(site.table) for site in sites) >= _MANY_ROWS:
+    if max(len(site.table) for site in sites) >= MANY_ROWS:
         return nullcontext()
     return cast(AbstractContextManager[object], _pools(step).limit(limits=1))
 

@@ -2,29 +2,41 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from data.arrays import Array, Matrix
+from data.arrays import Array, Matrix, dense
 from data.schema import Schema
+from data.seeds import stream
 from data.splits import Use
 from data.table import Table
 from data.targets import Clusters
 
 T = TypeVar("T")
 
+#: A site without validation rows lends a search this share of its training rows.
+_LENT = 0.2
+
 
 @dataclass(frozen=True)
 class Rows:
     x: Matrix
     y: Array
+    prior: Array | None = None
+    """Log class shares to add to a model's logits, so that it need not learn them."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.x[rows], self.y[rows])
+        return type(self)(self.x[rows], self.y[rows], self.prior)
+
+    @cached_property
+    def gram(self) -> Array:
+        """The products of the rows, each with a 1 for the intercept."""
+        return dense(self.x @ self.x.T) + 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,19 @@ class Site:
     def fitting(self) -> Rows:
         """The rows that a final model is fitted on."""
         return self.rows(Use.TRAIN, Use.VALIDATION)
+
+    @property
+    def holdout(self) -> tuple[Rows, Rows]:
+        """The rows that a search trains on, and those that it chooses by."""
+        return self.remember("holdout", self._hold_out)
+
+    def _hold_out(self) -> tuple[Rows, Rows]:
+        training, validation = self._encode((Use.TRAIN,)), self._encode((Use.VALIDATION,))
+        if len(validation):
+            return training, validation
+        order = stream(self.schema.split.seed, "lend", self.name).permutation(len(training))
+        lent = order < round(_LENT * len(training))
+        return training.take(~lent), training.take(lent)
 
     def _encode(self, uses: tuple[Use, ...]) -> Rows:
         labels = self.schema.target.encode(self.table)

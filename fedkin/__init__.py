@@ -9,7 +9,20 @@ from typing import TYPE_CHECKING, Any
 from fedkin.installation import refuse_shadowing
 
 if TYPE_CHECKING:
-    from fedkin.api import FMTC, IFCA, FedAvg, FedkinError, FineTune, GTVMin, Local, Run, load, run
+    from fedkin.api import (
+        FMTC,
+        IFCA,
+        FedAvg,
+        FedkinError,
+        FineTune,
+        GTVMin,
+        Local,
+        OneShot,
+        Run,
+        Sattler,
+        load,
+        run,
+    )
 
 __all__ = [
     "FMTC",
@@ -19,7 +32,9 @@ __all__ = [
     "FineTune",
     "GTVMin",
     "Local",
+    "OneShot",
     "Run",
+    "Sattler",
     "load",
     "run",
 ]

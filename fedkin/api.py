@@ -17,7 +17,9 @@ from server_app.run import prepare
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server import GTVMin
-from strategies.ifca.server import IFCA
+from strategies.ifca.server.method import IFCA
+from strategies.oneshot.server import OneShot
+from strategies.sattler.server import Sattler
 
 __all__ = [
     "FMTC",
@@ -27,7 +29,9 @@ __all__ = [
     "FineTune",
     "GTVMin",
     "Local",
+    "OneShot",
     "Run",
+    "Sattler",
     "load",
     "run",
 ]

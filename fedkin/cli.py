@@ -59,6 +59,21 @@ def predict(
 
 
 @app.command()
+def join(
+    run: Annotated[Path, typer.Argument(help="The folder of a completed run.")],
+    file: Annotated[Path, typer.Argument(help="The new site's labelled rows.")],
+    site: Annotated[str, typer.Option(help="The new site's name.")],
+) -> None:
+    """Give a site that took no part the model that suits its rows, and add it to RUN."""
+    from fedkin.saved import Run
+    from server_app.summary import newcomer
+
+    saved = Run(run)
+    saved.join(file, site)
+    print(newcomer(saved.result, site))
+
+
+@app.command()
 def settings() -> None:
     """List every setting, with its default and meaning."""
     from fedkin.output import settings_table

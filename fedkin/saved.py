@@ -11,14 +11,20 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from data.arrays import Array, Json
-from data.errors import FedkinError, listing, suggestion
+from data.errors import FedkinError, at_site, listing, suggestion
 from data.partitions import by_column
 from data.readers import from_columns, read_table
 from data.schema import Schema
+from data.sites import Site
 from data.table import Table
+from fedkin.joining import receive
+from models.base import Trainable
+from models.network import Network
 from models.registry import restore_model
-from server_app.folder import FORMAT, MODEL, RESULT, WEIGHTS, RunFolder
+from server_app.folder import FORMAT, MODEL, RESULT, SOURCE, WEIGHTS, RunFolder
 from server_app.summary import summary
+from strategies.contract import Job, Welcome
+from strategies.settings import Settings
 
 if TYPE_CHECKING:
     import torch
@@ -31,11 +37,16 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
+        self._read()
+
+    def _read(self) -> None:
         self.result: Json = _completed_result(self.path)
         """The content of result.json."""
         try:
-            saved = json.loads((self.path / MODEL).read_bytes())
+            self._saved = saved = json.loads((self.path / MODEL).read_bytes())
             self._model = restore_model(saved["model"])
+            if isinstance(self._model, Network):
+                self._model = self._model.from_copy(self.path / SOURCE)
             self._schema = Schema.model_validate(saved["schema"])
             self._site_column: str = saved["site_column"]
             self._missing: list[str] = saved["missing"]
@@ -69,7 +80,7 @@ class Run:
         return self._model.unpack(self._weights_of(site))
 
     def module(self, site: str) -> "torch.nn.Module":
-        """Return a site's linear model or MLP as a torch module. It acts on encoded rows."""
+        """Return a site's supervised model as a torch module. It acts on encoded rows."""
         return self._model.module(self._weights_of(site))
 
     def encode(self, rows: Rows, site: str = "") -> Any:
@@ -96,6 +107,55 @@ class Run:
         order = np.argsort(np.concatenate(list(parts.values())))
         return self._schema.target.decode(np.concatenate(values)[order])
 
+    def join(self, rows: Rows, site: str) -> int | None:
+        """Give a new site the model that suits its labelled rows best, and add it to the run.
+
+        Return its group. No other site's model changes.
+        """
+        folder, table = RunFolder(self.path), _table(rows)
+        with folder.locked():
+            self._read()  # another site may have joined since
+            welcome = self._welcome(site)
+            assert isinstance(self._model, Trainable)
+            job = Job(Settings.load(self.result["settings"]), self._schema, (site,), self._model)
+            models = [self._weights_at(row) for row in range(welcome.models)]
+            with at_site(site):
+                own = Site(site, self._own_rows(table, site).cleaned(self._missing), self._schema)
+                newcomer = receive(job, own, models, welcome)
+            row, parameters = newcomer.model, self._parameters
+            if newcomer.tuned is not None:
+                new = self._model.unpack(newcomer.tuned[None])
+                parameters = {key: np.concatenate([x, new[key]]) for key, x in parameters.items()}
+                row = max(map(len, parameters.values())) - 1
+            grouped = any(group is not None for group in self.groups.values())
+            entry = {"group": newcomer.model if grouped else None, **newcomer.entry, "joined": True}
+            folder.replace_models(self._saved | {"sites": self._rows | {site: row}}, parameters)
+            folder.write_result(self.result | {"sites": self.result["sites"] | {site: entry}})
+            self._read()
+        return self.groups[site]
+
+    def _welcome(self, site: str) -> Welcome:
+        if not self._saved["welcome"]:
+            raise FedkinError(
+                f"A run of {self.result['strategy']} has no common model for a new site to take. "
+                f"Run it again with {site!r} among the sites, or use strategy=ifca."
+            )
+        if not site.strip():
+            raise FedkinError("The new site has no name. Give it one.")
+        if site in self.result["sites"]:
+            raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
+        return Welcome(**self._saved["welcome"])
+
+    def _own_rows(self, table: Table, site: str) -> Table:
+        """A file that names several sites gives only this one's rows."""
+        parts = by_column(table, self._site_column) if self._site_column in table.columns else {}
+        if len(parts) > 1 and site not in parts:
+            raise FedkinError(
+                f"{table.origin} holds the rows of {listing(parts, 4)}, and none of its own. "
+                "Give one of these names, or a file of one site."
+            )
+        return table.take(parts[site]) if site in parts else table
+
     def _rows_by_site(self, table: Table) -> dict[str, Array]:
         if self._site_column in table.columns:
             return by_column(table, self._site_column)
@@ -113,7 +173,9 @@ class Run:
                 f"The run has no model for the site {site!r}.{suggestion(site, self.sites)} "
                 f"Choose from {listing(self.sites)}."
             )
-        row = self._rows[site]
+        return self._weights_at(self._rows[site])
+
+    def _weights_at(self, row: int) -> Array:
         # A parameter that all sites share is stored once.
         own = {
             name: stack[row if len(stack) > 1 else 0] for name, stack in self._parameters.items()

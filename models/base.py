@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -12,6 +13,8 @@ from pydantic import BaseModel
 from data.arrays import Array, Matrix
 from data.errors import FedkinError
 from data.sites import Rows
+from models.losses import Criterion, CrossEntropy, Logistic, SquaredError, log_probabilities
+from models.steps import Descent, Start, Steps, Trial
 
 if TYPE_CHECKING:
     import torch
@@ -64,8 +67,13 @@ class Trainable(Model, frozen=True):
     ridge: float
 
     dtype: ClassVar[type[np.floating]]
-    first_step: ClassVar[float]
-    """Where `train.lr=auto` starts."""
+    rates: ClassVar[tuple[float, ...]]
+    """The step sizes that `train.lr=auto` tries with plain steps, the usual one first."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> int:
+        """The number of outputs. For two classes it may be one: the second's logit."""
 
     @abstractmethod
     def random(self, rng: np.random.Generator) -> Array:
@@ -77,15 +85,49 @@ class Trainable(Model, frozen=True):
 
     @abstractmethod
     def outputs(self, weights: Array, x: Matrix) -> Array:
-        """Return one column for a quantity or for two classes, and otherwise a logit per class."""
-
-    @abstractmethod
-    def loss(self, weights: Array, rows: Rows) -> float:
-        """Return the mean loss, without the ridge; 0 for no rows."""
+        """Return (rows, columns) quantities or logits."""
 
     @abstractmethod
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
         """Return the site's objective and its gradient."""
+
+    @abstractmethod
+    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
+        """Take the steps at each of a few sites."""
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        if not self.classes:
+            return SquaredError()
+        return Logistic() if self.columns == 1 else CrossEntropy()
+
+    def predict(self, weights: Array, x: Matrix) -> Array:
+        outputs = self.outputs(weights, x)
+        return log_probabilities(outputs).argmax(axis=1) if self.classes else outputs[:, 0]
+
+    def trials(self, menu: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
+        """Try each of several weights, which agree in their first `shared` entries."""
+        return [Trial(self.losses(self.outputs(weights, rows.x), rows)) for weights in menu]
+
+    def loss(self, weights: Array, rows: Rows) -> float:
+        """Return the mean loss, without the ridge; 0 for no rows."""
+        return self.trials([weights], rows)[0].loss
+
+    def losses(self, outputs: Array, rows: Rows) -> Array:
+        outputs = outputs + self.offsets(rows)
+        return self.criterion.losses(outputs, self.criterion.wanted(rows.y, outputs))
+
+    def offsets(self, rows: Rows) -> Array:
+        """Return what the rows' prior adds to the outputs."""
+        if rows.prior is None:
+            return np.zeros(self.columns, self.dtype)
+        return (np.diff(rows.prior) if self.columns == 1 else rows.prior).astype(self.dtype)
+
+    def trunk_size(self, head: int) -> int:
+        """Count the entries before the last `head` layers. A layer's names share their stem."""
+        layers = groupby(self.layout.items(), key=lambda item: item[0].rpartition(".")[0])
+        sizes = [sum(math.prod(shape) for _, shape in layer) for _, layer in layers]
+        return sum(sizes[:-head])
 
 
 def _views(layout: dict[str, tuple[int, ...]], weights: Array) -> dict[str, Array]:

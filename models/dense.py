@@ -1,4 +1,4 @@
-"""Stacks of fully connected layers with ReLU between them.
+"""Fully connected models, with at most one hidden layer of ReLUs.
 
 Such a model is a `torch.nn.Sequential`: the same parameter names, shapes and initial distribution.
 Its arithmetic runs in NumPy, which is faster on a site's few rows, takes sparse ones, and spares
@@ -6,16 +6,19 @@ each process the seconds that importing torch takes.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from data.arrays import Array, Matrix
 from data.sites import Rows
+from models import gram
 from models.base import Trainable
-from models.losses import cross_entropy, log_probabilities, squared_error
+from models.optimizers import directions
+from models.steps import Descent, Start, Steps, Trial
 
 if TYPE_CHECKING:
     import torch
@@ -29,8 +32,12 @@ class Dense(Trainable, frozen=True):
     def hidden_widths(self) -> tuple[int, ...]: ...
 
     @property
+    def columns(self) -> int:
+        return self.classes if self.classes > 2 else 1
+
+    @cached_property
     def widths(self) -> tuple[int, ...]:
-        return self.inputs, *self.hidden_widths, self.classes if self.classes > 2 else 1
+        return self.inputs, *self.hidden_widths, self.columns
 
     @cached_property
     def layout(self) -> dict[str, tuple[int, ...]]:
@@ -52,51 +59,93 @@ class Dense(Trainable, frozen=True):
 
     def random(self, rng: np.random.Generator) -> Array:
         weights = rng.uniform(-1, 1, self.size).astype(self.dtype)
-        for matrix, bias in self._layers(weights):
+        for matrix, bias in self.layers(weights):
             bound = max(matrix.shape[1], 1) ** -0.5
             matrix *= bound
             bias *= bound
         return weights
 
     def outputs(self, weights: Array, x: Matrix) -> Array:
-        return self._activations(weights, x)[-1]
+        return self._later_outputs(weights, self.first_outputs(weights, x))
 
-    def predict(self, weights: Array, x: Matrix) -> Array:
-        outputs = self.outputs(weights, x)
-        return log_probabilities(outputs).argmax(axis=1) if self.classes else outputs[:, 0]
-
-    def loss(self, weights: Array, rows: Rows) -> float:
-        return self._criterion(self.outputs(weights, rows.x), rows.y)[0]
+    def trials(self, menu: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
+        x, trials = rows.x.astype(menu[0].dtype, copy=False), list[Trial]()
+        for weights in menu:
+            first = trials[0].first if trials and shared else None
+            first = self.first_outputs(weights, x) if first is None else first
+            trials.append(Trial(self.losses(self._later_outputs(weights, first), rows), first))
+        return trials
 
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
-        *inputs, outputs = self._activations(weights, rows.x)
-        loss, errors = self._criterion(outputs, rows.y)
+        x, count = rows.x.astype(weights.dtype, copy=False), max(len(rows), 1)
+        first = self.first_outputs(weights, x)
+        outputs = self._later_outputs(weights, first) + self.offsets(rows)
+        wanted = self.criterion.wanted(rows.y, outputs)
+        loss = float(self.criterion.losses(outputs, wanted).sum()) / count
+        errors = self.criterion.slopes(outputs, wanted) / count
         gradient = np.empty_like(weights)
-        layers, slopes = self._layers(weights), self._layers(gradient)
+        layers, slopes = self.layers(weights), self.layers(gradient)
         for layer in reversed(range(len(layers))):
-            slopes[layer][0][:] = errors.T @ inputs[layer]
+            slopes[layer][0][:] = errors.T @ (np.maximum(first, 0) if layer else x)
             slopes[layer][1][:] = errors.sum(axis=0)
             if layer:
-                errors = (errors @ layers[layer][0]) * (inputs[layer] > 0)
+                errors = (errors @ layers[layer][0]) * (first > 0)
         if self.ridge:
             loss += self.ridge * float(weights @ weights)
             gradient += 2 * self.ridge * weights
         return loss, gradient
 
-    def _criterion(self, outputs: Array, y: Array) -> tuple[float, Array]:
-        return cross_entropy(outputs, y) if self.classes else squared_error(outputs, y)
+    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
+        paying = [gram.pays(start, steps) for start in starts]
+        stacked = iter(
+            gram.descend(self, [*compress(starts, paying)], steps) if any(paying) else ()
+        )
+        return [
+            next(stacked) if pays else self.descend_plainly(start, steps)
+            for start, pays in zip(starts, paying, strict=True)
+        ]
 
-    def _layers(self, weights: Array) -> list[tuple[Array, Array]]:
-        views = list(self.unpack(weights).values())
-        return list(zip(views[::2], views[1::2], strict=True))
+    def descend_plainly(self, start: Start, steps: Steps) -> Descent:
+        def objective(weights: Array, rows: Rows) -> tuple[float, Array]:
+            value, gradient = self.objective(weights, rows)
+            if start.centre is None:
+                return value, gradient
+            offset = (weights - start.centre).astype(weights.dtype, copy=False)
+            return value + start.pull / 2 * float(offset @ offset), gradient + start.pull * offset
 
-    def _activations(self, weights: Array, x: Matrix) -> list[Array]:
-        """Return each layer's input, and then the last one's output."""
-        activations = [x.astype(weights.dtype, copy=False)]
-        *hidden, (matrix, bias) = self._layers(weights)
-        for inner, inner_bias in hidden:
-            activations.append(np.maximum(activations[-1] @ inner.T + inner_bias, 0))
-        return [*activations, activations[-1] @ matrix.T + bias]
+        rows, batches = start.rows, steps.batches(start.rows, start.seed)
+        weights, optimizer = start.weights.copy(), directions(steps.optimizer)
+        before, gradient = objective(weights, rows)
+        after = before
+        for step in range(steps.count):
+            if batches is not None:
+                gradient = objective(weights, rows.take(batches[step]))[1]
+            weights -= steps.rate * optimizer.send(gradient)
+            if batches is None or step == steps.count - 1:
+                after, gradient = objective(weights, rows)
+        exact = batches is None and steps.optimizer == "sgd"
+        return Descent(start.weight * (weights - start.weights), before, after, exact)
+
+    def layers(self, weights: Array) -> list[tuple[Array, Array]]:
+        """Return views of each layer's matrix and bias."""
+        layers, start = [], 0
+        for inputs, outputs in pairwise(self.widths):
+            end = start + outputs * inputs
+            layers.append((weights[start:end].reshape(outputs, inputs), weights[end:][:outputs]))
+            start = end + outputs
+        return layers
+
+    def first_outputs(self, weights: Array, x: Matrix) -> Array:
+        matrix, bias = self.layers(weights)[0]
+        # This way round, BLAS is faster on few rows, and the result lies as `gram` needs it.
+        first: Array = (matrix @ x.astype(weights.dtype, copy=False).T).T
+        first += bias
+        return first
+
+    def _later_outputs(self, weights: Array, first: Array) -> Array:
+        for matrix, bias in self.layers(weights)[1:]:
+            first = (matrix @ np.maximum(first, 0).T).T + bias
+        return first
 
 
 class MLP(Dense, frozen=True):
@@ -106,7 +155,7 @@ class MLP(Dense, frozen=True):
     hidden: int
 
     dtype = np.float32
-    first_step = 0.3
+    rates = 0.3, 0.1, 0.03, 1.0
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ class Linear(Dense, frozen=True):
     name: Literal["linear"] = "linear"
 
     dtype = np.float64
-    first_step = 1.0
+    rates = 0.3, 0.1, 0.03, 1.0
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:

@@ -1,6 +1,9 @@
-"""Squared error and cross-entropy, as functions of a model's outputs."""
+"""Losses as functions of a model's outputs, of shape (..., rows, columns)."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.special import expit
 
 from data.arrays import Array
 
@@ -12,18 +15,46 @@ def log_probabilities(outputs: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
-def squared_error(outputs: Array, y: Array) -> tuple[float, Array]:
-    """Return the mean loss and its gradient with respect to `outputs`."""
-    errors = outputs - y[:, None].astype(outputs.dtype)
-    rows = max(len(y), 1)
-    return float((errors * errors).sum()) / rows, errors * (2 / rows)
+class Criterion(ABC):
+    def wanted(self, y: Array, like: Array) -> Array:
+        """Return the targets in the shape and type of the outputs."""
+        return y[..., None].astype(like.dtype)
+
+    @abstractmethod
+    def losses(self, outputs: Array, wanted: Array) -> Array:
+        """Return each row's loss."""
+
+    @abstractmethod
+    def slopes(self, outputs: Array, wanted: Array) -> Array:
+        """Return the gradient of each row's loss with respect to its outputs."""
 
 
-def cross_entropy(outputs: Array, y: Array) -> tuple[float, Array]:
-    """Return the mean loss and its gradient with respect to `outputs`."""
-    logs = log_probabilities(outputs)
-    true = np.arange(len(y)), y.astype(np.intp)
-    errors = np.exp(logs)
-    errors[true] -= 1
-    rows = max(len(y), 1)
-    return -float(logs[true].sum()) / rows, errors[:, -outputs.shape[1] :] / rows
+class SquaredError(Criterion):
+    def losses(self, outputs: Array, wanted: Array) -> Array:
+        return np.asarray(np.square(outputs - wanted)[..., 0])
+
+    def slopes(self, outputs: Array, wanted: Array) -> Array:
+        return np.asarray(2 * (outputs - wanted))
+
+
+class Logistic(Criterion):
+    def losses(self, outputs: Array, wanted: Array) -> Array:
+        return np.asarray(np.logaddexp(0, outputs * (1 - 2 * wanted))[..., 0])
+
+    def slopes(self, outputs: Array, wanted: Array) -> Array:
+        return np.asarray(expit(outputs) - wanted)
+
+
+class CrossEntropy(Criterion):
+    def wanted(self, y: Array, like: Array) -> Array:
+        return np.equal(y[..., None], np.arange(like.shape[-1]), out=np.empty_like(like))
+
+    def losses(self, outputs: Array, wanted: Array) -> Array:
+        shifted = outputs - outputs.max(axis=-1, keepdims=True)
+        return np.asarray(np.log(np.exp(shifted).sum(axis=-1)) - (shifted * wanted).sum(axis=-1))
+
+    def slopes(self, outputs: Array, wanted: Array) -> Array:
+        chances: Array = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
+        chances /= chances.sum(axis=-1, keepdims=True)
+        chances -= wanted
+        return chances

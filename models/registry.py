@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 
 from data.arrays import Json
+from data.errors import FedkinError
 from data.schema import Schema
 from data.targets import Classes
 from data.tensors import Image
@@ -12,23 +13,53 @@ from models.base import Model, Trainable
 from models.cluster_map import ClusterMap
 from models.dense import MLP
 from models.linear import Linear
+from models.network import Blueprint, Network
 from models.settings import ModelSettings
 
 _MODELS: TypeAdapter[Model] = TypeAdapter(
-    Annotated[Linear | MLP | ClusterMap, Field(discriminator="name")]
+    Annotated[Linear | MLP | Network | ClusterMap, Field(discriminator="name")]
 )
 
 
-def build_model(settings: ModelSettings, schema: Schema) -> Trainable:
+def build_model(settings: ModelSettings, schema: Schema, options: Json, device: str) -> Trainable:
     classes = len(schema.target.labels) if isinstance(schema.target, Classes) else 0
     images = any(isinstance(feature, Image) for feature in schema.features)
-    if settings.name == "mlp" or (settings.name == "auto" and images):
-        ridge = 0 if settings.ridge == "auto" else settings.ridge
+    name = settings.name if settings.name != "auto" else "mlp" if images else "linear"
+    usual_ridge = 1e-3 if name == "linear" else 0
+    ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
+    if name == "linear":
+        if device != "cpu":
+            raise FedkinError(
+                f"device={device} is for networks, and this run's model is linear. "
+                "Unset device, or set model.name."
+            )
+        return Linear(inputs=schema.width, classes=classes, ridge=ridge)
+    if name == "mlp" and device == "cpu":
         return MLP(inputs=schema.width, classes=classes, ridge=ridge, hidden=settings.hidden)
-    ridge = 1e-3 if settings.ridge == "auto" else settings.ridge
-    return Linear(inputs=schema.width, classes=classes, ridge=ridge)
+
+    from models.modules import Builder, layout
+
+    shape = _row_shape(schema)
+    if name == "cnn" and len(shape) != 3:
+        raise FedkinError(
+            "model.name=cnn needs a row's only feature to be an image, from a built-in set, an "
+            "npz file or LEAF. Set model.name=mlp, or leave other columns out with data.ignore."
+        )
+    options = options if settings.from_file else {"hidden": settings.hidden}
+    blueprint = Blueprint(source=name, options=options, shape=shape, classes=classes)
+    tensors = layout(Builder.of(blueprint))
+    return Network(
+        blueprint=blueprint, tensors=tensors, classes=classes, ridge=ridge, device=device
+    )
 
 
 def restore_model(description: Json) -> Model:
     """The inverse of `model.model_dump()`."""
     return _MODELS.validate_python(description)
+
+
+def _row_shape(schema: Schema) -> tuple[int, ...]:
+    match schema.features:
+        case [Image(shape=shape)]:
+            return shape if len(shape) > 2 else (*shape, 1)
+    return (schema.width,)

@@ -1,27 +1,39 @@
 """The `model.*` and `train.*` settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from data.section import Auto, Section
+from models.steps import Optimizer
+
+InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")]
 
 
 class ModelSettings(Section):
-    name: Literal["auto", "linear", "mlp"]
-    """`linear` is logistic for classes. `auto` is `mlp` for images and `linear` otherwise."""
+    name: Literal["auto", "linear", "mlp", "cnn"] | InFile
+    """`linear` is logistic for classes. `auto` is `mlp` for images and `linear` otherwise. A
+    function in a file of yours returns any torch module."""
     hidden: PositiveInt
-    """The hidden units of `mlp`."""
+    """The hidden units of `mlp` and `cnn`."""
     ridge: NonNegativeFloat | Auto
     """The weight of the squared length of all parameters in a site's loss. `auto` is 0.001 for
-    `linear` and 0 for `mlp`."""
+    `linear` and 0 for networks."""
+
+    @property
+    def from_file(self) -> bool:
+        return ":" in self.name
 
 
 class TrainSettings(Section):
     lr: PositiveFloat | Auto
-    """The step size. With `auto`, a site starts each round at 1 (`linear`) or 0.3 (`mlp`) and
-    halves it whenever a step does not lower its loss enough."""
+    """The step size. `auto` tries four side by side and keeps the best, and a site lowers it in any
+    round in which its steps fail."""
+    decay: Annotated[float, Field(gt=0, le=1)]
+    """The factor by which the step size shrinks in each round."""
     steps: PositiveInt
     """Gradient steps that a site takes in a round."""
     batch: NonNegativeInt
     """Rows in a step; 0 is all of the site's."""
+    optimizer: Optimizer
+    """`momentum` is SGD with momentum 0.9. An optimiser's state starts afresh in each round."""

@@ -1,93 +1,57 @@
-"""A site's gradient steps."""
+"""Guarding a site's steps against too large a step size."""
 
-from collections.abc import Callable, Iterator
-from itertools import islice, repeat
-from typing import TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Array
 from data.errors import FedkinError
-from data.sites import Rows
 from models.base import Trainable
-from models.settings import TrainSettings
+from models.steps import Descent, Start, Steps
 
-Objective: TypeAlias = Callable[[Array, Rows], tuple[float, Array]]
-
-#: A loss that has risen to this many times that of predicting zero has diverged.
-_DIVERGED = 25
-#: The share of the promised decrease that an automatic step must deliver (Armijo's condition).
-_SUFFICIENT = 0.1
-_MOST_HALVINGS = 100
+#: Steps have diverged if they end this many times above both their start and predicting zero.
+DIVERGED = 25
+#: Noisy steps may raise the objective, but not by this factor.
+_NOISE = 2
+_MOST_RETRIES = 60
 
 
-def descend(
-    model: Trainable,
-    weights: Array,
-    rows: Rows,
-    settings: TrainSettings,
-    rng: np.random.Generator,
-    *,
-    rounds: int = 1,
-    centre: Array | None = None,
-    pull: float = 0.0,
-) -> Array:
-    """Take `rounds` rounds of steps on the site's objective + pull / 2 * |weights - centre|^2."""
-
-    def objective(weights: Array, batch: Rows) -> tuple[float, Array]:
-        value, gradient = model.objective(weights, batch)
-        if centre is None:
-            return value, gradient
-        offset = (weights - centre).astype(model.dtype, copy=False)
-        return value + pull / 2 * float(offset @ offset), gradient + pull * offset
-
-    weights = weights.astype(model.dtype, copy=False)
-    lr = model.first_step if settings.lr == "auto" else settings.lr
-    lr /= 1 + lr * pull  # treats the pull implicitly, so that a strong one cannot diverge
-    batches = _batches(rows, settings.batch, rng)
+def descend(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Descent]:
+    """Take the steps, which may overflow: `retried` or `refuse_divergence` must follow."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if settings.lr == "auto":
-            for _ in range(rounds):
-                weights = _backtracking(objective, weights, islice(batches, settings.steps), lr)
-            return weights
-        trained = weights
-        for batch in islice(batches, rounds * settings.steps):
-            trained = trained - lr * objective(trained, batch)[1]
-        end = objective(trained, rows)[0]
-        limit = _DIVERGED * max(model.loss(np.zeros_like(weights), rows), 1)
-        # A high loss is not divergence if the steps started from a still higher one.
-        if not (end <= limit or end <= objective(weights, rows)[0]):
-            raise FedkinError(
-                f"training diverged with train.lr={settings.lr:g}. "
-                "Lower train.lr, or set train.lr=auto."
-            )
-    return trained
+        return model.descend(starts, steps)
 
 
-def _batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator[Rows]:
-    if not 0 < size < len(rows):
-        yield from repeat(rows)
-    while True:
-        order = rng.permutation(len(rows))
-        for start in range(0, len(rows) - size + 1, size):
-            yield rows.take(order[start : start + size])
+def refuse_divergence(model: Trainable, start: Start, descent: Descent, rate: float) -> None:
+    if _rose(model, start, descent, DIVERGED):
+        raise diverged(rate)
 
 
-def _backtracking(
-    objective: Objective, weights: Array, batches: Iterator[Rows], lr: float
-) -> Array:
-    """Return the weights after a step on each batch, halving `lr` until each step pays."""
-    slack = 100 * float(np.finfo(weights.dtype).eps)  # rounding must not decide a halving
-    previous = None
-    for batch in batches:
-        if batch is not previous:
-            value, gradient = objective(weights, batch)
-        previous, slope = batch, float(gradient @ gradient)
-        for _ in range(_MOST_HALVINGS):
-            trial = weights - lr * gradient
-            new_value, new_gradient = objective(trial, batch)
-            if new_value <= value * (1 + slack) - _SUFFICIENT * lr * slope:
-                weights, value, gradient = trial, new_value, new_gradient
-                break
-            lr /= 2
-    return weights
+def diverged(rate: float) -> FedkinError:
+    return FedkinError(
+        f"training diverged with train.lr={rate:g}. Lower train.lr, or set train.lr=auto."
+    )
+
+
+def retried(
+    model: Trainable, start: Start, steps: Steps, descent: Descent
+) -> tuple[Descent, float]:
+    """Return the descent and its step size, which is lowered until the steps succeed."""
+    slack = 100 * float(np.finfo(model.dtype).eps)  # rounding must not decide a retry
+    for _ in range(_MOST_RETRIES):
+        lowered = descent.after <= descent.before + slack * (1 + descent.before)
+        if lowered or not (descent.exact or _rose(model, start, descent, _NOISE)):
+            return descent, steps.rate
+        steps = replace(steps, rate=steps.rate / (2 if np.isfinite(descent.after) else 16))
+        (descent,) = descend(model, [start], steps)
+    raise FedkinError(
+        "no step size lowers its loss. Look for huge values in its rows, and for a model whose "
+        "outputs are not finite."
+    )
+
+
+def _rose(model: Trainable, start: Start, descent: Descent, factor: float) -> bool:
+    if descent.after <= factor * descent.before < np.inf:
+        return False
+    zeros = np.zeros((len(start.rows), model.columns))
+    return not descent.after <= factor * model.losses(zeros, start.rows).mean()

@@ -5,25 +5,31 @@ import io
 import json
 import secrets
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from filelock import FileLock
 from safetensors.numpy import save
 
-from data.arrays import Json
+from data.arrays import Array, Json
 from data.errors import FedkinError
 from data.files import write_whole
+from models.network import Network
 from strategies.contract import Fit, Job
 
 FORMAT = 1
 RESULT = "result.json"
 MODEL = "model.json"
 WEIGHTS = "weights.safetensors"
+SOURCE = "model.py"
 HISTORY = "history.csv"
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "run.log"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -78,11 +84,32 @@ class RunFolder:
             "site_column": job.settings.data.site_column,
             "missing": job.settings.data.missing,
             "sites": {site: row for site, row in rows if row >= 0},
+            "welcome": fit.welcome and asdict(fit.welcome),
         }
-        self._write_json(MODEL, description)
-        parameters = fit.model.unpack_heads(fit.trunk, fit.weights.options)
+        if isinstance(fit.model, Network) and fit.model.plugin:
+            write_whole(self.path / SOURCE, fit.model.plugin.source)
+        self.replace_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
+
+    def replace_models(self, description: Json, parameters: dict[str, Array]) -> None:
+        """Write the weights first: an earlier description does not mind further rows."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
         write_whole(self.path / WEIGHTS, save(contiguous))
+        self._write_json(MODEL, description)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from changing a completed run meanwhile."""
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire()
+        except OSError as error:
+            raise FedkinError(
+                f"{self.path} cannot be changed ({error.strerror}). Check its permissions."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
     def write_history(self, rows: list[Json]) -> None:
         text = io.StringIO()

@@ -13,7 +13,10 @@ INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 
 def completed(job: Job, outcomes: dict[str, Outcome], journal: Journal) -> Json:
     settings = job.settings
-    fits = {name: _fit(job, outcome) for name, outcome in outcomes.items()}
+    fits = {
+        name: {"bytes": _traffic(journal, name)} | _fit(job, outcome)
+        for name, outcome in outcomes.items()
+    }
     return {
         "status": "completed",
         **_common(settings.flat(), journal),
@@ -43,6 +46,11 @@ def _common(settings: Json, journal: Journal | None) -> Json:
         "resumed_at": journal.resumed_at if journal else None,
         "warnings": journal.warnings if journal else [],
     }
+
+
+def _traffic(journal: Journal, strategy: str) -> Json:
+    rows = [row for row in journal.history if row["strategy"] == strategy]
+    return {way: sum(row[f"bytes_{way}"] for row in rows) for way in ("down", "up")}
 
 
 def _fit(job: Job, outcome: Outcome) -> Json:

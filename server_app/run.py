@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 
 from data.arrays import Json
 from data.errors import FedkinError
+from models.plugins import Plugin
 from server_app import result
 from server_app.agreement import Agreement
 from server_app.folder import CHECKPOINT, LOG, RESULT, RunFolder
@@ -102,6 +103,9 @@ def _record_refusal(given: Json, error: FedkinError) -> None:
 def _identity(settings: Settings, roster: Roster) -> Json:
     """Return what must stay the same for a resumed run to equal an unbroken one."""
     fixed = {key: value for key, value in settings.flat().items() if not key.startswith(_FREE)}
+    if settings.model.from_file:  # it may have moved, but not changed
+        plugin = Plugin.read(settings.model.name)
+        fixed |= {"model.name": plugin.function, "the file of model.name": plugin.digest}
     return fixed | {f"the data of {site}": p.digest for site, p in roster.profiles.items()}
 
 

@@ -21,6 +21,19 @@ def summary(result: Json, folder: Path) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
+def newcomer(result: Json, name: str) -> str:
+    """Say what a site has got by joining."""
+    site = result["sites"][name]
+    place = "the run" if site["group"] is None else f"group {site['group']}"
+    lines = [f"{name!r} has joined {place}, by {_count(site['rows']['train'], 'row')}."]
+    if "clarity" in site:
+        lines.append(f"Clarity: {site['clarity']:.2f}; group {site['runner_up']} came next.")
+    if site["test"]:
+        scores = ", ".join(f"{score} {_figure(value)}" for score, value in site["test"].items())
+        lines.append(f"On {_count(site['rows']['test'], 'test row')}: {scores}")
+    return "\n".join(lines)
+
+
 def _groups(result: Json) -> list[str]:
     members: dict[int, list[str]] = {}
     for name, site in result["sites"].items():
@@ -40,7 +53,12 @@ def _evidence(details: Json) -> list[str]:
     if not (rows := details.get("evidence")):
         return []
     table = [[_figure(value) for value in row.values()] for row in rows]
-    return [f"Chosen: {details['clusters']} clusters", *_aligned([list(rows[0]), *table])]
+    splits = [
+        f"  Class shares alone cut a group into {' + '.join(map(str, split['sites']))} sites."
+        for split in details.get("split_by_shares", [])
+    ]
+    heading = f"Chosen: {_count(details['clusters'], 'cluster')}"
+    return [heading, *_aligned([list(rows[0]), *table]), *splits]
 
 
 def _clusters(result: Json) -> list[str]:
@@ -75,7 +93,7 @@ def _score_table(result: Json, part: str) -> list[str]:
         [strategy, *(_figure(fit[part].get(name)) for name in names), str(fit["rounds"])]
         for strategy, fit in fits.items()
     ]
-    scored = sum(bool(site[part]) for site in result["sites"].values())
+    scored = sum(bool(site[part]) for site in result["sites"].values() if "joined" not in site)
     rows = "test rows" if part == "test" else "training rows"
     heading = f"Scores on {rows}, mean of {_count(scored, 'site')}"
     return [heading, *_aligned([["strategy", *names, "rounds"], *table])]

@@ -38,10 +38,13 @@ class Job:
     schema: Schema
     sites: tuple[str, ...]
     """In name order. Every per-site array follows it. A node knows only the sites it is asked."""
+    saved: Trainable | None = None
+    """A completed run's model, in place of the one that the settings describe."""
 
     @cached_property
     def model(self) -> Trainable:
-        return build_model(self.settings.model, self.schema)
+        given = self.settings
+        return self.saved or build_model(given.model, self.schema, given.keywords, given.device)
 
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
         return stream(self.settings.seed, purpose, site, round)
@@ -53,7 +56,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Pick:
-    """A per-site array whose rows are `options[index]`. An option travels once to a node."""
+    """A per-site array whose rows are `options[index]`. An option travels once to a node.
+
+    `index` may name several options for each site.
+    """
 
     options: Array
     index: Array
@@ -77,6 +83,18 @@ class Request:
     attendance: Literal["all", "quorum", "sample"] = "quorum"
     """All must answer; or a quorum of all; or a quorum of a sample, sized by `participation`."""
     kind: Literal["train", "evaluate"] = "train"
+
+    def nbytes(self, sites: Array) -> int:
+        """Count the arrays' bytes as if each of these sites were a node."""
+        total = len(sites) * sum(array.nbytes for array in self.shared.values())
+        for rows in self.each.values():
+            if isinstance(rows, Pick):
+                picks = np.sort(rows.index[sites].reshape(len(sites), -1))
+                distinct = len(sites) + int(np.count_nonzero(np.diff(picks)))
+                total += distinct * rows.options[:1].nbytes
+            else:
+                total += len(sites) * rows[:1].nbytes
+        return total
 
 
 @dataclass(frozen=True)
@@ -177,6 +195,15 @@ class _Question(Phase):
 
 
 @dataclass(frozen=True)
+class Welcome:
+    """What a site that took no part gets: the best of the first `models`, after so many steps."""
+
+    models: int
+    steps: int = 0
+    rate: float = 0.0
+
+
+@dataclass(frozen=True)
 class Fit:
     """What a method has found."""
 
@@ -193,6 +220,7 @@ class Fit:
     """Goes into the named sites' entries there."""
     trunk: Array = field(default_factory=lambda: np.empty(0))
     """Leading parameters that all sites share. `weights` then holds only the rest."""
+    welcome: Welcome | None = None
 
 
 def personal(job: Job, index: Array, weights: Array) -> Pick:

@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from flwr.app import Message
 
 from data.errors import FedkinError, listing
@@ -40,7 +41,9 @@ class Exchange:
         self._request = request
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
         self._hosted: dict[int, list[int]] = {}
-        for position in self._sample():
+        asked = self._sample()
+        self.traffic = {"bytes_down": request.nbytes(np.array(asked)), "bytes_up": 0}
+        for position in asked:
             self._hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
         contents = pack_requests(job, request, self._stamp, self._hosted)
         deadline = job.settings.federation.deadline
@@ -58,12 +61,13 @@ class Exchange:
         for sent in self.messages:
             asked = [self._job.sites[at] for at in self._hosted[sent.metadata.dst_node_id]]
             batches.append(self._check(replies.get(sent.metadata.message_id), asked))
+        self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
         absent = {site: why for batch in batches for site, why in batch.rejected.items()}
         if absent:
             self._report(absent)
         return combine(batches, self._job.sites)
 
-    def _sample(self) -> Iterable[int]:
+    def _sample(self) -> Sequence[int]:
         sites = len(self._job.sites)
         if self._request.attendance != "sample":
             return range(sites)

@@ -126,7 +126,7 @@ class Procedure(Strategy, Generic[T]):
             "round": state.round,
             "sites": len(replies.index),
         }
-        journal.record(state, row | state.metrics)
+        journal.record(state, row | exchange.traffic | state.metrics)
         self._log(phase, state)
         self._advance(phase)
         return MetricRecord({name: float(value) for name, value in state.metrics.items()})

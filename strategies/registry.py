@@ -4,12 +4,24 @@ from data.errors import FedkinError, suggestion
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server import GTVMin
-from strategies.ifca.server import IFCA
+from strategies.ifca.server.method import IFCA
 from strategies.method import Method
+from strategies.oneshot.server import OneShot
+from strategies.sattler.server import Sattler
 from strategies.settings import Settings
 
 #: Two methods may share a name if their tasks differ. With `task=auto`, the first decides.
-METHODS: tuple[type[Method], ...] = (FMTC, IFCA, GTVMin, Local, LocalClustering, FedAvg, FineTune)
+METHODS: tuple[type[Method], ...] = (
+    FMTC,
+    IFCA,
+    GTVMin,
+    Local,
+    LocalClustering,
+    FedAvg,
+    FineTune,
+    OneShot,
+    Sattler,
+)
 
 
 def choose_methods(settings: Settings) -> tuple[str, list[type[Method]]]:

@@ -20,6 +20,8 @@ class Batch:
     notes: list[Any] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)
     """The sites left out, with the reason."""
+    nbytes: int = 0
+    """The size of the arrays if each site were a node."""
 
 
 def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batch:
@@ -35,7 +37,9 @@ def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batc
         for name in own:
             rows[name].append(part.own[name])
         _add(batch.sums, part.sums)
+        batch.nbytes += sum(batch.sums[name].nbytes for name in part.sums)
     batch.own = {name: np.array(values) for name, values in rows.items() if values}
+    batch.nbytes += sum(array.nbytes for array in batch.own.values())
     return batch
 
 

@@ -1,5 +1,6 @@
 """Every setting of a run, checked once. The defaults are in pyproject.toml."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -14,6 +15,7 @@ from pydantic import (
     PositiveInt,
     TypeAdapter,
     ValidationError,
+    model_validator,
 )
 from pydantic.fields import FieldInfo
 
@@ -21,16 +23,19 @@ from data.arrays import Json
 from data.errors import FedkinError, suggestion
 from data.section import Auto, Names, Section
 from data.settings import DataSettings
+from models.plugins import Plugin
 from models.settings import ModelSettings, TrainSettings
 from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
+from strategies.sattler.settings import SattlerSettings
 
 # Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
 PYPROJECT = next(path for path in _PLACES if path.is_file())
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
+GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
 
 
 class FederationSettings(Section):
@@ -44,7 +49,7 @@ class FederationSettings(Section):
 
 class Settings(Section):
     strategy: str
-    """`fmtc`, `ifca`, `gtv`, `local`, `fedavg` or `finetune`."""
+    """`fmtc`, `ifca`, `gtv`, `local`, `fedavg`, `finetune`, `oneshot` or `sattler`."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "clustering"]
@@ -57,6 +62,10 @@ class Settings(Section):
     model, and otherwise 30."""
     participation: Fraction
     """The share of sites asked in a training round."""
+    device: Literal["cpu", "cuda"] | GPU
+    """Where sites run a network. Linear models and FMTC always use the CPU."""
+    options: Names
+    """`KEY=VALUE` pairs for the function that builds your own model. A value is JSON or text."""
     out: str
     """The run folder. By default, a new one under `runs/`."""
     resume: bool
@@ -71,6 +80,16 @@ class Settings(Section):
     fmtc: FMTCSettings
     ifca: IFCASettings
     gtv: GTVSettings
+    sattler: SattlerSettings
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.keywords and not self.model.from_file:
+            raise FedkinError(
+                "`options` is for a model from a file of yours, and model.name names none. "
+                "Unset it, or set model.name=FILE.py:function."
+            )
+        return self
 
     @classmethod
     def load(cls, overrides: Mapping[str, Any]) -> Self:
@@ -108,7 +127,26 @@ class Settings(Section):
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
         absolute = {key: Path(path).expanduser().absolute() for key, path in paths.items() if path}
+        if self.model.from_file:
+            plugin = Plugin.read(self.model.name)
+            # One that the app's bundle holds keeps its name: each node has a copy of its own.
+            if not plugin.bundled:
+                absolute["model.name"] = Path(f"{plugin.path}:{plugin.function}")
         return self.load(self.flat() | absolute)
+
+    @property
+    def keywords(self) -> Json:
+        """Return `options` as keyword arguments."""
+        keywords = {}
+        for pair in self.options:
+            key, equals, value = (word.strip() for word in pair.partition("="))
+            if not equals:
+                raise FedkinError(f"`options` holds {pair!r}. Write each as KEY=VALUE.")
+            try:
+                keywords[key] = json.loads(value)
+            except ValueError:
+                keywords[key] = value
+        return keywords
 
     def rounds_or(self, usual: int) -> int:
         return usual if self.rounds == "auto" else self.rounds
@@ -149,6 +187,8 @@ def accepted(field: FieldInfo) -> str:
 def _in_words(schema: Json) -> str:
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
         return " or ".join(choices)
+    if "pattern" in schema:
+        return str(schema["title"])
     if schema["type"] == "array":
         return f"comma-separated {'names' if schema['items']['type'] == 'string' else 'counts'}"
     kinds = {

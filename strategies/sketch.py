@@ -3,26 +3,30 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy import sparse
 
 from data.arrays import Array
 from data.seeds import stream
 
-_LENGTH = 256
+LENGTH = 256
+#: For a method that stands or falls by one sketch of each site.
+LONG = 4096
 
 
-def sketch_length(size: int) -> int:
-    return min(size, _LENGTH)
+def sketch_length(size: int, length: int = LENGTH) -> int:
+    return min(size, length)
 
 
-def sketch(vector: Array, seed: int) -> Array:
+def sketch(vector: Array, seed: int, length: int = LENGTH) -> Array:
     """Sketch a vector in the same way at every site. A short one stays whole."""
-    if len(vector) <= _LENGTH:
-        return vector.astype(np.float64)
-    buckets, signs = _hashes(len(vector), seed)
-    return np.bincount(buckets, signs * vector, _LENGTH)
+    if len(vector) > length:
+        vector = _hashes(len(vector), seed, length) @ vector
+    return vector.astype(np.float64)
 
 
-@lru_cache(maxsize=1)
-def _hashes(size: int, seed: int) -> tuple[Array, Array]:
+@lru_cache(maxsize=2)
+def _hashes(size: int, seed: int, length: int) -> sparse.csr_array:
     rng = stream(seed, "sketch")
-    return rng.integers(_LENGTH, size=size), rng.choice([-1.0, 1.0], size)
+    buckets = rng.integers(length, size=size).astype(np.int32)
+    signs = rng.choice([-1.0, 1.0], size).astype(np.float32)
+    return sparse.csr_array((signs, (buckets, np.arange(size, dtype=np.int32))), (length, size))

@@ -37,7 +37,9 @@ class _Joint(Phase):
         self._phases = phases
 
     def begin(self) -> State:
-        return self._join({lane: phase.begin() for lane, phase in self._phases.items()})
+        states = {lane: phase.begin() for lane, phase in self._phases.items()}
+        # Phases may go on from earlier ones, whose rounds must not be drawn again.
+        return replace(self._join(states), round=min(state.round for state in states.values()))
 
     def request(self, state: State) -> Request:
         requests = self._requests(self.split(state))
@@ -58,7 +60,7 @@ class _Joint(Phase):
             own, sums = _lane(replies.own, lane), _lane(replies.sums, lane)
             answers = Replies(replies.index, own, sums, [notes[place] for notes in replies.notes])
             new = self._phases[lane].update(states[lane], answers)
-            states[lane] = replace(new, round=state.round + 1)
+            states[lane] = replace(new, round=states[lane].round + 1)
         return self._join(states)
 
     def split(self, state: State) -> dict[int, State]:

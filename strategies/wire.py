@@ -97,14 +97,15 @@ def unpack_request(content: RecordDict) -> tuple[Job, Request, Stamp]:
 
 
 def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:
-    header = {"sites": batch.sites, "notes": batch.notes, "rejected": batch.rejected}
-    return pack(header | {"stamp": vars(stamp)}, own=batch.own, sums=batch.sums)
+    header: Json = {"sites": batch.sites, "notes": batch.notes, "rejected": batch.rejected}
+    header |= {"nbytes": batch.nbytes, "stamp": vars(stamp)}
+    return pack(header, own=batch.own, sums=batch.sums)
 
 
 def unpack_batch(content: RecordDict) -> tuple[Batch, Stamp]:
     header = read_header(content)
     own, sums = _arrays(content, "own"), _arrays(content, "sums")
-    batch = Batch(header["sites"], own, sums, header["notes"], header["rejected"])
+    batch = Batch(header["sites"], own, sums, header["notes"], header["rejected"], header["nbytes"])
     return batch, Stamp(**header["stamp"])
 
 

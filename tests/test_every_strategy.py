@@ -15,6 +15,7 @@ from strategies.method import Method
 from strategies.registry import METHODS
 
 from support import (
+    ROOT,
     FaultyGrid,
     ReversingGrid,
     StoppedError,
@@ -26,6 +27,7 @@ from support import (
 )
 
 NETWORK = {"model.name": "mlp", "model.hidden": 8, "train.batch": 6, "train.steps": 3}
+OWN_NETWORK = {"model.name": f"{ROOT}/tests/networks.py:noisy", "train.steps": 2, "train.lr": 0.1}
 #: Beyond each method's defaults, the settings that take other paths through it.
 VARIANTS = {
     "fmtc": [
@@ -35,9 +37,15 @@ VARIANTS = {
         {"fmtc.map": "network", "model.hidden": 12, "train.steps": 2},
         {"fmtc.map": "landmarks", "fmtc.consensus": "average"},
     ],
-    "ifca": [{"ifca.start": "random", "participation": 0.7}, NETWORK],
+    "ifca": [
+        {"ifca.start": "random", "ifca.restarts": 2, "participation": 0.7, "ifca.recheck": 2},
+        {"ifca.start": "random", "ifca.prune": False, "ifca.averaging": "gradients"},
+        NETWORK | {"ifca.clusters": "auto", "ifca.head": 1, "ifca.pretrain": 1, "train.lr": 0.1},
+        {"ifca.finetune": True, "train.optimizer": "adam", "train.lr": 0.03, "train.steps": 2},
+    ],
+    "sattler": [{"sattler.stationary": 1, "sattler.cosine": 1, "participation": 0.7}],
     "gtv": [{"gtv.solver": "fedrelax", "gtv.penalty": "squared"}, {"participation": 0.7}, NETWORK],
-    "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}],
+    "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}, OWN_NETWORK],
 }
 CASES = [
     *({"strategy": method.name, "task": task} for method in METHODS for task in method.tasks),
@@ -45,7 +53,7 @@ CASES = [
 ]
 
 
-@pytest.fixture(params=CASES, ids=lambda case: "-".join(map(str, case.values())))
+@pytest.fixture(params=CASES, ids=lambda case: "-".join(Path(str(x)).name for x in case.values()))
 def case(request):
     """Return settings and their rows: two groups of sites, of unequal sizes."""
     frame = regressions([[2, -1, 0.5, 0], [-2, 1, 0.5, 1]] * 3, rows=[24, 32, 20, 28, 24, 16])
@@ -87,16 +95,16 @@ def test_dealing_changes_nothing_beyond_rounding(case, run, nodes):
 def test_resuming_after_any_exchange_gives_the_unbroken_result(case, run):
     settings = case[0] | {"baselines": "local"}
     unbroken = run(settings)
-    for stop in range(1, unbroken.result["exchanges"]):
-        out = Path(f"stopped{stop}")
+    settings |= {"out": "stopped", "resume": True}
+    last = unbroken.result["exchanges"]
+    for stop in range(1, last):  # each attempt repeats the roll call, and gets one step further
         with pytest.raises(StoppedError):
-            run(settings, out=out, grid=StoppingGrid(stop))
-        assert json.loads((out / "result.json").read_text())["status"] == "failed"
-
-        left = unbroken.result["exchanges"] - stop + 1  # the roll call is repeated, nothing else
-        resumed = run(settings, out=out, resume=True, grid=StoppingGrid(left))
-        assert outcome(resumed) == outcome(unbroken)
-        assert resumed.result["resumed_at"] == (stop if stop > 1 else None)
+            run(settings, grid=StoppingGrid(min(stop, 2)))
+        failed = json.loads(Path("stopped/result.json").read_text())
+        assert (failed["status"], failed["exchanges"]) == ("failed", stop)
+    resumed = run(settings, grid=StoppingGrid(2))
+    assert outcome(resumed) == outcome(unbroken)
+    assert resumed.result["resumed_at"] == last - 1
 
 
 def test_a_saved_run_predicts_what_it_reported(case, run):
@@ -144,7 +152,7 @@ def test_flowers_own_loop_can_drive_it(case, run, monkeypatch):
     settings, _ = case
     ours = run(settings)
     monkeypatch.setattr(
-        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=20)
+        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=40)
     )
     assert outcome(run(settings)) == outcome(ours)
 

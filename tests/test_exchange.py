@@ -29,7 +29,7 @@ from support import (
 @pytest.fixture
 def settings():
     frame = regressions(np.random.default_rng(0).normal(size=(4, 3)))
-    return as_file(frame) | {"strategy": "fedavg", "rounds": 4}
+    return as_file(frame) | {"strategy": "fedavg", "rounds": 4, "train.lr": 0.1}
 
 
 def tampering(change):
@@ -44,8 +44,8 @@ def tampering(change):
     ("fault", "reason"),
     [
         (crash, "MemoryError: out of memory"),
-        (tampering(lambda b, _: b.sums.update(weights=np.full(3, np.nan))), "is not finite"),
-        (tampering(lambda b, _: b.sums.update(weights=np.ones(2))), "has the shape (2,)"),
+        (tampering(lambda b, _: b.sums.update({"head 0": np.full(3, np.nan)})), "is not finite"),
+        (tampering(lambda b, _: b.sums.update({"head 0": np.ones(2)})), "has the shape (2,)"),
         (tampering(lambda b, _: b.own.clear()), "sent the arrays []"),
         (tampering(lambda b, _: b.sites.append("s00")), "other sites"),
         (tampering(lambda _, stamp: wire.Stamp(stamp.exchange - 1, 1)), "answered exchange 3"),

@@ -107,7 +107,7 @@ def test_a_killed_simulation_leaves_nothing_running_and_resumes(run):
     words = [BIN / "fedkin", "run", "out=out", "checkpoint-seconds=0", "rounds=15"]
     with subprocess.Popen([*words, "--runtime", "simulation"]) as process:
         log = Path("out/run.log")
-        wait_until(lambda: log.exists() and "train 1/15" in log.read_text())
+        wait_until(lambda: log.exists() and "race step sizes 1/5" in log.read_text())
         assert len(started_here()) > 5
         process.send_signal(signal.SIGKILL)
     wait_until(lambda: not started_here(), seconds=30)
@@ -121,7 +121,7 @@ def test_a_killed_simulation_leaves_nothing_running_and_resumes(run):
 def test_the_bundle_holds_our_code_and_none_of_the_users_files(tmp_path):
     ours = {
         path.relative_to(ROOT).as_posix()
-        for name in APP_PACKAGES
+        for name in (*APP_PACKAGES, "plugins")
         for path in (ROOT / name).rglob("*.py")
     }
     private = {"patients.jsonl", "data/patients.json", "runs/a/model.json", "notes.md", "mine.py"}

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import metrics
 
-from data.errors import FedkinError
 from data.sites import Rows
 from data.targets import Classes, Clusters, Quantity
 from models.cluster_map import ClusterMap
@@ -14,32 +13,12 @@ from models.dense import MLP
 from models.lifts import Identity
 from models.linear import Linear
 from models.scores import score
-from models.settings import TrainSettings
-from models.training import descend
+
+from autograd_reference import flat, sample, torch_objective
 
 seeds = st.integers(0, 2**32 - 1)
 class_counts = st.sampled_from([0, 2, 5])
 layouts = st.sampled_from([np.asarray, sparse.csr_array])
-
-
-def sample(rng, classes, rows=9, inputs=4):
-    y = rng.integers(classes, size=rows).astype(float) if classes else rng.normal(size=rows)
-    return rng.normal(size=(rows, inputs)), y
-
-
-def torch_objective(model, module, x, y):
-    outputs, y = module(torch.tensor(x)), torch.tensor(y)
-    if model.classes > 2:
-        loss = torch.nn.functional.cross_entropy(outputs, y.long())
-    elif model.classes:
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], y)
-    else:
-        loss = torch.nn.functional.mse_loss(outputs[:, 0], y)
-    return loss + model.ridge * sum(p.square().sum() for p in module.parameters())
-
-
-def flat(tensors):
-    return torch.nn.utils.parameters_to_vector(tensors).detach().numpy()
 
 
 @given(seeds, class_counts, st.booleans(), layouts)
@@ -55,45 +34,6 @@ def test_objective_and_gradient_match_autograd(seed, classes, hidden, layout):
     value, gradient = model.objective(weights, Rows(layout(x), y))
     assert value == pytest.approx(expected.item())
     np.testing.assert_allclose(gradient, flat(p.grad for p in module.parameters()), atol=1e-10)
-
-
-def test_fixed_steps_match_torchs_sgd():
-    rng = np.random.default_rng(0)
-    model, (x, y) = MLP(inputs=4, classes=3, ridge=0.01, hidden=16), sample(rng, 3)
-    start = model.initial(rng)
-    module = model.module(start).double()
-    optimiser = torch.optim.SGD(module.parameters(), lr=0.1)
-    for _ in range(10):
-        optimiser.zero_grad()
-        torch_objective(model, module, x, y).backward()
-        optimiser.step()
-    trained = descend(model, start, Rows(x, y), TrainSettings(lr=0.1, steps=10, batch=0), rng)
-    np.testing.assert_allclose(trained, flat(module.parameters()), atol=1e-5)
-
-
-def test_mini_batches_visit_each_row_once_an_epoch():
-    # With a row per input, a row's visit moves its own weight and no other.
-    model, rows = Linear(inputs=6, classes=0, ridge=0), Rows(np.eye(6), np.ones(6))
-    settings = TrainSettings(lr=1e-6, steps=3, batch=2)
-    trained = descend(model, np.zeros(7), rows, settings, np.random.default_rng(0))
-    np.testing.assert_allclose(trained[:6], 1e-6, rtol=1e-4)
-
-
-@given(seeds, class_counts, st.floats(-2, 6))
-def test_automatic_steps_descend_at_any_scale(seed, classes, exponent):
-    rng = np.random.default_rng(seed)
-    model, (x, y) = Linear(inputs=4, classes=classes, ridge=0.01), sample(rng, classes)
-    rows, start = Rows(x * 10**exponent, y), model.initial(rng)
-    trained = descend(model, start, rows, TrainSettings(lr="auto", steps=5, batch=0), rng)
-    assert model.objective(trained, rows)[0] < model.objective(start, rows)[0]
-
-
-@pytest.mark.parametrize("lr", [2, 1e30])
-def test_divergence_is_caught_before_and_after_overflow(lr):
-    rng = np.random.default_rng(0)
-    model, rows = Linear(inputs=4, classes=0, ridge=0), Rows(*sample(rng, 0))
-    with pytest.raises(FedkinError, match=r"diverged.*Lower train\.lr"):
-        descend(model, np.zeros(5), rows, TrainSettings(lr=lr, steps=10, batch=0), rng)
 
 
 @given(seeds, class_counts, st.sampled_from([0, 3, 30]), st.sampled_from([4, 600]), layouts)

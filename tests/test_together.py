@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from strategies import registry
-from strategies.baselines.server import Averaging
+from strategies.averaging.models import Models
+from strategies.averaging.server import Averaging, Regime
 from strategies.contract import Fit, Pick
 from strategies.method import Method
 from strategies.together import together
@@ -13,8 +14,8 @@ from support import as_file, regressions, weights_of
 def lane(job, *rounds):
     states = []
     for count in rounds:
-        states.append((yield Averaging(job, count)))
-    return sum(state["weights"] * state.round for state in states)
+        states.append((yield Averaging(job, Models.single(job), count, Regime(0.01))))
+    return sum(state["heads"][0] * state.round for state in states)
 
 
 class InTurn(Method):

@@ -1,6 +1,5 @@
 """The simulation runtime: `flwr run` on a private SuperLink, followed through the run folder."""
 
-import os
 import subprocess
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from fedkin.runtimes.superlink import CONNECTION, private_superlink
 from server_app import result
 from server_app.folder import LOG, RESULT, RunFolder
 from server_app.logs import log
+from strategies.parallel import cores
 from strategies.settings import Settings
 
 #: Each node is a process with its own copy of the libraries.
@@ -36,7 +36,7 @@ def run_simulation(settings: Settings) -> None:
 
 
 def _submit(settings: Settings, folder: RunFolder) -> str:
-    nodes = min(_cores(), _MOST_NODES)
+    nodes = min(cores(), _MOST_NODES)
     federation = f"num-supernodes={nodes} client-resources-num-cpus=1 init-args-num-cpus={nodes}"
     with private_superlink() as link:
         app = link.scratch / "app"
@@ -70,7 +70,3 @@ def _record_failure(folder: RunFolder, settings: Settings, cause: str) -> None:
     if not folder.result():
         folder.claim(resume=True)
         folder.write_result(result.failed(settings.flat(), cause))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

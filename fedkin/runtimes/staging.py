@@ -7,6 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from fedkin.installation import APP_PACKAGES, APP_ROOT, NESTED
+from models import plugins
 from strategies.settings import PYPROJECT, Settings
 
 
@@ -15,7 +16,8 @@ def stage(folder: Path, settings: Settings) -> Path:
     if NESTED:
         sources = list(APP_ROOT.rglob("*.py"))
     else:
-        sources = [path for name in APP_PACKAGES for path in (APP_ROOT / name).rglob("*.py")]
+        folders = *APP_PACKAGES, plugins.FOLDER
+        sources = [path for name in folders for path in (APP_ROOT / name).rglob("*.py")]
     root = folder / "fedkin" if NESTED else folder
     for source in sources:
         copy = root / source.relative_to(APP_ROOT)

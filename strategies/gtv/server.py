@@ -7,7 +7,7 @@ import numpy as np
 from data.arrays import Array
 from data.errors import FedkinError, listing
 from models.linear import Curvature, Linear
-from strategies.baselines.server import Averaging
+from strategies.averaging.server import federated_average
 from strategies.contract import Fit, Pick, Plan, Request, State, ask
 from strategies.gtv import site
 from strategies.gtv.edges import read_edges
@@ -87,7 +87,7 @@ class GTVMin(Method):
         if gtv.graph != "models" and job.settings.data.coordinates:
             request = Request(site.locate, own={"point": (3,)}, attendance="all")
         else:
-            start = (yield Averaging(job, _WARM_UP))["weights"]
+            start = (yield from federated_average(job, _WARM_UP)).models.weights(0)
             request = Request(
                 site.lean,
                 shared={"weights": start},

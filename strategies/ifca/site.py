@@ -1,45 +1,70 @@
-"""IFCA at a site."""
+"""IFCA at a site. Its training rounds are those of `strategies.averaging`."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from data.arrays import Array
-from data.sites import Site
+from data.sites import Rows, Site
+from strategies.averaging.site import Turn, menus, searching, take_turns
 from strategies.contract import Job, Part
+from strategies.parallel import site_by_site
 from strategies.sketch import sketch
-from strategies.steps import Given, step
-from strategies.training import train
+from strategies.steps import Given, batch_step
 
 
-@step
-def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
-    """Sketch each class's summed gradient. Regression counts as one class."""
-    rows, classes = site.fitting, job.model.classes
-    groups = [rows.take(rows.y == label) for label in range(classes)] or [rows]
-    sketches = [
-        sketch(len(group) * job.model.objective(given["weights"], group)[1], job.settings.seed)
-        for group in groups
-    ]
-    return Part({"sketches": np.array(sketches), "counts": np.array([len(g) for g in groups])})
+@batch_step
+def sketch_gradients(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    """Sketch each class's summed gradient."""
+
+    def answer(at: int) -> Part:
+        rows = sites[at].holdout[0]
+        groups = [rows.take(members) for members in _by_class(job, rows)]
+        gradients = (len(own) * job.model.objective(common["weights"], own)[1] for own in groups)
+        sketches = [sketch(gradient, job.settings.seed) for gradient in gradients]
+        return Part({"sketches": np.array(sketches), "counts": np.array([*map(len, groups)])})
+
+    return site_by_site(job, sites, answer)
 
 
-@step
-def choose_and_train(job: Job, site: Site, given: Given) -> Part:
-    """Train the model with the lowest loss, or the one that the server has `assigned`."""
-    rows = len(site.fitting)
-    losses = _losses(job, site, given["models"])
-    choice = int(given.get("assigned", losses.argmin()))
-    trained = train(job, site, given["models"][choice], given["round"])
-    return Part(
-        own={"choice": choice, "loss": losses[choice], "rows": rows},
-        sums={f"model {choice}": rows * trained.astype(np.float64)},
-    )
+@batch_step
+def train_and_validate(
+    job: Job, sites: Sequence[Site], common: Given, each: Given
+) -> Iterator[Part]:
+    return take_turns(job, sites, common, each, _validate)
 
 
-@step
-def choose(job: Job, site: Site, given: Given) -> Part:
-    choice = int(_losses(job, site, given["models"]).argmin())
-    return Part({"choice": choice, "rows": len(site.fitting)})
+def _validate(job: Job, turn: Turn) -> dict[str, Array]:
+    """Return the fields of `maths.pruning.Evidence`."""
+    rows = searching(job, turn.site)[1]
+    roots = np.sqrt([trial.losses for trial in turn.menu.trials(job, rows)], dtype=np.float64)
+    members = _by_class(job, rows)
+    return {
+        "losses": np.array(turn.losses),
+        "counts": members.sum(axis=1),
+        "sums": members @ roots.T,
+        "products": roots @ roots.T,
+    }
 
 
-def _losses(job: Job, site: Site, models: Array) -> Array:
-    return np.array([job.model.loss(weights, site.fitting) for weights in models])
+@batch_step
+def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    """Report each model's loss, and the standard error of the best one's lead over the next."""
+    offered = menus(common, each)
+
+    def answer(at: int) -> Part:
+        rows = sites[at].fitting
+        trials = offered[at].trials(job, rows)
+        losses = np.array([trial.loss for trial in trials])
+        best, second = (trials[j].losses for j in np.argsort(losses, kind="stable")[:2])
+        error = np.std(second - best, ddof=1) / len(rows) ** 0.5 if len(rows) > 1 else 0
+        return Part({"losses": losses, "error": float(error), "rows": len(rows)})
+
+    return site_by_site(job, sites, answer)
+
+
+def _by_class(job: Job, rows: Rows) -> Array:
+    """Return a mask of each class's rows. Regression counts as one class."""
+    if not job.model.classes:
+        return np.ones((1, len(rows)), dtype=bool)
+    return np.asarray(rows.y == np.arange(job.model.classes)[:, None])

@@ -1,0 +1,102 @@
+"""A user's Python file, named as `FILE.py:function`."""
+
+import hashlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from data.errors import FedkinError, listing, suggestion
+
+FOLDER = "plugins"
+# Beside the app's packages; one folder up in a wheel's bundle.
+_ROOTS = Path(__file__).resolve().parents[1:3]
+
+
+@dataclass(frozen=True)
+class Plugin:
+    path: Path
+    function: str
+    source: bytes
+    bundled: bool
+
+    @classmethod
+    def read(cls, name: str) -> Self:
+        """Find the file from the working directory, or else among the app's own."""
+        file, _, function = name.rpartition(":")
+        bundled = [root / FOLDER / file.removeprefix(f"{FOLDER}/") for root in _ROOTS]
+        direct = Path(file).expanduser()
+        for path in (direct, *bundled):
+            if path.is_file():
+                try:
+                    return cls(path.absolute(), function, path.read_bytes(), path is not direct)
+                except OSError as error:
+                    raise FedkinError(
+                        f"{path} cannot be read ({error.strerror}). Check its permissions."
+                    ) from None
+        raise FedkinError(
+            f"model.name names the file {file}, which does not exist. Correct the path; for plain "
+            f"`flwr run`, put the file in the checkout's {FOLDER} folder."
+        )
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source).hexdigest()
+
+    def load(self) -> Callable[..., Any]:
+        """Run the file once, under a private name, and return the function."""
+        name = f"_fedkin_plugin_{self.digest[:16]}"
+        if name not in sys.modules:
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = str(self.path)
+            try:
+                with self.blamed("cannot be loaded"):
+                    exec(compile(self.source, self.path, "exec"), vars(module))
+            except BaseException:
+                del sys.modules[name]
+                raise
+        names = {k: v for k, v in vars(sys.modules[name]).items() if callable(v)}
+        if self.function not in names:
+            raise FedkinError(
+                f"{self.path} defines no {self.function!r}.{suggestion(self.function, names)} "
+                "Correct model.name."
+            )
+        function: Callable[..., Any] = names[self.function]
+        return function
+
+    @contextmanager
+    def blamed(self, complaint: str) -> Iterator[None]:
+        """Turn what the user's code raises into a message that gives its line."""
+        try:
+            yield
+        except FedkinError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
+            place = f", line {lines[-1]}," if lines else ""
+            raise FedkinError(
+                f"The model in {self.path}{place} {complaint}: {type(error).__name__}: {error}. "
+                "Correct the file."
+            ) from None
+
+
+def arguments(
+    function: Callable[..., Any], offered: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the `offered` arguments that the function names, and the user's options."""
+    signature = inspect.signature(function)
+    given = {name: value for name, value in offered.items() if name in signature.parameters}
+    try:
+        signature.bind(**given | dict(options))
+    except TypeError as error:
+        raise FedkinError(
+            f"The model's {function.__name__}{signature} cannot be called: {error}. fedkin passes "
+            f"those of {listing(offered)} that it names, and all of the setting `options`."
+        ) from None
+    return given | dict(options)

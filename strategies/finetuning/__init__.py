@@ -1,0 +1,1 @@
+"""Further steps at each site from its group's model, and the choice of how many."""

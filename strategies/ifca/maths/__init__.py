@@ -1,0 +1,1 @@
+"""IFCA's arithmetic on the server: arrays in, arrays out."""

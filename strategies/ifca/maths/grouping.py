@@ -1,0 +1,54 @@
+"""The groups that the search starts from.
+
+`sketches` is (sites, classes, length): the summed gradients of each class's rows, of which there
+are `counts`, (sites, classes).
+"""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.spatial.distance import squareform
+
+from data.arrays import Array, dense, unit_rows
+
+#: One in so many of the first groups is a single site that fits no other.
+_LONE = 8
+
+
+def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
+    """Cut a Ward tree into at most so many groups. The worst-fitting sites get their own."""
+    if clusters >= len(counts):
+        return np.arange(len(counts))
+    lone = clusters // _LONE
+    groups = _cut(dense(unit_rows(residuals(sketches, counts))), clusters - lone)
+    # Ward's rule merges a single site cheaply, however odd it is.
+    misfits = np.zeros(len(groups))
+    for own in groups == np.unique(groups)[:, None]:
+        misfits[own] = _misfits(sketches[own], counts[own])
+    groups[np.argsort(-misfits, kind="stable")[:lone]] = clusters + np.arange(lone)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def residuals(sketches: Array, counts: Array) -> Array:
+    """Return how each site's gradients differ from all these sites', class by class.
+
+    Comparing within a class keeps sites apart that label alike rows differently, and keeps sites
+    together that differ only in their class shares.
+    """
+    counts = counts[..., None]
+    means = sketches.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+    scaled = (sketches - counts * means) / np.sqrt(np.maximum(counts, 1))
+    return np.reshape(scaled, (len(counts), -1))
+
+
+def _misfits(sketches: Array, counts: Array) -> Array:
+    """Return each site's squared residual in its group, per degree of freedom."""
+    freedom = np.where(counts, 1 - counts / np.maximum(counts.sum(axis=0), 1), 0).sum(axis=1)
+    squares = np.square(residuals(sketches, counts)).sum(axis=1)
+    return np.asarray(squares / np.where(freedom > 0, freedom, np.inf))
+
+
+def _cut(points: Array, clusters: int) -> Array:
+    lengths = (points * points).sum(axis=1)
+    squares = lengths + lengths[:, None] - 2 * points @ points.T
+    tree = ward(np.sqrt(np.maximum(squareform(squares, checks=False), 0)))
+    return np.asarray(fcluster(tree, clusters, "maxclust") - 1)

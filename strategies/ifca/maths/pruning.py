@@ -1,0 +1,84 @@
+"""Which models the sites need: a model stays if its sites would do worse on their next best.
+
+"Worse" is measured on validation rows, by r, the square root of a row's loss. The root keeps a few
+wild rows from deciding.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+
+from data.arrays import Array
+
+#: A model stays if chance would give a gain like its own less often than this.
+LEVEL = 0.05
+
+
+class Evidence(NamedTuple):
+    """What the sites report about k models. Each array has a row for every site."""
+
+    losses: Array
+    """(sites, k): the mean loss on training rows, by which a site chooses."""
+    counts: Array
+    """(sites, classes): validation rows."""
+    sums: Array
+    """(sites, classes, k): their sum of r."""
+    products: Array
+    """(sites, k, k): their sum of r_p * r_q, which gives the variance of any difference."""
+
+
+class Verdict(NamedTuple):
+    model: int
+    sites: int
+    gain: float
+    """How much lower r is than under each site's next best model. Classes count equally."""
+    p: float
+
+
+def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
+    """Test each of two or more `models`, among which alone the sites may choose."""
+    ranks = np.argsort(evidence.losses[:, models], axis=1, kind="stable")
+    best, second = np.array(models)[ranks[:, :2]].T
+    sites, (_, counts, sums, products) = np.arange(len(best)), evidence
+    leads = sums[sites, :, second] - sums[sites, :, best]
+    squares = products[sites, best, best] + products[sites, second, second]
+    squares -= 2 * products[sites, best, second]
+    return [
+        Verdict(
+            model, int(own.sum()), *_test(counts[own].sum(0), leads[own].sum(0), squares[own].sum())
+        )
+        for model in models
+        for own in [best == model]
+    ]
+
+
+def weakest(evidence: Evidence, models: list[int]) -> Verdict:
+    return max(verdicts(evidence, models), key=lambda v: (not v.sites, v.p, -v.gain * v.sites))
+
+
+def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Verdict]]:
+    """Drop the least needed model until all are needed. Return those kept, and the others' tests.
+
+    Need is overruled while more than `most` are left, or no more than `least`. An unused model
+    always goes.
+    """
+    kept, dropped = list(range(evidence.losses.shape[1])), []
+    while len(kept) > 1:
+        worst = weakest(evidence, kept)
+        if worst.sites and len(kept) <= most and (worst.p < LEVEL or len(kept) <= least):
+            break
+        kept.remove(worst.model)
+        dropped.append(worst)
+    return kept, dropped
+
+
+def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
+    """Return the mean of the classes' mean leads, and its one-sided p by Student's t."""
+    rows, held = counts.sum(), counts > 0
+    if rows < 2:
+        return 0.0, 1.0
+    gain = float(np.mean(leads[held] / counts[held]))
+    variance = max(square - leads.sum() ** 2 / rows, 0) / (rows - 1)
+    error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
+    return gain, float(stdtr(rows - 1, -gain / error)) if error else float(gain <= 0)

@@ -1,0 +1,1 @@
+"""IFCA on the server."""

@@ -1,0 +1,58 @@
+"""What the result says about the groups: the evidence for their number, and any doubts."""
+
+from collections.abc import Iterator
+
+from data.arrays import Json
+from strategies.ifca.maths.pruning import LEVEL
+from strategies.ifca.server.assignment import Groups
+from strategies.ifca.server.search import Found
+from strategies.ifca.settings import IFCASettings
+
+#: Groups are weak below this median clarity, or above this spread of the sites' leads.
+_FAINT, _SMOOTH = 0.1, 0.25
+_SHOWN = 3
+
+
+def details(found: Found | None, groups: Groups) -> Json:
+    said: Json = {"clusters": len(groups.models), "unused": groups.unused}
+    said |= {"clarity": groups.clarity, "spread": groups.spread, "weak": _weak(groups)}
+    if found is None:
+        return said
+    tests = [
+        {"models": found.tried - at, "sites": verdict.sites, "gain": verdict.gain, "p": verdict.p}
+        for at, verdict in enumerate([*found.dropped, *filter(None, [found.weakest])])
+    ]
+    dropped = tests[: len(found.dropped)]
+    evidence = tests[max(len(dropped) - _SHOWN, 0) :][::-1]
+    return said | {"evidence": evidence, "dropped": dropped, "split_by_shares": found.splits}
+
+
+def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Iterator[str]:
+    count, dropped = len(groups.models), found.dropped if found else []
+    if settings.clusters != "auto" and count < settings.clusters:
+        yield (
+            f"The sites use {count} of the {settings.clusters} models that ifca.clusters allows. "
+            "The others were unused or did no better than another, and are dropped."
+        )
+    if any(verdict.p < LEVEL for verdict in dropped):
+        yield (
+            f"Validation rows show a need for more models than ifca.clusters={settings.clusters}, "
+            "so some groups share one. Raise it, or set ifca.clusters=auto."
+        )
+    if found and found.crowded:
+        yield (
+            f"The search kept {count} of the {found.tried} models that it tried, so there may be "
+            "more groups. Set ifca.clusters higher, or try strategy=gtv."
+        )
+    if _weak(groups):
+        yield (
+            f"The {count} groups are weak: many sites do almost as well with another group's "
+            f"model (clarity {groups.clarity:.2f}, spread {groups.spread:.2f}). Sites that vary "
+            "smoothly look like this. Try ifca.finetune=true, or strategy=gtv."
+        )
+
+
+def _weak(groups: Groups) -> bool:
+    if groups.clarity is None or groups.spread is None:
+        return False
+    return groups.clarity < _FAINT or groups.spread > _SMOOTH

@@ -1,0 +1,87 @@
+"""IFCA's two kinds of round: those of the fit, and those that also drop models."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from data.arrays import Array
+from strategies.averaging.models import NONE, Models
+from strategies.averaging.server import Averaging, Regime
+from strategies.contract import Job, Replies, Request, State
+from strategies.ifca import site
+from strategies.ifca.maths.pruning import Evidence, prune, weakest
+
+#: A choice is stable once a site has made it so many times in a row.
+_STABLE = 3
+_PRUNING_ROUNDS = 5
+
+
+class Choosing(Averaging):
+    """Sites choose anew in every round until their choice is stable, and then now and again."""
+
+    name = "train"
+
+    def begin(self) -> State:
+        state = super().begin()
+        # The search's choices count as stable.
+        streaks = np.where(state["choices"] == NONE, 0, _STABLE)
+        fresh = {"streaks": streaks, "checked": np.ones_like(streaks)}
+        return replace(state, arrays=fresh | state.arrays)
+
+    def choosing(self, state: State) -> Array:
+        due = state.round + 1 - state["checked"] >= self.job.settings.ifca.recheck
+        # Before the fit may end, every site gets the chance to move.
+        return np.asarray(due | (state["streaks"] < _STABLE) | state.info.get("settled", False))
+
+    def update(self, state: State, replies: Replies) -> State:
+        new = super().update(state, replies)
+        chose = np.zeros(len(self.job.sites), dtype=bool)
+        chose[replies.index] = self.choosing(state)[replies.index]
+        streaks = np.where(new["choices"] == state["choices"], state["streaks"] + chose, 1)
+        checked = np.where(chose, state.round + 1, state["checked"])
+        return replace(
+            new,
+            arrays=new.arrays | {"streaks": streaks, "checked": checked},
+            info=new.info | {"settled": new.converged},
+            converged=new.converged and (bool(chose.all()) or len(state["heads"]) == 1),
+        )
+
+
+class Pruning(Averaging):
+    """All sites choose, and validate every model. Those that no site needs are dropped."""
+
+    name = "prune"
+
+    def __init__(self, job: Job, models: Models, regime: Regime, most: int, least: int) -> None:
+        super().__init__(job, models, _PRUNING_ROUNDS, regime)
+        self._bounds = most, least
+
+    def ended(self, state: State) -> bool:
+        return super().ended(state) or len(state["heads"]) == 1
+
+    def choosing(self, state: State) -> bool:
+        return True
+
+    def request(self, state: State) -> Request:
+        request, k, classes = (
+            super().request(state),
+            len(state["heads"]),
+            self.job.model.classes or 1,
+        )
+        shapes = {"losses": (k,), "counts": (classes,), "sums": (classes, k), "products": (k, k)}
+        return replace(request, step=site.train_and_validate, own={**request.own, **shapes})
+
+    def update(self, state: State, replies: Replies) -> State:
+        new, fitted = super().update(state, replies), replies.own["rows"] > 0
+        if not fitted.any():
+            return replace(new, info=state.info | new.info)
+        evidence = Evidence(*(replies.own[name][fitted] for name in Evidence._fields))
+        kept, dropped = prune(evidence, *self._bounds)
+        models = Models.of(new).only(np.array(kept))
+        models.choices[replies.index[fitted]] = evidence.losses[:, kept].argmin(axis=1)
+        info = {
+            "dropped": [*state.info.get("dropped", []), *dropped],
+            "weakest": weakest(evidence, kept) if len(kept) > 1 else None,
+        }
+        metrics = {"loss": new.metrics["loss"], "models": len(kept)}
+        return State(dict(vars(models)), new.info | info, metrics)

@@ -1,0 +1,117 @@
+"""Finding the groups, their number and a step size, with the validation rows held out."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from data.arrays import Array, Json
+from strategies.averaging.models import NONE, Models
+from strategies.averaging.server import Averaging, Regime, Trained, final_loss, run
+from strategies.contract import Job, Plan, Request, ask
+from strategies.ifca import site
+from strategies.ifca.maths.grouping import first_groups
+from strategies.ifca.maths.pruning import Verdict
+from strategies.ifca.maths.shares import by_shares
+from strategies.ifca.server.phases import Choosing, Pruning
+from strategies.ifca.server.start import trunk_size
+from strategies.sketch import sketch_length
+from strategies.together import together
+from strategies.training import ROUNDS
+
+#: A search starts from so many models, or twice as many if they have few parameters.
+_MODELS, _FEW = 16, 1000
+#: The rounds for which they train before any is judged.
+_WARM_UP = 8
+#: If more than this share of them is needed, some may hold two groups.
+_CROWDED = 0.75
+_MOST_MODELS = 128
+_MOST_PARTS = 10
+_SEARCH = Regime(rows="search", attendance="quorum")
+
+
+@dataclass(frozen=True)
+class Found:
+    trained: Trained
+    tried: int
+    """The models at the start."""
+    dropped: list[Verdict]
+    weakest: Verdict | None
+    """The test of the least needed model that stayed."""
+    crowded: bool
+    """Whether more models might have found more groups."""
+    splits: list[Json] = field(default_factory=list)
+    """The groups that were then cut by class shares."""
+
+
+def from_sketches(job: Job, weights: Array) -> Plan[Found]:
+    """Cut the sites into too many groups by their gradients, train these, and prune them."""
+    classes, clusters = job.model.classes or 1, job.settings.ifca.clusters
+    own = {"sketches": (classes, sketch_length(len(weights))), "counts": (classes,)}
+    replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, own=own))
+    counts = replies.over("counts", np.zeros((len(job.sites), classes), dtype=int))
+    sketches = replies.own["sketches"][replies.own["counts"].any(axis=1)]
+    labelled = counts.any(axis=1)
+
+    models = max(_first_models(job), 0 if clusters == "auto" else 2 * clusters)
+    while True:
+        choices = np.full(len(job.sites), NONE)
+        if labelled.any():
+            choices[labelled] = first_groups(sketches, counts[labelled], models)
+        start = Models.copies(weights, choices, trunk_size(job))
+        trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
+        found = yield from pruned(job, trained, _SEARCH)
+        if not found.crowded or 2 * models > _MOST_MODELS:
+            return _split_by_shares(job, found, counts)
+        models *= 2
+
+
+def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
+    """Run the paper's IFCA from each random start, and return the one of the lowest loss."""
+    ifca, shared = job.settings.ifca, trunk_size(job)
+    clusters = _first_models(job) if ifca.clusters == "auto" else ifca.clusters
+
+    def restart(number: int) -> Plan[Trained]:
+        rngs = [job.rng(f"start {number}", round=j) for j in range(clusters)]
+        heads = np.array([job.model.random(rng)[shared:] for rng in rngs])
+        models = Models(weights[:shared], heads, np.full(len(job.sites), NONE))
+        return run(Choosing(job, models, job.settings.rounds_or(ROUNDS), regime))
+
+    if ifca.restarts == 1:
+        return (yield from restart(0)).sound(job)
+    ends = yield from together(job, "restarts", [restart(n) for n in range(ifca.restarts)])
+    losses = [final_loss(end.state) for end in ends]
+    return replace(ends[int(np.argmin(losses))], restarts=losses).sound(job)
+
+
+def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
+    ifca, tried = job.settings.ifca, len(trained.models)
+    most = tried if ifca.clusters == "auto" else ifca.clusters
+    least = 1 if ifca.prune or ifca.clusters == "auto" else most
+    regime = replace(regime, rate=trained.rate, attendance="quorum")
+    state = yield Pruning(job, trained.models, regime, most, least)
+    trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
+    crowded = ifca.clusters == "auto" and _CROWDED * tried < len(trained.models)
+    dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]
+    lumped = bool((trained.models.choices != NONE).sum() > tried)
+    return Found(trained, tried, dropped, weakest and Verdict(*weakest), crowded and lumped)
+
+
+def _first_models(job: Job) -> int:
+    return _MODELS * (2 if job.model.size <= _FEW else 1)
+
+
+def _split_by_shares(job: Job, found: Found, counts: Array) -> Found:
+    """The search is blind to class shares, so look at them now, within each group."""
+    models, clusters = found.trained.models, job.settings.ifca.clusters
+    heads, choices, splits = list(models.heads), models.choices.copy(), []
+    for group, head in enumerate(models.heads):
+        members = np.flatnonzero((models.choices == group) & counts.any(axis=1))
+        most = _MOST_PARTS if clusters == "auto" else clusters - len(heads) + 1
+        labels, lead = by_shares(counts[members], most)
+        if lead:
+            choices[members] = np.where(labels, len(heads) + labels - 1, group)
+            heads += [head] * labels.max()
+            splits.append({"sites": np.bincount(labels).tolist(), "bic_lead": lead})
+    split = Models(models.trunk, np.array(heads), choices)
+    state = replace(found.trained.state, arrays=dict(vars(split)))
+    return replace(found, trained=replace(found.trained, state=state), splits=splits)

@@ -1,0 +1,47 @@
+"""One-shot clustering on the server."""
+
+import numpy as np
+
+from strategies.averaging.models import NONE, Models
+from strategies.averaging.server import Averaging, Regime, run
+from strategies.contract import Fit, Plan, Request, ask
+from strategies.ifca.server.start import check_head, pretrained, trunk_size
+from strategies.method import Method
+from strategies.oneshot import site
+from strategies.oneshot.maths import cluster
+from strategies.sketch import LONG, sketch_length
+from strategies.training import ROUNDS
+
+#: Sites first train alone for as many steps as in so many rounds.
+_ALONE = 10
+
+
+class OneShot(Method):
+    """Local models are clustered once, and each cluster runs FedAvg."""
+
+    name = "oneshot"
+
+    def check(self) -> None:
+        check_head(self.job)
+
+    def fit(self) -> Plan[Fit]:
+        job, clusters, shared = self.job, self.job.settings.ifca.clusters, trunk_size(self.job)
+        weights = yield from pretrained(job)
+        request = Request(
+            site.sketch_model,
+            shared={"weights": weights},
+            options={"rounds": _ALONE, "shared": shared},
+            own={"sketch": (sketch_length(len(weights) - shared, LONG),), "rows": ()},
+        )
+        replies = yield from ask(job, request)
+        labelled, choices = replies.own["rows"] > 0, np.full(len(job.sites), NONE)
+        choices[replies.index[labelled]], evidence = cluster(
+            replies.own["sketch"][labelled],
+            None if clusters == "auto" else clusters,
+            int(job.rng("k-means").integers(2**32)),
+        )
+        start = Models.copies(weights, choices, shared)
+        trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
+        models = trained.models.tidied()
+        details = {"clusters": len(models), "evidence": evidence} | trained.details
+        return models.as_fit(job, trained.state, details)

@@ -1,0 +1,19 @@
+"""Recursive splitting at a site: a round of averaging, and a sketch of the update."""
+
+from collections.abc import Iterator, Sequence
+
+from data.arrays import Array
+from data.sites import Site
+from strategies.averaging.site import Turn, take_turns
+from strategies.contract import Job, Part
+from strategies.sketch import LONG, sketch
+from strategies.steps import Given, batch_step
+
+
+@batch_step
+def train_and_sketch(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    return take_turns(job, sites, common, each, _sketch)
+
+
+def _sketch(job: Job, turn: Turn) -> dict[str, Array]:
+    return {"sketch": sketch(turn.update, job.settings.seed, LONG) / max(len(turn.site.fitting), 1)}
