@@ -3,7 +3,6 @@
 import argparse
 import csv
 import json
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any
 from sklearn.metrics import adjusted_rand_score
 
 import fedkin
+from benchmarks.tools import HOME
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def measure(case: Case, runtime: str) -> dict[str, list[float]]:
 
 
 def main() -> None:
-    known = cases(Path(os.environ.get("FEDKIN_DATA", "~/.cache/fedkin")).expanduser())
+    known = cases(HOME)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=known)
     parser.add_argument("--runtime", default="embedded")

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.fmtc import grid, scale
 from benchmarks.fmtc.studies import STUDIES, Study
 from benchmarks.fmtc.trials import Trial, carry_out
+from benchmarks.tools import print_table
 from data.errors import FedkinError
 
 
@@ -45,9 +46,7 @@ def report(bench: Bench, name: str, study: Study) -> None:
         | _extras(bench, name, setup)
         for setup in study.setups
     ]
-    print(f"\n{name}: accuracy in %, in-sample / held-out\n")
-    print(f"| {' | '.join(rows[0])} |\n{'|---' * len(rows[0])}|")
-    print(*(f"| {' | '.join(row.values())} |" for row in rows), sep="\n", flush=True)
+    print_table(f"{name}: accuracy in %, in-sample / held-out", rows)
 
 
 def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:

@@ -1,8 +1,5 @@
 """Two large sites: the whole of `fedkin run`, against scikit-learn's spectral clustering alone."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -14,6 +11,7 @@ from sklearn.cluster import SpectralClustering
 from sklearn.datasets import make_blobs
 
 import fedkin
+from benchmarks.tools import cost_of_command
 from models.scores import match_clusters
 
 _ROWS, _COLUMNS, _CLUSTERS = 20_000, 50, 10
@@ -50,13 +48,5 @@ def measure() -> None:
 def _fedkin(folder: Path) -> tuple[float, float, float]:
     """Return the seconds, peak memory and accuracy of a process that starts from the files."""
     settings = f"strategy=fmtc fmtc.clusters={_CLUSTERS} data.target=label data.test=0".split()
-    command = [sys.executable, "-m", "fedkin", "run", *settings]
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [*command, f"data.path={folder}", f"out={folder / 'run'}"],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    seconds = time.perf_counter() - start
-    return seconds, peak / 1e9, fedkin.load(folder / "run").result["train"]["accuracy"]
+    cost = cost_of_command([*settings, f"data.path={folder}", f"out={folder / 'run'}"])
+    return *cost, fedkin.load(folder / "run").result["train"]["accuracy"]

@@ -1,6 +1,5 @@
 """Federations to cluster, drawn from real data with a seed."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,11 +11,11 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from benchmarks.tools import HOME
 from data.builtin import IMAGE, load_builtin
 from data.readers import read_table
 from data.words import words
 
-HOME = Path(os.environ.get("FEDKIN_DATA", "~/.cache/fedkin")).expanduser()
 ROLES = ["label", "use"]
 
 _NG5 = "comp.graphics rec.motorcycles rec.sport.baseball sci.space talk.politics.mideast"

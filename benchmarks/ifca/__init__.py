@@ -1,0 +1,1 @@
+"""IFCA's benchmark."""
