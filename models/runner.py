@@ -20,7 +20,6 @@ from models.steps import MOMENTUM, Descent, Optimizer, Start, Steps
 #: Rows that are scored at once. It bounds the memory for a large site.
 _CHUNK = 1024
 _OPTIMIZERS: dict[Optimizer, Callable[..., torch.optim.Optimizer]] = {
-    "sgd": torch.optim.SGD,
     "momentum": partial(torch.optim.SGD, momentum=MOMENTUM),
     "adam": torch.optim.Adam,
 }
@@ -102,9 +101,7 @@ class Runner:
         if start.centre is not None:
             pairs = zip(self._tensors, self._pieces(start.centre), strict=True)
             centres = [(tensor, centre) for tensor, centre in pairs if tensor.requires_grad]
-        optimizer = _OPTIMIZERS[steps.optimizer](
-            self._trained, steps.rate, weight_decay=2 * ridge, foreach=True
-        )
+        take_step = self._stepper(steps, 2 * ridge)
         losses = []
         for step in range(steps.count):
             batch = slice(None) if batches is None else torch.from_numpy(batches[step])
@@ -113,8 +110,7 @@ class Runner:
                 loss = loss + start.pull / 2 * (tensor - centre).square().sum()
             assert isinstance(loss, torch.Tensor)
             torch.autograd.backward(loss)
-            optimizer.step()
-            optimizer.zero_grad()
+            take_step()
             losses.append(loss.detach())
         update = _flat(self._tensors)
         update -= start.weights
@@ -122,6 +118,26 @@ class Runner:
         # The last step's loss stands for the end's, which would cost another pass.
         after = losses[-1].item() if np.isfinite(update).all() else np.inf
         return Descent(update, losses[0].item(), after, exact=False)
+
+    def _stepper(self, steps: Steps, decay: float) -> Callable[[], None]:
+        """Return a function that steps against the gradients, and clears them."""
+
+        @torch.no_grad()
+        def plainly() -> None:  # on a small site, an optimiser's bookkeeping costs a tenth
+            for tensor in self._trained:
+                if tensor.grad is not None:
+                    slope = tensor.grad.add_(tensor, alpha=decay) if decay else tensor.grad
+                    tensor.sub_(slope, alpha=steps.rate)
+                    tensor.grad = None
+
+        def by_torch() -> None:
+            optimizer.step()
+            optimizer.zero_grad()
+
+        if steps.optimizer == "sgd":
+            return plainly
+        optimizer = _OPTIMIZERS[steps.optimizer](self._trained, steps.rate, weight_decay=decay)
+        return by_torch
 
     def _load(self, weights: Array) -> None:
         with torch.no_grad():
