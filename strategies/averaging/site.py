@@ -16,6 +16,9 @@ from strategies.parallel import in_stacks
 from strategies.steps import Given, batch_step
 from strategies.training import seed_in, settle, steps_in
 
+#: The rows that a site's prior grants a class which it has not seen.
+_UNSEEN = 0.1
+
 
 class Menu(NamedTuple):
     """The models that a site is offered."""
@@ -63,7 +66,7 @@ def searching(job: Job, site: Site) -> tuple[Rows, Rows]:
         training, validation = site.holdout
         if not job.model.classes:
             return training, validation
-        prior = np.log(np.bincount(training.y.astype(int), minlength=job.model.classes) + 1)
+        prior = np.log(np.bincount(training.y.astype(int), minlength=job.model.classes) + _UNSEEN)
         return replace(training, prior=prior), replace(validation, prior=prior)
 
     return site.remember("searching", with_prior)

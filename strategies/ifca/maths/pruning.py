@@ -41,7 +41,8 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
     ranks = np.argsort(evidence.losses[:, models], axis=1, kind="stable")
     best, second = np.array(models)[ranks[:, :2]].T
     sites, (_, counts, sums, products) = np.arange(len(best)), evidence
-    leads = sums[sites, :, second] - sums[sites, :, best]
+    known = counts.any(axis=0)
+    counts, leads = counts[:, known], (sums[sites, :, second] - sums[sites, :, best])[:, known]
     squares = products[sites, best, best] + products[sites, second, second]
     squares -= 2 * products[sites, best, second]
     return [
@@ -79,6 +80,8 @@ def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
     if rows < 2:
         return 0.0, 1.0
     gain = float(np.mean(leads[held] / counts[held]))
+    # Among few classes, a model gains just by never naming the others.
+    handicap = 1 / held.sum() - 1 / len(held)
     variance = max(square - leads.sum() ** 2 / rows, 0) / (rows - 1)
     error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
-    return gain, float(stdtr(rows - 1, -gain / error)) if error else float(gain <= 0)
+    return gain, float(stdtr(rows - 1, (handicap - gain) / error) if error else gain <= handicap)
