@@ -16,10 +16,12 @@ from data.arrays import Json
 _K, _SITES, _ROWS, _INPUTS = 2, 100, 100, 1000
 _SEPARATIONS, _NOISES = (0.02, 0.1, 1.0), (0.1, 0.4)
 _RAW = {"data.standardize": False, "data.test": 0, "model.ridge": 0}
-_PAPER = {"clusters": _K, "start": "random", "prune": False, "averaging": "gradients"}
+_GRADIENTS = {"ifca.averaging": "gradients", "train.lr": 0.5, "rounds": 100}
+_PAPER = {"clusters": _K, "start": "random", "restarts": 3, "prune": False, "recheck": 1}
 _WAYS: dict[str, Json] = {
-    "the paper's": {"ifca": _PAPER | {"restarts": 3, "recheck": 1}, "train.lr": 0.5, "rounds": 100},
-    "default": {},
+    "gradients, 3 random starts": _GRADIENTS | {"ifca": _PAPER},
+    "gradients, own k": _GRADIENTS,
+    "defaults, 200 rounds": {"rounds": 200},
 }
 
 

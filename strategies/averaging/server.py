@@ -66,10 +66,12 @@ class Averaging(Phase):
     def request(self, state: State) -> Request:
         models, regime = Models.of(state), self.regime
         heads = {f"head {j}": head.shape for j, head in enumerate(models.heads)}
+        assert regime.rate is not None
+        rate = regime.rate * state.info.get("brake", 1)
         return Request(
             site.train_models,
             **models.offer(self.choosing(state)),
-            options={"rate": regime.rate, "rows": regime.rows, "gradients": regime.gradients},
+            options={"rate": rate, "rows": regime.rows, "gradients": regime.gradients},
             own=dict.fromkeys(("choice", "loss", "rows", "pace"), ()),
             sums={"trunk": models.trunk.shape} | heads,
             attendance=regime.attendance,
@@ -88,21 +90,27 @@ class Averaging(Phase):
         choices, fitted = old.choices.copy(), own["rows"] > 0
         choices[replies.index[fitted]] = own["choice"][fitted]
 
-        loss = replies.mean("loss")
-        change = relative_change(np.append(trunk, heads), np.append(old.trunk, old.heads))
+        before, after = np.append(old.trunk, old.heads), np.append(trunk, heads)
+        loss, change = replies.mean("loss"), relative_change(after, before)
         moved = int(((choices != old.choices) & (old.choices != NONE)).sum())
-        info = {
-            "first_loss": state.info.get("first_loss", loss),
-            "pace": float(np.median(own["pace"][fitted])) if fitted.any() else 1.0,
-        }
-        # Sites guard their own steps. Nothing guards the step along the mean gradient.
-        info["diverged"] = self.regime.gradients and loss > DIVERGED * max(info["first_loss"], 1)
-        return State(
+        new = State(
             dict(vars(Models(trunk, heads, choices))),
-            info,
+            {"pace": float(np.median(own["pace"][fitted])) if fitted.any() else 1.0},
             metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
             converged=change < SETTLED and not moved and len(replies.index) == len(choices),
         )
+        return self._guarded(state, new, after - before) if self.regime.gradients else new
+
+    def _guarded(self, old: State, new: State, step: Array) -> State:
+        """Sites guard their own steps, but the step along the mean gradient is the server's."""
+        loss, brake, last = new.metrics["loss"], old.info.get("brake", 1), old.arrays.get("step")
+        first = old.info.get("first_loss", loss)
+        # A step that more than undoes the last one starts a growing swing.
+        swings = last is not None and step @ last < -(last @ last)
+        if swings and self.job.settings.train.lr == "auto":
+            brake /= 2
+        info = {"first_loss": first, "brake": brake, "diverged": loss > DIVERGED * max(first, 1)}
+        return replace(new, arrays=new.arrays | {"step": step}, info=new.info | info)
 
 
 def lost(state: State) -> bool:

@@ -8,7 +8,7 @@ from data.arrays import Json
 from data.errors import FedkinError
 from strategies.averaging.models import Models
 from strategies.averaging.server import Regime, Trained, run
-from strategies.contract import Fit, Plan
+from strategies.contract import Fit, Job, Plan
 from strategies.finetuning.server import choose_steps, fine_tuned
 from strategies.ifca.server import account
 from strategies.ifca.server.assignment import assign
@@ -42,37 +42,39 @@ class IFCA(Method):
             )
 
     def fit(self) -> Plan[Fit]:
-        job, ifca = self.job, self.job.settings.ifca
-        weights = yield from pretrained(job)
-        regime = Regime(gradients=ifca.averaging == "gradients")
-        found: Found | None = None
-        tuning: Json = {}
-        if ifca.clusters == 1 or len(job.sites) == 1:
-            models = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
-            trained, tuning = yield from self._train(models, regime)
-        elif ifca.start == "random" and not (
-            ifca.clusters == "auto" or ifca.prune or ifca.finetune
-        ):
-            trained = yield from from_random(job, weights, regime)  # nothing needs validation rows
-        else:
-            if ifca.start == "sketch":
-                found = yield from from_sketches(job, weights)
-            else:
-                held_out = replace(regime, rows="training")
-                found = yield from pruned(
-                    job, (yield from from_random(job, weights, held_out)), held_out
-                )
-            regime = replace(regime, rate=found.trained.rate)
-            trained, tuning = yield from self._train(found.trained.models, regime)
-            trained = replace(found.trained, state=trained.state)
-
+        job = self.job
+        found, trained, tuning = yield from self._search_and_train()
         groups = yield from assign(job, trained.models)
-        for warning in account.warnings(ifca, found, groups):
+        for warning in account.warnings(job.settings.ifca, found, groups):
             self.federation.warn(warning)
         details = account.details(found, groups) | trained.details | tuning
         fit = groups.models.as_fit(job, trained.state, details)
         fit = replace(fit, site_details=groups.site_details)
         return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.rate))
+
+    def _search_and_train(self) -> Plan[tuple[Found | None, Trained, Json]]:
+        job, ifca = self.job, self.job.settings.ifca
+        regime = Regime(gradients=ifca.averaging == "gradients")
+        # What comes before the fit takes local steps, which a gradient's step size may not suit.
+        stepping = _with_automatic_rate(job) if regime.gradients else job
+        weights = yield from pretrained(stepping)
+        if ifca.clusters == 1 or len(job.sites) == 1:
+            models = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
+            return None, *(yield from self._train(models, regime))
+        if ifca.start == "sketch":
+            found = yield from from_sketches(stepping, weights)
+            if regime.gradients:
+                return found, *(yield from self._train(found.trained.models, regime))
+        elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
+            held_out = replace(regime, rows="training")
+            found = yield from pruned(
+                job, (yield from from_random(job, weights, held_out)), held_out
+            )
+        else:  # nothing needs validation rows, so the restarts are the fit
+            return None, (yield from from_random(job, weights, regime)), {}
+        regime = replace(regime, rate=found.trained.rate)
+        trained, tuning = yield from self._train(found.trained.models, regime)
+        return found, replace(found.trained, state=trained.state), tuning
 
     def _train(self, models: Models, regime: Regime) -> Plan[tuple[Trained, Json]]:
         """Fit on all rows. To choose fine-tuning's steps, a twin runs without validation rows."""
@@ -86,3 +88,7 @@ class IFCA(Method):
         )
         steps, evidence = yield from choose_steps(job, held_out.models, trained.rate)
         return trained, {"finetune_steps": steps, "finetune_evidence": evidence}
+
+
+def _with_automatic_rate(job: Job) -> Job:
+    return replace(job, settings=job.settings.load(job.settings.flat() | {"train.lr": "auto"}))
