@@ -55,8 +55,8 @@ class Run:
             self._weights_of(max(self._rows, key=self._rows.__getitem__))
         except (OSError, LookupError, ValueError, SafetensorError):
             raise FedkinError(
-                f"{MODEL} or {WEIGHTS} in {self.path} is missing or damaged. "
-                "Copy the whole run folder again."
+                f"{MODEL}, {WEIGHTS} or a model's own {SOURCE} in {self.path} is missing or "
+                "damaged. Copy the whole run folder again."
             ) from None
 
     def __repr__(self) -> str:

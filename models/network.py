@@ -63,8 +63,10 @@ class Network(Trainable, frozen=True):
     def from_copy(self, path: Path) -> "Network":
         """Return this model, built from a copy of the user's file if it has one."""
         file, _, function = self.blueprint.source.rpartition(":")
-        blueprint = self.blueprint.model_dump() | {"source": f"{path}:{function}"}
-        return self.model_validate(self.model_dump() | {"blueprint": blueprint}) if file else self
+        if not file:
+            return self
+        blueprint = self.blueprint.model_dump() | {"source": f"{path.resolve(True)}:{function}"}
+        return self.model_validate(self.model_dump() | {"blueprint": blueprint})
 
     def module(self, weights: Array) -> "torch.nn.Module":
         return self._runner.copy(weights)

@@ -49,7 +49,7 @@ def _validate(job: Job, turn: Turn) -> dict[str, Array]:
 
 @batch_step
 def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report each model's loss, and the standard error of the best one's lead over the next."""
+    """Report each model's loss, and the best one's lead as `maths.clarity.spread` needs it."""
     offered = menus(common, each)
 
     def answer(at: int) -> Part:
@@ -57,8 +57,11 @@ def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Itera
         trials = offered[at].trials(job, rows)
         losses = np.array([trial.loss for trial in trials])
         best, second = (trials[j].losses for j in np.argsort(losses, kind="stable")[:2])
-        error = np.std(second - best, ddof=1) / len(rows) ** 0.5 if len(rows) > 1 else 0
-        return Part({"losses": losses, "error": float(error), "rows": len(rows)})
+        members = _by_class(job, rows)
+        counts, leads = members.sum(axis=1), members @ (second - best).astype(np.float64)
+        misses = second - best - (leads / np.maximum(counts, 1)) @ members
+        error = np.sqrt(misses @ misses / max(len(rows) * (len(rows) - (counts > 0).sum()), 1))
+        return Part({"losses": losses, "counts": counts, "leads": leads, "error": float(error)})
 
     return site_by_site(job, sites, answer)
 

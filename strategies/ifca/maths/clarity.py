@@ -15,18 +15,20 @@ def doubts(losses: Array) -> list[Json]:
     return described
 
 
-def spread(losses: Array, errors: Array) -> float:
-    """Return how much the sites' leads differ within groups, beyond chance, relative to the lead.
+def spread(groups: Array, counts: Array, leads: Array, errors: Array) -> float:
+    """Return how much the sites' leads differ within groups, relative to the lead.
 
-    A site's lead is its next best loss less its best, with the standard error `errors`. In a real
-    group all sites have one lead, and the spread is 0. Where sites vary smoothly, leads run evenly
-    from none at a border to twice their mean, and the spread is 0.58.
+    A lead is the next best model's loss less the best's. `leads` is its sum over each class's
+    rows, of which there are `counts`, (sites, classes). What class shares explain is set aside,
+    and so is chance, by each site's standard error. In a real group the spread is then 0. Where
+    sites vary smoothly, leads run evenly from none at a border to twice their mean: 0.58.
     """
-    groups, (best, second) = losses.argmin(axis=1), np.sort(losses, axis=1)[:, :2].T
     excess, freedom = 0.0, 0
-    for group in np.unique(groups):
-        leads, noise = (second - best)[groups == group], errors[groups == group]
-        if len(leads) > 1 and leads.any():
-            excess += (len(leads) - 1) * (leads.var(ddof=1) - np.mean(noise**2)) / leads.mean() ** 2
-            freedom += len(leads) - 1
+    for own in groups == np.unique(groups)[:, None]:
+        usual = leads[own].sum(axis=0) / np.maximum(counts[own].sum(axis=0), 1)
+        misses = (leads[own].sum(axis=1) - counts[own] @ usual) / counts[own].sum(axis=1)
+        if own.sum() > 1 and (mean := leads[own].sum() / counts[own].sum()):
+            variance = misses.var(ddof=1) - np.mean(errors[own] ** 2)
+            excess += (len(misses) - 1) * variance / mean**2
+            freedom += len(misses) - 1
     return float(np.sqrt(max(excess, 0) / max(freedom, 1)))

@@ -75,13 +75,13 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
 
 
 def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
-    """Return the mean of the classes' mean leads, and its one-sided p by Student's t."""
+    """Return the gain, and its one-sided p by Student's t."""
     rows, held = counts.sum(), counts > 0
     if rows < 2:
         return 0.0, 1.0
-    gain = float(np.mean(leads[held] / counts[held]))
-    # Among few classes, a model gains just by never naming the others.
+    # Among few classes, a model leads just by never naming the others.
     handicap = 1 / held.sum() - 1 / len(held)
+    gain = float(np.mean(leads[held] / counts[held]) - handicap)
     variance = max(square - leads.sum() ** 2 / rows, 0) / (rows - 1)
     error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
-    return gain, float(stdtr(rows - 1, (handicap - gain) / error) if error else gain <= handicap)
+    return gain, float(stdtr(rows - 1, -gain / error) if error else gain <= 0)

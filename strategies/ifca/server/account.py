@@ -15,7 +15,7 @@ _SHOWN = 3
 
 def details(found: Found | None, groups: Groups) -> Json:
     said: Json = {"clusters": len(groups.models), "unused": groups.unused}
-    said |= {"clarity": groups.clarity, "spread": groups.spread, "weak": _weak(groups)}
+    said |= {"clarity": groups.clarity, "spread": groups.spread, "weak": bool(_weakness(groups))}
     if found is None:
         return said
     tests = [
@@ -44,15 +44,16 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
             f"The search kept {count} of the {found.tried} models that it tried, so there may be "
             "more groups. Set ifca.clusters higher, or try strategy=gtv."
         )
-    if _weak(groups):
+    if weakness := _weakness(groups):
         yield (
-            f"The {count} groups are weak: many sites do almost as well with another group's "
-            f"model (clarity {groups.clarity:.2f}, spread {groups.spread:.2f}). Sites that vary "
-            "smoothly look like this. Try ifca.finetune=true, or strategy=gtv."
+            f"The {count} groups are weak: {weakness}. Sites that vary smoothly look like this. "
+            "Try ifca.finetune=true, or strategy=gtv."
         )
 
 
-def _weak(groups: Groups) -> bool:
-    if groups.clarity is None or groups.spread is None:
-        return False
-    return groups.clarity < _FAINT or groups.spread > _SMOOTH
+def _weakness(groups: Groups) -> str:
+    if groups.clarity is not None and groups.clarity < _FAINT:
+        return f"most sites do almost as well in another (clarity {groups.clarity:.2f})"
+    if groups.spread is not None and groups.spread > _SMOOTH:
+        return f"some sites belong far less clearly than others (spread {groups.spread:.2f})"
+    return ""

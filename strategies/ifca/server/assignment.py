@@ -25,21 +25,21 @@ class Groups:
 def assign(job: Job, models: Models) -> Plan[Groups]:
     if len(models) == 1:
         return Groups(models.placed())
-    own = {"losses": (len(models),), "error": (), "rows": ()}
+    classes = (job.model.classes or 1,)
+    own = {"losses": (len(models),), "counts": classes, "leads": classes, "error": ()}
     replies = yield from ask(job, Request(site.choose, **models.offer(everything=True), own=own))
-    labelled = replies.own["rows"] > 0
-    sites, losses = replies.index[labelled], replies.own["losses"][labelled]
+    labelled = replies.own["counts"].any(axis=1)
+    sites, (losses, *leads) = replies.index[labelled], (replies.own[x][labelled] for x in own)
     choices = models.choices.copy()
     choices[sites] = losses.argmin(axis=1)
     chosen = replace(models, choices=choices).placed()
     groups = Groups(chosen.tidied(), len(models) - len(chosen.used))
     if len(groups.models) == 1 or not len(sites):
         return groups
-    losses = losses[:, chosen.used]
-    described = doubts(losses)
+    described = doubts(losses[:, chosen.used])
     return replace(
         groups,
         clarity=float(np.median([choice["clarity"] for choice in described])),
-        spread=spread(losses, replies.own["error"][labelled]),
+        spread=spread(choices[sites], *leads),
         site_details={job.sites[at]: choice for at, choice in zip(sites, described, strict=True)},
     )
