@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fedkin
 from strategies import registry
 
 from support import BIN, RAW, ROOT, as_file, command, regressions, weights_of
@@ -17,20 +18,42 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_readmes_commands_and_python_agree():
-    frame = regressions([[1, 2], [2, 1]]).rename(columns={"y": "outcome"})
-    Path("hospitals").mkdir()
-    for name, (_, rows) in zip(("cleveland", "zurich"), frame.groupby("site"), strict=True):
-        rows.drop(columns="site").to_csv(f"hospitals/{name}.csv", index=False)
-    Path("new_patients.csv").write_text("x0\n1\n")
-
-    (lines,) = [block for block in blocks("README.md", "sh") if block.startswith("fedkin")]
+def carry_out(lines, *more):
+    """Return what the last of these commands prints."""
     for line in lines.splitlines():
-        printed = command(BIN / "fedkin", *shlex.split(line)[1:], check=True).stdout
+        printed = command(BIN / "fedkin", *shlex.split(line)[1:], *more, check=True).stdout
+    return printed
+
+
+@pytest.fixture
+def hospitals():
+    frame = regressions([[1, 2], [2, 1], [2, 1]]).rename(columns={"y": "outcome"})
+    Path("hospitals").mkdir()
+    files = "hospitals/cleveland.csv", "hospitals/zurich.csv", "basel.csv"
+    for file, (_, rows) in zip(files, frame.groupby("site"), strict=True):
+        rows.drop(columns="site").to_csv(file, index=False)
+    Path("new_patients.csv").write_text("x0\n2\n")
+
+
+def test_joining(hospitals):
+    printed = carry_out(blocks("docs/ifca.md", "sh")[-1])
+    assert float(printed.split(",")[-1]) == pytest.approx(5, abs=0.2)
+
+
+def test_the_example_of_an_own_model():
+    Path("my_net.py").write_text(blocks("docs/models.md", "python")[0])
+    brief = "data.sites=4", "rounds=1", "train.steps=2", "out=out"
+    carry_out(blocks("docs/models.md", "sh")[0], *brief)
+    assert fedkin.load("out").parameters("site-0-rot0")["1.running_mean"].shape == (16,)
+
+
+def test_the_readmes_commands_and_python_agree(hospitals):
+    (lines,) = [block for block in blocks("README.md", "sh") if block.startswith("fedkin")]
+    printed = carry_out(lines)
     names = {}
     exec(blocks("README.md", "python")[0], names)
     assert (
-        printed == f"x0,prediction\n1,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
+        printed == f"x0,prediction\n2,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
     )
 
 
@@ -40,8 +63,7 @@ def test_fmtcs_commands():
     for site in ("cleveland", "zurich"):
         Path(f"notes/{site}.csv").write_text("\n".join(["note", *notes]))
     Path("new_notes.csv").write_text("note\ngoal match team\nbank loan rate\n")
-    for line in blocks("docs/fmtc.md", "sh")[0].splitlines():
-        printed = command(BIN / "fedkin", *shlex.split(line)[1:], check=True).stdout
+    printed = carry_out(blocks("docs/fmtc.md", "sh")[0])
     assert len({row.split(",")[1] for row in printed.splitlines()[1:]}) == 2
 
 
