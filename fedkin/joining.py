@@ -7,8 +7,10 @@ import numpy as np
 
 from data.arrays import Array, Json
 from data.errors import FedkinError, listing
+from data.partitions import by_column
 from data.sites import Site
 from data.splits import Split, Use
+from data.table import Table
 from data.targets import Classes
 from strategies.contract import Job, Welcome
 from strategies.finetuning.site import fine_tune
@@ -24,6 +26,31 @@ class Newcomer:
     """Its own weights, if the run's sites were fine-tuned."""
     entry: Json
     """For result.json."""
+
+
+def admit(site: str, result: Json, welcome: Json | None) -> Welcome:
+    """Return the run's terms for a new site, if this one may join."""
+    if not welcome:
+        raise FedkinError(
+            f"A run of {result['strategy']} has no common model for a new site to take. "
+            f"Run it again with {site!r} among the sites, or use strategy=ifca."
+        )
+    if not site.strip():
+        raise FedkinError("The new site has no name. Give it one.")
+    if site in result["sites"]:
+        raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
+    return Welcome(**welcome)
+
+
+def own_rows(table: Table, site: str, column: str) -> Table:
+    """A file that names several sites gives only this one's rows."""
+    parts = by_column(table, column) if column in table.columns else {}
+    if len(parts) > 1 and site not in parts:
+        raise FedkinError(
+            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of its own. "
+            "Give one of these names, or a file of one site."
+        )
+    return table.take(parts[site]) if site in parts else table
 
 
 def receive(job: Job, site: Site, models: Sequence[Array], welcome: Welcome) -> Newcomer:

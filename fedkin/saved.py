@@ -17,13 +17,13 @@ from data.readers import from_columns, read_table
 from data.schema import Schema
 from data.sites import Site
 from data.table import Table
-from fedkin.joining import receive
+from fedkin import joining
 from models.base import Trainable
 from models.network import Network
 from models.registry import restore_model
 from server_app.folder import FORMAT, MODEL, RESULT, SOURCE, WEIGHTS, RunFolder
 from server_app.summary import summary
-from strategies.contract import Job, Welcome
+from strategies.contract import Job
 from strategies.settings import Settings
 
 if TYPE_CHECKING:
@@ -115,13 +115,13 @@ class Run:
         folder, table = RunFolder(self.path), _table(rows)
         with folder.locked():
             self._read()  # another site may have joined since
-            welcome = self._welcome(site)
+            welcome = joining.admit(site, self.result, self._saved["welcome"])
             assert isinstance(self._model, Trainable)
             job = Job(Settings.load(self.result["settings"]), self._schema, (site,), self._model)
             models = [self._weights_at(row) for row in range(welcome.models)]
             with at_site(site):
-                own = Site(site, self._own_rows(table, site).cleaned(self._missing), self._schema)
-                newcomer = receive(job, own, models, welcome)
+                own = joining.own_rows(table, site, self._site_column).cleaned(self._missing)
+                newcomer = joining.receive(job, Site(site, own, self._schema), models, welcome)
             row, parameters = newcomer.model, self._parameters
             if newcomer.tuned is not None:
                 new = self._model.unpack(newcomer.tuned[None])
@@ -133,28 +133,6 @@ class Run:
             folder.write_result(self.result | {"sites": self.result["sites"] | {site: entry}})
             self._read()
         return self.groups[site]
-
-    def _welcome(self, site: str) -> Welcome:
-        if not self._saved["welcome"]:
-            raise FedkinError(
-                f"A run of {self.result['strategy']} has no common model for a new site to take. "
-                f"Run it again with {site!r} among the sites, or use strategy=ifca."
-            )
-        if not site.strip():
-            raise FedkinError("The new site has no name. Give it one.")
-        if site in self.result["sites"]:
-            raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
-        return Welcome(**self._saved["welcome"])
-
-    def _own_rows(self, table: Table, site: str) -> Table:
-        """A file that names several sites gives only this one's rows."""
-        parts = by_column(table, self._site_column) if self._site_column in table.columns else {}
-        if len(parts) > 1 and site not in parts:
-            raise FedkinError(
-                f"{table.origin} holds the rows of {listing(parts, 4)}, and none of its own. "
-                "Give one of these names, or a file of one site."
-            )
-        return table.take(parts[site]) if site in parts else table
 
     def _rows_by_site(self, table: Table) -> dict[str, Array]:
         if self._site_column in table.columns:
