@@ -44,9 +44,10 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     elif settings.site_column:
         return _by_site_column(table, settings.site_column, settings, seed)
     if settings.sites == "auto" or settings.partition == "natural":
+        dealing = "" if settings.partition == "natural" else ", or data.sites to deal them out"
         raise FedkinError(
-            f"{path} is one file, and nothing says which site a row belongs to. Set "
-            "data.site-column, or data.sites to deal the rows out at random."
+            f"{path} is one file, and nothing says which sites its rows belong to. "
+            f"Set data.site-column{dealing}."
         )
     return _dealt(table, settings, seed, None)
 

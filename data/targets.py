@@ -16,9 +16,12 @@ from data.table import Table
 
 Task: TypeAlias = Literal["regression", "classification", "clustering"]
 
-#: With `task=auto`, whole numbers that take at most this many values are classes.
+#: With `task=auto`, whole numbers that take at most this many values are classes. Images
+#: may have any number of classes.
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CLASSES = 1000
+#: A site's deviation is wild at so many times the median site's.
+_WILD = 5
 
 
 class Quantity(BaseModel, frozen=True):
@@ -70,7 +73,7 @@ class Clusters(BaseModel, frozen=True):
 Target: TypeAlias = Annotated[Quantity | Classes | Clusters, Field(discriminator="task")]
 
 
-def summarise_target(table: Table, name: str, training: Array, task: str) -> Json:
+def summarise_target(table: Table, name: str, training: Array, task: str, kinds: Json) -> Json:
     """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
     cells = table[name]
     values, words = table.parsed(name)
@@ -86,14 +89,17 @@ def summarise_target(table: Table, name: str, training: Array, task: str) -> Jso
     summary = {
         "rows": int(known.sum()),
         "moments": Moments.of(table.numbers(name, remedy)[training]),
+        "fitted": Moments.of(values),
     }
     distinct = np.unique(values[known])
-    if task == "auto" and len(distinct) <= _MOST_NUMBERED_CLASSES and not (distinct % 1).any():
+    if task == "auto" and len(distinct) <= _most_numbered(kinds) and not (distinct % 1).any():
         summary["labels"] = sorted(set(cells[known].tolist()))
     return summary
 
 
-def agree_target(name: str, summaries: dict[str, Json], standardize: bool) -> Quantity | Classes:
+def agree_target(
+    name: str, summaries: dict[str, Json], standardize: bool, kinds: Json
+) -> Quantity | Classes:
     labelled = {site: summary for site, summary in summaries.items() if summary["rows"]}
     if not labelled:
         raise FedkinError(
@@ -110,7 +116,7 @@ def agree_target(name: str, summaries: dict[str, Json], standardize: bool) -> Qu
             "Write it the same way everywhere, or set task=classification."
         )
     numbered = all("labels" in summary for summary in labelled.values())
-    if worded or (numbered and len(labels) <= _MOST_NUMBERED_CLASSES):
+    if worded or (numbered and len(labels) <= _most_numbered(kinds)):
         if not 2 <= len(labels) <= _MOST_CLASSES:
             raise FedkinError(
                 f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
@@ -121,3 +127,18 @@ def agree_target(name: str, summaries: dict[str, Json], standardize: bool) -> Qu
         return Quantity(name=name, shift=0, scale=1)
     moments = Moments.pooled(summary["moments"] for summary in labelled.values())
     return Quantity(name=name, shift=moments.mean, scale=moments.deviation or 1)
+
+
+def wild_site(summaries: dict[str, Json]) -> str | None:
+    """Name the site, if any, whose quantity varies far more than all others' together."""
+    parts = {site: Moments(*x["fitted"]) for site, x in summaries.items() if x["rows"] > 1}
+    if len(parts) < 3:
+        return None
+    site = max(parts, key=lambda site: parts[site].squares)
+    usual = np.median([part.deviation for part in parts.values()])
+    most = 2 * parts[site].squares > sum(part.squares for part in parts.values())
+    return site if most and parts[site].deviation > _WILD * usual > 0 else None
+
+
+def _most_numbered(kinds: Json) -> int:
+    return _MOST_CLASSES if "image" in kinds.values() else _MOST_NUMBERED_CLASSES

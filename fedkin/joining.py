@@ -56,7 +56,10 @@ def own_rows(table: Table, site: str, column: str) -> Table:
 def receive(job: Job, site: Site, models: Sequence[Array], welcome: Welcome) -> Newcomer:
     """Do what the run's sites did last: choose, perhaps fine-tune, and score the test rows."""
     site = _with_rows_to_fit(site)
-    losses = np.array([[trial.loss for trial in job.model.trials(models, site.fitting)]])
+    with np.errstate(over="ignore", invalid="ignore"):
+        losses = np.array([[trial.loss for trial in job.model.trials(models, site.fitting)]])
+    if not np.isfinite(losses).all():
+        raise FedkinError(f"the loss on {site.table.origin} overflows. Look for huge values in it.")
     best, tuned = int(losses.argmin()), None
     if welcome.steps:
         tuned = fine_tune(job, site, models[best], welcome.steps, welcome.rate)

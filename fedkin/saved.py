@@ -11,9 +11,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from data.arrays import Array, Json
+from data.bundles import USER
 from data.errors import FedkinError, at_site, listing, suggestion
 from data.partitions import by_column
-from data.readers import from_columns, read_table
+from data.readers import from_columns, is_leaf, read_table
 from data.schema import Schema
 from data.sites import Site
 from data.table import Table
@@ -120,7 +121,7 @@ class Run:
             job = Job(Settings.load(self.result["settings"]), self._schema, (site,), self._model)
             models = [self._weights_at(row) for row in range(welcome.models)]
             with at_site(site):
-                own = joining.own_rows(table, site, self._site_column).cleaned(self._missing)
+                own = joining.own_rows(table, site, self._column_in(table)).cleaned(self._missing)
                 newcomer = joining.receive(job, Site(site, own, self._schema), models, welcome)
             row, parameters = newcomer.model, self._parameters
             if newcomer.tuned is not None:
@@ -134,9 +135,13 @@ class Run:
             self._read()
         return self.groups[site]
 
+    def _column_in(self, table: Table) -> str:
+        """Name the column that would give the rows' sites."""
+        return self._site_column or (USER if is_leaf(Path(table.origin)) else "")
+
     def _rows_by_site(self, table: Table) -> dict[str, Array]:
-        if self._site_column in table.columns:
-            return by_column(table, self._site_column)
+        if self._column_in(table) in table.columns:
+            return by_column(table, self._column_in(table))
         if all(len(stack) == 1 for stack in self._parameters.values()):
             return {self.sites[0]: np.arange(len(table))}
         column = f", or add the column {self._site_column!r}" if self._site_column else ""

@@ -114,13 +114,13 @@ class Dense(Trainable, frozen=True):
             return value + start.pull / 2 * float(offset @ offset), gradient + start.pull * offset
 
         rows, batches = start.rows, steps.batches(start.rows, start.seed)
-        weights, optimizer = start.weights.copy(), directions(steps.optimizer)
+        weights, direction = start.weights.copy(), directions(steps.optimizer)
         before, gradient = objective(weights, rows)
         after = before
         for step in range(steps.count):
             if batches is not None:
                 gradient = objective(weights, rows.take(batches[step]))[1]
-            weights -= steps.rate * optimizer.send(gradient)
+            weights -= steps.rate * direction(gradient)
             if batches is None or step == steps.count - 1:
                 after, gradient = objective(weights, rows)
         exact = batches is None and steps.optimizer == "sgd"

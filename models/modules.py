@@ -34,15 +34,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Return the parameters and floating-point buffers, in order. A tied one counts once."""
-    names: dict[torch.Tensor, str] = {}
-    for name, tensor in module.state_dict(keep_vars=True).items():
-        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-            names.setdefault(tensor, name)
-    return {name: tensor for tensor, name in names.items()}
-
-
 @dataclass(frozen=True)
 class Builder:
     """A blueprint with its file's content, so that an edited file is another builder."""
@@ -116,7 +107,14 @@ def _call(builder: Builder) -> tuple[Callable[..., object], Json]:
 
 @lru_cache(maxsize=4)
 def layout(builder: Builder) -> dict[str, tuple[int, ...]]:
-    module = builder.build(0)
+    """Name the parameters and floating-point buffers, in order.
+
+    A tied one counts once, and one that holds infinities is a mask, which stays as it is built.
+    """
+    module, names = builder.build(0), dict[torch.Tensor, str]()
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise FedkinError(f"{builder.source} has no parameters to train. Give it a layer.")
-    return {name: tuple(tensor.shape) for name, tensor in state(module).items()}
+    for name, x in module.state_dict(keep_vars=True).items():
+        if isinstance(x, torch.Tensor) and x.is_floating_point() and not x.isinf().any():
+            names.setdefault(x, name)
+    return {name: tuple(tensor.shape) for tensor, name in names.items()}

@@ -1,7 +1,10 @@
-"""Torch's optimisers, with their default constants, on a flat NumPy vector."""
+"""Torch's optimisers, with their default constants, on a flat NumPy vector.
 
-from collections.abc import Generator
-from itertools import count
+Each is called with a gradient, and returns the direction to step against.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,30 +14,31 @@ from models.steps import MOMENTUM, Optimizer
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-8
 
 
-def directions(optimizer: Optimizer) -> Generator[Array, Array, None]:
-    """Return a generator that is sent each gradient, and yields the direction to step against."""
-    generator = {"sgd": _plain, "momentum": _momentum, "adam": _adam}[optimizer]()
-    next(generator)
-    return generator
+def directions(optimizer: Optimizer) -> Callable[[Array], Array]:
+    if optimizer == "sgd":
+        return lambda gradient: gradient
+    return _Momentum() if optimizer == "momentum" else _Adam()
 
 
-def _plain() -> Generator[Array, Array, None]:
-    gradient = np.empty(0)
-    while True:
-        gradient = yield gradient
+@dataclass
+class _Momentum:
+    velocity: Array | float = 0.0
+
+    def __call__(self, gradient: Array) -> Array:
+        self.velocity = velocity = MOMENTUM * self.velocity + gradient
+        return velocity
 
 
-def _momentum() -> Generator[Array, Array, None]:
-    velocity = yield np.empty(0)
-    while True:
-        velocity = MOMENTUM * velocity + (yield velocity)
+@dataclass
+class _Adam:
+    steps: int = 0
+    mean: Array | float = 0.0
+    square: Array | float = 0.0
 
-
-def _adam() -> Generator[Array, Array, None]:
-    gradient = yield np.empty(0)
-    mean, square, (first, second) = np.zeros_like(gradient), np.zeros_like(gradient), _DECAYS
-    for step in count(1):
-        mean += (1 - first) * (gradient - mean)
-        square += (1 - second) * (gradient * gradient - square)
-        spread = np.sqrt(square / (1 - second**step)) + _EPSILON
-        gradient = yield mean / (1 - first**step) / spread
+    def __call__(self, gradient: Array) -> Array:
+        first, second = _DECAYS
+        self.steps += 1
+        self.mean += (1 - first) * (gradient - self.mean)
+        self.square += (1 - second) * (gradient * gradient - self.square)
+        spread = np.sqrt(self.square / (1 - second**self.steps)) + _EPSILON
+        return np.asarray(self.mean / (1 - first**self.steps) / spread)

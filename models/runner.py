@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from copy import deepcopy
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from data.arrays import Array, Matrix
 from data.errors import FedkinError
 from data.sites import Rows
-from models.modules import Builder, seeded, state
+from models.modules import Builder, layout, seeded
 from models.steps import MOMENTUM, Descent, Optimizer, Start, Steps
 
 #: Rows that are scored at once. It bounds the memory for a large site.
@@ -45,11 +45,10 @@ class Runner:
     def __init__(self, builder: Builder, device: torch.device) -> None:
         self._builder, self._device = builder, device
         self._module = builder.build(0).to(device)
-        self._tensors = list(state(self._module).values())
-        self._trained = [tensor for tensor in self._tensors if tensor.requires_grad]
-        self._counters = [
-            (b, b.clone()) for b in self._module.buffers() if not b.is_floating_point()
-        ]
+        self._names = list(layout(builder))
+        self._trained = [tensor for tensor in self._tensors() if tensor.requires_grad]
+        buffers = self._module.named_buffers()
+        self._counters = {name: x.clone() for name, x in buffers if not x.is_floating_point()}
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
         with seeded(0, torch.device("cpu")), torch.no_grad():
             before = torch.get_rng_state()
@@ -57,7 +56,7 @@ class Runner:
             self._draws = not torch.equal(before, torch.get_rng_state())
 
     def draw(self, seed: int) -> Array:
-        return _flat(state(self._builder.build(seed)).values())
+        return _flat(self._tensors(self._builder.build(seed)))
 
     def copy(self, weights: Array) -> torch.nn.Module:
         self._load(weights)
@@ -80,10 +79,11 @@ class Runner:
         loss = self._loss(self._inputs(rows.x), *self._targets(rows), 0)
         if ridge:
             loss = loss + ridge * sum(tensor.square().sum() for tensor in self._trained)
-        torch.autograd.backward(loss)
+        with self._builder.blamed("fails in training"):
+            torch.autograd.backward(loss)
         return loss.item(), _flat(
-            torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
-            for tensor in self._tensors
+            torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense()
+            for tensor in self._tensors()
         )
 
     def descend(self, start: Start, steps: Steps, ridge: float) -> Descent:
@@ -92,32 +92,41 @@ class Runner:
             return Descent(np.zeros_like(start.weights), 0, 0, exact=False)
         self._load(start.weights)
         self._module.train()
-        inputs, (y, prior) = self._inputs(rows.x), self._targets(rows)
-        batches = steps.batches(rows, start.seed)
-        if (len(rows) if batches is None else steps.batch) == 1:
+        if (steps.batch if steps.batched(rows) else len(rows)) == 1:
             for layer in self._norms:  # one row has no statistics
                 layer.eval()
-        centres = []
-        if start.centre is not None:
-            pairs = zip(self._tensors, self._pieces(start.centre), strict=True)
-            centres = [(tensor, centre) for tensor, centre in pairs if tensor.requires_grad]
-        take_step = self._stepper(steps, 2 * ridge)
+        loss_in, take_step = self._step_losses(start, steps), self._stepper(steps, 2 * ridge)
         losses = []
-        for step in range(steps.count):
-            batch = slice(None) if batches is None else torch.from_numpy(batches[step])
-            loss = self._loss(inputs[batch], y[batch], prior, start.seed + step) if len(rows) else 0
-            for tensor, centre in centres:
-                loss = loss + start.pull / 2 * (tensor - centre).square().sum()
-            assert isinstance(loss, torch.Tensor)
-            torch.autograd.backward(loss)
-            take_step()
-            losses.append(loss.detach())
-        update = _flat(self._tensors)
+        with self._builder.blamed("fails in training"):
+            for step in range(steps.count):
+                losses.append(loss_in(step))
+                torch.autograd.backward(losses[-1])
+                take_step()
+        update = _flat(self._tensors())
         update -= start.weights
         update *= start.weight
-        # The last step's loss stands for the end's, which would cost another pass.
+        # The last step's loss stands for the end's, unless it cannot be compared with the first.
+        if steps.batched(rows) or self._draws or steps.count == 1:
+            with torch.no_grad():
+                losses.append(loss_in(0))
         after = losses[-1].item() if np.isfinite(update).all() else np.inf
         return Descent(update, losses[0].item(), after, exact=False)
+
+    def _step_losses(self, start: Start, steps: Steps) -> Callable[[int], torch.Tensor]:
+        """Return a function that gives the loss of a step's rows, with the pull to the centre."""
+        inputs, (y, prior) = self._inputs(start.rows.x), self._targets(start.rows)
+        batches, centres = steps.batches(start.rows, start.seed), []
+        if start.centre is not None:
+            centres = [pair for pair in self._pieces(start.centre) if pair[0].requires_grad]
+
+        def loss_in(step: int) -> torch.Tensor:
+            batch = slice(None) if batches is None else torch.from_numpy(batches[step])
+            terms = [start.pull / 2 * (own - centre).square().sum() for own, centre in centres]
+            if len(y):
+                terms.append(self._loss(inputs[batch], y[batch], prior, start.seed + step))
+            return reduce(torch.add, terms)
+
+        return loss_in
 
     def _stepper(self, steps: Steps, decay: float) -> Callable[[], None]:
         """Return a function that steps against the gradients, and clears them."""
@@ -126,7 +135,7 @@ class Runner:
         def plainly() -> None:  # on a small site, an optimiser's bookkeeping costs a tenth
             for tensor in self._trained:
                 if tensor.grad is not None:
-                    slope = tensor.grad.add_(tensor, alpha=decay) if decay else tensor.grad
+                    slope = torch.add(decay * tensor, tensor.grad) if decay else tensor.grad
                     tensor.sub_(slope, alpha=steps.rate)
                     tensor.grad = None
 
@@ -140,19 +149,23 @@ class Runner:
         return by_torch
 
     def _load(self, weights: Array) -> None:
+        counters = [(self._module.get_buffer(name), x) for name, x in self._counters.items()]
         with torch.no_grad():
-            for tensor, values in (
-                *zip(self._tensors, self._pieces(weights), strict=True),
-                *self._counters,
-            ):
+            for tensor, values in (*self._pieces(weights), *counters):
                 tensor.copy_(values)
                 tensor.grad = None
         self._module.eval()
 
-    def _pieces(self, weights: Array) -> list[torch.Tensor]:
-        flat = torch.from_numpy(np.require(weights, np.float32, "W")).to(self._device)
-        pieces = flat.split_with_sizes([tensor.numel() for tensor in self._tensors])
-        return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
+    def _tensors(self, module: torch.nn.Module | None = None) -> list[torch.Tensor]:
+        """Look them up each time: a module may replace a buffer as it trains."""
+        tensors = (self._module if module is None else module).state_dict(keep_vars=True)
+        return [tensors[name] for name in self._names]
+
+    def _pieces(self, weights: Array) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Pair each of the module's tensors with its part of `weights`."""
+        flat, tensors = torch.from_numpy(np.require(weights, np.float32, "W")), self._tensors()
+        pieces = flat.to(self._device).split_with_sizes([tensor.numel() for tensor in tensors])
+        return [(t, piece.view(t.shape)) for t, piece in zip(tensors, pieces, strict=True)]
 
     def _inputs(self, x: Matrix) -> torch.Tensor:
         return self._builder.inputs(x).to(self._device)

@@ -10,7 +10,7 @@ from data.profiles import Profile, absent_columns, agree_kinds
 from data.schema import Schema
 from data.settings import DataSettings
 from data.splits import Split, agree_cuts
-from data.targets import Classes, Clusters, Target, agree_target
+from data.targets import Classes, Clusters, Target, agree_target, wild_site
 from strategies.contract import Job, Plan, Request, ask
 from strategies.federation import Federation
 from strategies.procedure import Procedure
@@ -96,7 +96,13 @@ class Agreement(Procedure[Job]):
         if self._task == "clustering":
             return Clusters(name=data.target_column)
         summaries = {site: note["target"] for site, note in notes.items()}
-        target = agree_target(data.target_column, summaries, data.standardize)
+        target = agree_target(data.target_column, summaries, data.standardize, self._kinds)
+        if not isinstance(target, Classes) and (site := wild_site(summaries)):
+            self.federation.warn(
+                f"{target.name!r} varies more at {site!r} than at all other sites together. One "
+                "wild value can spoil the models of all sites that share with it. Check its rows, "
+                "and name any mark of a missing value, such as 9999, in data.missing."
+            )
         if unlabelled := sum(note["rows"] - note["target"]["rows"] for note in notes.values()):
             self.federation.warn(f"{unlabelled} rows have no {target.name!r}, and are not fitted.")
         if idle := [site for site, summary in summaries.items() if not summary["rows"]]:

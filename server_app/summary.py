@@ -54,7 +54,7 @@ def _evidence(details: Json) -> list[str]:
         return []
     table = [[_figure(value) for value in row.values()] for row in rows]
     splits = [
-        f"  Class shares alone cut a group into {' + '.join(map(str, split['sites']))} sites."
+        f"  After that, class shares cut a group into {' + '.join(map(str, split['sites']))} sites."
         for split in details.get("split_by_shares", [])
     ]
     heading = f"Chosen: {_count(details['clusters'], 'cluster')}"

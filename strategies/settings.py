@@ -53,8 +53,8 @@ class Settings(Section):
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "clustering"]
-    """`auto` is clustering for `fmtc`. Otherwise it is classification if the target holds words,
-    or at most 10 different whole numbers, and else regression."""
+    """`auto` is clustering for `fmtc`. Otherwise it is classification if the target holds words
+    or whole numbers (at most 10 different ones, unless rows are images), and else regression."""
     seed: NonNegativeInt
     """Decides all that is random."""
     rounds: PositiveInt | Auto

@@ -23,7 +23,7 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     }
     if given["task"] != "clustering":
         target = job.settings.data.target_column
-        note["target"] = summarise_target(table, target, training, given["task"])
+        note["target"] = summarise_target(table, target, training, given["task"], kinds)
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = site.table.take(uses == Use.TEST)
     for name, kind in kinds.items():

@@ -113,10 +113,28 @@ def test_a_lone_site_gets_its_own_model(run):
     assert [site for site, group in saved.groups.items() if group] == ["s17"]
 
 
+def test_sites_of_one_class_each_make_two_groups(run):
+    assert list(run(by_shares([0, 1] * 12), rounds=2).groups.values()) == [0, 1] * 12
+
+
+def test_tiny_sites_do_not_make_clear_groups_weak(run):
+    for seed in range(4):
+        frame = regressions([[2, -1, 0]] * 4 + [[-2, 1, 1]] * 4, [3, 200, 6, 100] * 2, seed=seed)
+        assert not run(as_file(frame), rounds=3).result["details"]["weak"]
+
+
+@pytest.mark.parametrize("row", range(40, 45))
+def test_a_wild_target_value_is_pointed_out(run, row):
+    frame = regressions([[1, 2]] * 6, rows=10)
+    frame.loc[row, "y"] = 9999
+    warnings = run(as_file(frame), {"data.test": 0}, strategy="fedavg").result["warnings"]
+    assert "'y' varies more at 's04'" in warnings[0]
+
+
 def test_class_shares_make_groups_only_if_they_fall_into_groups(run):
     saved = run(by_shares([0.15, 0.85] * 10), rounds=5)
     assert list(saved.groups.values()) == [0, 1] * 10
-    assert "Class shares alone cut a group into 10 + 10 sites" in saved.summary()
+    assert "class shares cut a group into 10 + 10 sites" in saved.summary()
     cloud = np.random.default_rng(0).beta(1, 1, 20)
     assert run(by_shares(cloud), rounds=5).result["details"]["clusters"] == 1
 

@@ -1,4 +1,6 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,3 +108,24 @@ def test_bad_rows_are_refused_and_change_nothing(run, change, site, message):
 def test_a_run_without_common_models_says_what_to_do(run, settings):
     with pytest.raises(FedkinError, match=r"local has no common model.*strategy=ifca"):
         run(settings, strategy="local").join(newcomer(TRUTH[0]), "new")
+
+
+def test_a_huge_value_is_refused(run, settings):
+    with pytest.raises(FedkinError, match=r"'new'.*overflows"):
+        run(settings).join(newcomer(TRUTH[0]).assign(y=1e200), "new")
+
+
+def test_leafs_images_have_classes_and_a_user_joins_with_its_own_rows(run):
+    def write(name, users):
+        rows = {"x": np.eye(20, 64).tolist(), "y": list(range(20))}
+        Path(name).write_text(json.dumps({"user_data": dict.fromkeys(users, rows)}))
+        return name
+
+    saved = run(
+        {"data.path": write("old.json", "ab"), "data.target": "y", "data.test": 0}, rounds=1
+    )
+    assert saved.result["task"] == "classification"
+    saved.join(write("new.json", "cd"), "d")
+    assert saved.result["sites"]["d"]["rows"]["train"] == 20
+    with pytest.raises(FedkinError, match="holds the rows of 'c', 'd'"):
+        saved.join("new.json", "e")

@@ -127,6 +127,10 @@ def test_a_resume_refuses_an_edited_file(run, frame):
         ("def build(): return 3", "returns int, not a torch.nn.Module"),
         ("def build(): return nn.Linear(5, 1)", r"fails on rows of the shape \(2, 2\)"),
         ("def build(): return nn.Linear(2, 7)", r"returns \(2, 7\), not .* \(2, 1\)"),
+        (
+            "def build(): return nn.Sequential(nn.Linear(2, 1), nn.Sigmoid(), nn.ReLU(True))",
+            "fails in training: RuntimeError",
+        ),
         ("def build(): return nn.AdaptiveAvgPool1d(1)", "no parameters to train"),
     ],
 )
@@ -158,3 +162,32 @@ def test_cuda_gives_the_cpus_result(run, frame):
     np.testing.assert_allclose(
         weights_of(run(settings, device="cuda")), weights_of(run(settings)), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_an_unlucky_batch_is_not_taken_for_divergence(run, frame, batch):
+    frame["y"] = np.exp(frame["y"])
+    network = {"model.name": f"{NETWORKS}:plain", "train.batch": batch, "train.steps": 10}
+    for rate in ("auto", 1e-6):
+        saved = run(as_file(frame), BRIEF, network, {"train.lr": rate})
+        assert np.isfinite(weights_of(saved)).all()
+
+
+def test_masks_replaced_buffers_and_sparse_gradients(run, frame):
+    network = own("""
+class build(nn.Module):
+    def __init__(self, inputs):
+        super().__init__()
+        self.words = nn.Embedding(2, inputs, sparse=True)
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        self.register_buffer("steps", torch.zeros(1))
+
+    def forward(self, x):
+        self.steps = self.steps + self.training
+        return (self.words((x[:, 0] > 0).long()) * x * self.mask.exp()).sum(1)
+""")
+    saved = run(as_file(frame), BRIEF, network, {"model.ridge": 0.01}, strategy="ifca")
+    assert list(saved.groups.values()) == [0, 1, 0, 1]
+    parameters = run(as_file(frame), BRIEF, network).parameters("s00")
+    assert set(parameters) == {"steps", "words.weight"}
+    assert parameters["steps"] == 2 * 2

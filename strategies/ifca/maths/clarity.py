@@ -23,12 +23,15 @@ def spread(groups: Array, counts: Array, leads: Array, errors: Array) -> float:
     and so is chance, by each site's standard error. In a real group the spread is then 0. Where
     sites vary smoothly, leads run evenly from none at a border to twice their mean: 0.58.
     """
-    excess, freedom = 0.0, 0
+    squares = chance = weight = 0.0
     for own in groups == np.unique(groups)[:, None]:
-        usual = leads[own].sum(axis=0) / np.maximum(counts[own].sum(axis=0), 1)
-        misses = (leads[own].sum(axis=1) - counts[own] @ usual) / counts[own].sum(axis=1)
-        if own.sum() > 1 and (mean := leads[own].sum() / counts[own].sum()):
-            variance = misses.var(ddof=1) - np.mean(errors[own] ** 2)
-            excess += (len(misses) - 1) * variance / mean**2
-            freedom += len(misses) - 1
-    return float(np.sqrt(max(excess, 0) / max(freedom, 1)))
+        rows, usual = counts[own].sum(1), leads[own].sum(0) / np.maximum(counts[own].sum(0), 1)
+        if mean := leads[own].sum() / rows.sum():
+            misses = (leads[own].sum(axis=1) - counts[own] @ usual) / rows
+            free = rows * (1 - rows / rows.sum())  # a site draws the usual lead towards its own
+            squares += rows @ (misses / mean) ** 2
+            chance += free @ (errors[own] / mean) ** 2
+            weight += free.sum()
+    # Chance itself varies, as a chi-square does: allow it two standard deviations.
+    chance *= 1 + 2 * np.sqrt(2 / max(len(groups) - len(np.unique(groups)), 1))
+    return float(np.sqrt(max(squares - chance, 0) / weight)) if weight else 0.0

@@ -45,13 +45,13 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
     counts, leads = counts[:, known], (sums[sites, :, second] - sums[sites, :, best])[:, known]
     squares = products[sites, best, best] + products[sites, second, second]
     squares -= 2 * products[sites, best, second]
-    return [
-        Verdict(
-            model, int(own.sum()), *_test(counts[own].sum(0), leads[own].sum(0), squares[own].sum())
-        )
-        for model in models
-        for own in [best == model]
-    ]
+
+    def verdict(model: int) -> Verdict:
+        own = best == model
+        gain, p = _test(counts[own].sum(axis=0), leads[own].sum(axis=0), squares[own].sum())
+        return Verdict(model, int(own.sum()), gain, p)
+
+    return [verdict(model) for model in models]
 
 
 def weakest(evidence: Evidence, models: list[int]) -> Verdict:

@@ -18,6 +18,8 @@ from data.arrays import Array
 _DECISIVE = 10
 #: With fewer sites in a part, a mixture only remembers each site's shares.
 _LEAST_SITES = 3
+#: The least concentration for each class. A wider cloud is itself a few groups, of one class each.
+_WIDEST = 0.1
 _STEPS = 30
 
 
@@ -56,7 +58,7 @@ def cloud_likelihood(counts: Array) -> float:
         within = (gammaln(counts + prior) - gammaln(prior)).sum()
         return float((gammaln(rows + total) - gammaln(total)).sum() - within)
 
-    return -float(minimize_scalar(misfit, bounds=(-7, 14)).fun)
+    return -float(minimize_scalar(misfit, bounds=(np.log(_WIDEST * counts.shape[1]), 14)).fun)
 
 
 def mixture(counts: Array, labels: Array) -> tuple[Array, float]:

@@ -18,9 +18,10 @@ def details(found: Found | None, groups: Groups) -> Json:
     said |= {"clarity": groups.clarity, "spread": groups.spread, "weak": bool(_weakness(groups))}
     if found is None:
         return said
+    verdicts = found.dropped + ([found.weakest] if found.weakest else [])
     tests = [
         {"models": found.tried - at, "sites": verdict.sites, "gain": verdict.gain, "p": verdict.p}
-        for at, verdict in enumerate([*found.dropped, *filter(None, [found.weakest])])
+        for at, verdict in enumerate(verdicts)
     ]
     dropped = tests[: len(found.dropped)]
     evidence = tests[max(len(dropped) - _SHOWN, 0) :][::-1]
@@ -34,7 +35,7 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
             f"The sites use {count} of the {settings.clusters} models that ifca.clusters allows. "
             "The others were unused or did no better than another, and are dropped."
         )
-    if any(verdict.p < LEVEL for verdict in dropped):
+    if too_few := any(verdict.p < LEVEL for verdict in dropped):
         yield (
             f"Validation rows show a need for more models than ifca.clusters={settings.clusters}, "
             "so some groups share one. Raise it, or set ifca.clusters=auto."
@@ -44,7 +45,7 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
             f"The search kept {count} of the {found.tried} models that it tried, so there may be "
             "more groups. Set ifca.clusters higher, or try strategy=gtv."
         )
-    if weakness := _weakness(groups):
+    if not too_few and (weakness := _weakness(groups)):
         yield (
             f"The {count} groups are weak: {weakness}. Sites that vary smoothly look like this. "
             "Try ifca.finetune=true, or strategy=gtv."

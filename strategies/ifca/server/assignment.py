@@ -29,17 +29,17 @@ def assign(job: Job, models: Models) -> Plan[Groups]:
     own = {"losses": (len(models),), "counts": classes, "leads": classes, "error": ()}
     replies = yield from ask(job, Request(site.choose, **models.offer(everything=True), own=own))
     labelled = replies.own["counts"].any(axis=1)
-    sites, (losses, *leads) = replies.index[labelled], (replies.own[x][labelled] for x in own)
+    sites, said = replies.index[labelled], {name: x[labelled] for name, x in replies.own.items()}
     choices = models.choices.copy()
-    choices[sites] = losses.argmin(axis=1)
+    choices[sites] = said["losses"].argmin(axis=1)
     chosen = replace(models, choices=choices).placed()
     groups = Groups(chosen.tidied(), len(models) - len(chosen.used))
     if len(groups.models) == 1 or not len(sites):
         return groups
-    described = doubts(losses[:, chosen.used])
+    described = doubts(said["losses"][:, chosen.used])
     return replace(
         groups,
         clarity=float(np.median([choice["clarity"] for choice in described])),
-        spread=spread(choices[sites], *leads),
+        spread=spread(choices[sites], said["counts"], said["leads"], said["error"]),
         site_details={job.sites[at]: choice for at, choice in zip(sites, described, strict=True)},
     )

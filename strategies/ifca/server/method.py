@@ -42,39 +42,29 @@ class IFCA(Method):
             )
 
     def fit(self) -> Plan[Fit]:
-        job = self.job
-        found, trained, tuning = yield from self._search_and_train()
-        groups = yield from assign(job, trained.models)
-        for warning in account.warnings(job.settings.ifca, found, groups):
-            self.federation.warn(warning)
-        details = account.details(found, groups) | trained.details | tuning
-        fit = groups.models.as_fit(job, trained.state, details)
-        fit = replace(fit, site_details=groups.site_details)
-        return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.rate))
-
-    def _search_and_train(self) -> Plan[tuple[Found | None, Trained, Json]]:
         job, ifca = self.job, self.job.settings.ifca
         regime = Regime(gradients=ifca.averaging == "gradients")
-        # What comes before the fit takes local steps, which a gradient's step size may not suit.
+        # Pretraining and sketching lead to local steps, which a gradient's step size may not suit.
         stepping = _with_automatic_rate(job) if regime.gradients else job
         weights = yield from pretrained(stepping)
         if ifca.clusters == 1 or len(job.sites) == 1:
-            models = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
-            return None, *(yield from self._train(models, regime))
-        if ifca.start == "sketch":
+            found, models = None, Models.copies(weights, np.zeros(len(job.sites), dtype=int))
+        elif ifca.start == "sketch":
             found = yield from from_sketches(stepping, weights)
-            if regime.gradients:
-                return found, *(yield from self._train(found.trained.models, regime))
+            models = found.trained.models
+            regime = replace(regime, rate=None if regime.gradients else found.trained.rate)
         elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
             held_out = replace(regime, rows="training")
-            found = yield from pruned(
-                job, (yield from from_random(job, weights, held_out)), held_out
-            )
+            best = yield from from_random(job, weights, held_out)
+            found = yield from pruned(job, best, held_out)
+            models, regime = found.trained.models, replace(regime, rate=best.rate)
         else:  # nothing needs validation rows, so the restarts are the fit
-            return None, (yield from from_random(job, weights, regime)), {}
-        regime = replace(regime, rate=found.trained.rate)
-        trained, tuning = yield from self._train(found.trained.models, regime)
-        return found, replace(found.trained, state=trained.state), tuning
+            best = yield from from_random(job, weights, regime)
+            return (yield from self._finish(None, best, {}))
+        trained, tuning = yield from self._train(models, regime)
+        if found and regime.rate:  # the search holds the evidence for the step size
+            trained = replace(found.trained, state=trained.state)
+        return (yield from self._finish(found, trained, tuning))
 
     def _train(self, models: Models, regime: Regime) -> Plan[tuple[Trained, Json]]:
         """Fit on all rows. To choose fine-tuning's steps, a twin runs without validation rows."""
@@ -83,11 +73,19 @@ class IFCA(Method):
         if not job.settings.ifca.finetune:
             return (yield from final).sound(job), {}
         twin = run(Choosing(job, models, rounds, replace(regime, rows="training")))
-        trained, held_out = (
-            t.sound(job) for t in (yield from together(job, "train", [final, twin]))
-        )
-        steps, evidence = yield from choose_steps(job, held_out.models, trained.rate)
-        return trained, {"finetune_steps": steps, "finetune_evidence": evidence}
+        trained, held_out = yield from together(job, "train", [final, twin])
+        steps, evidence = yield from choose_steps(job, held_out.sound(job).models, trained.rate)
+        return trained.sound(job), {"finetune_steps": steps, "finetune_evidence": evidence}
+
+    def _finish(self, found: Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
+        job = self.job
+        groups = yield from assign(job, trained.models)
+        for warning in account.warnings(job.settings.ifca, found, groups):
+            self.federation.warn(warning)
+        details = account.details(found, groups) | trained.details | tuning
+        fit = groups.models.as_fit(job, trained.state, details)
+        fit = replace(fit, site_details=groups.site_details)
+        return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.rate))
 
 
 def _with_automatic_rate(job: Job) -> Job:
