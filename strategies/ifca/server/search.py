@@ -87,7 +87,9 @@ def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
     ifca, tried = job.settings.ifca, len(trained.models)
     most = tried if ifca.clusters == "auto" else ifca.clusters
     least = 1 if ifca.prune or ifca.clusters == "auto" else most
-    regime = replace(regime, rate=trained.rate, attendance="quorum")
+    # The race's winner is barely stable, and a model that stumbles once is dropped for good.
+    care = 0.5 if job.settings.train.lr == "auto" else 1
+    regime = replace(regime, rate=care * trained.rate, attendance="quorum")
     state = yield Pruning(job, trained.models, regime, most, least)
     trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
     crowded = ifca.clusters == "auto" and _CROWDED * tried < len(trained.models)
