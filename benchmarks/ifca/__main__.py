@@ -10,6 +10,7 @@ from data.errors import FedkinError
 PARTS = {
     "groups": groups.usual,
     "limits": groups.limits,
+    "weak": groups.weak,
     "rivals": groups.rivals,
     "speed": speed.rounds,
     "memory": speed.memory,

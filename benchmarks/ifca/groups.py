@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.ifca.plan import Plan, on_all_cores
-from benchmarks.ifca.setups import LIMITS, USUAL, PatchyGrid, planted
+from benchmarks.ifca.setups import LIMITS, SMOOTH, USUAL, PatchyGrid, planted
 from benchmarks.tools import completed, print_table
 from fedkin.config import merge, parse_word
 
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 def trial(name: str, way: str, seed: int) -> Outcome:
-    setup, rng = (USUAL | LIMITS)[name], np.random.default_rng(seed)
+    setup, rng = (USUAL | LIMITS | SMOOTH)[name], np.random.default_rng(seed)
     grid = PatchyGrid(20, setup.absence, rng) if setup.absence else None
     with tempfile.TemporaryDirectory() as folder:
         files = setup.write(rng, Path(folder)) if setup.write else {}
@@ -62,8 +62,18 @@ def limits(plan: Plan) -> None:
     _report("limits", list(LIMITS), plan.seeds(_SEEDS))
 
 
+def weak(plan: Plan) -> None:
+    names, seeds = [*SMOOTH, "4 rotations, Dirichlet(0.5)", "5 regressions"], plan.seeds(5)
+    done = on_all_cores(trial, product(names, [""], seeds))
+    rows = [
+        {"set-up": name, "k": _span([run.k for run in runs]), "weak": sum(run.weak for run in runs)}
+        for name, runs in ((name, [done[name, "", seed] for seed in seeds]) for name in names)
+    ]
+    print_table(f"weak: of {len(seeds)} seeds", rows)
+
+
 def rivals(plan: Plan) -> None:
-    names, seeds = list(USUAL)[:4], plan.seeds(3)
+    names, seeds = list(USUAL)[:4], plan.seeds(1)
     done = on_all_cores(trial, product(names, _RIVALS.values(), seeds))
 
     def cell(name: str, way: str) -> str:
@@ -79,16 +89,14 @@ def rivals(plan: Plan) -> None:
 def _report(title: str, names: Sequence[str], seeds: range) -> None:
     done, rows = on_all_cores(trial, product(names, [""], seeds)), []
     for name in names:
-        ari, k, search, weak, _ = zip(*(done[name, "", seed] for seed in seeds), strict=True)
-        smooth = (USUAL | LIMITS)[name].smooth
+        ari, k, search, *_ = zip(*(done[name, "", seed] for seed in seeds), strict=True)
         rows.append(
             {
                 "set-up": name,
-                "exact": "" if smooth else ari.count(1),
-                "mean ARI": "" if smooth else f"{fmean(ari):.2f}",
+                "exact": ari.count(1),
+                "mean ARI": f"{fmean(ari):.2f}",
                 "k": _span(k),
                 "exchanges": _span(search),
-                "called weak": sum(weak),
             }
         )
     print_table(f"{title}: of {len(seeds)} seeds", rows)

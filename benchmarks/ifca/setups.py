@@ -22,8 +22,6 @@ class Setup:
     settings: Json = field(default_factory=dict)
     write: Writer | None = None
     absence: float = 0
-    smooth: bool = False
-    """There are no groups, and yet the sites differ."""
 
 
 class PatchyGrid(EmbeddedGrid):
@@ -81,7 +79,7 @@ def _mnist(partition: str, **more: Any) -> Json:
 
 def _mixture(k: int, *shape: int) -> Setup:
     sites, rows, inputs = shape
-    return Setup(write=partial(_regressions, k, (sites, rows, inputs)), smooth=not k)
+    return Setup(write=partial(_regressions, k, (sites, rows, inputs)))
 
 
 USUAL = {
@@ -106,6 +104,9 @@ LIMITS = {
     "4 rotations, 30% absent": Setup(_mnist("rotate") | {"federation.quorum": 0.2}, absence=0.3),
     "5 regressions, 24 sites of 12": _mixture(5, 24, 12, 4),
     "40 regressions, 200 sites": _mixture(40, 200, 50, 20),
-    "every site its own angle": Setup(_mnist("rotate", groups=80), smooth=True),
+}
+#: There are no groups, and yet the sites differ.
+SMOOTH = {
+    "every site its own angle": Setup(_mnist("rotate", groups=80)),
     "regressions along a line": _mixture(0, 100, 50, 20),
 }

@@ -9,7 +9,7 @@ from strategies.ifca.server.search import Found
 from strategies.ifca.settings import IFCASettings
 
 #: Groups are weak below this median clarity, or above this spread of the sites' leads.
-_FAINT, _SMOOTH = 0.1, 0.25
+_FAINT, _SMOOTH = 0.1, 0.15
 _SHOWN = 3
 
 
