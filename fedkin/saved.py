@@ -140,8 +140,8 @@ class Run:
         return self._site_column or (USER if is_leaf(Path(table.origin)) else "")
 
     def _rows_by_site(self, table: Table) -> dict[str, Array]:
-        if self._column_in(table) in table.columns:
-            return by_column(table, self._column_in(table))
+        if (named := self._column_in(table)) in table.columns:
+            return by_column(table, named)
         if all(len(stack) == 1 for stack in self._parameters.values()):
             return {self.sites[0]: np.arange(len(table))}
         column = f", or add the column {self._site_column!r}" if self._site_column else ""

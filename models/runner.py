@@ -132,7 +132,7 @@ class Runner:
         """Return a function that steps against the gradients, and clears them."""
 
         @torch.no_grad()
-        def plainly() -> None:  # on a small site, an optimiser's bookkeeping costs a tenth
+        def plainly() -> None:  # on a small site, an optimiser's bookkeeping shows
             for tensor in self._trained:
                 if tensor.grad is not None:
                     slope = torch.add(decay * tensor, tensor.grad) if decay else tensor.grad

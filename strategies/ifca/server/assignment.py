@@ -33,7 +33,7 @@ def assign(job: Job, models: Models) -> Plan[Groups]:
     choices = models.choices.copy()
     choices[sites] = said["losses"].argmin(axis=1)
     chosen = replace(models, choices=choices).placed()
-    groups = Groups(chosen.tidied(), len(models) - len(chosen.used))
+    groups = Groups(chosen.only(chosen.used), len(models) - len(chosen.used))
     if len(groups.models) == 1 or not len(sites):
         return groups
     described = doubts(said["losses"][:, chosen.used])

@@ -55,8 +55,7 @@ def from_sketches(job: Job, weights: Array) -> Plan[Found]:
     models = max(_first_models(job), 0 if clusters == "auto" else 2 * clusters)
     while True:
         choices = np.full(len(job.sites), NONE)
-        if labelled.any():
-            choices[labelled] = first_groups(sketches, counts[labelled], models)
+        choices[labelled] = first_groups(sketches, counts[labelled], models)
         start = Models.copies(weights, choices, trunk_size(job))
         trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
         found = yield from pruned(job, trained, _SEARCH)
