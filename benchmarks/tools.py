@@ -16,6 +16,7 @@ from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run import prepare, serve
 
 HOME = Path(os.environ.get("FEDKIN_DATA", "~/.cache/fedkin")).expanduser()
+MNIST = {"data.name": "mnist", "data.home": HOME}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Type names used throughout, and the few operations that treat dense and sparse rows alike."""
+"""Type names used throughout, and a few operations on rows."""
 
 from typing import Any, TypeAlias
 
@@ -25,8 +25,8 @@ def side_by_side(blocks: list[Matrix]) -> Matrix:
 
 def unit_rows(matrix: Matrix) -> Matrix:
     """Scale each row to length 1. A row of zeros stays as it is."""
-    lengths = np.sqrt((matrix * matrix).sum(axis=1))
-    scaled = matrix * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    norms = np.sqrt((matrix * matrix).sum(axis=1))
+    scaled = matrix * (1 / np.where(norms > 0, norms, 1))[:, None]
     return sparse.csr_array(scaled) if sparse.issparse(scaled) else scaled
 
 
@@ -34,3 +34,16 @@ def smaller_gram(matrix: Matrix) -> Array:
     """Return X X' or X' X, whichever is smaller. They share their non-zero eigenvalues."""
     rows, columns = matrix.shape
     return dense(matrix @ matrix.T if rows < columns else matrix.T @ matrix)
+
+
+def dots(left: Array, right: Array) -> Array:
+    """Return the inner product of each pair of rows."""
+    return np.asarray(np.einsum("...k,...k->...", left, right))
+
+
+def squares(rows: Array) -> Array:
+    return dots(rows, rows)
+
+
+def lengths(rows: Array) -> Array:
+    return np.asarray(np.sqrt(squares(rows)))

@@ -60,6 +60,8 @@ class DataSettings(Section):
     """The share of each site's rows set aside for choosing. The final fit includes them."""
     test: Share
     """The share of each site's rows held out and scored once, at the end."""
+    test_sites: Share
+    """The share of whole sites kept out of training, and then scored as newcomers."""
     split_column: str
     """A column of `train`, `validation` or `test`, in place of the two shares."""
     order_by: str

@@ -12,7 +12,7 @@ from data.schema import Schema
 from data.seeds import stream
 from data.splits import Use
 from data.table import Table
-from data.targets import Clusters
+from data.targets import Classes, Clusters
 
 T = TypeVar("T")
 
@@ -70,8 +70,10 @@ class Site:
         training, validation = self._encode((Use.TRAIN,)), self._encode((Use.VALIDATION,))
         if len(validation):
             return training, validation
-        order = stream(self.schema.split.seed, "lend", self.name).permutation(len(training))
-        lent = order < round(_LENT * len(training))
+        rng, count = stream(self.schema.split.seed, "lend", self.name), len(training)
+        # Sites too small to spare a share lend by chance, or one-row sites could choose nothing.
+        share = round(_LENT * count)
+        lent = rng.permutation(count) < share if share else rng.random(count) < _LENT
         return training.take(~lent), training.take(lent)
 
     def _encode(self, uses: tuple[Use, ...]) -> Rows:
@@ -79,4 +81,6 @@ class Site:
         keep = np.isin(self.schema.split.uses(self.name, self.table), uses)
         if not isinstance(self.schema.target, Clusters):
             keep &= ~np.isnan(labels)
+        if isinstance(self.schema.target, Classes) and Use.TEST not in uses:
+            keep &= labels >= 0  # a site that was held out may have a class that the run lacks
         return Rows(self.schema.encode(self.table.take(keep), self.name), labels[keep])

@@ -1,7 +1,8 @@
 """Which of a site's rows are for training, validation and test. Labels play no part."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel
@@ -29,9 +30,21 @@ class Split(BaseModel, frozen=True):
     order_by: str = ""
     cuts: tuple[float | None, float | None] = (None, None)
     """With `order_by`, the times at which validation and test begin; None is never."""
+    held_out: tuple[str, ...] = ()
+    """Whole sites, in name order. One that would have no test rows has no others."""
 
     def uses(self, site: str, table: Table) -> Array:
         """Return the `Use` of each row."""
+        uses = self._usual(site, table)
+        if site in self._held_out and Use.TEST not in uses:
+            return np.full(len(table), Use.TEST)
+        return uses
+
+    @cached_property
+    def _held_out(self) -> frozenset[str]:
+        return frozenset(self.held_out)
+
+    def _usual(self, site: str, table: Table) -> Array:
         if self.column:
             return self._from_column(table)
         if self.order_by:
@@ -57,6 +70,13 @@ class Split(BaseModel, frozen=True):
         if (uses < 0).any():
             table.refuse(self.column, uses < 0, "is not train, validation or test. Correct it.")
         return uses
+
+
+def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
+    """Draw a share of the sites: at least one, and not all."""
+    count = min(max(round(share * len(sites)), share > 0), len(sites) - 1)
+    drawn = stream(seed, "test sites").permutation(len(sites))[:count]
+    return tuple(sorted(sites[at] for at in drawn))
 
 
 def read_times(table: Table, column: str) -> Array:

@@ -16,7 +16,7 @@ from server_app.logs import log, logging_to
 from server_app.run import prepare
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC
-from strategies.gtv.server import GTVMin
+from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.oneshot.server import OneShot
 from strategies.sattler.server import Sattler

@@ -61,10 +61,10 @@ def predict(
 @app.command()
 def join(
     run: Annotated[Path, typer.Argument(help="The folder of a completed run.")],
-    file: Annotated[Path, typer.Argument(help="The new site's labelled rows.")],
+    file: Annotated[Path, typer.Argument(help="The new site's rows.")],
     site: Annotated[str, typer.Option(help="The new site's name.")],
 ) -> None:
-    """Give a site that took no part the model that suits its rows, and add it to RUN."""
+    """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
     from fedkin.saved import Run
     from server_app.summary import newcomer
 

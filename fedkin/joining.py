@@ -1,35 +1,24 @@
-"""A model for a site that took no part in a run."""
+"""A model for a site that took no part in a run, from its file."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.errors import FedkinError, listing
+from data.arrays import Json
+from data.cells import TEXT
+from data.errors import FedkinError, at_site, listing
 from data.partitions import by_column
 from data.sites import Site
 from data.splits import Split, Use
 from data.table import Table
 from data.targets import Classes
-from strategies.contract import Job, Welcome
-from strategies.finetuning.site import fine_tune
-from strategies.ifca.maths.clarity import doubts
+from strategies.contract import Fit, Job
+from strategies.direct import carry_out
+from strategies.registry import choose_methods
 from strategies.scoring import site_scores
 
 
-@dataclass(frozen=True)
-class Newcomer:
-    model: int
-    """The run's model of the lowest loss."""
-    tuned: Array | None
-    """Its own weights, if the run's sites were fine-tuned."""
-    entry: Json
-    """For result.json."""
-
-
-def admit(site: str, result: Json, welcome: Json | None) -> Welcome:
-    """Return the run's terms for a new site, if this one may join."""
+def admit(site: str, result: Json, welcome: Json | None) -> None:
     if not welcome:
         raise FedkinError(
             f"A run of {result['strategy']} has no common model for a new site to take. "
@@ -39,7 +28,6 @@ def admit(site: str, result: Json, welcome: Json | None) -> Welcome:
         raise FedkinError("The new site has no name. Give it one.")
     if site in result["sites"]:
         raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
-    return Welcome(**welcome)
 
 
 def own_rows(table: Table, site: str, column: str) -> Table:
@@ -53,33 +41,37 @@ def own_rows(table: Table, site: str, column: str) -> Table:
     return table.take(parts[site]) if site in parts else table
 
 
-def receive(job: Job, site: Site, models: Sequence[Array], welcome: Welcome) -> Newcomer:
-    """Do what the run's sites did last: choose, perhaps fine-tune, and score the test rows."""
-    site = _with_rows_to_fit(site)
+def receive(job: Job, table: Table, host: Fit) -> tuple[Fit, Json]:
+    """Return the fit with the job's one site as its last, and that site's entry in result.json."""
+    (name,), target = job.sites, job.schema.target.name
+    with at_site(name):
+        site = _with_rows_to_fit(job, table)
+    method = choose_methods(job.settings)[1][0]
     with np.errstate(over="ignore", invalid="ignore"):
-        losses = np.array([[trial.loss for trial in job.model.trials(models, site.fitting)]])
-    if not np.isfinite(losses).all():
-        raise FedkinError(f"the loss on {site.table.origin} overflows. Look for huge values in it.")
-    best, tuned = int(losses.argmin()), None
-    if welcome.steps:
-        tuned = fine_tune(job, site, models[best], welcome.steps, welcome.rate)
-    scores = site_scores(job.model, models[best] if tuned is None else tuned, site)
-    return Newcomer(best, tuned, scores | (doubts(losses)[0] if len(models) > 1 else {}))
+        fit = host.joined(carry_out(method.receive(job, host), [site]))
+    with at_site(name):
+        if not fit.site_details[name]["placed_by"]:
+            places = ", or its coordinates" if host.welcome and host.welcome.get("places") else ""
+            table.require(target, f"A site's labels decide its model. Add the column{places}.")
+            raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
+        scores = site_scores(job.model, fit.weights[-1], site)
+    group = None if fit.groups is None else int(fit.groups[-1])
+    return fit, {"group": group, **scores, **fit.site_details[name], "joined": True}
 
 
-def _with_rows_to_fit(site: Site) -> Site:
+def _with_rows_to_fit(job: Job, table: Table) -> Site:
     """Split as the run did. If that cannot be done, or leaves nothing to fit, use all rows."""
-    schema, target = site.schema, site.schema.target
-    site.table.require(target.name, "A site's labels decide its model. Add the column.")
+    (name,), schema, target = job.sites, job.schema, job.schema.target
+    blank = {target.name: np.full(len(table), "", TEXT)}
+    site = Site(name, replace(table, columns=blank | table.columns), schema)
     needed = {schema.split.column, schema.split.order_by} - {""}
-    if needed - site.table.columns.keys() or not len(site.fitting):
+    if needed - table.columns.keys() or not len(site.fitting):
         whole = schema.model_copy(update={"split": Split(seed=schema.split.seed)})
-        site = Site(site.name, site.table, whole)
-    if not len(site.fitting):
-        raise FedkinError(f"no row of {site.table.origin} has a {target.name!r}. Add some.")
-    if isinstance(target, Classes) and (site.fitting.y < 0).any():
-        fitted = site.schema.split.uses(site.name, site.table) != Use.TEST
-        known = listing(target.labels, 10)
-        complaint = f"is not among the run's classes, {known}. Correct it, or run again with it."
-        site.table.refuse(target.name, fitted & (target.encode(site.table) < 0), complaint)
+        site = Site(name, site.table, whole)
+    if isinstance(target, Classes):
+        fitted = site.schema.split.uses(name, site.table) != Use.TEST
+        if (unknown := fitted & (target.encode(site.table) < 0)).any():
+            known = listing(target.labels, 10)
+            remedy = "Correct it, or run again with it."
+            table.refuse(target.name, unknown, f"is not among the run's classes, {known}. {remedy}")
     return site

@@ -16,7 +16,6 @@ from data.errors import FedkinError, at_site, listing, suggestion
 from data.partitions import by_column
 from data.readers import from_columns, is_leaf, read_table
 from data.schema import Schema
-from data.sites import Site
 from data.table import Table
 from fedkin import joining
 from models.base import Trainable
@@ -24,7 +23,7 @@ from models.network import Network
 from models.registry import restore_model
 from server_app.folder import FORMAT, MODEL, RESULT, SOURCE, WEIGHTS, RunFolder
 from server_app.summary import summary
-from strategies.contract import Job
+from strategies.contract import Fit, Job, Pick
 from strategies.settings import Settings
 
 if TYPE_CHECKING:
@@ -109,31 +108,42 @@ class Run:
         return self._schema.target.decode(np.concatenate(values)[order])
 
     def join(self, rows: Rows, site: str) -> int | None:
-        """Give a new site the model that suits its labelled rows best, and add it to the run.
+        """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
 
         Return its group. No other site's model changes.
         """
         folder, table = RunFolder(self.path), _table(rows)
         with folder.locked():
             self._read()  # another site may have joined since
-            welcome = joining.admit(site, self.result, self._saved["welcome"])
+            joining.admit(site, self.result, self._saved["welcome"])
             assert isinstance(self._model, Trainable)
             job = Job(Settings.load(self.result["settings"]), self._schema, (site,), self._model)
-            models = [self._weights_at(row) for row in range(welcome.models)]
             with at_site(site):
                 own = joining.own_rows(table, site, self._column_in(table)).cleaned(self._missing)
-                newcomer = joining.receive(job, Site(site, own, self._schema), models, welcome)
-            row, parameters = newcomer.model, self._parameters
-            if newcomer.tuned is not None:
-                new = self._model.unpack(newcomer.tuned[None])
-                parameters = {key: np.concatenate([x, new[key]]) for key, x in parameters.items()}
-                row = max(map(len, parameters.values())) - 1
-            grouped = any(group is not None for group in self.groups.values())
-            entry = {"group": newcomer.model if grouped else None, **newcomer.entry, "joined": True}
-            folder.replace_models(self._saved | {"sites": self._rows | {site: row}}, parameters)
+            host = self._as_fit()
+            fit, entry = joining.receive(job, own, host)
+            parameters = self._parameters
+            if len(fit.weights.options) > len(host.weights.options):
+                parameters = self._model.unpack(fit.weights.options)
+            sites = self._rows | {site: int(fit.weights.index[-1])}
+            folder.replace_models(self._saved | {"sites": sites}, parameters)
             folder.write_result(self.result | {"sites": self.result["sites"] | {site: entry}})
             self._read()
         return self.groups[site]
+
+    def _as_fit(self) -> Fit:
+        count = max(map(len, self._parameters.values()))
+        stacks = {k: np.broadcast_to(x, (count, *x.shape[1:])) for k, x in self._parameters.items()}
+        index = np.array([self._rows.get(site, -1) for site in self.result["sites"]])
+        groups = np.array([-1 if group is None else group for group in self.groups.values()])
+        return Fit(
+            self._model,
+            Pick(self._model.pack(stacks), index),
+            self.result["rounds"],
+            self.result["converged"],
+            groups=groups if groups.max() >= 0 else None,
+            welcome=self._saved["welcome"],
+        )
 
     def _column_in(self, table: Table) -> str:
         """Name the column that would give the rows' sites."""
@@ -156,9 +166,7 @@ class Run:
                 f"The run has no model for the site {site!r}.{suggestion(site, self.sites)} "
                 f"Choose from {listing(self.sites)}."
             )
-        return self._weights_at(self._rows[site])
-
-    def _weights_at(self, row: int) -> Array:
+        row = self._rows[site]
         # A parameter that all sites share is stored once.
         own = {
             name: stack[row if len(stack) > 1 else 0] for name, stack in self._parameters.items()

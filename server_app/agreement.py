@@ -9,7 +9,7 @@ from data.features import KINDS, Feature, UselessColumnError
 from data.profiles import Profile, absent_columns, agree_kinds
 from data.schema import Schema
 from data.settings import DataSettings
-from data.splits import Split, agree_cuts
+from data.splits import Split, agree_cuts, hold_out
 from data.targets import Classes, Clusters, Target, agree_target, wild_site
 from strategies.contract import Job, Plan, Request, ask
 from strategies.federation import Federation
@@ -43,6 +43,8 @@ class Agreement(Procedure[Job]):
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = dict(zip(self.job.sites, replies.notes, strict=True))
+        for site in self.job.held_out:  # they were asked only so that a bad cell shows now
+            del notes[site]
         schema = Schema(
             split=self.job.schema.split,
             features=self._features(notes),
@@ -50,7 +52,7 @@ class Agreement(Procedure[Job]):
             absent=self._absent,
         )
         _describe(schema)
-        return replace(self.job, schema=schema)
+        return replace(self.job, schema=schema, sites=tuple(notes))
 
     def _prefer_text(self, data: DataSettings) -> None:
         """With no target to weigh them, one standardised column would outweigh all the words."""
@@ -120,6 +122,7 @@ def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
         column=data.split_column,
         order_by=data.order_by,
         cuts=agree_cuts(timelines, data.validation, data.test) if data.order_by else (None, None),
+        held_out=hold_out(list(profiles), data.test_sites, settings.seed),
     )
 
 

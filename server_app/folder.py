@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -84,7 +84,7 @@ class RunFolder:
             "site_column": job.settings.data.site_column,
             "missing": job.settings.data.missing,
             "sites": {site: row for site, row in rows if row >= 0},
-            "welcome": fit.welcome and asdict(fit.welcome),
+            "welcome": fit.welcome,
         }
         if isinstance(fit.model, Network) and fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)

@@ -14,7 +14,7 @@ INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 def completed(job: Job, outcomes: dict[str, Outcome], journal: Journal) -> Json:
     settings = job.settings
     fits = {
-        name: {"bytes": _traffic(journal, name)} | _fit(job, outcome)
+        name: {"bytes": _traffic(journal, name)} | _fit(outcome)
         for name, outcome in outcomes.items()
     }
     return {
@@ -53,8 +53,8 @@ def _traffic(journal: Journal, strategy: str) -> Json:
     return {way: sum(row[f"bytes_{way}"] for row in rows) for way in ("down", "up")}
 
 
-def _fit(job: Job, outcome: Outcome) -> Json:
-    fit = outcome.fit
+def _fit(outcome: Outcome) -> Json:
+    job, fit = outcome.job, outcome.fit
     groups = [-1] * len(job.sites) if fit.groups is None else fit.groups.tolist()
     unscored: Json = {"rows": None, "train": {}, "test": {}}
     sites = {
@@ -65,11 +65,15 @@ def _fit(job: Job, outcome: Outcome) -> Json:
         }
         for site, group in zip(job.sites, groups, strict=True)
     }
+    for site in job.held_out:
+        sites[site]["held_out"] = True
+    held_out = {"test_held_out": _means([sites[site]["test"] for site in job.held_out])}
     return {
         "model": fit.model.model_dump(mode="json"),
         "rounds": fit.rounds,
         "converged": fit.converged,
         **{part: _means([site[part] for site in sites.values()]) for part in ("train", "test")},
+        **(held_out if job.held_out else {}),
         "details": fit.details,
         "sites": sites,
     }

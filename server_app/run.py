@@ -84,7 +84,8 @@ def _fit(
         method.start(grid)
 
     outcomes = {method.name: method.outcome for method in methods}
-    folder.write_models(job, outcomes[settings.strategy].fit)
+    chosen = outcomes[settings.strategy]
+    folder.write_models(chosen.job, chosen.fit)
     folder.write_history(journal.history)
     folder.write_result(result.completed(job, outcomes, journal))
     (folder.path / CHECKPOINT).unlink(missing_ok=True)

@@ -5,6 +5,8 @@ from pathlib import Path
 from data.arrays import Json
 from data.errors import listing
 
+_MOST_GROUPS = 24
+
 
 def summary(result: Json, folder: Path) -> str:
     warnings = [f"Warning: {warning}" for warning in result["warnings"]]
@@ -13,6 +15,7 @@ def summary(result: Json, folder: Path) -> str:
     sections = [
         _groups(result),
         _evidence(result["details"]),
+        result["details"].get("notes", []),
         _clusters(result),
         *_scores(result),
         warnings,
@@ -25,7 +28,11 @@ def newcomer(result: Json, name: str) -> str:
     """Say what a site has got by joining."""
     site = result["sites"][name]
     place = "the run" if site["group"] is None else f"group {site['group']}"
-    lines = [f"{name!r} has joined {place}, by {_count(site['rows']['train'], 'row')}."]
+    by_place = site["placed_by"] == "coordinates"
+    evidence = "its coordinates" if by_place else _count(site["rows"]["train"], "row")
+    lines = [f"{name!r} has joined {place}, by {evidence}."]
+    if "neighbours" in site:
+        lines.append(f"Its neighbours: {listing(site['neighbours'])}")
     if "clarity" in site:
         lines.append(f"Clarity: {site['clarity']:.2f}; group {site['runner_up']} came next.")
     if site["test"]:
@@ -43,22 +50,20 @@ def _groups(result: Json) -> list[str]:
         f"  {group}: {_count(len(names), 'site')}: {listing(names, 4)}"
         for group, names in sorted(members.items())
     ]
+    if len(lines) > _MOST_GROUPS:
+        lines[_MOST_GROUPS:] = [f"  and {len(lines) - _MOST_GROUPS} more, which result.json has"]
     tested = result["details"].get("tested", True)
     heading = "Groups found" if tested else "Groups (not tested for being related)"
     return [heading, *lines] if lines else []
 
 
 def _evidence(details: Json) -> list[str]:
-    """Show why a search chose its number of clusters."""
+    """Show why a search chose as it did."""
     if not (rows := details.get("evidence")):
         return []
     table = [[_figure(value) for value in row.values()] for row in rows]
-    splits = [
-        f"  After that, class shares cut a group into {' + '.join(map(str, split['sites']))} sites."
-        for split in details.get("split_by_shares", [])
-    ]
-    heading = f"Chosen: {_count(details['clusters'], 'cluster')}"
-    return [heading, *_aligned([list(rows[0]), *table]), *splits]
+    chosen = details.get("chosen") or _count(details["clusters"], "cluster")
+    return [f"Chosen: {chosen}", *_aligned([list(rows[0]), *table])]
 
 
 def _clusters(result: Json) -> list[str]:
@@ -80,7 +85,9 @@ def _clusters(result: Json) -> list[str]:
 def _scores(result: Json) -> list[list[str]]:
     # Clustering is as much about the rows at hand as about new ones.
     shown = ["train", "test"] if result["task"] == "clustering" or not result["test"] else ["test"]
-    tables = [_score_table(result, part) for part in shown if result[part]]
+    if "test_held_out" in result and result["test_held_out"] == result["test"]:
+        shown = []  # only the sites that were held out have test rows
+    tables = [_score_table(result, x) for x in (*shown, "test_held_out") if result.get(x)]
     return tables or [
         ["There are no true labels to score. `fedkin predict` gives each row's cluster."]
     ]
@@ -93,9 +100,10 @@ def _score_table(result: Json, part: str) -> list[str]:
         [strategy, *(_figure(fit[part].get(name)) for name in names), str(fit["rounds"])]
         for strategy, fit in fits.items()
     ]
-    scored = sum(bool(site[part]) for site in result["sites"].values() if "joined" not in site)
-    rows = "test rows" if part == "test" else "training rows"
-    heading = f"Scores on {rows}, mean of {_count(scored, 'site')}"
+    rows, _, only = part.partition("_")
+    sites = [x for x in result["sites"].values() if "joined" not in x and (not only or only in x)]
+    scored = _count(sum(bool(site[rows]) for site in sites), "held-out site" if only else "site")
+    heading = f"Scores on {'test' if rows == 'test' else 'training'} rows, mean of {scored}"
     return [heading, *_aligned([["strategy", *names, "rounds"], *table])]
 
 
@@ -111,9 +119,9 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _figure(value: float | None) -> str:
+def _figure(value: float | str | None) -> str:
     if value is None:
         return "-"
-    if isinstance(value, int):
+    if isinstance(value, int | str):
         return str(value)
     return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 else f"{value:.3g}"

@@ -10,9 +10,9 @@ the states. So a run resumes by running its plans again over the saved states.
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,11 @@ class Job:
     def model(self) -> Trainable:
         given = self.settings
         return self.saved or build_model(given.model, self.schema, given.keywords, given.device)
+
+    @property
+    def held_out(self) -> tuple[str, ...]:
+        """The sites that take no part in a fit, and are then scored as newcomers."""
+        return self.schema.split.held_out
 
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
         return stream(self.settings.seed, purpose, site, round)
@@ -194,13 +199,22 @@ class _Question(Phase):
         return State({"index": replies.index} | own | sums, {"notes": replies.notes})
 
 
-@dataclass(frozen=True)
-class Welcome:
+class Welcome(NamedTuple):
     """What a site that took no part gets: the best of the first `models`, after so many steps."""
 
     models: int
     steps: int = 0
     rate: float = 0.0
+
+
+class Arrivals(NamedTuple):
+    """What sites get that took no part in a fit."""
+
+    rows: Array
+    """Each one's place among the fit's models and, after those, the `added` ones; -1 is none."""
+    added: Array
+    groups: Array | None
+    site_details: Mapping[str, Json]
 
 
 @dataclass(frozen=True)
@@ -220,7 +234,20 @@ class Fit:
     """Goes into the named sites' entries there."""
     trunk: Array = field(default_factory=lambda: np.empty(0))
     """Leading parameters that all sites share. `weights` then holds only the rest."""
-    welcome: Welcome | None = None
+    welcome: Json | None = None
+    """What the method's `receive` needs to know. Without it, a saved run cannot be joined."""
+
+    def joined(self, new: Arrivals) -> "Fit":
+        options = np.concatenate(
+            [self.weights.options, new.added], dtype=self.weights.options.dtype
+        )
+        grouped = self.groups is not None and new.groups is not None
+        return replace(
+            self,
+            weights=Pick(options, np.concatenate([self.weights.index, new.rows])),
+            groups=np.concatenate([self.groups, new.groups]) if grouped else None,
+            site_details={**self.site_details, **new.site_details},
+        )
 
 
 def personal(job: Job, index: Array, weights: Array) -> Pick:

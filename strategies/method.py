@@ -1,18 +1,21 @@
 """The base of every strategy that fits models: fit, then score the test rows once."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from data.arrays import Json
 from data.targets import Task
-from strategies.contract import Fit, Plan, Request, ask
+from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask
+from strategies.newcomers import choose_among
 from strategies.procedure import Procedure
 from strategies.scoring import score
 
 
 @dataclass(frozen=True)
 class Outcome:
+    job: Job
+    """Its sites are the fit's: those that trained, then those that were held out."""
     fit: Fit
     scores: dict[str, Json]
     """For each site that answered: its `rows`, and its `train` and `test` scores."""
@@ -27,8 +30,16 @@ class Method(Procedure[Outcome]):
     @abstractmethod
     def fit(self) -> Plan[Fit]: ...
 
+    @staticmethod
+    def receive(job: Job, host: Fit) -> Plan[Arrivals]:
+        """Give models to the job's sites, which took no part in the `host` fit."""
+        return choose_among(job, host)
+
     def plan(self) -> Plan[Outcome]:
-        fit = yield from self.fit()
+        job, fit = self.job, (yield from self.fit())
+        if job.held_out:
+            fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
+            job = replace(job, sites=job.sites + job.held_out)
         request = Request(
             score,
             shared={"trunk": fit.trunk},
@@ -36,6 +47,6 @@ class Method(Procedure[Outcome]):
             options={"model": fit.model.model_dump()},
             kind="evaluate",
         )
-        replies = yield from ask(self.job, request)
-        sites = [self.job.sites[position] for position in replies.index]
-        return Outcome(fit, dict(zip(sites, replies.notes, strict=True)))
+        replies = yield from ask(job, request)
+        sites = [job.sites[position] for position in replies.index]
+        return Outcome(job, fit, dict(zip(sites, replies.notes, strict=True)))

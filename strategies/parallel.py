@@ -34,12 +34,12 @@ def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], list[T]])
     sizes = [len(site.table) for site in sites]
     if isinstance(job.model, Network):
         workers = min(cores(), len(sites)) if job.model.device == "cpu" else 1
-        stacks = [range(at, at + 1) for at in range(len(sites))]
-        return _mapped(_with_torch_threads(work, cores() // workers), stacks, workers)
+        singles = [range(at, at + 1) for at in range(len(sites))]
+        return _mapped(_with_torch_threads(work, cores() // workers), singles, workers)
     heavy = job.model.size * sum(sizes) >= _HEAVY * len(sizes) and max(sizes) < MANY_ROWS
     if heavy and cores() > 1:
-        return _mapped(work, _stacks(sizes), cores())
-    return (result for stack in _stacks(sizes) for result in work(stack))
+        return _mapped(work, stacks(sizes), cores())
+    return (result for stack in stacks(sizes) for result in work(stack))
 
 
 def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) -> Iterator[T]:
@@ -52,11 +52,12 @@ def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) ->
     return in_stacks(job, sites, lambda stack: [named(at) for at in stack])
 
 
-def _stacks(sizes: list[int]) -> list[range]:
+def stacks(sizes: list[int], most: int = _STACK) -> list[range]:
+    """Cut the positions into runs that hold at `most` so much, padded to their largest."""
     stacks, first, largest = [], 0, 0
     for at, size in enumerate(sizes):
         largest = max(largest, size)
-        if at > first and largest * (at + 1 - first) > _STACK:
+        if at > first and largest * (at + 1 - first) > most:
             stacks.append(range(first, at))
             first, largest = at, size
     return [*stacks, range(first, len(sizes))]

@@ -3,7 +3,7 @@
 from data.errors import FedkinError, suggestion
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC, LocalClustering
-from strategies.gtv.server import GTVMin
+from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.method import Method
 from strategies.oneshot.server import OneShot
@@ -35,6 +35,11 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]]]:
         raise FedkinError(
             f"The strategy {settings.strategy!r} needs a column to predict. Set data.target, "
             "or cluster the rows with strategy=fmtc."
+        )
+    if task == "clustering" and settings.data.test_sites:
+        raise FedkinError(
+            "data.test-sites scores sites on others' models, and clustering gives a new site "
+            "none. Unset it, and hold rows out with data.test."
         )
     return task, methods
 

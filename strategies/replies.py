@@ -26,6 +26,8 @@ class Batch:
 
 def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batch:
     """On a node: check each site's part, because the server cannot take it out of a sum."""
+    if not sums and (whole := _all_sound(parts := list(parts), own)):
+        return whole
     batch = Batch()
     rows: dict[str, list[Array | float]] = {name: [] for name in own}
     for site, part in parts:
@@ -41,6 +43,19 @@ def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batc
     batch.own = {name: np.array(values) for name, values in rows.items() if values}
     batch.nbytes += sum(array.nbytes for array in batch.own.values())
     return batch
+
+
+def _all_sound(parts: list[tuple[str, Part]], own: Shapes) -> Batch | None:
+    """Check the parts as one stack, which is far quicker. Return nothing if any has a fault."""
+    if not parts or any(part.sums or part.own.keys() != own.keys() for _, part in parts):
+        return None
+    try:
+        stacked = {name: np.array([part.own[name] for _, part in parts]) for name in own}
+    except ValueError:  # the shapes differ
+        return None
+    sites, notes = [site for site, _ in parts], [part.note for _, part in parts]
+    batch = Batch(sites, stacked, {}, notes, nbytes=sum(x.nbytes for x in stacked.values()))
+    return None if batch_fault(batch, sites, own, {}) else batch
 
 
 def batch_fault(batch: Batch, asked: Sequence[str], own: Shapes, sums: Shapes) -> str:

@@ -58,8 +58,8 @@ class Settings(Section):
     seed: NonNegativeInt
     """Decides all that is random."""
     rounds: PositiveInt | Auto
-    """The most training rounds of one fit. `auto` is 10 for `fmtc`, 300 for `gtv` with a linear
-    model, and otherwise 30."""
+    """The most training rounds of one fit. `auto` is 10 for `fmtc`, 1000 / `participation` for
+    `gtv` with a linear model, and otherwise 30."""
     participation: Fraction
     """The share of sites asked in a training round."""
     device: Literal["cpu", "cuda"] | GPU

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from data.arrays import Array
+from data.arrays import Array, Matrix, dense
 from data.seeds import stream
 
 LENGTH = 256
@@ -17,11 +17,11 @@ def sketch_length(size: int, length: int = LENGTH) -> int:
     return min(size, length)
 
 
-def sketch(vector: Array, seed: int, length: int = LENGTH) -> Array:
-    """Sketch a vector in the same way at every site. A short one stays whole."""
-    if len(vector) > length:
-        vector = _hashes(len(vector), seed, length) @ vector
-    return vector.astype(np.float64)
+def sketch(vector: Matrix, seed: int, length: int = LENGTH) -> Array:
+    """Sketch a vector, or each column, in the same way at every site. A short one stays whole."""
+    if vector.shape[0] > length:
+        vector = _hashes(vector.shape[0], seed, length) @ vector
+    return dense(vector).astype(np.float64)
 
 
 @lru_cache(maxsize=2)

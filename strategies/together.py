@@ -11,8 +11,11 @@ from strategies.steps import Given, batch_step, find_step
 T = TypeVar("T")
 
 
-def together(job: Job, name: str, plans: Sequence[Plan[T]]) -> Plan[list[T]]:
-    """Return what each plan would return alone. Each runs in a lane of the same messages."""
+def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
+    """Return what each plan would return alone. Each runs in a lane of the same messages.
+
+    With `lead`, the history shows the first lane's metrics.
+    """
     results: dict[int, T] = {}
     states: dict[int, Any] = dict.fromkeys(range(len(plans)))
     while True:
@@ -24,17 +27,18 @@ def together(job: Job, name: str, plans: Sequence[Plan[T]]) -> Plan[list[T]]:
                 results[lane] = end.value
         if not phases:
             return [results[lane] for lane in range(len(plans))]
-        joint = _Joint(job, name, phases)
+        joint = _Joint(job, name, phases, lead)
         states = joint.split((yield joint))
 
 
 class _Joint(Phase):
     """A phase of each lane. It goes on until all have ended."""
 
-    def __init__(self, job: Job, name: str, phases: dict[int, Phase]) -> None:
+    def __init__(self, job: Job, name: str, phases: dict[int, Phase], lead: bool) -> None:
         super().__init__(job, max(phase.rounds for phase in phases.values()))
         self.name = name
         self._phases = phases
+        self._lead = lead
 
     def begin(self) -> State:
         states = {lane: phase.begin() for lane, phase in self._phases.items()}
@@ -56,12 +60,14 @@ class _Joint(Phase):
 
     def update(self, state: State, replies: Replies) -> State:
         states = self.split(state)
-        for place, lane in enumerate(self._running(states)):
+        running = self._running(states)
+        for place, lane in enumerate(running):
             own, sums = _lane(replies.own, lane), _lane(replies.sums, lane)
             answers = Replies(replies.index, own, sums, [notes[place] for notes in replies.notes])
             new = self._phases[lane].update(states[lane], answers)
             states[lane] = replace(new, round=states[lane].round + 1)
-        return self._join(states)
+        metrics = states[0].metrics if self._lead and 0 in running else {}
+        return replace(self._join(states), metrics=metrics)
 
     def split(self, state: State) -> dict[int, State]:
         return {

@@ -6,7 +6,7 @@ import numpy as np
 
 from data.arrays import Array
 from data.seeds import derive
-from data.sites import Site
+from data.sites import Rows, Site
 from models import training
 from models.steps import Descent, Start, Steps
 from strategies.contract import Job
@@ -61,17 +61,19 @@ def train(
     round: int,
     *,
     rounds: int = 1,
+    rows: Rows | None = None,
     rate: float | None = None,
     centre: Array | None = None,
     pull: float = 0.0,
 ) -> Array:
     """Take a site's steps of `rounds` rounds, from this one on."""
     weights = weights.astype(job.model.dtype, copy=False)
+    rows = site.fitting if rows is None else rows
     for now in range(round, round + rounds):
         steps = steps_in(job, now, rate or rates(job)[0])
         # Treat the pull implicitly, so that a strong one cannot diverge.
         steps = replace(steps, rate=steps.rate / (1 + steps.rate * pull))
-        start = Start(weights, site.fitting, seed_in(job, now, site), centre, pull)
+        start = Start(weights, rows, seed_in(job, now, site), centre, pull)
         weights = advance(job, start, steps)
     return weights
 

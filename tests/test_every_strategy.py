@@ -44,7 +44,12 @@ VARIANTS = {
         {"ifca.finetune": True, "train.optimizer": "adam", "train.lr": 0.03, "train.steps": 2},
     ],
     "sattler": [{"sattler.stationary": 1, "sattler.cosine": 1, "participation": 0.7}],
-    "gtv": [{"gtv.solver": "fedrelax", "gtv.penalty": "squared"}, {"participation": 0.7}, NETWORK],
+    "gtv": [
+        {"gtv.solver": "fedrelax", "gtv.penalty": "squared", "gtv.alpha": 0.1, "gtv.graph": "kl"},
+        {"gtv.solver": "primal-dual", "gtv.graph": "mmd", "participation": 0.7},
+        {"gtv.solver": "newton", "gtv.penalty": "l1", "data.test-sites": 0.2},
+        NETWORK | {"gtv.graph": "gradients"},
+    ],
     "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}, OWN_NETWORK],
 }
 CASES = [
@@ -152,7 +157,7 @@ def test_flowers_own_loop_can_drive_it(case, run, monkeypatch):
     settings, _ = case
     ours = run(settings)
     monkeypatch.setattr(
-        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=40)
+        Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=60)
     )
     assert outcome(run(settings)) == outcome(ours)
 

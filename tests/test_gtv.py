@@ -1,215 +1,206 @@
+"""GTVMin's choices: alpha, the groups, the diagnosis and newcomers."""
+
+from dataclasses import replace
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.linalg import block_diag
-from scipy.optimize import minimize
-from sklearn.metrics.pairwise import haversine_distances
 
+import fedkin
+from benchmarks.gtv.pooled import Pooled
+from benchmarks.gtv.setups import as_settings, three_blocks
 from data.errors import FedkinError
-from strategies.gtv.maths.anderson import accelerate
 from strategies.gtv.maths.penalties import PENALTIES
 
-from support import RAW, as_file, designs, regressions, weights_of
+from support import BIN, RAW, as_file, command, designs, regressions, weights_of
 
-EDGES = [(0, 1, 1.0), (1, 2, 0.5), (2, 3, 2.0), (3, 4, 0.1), (0, 2, 1.5)]  # site 5 is alone
-RIDGE = 0.01
-SQUARED = [{"gtv.solver": solver, "gtv.penalty": "squared"} for solver in ("admm", "fedrelax")]
-
-
-def on_graph(frame, edges=EDGES):
-    lines = [f"s{i:02d},s{j:02d},{weight}" for i, j, weight in edges]
-    Path("edges.csv").write_text("\n".join(["source,target,weight", *lines]))
-    own = {"strategy": "gtv", "gtv.graph": "edges.csv", "gtv.tolerance": 1e-13}
-    return as_file(frame) | RAW | own | {"model.ridge": RIDGE}
-
-
-@pytest.fixture
-def frame():
-    weights = np.random.default_rng(1).normal(size=(6, 3))
-    return regressions(weights, rows=[12, 30, 2, 9, 20, 15], noise=0.5)
-
-
-def quadratic(frame, alpha, ridge=RIDGE):
-    """Return H, b and c such that the squared penalty's objective is w'Hw - 2b'w + c."""
-    sites = designs(frame)
-    laplacian = np.zeros((len(sites), len(sites)))
-    for i, j, weight in EDGES:
-        laplacian[[i, j, i, j], [i, j, j, i]] += weight * np.array([1, 1, -1, -1])
-    hessian = block_diag(*(x.T @ x / len(x) + ridge * np.eye(3) for x, _ in sites))
-    return (
-        hessian + alpha * np.kron(laplacian, np.eye(3)),
-        np.concatenate([x.T @ y / len(x) for x, y in sites]),
-        sum(np.mean(y**2) for _, y in sites),
-    )
-
-
-@pytest.mark.parametrize("solver", SQUARED)
-@pytest.mark.parametrize("alpha", [0, 0.05, 2])
-def test_the_squared_penalty_matches_its_closed_form(frame, run, solver, alpha):
-    saved = run(on_graph(frame), solver, {"gtv.alpha": alpha})
-    hessian, linear, _ = quadratic(frame, alpha)
-    assert saved.result["converged"]
-    np.testing.assert_allclose(
-        weights_of(saved).ravel(), np.linalg.solve(hessian, linear), atol=1e-5
-    )
-
-
-@pytest.mark.parametrize("solver", SQUARED)
-def test_sampled_sites_reach_the_same_optimum(frame, run, solver):
-    saved = run(on_graph(frame), solver, participation=0.5, rounds=400)
-    hessian, linear, _ = quadratic(frame, 0.1)
-    np.testing.assert_allclose(
-        weights_of(saved).ravel(), np.linalg.solve(hessian, linear), atol=1e-4
-    )
-
-
-@pytest.mark.parametrize("solver", SQUARED)
-@pytest.mark.parametrize("tolerance", [1e-1, 1e-3, 1e-6])
-def test_the_reported_gap_bounds_the_true_one(frame, run, solver, tolerance):
-    saved = run(on_graph(frame), solver, {"gtv.alpha": 1, "gtv.tolerance": tolerance})
-    hessian, linear, constant = quadratic(frame, 1)
-    w, details = weights_of(saved).ravel(), saved.result["details"]
-    reached = w @ hessian @ w - 2 * linear @ w + constant
-    best = constant - linear @ np.linalg.solve(hessian, linear)
-    assert details["objective"] == pytest.approx(reached)
-    assert (reached - best) / reached <= details["gap"] <= tolerance
-
-
-@pytest.mark.parametrize("solver", SQUARED)
-def test_without_strong_convexity_it_stops_by_the_residual(frame, run, solver):
-    saved = run(on_graph(frame), solver, {"model.ridge": 0, "gtv.tolerance": 1e-8})
-    hessian, linear, _ = quadratic(frame, 0.1, ridge=0)
-    assert saved.result["converged"]
-    assert saved.result["details"]["gap"] is None
-    np.testing.assert_allclose(
-        weights_of(saved).ravel(), np.linalg.solve(hessian, linear), atol=1e-5
-    )
-
-
-@pytest.mark.parametrize("alpha", [0.5, 3.9, 4.1, 1e6])
-def test_l2_on_two_sites_is_soft_thresholding(run, alpha):
-    # (w1 - 2)^2 + (w2 + 2)^2 + alpha |w1 - w2| is least at w1 = -w2 = max(2 - alpha / 2, 0).
-    frame = pd.DataFrame({"site": ["s00", "s01"], "y": [2.0, -2.0]})
-    settings = {"model.ridge": 0, "gtv.alpha": alpha, "task": "regression"}
-    saved = run(on_graph(frame, [(0, 1, 1)]), settings)
-    expected = max(2 - alpha / 2, 0)
-    np.testing.assert_allclose(weights_of(saved).ravel(), [expected, -expected], atol=1e-6)
-
-
-@pytest.mark.parametrize("task", ["regression", "classification"])
-@pytest.mark.parametrize("alpha", [0.03, 0.5])
-def test_l2_matches_a_general_optimiser(frame, run, task, alpha):
-    if task == "classification":
-        frame["y"] = (frame["y"] > 0).astype(int)
-    sites = designs(frame)
-
-    def objective(flat, smoothing=0.0):
-        w = flat.reshape(6, 3)
-        outputs = [(x @ own, y) for (x, y), own in zip(sites, w, strict=True)]
-        losses = [
-            (z - y) ** 2 if task == "regression" else np.logaddexp(0, z) - y * z for z, y in outputs
-        ]
-        variation = sum(a * np.sqrt(np.sum((w[i] - w[j]) ** 2) + smoothing) for i, j, a in EDGES)
-        return sum(loss.mean() for loss in losses) + RIDGE * flat @ flat + alpha * variation
-
-    reference = np.zeros(18)
-    for smoothing in (1e-4, 1e-7, 1e-10):
-        reference = minimize(objective, reference, (smoothing,), "BFGS", "3-point", tol=1e-9).x
-    saved = run(on_graph(frame), {"gtv.alpha": alpha, "gtv.tolerance": 1e-10})
-    assert saved.result["converged"]
-    assert objective(weights_of(saved).ravel()) <= objective(reference) + 1e-8
-    np.testing.assert_allclose(weights_of(saved).ravel(), reference, atol=1e-3)
+TRUTH = np.repeat(2 * np.eye(3, 6), 8, axis=0)
+PLANTED = [0] * 8 + [1] * 8 + [2] * 8
 
 
 @pytest.mark.parametrize("penalty", PENALTIES)
-def test_a_huge_alpha_gives_one_model(frame, run, penalty):
-    chain = [(i, i + 1, 1) for i in range(5)]
-    settings = {"gtv.alpha": 1e7, "gtv.penalty": penalty, "gtv.tolerance": 1e-10}
-    saved = run(on_graph(frame, chain), settings)
-    sites = designs(frame)
-    hessian = sum(x.T @ x / len(x) + RIDGE * np.eye(3) for x, _ in sites)
-    expected = np.linalg.solve(hessian, sum(x.T @ y / len(x) for x, y in sites))
-    assert saved.result["converged"]
-    np.testing.assert_allclose(weights_of(saved), np.tile(expected, (6, 1)), atol=1e-4)
-
-
-def test_stopping_short_is_reported(frame, run):
-    result = run(on_graph(frame), SQUARED[1], {"gtv.alpha": 1e4}, rounds=5).result
-    assert not result["converged"]
-    assert any("did not reach gtv.tolerance" in warning for warning in result["warnings"])
-
-
-@given(st.integers(0, 2**32 - 1), st.sampled_from(list(PENALTIES.values())))
-def test_a_penaltys_prox_makes_fenchels_inequality_tight(seed, penalty):
-    rng = np.random.default_rng(seed)
-    point, other, c = rng.normal(size=(5, 3)), rng.normal(size=(5, 3)), 3 * rng.random(5)
-    moved = penalty.prox(point, c)
-    force = point - moved
-    conjugate = penalty.conjugate(force, c)
-    assert penalty.value(moved, c) + conjugate == pytest.approx(np.sum(force * moved), abs=1e-12)
-    assert penalty.value(other, c) + conjugate >= np.sum(force * other)
-
-
-def test_anderson_solves_a_linear_iteration_in_as_many_steps_as_it_has_rates():
-    rates, point = np.array([0.99, 0.9, 0.5]), np.zeros(3)
-    points = steps = np.empty((0, 3))
-    for _ in range(5):
-        point, points, steps = accelerate(points, steps, point, (1 - rates) * (1 - point))
-    np.testing.assert_allclose(point, 1, atol=1e-6)
-
-
-def test_a_learned_graph_joins_like_sites_and_beats_both_baselines(run):
-    truth = np.repeat(2 * np.eye(3, 6), 8, axis=0)
-    saved = run(
-        as_file(regressions(truth, rows=16, noise=0.5)), strategy="gtv", baselines="local,fedavg"
-    )
-    edges = saved.result["details"]["edges"]
-    assert np.mean([int(a[1:]) // 8 == int(b[1:]) // 8 for a, b, _ in edges]) > 0.95
+def test_the_defaults_find_planted_groups_and_beat_both_baselines(run, penalty):
+    settings = as_file(regressions(TRUTH, rows=20, noise=0.5)) | {"gtv.penalty": penalty}
+    saved = run(settings, strategy="gtv", baselines="local,fedavg")
+    assert list(saved.groups.values()) == PLANTED
+    assert saved.result["details"]["gap"] <= 1e-6
     for baseline in saved.result["baselines"].values():
-        assert saved.result["test"]["mse"] < 0.8 * baseline["test"]["mse"]
+        assert saved.result["test"]["mse"] < 0.85 * baseline["test"]["mse"]
 
 
-def test_coordinates_join_the_nearest_sites_on_the_globe(run):
-    rng = np.random.default_rng(0)
-    places = np.column_stack([rng.uniform(55, 85, 12), rng.uniform(-180, 180, 12)])
-    frame = regressions([[1, 0]] * 12, rows=4)
-    frame[["lat", "lon"]] = np.repeat(places, 4, axis=0)
-    saved = run(
-        as_file(frame), {"data.coordinates": "lat,lon", "gtv.neighbours": 2}, strategy="gtv"
-    )
-    nearest = haversine_distances(np.radians(places)).argsort(axis=1)[:, 1:3]
-    expected = {frozenset((f"s{i:02d}", f"s{j:02d}")) for i in range(12) for j in nearest[i]}
-    assert {frozenset(edge[:2]) for edge in saved.result["details"]["edges"]} == expected
-    assert saved.result["model"]["inputs"] == 1
+@pytest.mark.parametrize("penalty", ["l2", "squared"])
+def test_groups_are_found_where_the_best_alpha_fuses_none(run, penalty):
+    with as_settings(replace(three_blocks(3, rows=30), penalty=penalty)) as settings:
+        saved = run(settings, {"gtv.alpha": "auto"})
+    details = saved.result["details"]
+    (best,) = [row for row in details["evidence"] if row["alpha"] == details["alpha"]]
+    assert best["distinct_models"] > 3
+    assert list(saved.groups.values()) == np.repeat(range(3), 20).tolist()
 
 
-def test_an_edge_listed_both_ways_counts_once(frame, run):
-    once = run(on_graph(frame))
-    twice = run(on_graph(frame, EDGES + [(j, i, weight) for i, j, weight in EDGES]))
-    np.testing.assert_array_equal(weights_of(twice), weights_of(once))
-    assert once.result["warnings"] == ["The graph gives no neighbour to 's05'."]
+def test_the_path_runs_from_local_to_global_and_the_fit_is_that_of_its_best_alpha(run):
+    frame = regressions(np.linspace([0, 0], [3, 1], 12), rows=20, noise=0.5)
+    frame["use"] = np.resize(["train", "train", "train", "validation"], len(frame))
+    settings = as_file(frame) | RAW | {"data.split-column": "use", "gtv.tolerance": 1e-10}
+    saved = run(settings, strategy="gtv")
+    details, path = saved.result["details"], saved.result["details"]["evidence"]
+    assert [(row["alpha"], row["distinct_models"]) for row in (path[0], path[-1])] == [
+        (0, 12),
+        ("global", 1),
+    ]
+    assert details["validation_loss"] == min(row["validation_loss"] for row in path)
+    assert len(saved.result["sites"]["s03"]["path"]) == len(path)
+    assert f"Chosen: alpha {details['alpha']:g}" in saved.summary()
+
+    edges = np.array([(int(a[1:]), int(b[1:]), weight) for a, b, weight in details["edges"]])
+
+    def fitted(rows, alpha):
+        return Pooled([(x[:, :-1], y) for x, y in designs(rows)], edges, "l2", alpha).solve()
+
+    np.testing.assert_allclose(weights_of(saved), fitted(frame, details["alpha"]), atol=1e-3)
+    for row in path[:-1:3]:
+        models = fitted(frame.query("use == 'train'"), row["alpha"])
+        held = zip(designs(frame.query("use == 'validation'")), models, strict=True)
+        loss = np.mean([(x @ w - y) ** 2 for (x, y), w in held])
+        assert row["validation_loss"] == pytest.approx(loss, rel=0.02)
 
 
-def test_a_graph_without_edges_gives_local_models(frame, run):
-    hessian, linear, _ = quadratic(frame, 0)
-    found = weights_of(run(on_graph(frame, []))).ravel()
-    np.testing.assert_allclose(found, np.linalg.solve(hessian, linear), atol=1e-5)
+def test_validation_rows_do_not_shape_the_graph(run):
+    frame = regressions(TRUTH, rows=12, noise=0.5)
+    frame["use"] = np.resize(["train", "train", "validation"], len(frame))
+    graphs = []
+    for rows in (frame, frame.assign(y=frame["y"].where(frame["use"] == "train", 9))):
+        saved = run(as_file(rows), {"data.split-column": "use"}, strategy="gtv")
+        graphs.append(saved.result["details"]["edges"])
+    assert graphs[0] == graphs[1]
+
+
+@pytest.mark.parametrize("solver", ["admm", "fedgd"])
+def test_one_model_can_win_on_a_graph_in_parts(run, solver):
+    Path("edges.csv").write_text("source,target\ns00,s01\ns02,s03")
+    frame = regressions([[1, -1, 2, 0, 1, 1]] * 12, rows=12, noise=1)
+    gtv = {"graph": "edges.csv", "penalty": "squared", "solver": solver}
+    saved = run(as_file(frame), strategy="gtv", gtv=gtv)
+    assert (saved.result["details"]["alpha"], saved.result["converged"]) == ("global", True)
+    assert not np.ptp(weights_of(saved), axis=0).any()
+    assert set(saved.groups.values()) == {0}
+    assert saved.join(frame.head(3).drop(columns="site"), "new") == 0
+    np.testing.assert_allclose(weights_of(saved)[-1], weights_of(saved)[0])
+
+
+def test_local_models_can_win(run):
+    frame = regressions(5 * np.random.default_rng(0).normal(size=(6, 3)), rows=30, noise=0)
+    saved = run(as_file(frame), {"model.ridge": 0}, strategy="gtv")
+    assert saved.result["details"]["alpha"] == 0
+    assert list(saved.groups.values()) == list(range(6))
+
+
+def test_with_no_row_to_validate_on_it_says_so(run):
+    result = run(as_file(regressions([[1, 0]], rows=1)), strategy="gtv", task="regression").result
+    assert any("so it is a guess" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize("s", [0.1, 0.5, 4])
+def test_the_diagnosis_of_two_sites_matches_its_closed_form(run, s):
+    sites = [(np.empty((1, 0)), np.array([y])) for y in (3.0, -3.0)]
+    with as_settings(Pooled(sites, np.array([[0, 1, 2]]), "squared", s / 2, ridge=0)) as settings:
+        (row,) = run(settings, {"gtv.tolerance": 1e-13}).result["details"]["theorem"]
+    terms = {name: row[name] for name in ("lambda_2", "boundary", "epsilon", "R")}
+    assert terms == pytest.approx({"lambda_2": 4, "boundary": 0, "epsilon": 18, "R": 0})
+    assert row["error"] / row["bound"] == pytest.approx(2 * s / (1 + 2 * s) ** 2, rel=1e-4)
+    assert ("fairly tight" if s < 1 else "is loose") in row["note"]
 
 
 @pytest.mark.parametrize(
-    ("edge", "complaint"),
+    ("way", "word"),
     [
-        ((0, 9, 1), "'s09' is not a site"),
-        ((2, 2, 1), "is also the source"),
-        ((1, 2, -1), "is not a weight"),
-        ((1, 2, "heavy"), "is not a number"),
-        ((1, 0, 3), "differs from an earlier line"),
+        ({}, "times the actual error"),
+        ({"gtv.penalty": "l2"}, "is for gtv.penalty=squared"),
+        ({"rounds": 2}, "did not reach"),
+        ({"model.name": "mlp", "model.hidden": 4, "rounds": 2}, "global minimum"),
     ],
 )
-def test_a_bad_edge_is_refused_by_line(frame, run, edge, complaint):
-    with pytest.raises(FedkinError, match=f"edges.csv, line 3.*{complaint}"):
-        run(on_graph(frame, [(0, 1, 1), edge]))
+def test_the_diagnosis_says_where_the_bound_applies(run, way, word):
+    with as_settings(replace(three_blocks(3, rows=30), penalty="squared", alpha=0.3)) as settings:
+        saved = run(settings, way)
+    rows = saved.result["details"]["theorem"]
+    assert word in saved.summary()
+    assert len(rows) == len(set(saved.groups.values())) == 3 or way
+    for row in rows:
+        assert row["bound"] is None if way else row["error"] < row["bound"]
+
+
+@pytest.fixture
+def stations():
+    """Two towns, with a model each."""
+    rng, towns = np.random.default_rng(0), np.repeat([0, 1], 10)
+    frame = regressions(np.array([[2, 1], [-2, 0]])[towns], rows=10, noise=0.5)
+    frame[["lat", "lon"]] = np.repeat(rng.random((20, 2)) + 20 * towns[:, None], 10, axis=0)
+    return as_file(frame) | RAW | {"strategy": "gtv", "data.coordinates": "lat,lon"}
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("labels", [0, 4])
+def test_a_newcomer_solves_gtvmin_with_its_neighbours_held_fixed(run, stations, penalty, labels):
+    saved = run(stations, gtv={"alpha": 0.05, "penalty": penalty})
+    before, rows = weights_of(saved), regressions([[-1, 0]], rows=4).assign(lat=20.5, lon=20.5)
+    saved.join(rows.drop(columns="site" if labels else ["site", "y"]), "new")
+    entry, ((x, y),) = saved.result["sites"]["new"], designs(rows)
+    assert entry["placed_by"] == "coordinates"
+    assert min(entry["neighbours"]) >= "s10"
+    assert entry["group"] in [saved.groups[site] for site in entry["neighbours"]]
+    np.testing.assert_array_equal(weights_of(saved)[:-1], before)
+
+    w = cp.Variable(2)
+    phi = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}[penalty]
+    pull = 0.05 * sum(phi(w - before[int(site[1:])]) for site in entry["neighbours"])
+    own = cp.sum_squares(x @ w - y) / 4 + 1e-3 * cp.sum_squares(w) if labels else 0
+    cp.Problem(cp.Minimize(own + pull)).solve(cp.CLARABEL)
+    np.testing.assert_allclose(weights_of(saved)[-1], w.value, atol=1e-3)
+
+
+def test_the_command_places_a_newcomer_by_its_coordinates(run, stations):
+    run(stations, out="out")
+    Path("new.csv").write_text("x0,lat,lon\n1,0.5,0.5\n")
+    printed = command(BIN / "fedkin", "join", "out", "new.csv", "--site", "new").stdout
+    assert "'new' has joined group 0, by its coordinates" in printed
+    assert fedkin.load("out").predict("new.csv", "new") == pytest.approx(3, abs=0.3)
+
+
+def test_without_coordinates_a_newcomer_is_placed_by_its_rows(run, stations):
+    saved = run(stations)
+    assert saved.join({"x0": [1, 2], "y": [-2, -4]}, "new") == 1
+    assert saved.result["sites"]["new"]["placed_by"] == "rows"
+    with pytest.raises(FedkinError, match=r"'lost'.*Add the column, or its coordinates"):
+        saved.join({"x0": [1]}, "lost")
+    with pytest.raises(FedkinError, match=r"'far'.*'lat'.*out of range"):
+        saved.join({"x0": [1], "lat": [200], "lon": [0]}, "far")
+
+
+@pytest.mark.parametrize("model", [{}, {"model.name": "mlp", "model.hidden": 8}])
+def test_a_newcomer_joins_a_learned_graph(run, model):
+    saved = run(as_file(regressions(TRUTH, rows=30)), model, strategy="gtv")
+    assert saved.join(regressions(TRUTH[-1:], seed=1).drop(columns="site"), "new") == 2
+    assert saved.result["sites"]["new"]["test"]["r2"] > 0.9
+
+
+def test_one_row_sites_choose_alpha_and_place_held_out_ones(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((150, 2)), columns=["lat", "lon"]).rename_axis("site")
+    frame["y"] = 4 * (frame["lat"] > 0.5) + rng.normal(size=150)
+    settings = as_file(frame.reset_index()) | {"data.coordinates": "lat,lon"}
+    saved = run(settings, {"data.test-sites": 0.2}, strategy="gtv", baselines="fedavg")
+    assert saved.result["details"]["alpha"] not in (0, "global")
+    assert saved.result["test"]["mse"] < saved.result["baselines"]["fedavg"]["test"]["mse"] / 2
+    assert "mean of 30 held-out sites" in saved.summary()
+
+
+def test_the_weather_stations_take_at_most_40_exchanges(run, real_data):
+    data = {"path": real_data / "fmi_next_day.csv", "site-column": "station", "order-by": "day"}
+    result = run(
+        strategy="gtv", data=data | {"target": "tmax_next", "coordinates": "lat,lon"}
+    ).result
+    assert result["converged"]
+    assert result["exchanges"] <= 40

@@ -134,7 +134,7 @@ def test_a_wild_target_value_is_pointed_out(run, row):
 def test_class_shares_make_groups_only_if_they_fall_into_groups(run):
     saved = run(by_shares([0.15, 0.85] * 10), rounds=5)
     assert list(saved.groups.values()) == [0, 1] * 10
-    assert "class shares cut a group into 10 + 10 sites" in saved.summary()
+    assert "Class shares then cut a group into 10 + 10 sites" in saved.summary()
     cloud = np.random.default_rng(0).beta(1, 1, 20)
     assert run(by_shares(cloud), rounds=5).result["details"]["clusters"] == 1
 

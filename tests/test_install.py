@@ -80,4 +80,4 @@ def test_it_installs_from_a_git_url(source):
         "import fedkin; data = {'path': 'sites.csv', 'site_column': 'site', 'target': 'y'};"
         "print(fedkin.run(strategy='gtv', data=data).sites, fedkin.GTVMin.__module__)"
     )
-    assert succeed(python, "-c", script) == "['s00', 's01'] fedkin.strategies.gtv.server\n"
+    assert succeed(python, "-c", script) == "['s00', 's01'] fedkin.strategies.gtv.server.method\n"

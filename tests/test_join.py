@@ -129,3 +129,40 @@ def test_leafs_images_have_classes_and_a_user_joins_with_its_own_rows(run):
     assert saved.result["sites"]["d"]["rows"]["train"] == 20
     with pytest.raises(FedkinError, match="holds the rows of 'c', 'd'"):
         saved.join("new.json", "e")
+
+
+@pytest.mark.parametrize("strategy", ["ifca", "gtv", "fedavg", "finetune", "oneshot", "sattler"])
+def test_a_held_out_site_gets_what_it_would_by_joining(run, strategy):
+    frame = regressions(TRUTH[[0, 1] * 4], rows=40)
+    way = {"strategy": strategy, "rounds": 8}
+    held = run(as_file(frame), way, {"data.test-sites": 0.25})
+    names = [name for name, site in held.result["sites"].items() if site.get("held_out")]
+    joined = run(as_file(frame[~frame["site"].isin(names)]), way)
+    for name in names:
+        joined.join(frame, name)
+        assert joined.result["sites"][name]["test"] == pytest.approx(
+            held.result["sites"][name]["test"]
+        )
+    assert len(names) == 2
+    assert joined.groups == held.groups
+    np.testing.assert_allclose(weights_of(joined), weights_of(held), atol=1e-8)
+    errors = [held.result["sites"][name]["test"]["mse"] for name in names]
+    assert held.result["test_held_out"]["mse"] == pytest.approx(np.mean(errors))
+
+
+def test_a_held_out_site_trains_alone_under_local(run, settings):
+    everyone = run(settings, {"data.standardize": False}, strategy="local")
+    held = run(settings, {"data.standardize": False, "data.test-sites": 0.3}, strategy="local")
+    for site in everyone.sites:
+        assert held.result["sites"][site]["test"] == everyone.result["sites"][site]["test"]
+
+
+def test_a_held_out_site_without_test_rows_is_tested_whole(run, settings):
+    sites = run(settings, {"data.test-sites": 0.01, "data.test": 0}).result["sites"].values()
+    (held,) = [site for site in sites if site["test"]]
+    assert (held["rows"], held["placed_by"]) == ({"train": 0, "test": 40}, None)
+
+
+def test_clustering_cannot_hold_sites_out(run, settings):
+    with pytest.raises(FedkinError, match=r"data\.test-sites.*Unset it"):
+        run(settings, {"data.test-sites": 0.2}, strategy="fmtc")

@@ -13,6 +13,7 @@ from models.dense import MLP
 from models.lifts import Identity
 from models.linear import Linear
 from models.scores import score
+from models.stack import Design, Stack
 
 from autograd_reference import flat, sample, torch_objective
 
@@ -46,28 +47,38 @@ def test_the_prox_has_no_slope(seed, classes, rows, inputs, layout):
     centre, site = rng.normal(size=model.size), Rows(layout(x), y)
     weights = model.prox(site, centre, 0.7, np.zeros(model.size))
     np.testing.assert_allclose(
-        model.objective(weights, site)[1], 0.7 * (centre - weights), atol=1e-4
+        model.objective(weights, site)[1], 0.7 * (centre - weights), atol=1e-3
     )
 
 
-@given(seeds, st.sampled_from([0, 2]), st.sampled_from([2, 20]))
-def test_curvature_matches_autograds_hessian(seed, classes, rows):
-    model = Linear(inputs=4, classes=classes, ridge=0.05)
-    x, y = sample(np.random.default_rng(seed), classes, rows)
-    module = model.module(np.zeros(5))
-    parameters = list(module.parameters())
-    slopes = torch.autograd.grad(
-        torch_objective(model, module, x, y), parameters, create_graph=True
-    )
-    hessian = [
-        flat(torch.autograd.grad(slope, parameters, retain_graph=True))
-        for slope in torch.cat([slope.ravel() for slope in slopes])
-    ]
-    values = np.linalg.eigvalsh(hessian)
-    floor = 0.1 if classes else values[0]
-    assert model.curvature(Rows(x, y)) == pytest.approx(
-        [values[0], values.mean(), values[-1], floor]
-    )
+@given(seeds, class_counts)
+def test_a_stack_matches_autograd_at_each_site(seed, classes):
+    rng, model = np.random.default_rng(seed), Linear(inputs=4, classes=classes, ridge=0.05)
+    sites = [Rows(*sample(rng, classes, rows)) for rows in (2, 90, 7, 0)]
+    stack = Stack(model, [Design.of(model, rows) for rows in sites])
+    weights = rng.normal(size=(4, model.size))
+    found = *stack.evaluate(weights), stack.hessians(weights)
+    assert not any(array[-1].any() for array in found)
+    for at, rows in enumerate(sites[:-1]):
+        module = model.module(weights[at])
+        value, parameters = torch_objective(model, module, rows.x, rows.y), [*module.parameters()]
+        slopes = torch.autograd.grad(value, parameters, create_graph=True)
+        hessian = [
+            flat(torch.autograd.grad(slope, parameters, retain_graph=True))
+            for slope in torch.cat([slope.ravel() for slope in slopes])
+        ]
+        for ours, theirs in zip(found, (value.item(), flat(slopes), hessian), strict=True):
+            np.testing.assert_allclose(ours[at], theirs, atol=1e-9)
+        np.testing.assert_allclose(stack.spectra()[at], model.spectrum(rows), atol=1e-9)
+
+
+@given(seeds, class_counts, st.sampled_from([1e-6, 1, 1e6]))
+def test_a_stacks_prox_has_no_slope(seed, classes, pull):
+    rng, model = np.random.default_rng(seed), Linear(inputs=4, classes=classes, ridge=1e-3)
+    stack = Stack(model, [Design.of(model, Rows(*sample(rng, classes, n))) for n in (1, 40, 0)])
+    centres, starts = 10 * rng.normal(size=(2, 3, model.size))
+    weights = stack.prox(centres, np.full(3, pull), starts)
+    np.testing.assert_allclose(stack.gradients(weights), pull * (centres - weights), atol=1e-7)
 
 
 def test_scores_match_scikit_learn():

@@ -63,7 +63,7 @@ def test_lists_survive_flowers_flat_config(names):
         ("rounds", 2.5, "a whole number > 0 or auto"),
         ("data.test", 1, "a number >= 0 and < 1"),
         ("fmtc.clusters", 1, "a whole number >= 2 or auto"),
-        ("gtv.penalty", "l3", "squared or l2"),
+        ("gtv.penalty", "l3", "squared or l2 or l1"),
         ("resume", "perhaps", "true or false"),
     ],
 )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.ifca.plan import Plan, on_all_cores
 from benchmarks.ifca.setups import LIMITS, SMOOTH, USUAL, PatchyGrid, planted
+from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
 from fedkin.config import merge, parse_word
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from benchmarks.ifca.plan import Plan, on_all_cores
 from benchmarks.ifca.setups import as_npz
+from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
 from data.arrays import Json
 

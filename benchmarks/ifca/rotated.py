@@ -6,9 +6,9 @@ from statistics import fmean
 import numpy as np
 
 import fedkin
-from benchmarks.ifca.plan import MNIST, Plan, on_all_cores
 from benchmarks.ifca.setups import planted
-from benchmarks.tools import HOME, completed, print_table
+from benchmarks.plan import Plan, on_all_cores
+from benchmarks.tools import HOME, MNIST, completed, print_table
 from data.arrays import Json
 
 _SIZES = (4800, 50), (2400, 100), (1200, 200)

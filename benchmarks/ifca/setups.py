@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from flwr.app import Message
 
-from benchmarks.ifca.plan import MNIST
+from benchmarks.tools import MNIST
 from data.arrays import Array, Json
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire

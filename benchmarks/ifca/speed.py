@@ -12,8 +12,8 @@ from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
 from benchmarks.ifca import loop
-from benchmarks.ifca.plan import MNIST, Plan
-from benchmarks.tools import HOME, completed, cost_of_command, print_table
+from benchmarks.plan import Plan
+from benchmarks.tools import HOME, MNIST, completed, cost_of_command, print_table
 from data.arrays import Json
 from fedkin.runtimes.embedded import EmbeddedGrid
 from models.architectures import cnn

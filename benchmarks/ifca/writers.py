@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.ifca.plan import MNIST, Plan, on_all_cores
-from benchmarks.tools import completed, print_table
+from benchmarks.plan import Plan, on_all_cores
+from benchmarks.tools import MNIST, completed, print_table
 from data.arrays import Json
 
 _SHARED: Json = {"ifca.head": 1, "ifca.pretrain": 15, "rounds": 15}

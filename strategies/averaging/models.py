@@ -79,5 +79,5 @@ class Models:
             groups=self.choices,
             details=details,
             trunk=self.trunk,
-            welcome=Welcome(len(self)),
+            welcome=Welcome(len(self))._asdict(),
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from strategies.averaging.server import federated_average
 from strategies.baselines import site
-from strategies.contract import Fit, Plan, Request, ask, personal
+from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask, personal
 from strategies.finetuning.server import fine_tuned
 from strategies.method import Method
 from strategies.training import ROUNDS
@@ -42,14 +42,24 @@ class Local(Method):
     name = "local"
 
     def fit(self) -> Plan[Fit]:
-        job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)
-        request = Request(
-            site.train_alone,
-            shared={"weights": job.initial_weights()},
-            options={"rounds": rounds},
-            own={"weights": (job.model.size,), "rows": (), "slope": ()},
-        )
-        replies = yield from ask(job, request)
-        labelled = np.flatnonzero(replies.own["rows"])
-        weights = personal(job, replies.index[labelled], replies.own["weights"][labelled])
-        return Fit(job.model, weights, rounds, bool(replies.own["slope"].max() < _FLAT))
+        return _alone(self.job)
+
+    @staticmethod
+    def receive(job: Job, host: Fit) -> Plan[Arrivals]:
+        own = (yield from _alone(job)).weights
+        rows = np.where(own.index < 0, -1, len(host.weights.options) + own.index)
+        return Arrivals(rows, own.options, None, {})
+
+
+def _alone(job: Job) -> Plan[Fit]:
+    rounds = job.settings.rounds_or(ROUNDS)
+    request = Request(
+        site.train_alone,
+        shared={"weights": job.initial_weights()},
+        options={"rounds": rounds},
+        own={"weights": (job.model.size,), "rows": (), "slope": ()},
+    )
+    replies = yield from ask(job, request)
+    labelled = np.flatnonzero(replies.own["rows"])
+    weights = personal(job, replies.index[labelled], replies.own["weights"][labelled])
+    return Fit(job.model, weights, rounds, bool(replies.own["slope"].max() < _FLAT))

@@ -48,5 +48,5 @@ def fine_tuned(job: Job, fit: Fit, steps: int, rate: float) -> Plan[Fit]:
         fit,
         weights=Pick(np.concatenate([common, replies.own["weights"]]), index),
         trunk=np.empty(0),
-        welcome=Welcome(len(common), steps, rate),
+        welcome=Welcome(len(common), steps, rate)._asdict(),
     )

@@ -4,26 +4,39 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from data.section import Section
+from data.section import Auto, Section
+from data.settings import DataSettings
+
+_LEARNED = "models", "gradients", "mmd", "kl"
 
 
 class GTVSettings(Section):
-    alpha: NonNegativeFloat
-    """How strongly neighbours are coupled: 0 gives local models, and a huge value one model."""
-    penalty: Literal["squared", "l2"]
-    """`squared` draws neighbours together; `l2` (network Lasso) can make them equal, and suffers
-    less from wrong edges."""
-    solver: Literal["admm", "fedrelax"]
-    """With `fedrelax` a site gets its neighbours' weighted mean. It takes `squared` only."""
+    alpha: NonNegativeFloat | Auto
+    """How strongly neighbours are coupled: 0 gives local models, and a huge value one model for
+    each part of the graph. `auto` chooses on validation rows."""
+    penalty: Literal["squared", "l2", "l1"]
+    """`squared` draws neighbours together. `l2` (network Lasso) can make their models equal, and
+    suffers less from wrong edges; `l1` does so weight by weight."""
+    solver: Literal["admm", "newton", "fedgd", "fedrelax", "primal-dual"]
+    """`newton` is for small linear models. `fedgd` and `fedrelax` take `squared` only."""
     tolerance: PositiveFloat
     """The relative gap at which to stop or, where none can be certified, the relative residual."""
     graph: str
-    """`models` learns it from the sites' models; `coordinates` joins nearby sites; anything else
-    is an edge file with the columns `source,target,weight`. `auto` is `coordinates` if
+    """`models`, `gradients`, `mmd` and `kl` learn it; `coordinates` joins nearby sites; anything
+    else is an edge file with the columns `source,target,weight`. `auto` is `coordinates` if
     `data.coordinates` is set, and otherwise `models`."""
     neighbours: PositiveInt
     """How many nearest sites each is joined to, in a learned or coordinate graph."""
 
     @property
     def edge_file(self) -> str:
-        return "" if self.graph in ("auto", "models", "coordinates") else self.graph
+        return "" if self.graph in ("auto", "coordinates", *_LEARNED) else self.graph
+
+    def source(self, data: DataSettings) -> str:
+        """Say where the graph comes from."""
+        if self.graph == "auto":
+            return "coordinates" if data.coordinates else "models"
+        return "file" if self.edge_file else self.graph
+
+    def is_learned(self, data: DataSettings) -> bool:
+        return self.source(data) in _LEARNED

@@ -1,1 +1,1 @@
-"""GTVMin on arrays: graphs, penalties, the server's step and its acceleration."""
+"""GTVMin on arrays."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from data.arrays import Array
 
@@ -17,46 +17,75 @@ class Graph:
     edges: Array
     """(edges, 2), each edge once."""
     weights: Array
+    """All positive."""
 
     @classmethod
-    def nearest(cls, points: Array, neighbours: int) -> Self:
-        """Join two sites, with weight 1, if either is among the other's nearest."""
-        from sklearn.neighbors import kneighbors_graph
+    def stars(cls, groups: Array) -> Self:
+        """Join each site to the first of its group."""
+        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        edges = np.column_stack([first[group], np.arange(len(groups))])
+        return cls(len(groups), edges, np.ones(len(edges))).keeping(edges[:, 0] != edges[:, 1])
 
-        if len(points) == 1:
-            return cls(1, np.empty((0, 2), dtype=int), np.empty(0))
-        chosen = kneighbors_graph(points, min(neighbours, len(points) - 1))
-        edges = np.unique(np.sort(np.column_stack(chosen.nonzero()), axis=1), axis=0)
-        return cls(len(points), edges, np.ones(len(edges)))
+    def keeping(self, edges: Array) -> Self:
+        return type(self)(self.sites, self.edges[edges], self.weights[edges])
+
+    def among(self, members: Array) -> Self:
+        """Return the subgraph of these sites, numbered in their order."""
+        numbers = np.full(self.sites, -1)
+        numbers[members] = np.arange(len(members))
+        edges = numbers[self.edges]
+        return type(self)(len(members), edges, self.weights).keeping(edges.min(axis=1) >= 0)
 
     @cached_property
     def incidence(self) -> sparse.csr_array:
+        """B, which takes a row per site to the differences along the edges."""
         count = len(self.edges)
+        signs = np.tile(np.array([1, -1], np.float32), count)  # which widens no model's type
         entries = np.repeat(np.arange(count), 2), self.edges.ravel()
-        return sparse.csr_array((np.tile([1.0, -1.0], count), entries), (count, self.sites))
+        return sparse.csr_array((signs, entries), (count, self.sites))
+
+    @cached_property
+    def divergence(self) -> sparse.csr_array:
+        """B', which takes a force per edge to the sum at each site."""
+        return sparse.csr_array(self.incidence.T)
 
     @cached_property
     def degrees(self) -> Array:
-        return np.bincount(self.edges.ravel(), np.repeat(self.weights, 2), self.sites)
+        return self.at_sites(self.weights)
 
-    def laplacian(self, weights: Array) -> sparse.csr_array:
-        return sparse.csr_array(self.incidence.T @ sparse.diags_array(weights) @ self.incidence)
+    def at_sites(self, values: Array) -> Array:
+        """Sum a number per edge at both its ends."""
+        return np.bincount(self.edges.ravel(), np.repeat(values, 2), self.sites).astype(float)
+
+    def laplacian(self, weights: Array, diagonal: Array | float = 0.0) -> sparse.csc_array:
+        own, (first, second) = np.arange(self.sites), self.edges.T
+        values = np.concatenate([-weights, -weights, self.at_sites(weights) + diagonal])
+        places = np.concatenate([first, second, own]), np.concatenate([second, first, own])
+        return sparse.csc_array((values, places), (self.sites, self.sites))
 
     def neighbour_means(self, values: Array) -> Array:
         """Return each site's weighted mean of its neighbours' rows; its own if it has none."""
         degrees = np.where(self.degrees > 0, self.degrees, 1)[:, None]
-        return np.asarray(values - self.laplacian(self.weights) @ values / degrees)
+        pulls = self.divergence @ (self.weights[:, None] * (self.incidence @ values))
+        return np.asarray(values - pulls / degrees)
 
-    def components(self, among: Array | slice = slice(None)) -> Array:
-        """Return each site's connected component, using only the edges `among`."""
-        edges = self.edges[among]
-        adjacency = sparse.csr_array((np.ones(len(edges)), edges.T), (self.sites, self.sites))
+    @cached_property
+    def components(self) -> Array:
+        """Each site's connected component, numbered in the order of their first sites."""
+        adjacency = sparse.csr_array((self.weights, self.edges.T), (self.sites, self.sites))
         return np.asarray(connected_components(adjacency, directed=False)[1])
 
+    @cached_property
+    def width(self) -> float:
+        """Estimate the sites that it takes to cut the graph in two: a factor's dense part."""
+        laplacian = self.laplacian(self.weights, 1.0)
+        order = reverse_cuthill_mckee(laplacian, symmetric_mode=True)
+        ordered = laplacian[order][:, order]
+        earliest = np.minimum.reduceat(ordered.indices, ordered.indptr[:-1])
+        return float(np.mean(np.arange(self.sites) - earliest))
 
-def on_sphere(latitudes: Array, longitudes: Array) -> Array:
-    """Return unit vectors. Their distances have the order of great-circle distances."""
-    north, east = np.radians(latitudes), np.radians(longitudes)
-    return np.column_stack(
-        [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
-    )
+
+def group_means(values: Array, groups: Array) -> Array:
+    """Return the mean row of each group, which are numbered from 0."""
+    members = sparse.csr_array((np.ones(len(groups), values.dtype), (groups, range(len(groups)))))
+    return np.asarray(members @ values / np.bincount(groups)[:, None], values.dtype)

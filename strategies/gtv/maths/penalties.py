@@ -4,51 +4,69 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from data.arrays import Array
+from data.arrays import Array, lengths, squares
+
+#: Forces come from a proximal map, and may overstep the conjugate's domain by its rounding.
+_ROUNDING = 1e-9
+_TINY = 1e-37
 
 
 class Penalty(ABC):
     @abstractmethod
-    def value(self, differences: Array, c: Array) -> float: ...
+    def value(self, differences: Array, c: Array) -> Array: ...
 
     @abstractmethod
     def prox(self, differences: Array, c: Array) -> Array:
         """Return argmin over d of c * phi(d) + |d - differences|^2 / 2."""
 
     @abstractmethod
-    def conjugate(self, forces: Array, c: Array) -> float:
-        """Return the convex conjugate of c * phi, at forces in its domain."""
+    def conjugate(self, forces: Array, c: Array) -> Array:
+        """Return the convex conjugate of c * phi, for c > 0."""
 
 
 class Squared(Penalty):
     """phi(d) = |d|^2."""
 
-    def value(self, differences: Array, c: Array) -> float:
-        return float(c @ (differences * differences).sum(axis=1))
+    def value(self, differences: Array, c: Array) -> Array:
+        return np.asarray(c * squares(differences))
 
     def prox(self, differences: Array, c: Array) -> Array:
         return np.asarray(differences / (1 + 2 * c[:, None]))
 
-    def conjugate(self, forces: Array, c: Array) -> float:
-        return float(((forces * forces).sum(axis=1) / np.where(c > 0, 4 * c, 1)).sum())
-
-    def gradient(self, differences: Array, c: Array) -> Array:
-        return np.asarray(2 * c[:, None] * differences)
+    def conjugate(self, forces: Array, c: Array) -> Array:
+        return np.asarray(squares(forces) / (4 * c))
 
 
 class L2(Penalty):
-    """phi(d) = |d|. The conjugate's domain is the ball of radius c."""
+    """phi(d) = |d|: the network Lasso."""
 
-    def value(self, differences: Array, c: Array) -> float:
-        return float(c @ np.linalg.norm(differences, axis=1))
+    def value(self, differences: Array, c: Array) -> Array:
+        return np.asarray(c * lengths(differences))
 
     def prox(self, differences: Array, c: Array) -> Array:
-        lengths = np.linalg.norm(differences, axis=1)
-        kept = np.maximum(lengths - c, 0) / np.where(lengths > 0, lengths, 1)
-        return np.asarray(kept[:, None] * differences)
+        return np.asarray(
+            (1 - c / np.maximum(lengths(differences), c + _TINY))[:, None] * differences
+        )
 
-    def conjugate(self, forces: Array, c: Array) -> float:
-        return 0.0
+    def conjugate(self, forces: Array, c: Array) -> Array:
+        return _indicator(lengths(forces), c)
 
 
-PENALTIES: dict[str, Penalty] = {"squared": Squared(), "l2": L2()}
+class L1(Penalty):
+    """phi(d) = the sum of |d_k|."""
+
+    def value(self, differences: Array, c: Array) -> Array:
+        return np.asarray(c * np.abs(differences).sum(axis=1))
+
+    def prox(self, differences: Array, c: Array) -> Array:
+        return np.asarray(differences - np.clip(differences, -c[:, None], c[:, None]))
+
+    def conjugate(self, forces: Array, c: Array) -> Array:
+        return _indicator(np.abs(forces).max(axis=1), c)
+
+
+PENALTIES: dict[str, Penalty] = {"squared": Squared(), "l2": L2(), "l1": L1()}
+
+
+def _indicator(sizes: Array, limits: Array) -> Array:
+    return np.where(sizes <= limits * (1 + _ROUNDING), 0, np.inf)

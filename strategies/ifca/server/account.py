@@ -25,6 +25,10 @@ def details(found: Found | None, groups: Groups) -> Json:
     ]
     dropped = tests[: len(found.dropped)]
     evidence = tests[max(len(dropped) - _SHOWN, 0) :][::-1]
+    said["notes"] = [
+        f"Class shares then cut a group into {' + '.join(map(str, split['sites']))} sites."
+        for split in found.splits
+    ]
     return said | {"evidence": evidence, "dropped": dropped, "split_by_shares": found.splits}
 
 

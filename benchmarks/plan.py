@@ -1,18 +1,17 @@
-"""How much of the benchmark to run, and running its trials on all cores."""
+"""How much of a benchmark to run, and running its trials on all cores."""
 
+import argparse
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, NamedTuple, TypeVar
 
-from benchmarks.tools import HOME
+from data.errors import FedkinError
 from strategies.parallel import cores
 
 T = TypeVar("T")
-
-MNIST = {"data.name": "mnist", "data.home": HOME}
 
 
 class Plan(NamedTuple):
@@ -21,6 +20,20 @@ class Plan(NamedTuple):
 
     def seeds(self, count: int) -> range:
         return range(self.first_seed, self.first_seed + (1 if self.quick else count))
+
+
+def main(description: str, parts: Mapping[str, Callable[[Plan], None]]) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--quick", action="store_true", help="fewer sites, rounds and seeds")
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    logging.disable()
+    try:
+        for part in options.only:
+            parts[part](Plan(options.quick, options.first_seed))
+    except FedkinError as error:
+        raise SystemExit(f"Error: {error}") from None
 
 
 def on_all_cores(trial: Callable[..., T], cases: Iterable[tuple[Any, ...]]) -> dict[Any, T]:

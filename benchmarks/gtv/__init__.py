@@ -1,0 +1,1 @@
+"""GTVMin's benchmark."""

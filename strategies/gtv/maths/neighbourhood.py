@@ -1,0 +1,71 @@
+"""Models for sites whose neighbours' models are given."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from data.arrays import Array, squares
+from strategies.gtv.maths.coupling import Coupling
+from strategies.gtv.maths.graph import Graph
+from strategies.gtv.maths.penalties import Penalty
+from strategies.gtv.maths.smoothing import Quadratics, smooth
+
+#: A given model is held this many times as firmly as an edge pulls, and a free one as loosely.
+_FIRM = 1e9
+_ACCURACY = 1e-14
+#: Numbers to work through, and the least and most iterations.
+_WORK = 1e8
+_ITERATIONS = 10, 1000
+
+
+def interpolate(graph: Graph, penalty: Penalty, models: Array, given: Array) -> Array:
+    """Choose the other models so that the graph's term is least: a weighted mean, or a median.
+
+    One that no path leads to from a given model gets their mean.
+    """
+    if given.all() or not given.any():
+        return models
+    models = np.where(reached(graph, given)[:, None], models, models[given].mean(axis=0))
+    coupling = Coupling(graph.keeping(~given[graph.edges].min(axis=1)), penalty, 1.0)
+    if not (before := coupling.value(models)):
+        return models
+    spans = squares(coupling.graph.incidence @ models)
+    scale = before / float(spans.sum())
+    metric = np.where(given, _FIRM * scale, scale / _FIRM)
+    iterations = int(np.clip(_WORK / (len(spans) * models.shape[1]), *_ITERATIONS))
+    wide = models.astype(float)
+    sites = Quadratics(wide, np.zeros_like(wide), metric, scale)
+    found = smooth(coupling, sites, coupling.at_rest(wide), _ACCURACY * before, iterations).models
+    found = np.where(given[:, None], models, found.astype(models.dtype))
+    return found if coupling.value(found) < before else models
+
+
+def reached(graph: Graph, given: Array) -> Array:
+    return np.isin(graph.components, graph.components[given])
+
+
+def settle(
+    prox: Callable[[Array, Array, Array], Array],
+    anchors: Array,
+    penalty: Penalty,
+    strength: float,
+    pull: float,
+    start: Array,
+    iterations: int,
+) -> Array:
+    """Minimise each site's objective + strength * sum_j phi(w - anchor_j), by ADMM.
+
+    `anchors` is (sites, neighbours, size), and `prox(centres, pulls, starts)` the objectives'.
+    """
+    sites, count, size = anchors.shape
+    pulls, thresholds = np.full(sites, pull), np.full(sites * count, strength * count / pull)
+    weights, differences, duals = start, start[:, None] - anchors, np.zeros_like(anchors)
+    for _ in range(iterations):
+        centres = (anchors + differences - duals).mean(axis=1).astype(start.dtype)
+        weights, before = prox(centres, pulls, weights), differences + duals
+        wanted = weights[:, None] - anchors + duals
+        differences = penalty.prox(wanted.reshape(-1, size), thresholds).reshape(anchors.shape)
+        duals = wanted - differences
+        if abs(wanted - before).max() <= 1e-10 * abs(weights).max():
+            break
+    return weights

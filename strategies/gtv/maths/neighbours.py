@@ -1,0 +1,95 @@
+"""Graphs of nearest neighbours. No matrix of all distances is ever held."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from data.arrays import Array, squares
+from strategies.gtv.maths.graph import Graph
+
+#: The most distances to hold at a time.
+_BLOCK = 2_000_000
+#: Up to so many dimensions, a tree beats comparing all pairs.
+_LOW = 10
+#: An edge is too long at so many times the distance to a second-nearest neighbour.
+_FAR = 1.25
+_FAINTEST = 1e-3
+
+
+class Nearest(NamedTuple):
+    """A row for each site that looks, with the nearest first."""
+
+    sites: Array
+    distances: Array
+
+
+def nearest(points: Array, queries: Array, count: int) -> Nearest:
+    count = min(count, len(points))
+    if points.shape[1] <= _LOW:
+        distances, sites = KDTree(points).query(queries, range(1, count + 1))
+        return Nearest(sites, distances)
+    points, queries = points - points.mean(axis=0), queries - points.mean(axis=0)
+    norms = squares(points)
+
+    def squared(some: Array) -> Array:
+        return np.asarray(squares(queries[some])[:, None] + norms - 2 * queries[some] @ points.T)
+
+    return closest(squared, len(queries), len(points), count)
+
+
+def closest(squared: Callable[[Array], Array], queries: int, points: int, count: int) -> Nearest:
+    """As `nearest`, for a function from some queries to their squared distances to all points."""
+    sites, distances, count = [], [], min(count, points)
+    for block in np.array_split(np.arange(queries), -(-queries * points // _BLOCK)):
+        every = squared(block)
+        few = np.argpartition(every, count - 1, axis=1)[:, :count]
+        sites.append(np.take_along_axis(few, np.take_along_axis(every, few, 1).argsort(), 1))
+        distances.append(np.take_along_axis(every, sites[-1], 1))
+    return Nearest(np.concatenate(sites), np.sqrt(np.maximum(np.concatenate(distances), 0)))
+
+
+def others(found: Nearest) -> Nearest:
+    """Of sites that looked among themselves, take each out of its own row."""
+    own = found.sites == np.arange(len(found.sites))[:, None]
+    own[~own.any(axis=1), -1] = True  # others share its very place
+    return Nearest(*(rows[~own].reshape(len(rows), -1) for rows in found))
+
+
+def join_nearest(points: Array, count: int) -> Graph:
+    """Join two sites if either is among the other's nearest."""
+    chosen = others(nearest(points, points, count + 1)).sites
+    return union(len(points), np.arange(len(points)), chosen)
+
+
+def join_alike(found: Nearest) -> Graph:
+    """As `join_nearest`, but weaken an edge that is far longer than a site's first two.
+
+    A group with fewer sites than neighbours has to choose some from outside.
+    """
+    chosen, distances = others(found)
+    weights = np.ones(distances.shape)
+    if distances.shape[1] > 2:
+        second = distances[:, 1:2]
+        limits = np.broadcast_to(_FAR * np.maximum(second, np.median(second)), distances.shape)
+        far = (distances > limits) & (limits > 0)
+        weights[far] = np.maximum((limits[far] / distances[far]) ** 4, _FAINTEST)
+    return union(len(chosen), np.arange(len(chosen)), chosen, weights)
+
+
+def union(sites: int, choosers: Array, chosen: Array, weights: Array | float = 1.0) -> Graph:
+    """Join each chooser to its row of `chosen`. An edge chosen twice has the greater weight."""
+    pairs = np.column_stack([np.repeat(choosers, chosen.shape[1]), chosen.ravel()])
+    edges, which = np.unique(np.sort(pairs, axis=1), axis=0, return_inverse=True)
+    greatest = np.zeros(len(edges))
+    np.maximum.at(greatest, which, np.broadcast_to(weights, chosen.shape).ravel())
+    return Graph(sites, edges, greatest)
+
+
+def on_sphere(latitudes: Array, longitudes: Array) -> Array:
+    """Return unit vectors. Their distances have the order of great-circle distances."""
+    north, east = np.radians(latitudes), np.radians(longitudes)
+    return np.column_stack(
+        [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+    )

@@ -1,0 +1,84 @@
+"""The server's problem: a quadratic for each site, plus the graph's term.
+
+It is solved by an ADMM on the edges' differences, which needs only the penalty's value and
+proximal map.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from data.arrays import Array, squares
+from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.maths.graph import Graph, group_means
+from strategies.gtv.maths.systems import system, times
+
+_RELAXATION = 1.6
+#: The stiffness of an edge whose ends have met, as a multiple of a site's.
+_FUSED = 3
+#: The iteration at which stiffnesses are first set anew.
+_FIRST_REVIEW = 8
+#: Up to so many parameters, single entries are made equal too, as `l1` needs.
+_ENTRYWISE = 1000
+
+
+@dataclass(frozen=True)
+class Quadratics:
+    """Each site's slope' (z - point) + (z - point)' metric (z - point) / 2."""
+
+    points: Array
+    slopes: Array
+    metric: Array
+    """A positive number, or a positive definite matrix, for each site."""
+    scale: float
+    """Its typical size."""
+
+
+def smooth(
+    coupling: Coupling, sites: Quadratics, start: Solution, accuracy: float, iterations: int
+) -> Solution:
+    """Minimise the quadratics plus the coupling, to about `accuracy` in that objective."""
+    graph, penalty, (models, forces) = coupling.graph, coupling.penalty, start
+    right = np.asarray(times(sites.metric, sites.points) - sites.slopes, models.dtype)
+    differences, most, review = graph.incidence @ models, _FUSED * sites.scale, 0
+    for iteration in range(iterations):
+        if iteration == review:  # ever more rarely, so that the iteration converges
+            review = max(2 * review, _FIRST_REVIEW)
+            stiffness = _stiffness(coupling, differences, most)
+            solve = system(graph, stiffness, sites.metric, models)
+            sigma = stiffness.astype(models.dtype)[:, None]
+            thresholds = (coupling.strengths / stiffness).astype(models.dtype)
+            duals = forces / sigma
+        models = solve(right + graph.divergence @ (sigma * (differences - duals)), models)
+        mismatch = graph.incidence @ models - differences
+        wanted = differences + _RELAXATION * mismatch + duals
+        before, differences = differences, penalty.prox(wanted, thresholds)
+        duals = wanted - differences
+        forces = sigma * duals
+        apart = float(squares(mismatch) @ stiffness)
+        moving = float(squares(differences - before) @ stiffness**2) / sites.scale
+        if apart + moving <= accuracy:
+            break
+        if iteration + 1 == review and apart > 100 * moving:
+            most *= 10  # long chains of equal models agree slowly
+    return Solution(equalised(graph, models, differences == 0), forces)
+
+
+def _stiffness(coupling: Coupling, differences: Array, most: float) -> Array:
+    """Give each edge the curvature that its penalty has, on average, up to its difference."""
+    values = 2 * coupling.penalty.value(differences, coupling.strengths).astype(float)
+    spans = squares(differences).astype(float)
+    soft = (values > 0) & (values < most * spans)
+    return np.asarray(np.divide(values, spans, out=np.full(len(spans), most), where=soft))
+
+
+def equalised(graph: Graph, models: Array, fused: Array) -> Array:
+    """Make fused entries exactly equal. With a large alpha, their rounding error would cost."""
+    whole, size = fused.min(axis=1), models.shape[1]
+    if size > _ENTRYWISE or np.count_nonzero(fused) == size * np.count_nonzero(whole):
+        parts = graph.keeping(whole).components
+        return group_means(models, parts)[parts] if whole.any() else models
+    edges, columns = np.nonzero(fused)
+    entries = Graph(models.size, graph.edges[edges] * size + columns[:, None], np.ones(len(edges)))
+    means = group_means(models.reshape(-1, 1), entries.components)
+    return means[entries.components].reshape(models.shape)

@@ -1,0 +1,1 @@
+"""GTVMin on the server: the graph, the search for alpha, the groups and the diagnosis."""

@@ -1,0 +1,100 @@
+"""What a fit tells the user: its details for result.json, and its warnings."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from data.arrays import Array, Json
+from data.errors import listing
+from strategies.contract import State
+from strategies.gtv.maths import partitions
+from strategies.gtv.maths.neighbourhood import reached
+from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.search import Path
+
+
+def of_graph(fitting: Fitting) -> Json:
+    sites, graph = fitting.job.sites, fitting.graph
+    edges = zip(graph.edges.tolist(), graph.weights.tolist(), strict=True)
+    return {
+        "graph": fitting.job.settings.gtv.source(fitting.job.settings.data),
+        "components": int(graph.components.max()) + 1,
+        "isolated": _names(fitting, graph.degrees == 0),
+        "edges": [[sites[source], sites[target], weight] for (source, target), weight in edges],
+    }
+
+
+def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
+    """Return the evidence for alpha, and the fused groups at each."""
+    sites = fitting.graph.sites
+    inner = [partitions.fused(fitting.graph, one.models) for one in path.solved[1:-1]]
+    fused = [np.arange(sites), *inner, np.zeros(sites, int)]
+    losses = path.validation.losses.tolist() if path.validation else [None] * len(fused)
+    rows = [
+        {"alpha": _label(alpha), "distinct_models": int(groups.max()) + 1, "validation_loss": loss}
+        for alpha, groups, loss in zip(path.alphas, fused, losses, strict=True)
+    ]
+    alpha = path.alphas[path.best]
+    ends = {0: "a model for each site alone (alpha 0)", math.inf: "one model for all sites"}
+    chosen = {"chosen": ends.get(alpha, f"alpha {alpha:g}"), "validation_loss": losses[path.best]}
+    return chosen | {"evidence": rows}, fused
+
+
+def of_solve(alpha: float, state: State) -> Json:
+    proof = {name: state.metrics.get(name) for name in ("gap", "residual")}
+    return {"alpha": _label(alpha), **proof}
+
+
+def notes(details: Json) -> list[str]:
+    """Return the sentences for the summary."""
+    edges, parts, gap = len(details["edges"]), details["components"], details["gap"]
+    lines = [f"Graph: {edges} edge{'s' * (edges != 1)}, {parts} component{'s' * (parts != 1)}."]
+    if gap is not None:
+        lines.append(f"Certified: the objective is within {gap:.1e} of its minimum, relatively.")
+    elif details["residual"] is not None:
+        lines.append(f"Not certified; the relative residual is {details['residual']:.1e}.")
+    bounded = [row for row in details["theorem"] if row["bound"] is not None]
+    largest = max(bounded or details["theorem"], key=lambda row: row["sites"])
+    return [*lines, f"Theorem, for group {largest['group']}: {largest['note']}"]
+
+
+def graph_warnings(fitting: Fitting) -> Iterator[str]:
+    graph, settings = fitting.graph, fitting.job.settings
+    if graph.sites > 1 and (alone := _names(fitting, graph.degrees == 0)):
+        yield f"The graph gives no neighbour to {listing(alone)}."
+    sizes = np.bincount(graph.components)
+    # A learned graph falls apart where it has found groups.
+    if (sizes > 1).sum() > 1 and not settings.gtv.is_learned(settings.data):
+        smallest = graph.components == np.where(sizes > 1, sizes, graph.sites).argmin()
+        yield (
+            f"The graph falls into {(sizes > 1).sum()} parts, between which no alpha shares "
+            f"anything. The smallest is {listing(_names(fitting, smallest), 4)}."
+        )
+    if lost := _names(fitting, ~reached(graph, fitting.losses.labelled)):
+        yield (
+            f"No path leads from {listing(lost)} to a site with labelled rows, so they get the "
+            "mean of all models. Add edges or labels."
+        )
+
+
+def unconverged(fitting: Fitting, solver: str, state: State) -> str:
+    """Say what to do about a linear model's fit that ran out of rounds."""
+    settings = fitting.job.settings
+    remedies = ["raise `rounds`"]
+    if solver not in ("admm", "newton"):
+        remedies.append("set gtv.solver=admm")
+    elif not settings.data.standardize:
+        remedies.append("set data.standardize=true or gtv.solver=newton")
+    if not fitting.job.model.ridge:
+        remedies.append("set model.ridge above 0")
+    advice = ", or ".join(remedies)
+    return f"GTVMin did not reach gtv.tolerance in {state.round} rounds. To get there, {advice}."
+
+
+def _label(alpha: float) -> float | str:
+    return "global" if alpha == math.inf else alpha
+
+
+def _names(fitting: Fitting, marked: Array) -> list[str]:
+    return [fitting.job.sites[at] for at in np.flatnonzero(marked)]

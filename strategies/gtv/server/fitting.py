@@ -1,0 +1,90 @@
+"""One GTVMin problem, or several side by side, from a coupling to every site's model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from data.arrays import Array
+from strategies.contract import Job, Plan, State
+from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.maths.graph import Graph
+from strategies.gtv.maths.neighbourhood import interpolate
+from strategies.gtv.maths.penalties import PENALTIES, Penalty
+from strategies.gtv.server.losses import Losses
+from strategies.gtv.solvers import SOLVERS
+from strategies.gtv.solvers.base import Effort, Problem
+from strategies.together import together
+
+#: Under the l2 penalty, so many times a typical gradient makes any two models equal.
+_TIGHT = 1e6
+#: A search only ranks its candidates, and need not solve them well.
+_ROUGH = Effort(rounds=12, tolerance=1e-4)
+_ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-4)
+
+
+class Solved(NamedTuple):
+    models: Array
+    state: State
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """All of a problem but its alpha."""
+
+    job: Job
+    losses: Losses
+    graph: Graph
+    penalty: Penalty
+    start: Array
+    """The model that every site starts from."""
+
+    def coupling(self, alpha: float) -> Coupling:
+        """An infinite alpha stands for one model, even on a graph that is not connected."""
+        if alpha == math.inf:
+            return self.tying(np.zeros(self.graph.sites, int))
+        return Coupling.of(self.graph, self.penalty, alpha)
+
+    def tying(self, groups: Array) -> Coupling:
+        """Return a coupling that allows one model for each group."""
+        strength = _TIGHT * self.losses.bend * self.losses.reach
+        return Coupling(Graph.stars(groups), PENALTIES["l2"], strength)
+
+    @cached_property
+    def balance(self) -> float:
+        """The alpha at which a site's edges are about as stiff as its own objective."""
+        stiffness = self.coupling(1).stiffness(self.losses.reach, len(self.start))
+        return self.losses.bend * self.graph.sites / (2 * float(stiffness.sum()) or 1)
+
+    @property
+    def quick_solver(self) -> str:
+        """The coupled solvers would take too many rounds for a search, or for one model."""
+        return "newton" if self.job.settings.gtv.solver == "newton" else "admm"
+
+    def solve(
+        self, coupling: Coupling, solver: str, effort: Effort, start: Solution | None = None
+    ) -> Plan[Solved]:
+        start = start or coupling.at_rest(np.tile(self.start, (self.graph.sites, 1)))
+        state = yield SOLVERS[solver](self.job, Problem(self.losses, coupling, start), effort)
+        # Sites without rows hardly show in a weak coupling's objective, so solvers neglect them.
+        links = coupling if len(coupling.strengths) else self.coupling(1)
+        models = interpolate(links.graph, links.penalty, state["models"], self.losses.labelled)
+        return Solved(models, state)
+
+    def explore(
+        self, name: str, couplings: Sequence[Coupling], starts: Sequence[Array] = ()
+    ) -> Plan[list[Solved]]:
+        """Solve roughly, side by side."""
+        settings, solver = self.job.settings, self.quick_solver
+        rounds, tolerance = _ROUGH if self.losses.exact else _ROUGH_NETWORK
+        rounds = math.ceil(rounds / settings.participation)
+        effort = Effort(min(rounds, settings.rounds_or(rounds)), tolerance)
+        begun = [c.at_rest(models) for c, models in zip(couplings, starts, strict=False)]
+        plans = [
+            self.solve(coupling, solver, effort, begun[lane] if begun else None)
+            for lane, coupling in enumerate(couplings)
+        ]
+        return together(self.job, name, plans)

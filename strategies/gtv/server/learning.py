@@ -1,0 +1,110 @@
+"""Learning the graph from the sites' rows, in each of four ways."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from data.arrays import Array, Json
+from strategies.contract import Job, Plan, Request, Shapes, ask
+from strategies.gtv.maths import distributions
+from strategies.gtv.maths.graph import Graph
+from strategies.gtv.maths.neighbours import Nearest, closest, join_alike, nearest, union
+from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.losses import Losses
+from strategies.gtv.site import portraits
+from strategies.sketch import sketch, sketch_length
+from strategies.steps import Step
+
+#: A site leans from the global model against a pull of this share of the typical curvature.
+_SHRINKAGE = 0.1
+#: The alpha of the solution that the graph is rebuilt from, as a share of the balanced one.
+_SMOOTHING = 1 / 3
+
+
+def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]:
+    """Join each site to its nearest. One without labels looks among the others, by its inputs."""
+    graph = yield from LEARNERS[way](job, losses, start)
+    labelled, rest = np.flatnonzero(losses.labelled), np.flatnonzero(~losses.labelled)
+    if not len(rest):
+        return graph
+    size = sketch_length(job.schema.width)
+    points = (yield from _ask(job, portraits.average_inputs, {}, {"point": (size,)}))["point"]
+    points = np.column_stack([points, np.zeros(len(points))])  # there may be no inputs
+    chosen = nearest(points[labelled], points[rest], job.settings.gtv.neighbours).sites
+    more = union(graph.sites, rest, labelled[chosen])
+    edges = np.concatenate([graph.edges, more.edges])
+    return Graph(graph.sites, edges, np.concatenate([graph.weights, more.weights]))
+
+
+def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    """Compare shrunken local models; then those that a fit on the first graph gives."""
+    first = yield from _by_leaning(job, losses, start, _SHRINKAGE * losses.bend)
+    fitting = Fitting(job, losses, first, PENALTIES["squared"], start)
+    coupling = fitting.coupling(_SMOOTHING * fitting.balance)
+    (solved,) = yield from fitting.explore("rebuild the graph", [coupling])
+    return _joined(job, losses, sketch((solved.models - start).T, job.settings.seed).T)
+
+
+def _by_gradients(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    return _by_leaning(job, losses, start, pull=0)
+
+
+def _by_leaning(job: Job, losses: Losses, start: Array, pull: float) -> Plan[Graph]:
+    shapes, options = {"point": (sketch_length(len(start)),)}, losses.options | {"pull": pull}
+    own = yield from _ask(job, portraits.lean, options, shapes, weights=start)
+    return _joined(job, losses, own["point"])
+
+
+def _by_mmd(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    options = yield from _scales(job, losses)
+    own = yield from _ask(
+        job, portraits.embed, options, {"point": (2 * distributions.FREQUENCIES,)}
+    )
+    return _joined(job, losses, own["point"])
+
+
+def _by_kl(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    options, size = (yield from _scales(job, losses)), portraits.gaussian_size(job)
+    shapes = {"mean": (size,), "covariance": (size, size)}
+    own = yield from _ask(job, portraits.fit_gaussian, options, shapes)
+    means, spreads, counts = (x[losses.labelled] for x in (*own.values(), losses.counts))
+    distances = distributions.divergences(means, distributions.shrunk(means, spreads, counts))
+    return _graph(
+        losses, closest(distances, len(means), len(means), job.settings.gtv.neighbours + 1)
+    )
+
+
+#: Each joins only the sites that have labels.
+LEARNERS: dict[str, Callable[[Job, Losses, Array], Plan[Graph]]] = {
+    "models": _by_models,
+    "gradients": _by_gradients,
+    "mmd": _by_mmd,
+    "kl": _by_kl,
+}
+
+
+def _scales(job: Job, losses: Losses) -> Plan[Json]:
+    """Return the options that scale inputs and targets by their spread over all sites."""
+    shapes = {"x": (job.schema.width,), "y": (job.model.classes or 1,), "squares": (2,)}
+    request = Request(portraits.weigh, options=losses.options, sums=shapes, attendance="all")
+    sums, count = (yield from ask(job, request)).sums, losses.labelled.sum()
+    variances = sums["squares"] / count - [sums[z] @ sums[z] / count**2 for z in "xy"]
+    return losses.options | {"spreads": [float(v**0.5) if v > 0 else 1.0 for v in variances]}
+
+
+def _joined(job: Job, losses: Losses, points: Array) -> Graph:
+    points = points[losses.labelled]
+    return _graph(losses, nearest(points, points, job.settings.gtv.neighbours + 1))
+
+
+def _graph(losses: Losses, found: Nearest) -> Graph:
+    inner = join_alike(found)
+    return Graph(len(losses.counts), np.flatnonzero(losses.labelled)[inner.edges], inner.weights)
+
+
+def _ask(
+    job: Job, step: Step, options: Json, own: Shapes, **shared: Array
+) -> Plan[Mapping[str, Array]]:
+    request = Request(step, shared=shared, options=options, own=own, attendance="all")
+    return (yield from ask(job, request)).own

@@ -1,0 +1,167 @@
+"""GTVMin from start to end: the graph, alpha, the fit, the groups and the diagnosis."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.arrays import Array, Json
+from data.errors import FedkinError
+from models.stack import SMALL
+from strategies.averaging.models import Models
+from strategies.averaging.server import Averaging, Regime, run
+from strategies.contract import Fit, Job, Pick, Plan, Request, ask
+from strategies.gtv.maths.coupling import Solution
+from strategies.gtv.maths.graph import Graph
+from strategies.gtv.maths.neighbours import join_nearest
+from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server import account, groups, welcome
+from strategies.gtv.server.diagnosis import diagnose
+from strategies.gtv.server.edges import read_edges
+from strategies.gtv.server.fitting import Fitting, Solved
+from strategies.gtv.server.learning import learn_graph
+from strategies.gtv.server.losses import survey
+from strategies.gtv.server.search import walk
+from strategies.gtv.site.objectives import Which, is_small
+from strategies.gtv.site.portraits import locate
+from strategies.gtv.solvers import SOLVERS
+from strategies.gtv.solvers.base import Effort, solution_of
+from strategies.method import Method
+from strategies.together import together
+from strategies.training import ROUNDS
+
+#: Rounds of FedAvg for a global model, which can be rough, and a network's step size.
+_WARM_UP = 3
+#: A linear model stops by its tolerance, so its cap can be generous.
+_EXACT_ROUNDS = 1000
+
+
+class GTVMin(Method):
+    """A model per site, each drawn towards those of its neighbours in a graph."""
+
+    name = "gtv"
+
+    def check(self) -> None:
+        settings, gtv = self.job.settings, self.job.settings.gtv
+        if SOLVERS[gtv.solver].squared_only and gtv.penalty != "squared":
+            raise FedkinError(
+                f"gtv.solver={gtv.solver} stalls short of the optimum with "
+                f"gtv.penalty={gtv.penalty}. Set gtv.penalty=squared, or gtv.solver=admm."
+            )
+        if gtv.solver == "newton" and not is_small(self.job):
+            raise FedkinError(
+                f"gtv.solver=newton is for linear models of at most {SMALL} parameters, and this "
+                f"is {self.job.model.model_dump()['name']!r} with {self.job.model.size}. "
+                "Set gtv.solver=admm."
+            )
+        if gtv.solver == "newton" and settings.participation < 1:
+            raise FedkinError(
+                "gtv.solver=newton checks each step against all sites' losses. "
+                "Set participation=1, or gtv.solver=admm."
+            )
+        if gtv.graph == "coordinates" and not settings.data.coordinates:
+            raise FedkinError(
+                "gtv.graph=coordinates needs the sites' places. "
+                "Set data.coordinates to the latitude and longitude columns."
+            )
+        if gtv.edge_file:
+            self._given_graph()
+
+    def fit(self) -> Plan[Fit]:
+        job, alpha = self.job, self.job.settings.gtv.alpha
+        search, final, places = yield from self._prepare()
+        for warning in account.graph_warnings(final):
+            self.federation.warn(warning)
+        details: Json = {}
+        sites: dict[str, Json] = {}
+        if alpha == "auto":
+            path = yield from walk(search)
+            if path.validation is None:
+                self.federation.warn(
+                    "No labelled row is left to choose gtv.alpha by, so it is a guess. "
+                    "Set gtv.alpha, or raise data.validation."
+                )
+            alpha, start = path.alphas[path.best], solution_of(path.solved[path.best].state.arrays)
+            plans: list[Plan[Any]] = [
+                self._solve(final, alpha, start),
+                groups.choose_groups(search, path),
+            ]
+            solved, (members, evidence) = yield from together(job, "fit", plans, lead=True)
+            details, fused = account.of_path(search, path)
+            details["group_evidence"] = evidence
+            rows = zip(job.sites, np.column_stack(fused).tolist(), strict=True)
+            sites = {site: {"path": own} for site, own in rows}
+        else:
+            solved = yield from self._solve(final, alpha, None)
+            members = groups.of_solution(final, solved.models)
+
+        state = solved.state
+        details = account.of_solve(alpha, state) | details
+        details |= (yield from diagnose(final, alpha, solved, members)) | account.of_graph(final)
+        return Fit(
+            job.model,
+            Pick(solved.models, np.arange(len(job.sites))),
+            state.round,
+            state.converged,
+            groups=members,
+            details={"notes": account.notes(details)} | details,
+            site_details=sites,
+            welcome=asdict(welcome.terms(final, alpha, places)),
+        )
+
+    receive = staticmethod(welcome.receive)
+
+    def _prepare(self) -> Plan[tuple[Fitting, Fitting, Array | None]]:
+        """Return the search's problem, the final one, and the sites' places if they make the graph.
+
+        If there is a search, nothing before the final fit sees a validation row.
+        """
+        job, gtv = self.job, self.job.settings.gtv
+        source, learned = gtv.source(job.settings.data), gtv.is_learned(job.settings.data)
+        rows: list[Which] = ["all", "training"] if gtv.alpha == "auto" else ["all"]
+        plans: list[Plan[Any]] = [survey(job, which) for which in rows]
+        placing: list[Plan[Any]] = [_places(job)] if source == "coordinates" else []
+        found: list[Any] = yield from together(job, "survey", plans + placing)
+        final, search, places = found[0], found[len(plans) - 1], found[-1] if placing else None
+        if not search.labelled.any():
+            raise FedkinError(
+                "Every labelled row is held out for validation, which leaves none to try alphas "
+                "on. Set gtv.alpha, or change the split."
+            )
+
+        start, rate = job.initial_weights(), None
+        if source in ("models", "gradients") or not final.exact:
+            warming = Averaging(job, Models.single(job), _WARM_UP, Regime(rows=search.rows))
+            trained = yield from run(warming)
+            start, rate = trained.models.weights(0), trained.rate
+        final, search = replace(final, rate=rate), replace(search, rate=rate)
+
+        if learned:
+            graph = yield from learn_graph(job, search, start, source)
+        else:
+            graph = self._given_graph() if places is None else join_nearest(places, gtv.neighbours)
+        fitting = Fitting(job, final, graph, PENALTIES[gtv.penalty], start)
+        return replace(fitting, losses=search), fitting, places
+
+    def _solve(self, fitting: Fitting, alpha: float, start: Solution | None) -> Plan[Solved]:
+        settings, exact = self.job.settings, fitting.losses.exact
+        usual = math.ceil(_EXACT_ROUNDS / settings.participation) if exact else ROUNDS
+        effort = Effort(settings.rounds_or(usual), settings.gtv.tolerance)
+        solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
+        solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)
+        if exact and not solved.state.converged:
+            self.federation.warn(account.unconverged(fitting, solver, solved.state))
+        return solved
+
+    def _given_graph(self) -> Graph:
+        """The file may also name sites that are held out."""
+        job = self.job
+        graph = read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
+        return graph.among(np.arange(len(job.sites)))
+
+
+def _places(job: Job) -> Plan[Array]:
+    request = Request(locate, options={"needed": True}, own={"point": (3,)}, attendance="all")
+    return (yield from ask(job, request)).own["point"]

@@ -1,0 +1,1 @@
+"""GTVMin at a site."""

@@ -1,0 +1,42 @@
+"""GTVMin at a site that took no part in the fit."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from data.arrays import Array
+from data.sites import Site
+from models.linear import Linear
+from strategies.contract import Job, Part
+from strategies.gtv.maths.neighbourhood import settle
+from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.site.objectives import Objectives, answer
+from strategies.steps import Given, batch_step, step
+from strategies.training import ROUNDS
+
+_EXACT_ITERATIONS = 1000
+
+
+@step
+def rank_models(job: Job, site: Site, given: Given) -> Part:
+    """Name the models of the lowest loss on the site's rows."""
+    losses = np.array([trial.loss for trial in job.model.trials(given["models"], site.fitting)])
+    best = np.argsort(losses, kind="stable")[: given["count"]]
+    return Part({"best": best, "loss": losses.min(), "rows": len(site.fitting)})
+
+
+@batch_step
+def settle_in(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    """Minimise GTVMin's objective over the site's own model, with its neighbours' held fixed."""
+    penalty = PENALTIES[job.settings.gtv.penalty]
+    iterations = _EXACT_ITERATIONS if isinstance(job.model, Linear) else ROUNDS
+
+    def work(objectives: Objectives, at: slice) -> dict[str, Array]:
+        weights, labelled = each["start"][at], objectives.counts[:, None] > 0
+        if labelled.any():
+            anchors, strength, pull = each["anchors"][at], common["strength"], common["pull"]
+            own = settle(objectives.prox, anchors, penalty, strength, pull, weights, iterations)
+            weights = np.where(labelled, own, weights)
+        return {"weights": weights}
+
+    return answer(job, sites, common, work)

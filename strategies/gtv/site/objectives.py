@@ -1,0 +1,104 @@
+"""The sites' objectives L_i, a few at a time. Every array has a row for each of them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from data.arrays import Array
+from data.sites import Rows, Site
+from models.linear import Linear
+from models.stack import SMALL, Design, Stack
+from strategies.contract import Job, Part
+from strategies.parallel import site_by_site, stacks
+from strategies.steps import Given
+from strategies.training import train
+
+#: A search holds the validation rows out.
+Which: TypeAlias = Literal["all", "training"]
+
+#: The most numbers in a stack's rows and Hessians.
+_STACK = 500_000
+
+
+@dataclass(frozen=True)
+class Single:
+    """One site's objective under any model, with the methods of a `Stack`."""
+
+    job: Job
+    site: Site
+    given: Given
+
+    @property
+    def counts(self) -> Array:
+        return np.array([len(self._rows)])
+
+    def evaluate(self, weights: Array) -> tuple[Array, Array]:
+        if not len(self._rows):
+            return np.zeros(1), np.zeros_like(weights)
+        value, gradient = self.job.model.objective(weights[0], self._rows)
+        return np.array([value]), gradient[None]
+
+    def spectra(self) -> Array:
+        assert isinstance(self.job.model, Linear)
+        return self.job.model.spectrum(self._rows)[None]
+
+    def prox(self, centres: Array, pulls: Array, weights: Array) -> Array:
+        job, rows, centre, pull, start = self.job, self._rows, centres[0], pulls.item(), weights[0]
+        if not len(rows):
+            return centres
+        if isinstance(job.model, Linear):
+            return job.model.prox(rows, centre, pull, start)[None]
+        round, rate = self.given["round"], self.given["rate"]
+        return train(job, self.site, start, round, rows=rows, rate=rate, centre=centre, pull=pull)[
+            None
+        ]
+
+    @property
+    def _rows(self) -> Rows:
+        return rows_of(self.site, self.given["rows"])
+
+
+Objectives: TypeAlias = Stack | Single
+
+
+def rows_of(site: Site, which: Which) -> Rows:
+    return site.holdout[0] if which == "training" else site.fitting
+
+
+def is_small(job: Job) -> bool:
+    return isinstance(job.model, Linear) and job.model.size <= SMALL
+
+
+def answer(
+    job: Job,
+    sites: Sequence[Site],
+    common: Given,
+    work: Callable[[Objectives, slice], Mapping[str, Array]],
+) -> Iterator[Part]:
+    """Yield each site's part. `work` gets some objectives, and their places among the sites."""
+    done: Iterator[Mapping[str, Array]]
+    if is_small(job):
+        done = (work(stack, at) for stack, at in _stacked(job, sites, common["rows"]))
+    else:
+        done = site_by_site(
+            job, sites, lambda at: work(Single(job, sites[at], common), slice(at, at + 1))
+        )
+    for arrays in done:
+        for own in zip(*arrays.values(), strict=True):
+            yield Part(dict(zip(arrays, own, strict=True)))
+
+
+def _stacked(job: Job, sites: Sequence[Site], which: Which) -> Iterator[tuple[Stack, slice]]:
+    model = job.model
+    assert isinstance(model, Linear)
+
+    def design(site: Site) -> Design:
+        return site.remember(("design", which), lambda: Design.of(model, rows_of(site, which)))
+
+    designs = [design(site) for site in sites]
+    sizes = [(len(design.y) + model.size) * model.size for design in designs]
+    for stack in stacks(sizes, _STACK):
+        at = slice(stack.start, stack.stop)
+        yield Stack(model, designs[at]), at

@@ -1,0 +1,52 @@
+"""A model for a site that took no part, from a run that has a few common ones."""
+
+import numpy as np
+
+from data.sites import Site
+from strategies.contract import Arrivals, Fit, Job, Part, Plan, Request, Welcome, ask
+from strategies.finetuning.site import fine_tune
+from strategies.ifca.maths.clarity import doubts
+from strategies.steps import Given, step
+
+
+def choose_among(job: Job, host: Fit) -> Plan[Arrivals]:
+    """Do what the run's sites did last: take the model of the lowest loss, and perhaps tune it."""
+    assert host.welcome is not None
+    welcome, options = Welcome(**host.welcome), host.weights.options
+    request = Request(
+        choose_model,
+        shared={"trunk": host.trunk, "heads": options[: welcome.models]},
+        options={"steps": welcome.steps, "rate": welcome.rate, "usual": _largest(host)},
+        own={"losses": (welcome.models,), "choice": (), "rows": ()}
+        | ({"weights": (job.model.size,)} if welcome.steps else {}),
+        attendance="all",
+    )
+    own = (yield from ask(job, request)).own
+    details = {
+        site: {"placed_by": "rows" if rows else None}
+        | (doubts(losses[None])[0] if rows and welcome.models > 1 else {})
+        for site, rows, losses in zip(job.sites, own["rows"], own["losses"], strict=True)
+    }
+    groups = None if host.groups is None else own["choice"]
+    if not welcome.steps:
+        return Arrivals(own["choice"], options[:0], groups, details)
+    return Arrivals(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
+
+
+@step
+def choose_model(job: Job, site: Site, given: Given) -> Part:
+    rows, heads = site.fitting, given["heads"]
+    models = [np.concatenate([given["trunk"], head], dtype=heads.dtype) for head in heads]
+    losses = np.array([trial.loss for trial in job.model.trials(models, rows)])
+    choice = int(losses.argmin()) if len(rows) else given["usual"]
+    own = {"losses": losses, "choice": choice, "rows": len(rows)}
+    if not given["steps"] or not np.isfinite(losses).all():
+        return Part(own | ({"weights": models[choice]} if given["steps"] else {}))
+    return Part(
+        own | {"weights": fine_tune(job, site, models[choice], given["steps"], given["rate"])}
+    )
+
+
+def _largest(host: Fit) -> int:
+    """Return the group of a newcomer that has no labelled rows."""
+    return 0 if host.groups is None else int(np.bincount(host.groups[host.groups >= 0]).argmax())
