@@ -1,6 +1,7 @@
 """The examples in the README and the manual run as written."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -35,8 +36,9 @@ def hospitals():
     Path("new_patients.csv").write_text("x0\n2\n")
 
 
-def test_joining(hospitals):
-    printed = carry_out(blocks("docs/ifca.md", "sh")[-1])
+@pytest.mark.parametrize("page", ["docs/ifca.md", "docs/gtv.md"])
+def test_joining(hospitals, page):
+    printed = carry_out(blocks(page, "sh")[-1])
     assert float(printed.split(",")[-1]) == pytest.approx(5, abs=0.2)
 
 
@@ -88,3 +90,18 @@ def test_the_example_of_a_new_method(run, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_graph_signal_recovery():
+    assert runpy.run_path(ROOT / "examples/graph_signal.py")["error"] < 0.1
+
+
+def test_the_network_lasso_minds_wrong_edges_less():
+    errors = runpy.run_path(ROOT / "examples/network_lasso.py")["errors"]
+    assert errors["l2"] < errors["squared"] / 4
+
+
+def test_convex_clustering_goes_from_points_to_one_cluster():
+    clusters = runpy.run_path(ROOT / "examples/convex_clustering.py")["clusters"]
+    assert clusters[0.2] == [0] * 8 + [1] * 8 + [2] * 8
+    assert (max(clusters[0.01]) > 20, max(clusters[1])) == (True, 0)
