@@ -32,14 +32,20 @@ def rotations_found(run: fedkin.Run) -> dict[str, float]:
 
 
 def persistence(run: fedkin.Run) -> dict[str, float]:
-    """Score "tomorrow = today" on the run's test days."""
+    """Score "tomorrow = today" on the run's test days, and count the run's exchanges."""
     first = json.loads((run.path / "model.json").read_bytes())["schema"]["split"]["cuts"][1]
     errors = defaultdict(list)
     with Path(run.result["settings"]["data.path"]).open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             if datetime.fromisoformat(row["day"]).replace(tzinfo=UTC).timestamp() >= first:
                 errors[row["station"]].append((float(row["tmax_next"]) - float(row["tmax"])) ** 2)
-    return {"tomorrow = today, test.mse": fmean(map(fmean, errors.values()))}
+    # The baselines come after the strategy, whose last exchange is the first scoring.
+    with (run.path / "history.csv").open(encoding="utf-8") as file:
+        scored = next(row for row in csv.DictReader(file) if row["phase"] == "score")
+    return {
+        "tomorrow = today, test.mse": fmean(map(fmean, errors.values())),
+        "exchanges before the baselines": int(scored["exchange"]),
+    }
 
 
 def cases(home: Path) -> dict[str, Case]:

@@ -1,0 +1,17 @@
+"""GTVMin's benchmark. It prints the figures of docs/benchmarks.md."""
+
+from benchmarks.gtv import bound, houses, planted, rounds, scale
+from benchmarks.plan import main
+
+PARTS = {
+    "rounds": rounds.everyone,
+    "sampled": rounds.sampled,
+    "learners": planted.learners,
+    "shapes": planted.shapes,
+    "houses": houses.measure,
+    "scale": scale.measure,
+    "bound": bound.measure,
+}
+
+if __name__ == "__main__":
+    main(__doc__, PARTS)
