@@ -64,7 +64,8 @@ class Number(BaseModel, frozen=True):
         return cls(name=name, mean=moments.mean, shift=moments.mean, scale=moments.deviation)
 
     def encode(self, table: Table) -> Matrix:
-        values = np.nan_to_num(table.numbers(self.name), nan=self.mean)
+        values = table.numbers(self.name)
+        values = np.where(np.isnan(values), self.mean, values)
         return ((values - self.shift) / self.scale)[:, None]
 
 

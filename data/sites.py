@@ -78,7 +78,8 @@ class Site:
 
     def _encode(self, uses: tuple[Use, ...]) -> Rows:
         labels = self.schema.target.encode(self.table)
-        keep = np.isin(self.schema.split.uses(self.name, self.table), uses)
+        parts = self.remember("uses", lambda: self.schema.split.uses(self.name, self.table))
+        keep = np.array([use in uses for use in Use])[parts]
         if not isinstance(self.schema.target, Clusters):
             keep &= ~np.isnan(labels)
         if isinstance(self.schema.target, Classes) and Use.TEST not in uses:

@@ -61,6 +61,8 @@ class Split(BaseModel, frozen=True):
         spare = max(rows - 1, 0)
         test = min(round(test_share * rows), spare)
         validation = min(round(self.validation * rows), spare - test)
+        if not validation + test:
+            return np.full(rows, Use.TRAIN)
         uses = np.repeat(list(Use), [rows - validation - test, validation, test])
         return stream(self.seed, "split", site).permutation(uses)
 

@@ -1,7 +1,9 @@
 """The weighted, undirected graph of the sites."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -35,6 +37,15 @@ class Graph:
         numbers[members] = np.arange(len(members))
         edges = numbers[self.edges]
         return type(self)(len(members), edges, self.weights).keeping(edges.min(axis=1) >= 0)
+
+    def split(self, groups: Array) -> Iterator[Self]:
+        """Yield the subgraph of each group, in one pass over the edges."""
+        inside = self.keeping(np.equal(*groups[self.edges.T])).among(groups.argsort(kind="stable"))
+        inside, sizes = inside.keeping(inside.edges[:, 0].argsort()), np.bincount(groups)
+        firsts = np.cumsum([0, *sizes])
+        cuts = pairwise(np.searchsorted(inside.edges[:, 0], firsts))
+        for size, first, (start, stop) in zip(sizes, firsts, cuts, strict=False):
+            yield type(self)(size, inside.edges[start:stop] - first, inside.weights[start:stop])
 
     @cached_property
     def incidence(self) -> sparse.csr_array:

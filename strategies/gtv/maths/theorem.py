@@ -41,13 +41,7 @@ def terms(
     sizes, ends = np.bincount(groups), groups[graph.edges]
     leaving = ends[:, 0] != ends[:, 1]
     boundary = np.bincount(groups, graph.at_sites(graph.weights * leaving))
-    inside, members = graph.keeping(~leaving), np.argsort(groups, kind="stable")
-    lambda_2 = np.array(
-        [
-            connectivity(inside.among(own)) if len(own) > 1 else 0.0
-            for own in np.split(members, np.cumsum(sizes)[:-1])
-        ]
-    )
+    lambda_2 = np.array([connectivity(part) for part in graph.split(groups)])
     norms = lengths(models)
     longest = groups[norms.argmax()]
     outside = np.full(len(sizes), float(norms.max()))
@@ -62,7 +56,7 @@ def terms(
 
 def connectivity(graph: Graph) -> float:
     """Return the second smallest eigenvalue of the Laplacian."""
-    if graph.components.any():
+    if not len(graph.edges) or graph.components.any():
         return 0.0
     laplacian = graph.laplacian(graph.weights)
     if graph.sites <= _FEW:

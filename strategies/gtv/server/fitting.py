@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ from strategies.together import together
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
-#: A search only ranks its candidates, and need not solve them well.
 _ROUGH = Effort(rounds=12, tolerance=1e-4)
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-4)
 
@@ -74,17 +74,20 @@ class Fitting:
         models = interpolate(links.graph, links.penalty, state["models"], self.losses.labelled)
         return Solved(models, state)
 
+    def roughly(
+        self, coupling: Coupling, effort: Effort, start: Array | None = None
+    ) -> Plan[Solved]:
+        """Give each site about so many turns."""
+        settings = self.job.settings
+        rounds = math.ceil(effort.rounds / settings.participation)
+        effort = effort._replace(rounds=min(rounds, settings.rounds_or(rounds)))
+        begun = None if start is None else coupling.at_rest(start)
+        return self.solve(coupling, self.quick_solver, effort, begun)
+
     def explore(
         self, name: str, couplings: Sequence[Coupling], starts: Sequence[Array] = ()
     ) -> Plan[list[Solved]]:
-        """Solve roughly, side by side."""
-        settings, solver = self.job.settings, self.quick_solver
-        rounds, tolerance = _ROUGH if self.losses.exact else _ROUGH_NETWORK
-        rounds = math.ceil(rounds / settings.participation)
-        effort = Effort(min(rounds, settings.rounds_or(rounds)), tolerance)
-        begun = [c.at_rest(models) for c, models in zip(couplings, starts, strict=False)]
-        plans = [
-            self.solve(coupling, solver, effort, begun[lane] if begun else None)
-            for lane, coupling in enumerate(couplings)
-        ]
+        """Solve several problems side by side, just well enough to rank them."""
+        effort = _ROUGH if self.losses.exact else _ROUGH_NETWORK
+        plans = [self.roughly(one, effort, start) for one, start in zip_longest(couplings, starts)]
         return together(self.job, name, plans)

@@ -1,39 +1,28 @@
 """GTVMin from start to end: the graph, alpha, the fit, the groups and the diagnosis."""
 
 import math
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from data.arrays import Array, Json
+from data.arrays import Json
 from data.errors import FedkinError
 from models.stack import SMALL
-from strategies.averaging.models import Models
-from strategies.averaging.server import Averaging, Regime, run
-from strategies.contract import Fit, Job, Pick, Plan, Request, ask
+from strategies.contract import Fit, Pick, Plan
 from strategies.gtv.maths.coupling import Solution
-from strategies.gtv.maths.graph import Graph
-from strategies.gtv.maths.neighbours import join_nearest
-from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server import account, groups, welcome
 from strategies.gtv.server.diagnosis import diagnose
-from strategies.gtv.server.edges import read_edges
 from strategies.gtv.server.fitting import Fitting, Solved
-from strategies.gtv.server.learning import learn_graph
-from strategies.gtv.server.losses import survey
+from strategies.gtv.server.preparation import given_graph, prepare
 from strategies.gtv.server.search import walk
-from strategies.gtv.site.objectives import Which, is_small
-from strategies.gtv.site.portraits import locate
+from strategies.gtv.site.objectives import is_small
 from strategies.gtv.solvers import SOLVERS
 from strategies.gtv.solvers.base import Effort, solution_of
 from strategies.method import Method
 from strategies.together import together
 from strategies.training import ROUNDS
 
-#: Rounds of FedAvg for a global model, which can be rough, and a network's step size.
-_WARM_UP = 3
 #: A linear model stops by its tolerance, so its cap can be generous.
 _EXACT_ROUNDS = 1000
 
@@ -67,11 +56,11 @@ class GTVMin(Method):
                 "Set data.coordinates to the latitude and longitude columns."
             )
         if gtv.edge_file:
-            self._given_graph()
+            given_graph(self.job)
 
     def fit(self) -> Plan[Fit]:
         job, alpha = self.job, self.job.settings.gtv.alpha
-        search, final, places = yield from self._prepare()
+        search, final, places = yield from prepare(job)
         for warning in account.graph_warnings(final):
             self.federation.warn(warning)
         details: Json = {}
@@ -113,38 +102,6 @@ class GTVMin(Method):
 
     receive = staticmethod(welcome.receive)
 
-    def _prepare(self) -> Plan[tuple[Fitting, Fitting, Array | None]]:
-        """Return the search's problem, the final one, and the sites' places if they make the graph.
-
-        If there is a search, nothing before the final fit sees a validation row.
-        """
-        job, gtv = self.job, self.job.settings.gtv
-        source, learned = gtv.source(job.settings.data), gtv.is_learned(job.settings.data)
-        rows: list[Which] = ["all", "training"] if gtv.alpha == "auto" else ["all"]
-        plans: list[Plan[Any]] = [survey(job, which) for which in rows]
-        placing: list[Plan[Any]] = [_places(job)] if source == "coordinates" else []
-        found: list[Any] = yield from together(job, "survey", plans + placing)
-        final, search, places = found[0], found[len(plans) - 1], found[-1] if placing else None
-        if not search.labelled.any():
-            raise FedkinError(
-                "Every labelled row is held out for validation, which leaves none to try alphas "
-                "on. Set gtv.alpha, or change the split."
-            )
-
-        start, rate = job.initial_weights(), None
-        if source in ("models", "gradients") or not final.exact:
-            warming = Averaging(job, Models.single(job), _WARM_UP, Regime(rows=search.rows))
-            trained = yield from run(warming)
-            start, rate = trained.models.weights(0), trained.rate
-        final, search = replace(final, rate=rate), replace(search, rate=rate)
-
-        if learned:
-            graph = yield from learn_graph(job, search, start, source)
-        else:
-            graph = self._given_graph() if places is None else join_nearest(places, gtv.neighbours)
-        fitting = Fitting(job, final, graph, PENALTIES[gtv.penalty], start)
-        return replace(fitting, losses=search), fitting, places
-
     def _solve(self, fitting: Fitting, alpha: float, start: Solution | None) -> Plan[Solved]:
         settings, exact = self.job.settings, fitting.losses.exact
         usual = math.ceil(_EXACT_ROUNDS / settings.participation) if exact else ROUNDS
@@ -154,14 +111,3 @@ class GTVMin(Method):
         if exact and not solved.state.converged:
             self.federation.warn(account.unconverged(fitting, solver, solved.state))
         return solved
-
-    def _given_graph(self) -> Graph:
-        """The file may also name sites that are held out."""
-        job = self.job
-        graph = read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
-        return graph.among(np.arange(len(job.sites)))
-
-
-def _places(job: Job) -> Plan[Array]:
-    request = Request(locate, options={"needed": True}, own={"point": (3,)}, attendance="all")
-    return (yield from ask(job, request)).own["point"]

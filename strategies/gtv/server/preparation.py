@@ -1,0 +1,85 @@
+"""What comes before any alpha: a survey of the objectives, a start, and the graph."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data.arrays import Array
+from data.errors import FedkinError
+from strategies.averaging.models import Models
+from strategies.averaging.server import Averaging, Regime, run
+from strategies.contract import Job, Plan, Request, ask
+from strategies.gtv.maths.graph import Graph
+from strategies.gtv.maths.neighbours import join_nearest
+from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server.edges import read_edges
+from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.learning import learn_graph
+from strategies.gtv.server.losses import Losses, survey
+from strategies.gtv.site.portraits import locate
+from strategies.gtv.solvers.base import Effort
+from strategies.together import together
+
+#: The global model can be rough.
+_WARM_UP = Effort(rounds=3, tolerance=1e-2)
+
+
+class Prepared(NamedTuple):
+    search: Fitting
+    """If there is a search, neither this nor the graph has seen a validation row."""
+    final: Fitting
+    places: Array | None
+    """The sites', if they make the graph."""
+
+
+def prepare(job: Job) -> Plan[Prepared]:
+    gtv, data = job.settings.gtv, job.settings.data
+    source, plans = gtv.source(data), dict[str, Plan[Any]](final=survey(job, "all"))
+    if gtv.alpha == "auto":
+        plans["search"] = survey(job, "training")
+    if source == "coordinates":
+        plans["places"] = _places(job)
+    found = dict(zip(plans, (yield from together(job, "survey", [*plans.values()])), strict=True))
+    losses: Losses = found.get("search", found["final"])
+    if not losses.labelled.any():
+        raise FedkinError(
+            "Every labelled row is held out for validation, which leaves none to try alphas on. "
+            "Set gtv.alpha, or change the split."
+        )
+
+    no_edges = Graph.stars(np.arange(len(job.sites)))
+    fitting = Fitting(job, losses, no_edges, PENALTIES[gtv.penalty], job.initial_weights())
+    if source in ("models", "gradients") or not losses.exact:
+        fitting = yield from _warmed_up(fitting)
+    if gtv.is_learned(data):
+        graph = yield from learn_graph(job, fitting.losses, fitting.start, source)
+    else:
+        graph = given_graph(job) if gtv.edge_file else join_nearest(found["places"], gtv.neighbours)
+    search, final = replace(fitting, graph=graph), replace(found["final"], rate=fitting.losses.rate)
+    return Prepared(search, replace(search, losses=final), found.get("places"))
+
+
+def given_graph(job: Job) -> Graph:
+    """The file may also name sites that are held out."""
+    graph = read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
+    return graph.among(np.arange(len(job.sites)))
+
+
+def _warmed_up(fitting: Fitting) -> Plan[Fitting]:
+    """Start from one model for all sites. A network also gets its step size."""
+    job, losses = fitting.job, fitting.losses
+    if losses.exact:
+        solved = yield from fitting.roughly(fitting.coupling(math.inf), _WARM_UP)
+        return replace(fitting, start=solved.models.mean(axis=0))
+    averaging = Averaging(job, Models.single(job), _WARM_UP.rounds, Regime(rows=losses.rows))
+    trained = yield from run(averaging)
+    start = trained.models.weights(0)
+    return replace(fitting, start=start, losses=replace(losses, rate=trained.rate))
+
+
+def _places(job: Job) -> Plan[Array]:
+    request = Request(locate, options={"needed": True}, own={"point": (3,)}, attendance="all")
+    return (yield from ask(job, request)).own["point"]
