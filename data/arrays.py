@@ -47,3 +47,8 @@ def squares(rows: Array) -> Array:
 
 def lengths(rows: Array) -> Array:
     return np.asarray(np.sqrt(squares(rows)))
+
+
+def times(factors: Array, rows: Array) -> Array:
+    """Multiply each row by its own number, or by its own matrix."""
+    return np.asarray(factors[:, None] * rows if factors.ndim == 1 else np.matvec(factors, rows))

@@ -49,12 +49,14 @@ def receive(job: Job, table: Table, host: Fit) -> tuple[Fit, Json]:
     method = choose_methods(job.settings)[1][0]
     with np.errstate(over="ignore", invalid="ignore"):
         fit = host.joined(carry_out(method.receive(job, host), [site]))
+        scores = site_scores(job.model, fit.weights[-1], site)
     with at_site(name):
+        if not np.isfinite([x for part in scores.values() for x in part.values() if x]).all():
+            raise FedkinError(f"the loss on {table.origin} overflows. Look for huge values in it.")
         if not fit.site_details[name]["placed_by"]:
             places = ", or its coordinates" if host.welcome and host.welcome.get("places") else ""
             table.require(target, f"A site's labels decide its model. Add the column{places}.")
             raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
-        scores = site_scores(job.model, fit.weights[-1], site)
     group = None if fit.groups is None else int(fit.groups[-1])
     return fit, {"group": group, **scores, **fit.site_details[name], "joined": True}
 
@@ -62,7 +64,12 @@ def receive(job: Job, table: Table, host: Fit) -> tuple[Fit, Json]:
 def _with_rows_to_fit(job: Job, table: Table) -> Site:
     """Split as the run did. If that cannot be done, or leaves nothing to fit, use all rows."""
     (name,), schema, target = job.sites, job.schema, job.schema.target
-    blank = {target.name: np.full(len(table), "", TEXT)}
+    if not len(table):
+        raise FedkinError(f"{table.origin} has no rows. Add some.")
+    # Without labels no row is encoded, so the features may be missing too.
+    plain = [x.name for x in schema.features if x.kind not in ("image", "vector")]
+    unneeded = [] if target.name in table.columns else [target.name, *plain]
+    blank = dict.fromkeys(unneeded, np.full(len(table), "", TEXT))
     site = Site(name, replace(table, columns=blank | table.columns), schema)
     needed = {schema.split.column, schema.split.order_by} - {""}
     if needed - table.columns.keys() or not len(site.fitting):

@@ -22,6 +22,11 @@ class Linear(Dense, frozen=True):
     def hidden_widths(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def places(self) -> Array:
+        """Where each output's weights, and then its intercept, lie in the flat vector."""
+        return np.column_stack(self.layers(np.arange(self.size))[0])
+
     def initial(self, rng: np.random.Generator) -> Array:
         # Random weights would survive in the directions that a small site's rows do not span.
         return np.zeros(self.size)

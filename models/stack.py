@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, dense, dots, squares
+from data.arrays import Array, dense, dots, squares, times
 from data.sites import Rows
 from models.linear import Linear, with_intercept
 
@@ -48,9 +48,7 @@ class Stack:
         self._wanted = model.criterion.wanted(y, np.empty((*real.shape, model.columns)))
         self._shares = real / np.maximum(self.counts, 1)[:, None]
         self._ridges = model.ridge * (self.counts > 0)
-        # Where each output's weights and intercept lie in the flat vector, and the inverse.
-        self._places = np.column_stack(model.layers(np.arange(model.size))[0])
-        self._order = np.argsort(self._places.ravel())
+        self._places, self._order = model.places, np.argsort(model.places.ravel())
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
         return self.values(weights), self.gradients(weights)
@@ -73,19 +71,27 @@ class Stack:
             hessians[:, self._places[first, :, None], self._places[second]] = block
         return np.asarray(hessians + _diagonal(2 * self._ridges, weights.shape[1]))
 
+    def moments(self) -> Array:
+        """Return the mean of x x', intercept included."""
+        return np.asarray(self._x.mT @ (self._shares[..., None] * self._x))
+
     def spectra(self) -> Array:
-        """Return the eigenvalues of the mean of x x', in rising order."""
-        return np.linalg.eigvalsh(self._x.mT @ (self._shares[..., None] * self._x))
+        return np.linalg.eigvalsh(self.moments())
 
     def prox(self, centres: Array, pulls: Array, weights: Array) -> Array:
-        """Minimise each objective + pull / 2 * |w - centre|^2 by Newton's method. Pulls are > 0."""
+        """Minimise each objective + (w - centre)' pull (w - centre) / 2, by Newton's method.
+
+        A pull is a positive number, or a positive definite matrix.
+        """
+        pulls = _diagonal(pulls, weights.shape[1]) if pulls.ndim == 1 else pulls
 
         def values(weights: Array) -> Array:
-            return np.asarray(self.values(weights) + pulls / 2 * squares(weights - centres))
+            offsets = weights - centres
+            return np.asarray(self.values(weights) + dots(offsets, times(pulls, offsets)) / 2)
 
         for _ in range(_NEWTON_STEPS):
-            gradients = self.gradients(weights) + pulls[:, None] * (weights - centres)
-            hessians = self.hessians(weights) + _diagonal(pulls, weights.shape[1])
+            gradients = self.gradients(weights) + times(pulls, weights - centres)
+            hessians = self.hessians(weights) + pulls
             steps = np.linalg.solve(hessians, gradients[..., None])[..., 0]
             if not self._model.classes:
                 return np.asarray(weights - steps)

@@ -67,12 +67,13 @@ def _fit(outcome: Outcome) -> Json:
     }
     for site in job.held_out:
         sites[site]["held_out"] = True
+    fitted = [site for site in sites.values() if "held_out" not in site]
     held_out = {"test_held_out": _means([sites[site]["test"] for site in job.held_out])}
     return {
         "model": fit.model.model_dump(mode="json"),
         "rounds": fit.rounds,
         "converged": fit.converged,
-        **{part: _means([site[part] for site in sites.values()]) for part in ("train", "test")},
+        **{part: _means([site[part] for site in fitted]) for part in ("train", "test")},
         **(held_out if job.held_out else {}),
         "details": fit.details,
         "sites": sites,

@@ -85,8 +85,6 @@ def _clusters(result: Json) -> list[str]:
 def _scores(result: Json) -> list[list[str]]:
     # Clustering is as much about the rows at hand as about new ones.
     shown = ["train", "test"] if result["task"] == "clustering" or not result["test"] else ["test"]
-    if "test_held_out" in result and result["test_held_out"] == result["test"]:
-        shown = []  # only the sites that were held out have test rows
     tables = [_score_table(result, x) for x in (*shown, "test_held_out") if result.get(x)]
     return tables or [
         ["There are no true labels to score. `fedkin predict` gives each row's cluster."]
@@ -101,7 +99,9 @@ def _score_table(result: Json, part: str) -> list[str]:
         for strategy, fit in fits.items()
     ]
     rows, _, only = part.partition("_")
-    sites = [x for x in result["sites"].values() if "joined" not in x and (not only or only in x)]
+    sites = [
+        x for x in result["sites"].values() if "joined" not in x and ("held_out" in x) == bool(only)
+    ]
     scored = _count(sum(bool(site[rows]) for site in sites), "held-out site" if only else "site")
     heading = f"Scores on {'test' if rows == 'test' else 'training'} rows, mean of {scored}"
     return [heading, *_aligned([["strategy", *names, "rounds"], *table])]

@@ -1,5 +1,6 @@
 """GTVMin's choices: alpha, the groups, the diagnosis and newcomers."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +11,15 @@ import pytest
 
 import fedkin
 from benchmarks.gtv.pooled import Pooled
-from benchmarks.gtv.setups import as_settings, three_blocks
+from benchmarks.gtv.setups import as_settings, models_of, name, three_blocks
 from data.errors import FedkinError
+from data.readers import from_columns
+from data.splits import Split, Use
 from strategies.gtv.maths.penalties import PENALTIES
 
 from support import BIN, RAW, as_file, command, designs, regressions, weights_of
 
+PHI = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}
 TRUTH = np.repeat(2 * np.eye(3, 6), 8, axis=0)
 PLANTED = [0] * 8 + [1] * 8 + [2] * 8
 
@@ -107,7 +111,7 @@ def test_the_diagnosis_of_two_sites_matches_its_closed_form(run, s):
     sites = [(np.empty((1, 0)), np.array([y])) for y in (3.0, -3.0)]
     with as_settings(Pooled(sites, np.array([[0, 1, 2]]), "squared", s / 2, ridge=0)) as settings:
         (row,) = run(settings, {"gtv.tolerance": 1e-13}).result["details"]["theorem"]
-    terms = {name: row[name] for name in ("lambda_2", "boundary", "epsilon", "R")}
+    terms = {term: row[term] for term in ("lambda_2", "boundary", "epsilon", "R")}
     assert terms == pytest.approx({"lambda_2": 4, "boundary": 0, "epsilon": 18, "R": 0})
     assert row["error"] / row["bound"] == pytest.approx(2 * s / (1 + 2 * s) ** 2, rel=1e-4)
     assert ("fairly tight" if s < 1 else "is loose") in row["note"]
@@ -154,8 +158,7 @@ def test_a_newcomer_solves_gtvmin_with_its_neighbours_held_fixed(run, stations, 
     np.testing.assert_array_equal(weights_of(saved)[:-1], before)
 
     w = cp.Variable(2)
-    phi = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}[penalty]
-    pull = 0.05 * sum(phi(w - before[int(site[1:])]) for site in entry["neighbours"])
+    pull = 0.05 * sum(PHI[penalty](w - before[int(site[1:])]) for site in entry["neighbours"])
     own = cp.sum_squares(x @ w - y) / 4 + 1e-3 * cp.sum_squares(w) if labels else 0
     cp.Problem(cp.Minimize(own + pull)).solve(cp.CLARABEL)
     np.testing.assert_allclose(weights_of(saved)[-1], w.value, atol=1e-3)
@@ -163,10 +166,10 @@ def test_a_newcomer_solves_gtvmin_with_its_neighbours_held_fixed(run, stations, 
 
 def test_the_command_places_a_newcomer_by_its_coordinates(run, stations):
     run(stations, out="out")
-    Path("new.csv").write_text("x0,lat,lon\n1,0.5,0.5\n")
+    Path("new.csv").write_text("lat,lon\n0.5,0.5\n")
     printed = command(BIN / "fedkin", "join", "out", "new.csv", "--site", "new").stdout
     assert "'new' has joined group 0, by its coordinates" in printed
-    assert fedkin.load("out").predict("new.csv", "new") == pytest.approx(3, abs=0.3)
+    assert fedkin.load("out").predict({"x0": [1]}, "new") == pytest.approx(3, abs=0.3)
 
 
 def test_without_coordinates_a_newcomer_is_placed_by_its_rows(run, stations):
@@ -193,7 +196,8 @@ def test_one_row_sites_choose_alpha_and_place_held_out_ones(run):
     settings = as_file(frame.reset_index()) | {"data.coordinates": "lat,lon"}
     saved = run(settings, {"data.test-sites": 0.2}, strategy="gtv", baselines="fedavg")
     assert saved.result["details"]["alpha"] not in (0, "global")
-    assert saved.result["test"]["mse"] < saved.result["baselines"]["fedavg"]["test"]["mse"] / 2
+    ours, theirs = saved.result, saved.result["baselines"]["fedavg"]
+    assert ours["test_held_out"]["mse"] < theirs["test_held_out"]["mse"] / 2
     assert "mean of 30 held-out sites" in saved.summary()
 
 
@@ -204,3 +208,66 @@ def test_the_weather_stations_take_at_most_40_exchanges(run, real_data):
     ).result
     assert result["converged"]
     assert result["exchanges"] <= 40
+
+
+def unscaled(problem):
+    return replace(
+        problem, sites=[(x * [1, 100, 0.1, 1] + [0, 200, 0, 0], y) for x, y in problem.sites]
+    )
+
+
+def test_unscaled_features_do_not_mislead_the_search(run):
+    with as_settings(unscaled(three_blocks(1, rows=20))) as settings:
+        runs = [run(settings, gtv={"alpha": "auto", "solver": x}) for x in ("admm", "newton")]
+    ours, exact = (saved.result for saved in runs)
+    assert (ours["converged"], ours["warnings"]) == (True, [])
+    assert ours["details"]["alpha"] == exact["details"]["alpha"]
+    assert runs[0].groups == runs[1].groups
+
+
+def test_candidates_that_were_cut_short_are_reported(run):
+    result = run(as_file(regressions(TRUTH, rows=4)), strategy="gtv", rounds=1).result
+    assert any("the choice may be poor" in warning for warning in result["warnings"])
+
+
+def test_one_heavy_edge_does_not_move_the_alphas_that_are_tried(run):
+    problem, tried = three_blocks(1, rows=10), []
+    for weight in (1, 1e8):
+        problem.edges[0, 2] = weight
+        with as_settings(problem) as settings:
+            details = run(settings, {"gtv.alpha": "auto"}).result["details"]
+        tried.append([details["alpha"], *(row["alpha"] for row in details["evidence"])])
+    assert tried[0] == tried[1]
+
+
+def test_groups_do_not_depend_on_the_targets_offset(run):
+    frame = regressions(np.eye(4) + np.array([0, 0, 0, 1e4]))
+    saved = run(as_file(frame), RAW, {"gtv.alpha": 0, "model.ridge": 0}, strategy="gtv")
+    assert list(saved.groups.values()) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("alpha", [0, 0.05, 5])
+def test_a_held_out_site_keeps_the_edges_of_the_file(run, penalty, alpha):
+    problem = replace(unscaled(three_blocks(2, rows=10)), penalty=penalty, alpha=alpha)
+    problem.edges[:, 2] = np.random.default_rng(0).uniform(0.5, 2, len(problem.edges))
+    with as_settings(problem) as settings:
+        saved = run(settings, {"data.test-sites": 0.05, "data.test": 0.1, "gtv.solver": "newton"})
+        split = Split.model_validate(
+            json.loads((saved.path / "model.json").read_text())["schema"]["split"]
+        )
+    models = dict(zip(saved.sites, models_of(saved), strict=True))
+    for site in split.held_out:
+        at, w = int(site[1:]), cp.Variable(5)
+        ends = {name(a + b - at): c for a, b, c in problem.edges if at in (a, b)}
+        ends = {other: c for other, c in ends.items() if other not in split.held_out}
+        assert sorted(saved.result["sites"][site]["neighbours"]) == sorted(ends)
+        x, y = (
+            z[split.uses(site, from_columns({"row": range(10)}, site)) != Use.TEST]
+            for z in problem.sites[at]
+        )
+        own = cp.sum_squares(x @ w[:-1] + w[-1] - y) / len(y) + 1e-3 * cp.sum_squares(w)
+        total = own + alpha * sum(c * PHI[penalty](w - models[other]) for other, c in ends.items())
+        best = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
+        w.value = models[site]
+        assert total.value == pytest.approx(best, rel=1e-5)

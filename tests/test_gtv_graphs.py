@@ -126,3 +126,10 @@ def test_a_graph_without_edges_gives_local_models(frame, run):
 def test_a_bad_edge_is_refused_by_line(frame, run, edge, complaint):
     with pytest.raises(FedkinError, match=f"edges.csv, line 3.*{complaint}"):
         run(on_graph(frame, [(0, 1, 1), edge]))
+
+
+def test_weights_under_another_name_are_not_ignored(frame, run):
+    settings = on_graph(frame)
+    Path("edges.csv").write_text("source,target,strength\ns00,s01,5")
+    with pytest.raises(FedkinError, match="Rename 'strength'"):
+        run(settings)

@@ -69,7 +69,7 @@ def test_the_certificate_holds_for_stale_and_inexact_tangents(seed, name, noise)
     wanted = graph.incidence @ best - np.linalg.lstsq(graph.divergence.toarray(), slopes)[0]
     solution = Solution(models, wanted - penalty.prox(wanted, coupling.strengths))
     tangents = certificate.Tangents(points, values, slopes, np.linalg.norm(errors, axis=1))
-    gap = certificate.gap(coupling, solution, tangents, certificate.Bends(*bends))
+    gap = certificate.gap(coupling, solution, tangents, certificate.Bends(*bends, 0))
     assert 1 - problem.objective(best) / problem.objective(models) <= gap + 1e-9
 
 
@@ -166,6 +166,6 @@ def test_kernel_means_are_the_mmd_apart():
 def test_partitions_of_a_chain():
     chain = Graph(6, np.array([(i, i + 1) for i in range(5)]), np.ones(5))
     models = np.array([[1], [1], [1.1], [5], [5.1], [5.1]])
-    assert partitions.fused(chain, models).tolist() == [0, 0, 1, 2, 3, 3]
-    assert partitions.separated(chain, models).tolist() == [0, 0, 0, 1, 1, 1]
-    assert not partitions.separated(chain, np.arange(6.0)[:, None]).any()
+    assert partitions.fused(chain, models, 1e-3).tolist() == [0, 0, 1, 2, 3, 3]
+    assert partitions.separated(chain, models, 1e-3).tolist() == [0, 0, 0, 1, 1, 1]
+    assert not partitions.separated(chain, np.arange(6.0)[:, None], 1e-3).any()

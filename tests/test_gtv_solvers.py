@@ -209,3 +209,36 @@ def test_a_network_is_coupled_by_inexact_steps(run, solver, penalty):
 def test_what_a_solver_cannot_do_is_refused(run, settings, message):
     with pytest.raises(FedkinError, match=message):
         run(as_file(regressions([[1, 0]] * 2)), settings, strategy="gtv")
+
+
+@pytest.mark.parametrize("solver", ["admm", "newton"])
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("logistic", [False, True])
+def test_unscaled_features_take_few_rounds(solve, solver, penalty, logistic):
+    problem = problem_on(CHAIN, logistic, [25] * 6, penalty=penalty, alpha=0.05, ridge=1e-3)
+    problem = replace(problem, sites=[(x * [0.1, 100] + [0, 300], y) for x, y in problem.sites])
+    saved = solve(problem, solver, 1e-8, rounds=80)
+    assert_optimal(problem, saved, atol=0.01)
+
+
+@pytest.mark.parametrize("solver", ["admm", "newton", "primal-dual"])
+def test_a_residual_is_not_fooled_by_the_features_scales(solve, solver):
+    problem = problem_on(CHAIN, penalty="squared", alpha=0.01, ridge=0, rows=[20] * 6, inputs=3)
+    problem = replace(problem, sites=[(x * [1, 1e3, 1e-3], y) for x, y in problem.sites])
+    saved = solve(problem, solver, 1e-6, rounds=200)
+    excess = problem.objective(models_of(saved)) / problem.objective(problem.solve()) - 1
+    assert saved.result["converged"] or solver == "primal-dual"
+    assert excess < 1e-4 or not saved.result["converged"]
+
+
+def test_the_gap_is_relative_however_small_the_targets(solve):
+    problem = problem_on(CHAIN, penalty="squared")
+    tiny = replace(problem, sites=[(x, 1e-10 * y) for x, y in problem.sites])
+    np.testing.assert_allclose(1e10 * models_of(solve(tiny)), problem.solve(), atol=1e-4)
+
+
+def test_the_greatest_alpha_still_gives_the_global_fit(solve):
+    problem = problem_on(CHAIN, penalty="squared", alpha=1e30)
+    saved = solve(problem)
+    assert saved.result["converged"]
+    np.testing.assert_allclose(models_of(saved)[0], least_squares(problem.sites, 0.05), atol=1e-4)

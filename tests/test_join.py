@@ -110,9 +110,10 @@ def test_a_run_without_common_models_says_what_to_do(run, settings):
         run(settings, strategy="local").join(newcomer(TRUTH[0]), "new")
 
 
-def test_a_huge_value_is_refused(run, settings):
+@pytest.mark.parametrize("strategy", ["ifca", "gtv"])
+def test_a_huge_value_is_refused(run, settings, strategy):
     with pytest.raises(FedkinError, match=r"'new'.*overflows"):
-        run(settings).join(newcomer(TRUTH[0]).assign(y=1e200), "new")
+        run(settings, strategy=strategy).join(newcomer(TRUTH[0]).assign(y=1e200), "new")
 
 
 def test_leafs_images_have_classes_and_a_user_joins_with_its_own_rows(run):

@@ -1,8 +1,8 @@
 """The `gtv.*` settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from data.section import Auto, Section
 from data.settings import DataSettings
@@ -11,7 +11,7 @@ _LEARNED = "models", "gradients", "mmd", "kl"
 
 
 class GTVSettings(Section):
-    alpha: NonNegativeFloat | Auto
+    alpha: Annotated[float, Field(ge=0, le=1e30)] | Auto
     """How strongly neighbours are coupled: 0 gives local models, and a huge value one model for
     each part of the graph. `auto` chooses on validation rows."""
     penalty: Literal["squared", "l2", "l1"]

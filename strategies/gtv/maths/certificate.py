@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, dots, lengths, squares
+from data.arrays import Array, dots, lengths, squares, times
 from strategies.gtv.maths.coupling import Coupling, Solution
-
-#: An objective below this counts as zero.
-_ZERO = 1e-12
+from strategies.gtv.maths.metric import Metric
 
 
 class Tangents(NamedTuple):
@@ -29,6 +27,8 @@ class Bends(NamedTuple):
 
     floors: Array
     ceilings: Array
+    nothing: float
+    """An objective below this counts as zero."""
 
     @property
     def certifiable(self) -> bool:
@@ -45,7 +45,7 @@ def objective(coupling: Coupling, models: Array, tangents: Tangents, ceilings: A
 def gap(coupling: Coupling, solution: Solution, tangents: Tangents, bends: Bends) -> float:
     """Bound (objective - minimum) / objective, by weak duality at the solution's forces."""
     models, labelled = solution.models, bends.ceilings > 0
-    upper = max(objective(coupling, models, tangents, bends.ceilings), _ZERO)
+    upper = max(objective(coupling, models, tangents, bends.ceilings), bends.nothing)
     offsets = models - tangents.points
     unbalanced = tangents.slopes + coupling.graph.divergence @ solution.forces
     above = dots(unbalanced, offsets) + _doubt(offsets, tangents, bends.ceilings)
@@ -60,15 +60,25 @@ def gap(coupling: Coupling, solution: Solution, tangents: Tangents, bends: Bends
     return total / upper
 
 
-def residual(coupling: Coupling, solution: Solution, tangents: Tangents, bend: float) -> float:
-    """Return how far the conditions of a stationary point fail, relative to the models' size."""
+def residual(
+    coupling: Coupling, solution: Solution, tangents: Tangents, bend: float, shape: Metric | None
+) -> float:
+    """Return how far the conditions of a stationary point fail, relative to the models' size.
+
+    With a `shape`, lengths are those in which the objectives bend alike in all directions.
+    """
+
+    def size(rows: Array, exponent: float = 0.5) -> float:
+        return float(np.linalg.norm(times(shape.power(exponent), rows) if shape else rows))
+
     (models, forces), graph = solution, coupling.graph
-    unbalanced = lengths(tangents.slopes + graph.divergence @ forces) + tangents.errors
+    unbalanced = size(tangents.slopes + graph.divergence @ forces, -0.5)
+    unbalanced += float(np.linalg.norm(tangents.errors))
     differences = graph.incidence @ models
     thresholds = (coupling.strengths / bend).astype(models.dtype)
     strain = differences - coupling.penalty.prox(differences + forces / bend, thresholds)
-    worst = max(map(np.linalg.norm, (models - tangents.points, unbalanced / bend, strain)))
-    return float(worst / (np.linalg.norm(models) or 1))
+    worst = max(size(models - tangents.points), unbalanced / bend, float(np.linalg.norm(strain)))
+    return worst / (size(models) or 1)
 
 
 def _doubt(offsets: Array, tangents: Tangents, ceilings: Array) -> Array:

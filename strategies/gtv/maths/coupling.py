@@ -48,3 +48,6 @@ class Coupling:
         """Return each edge's penalty on a difference of this length, over its square."""
         probe = np.full((1, size), length / size**0.5)
         return np.asarray(self.strengths * self.penalty.value(probe, np.ones(1)) / length**2)
+
+    def site_stiffness(self, length: float, size: int) -> Array:
+        return self.graph.at_sites(self.stiffness(length, size))

@@ -8,7 +8,7 @@ from data.arrays import Array, squares
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.penalties import Penalty
-from strategies.gtv.maths.smoothing import Quadratics, smooth
+from strategies.gtv.maths.smoothing import Quadratics, secants, smooth
 
 #: A given model is held this many times as firmly as an edge pulls, and a free one as loosely.
 _FIRM = 1e9
@@ -48,24 +48,33 @@ def settle(
     prox: Callable[[Array, Array, Array], Array],
     anchors: Array,
     penalty: Penalty,
-    strength: float,
-    pull: float,
+    strengths: Array,
+    scale: float,
     start: Array,
     iterations: int,
 ) -> Array:
-    """Minimise each site's objective + strength * sum_j phi(w - anchor_j), by ADMM.
+    """Minimise each site's objective + sum_j strength_j * phi(w - anchor_j), as `smooth` would.
 
-    `anchors` is (sites, neighbours, size), and `prox(centres, pulls, starts)` the objectives'.
+    `anchors` is (sites, neighbours, size), `prox(centres, pulls, starts)` the objectives', and
+    `scale` their typical curvature.
     """
-    sites, count, size = anchors.shape
-    pulls, thresholds = np.full(sites, pull), np.full(sites * count, strength * count / pull)
-    weights, differences, duals = start, start[:, None] - anchors, np.zeros_like(anchors)
-    for _ in range(iterations):
-        centres = (anchors + differences - duals).mean(axis=1).astype(start.dtype)
-        weights, before = prox(centres, pulls, weights), differences + duals
-        wanted = weights[:, None] - anchors + duals
-        differences = penalty.prox(wanted.reshape(-1, size), thresholds).reshape(anchors.shape)
-        duals = wanted - differences
-        if abs(wanted - before).max() <= 1e-10 * abs(weights).max():
+    shape, strengths = anchors.shape, strengths.ravel()
+    weights, differences = start, (start[:, None] - anchors).reshape(len(strengths), -1)
+    forces, most = np.zeros_like(differences), scale
+    for iteration in range(iterations):
+        if not iteration & (iteration - 1):  # ever more rarely, and firmer
+            most *= 1.5
+            sigma = secants(penalty, strengths, differences, most)[:, None]
+            pulls = sigma.reshape(shape[:2]).sum(axis=1)
+        drawn = (sigma * differences - forces).reshape(shape) + sigma.reshape(
+            *shape[:2], 1
+        ) * anchors
+        centres = drawn.sum(axis=1) / pulls[:, None]
+        weights = prox(centres.astype(start.dtype), pulls, weights)
+        wanted = (weights[:, None] - anchors).reshape(differences.shape) + forces / sigma
+        change = abs(wanted - differences - forces / sigma).max()
+        differences = penalty.prox(wanted, strengths / sigma[:, 0])
+        forces = sigma * (wanted - differences)
+        if change <= 1e-12 * abs(weights).max():
             break
     return weights

@@ -7,27 +7,21 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from data.arrays import Array, lengths
 from strategies.gtv.maths.graph import Graph
 
-#: Models are equal if they are closer than this share of the typical length of a model.
-_EQUAL = 1e-3
 #: An edge lies between groups only if it is this many times as long as the next shorter one.
 _JUMP = 2
 
 
-def fused(graph: Graph, models: Array) -> Array:
-    """Join the neighbours whose models are equal."""
-    return graph.keeping(lengths(graph.incidence @ models) <= _resolution(models)).components
+def fused(graph: Graph, models: Array, resolution: float) -> Array:
+    """Join the neighbours whose models are equal, up to the resolution."""
+    return graph.keeping(lengths(graph.incidence @ models) <= resolution).components
 
 
-def separated(graph: Graph, models: Array) -> Array:
+def separated(graph: Graph, models: Array, resolution: float) -> Array:
     """Cut the edges that are clearly longer than those it takes to hold the groups together."""
-    spans = np.maximum(lengths(graph.incidence @ models), _resolution(models)).astype(float)
+    spans = np.maximum(lengths(graph.incidence @ models), resolution).astype(float)
     tree = minimum_spanning_tree(sparse.csr_array((spans, graph.edges.T), (graph.sites,) * 2))
     longer = np.sort(tree.data)[(len(tree.data) - 1) // 2 :]
     jumps = longer[1:] / longer[:-1]
     if jumps.max(initial=0) < _JUMP:
         return graph.components
     return graph.keeping(spans <= longer[jumps.argmax()]).components
-
-
-def _resolution(models: Array) -> float:
-    return _EQUAL * float(lengths(models).mean()) or 1.0

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.arrays import Array, squares
+from data.arrays import Array, squares, times
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph, group_means
-from strategies.gtv.maths.systems import system, times
+from strategies.gtv.maths.penalties import Penalty
+from strategies.gtv.maths.systems import system
 
 _RELAXATION = 1.6
 #: The stiffness of an edge whose ends have met, as a multiple of a site's.
@@ -44,7 +45,7 @@ def smooth(
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
             review = max(2 * review, _FIRST_REVIEW)
-            stiffness = _stiffness(coupling, differences, most)
+            stiffness = secants(penalty, coupling.strengths, differences, most)
             solve = system(graph, stiffness, sites.metric, models)
             sigma = stiffness.astype(models.dtype)[:, None]
             thresholds = (coupling.strengths / stiffness).astype(models.dtype)
@@ -61,19 +62,20 @@ def smooth(
             break
         if iteration + 1 == review and apart > 100 * moving:
             most *= 10  # long chains of equal models agree slowly
-    return Solution(equalised(graph, models, differences == 0), forces)
+    return Solution(equalised(graph, models, differences), forces)
 
 
-def _stiffness(coupling: Coupling, differences: Array, most: float) -> Array:
+def secants(penalty: Penalty, strengths: Array, differences: Array, most: float) -> Array:
     """Give each edge the curvature that its penalty has, on average, up to its difference."""
-    values = 2 * coupling.penalty.value(differences, coupling.strengths).astype(float)
+    values = 2 * penalty.value(differences, strengths).astype(float)
     spans = squares(differences).astype(float)
     soft = (values > 0) & (values < most * spans)
     return np.asarray(np.divide(values, spans, out=np.full(len(spans), most), where=soft))
 
 
-def equalised(graph: Graph, models: Array, fused: Array) -> Array:
-    """Make fused entries exactly equal. With a large alpha, their rounding error would cost."""
+def equalised(graph: Graph, models: Array, differences: Array) -> Array:
+    """Make entries equal whose `differences` vanish. With a large alpha, rounding would cost."""
+    fused = abs(differences) <= np.finfo(models.dtype).eps * abs(models).max(axis=0)
     whole, size = fused.min(axis=1), models.shape[1]
     if size > _ENTRYWISE or np.count_nonzero(fused) == size * np.count_nonzero(whole):
         parts = graph.keeping(whole).components

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from data.arrays import Array
+from data.arrays import Array, times
 from strategies.gtv.maths.graph import Graph
 
 #: Takes the right side and a guess.
@@ -17,11 +17,6 @@ System: TypeAlias = Callable[[Array, Array], Array]
 _WIDEST = 400
 #: Conjugate gradients go on from the last solution, and need only improve on it.
 _IMPROVEMENT = 0.03
-
-
-def times(metric: Array, rows: Array) -> Array:
-    """Multiply each site's row by its number, or by its matrix."""
-    return np.asarray(metric[:, None] * rows if metric.ndim == 1 else np.matvec(metric, rows))
 
 
 def factorable(graph: Graph, block: int = 1) -> bool:

@@ -12,6 +12,10 @@ from strategies.gtv.maths import partitions
 from strategies.gtv.maths.neighbourhood import reached
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.search import Path
+from strategies.gtv.site.objectives import is_small
+
+#: Above this gap, a candidate's validation loss may say more of the solver than of its alpha.
+_UNSOLVED = 0.1
 
 
 def of_graph(fitting: Fitting) -> Json:
@@ -28,7 +32,10 @@ def of_graph(fitting: Fitting) -> Json:
 def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
     """Return the evidence for alpha, and the fused groups at each."""
     sites = fitting.graph.sites
-    inner = [partitions.fused(fitting.graph, one.models) for one in path.solved[1:-1]]
+    inner = [
+        partitions.fused(fitting.graph, one.models, fitting.resolution(one.models))
+        for one in path.solved[1:-1]
+    ]
     fused = [np.arange(sites), *inner, np.zeros(sites, int)]
     losses = path.validation.losses.tolist() if path.validation else [None] * len(fused)
     rows = [
@@ -61,20 +68,35 @@ def notes(details: Json) -> list[str]:
 
 def graph_warnings(fitting: Fitting) -> Iterator[str]:
     graph, settings = fitting.graph, fitting.job.settings
+    why = ", without the held-out sites" if fitting.job.held_out and settings.gtv.edge_file else ""
     if graph.sites > 1 and (alone := _names(fitting, graph.degrees == 0)):
-        yield f"The graph gives no neighbour to {listing(alone)}."
+        yield f"The graph gives no neighbour to {listing(alone)}{why}."
     sizes = np.bincount(graph.components)
     # A learned graph falls apart where it has found groups.
     if (sizes > 1).sum() > 1 and not settings.gtv.is_learned(settings.data):
         smallest = graph.components == np.where(sizes > 1, sizes, graph.sites).argmin()
         yield (
-            f"The graph falls into {(sizes > 1).sum()} parts, between which no alpha shares "
-            f"anything. The smallest is {listing(_names(fitting, smallest), 4)}."
+            f"The graph falls into {(sizes > 1).sum()} parts that no edge joins{why}. "
+            f"The smallest is {listing(_names(fitting, smallest), 4)}."
         )
     if lost := _names(fitting, ~reached(graph, fitting.losses.labelled)):
         yield (
             f"No path leads from {listing(lost)} to a site with labelled rows, so they get the "
             "mean of all models. Add edges or labels."
+        )
+
+
+def path_warnings(path: Path) -> Iterator[str]:
+    if path.validation is None:
+        yield (
+            "No labelled row is left to choose gtv.alpha by, so it is a guess. "
+            "Set gtv.alpha, or raise data.validation."
+        )
+    if rough := sum(one.state.metrics.get("gap", 0) > _UNSOLVED for one in path.solved):
+        yield (
+            f"{rough} of the {len(path.solved)} candidates for gtv.alpha were not shown to be near "
+            "their optimum, so the choice may be poor. Standardised features, a larger "
+            "model.ridge or gtv.solver=newton help."
         )
 
 
@@ -85,7 +107,9 @@ def unconverged(fitting: Fitting, solver: str, state: State) -> str:
     if solver not in ("admm", "newton"):
         remedies.append("set gtv.solver=admm")
     elif not settings.data.standardize:
-        remedies.append("set data.standardize=true or gtv.solver=newton")
+        remedies.append("set data.standardize=true")
+    if solver == "admm" and is_small(fitting.job) and settings.participation == 1:
+        remedies.append("set gtv.solver=newton")
     if not fitting.job.model.ridge:
         remedies.append("set model.ridge above 0")
     advice = ", or ".join(remedies)

@@ -12,6 +12,8 @@ from data.readers import read_table
 from data.table import Table
 from strategies.gtv.maths.graph import Graph
 
+_HEAVIEST = 1e30
+
 
 def read_edges(path: Path, sites: Sequence[str]) -> Graph:
     """Read `source,target,weight`. With no `weight` column, every edge weighs 1."""
@@ -27,12 +29,15 @@ def read_edges(path: Path, sites: Sequence[str]) -> Graph:
     weights = np.ones(len(table))
     if "weight" in table.columns:
         weights = table.numbers("weight", "Correct it.")
-    if not (weights >= 0).all():
-        table.refuse("weight", ~(weights >= 0), "is not a weight. Give a number >= 0.")
+    elif others := sorted(table.columns.keys() - {"source", "target"}):
+        table.require("weight", f"Rename {others[0]!r} if it holds the weights, or remove it.")
+    if not (sound := (weights >= 0) & (weights <= _HEAVIEST)).all():
+        remedy = f"Give a number from 0 to {_HEAVIEST:g}."
+        table.refuse("weight", ~sound, f"is not a weight. {remedy}")
     edges, first, edge_of = np.unique(np.sort(ends), axis=0, return_index=True, return_inverse=True)
     if (conflicts := weights != weights[first][edge_of]).any():
         table.refuse("weight", conflicts, "differs from an earlier line for this edge. Keep one.")
-    present = weights[first] > 0
+    present = weights[first] > 1 / _HEAVIEST  # a kernel's far tail would only underflow
     return Graph(len(sites), edges[present], weights[first][present])
 
 

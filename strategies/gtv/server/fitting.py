@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array
+from data.arrays import Array, lengths
 from strategies.contract import Job, Plan, State
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph
@@ -22,8 +22,9 @@ from strategies.together import together
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
-_ROUGH = Effort(rounds=12, tolerance=1e-4)
-_ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-4)
+_EQUAL = 1e-3
+_ROUGH = Effort(rounds=25, tolerance=1e-3)
+_ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)
 
 
 class Solved(NamedTuple):
@@ -55,9 +56,16 @@ class Fitting:
 
     @cached_property
     def balance(self) -> float:
-        """The alpha at which a site's edges are about as stiff as its own objective."""
-        stiffness = self.coupling(1).stiffness(self.losses.reach, len(self.start))
-        return self.losses.bend * self.graph.sites / (2 * float(stiffness.sum()) or 1)
+        """The alpha at which a typical site's edges are about as stiff as its own objective."""
+        stiffness = self.coupling(1).site_stiffness(self.losses.reach, len(self.start))
+        return self.losses.bend / float(
+            np.median(stiffness[stiffness > 0]) if stiffness.any() else 1
+        )
+
+    def resolution(self, models: Array) -> float:
+        """Return the distance below which two of these models count as equal."""
+        length = float(lengths(models).mean()) or 1.0
+        return _EQUAL * (min(length, self.losses.reach) if self.losses.exact else length)
 
     @property
     def quick_solver(self) -> str:

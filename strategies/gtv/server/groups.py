@@ -32,7 +32,9 @@ class Groups(NamedTuple):
 def of_solution(fitting: Fitting, models: Array) -> Array:
     """Without a search: equal models or, where the fit makes none equal, close ones."""
     fusing = fitting.losses.exact and fitting.job.settings.gtv.penalty != "squared"
-    return (partitions.fused if fusing else partitions.separated)(fitting.graph, models)
+    return (partitions.fused if fusing else partitions.separated)(
+        fitting.graph, models, fitting.resolution(models)
+    )
 
 
 def choose_groups(fitting: Fitting, path: Path) -> Plan[Groups]:
@@ -58,7 +60,7 @@ def choose_groups(fitting: Fitting, path: Path) -> Plan[Groups]:
 def _proposals(fitting: Fitting, path: Path) -> list[Array]:
     graph, most = fitting.graph, _MOST if fitting.losses.exact else _MOST_FOR_NETWORKS
     found = [graph.components] + [
-        cut(graph, one.models)
+        cut(graph, one.models, fitting.resolution(one.models))
         for one in path.solved[1:-1]
         for cut in (partitions.fused, partitions.separated)
     ]

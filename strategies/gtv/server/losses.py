@@ -1,6 +1,6 @@
 """What the server knows of the sites' objectives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,13 +8,19 @@ from data.arrays import Array
 from models.linear import Linear
 from strategies.contract import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import Bends
-from strategies.gtv.site.objectives import Which
+from strategies.gtv.maths.coupling import Coupling
+from strategies.gtv.maths.metric import Metric
+from strategies.gtv.site.objectives import Which, is_small
 from strategies.gtv.site.solving import measure
 
 #: The least pull, as a share of the balanced one. It keeps a flat objective's problem well-posed.
 FAINT = 1e-9
 #: A site's pull is at most this many times the stiffness of its edges.
 _TENSION = 5
+#: Curvatures that differ by more than this factor get a pull each.
+_UNEVEN = 30
+#: An objective below this share of that at zero weights is rounding error.
+_NOTHING = 1e-18
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Losses:
     """A pull that balances the objectives."""
     reach: float = 1.0
     """The order of the distance between two unrelated models."""
+    shape: Metric | None = None
+    """If the inputs' scales differ, how the curvature does by direction, relative to `bend`."""
     rate: float | None = None
     """A network's step size."""
 
@@ -43,32 +51,70 @@ class Losses:
     def labelled(self) -> Array:
         return self.counts > 0
 
-    def pull(self, stiffness: Array) -> Array:
-        """Return ADMM's pull on sites whose edges are so stiff. Weak edges need only a weak one."""
-        tension = _TENSION * stiffness + FAINT * self.rho
-        return np.asarray(tension * self.rho / (tension + self.rho))
-
     @property
     def options(self) -> dict[str, object]:
         return {"rows": self.rows, "rate": self.rate}
 
+    @property
+    def unevenness(self) -> float:
+        return float(self.shape.sizes.max() / self.shape.sizes.min()) if self.shape else 1.0
+
+    def pulls(self, coupling: Coupling, size: int) -> Metric:
+        """Return ADMM's pull on each site. Weak edges need only a weak one.
+
+        A site without rows has nothing to say, so the server alone finds its model.
+        """
+        bends = self.shape.sizes[0] if self.shape else np.ones(1)
+        # Models differ less in a direction in which the objectives bend more.
+        stiffness = [coupling.site_stiffness(self.reach / bend**0.5, size) for bend in bends]
+        rho = self.rho * bends
+        tension = _TENSION * np.column_stack(stiffness) + FAINT * rho
+        sizes = tension * rho / (tension + rho) * np.where(self.labelled, 1, FAINT)[:, None]
+        return Metric(sizes, self.shape.axes if self.shape else None)
+
 
 def survey(job: Job, rows: Which) -> Plan[Losses]:
-    model = job.model
-    shapes = {"rows": ()} | ({"loss": (), "spread": (3,)} if isinstance(model, Linear) else {})
-    request = Request(measure, options={"rows": rows}, own=shapes, attendance="all")
-    own = (yield from ask(job, request)).own
-    labelled = own["rows"] > 0
-    if not isinstance(model, Linear) or not labelled.any():
+    model, shapes = job.model, dict[str, tuple[int, ...]](rows=())
+    if isinstance(model, Linear):
+        shapes |= {"loss": (), "slope": (), "spread": (3,)}
+        if is_small(job) and not job.settings.data.standardize:
+            shapes["moments"] = 2, model.inputs + 1
+    options = {"rows": rows, "moments": "moments" in shapes}
+    own = (yield from ask(job, Request(measure, options=options, own=shapes, attendance="all"))).own
+    if not isinstance(model, Linear) or not own["rows"].any():
         return Losses(rows, own["rows"])
-    criterion, ridges = model.criterion, 2 * model.ridge * labelled
+    return _of_linear(model, rows, own)
+
+
+def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
+    criterion, labelled = model.criterion, own["rows"] > 0
     bends = Bends(
-        floors=criterion.least_bend * own["spread"][:, 0] + ridges,
-        ceilings=criterion.most_bend * own["spread"][:, 2] + ridges,
+        floors=criterion.least_bend * own["spread"][:, 0] + 2 * model.ridge * labelled,
+        ceilings=criterion.most_bend * own["spread"][:, 2] + 2 * model.ridge * labelled,
+        nothing=_NOTHING * (float(own["loss"].sum()) or 1),
     )
+    usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
     at_zero = criterion.bends(np.zeros(model.columns))[0, 0]
-    least, mean, most = at_zero * own["spread"][labelled].mean(axis=0) + 2 * model.ridge
+    least, bend, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
-    rho = (max(least, mean / 5) * most) ** 0.5 / 2
-    reach = (own["loss"][labelled].mean() / mean) ** 0.5 or 1.0
-    return Losses(rows, own["rows"], bends, float(mean), float(rho), float(reach))
+    losses = Losses(rows, own["rows"], bends, float(bend), (max(least, bend / 5) * most) ** 0.5 / 2)
+    if "moments" in usual:
+        sizes, axes = np.linalg.eigh(at_zero * _second_moments(model, *usual["moments"]))
+        sizes = np.maximum(sizes, 1e-15 * sizes[-1]) + 2 * model.ridge
+        if sizes[-1] > _UNEVEN * sizes[0]:
+            bend = float(np.exp(np.log(sizes).mean()))
+            losses = replace(
+                losses, bend=bend, rho=bend / 2, shape=Metric(sizes[None] / bend, axes)
+            )
+    # What a common intercept explains says nothing of how models differ.
+    unexplained = max(usual["loss"] - usual["slope"] ** 2 / (2 * at_zero), 1e-12 * usual["loss"])
+    return replace(losses, reach=float(unexplained / bend) ** 0.5 or 1.0)
+
+
+def _second_moments(model: Linear, means: Array, squares: Array) -> Array:
+    """Return the mean of x x' for each output's weights, as if the inputs were independent."""
+    variances = np.where(squares > 0, np.maximum(squares - means**2, 1e-12 * squares), 1)
+    variances[-1] = 0  # the intercept's
+    moments, places = np.zeros((model.size, model.size)), model.places
+    moments[places[:, :, None], places[:, None]] = np.outer(means, means) + np.diag(variances)
+    return moments

@@ -67,11 +67,8 @@ class GTVMin(Method):
         sites: dict[str, Json] = {}
         if alpha == "auto":
             path = yield from walk(search)
-            if path.validation is None:
-                self.federation.warn(
-                    "No labelled row is left to choose gtv.alpha by, so it is a guess. "
-                    "Set gtv.alpha, or raise data.validation."
-                )
+            for warning in account.path_warnings(path):
+                self.federation.warn(warning)
             alpha, start = path.alphas[path.best], solution_of(path.solved[path.best].state.arrays)
             plans: list[Plan[Any]] = [
                 self._solve(final, alpha, start),

@@ -56,16 +56,17 @@ def prepare(job: Job) -> Plan[Prepared]:
         fitting = yield from _warmed_up(fitting)
     if gtv.is_learned(data):
         graph = yield from learn_graph(job, fitting.losses, fitting.start, source)
+    elif gtv.edge_file:
+        graph = given_graph(job).among(np.arange(len(job.sites)))
     else:
-        graph = given_graph(job) if gtv.edge_file else join_nearest(found["places"], gtv.neighbours)
+        graph = join_nearest(found["places"], gtv.neighbours)
     search, final = replace(fitting, graph=graph), replace(found["final"], rate=fitting.losses.rate)
     return Prepared(search, replace(search, losses=final), found.get("places"))
 
 
 def given_graph(job: Job) -> Graph:
-    """The file may also name sites that are held out."""
-    graph = read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
-    return graph.among(np.arange(len(job.sites)))
+    """The file may also name the sites that are held out. They come last."""
+    return read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
 
 
 def _warmed_up(fitting: Fitting) -> Plan[Fitting]:

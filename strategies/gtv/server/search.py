@@ -11,6 +11,7 @@ from strategies.gtv.server.validation import Validation, validated
 
 #: In half decades from the balanced alpha.
 _LADDER = range(-4, 6)
+_MOST_MORE = 5
 #: Each of a network's candidates costs as much as a whole fit.
 _NETWORK_LADDER = range(-2, 3, 2)
 
@@ -27,6 +28,9 @@ def walk(fitting: Fitting) -> Plan[Path]:
     """Fit every candidate on the training rows, side by side, and validate them."""
     middle = round(2 * math.log10(fitting.balance))
     ladder = _LADDER if fitting.losses.exact else _NETWORK_LADDER
+    # With unscaled inputs, each direction has a balance of its own.
+    more = min(round(math.log10(fitting.losses.unevenness)), _MOST_MORE)
+    ladder = range(ladder.start - more, ladder.stop + more, ladder.step)
     alphas = [0, *(_rung(middle + step) for step in ladder if len(fitting.graph.edges)), math.inf]
     solved = yield from fitting.explore("try alphas", [*map(fitting.coupling, alphas)])
     validation = yield from validated(fitting.job, [one.models for one in solved])

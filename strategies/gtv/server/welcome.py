@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from data.arrays import Array, squares
 from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask
-from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
-from strategies.gtv.maths.neighbours import nearest, union
+from strategies.gtv.maths.neighbours import nearest
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.losses import FAINT
+from strategies.gtv.server.preparation import given_graph
 from strategies.gtv.site.newcomers import rank_models, settle_in
 from strategies.gtv.site.portraits import locate
 
@@ -25,22 +27,37 @@ class Terms:
     """Those that were fitted, whose models are the first."""
     places: list[list[float]] | None
     """Theirs, as unit vectors, if the graph came from coordinates."""
-    strength: float | None
-    """Alpha times a typical edge's weight; None if there is one model for all."""
-    pull: float
+    links: dict[str, list[tuple[int, float]]]
+    """The edges that a file gives to held-out sites: a fitted site, and a weight."""
+    weight: float
+    """That of any other newcomer's edges."""
+    alpha: float | None
+    """None if there is one model for all."""
+    scale: float
     rate: float | None
+
+
+class Placing(NamedTuple):
+    by: str | None
+    neighbours: Array
+    weights: Array
 
 
 def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
     job, losses, weights = fitting.job, fitting.losses, fitting.graph.weights
-    strength = alpha * float(np.median(weights)) if len(weights) and alpha < math.inf else 0.0
-    lone = Coupling.of(Graph.stars(np.zeros(2)), fitting.penalty, strength)
-    stiffness = job.settings.gtv.neighbours * lone.stiffness(losses.reach, job.model.size).sum()
+    links: dict[str, list[tuple[int, float]]] = {}
+    if job.held_out and job.settings.gtv.edge_file:
+        whole, fitted = given_graph(job), len(job.sites)
+        for (old, new), weight in zip(whole.edges.tolist(), whole.weights.tolist(), strict=True):
+            if old < fitted <= new:
+                links.setdefault(job.held_out[new - fitted], []).append((old, weight))
     return Terms(
         list(job.sites),
         None if places is None else places.tolist(),
-        strength if alpha < math.inf else None,
-        float(losses.pull(stiffness)),
+        links,
+        float(np.median(weights)) if len(weights) else 1.0,
+        None if alpha == math.inf else alpha or FAINT * fitting.balance,
+        losses.rho,
         losses.rate,
     )
 
@@ -50,55 +67,70 @@ def receive(job: Job, host: Fit) -> Plan[Arrivals]:
     assert host.groups is not None
     terms, count = Terms(**host.welcome), len(job.sites)
     models = host.weights.options[: len(terms.sites)]
-    chosen, placed_by = yield from _neighbours(job, terms, models)
+    placings = yield from _placings(job, terms, models)
+    chosen, weights = _padded(placings)
+    lost = np.array([placing.by is None for placing in placings])
 
     # The newcomers start where their neighbours alone would put them.
-    stars = union(len(models) + count, len(models) + np.arange(count), chosen)
+    edges = np.column_stack(
+        [len(models) + np.arange(count).repeat(chosen.shape[1]), chosen.ravel()]
+    )
     both = np.concatenate([models, models[chosen].mean(axis=1)])
-    penalty, given = PENALTIES[job.settings.gtv.penalty], np.arange(len(both)) < len(models)
-    weights = interpolate(stars, penalty, both, given)[len(models) :]
-    weights[placed_by == ""] = models.mean(axis=0)
-    if terms.strength is not None:
+    stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
+    own = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
+    own[lost] = models.mean(axis=0)
+    if terms.alpha is not None:
         request = Request(
             settle_in,
-            each={"start": weights, "anchors": models[chosen]},
-            options={"rows": "all", "rate": terms.rate, "pull": terms.pull}
-            | {"strength": terms.strength},
+            each={"start": own, "anchors": models[chosen], "strengths": terms.alpha * weights},
+            options={"rows": "all", "rate": terms.rate, "scale": terms.scale},
             own={"weights": (job.model.size,)},
             attendance="all",
         )
-        weights = (yield from ask(job, request)).own["weights"].astype(models.dtype)
+        own = (yield from ask(job, request)).own["weights"].astype(models.dtype)
 
-    closest = chosen[np.arange(count), squares(models[chosen] - weights[:, None]).argmin(axis=1)]
-    largest = np.bincount(host.groups[: len(models)]).argmax()
+    closest = chosen[np.arange(count), squares(models[chosen] - own[:, None]).argmin(axis=1)]
+    groups = np.where(lost, np.bincount(host.groups[: len(models)]).argmax(), host.groups[closest])
     details = {
-        site: {"placed_by": way or None, "neighbours": [terms.sites[at] for at in own if way]}
-        for site, way, own in zip(job.sites, placed_by.tolist(), chosen, strict=True)
+        site: {"placed_by": by, "neighbours": [terms.sites[at] for at in neighbours if by]}
+        for site, (by, neighbours, _) in zip(job.sites, placings, strict=True)
     }
-    index = len(host.weights.options) + np.arange(count)
-    groups = np.where(placed_by == "", largest, host.groups[closest])
-    return Arrivals(index, weights, groups, details)
+    return Arrivals(len(host.weights.options) + np.arange(count), own, groups, details)
 
 
-def _neighbours(job: Job, terms: Terms, models: Array) -> Plan[tuple[Array, Array]]:
-    """Return each newcomer's neighbours, and what chose them: nothing if it has neither."""
+def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
+    """Go by a site's edges; failing those by its coordinates, and then by its rows."""
     count = min(job.settings.gtv.neighbours, len(models))
-    chosen = np.tile(np.arange(count), (len(job.sites), 1))
-    placed_by = np.full(len(job.sites), "", dtype=object)
+    usual = np.full(count, terms.weight)
+    found = {
+        site: Placing("edges", *map(np.array, zip(*terms.links[site], strict=True)))
+        for site in terms.links.keys() & job.sites
+    }
     if terms.places:
         request = Request(locate, options={"needed": False}, own={"point": (3,)}, attendance="all")
         points = (yield from ask(job, request)).own["point"]
         chosen = nearest(np.array(terms.places), points, count).sites
-        placed_by[points.any(axis=1)] = "coordinates"
-    if (rest := placed_by == "").any():
+        for at in np.flatnonzero(points.any(axis=1)):
+            found[job.sites[at]] = Placing("coordinates", chosen[at], usual)
+    if len(found) < len(job.sites):
         request = Request(
             rank_models,
             shared={"models": models},
             options={"count": count},
-            own={"best": (count,), "loss": (), "rows": ()},
+            own={"best": (count,), "rows": ()},
             attendance="all",
         )
         own = (yield from ask(job, request)).own
-        rest &= own["rows"] > 0
-        chosen[rest], placed_by[rest] = own["best"][rest], "rows"
-    return chosen, placed_by
+        for site, best, rows in zip(job.sites, own["best"], own["rows"], strict=True):
+            found.setdefault(site, Placing("rows" if rows else None, best, usual))
+    return [found[site] for site in job.sites]
+
+
+def _padded(placings: list[Placing]) -> tuple[Array, Array]:
+    """Give every site as many edges, by cutting some into lighter ones."""
+    width, chosen, weights = max(len(placing.neighbours) for placing in placings), [], []
+    for placing in placings:
+        picks = np.arange(width) % len(placing.neighbours)
+        chosen.append(placing.neighbours[picks])
+        weights.append((placing.weights / np.bincount(picks))[picks])
+    return np.array(chosen), np.array(weights)

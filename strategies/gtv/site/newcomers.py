@@ -22,7 +22,7 @@ def rank_models(job: Job, site: Site, given: Given) -> Part:
     """Name the models of the lowest loss on the site's rows."""
     losses = np.array([trial.loss for trial in job.model.trials(given["models"], site.fitting)])
     best = np.argsort(losses, kind="stable")[: given["count"]]
-    return Part({"best": best, "loss": losses.min(), "rows": len(site.fitting)})
+    return Part({"best": best, "rows": len(site.fitting)})
 
 
 @batch_step
@@ -34,8 +34,8 @@ def settle_in(job: Job, sites: Sequence[Site], common: Given, each: Given) -> It
     def work(objectives: Objectives, at: slice) -> dict[str, Array]:
         weights, labelled = each["start"][at], objectives.counts[:, None] > 0
         if labelled.any():
-            anchors, strength, pull = each["anchors"][at], common["strength"], common["pull"]
-            own = settle(objectives.prox, anchors, penalty, strength, pull, weights, iterations)
+            around = each["anchors"][at], penalty, each["strengths"][at]
+            own = settle(objectives.prox, *around, common["scale"], weights, iterations)
             weights = np.where(labelled, own, weights)
         return {"weights": weights}
 

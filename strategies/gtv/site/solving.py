@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.arrays import Array, lengths
+from data.arrays import Array, lengths, times
 from data.sites import Site
 from models.linear import Linear
 from models.stack import Stack
@@ -19,18 +19,26 @@ _FLAT = 1e-12
 
 @batch_step
 def measure(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report the rows and, for a linear model, the loss at zero and the spread of the inputs."""
+    """Report the rows; for a linear model, also the inputs' spread and the objective at zero."""
 
     def work(objectives: Objectives, at: slice) -> dict[str, Array]:
         if not isinstance(job.model, Linear):
             return {"rows": objectives.counts}
         spectra = objectives.spectra()
         spectra[spectra < _FLAT * spectra[:, -1:]] = 0
-        return {
+        losses, gradients = objectives.evaluate(np.zeros((len(spectra), job.model.size)))
+        spread = np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]])
+        own = {
             "rows": objectives.counts,
-            "loss": objectives.evaluate(np.zeros((len(spectra), job.model.size)))[0],
-            "spread": np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]]),
+            "loss": losses,
+            "slope": gradients[:, -1],
+            "spread": spread,
         }
+        if common["moments"]:
+            assert isinstance(objectives, Stack)
+            moments = objectives.moments()
+            own["moments"] = np.stack([moments[:, -1], np.linalg.diagonal(moments)], axis=1)
+        return own
 
     return answer(job, sites, common, work)
 
@@ -46,7 +54,7 @@ def solve(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
         centres, pulls = each["centre"][at], each["pull"][at]
         weights = objectives.prox(centres, pulls, each.get("start", each["centre"])[at])
         losses, gradients = objectives.evaluate(weights)
-        errors = lengths(gradients - pulls[:, None] * (centres - weights))
+        errors = lengths(gradients - times(pulls, centres - weights))
         return {"weights": weights, "loss": losses, "error": errors}
 
     return answer(job, sites, common, work)

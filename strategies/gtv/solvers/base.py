@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from data.arrays import Array
+from data.arrays import Array, times
 from strategies.contract import Job, Phase, Replies, Request, State
 from strategies.gtv.maths import certificate
 from strategies.gtv.maths.certificate import Tangents
@@ -73,7 +73,7 @@ class Solver(Phase):
 
     def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
         own, at = replies.own, replies.index
-        slopes = pulls[at, None] * (centres[at] - own["weights"])
+        slopes = times(pulls[at], centres[at] - own["weights"])
         return self.heard(state, at, Tangents(own["weights"], own["loss"], slopes, own["error"]))
 
     def evaluating(self, weights: Array, derivatives: int) -> Request:
@@ -109,7 +109,9 @@ class Solver(Phase):
         if bends is not None and bends.certifiable:
             gap = certificate.gap(coupling, solution, tangents, bends)
             return {"objective": objective, "gap": gap}
-        residual = certificate.residual(coupling, solution, tangents, self.losses.bend)
+        residual = certificate.residual(
+            coupling, solution, tangents, self.losses.bend, self.losses.shape
+        )
         return {"objective": objective, "residual": residual}
 
 

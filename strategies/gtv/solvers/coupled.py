@@ -84,7 +84,7 @@ class PrimalDual(Solver):
         wanted = state["forces"] / steps[:, None] + coupling.graph.incidence @ ahead
         kept = coupling.penalty.prox(wanted, coupling.strengths / steps)
         forces = (steps[:, None] * (wanted - kept)).astype(before.dtype)
-        models = equalised(coupling.graph, tangents.points, kept == 0)
+        models = equalised(coupling.graph, tangents.points, kept)
         return tangents._asdict() | Solution(models, forces)._asdict()
 
     def _centres(self, state: State) -> Array:

@@ -61,7 +61,8 @@ class Newton(Solver):
         self, state: State, tangents: Tangents, hessians: Array, height: float
     ) -> Solution:
         losses = self.losses
-        metric = hessians + _DAMPING * losses.rho * np.eye(hessians.shape[1])
+        shape = losses.shape.power(1) if losses.shape else np.eye(hessians.shape[1])
+        metric = hessians + _DAMPING * losses.rho * shape
         # Unless every objective is strongly convex, the test grows like the root of the error.
         tolerance = self.tolerance ** (1 if losses.bends and losses.bends.floors.all() else 2)
         return smooth(
