@@ -15,7 +15,7 @@ from strategies.gtv.server.search import Path
 from strategies.gtv.site.objectives import is_small
 
 #: Above this gap, a candidate's validation loss may say more of the solver than of its alpha.
-_UNSOLVED = 0.1
+_UNSOLVED = 0.5
 
 
 def of_graph(fitting: Fitting) -> Json:

@@ -22,6 +22,7 @@ from strategies.together import together
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
+#: Models count as equal within this share of their length, or of the `reach` if that is less.
 _EQUAL = 1e-3
 _ROUGH = Effort(rounds=25, tolerance=1e-3)
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)
@@ -58,9 +59,8 @@ class Fitting:
     def balance(self) -> float:
         """The alpha at which a typical site's edges are about as stiff as its own objective."""
         stiffness = self.coupling(1).site_stiffness(self.losses.reach, len(self.start))
-        return self.losses.bend / float(
-            np.median(stiffness[stiffness > 0]) if stiffness.any() else 1
-        )
+        typical = float(np.median(stiffness[stiffness > 0])) if stiffness.any() else 1
+        return self.losses.bend / typical
 
     def resolution(self, models: Array) -> float:
         """Return the distance below which two of these models count as equal."""

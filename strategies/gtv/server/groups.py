@@ -32,9 +32,8 @@ class Groups(NamedTuple):
 def of_solution(fitting: Fitting, models: Array) -> Array:
     """Without a search: equal models or, where the fit makes none equal, close ones."""
     fusing = fitting.losses.exact and fitting.job.settings.gtv.penalty != "squared"
-    return (partitions.fused if fusing else partitions.separated)(
-        fitting.graph, models, fitting.resolution(models)
-    )
+    cut = partitions.fused if fusing else partitions.separated
+    return cut(fitting.graph, models, fitting.resolution(models))
 
 
 def choose_groups(fitting: Fitting, path: Path) -> Plan[Groups]:

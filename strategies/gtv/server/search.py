@@ -11,6 +11,7 @@ from strategies.gtv.server.validation import Validation, validated
 
 #: In half decades from the balanced alpha.
 _LADDER = range(-4, 6)
+#: The most further steps at each end.
 _MOST_MORE = 5
 #: Each of a network's candidates costs as much as a whole fit.
 _NETWORK_LADDER = range(-2, 3, 2)

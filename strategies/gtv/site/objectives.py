@@ -50,10 +50,8 @@ class Single:
             return centres
         if isinstance(job.model, Linear):
             return job.model.prox(rows, centre, pull, start)[None]
-        round, rate = self.given["round"], self.given["rate"]
-        return train(job, self.site, start, round, rows=rows, rate=rate, centre=centre, pull=pull)[
-            None
-        ]
+        steps = {"rows": rows, "rate": self.given["rate"], "centre": centre, "pull": pull}
+        return train(job, self.site, start, self.given["round"], **steps)[None]
 
     @property
     def _rows(self) -> Rows:
