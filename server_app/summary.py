@@ -85,25 +85,25 @@ def _clusters(result: Json) -> list[str]:
 def _scores(result: Json) -> list[list[str]]:
     # Clustering is as much about the rows at hand as about new ones.
     shown = ["train", "test"] if result["task"] == "clustering" or not result["test"] else ["test"]
-    tables = [_score_table(result, x) for x in (*shown, "test_held_out") if result.get(x)]
+    tables = [_score_table(result, part) for part in shown if result[part]]
+    if result.get("test_held_out"):
+        tables.append(_score_table(result, "test", held_out=True))
     return tables or [
         ["There are no true labels to score. `fedkin predict` gives each row's cluster."]
     ]
 
 
-def _score_table(result: Json, part: str) -> list[str]:
-    fits = {result["strategy"]: result} | result["baselines"]
-    names = list(result[part])
+def _score_table(result: Json, part: str, held_out: bool = False) -> list[str]:
+    fits, means = {result["strategy"]: result} | result["baselines"], part + "_held_out" * held_out
+    names = list(result[means])
     table = [
-        [strategy, *(_figure(fit[part].get(name)) for name in names), str(fit["rounds"])]
+        [strategy, *(_figure(fit[means].get(name)) for name in names), str(fit["rounds"])]
         for strategy, fit in fits.items()
     ]
-    rows, _, only = part.partition("_")
-    sites = [
-        x for x in result["sites"].values() if "joined" not in x and ("held_out" in x) == bool(only)
-    ]
-    scored = _count(sum(bool(site[rows]) for site in sites), "held-out site" if only else "site")
-    heading = f"Scores on {'test' if rows == 'test' else 'training'} rows, mean of {scored}"
+    own = [site for site in result["sites"].values() if "joined" not in site]
+    scored = sum(bool(site[part]) for site in own if site.get("held_out", False) == held_out)
+    rows = "test rows" if part == "test" else "training rows"
+    heading = f"Scores on {rows}, mean of {_count(scored, 'held-out ' * held_out + 'site')}"
     return [heading, *_aligned([["strategy", *names, "rounds"], *table])]
 
 

@@ -37,5 +37,7 @@ def _replies(job: Job, sites: Sequence[Site], request: Request, round: int) -> R
     batch = gather(zip(job.sites, parts, strict=True), request.own, request.sums)
     for site, fault in batch.rejected.items():
         with at_site(site):
-            raise FedkinError(f"its loss overflows ({fault}). Look for huge values in its rows.")
+            raise FedkinError(
+                f"{fault}, as when a loss overflows. Look for huge values in its rows."
+            )
     return combine([batch], job.sites)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from data.errors import FedkinError
 from data.sites import Site
 from strategies.contract import Arrivals, Fit, Job, Part, Plan, Request, Welcome, ask
 from strategies.finetuning.site import fine_tune
@@ -40,11 +41,12 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
     losses = np.array([trial.loss for trial in job.model.trials(models, rows)])
     choice = int(losses.argmin()) if len(rows) else given["usual"]
     own = {"losses": losses, "choice": choice, "rows": len(rows)}
-    if not given["steps"] or not np.isfinite(losses).all():
-        return Part(own | ({"weights": models[choice]} if given["steps"] else {}))
-    return Part(
-        own | {"weights": fine_tune(job, site, models[choice], given["steps"], given["rate"])}
-    )
+    if not np.isfinite(losses).all():
+        raise FedkinError(f"the loss on {site.table.origin} overflows. Look for huge values in it.")
+    if not given["steps"]:
+        return Part(own)
+    tuned = fine_tune(job, site, models[choice], given["steps"], given["rate"])
+    return Part(own | {"weights": tuned})
 
 
 def _largest(host: Fit) -> int:

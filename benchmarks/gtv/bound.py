@@ -9,12 +9,13 @@ from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
+from data.arrays import Array
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.theorem import terms
 
 _SITES, _ALPHA = 100, 10
 _EDGES = 300, 400, 600, 1000, 1400, 2000
-PICTURE = Path("gtv-bound.png")
+_PICTURE = Path("docs/gtv-bound.png")
 
 
 def trial(count: int, seed: int) -> tuple[float, float]:
@@ -32,8 +33,6 @@ def trial(count: int, seed: int) -> tuple[float, float]:
 
 
 def measure(plan: Plan) -> None:
-    from matplotlib.figure import Figure
-
     seeds = plan.seeds(20)
     trials = on_all_cores(trial, product(_EDGES, seeds))
     values = np.array(list(trials.values())).reshape(len(_EDGES), len(seeds), 2)
@@ -45,11 +44,18 @@ def measure(plan: Plan) -> None:
     print_table(f"The bound, medians of {len(seeds)} seeds", rows)
     print(f"\nThe error is at most {(values[..., 0] / values[..., 1]).max():.3f} of the bound.")
 
+    if not plan.quick and _PICTURE.parent.is_dir():
+        _plot(errors, bounds)
+
+
+def _plot(errors: Array, bounds: Array) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.semilogy(_EDGES, bounds, "s--", label="bound")
     axes.semilogy(_EDGES, errors, "o-", label="clustering error")
     axes.set(xlabel="edges among 100 sites", ylabel="sum of squared distances")
     axes.legend(frameon=False)
-    figure.savefig(PICTURE, dpi=110)
-    print(f"Wrote {PICTURE}.")
+    figure.savefig(_PICTURE, dpi=110)
+    print(f"Wrote {_PICTURE}.")

@@ -58,23 +58,25 @@ def settle(
     `anchors` is (sites, neighbours, size), `prox(centres, pulls, starts)` the objectives', and
     `scale` their typical curvature.
     """
-    shape, strengths = anchors.shape, strengths.ravel()
-    weights, differences = start, (start[:, None] - anchors).reshape(len(strengths), -1)
+    sites, strengths = len(anchors), strengths.ravel()
+    anchors, owners = anchors.reshape(len(strengths), -1), np.arange(sites).repeat(anchors.shape[1])
+
+    def by_site(edges: Array) -> Array:
+        return np.asarray(edges.reshape(sites, -1, edges.shape[1]).sum(axis=1))
+
+    weights, differences = start, start[owners] - anchors
     forces, most = np.zeros_like(differences), scale
     for iteration in range(iterations):
-        if not iteration & (iteration - 1):  # ever more rarely, and firmer
+        if iteration.bit_count() <= 1:  # ever more rarely, and firmer
             most *= 1.5
             sigma = secants(penalty, strengths, differences, most)[:, None]
-            pulls = sigma.reshape(shape[:2]).sum(axis=1)
-        drawn = (sigma * differences - forces).reshape(shape) + sigma.reshape(
-            *shape[:2], 1
-        ) * anchors
-        centres = drawn.sum(axis=1) / pulls[:, None]
-        weights = prox(centres.astype(start.dtype), pulls, weights)
-        wanted = (weights[:, None] - anchors).reshape(differences.shape) + forces / sigma
-        change = abs(wanted - differences - forces / sigma).max()
+            pulls = by_site(sigma)
+        centres = by_site(sigma * (anchors + differences) - forces) / pulls
+        weights = prox(centres.astype(start.dtype), pulls[:, 0], weights)
+        mismatch = weights[owners] - anchors - differences
+        wanted = differences + mismatch + forces / sigma
         differences = penalty.prox(wanted, strengths / sigma[:, 0])
         forces = sigma * (wanted - differences)
-        if change <= 1e-12 * abs(weights).max():
+        if abs(mismatch).max() <= 1e-12 * abs(weights).max():
             break
     return weights

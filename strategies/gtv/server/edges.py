@@ -20,7 +20,7 @@ def read_edges(path: Path, sites: Sequence[str]) -> Graph:
     if not path.is_file():
         raise FedkinError(
             f"gtv.graph names {path}, which is not a file. "
-            "Give an edge file, or gtv.graph=models or gtv.graph=coordinates."
+            "Give an edge file, or one of coordinates, models, gradients, mmd and kl."
         )
     table = read_table(path).cleaned()
     ends = np.column_stack([_positions(table, column, sites) for column in ("source", "target")])
