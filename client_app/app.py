@@ -10,6 +10,7 @@ from client_app.hosting import host
 from client_app.threads import threads_for
 from data.errors import FedkinError, at_site
 from data.profiles import profile
+from data.sources import passed_over
 from strategies import wire
 from strategies.replies import gather
 from strategies.settings import Settings
@@ -44,7 +45,8 @@ def roll_call(content: RecordDict, context: Context) -> RecordDict:
         table = sites.table(name)
         with at_site(name):
             profiles[name] = profile(table, settings.data).model_dump()
-    return wire.pack({"nodes": nodes, "profiles": profiles})
+    unread = passed_over(settings.data) if not node else []
+    return wire.pack({"nodes": nodes, "profiles": profiles, "unread": unread})
 
 
 @_replying

@@ -14,7 +14,6 @@ class Host:
     """Opens sites on demand. In a simulation, one process serves many nodes."""
 
     def __init__(self, settings: DataSettings, seed: int) -> None:
-        self._missing = settings.missing
         self._source = open_source(settings, seed)
         self._names = sorted(self._source)
         self._tables: dict[str, Table] = {}
@@ -28,7 +27,7 @@ class Host:
     def table(self, name: str) -> Table:
         if name not in self._tables:
             with at_site(name):
-                self._tables[name] = self._source[name]().cleaned(self._missing)
+                self._tables[name] = self._source[name]()
         return self._tables[name]
 
     def sites(self, names: tuple[str, ...], schema: Schema) -> list[Site]:

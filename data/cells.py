@@ -1,8 +1,8 @@
-"""What the text in a cell means: a number, a time, a label, or nothing."""
+"""What the text in a cell means: a number, a time, or nothing."""
 
 import math
-import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,8 +12,16 @@ from data.arrays import Array
 
 TEXT = np.dtypes.StringDType()
 
-#: Missing among numbers. Among words they are words: "NA" may be North America.
-NOT_AVAILABLE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+#: Missing wherever they stand: programs write these, and nobody names a category so.
+NOTHING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", "?")
+#: Missing among numbers or dates, in any case. Among words they are words: "NA" may be a region.
+NOT_AVAILABLE = frozenset(
+    {"", "na", "n.a.", "none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#div/0!", "#value!", "#num!", "#null!"}
+    | {mark.lower() for mark in NOTHING}
+)
+#: Whole numbers from here on lose digits as floats.
+LONGEST = 1e15
 
 
 def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
@@ -23,12 +31,17 @@ def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
     return np.array([meanings[text] for text in texts], dtype=dtype)
 
 
+def not_available(cells: Array) -> Array:
+    return per_value(cells, lambda cell: cell.lower() in NOT_AVAILABLE, bool)
+
+
 def parse_numbers(cells: Array) -> tuple[Array, Array]:
     """Return each cell's number, NaN if it has none, and a mask of the cells that hold words."""
-    try:
-        values = np.where(cells == "", "nan", cells).astype(np.float64)
-    except ValueError:
-        values = per_value(cells, _number, np.float64)
+    values, unread = np.empty(len(cells)), np.ones(len(cells), bool)
+    with suppress(ValueError), np.errstate(over="ignore"):  # most cells at once, if they allow it
+        likely = np.strings.isdigit(np.strings.slice(cells, -1, None))
+        values[likely], unread = (cells if likely.all() else cells[likely]).astype(float), ~likely
+    values[unread] = per_value(cells[unread], _number, np.float64)
     # Python reads "1_2" as twelve; no spreadsheet means that.
     words = np.isinf(values) | (np.strings.find(cells, "_") >= 0)
     return np.where(words, np.nan, values), words
@@ -41,32 +54,26 @@ def _number(cell: str) -> float:
         return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
 
 
+def spell(number: float) -> str:
+    """Return the shortest text that gives the number back."""
+    return "" if math.isnan(number) else repr(number).removesuffix(".0")
+
+
 def has_codes(cells: Array) -> bool:
     """Whether a cell is digits with a leading zero, as an id or a postcode is."""
-    padded = np.strings.startswith(cells, "0") & (np.strings.str_len(cells) > 1)
-    return bool(np.strings.isdigit(cells[padded]).any())
+    padded = np.strings.startswith(cells, "0") & np.strings.isdigit(cells)
+    return bool((np.strings.str_len(cells[padded]) > 1).any())
 
 
-def parse_time(cell: str) -> float:
-    """Return an ISO date or time in seconds, and NaN for anything else. No zone means UTC."""
+def parse_times(cells: Array) -> tuple[Array, Array]:
+    """Do as `parse_numbers` for ISO dates and times, in seconds. No zone means UTC."""
+    values = per_value(cells, _seconds, np.float64)
+    return np.where(np.isinf(values), np.nan, values), np.isinf(values)
+
+
+def _seconds(cell: str) -> float:
     try:
         moment = datetime.fromisoformat(cell)
     except ValueError:
-        return math.nan
+        return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def label_key(cell: str) -> str:
-    """Return what identifies a label: programs that save 1 as 1.0 do not make a new class."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
-
-
-def distinct_labels(spellings: list[str]) -> list[str]:
-    """Return one spelling of each label, in a fixed order."""
-    return sorted({label_key(cell): cell for cell in sorted(spellings, reverse=True)}.values())
-
-
-def label_codes(cells: Array, labels: tuple[str, ...]) -> Array:
-    """Return each cell's position among `labels`, or -1."""
-    positions = {label_key(label): position for position, label in enumerate(labels)}
-    return per_value(cells, lambda cell: positions.get(label_key(cell), -1), np.int64)

@@ -25,6 +25,10 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" if `name` is close to a known one, and otherwise nothing."""
     spellings = {other.casefold(): other for other in known}

@@ -12,25 +12,28 @@ from pydantic import BaseModel, Field
 from scipy import sparse
 
 from data.arrays import Array, Json, Matrix, unit_rows
-from data.cells import distinct_labels, label_codes
+from data.errors import FedkinError
+from data.labels import agree_labels, label_codes
+from data.limits import MOST_LEVELS
 from data.moments import Moments
 from data.settings import DataSettings
 from data.table import Table
 from data.tensors import Image, Vector
 from data.words import words
 
-_MOST_LEVELS = 1000
 _MOST_DENSE_LEVELS = 64
+#: With more levels than this, a column may be an id.
+_FEW_LEVELS = 20
+_DAY = 86_400
 
 
 class UselessColumnError(Exception):
     """Nothing can be learned from a column. The message says why."""
 
 
-class Number(BaseModel, frozen=True):
-    """A number, standardised. A missing one is the mean."""
+class _Scaled(BaseModel, frozen=True):
+    """One input, standardised. A missing one is the mean."""
 
-    kind: Literal["number"] = "number"
     name: str
     mean: float
     shift: float
@@ -45,12 +48,16 @@ class Number(BaseModel, frozen=True):
         return [self.name]
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def read(table: Table, name: str, remedy: str = "") -> Array:
+        return table.numbers(name, remedy)
+
+    @classmethod
+    def summarise(cls, table: Table, name: str, training: Array) -> Json:
         remedy = (
-            "The column holds numbers elsewhere. Correct the cell, add it to data.missing if it "
-            f"marks a missing value, or add {name!r} to data.categories."
+            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
+            f"data.missing if it marks a missing value, or add {name!r} to data.categories."
         )
-        return {"moments": Moments.of(table.numbers(name, remedy)[training])}
+        return {"moments": Moments.of(cls.read(table, name, remedy)[training])}
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
@@ -64,9 +71,23 @@ class Number(BaseModel, frozen=True):
         return cls(name=name, mean=moments.mean, shift=moments.mean, scale=moments.deviation)
 
     def encode(self, table: Table) -> Matrix:
-        values = table.numbers(self.name)
+        values = self.read(table, self.name)
         values = np.where(np.isnan(values), self.mean, values)
         return ((values - self.shift) / self.scale)[:, None]
+
+
+class Number(_Scaled, frozen=True):
+    kind: Literal["number"] = "number"
+
+
+class Date(_Scaled, frozen=True):
+    """Days since 1970."""
+
+    kind: Literal["date"] = "date"
+
+    @staticmethod
+    def read(table: Table, name: str, remedy: str = "") -> Array:
+        return table.times(name, remedy) / _DAY
 
 
 class Category(BaseModel, frozen=True):
@@ -86,24 +107,40 @@ class Category(BaseModel, frozen=True):
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
-        return {
-            "counts": Counter(cell for cell in table[name].tolist() if cell),
-            "rows": len(table),
-        }
+        counts = Counter(cell for cell in table[name].tolist() if cell)
+        sizes = {"rows": len(table), "filled": counts.total(), "distinct": len(counts)}
+        return sizes | {"levels": sorted(counts) if len(counts) <= MOST_LEVELS else []}
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        counts = _total(summaries)
-        if not counts:
+        levels = agree_labels(summary["levels"] for summary in summaries)
+        distinct = max(len(levels), sum(x["distinct"] for x in summaries if not x["levels"]))
+        filled = sum(summary["filled"] for summary in summaries)
+        if not filled:
             raise UselessColumnError("it is empty")
-        if list(counts.values()) == [sum(summary["rows"] for summary in summaries)]:
+        if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
             raise UselessColumnError("it is constant")
-        if len(counts) > max(20, counts.total() / 2) and name not in settings.categories:
+        # Sites may all number their rows from 1, so each is also judged alone.
+        own = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
+        unique = distinct > max(_FEW_LEVELS, filled / 2) or (own and all(own))
+        if unique and name not in (*settings.categories, *settings.features):
             raise UselessColumnError(
                 "most rows have a value of their own, as in an id. "
-                "To keep it, name it in data.text or data.categories"
+                "To keep it, name it in data.features, data.categories or data.text"
             )
-        return cls(name=name, levels=tuple(distinct_labels(_commonest(counts, _MOST_LEVELS))))
+        if distinct > MOST_LEVELS:
+            largest = max(summaries, key=lambda summary: summary["distinct"])
+            raise FedkinError(
+                f"The column {name!r} has {distinct:,} categories ({largest['distinct']:,} at "
+                f"{largest['site']!r}), and fedkin's limit is {MOST_LEVELS:,}. Merge the rare "
+                "ones, or name it in data.ignore or data.text."
+            )
+        return cls(name=name, levels=tuple(levels))
+
+    def unknown(self, table: Table) -> list[str]:
+        """Return the levels in these rows that no training row had."""
+        cells = table.with_blanks([self.name])[self.name]
+        return sorted(set(cells[label_codes(cells, self.levels) < 0].tolist()) - {""})
 
     def encode(self, table: Table) -> Matrix:
         codes = label_codes(table[self.name], self.levels)
@@ -161,10 +198,11 @@ class Text(BaseModel, frozen=True):
 
 
 Feature: TypeAlias = Annotated[
-    Number | Category | Text | Vector | Image, Field(discriminator="kind")
+    Number | Date | Category | Text | Vector | Image, Field(discriminator="kind")
 ]
-KINDS: dict[str, type[Number | Category | Text | Vector | Image]] = {
+KINDS: dict[str, type[Number | Date | Category | Text | Vector | Image]] = {
     "number": Number,
+    "date": Date,
     "category": Category,
     "text": Text,
     "vector": Vector,

@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from data.arrays import Array
-from data.cells import TEXT, distinct_labels, label_codes
+from data.cells import TEXT
 from data.errors import FedkinError
+from data.labels import label_codes, labels_in
 from data.seeds import stream
 from data.table import Table
 
@@ -52,8 +53,8 @@ class Deal:
         if not self.target:
             raise FedkinError("This data.partition deals by class. Set data.target.")
         table.require(self.target, "Correct data.target.")
-        cells = np.strings.strip(table.cells(self.target))
-        labels = tuple(distinct_labels([cell for cell in set(cells.tolist()) if cell]))
+        cells = table.cells(self.target)
+        labels = labels_in(cells)
         return labels, label_codes(cells, labels)
 
     @property
@@ -91,7 +92,7 @@ def _skewed(
 
 def by_column(table: Table, column: str) -> dict[str, Array]:
     """Return the rows of each site that `column` names."""
-    names = np.strings.strip(table.cells(column))
+    names = table.cells(column)
     if (names == "").any():
         table.refuse(column, names == "", "names no site. Fill it in, or remove the row.")
     rows: dict[str, list[int]] = {}

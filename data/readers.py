@@ -1,52 +1,59 @@
-"""Files to tables. Nothing is converted here: `007` and `NA` arrive as they were written."""
+"""Files to tables: the format by a file's name, and any compression around it."""
 
 import bz2
-import csv
 import gzip
-import json
+import io
 import lzma
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
-import numpy as np
-
-from data.arrays import Array
-from data.bundles import from_arrays, read_leaf, read_npz
-from data.cells import TEXT
 from data.errors import FedkinError, listing
+from data.formats.bundles import read_leaf, read_npz
+from data.formats.delimited import is_delimited, read_delimited
+from data.formats.encodings import BLOCK
+from data.formats.frames import read_parquet
+from data.formats.json_lines import read_json_lines
+from data.formats.workbooks import read_workbook
+from data.limits import check_bytes
+from data.reading import Reading
 from data.table import Table
 
-#: Python strings are large, so rows are packed into arrays this many at a time.
-_CHUNK = 20_000
+_READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), read_delimited),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    ".json": read_leaf,
+    ".npz": read_npz,
+}
+#: These jump about in a file, which a compressed stream does slowly.
+_JUMPING = read_workbook, read_parquet, read_npz
+_OPENERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
+_ZIP = ".zip"
+FORMATS = ".csv, .tsv, .xlsx, .parquet, .jsonl or .npz, plain or compressed (.gz, .bz2, .xz, .zip)"
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, reading: Reading | None = None) -> Table:
+    """Return the cells as they were written. `clean` makes sense of them."""
+    with _opened(path) as (suffix, file):
+        if suffix not in _READERS:
+            raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
+        if _READERS[suffix] in _JUMPING and _suffixes(path)[1]:
+            file = io.BytesIO(file.read())
+        return _READERS[suffix](file, str(path), reading or Reading())
+
+
+def holds_site(path: Path, reading: Reading) -> bool:
+    """Whether a file in a folder is one site's. A `.txt` file may be a note."""
     suffix, compression = _suffixes(path)
-    if not (is_readable(path) or is_leaf(path)):
-        raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
-    opener = _OPENERS.get(compression, open)
-    try:
-        if suffix == ".npz":
-            return read_npz(path)
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            return _READERS[suffix](file, str(path))
-    except FileNotFoundError:
-        raise FedkinError(f"There is no file {path.absolute()}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise FedkinError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise FedkinError(
-            f"{path} cannot be read ({error}). Check that it is whole and that you may read it."
-        ) from None
-
-
-def is_readable(path: Path) -> bool:
-    """Whether the file is in a format that can hold one site."""
-    return _suffixes(path) == (".npz", "") or (_suffixes(path)[0] in _READERS and not is_leaf(path))
+    if suffix != ".txt":
+        return (suffix in _READERS or compression == _ZIP) and not is_leaf(path)
+    with _opened(path) as (_, file):
+        return is_delimited(file, str(path), reading)
 
 
 def is_leaf(path: Path) -> bool:
@@ -55,123 +62,45 @@ def is_leaf(path: Path) -> bool:
 
 def stem(path: Path) -> str:
     """Return the file's name without its format and compression: `a.b.csv.gz` is `a.b`."""
-    return path.name[: -len("".join(_suffixes(path)))]
-
-
-def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
-    """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
-    arrays = {
-        str(name).strip(): np.asarray(values)
-        if getattr(values, "ndim", 1) > 1
-        else np.array([_text(value) for value in values], dtype=TEXT)
-        for name, values in columns.items()
-    }
-    if len({len(values) for values in arrays.values()}) != 1:
-        raise FedkinError(f"{origin} must be one or more columns of the same length.")
-    return from_arrays(arrays, origin)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    # How None, NaN and pandas' missing values print.
-    return "" if str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
+    return path.name[: len(path.name) - len("".join(_suffixes(path)))]
 
 
 def _suffixes(path: Path) -> tuple[str, str]:
-    last = path.suffix.lower()
-    return (Path(path.stem).suffix.lower(), last) if last in _OPENERS else (last, "")
+    last, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    return (inner * (inner in _READERS), last) if last in (*_OPENERS, _ZIP) else (last, "")
 
 
-def _read_csv(file: TextIO, origin: str) -> Table:
-    records = _csv_records(file, origin)
-    _, header = next(records, (0, []))
-    names = _column_names(header, origin)
-    blocks: list[Array] = [np.empty((0, len(names)), dtype=TEXT)]
-    lines = []
-    while chunk := list(islice(records, _CHUNK)):
-        for line, record in chunk:
-            if len(record) != len(names):
-                raise FedkinError(
-                    f"{origin}, line {line} has {len(record)} cells, but the header has "
-                    f"{len(names)}. Correct the line; a cell with a comma needs double quotes."
-                )
-            lines.append(line)
-        blocks.append(np.array([record for _, record in chunk], dtype=TEXT))
-    columns = {
-        name: np.concatenate([block[:, position] for block in blocks])
-        for position, name in enumerate(names)
-        if name  # a nameless column is a saved row index, or a trailing comma
-    }
-    return Table(origin, columns, np.array(lines, dtype=np.int64))
-
-
-def _csv_records(file: TextIO, origin: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the records that are not blank lines, each with the line on which it starts."""
-    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
-    reader, line = csv.reader(file, strict=True), 1
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield the content's suffix and its unpacked bytes, once their size is known to be allowed."""
+    suffix, compression = _suffixes(path)
     try:
-        for record in reader:
-            if record:
-                yield line, record
-            line = reader.line_num + 1
-    except csv.Error as error:
+        with ExitStack() as stack:
+            check_bytes(path.stat().st_size, str(path))
+            file: IO[bytes] = stack.enter_context(path.open("rb"))
+            if compression == _ZIP:
+                suffix, file = _only_member(stack.enter_context(ZipFile(file)), path)
+            elif compression:
+                file = stack.enter_context(_OPENERS[compression](file))
+                while file.read(BLOCK):
+                    check_bytes(file.tell(), str(path))
+                file.seek(0)
+            yield suffix, file
+    except FileNotFoundError:
+        raise FedkinError(f"There is no file {path.absolute()}. Check the path.") from None
+    except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise FedkinError(
-            f"{origin}, line {line} is not comma-separated text ({error}). Check its quotes."
+            f"{path} cannot be read ({error}). Check that it is whole and that you may read it."
         ) from None
 
 
-def _column_names(header: list[str], origin: str) -> list[str]:
-    names = [name.strip() for name in header]
-    if not any(names):
-        raise FedkinError(f"{origin} is empty. Give it a header line and rows, or remove it.")
-    if len(names) == 1 and set(names[0]) & set(";\t|"):
-        raise FedkinError(
-            f"{origin} is not comma-separated: its header is {names[0][:60]!r}. "
-            "Save it with commas between the cells and points in the numbers."
-        )
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise FedkinError(f"{origin} has the column {listing(repeated)} twice. Rename one.")
-    return names
-
-
-def _read_json_lines(file: TextIO, origin: str) -> Table:
-    records = {
-        line: _json_record(text, f"{origin}, line {line}")
-        for line, text in enumerate(file, start=1)
-        if text.strip()
-    }
-    if not any(records.values()):
-        raise FedkinError(f"{origin} is empty. Give it a JSON object a line, or remove it.")
-    names = dict.fromkeys(name for record in records.values() for name in record)
-    columns = {
-        name: np.array([record.get(name, "") for record in records.values()], dtype=TEXT)
-        for name in names
-    }
-    return Table(origin, columns, np.array(list(records), dtype=np.int64))
-
-
-def _json_record(text: str, place: str) -> dict[str, str]:
+def _only_member(archive: ZipFile, path: Path) -> tuple[str, IO[bytes]]:
+    members = [x for x in archive.infolist() if not (x.is_dir() or Path(x.filename).match(".*"))]
+    if len(members) != 1:
+        names = listing(member.filename for member in members)
+        raise FedkinError(f"{path} holds {names or 'nothing'}, and not one file. Unpack it first.")
+    check_bytes(members[0].file_size, str(path))
     try:
-        record = json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
-    except json.JSONDecodeError as error:
-        raise FedkinError(f"{place} is not JSON ({error.msg}). Correct the line.") from None
-    if not isinstance(record, dict):
-        raise FedkinError(f"{place} is not a JSON object. Write one object a line.")
-    return {
-        # JSON can spell half a surrogate pair, which is not text.
-        name.strip(): (value if isinstance(value, str) else json.dumps(value))
-        .encode(errors="replace")
-        .decode()
-        for name, value in record.items()
-        if value is not None
-    }
-
-
-_READERS: dict[str, Callable[[TextIO, str], Table]] = {
-    ".csv": _read_csv,
-    ".json": read_leaf,
-    ".jsonl": _read_json_lines,
-}
-_OPENERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
-FORMATS = f".csv or .jsonl, plain or compressed ({', '.join(_OPENERS)}), or .npz"
+        return Path(members[0].filename).suffix.lower(), archive.open(members[0])
+    except RuntimeError as error:
+        raise FedkinError(f"{path} cannot be opened ({error}). Unpack it first.") from None

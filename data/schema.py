@@ -17,7 +17,7 @@ class Schema(BaseModel, frozen=True):
     features: tuple[Feature, ...] = ()
     target: Target = Clusters()
     absent: dict[str, list[str]] = {}
-    """The features that a site lacks. They are zero in its rows, old and new."""
+    """The features that a site lacks. They are missing in its rows or, for clustering, zero."""
 
     @property
     def width(self) -> int:
@@ -30,7 +30,10 @@ class Schema(BaseModel, frozen=True):
 
     def encode(self, table: Table, site: str = "") -> Matrix:
         """Return the features of a cleaned table, of shape (rows, width)."""
-        absent = self.absent.get(site, ())
+        absent = self.absent.get(site, [])
+        table = table.renamed(feature.name for feature in self.features)
+        if absent and not isinstance(self.target, Clusters):
+            table, absent = table.with_blanks(absent), []
         blocks = [
             np.zeros((len(table), f.width)) if f.name in absent else f.encode(table)
             for f in self.features

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from data.errors import FedkinError
-from data.section import Auto, Counts, Names, Section
+from data.reading import FileSettings, Reading
+from data.section import Auto, Counts, Names
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -14,7 +15,7 @@ LABEL = "label"
 DOCUMENT = "text"
 
 
-class DataSettings(Section):
+class DataSettings(FileSettings):
     path: str
     """A folder with a file per site, named by its stem; one file; or LEAF's folder. Replaces
     `data.name`."""
@@ -40,6 +41,8 @@ class DataSettings(Section):
     """Rows dealt to each site. `auto` is all of a file's, and up to 60 of a built-in set's."""
     target: str
     """The column to predict. Clustering needs none, and uses it only for scoring."""
+    positive: Names
+    """The classes that count as positive, as `1,2,3,4` or `>0`. All others are negative."""
     features: Names
     """The columns to learn from. By default, all that have no other role."""
     ignore: Names
@@ -53,7 +56,7 @@ class DataSettings(Section):
     coordinates: Names
     """The latitude and longitude columns, in degrees. They are not features."""
     missing: Names
-    """Further marks of a missing value: `?` in any column, `chol:0` in one."""
+    """Further marks of a missing value: `-999` in any column, `chol:0` in one."""
     standardize: bool
     """`false` leaves numeric features and a numeric target as they are."""
     validation: Share
@@ -65,7 +68,7 @@ class DataSettings(Section):
     split_column: str
     """A column of `train`, `validation` or `test`, in place of the two shares."""
     order_by: str
-    """A column of numbers or ISO dates. Validation and test rows are then the latest, cut at the
+    """A column of numbers or dates. Validation and test rows are then the latest, cut at the
     same times for all sites."""
 
     @property
@@ -86,6 +89,16 @@ class DataSettings(Section):
             "data.coordinates": self.coordinates,
         }
         return {key: columns for key, columns in named.items() if any(columns)}
+
+    def reading(self, file: str) -> Reading:
+        """Say how to read a file, given its stem."""
+        roles = [name for names in self.roles.values() for name in names]
+        verbatim = self.site_column, self.text_column
+        names = *verbatim, *roles, *self.features, *self.ignore, *self.categories
+        labels = self.target_column, *self.categories
+        return self.settle(
+            Reading(tuple(filter(None, names)), labels, verbatim, self.missing), file
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -112,6 +125,7 @@ class DataSettings(Section):
                 "data.target and data.site-column describe your own files, but data.path is "
                 "not set. Set data.path to a folder with a file per site, or to one file."
             )
-        if self.classes and not self.target_column:
-            raise FedkinError("data.classes needs a column of labels. Set data.target.")
+        if (self.classes or self.positive) and not self.target_column:
+            key = "data.classes" if self.classes else "data.positive"
+            raise FedkinError(f"{key} needs a column of labels. Set data.target.")
         return self

@@ -52,6 +52,12 @@ class Site:
             self._cache[key] = compute()
         return cast(T, self._cache[key])
 
+    def under(self, schema: Schema) -> "Site":
+        """Return this site in a rehearsal, whose schema differs by the fold alone."""
+        if (fold := schema.split.fold) == self.schema.split.fold:
+            return self
+        return self.remember(("fold", fold), lambda: Site(self.name, self.table, schema))
+
     def rows(self, *uses: Use) -> Rows:
         """Return the encoded rows that have these uses. A supervised task gets labelled ones."""
         return self.remember(uses, lambda: self._encode(uses))

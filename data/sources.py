@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from data.builtin import IMAGE, load_builtin, writers
-from data.bundles import USER, join_split, stack
-from data.cells import label_codes
+from data.cleaning import clean
 from data.errors import FedkinError, listing, suggestion
+from data.formats import handover
+from data.formats.bundles import USER, join_split, stack
+from data.labels import label_codes
 from data.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
-from data.readers import FORMATS, is_leaf, is_readable, read_table, stem
+from data.readers import FORMATS, holds_site, is_leaf, read_table, stem
 from data.section import Auto
 from data.settings import DataSettings
 from data.table import Table
@@ -22,7 +22,7 @@ _BUILTIN_ROWS = 60
 
 
 def open_source(settings: DataSettings, seed: int) -> Source:
-    """Return each site's name and a function that loads its table."""
+    """Return each site's name and a function that loads its table, cleaned."""
     if not settings.path:
         return _builtin(settings, seed)
     path = Path(settings.path)
@@ -31,10 +31,13 @@ def open_source(settings: DataSettings, seed: int) -> Source:
             f"data.path names {path}, which does not exist. Correct it; under `flwr run`, "
             "give an absolute path."
         )
-    if path.is_dir() and (files := _site_files(path)):
+    if files := _separate(path, settings):
         _refuse_dealing(settings)
-        return {name: partial(read_table, file) for name, file in files.items()}
-    table = _leaf_folder(path) if path.is_dir() else read_table(path)
+        return {name: partial(_cleaned, load, settings, name) for name, load in files.items()}
+    reading = settings.reading(stem(path))
+    if path.is_dir() or is_leaf(path):
+        reading = replace(reading, verbatim=(*reading.verbatim, USER))
+    table = clean(_leaf_folder(path) if path.is_dir() else read_table(path, reading), reading)
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
     if path.is_dir() or is_leaf(path):
@@ -52,9 +55,29 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     return _dealt(table, settings, seed, None)
 
 
+def passed_over(settings: DataSettings) -> list[str]:
+    """Name the files beside the sites' that are not read: one of them may be a site's."""
+    folder = Path(settings.path)
+    if not settings.path or not (files := set(_site_files(folder, settings).values())):
+        return []
+    return [path.name for path in _files(folder, lambda path: path not in files)]
+
+
+def _separate(path: Path, settings: DataSettings) -> Source:
+    """Return the sites' tables as they were written, if each site has its own."""
+    if path.suffix == handover.SUFFIX:
+        return handover.open_sites(path)
+    files = _site_files(path, settings)
+    return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
+
+
+def _cleaned(load: Callable[[], Table], settings: DataSettings, site: str) -> Table:
+    return clean(load(), settings.reading(site))
+
+
 def _builtin(settings: DataSettings, seed: int) -> Source:
     home = Path(settings.home).expanduser()
-    table = load_builtin(settings.name, home)
+    table = clean(load_builtin(settings.name, home), settings.reading(settings.name))
     if settings.partition != "natural":
         return _dealt(table, settings, seed, _BUILTIN_ROWS)
     table = replace(table, columns=table.columns | {USER: writers(settings.name, home)})
@@ -63,12 +86,12 @@ def _builtin(settings: DataSettings, seed: int) -> Source:
 
 def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [x for x in paths if wanted(x) and not (x.name.startswith((".", "~$")) or x.is_dir())]
+    return [x for x in paths if not (x.name.startswith((".", "~$")) or x.is_dir()) and wanted(x)]
 
 
-def _site_files(folder: Path) -> dict[str, Path]:
+def _site_files(folder: Path, settings: DataSettings) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    for path in _files(folder, is_readable):
+    for path in _files(folder, lambda path: holds_site(path, settings.reading(stem(path)))):
         if (other := files.setdefault(stem(path), path)) != path:
             raise FedkinError(
                 f"{other} and {path} both hold site {stem(path)!r}. Rename or remove one."
@@ -139,7 +162,7 @@ def _without(table: Table, column: str) -> Table:
 
 def _of_classes(table: Table, column: str, classes: tuple[str, ...]) -> Table:
     table.require(column, "Correct data.target.")
-    labels = np.strings.strip(table.cells(column))
+    labels = table.cells(column)
     for name in classes:
         if (label_codes(labels, (name,)) < 0).all():
             known = sorted(set(labels.tolist()))

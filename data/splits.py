@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from data.arrays import Array
-from data.cells import label_codes, parse_time, per_value
+from data.labels import label_codes
 from data.seeds import stream
 from data.table import GIVEN_SPLIT, Table
 
@@ -20,6 +20,10 @@ class Use(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+    NONE = 3
+
+
+_GIVEN = Use.TRAIN, Use.VALIDATION, Use.TEST
 
 
 class Split(BaseModel, frozen=True):
@@ -30,12 +34,28 @@ class Split(BaseModel, frozen=True):
     order_by: str = ""
     cuts: tuple[float | None, float | None] = (None, None)
     """With `order_by`, the times at which validation and test begin; None is never."""
+    earlier: float | None = None
+    """The time at which a rehearsal's own validation rows begin."""
     held_out: tuple[str, ...] = ()
     """Whole sites, in name order. One that would have no test rows has no others."""
+    fold: int | None = None
+    """Makes this a rehearsal, which uses no test row and is tested on one fold of the others.
+    Fold 0 is the validation rows."""
+
+    @property
+    def folds(self) -> int:
+        """Count the folds that may be tested on. A split that the user has laid down has one."""
+        return 1 if self.column or self.order_by else self._parts
+
+    @property
+    def _parts(self) -> int:
+        return max(round((1 - self.test) / self.validation), 2) if self.validation else 5
 
     def uses(self, site: str, table: Table) -> Array:
         """Return the `Use` of each row."""
         uses = self._usual(site, table)
+        if self.fold is not None:
+            return self._rehearsed(site, table, uses)
         if site in self._held_out and Use.TEST not in uses:
             return np.full(len(table), Use.TEST)
         return uses
@@ -43,6 +63,22 @@ class Split(BaseModel, frozen=True):
     @cached_property
     def _held_out(self) -> frozenset[str]:
         return frozenset(self.held_out)
+
+    def _rehearsed(self, site: str, table: Table, uses: Array) -> Array:
+        rehearsed = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
+        if self.order_by and self.cuts[0] != self.cuts[1]:
+            late = read_times(table, self.order_by) >= (
+                np.inf if self.earlier is None else self.earlier
+            )
+            return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, rehearsed)
+        # Training rows fill the other folds, or all of them at a site with no validation rows.
+        rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
+        folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
+        turns = rng.permutation(training.sum()) + rng.integers(self._parts - first)
+        folds[training] = first + turns % (self._parts - first)
+        return np.where(
+            uses == Use.TEST, Use.NONE, np.where(folds == self.fold, Use.TEST, Use.TRAIN)
+        )
 
     def _usual(self, site: str, table: Table) -> Array:
         if self.column:
@@ -63,12 +99,12 @@ class Split(BaseModel, frozen=True):
         validation = min(round(self.validation * rows), spare - test)
         if not validation + test:
             return np.full(rows, Use.TRAIN)
-        uses = np.repeat(list(Use), [rows - validation - test, validation, test])
+        uses = np.repeat(_GIVEN, [rows - validation - test, validation, test])
         return stream(self.seed, "split", site).permutation(uses)
 
     def _from_column(self, table: Table) -> Array:
-        names = tuple(use.name.lower() for use in Use)
-        uses = label_codes(np.strings.lower(table[self.column]), names)
+        names = tuple(use.name.lower() for use in _GIVEN)
+        uses = label_codes(table[self.column], names)
         if (uses < 0).any():
             table.refuse(self.column, uses < 0, "is not train, validation or test. Correct it.")
         return uses
@@ -83,14 +119,11 @@ def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
 
 def read_times(table: Table, column: str) -> Array:
     times, words = table.parsed(column)
+    remedy = "data.order-by needs all numbers, or all dates such as 2026-01-31."
     if words.any():
-        times = per_value(table[column], parse_time, np.float64)
+        times = table.times(column, remedy)
     if np.isnan(times).any():
-        table.refuse(
-            column,
-            np.isnan(times),
-            "is not a time. data.order-by needs all numbers, or all dates such as 2026-01-31.",
-        )
+        table.refuse(column, np.isnan(times), f"is not a time. {remedy}")
     return times
 
 

@@ -1,51 +1,31 @@
 """Clustered and personalised federated learning on Flower.
 
-The names below load on first use, so that the command line starts at once.
+The names of `fedkin.exports` load on first use, so that the command line starts at once.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fedkin.installation import refuse_shadowing
 
 if TYPE_CHECKING:
-    from fedkin.api import (
-        FMTC,
-        IFCA,
-        FedAvg,
-        FedkinError,
-        FineTune,
-        GTVMin,
-        Local,
-        OneShot,
-        Run,
-        Sattler,
-        load,
-        run,
-    )
+    from fedkin.exports import *  # noqa: F403
 
-__all__ = [
-    "FMTC",
-    "IFCA",
-    "FedAvg",
-    "FedkinError",
-    "FineTune",
-    "GTVMin",
-    "Local",
-    "OneShot",
-    "Run",
-    "Sattler",
-    "load",
-    "run",
-]
+
+def _exports() -> ModuleType:
+    refuse_shadowing()
+    return import_module("fedkin.exports")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    # Python asks for a submodule here before it imports it.
+    public = name == "__all__" or not (name.startswith("_") or find_spec(f"fedkin.{name}"))
+    if not public or name not in ("__all__", *_exports().__all__):
         raise AttributeError(f"module 'fedkin' has no attribute {name!r}")
-    refuse_shadowing()
-    return getattr(import_module("fedkin.api"), name)
+    return getattr(_exports(), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_exports().__all__)

@@ -1,66 +1,87 @@
-"""The Python API. `fedkin` exports it."""
+"""Starting runs from Python."""
 
 import logging
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from flwr.serverapp import Grid
+
 from data.errors import FedkinError
-from fedkin.config import merge
+from fedkin.config import Config, merge
 from fedkin.runtimes import RUNTIMES
 from fedkin.saved import Run
+from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
 from server_app.logs import log, logging_to
-from server_app.run import prepare
-from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.fmtc.server.method import FMTC
-from strategies.gtv.server.method import GTVMin
-from strategies.ifca.server.method import IFCA
-from strategies.oneshot.server import OneShot
-from strategies.sattler.server import Sattler
-
-__all__ = [
-    "FMTC",
-    "IFCA",
-    "FedAvg",
-    "FedkinError",
-    "FineTune",
-    "GTVMin",
-    "Local",
-    "OneShot",
-    "Run",
-    "Sattler",
-    "load",
-    "run",
-]
+from server_app.run import prepare, serve
+from server_app.session import agree, find_sites
+from strategies.auto.server import CANDIDATES
+from strategies.contract import Job
+from strategies.federation import Federation
+from strategies.registry import AUTO
+from strategies.settings import Settings
 
 
 def run(
-    *configs: str | PathLike[str] | Mapping[str, Any],
-    runtime: str = "embedded",
+    *configs: Config,
+    sites: Mapping[Any, Rows] | None = None,
+    runtime: str | Grid = "embedded",
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
     """Carry out a run and return it. A run that fails raises `FedkinError`.
 
     Each of `configs` is a TOML file or a mapping of settings, with dotted or nested keys. Later
-    ones win, and keywords come last. Progress goes to stderr unless `quiet`.
+    ones win, and keywords come last. `sites` gives each site's rows in place of `data.path`: a
+    DataFrame, an array or a pair `(x, y)`. In a ServerApp of your own, `runtime` is its grid.
+    Progress goes to stderr unless `quiet`.
 
-        fedkin.run({"data.path": "sites/", "data.target": "outcome"}, strategy="gtv")
+        fedkin.run(sites={"basel": basel, "bern": bern}, target="outcome", strategy="gtv")
     """
-    if runtime not in RUNTIMES:
+    if isinstance(runtime, str) and runtime not in RUNTIMES:
         raise FedkinError(f"There is no runtime {runtime!r}. Choose {' or '.join(RUNTIMES)}.")
-    prepared = prepare(merge(*configs, settings))
-    with logging_to(logging.NullHandler() if quiet else logging.StreamHandler(sys.stderr)):
+    with handed_over(sites, merge(*configs, settings)) as config, progress(quiet):
+        prepared = prepare(config)
         if RunFolder(Path(prepared.out)).completed:
             log.info("The run in %s is already complete.", prepared.out)
-        else:
+        elif isinstance(runtime, str):
             RUNTIMES[runtime](prepared)
+        else:
+            serve(runtime, prepared)
     return load(prepared.out)
+
+
+def compare(
+    *configs: Config,
+    sites: Mapping[Any, Rows] | None = None,
+    runtime: str | Grid = "embedded",
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Do as `run`, with local, FedAvg, fine-tuning, IFCA and GTVMin all fitted and compared."""
+    config = merge({"strategy": AUTO}, *configs, settings)
+    given = Settings.load(config)
+    if not given.data.target_column:
+        raise FedkinError("A comparison needs a column to predict. Set data.target.")
+    config["baselines"] = [*dict.fromkeys([*(x.name for x in CANDIDATES), *given.baselines])]
+    return run(config, sites=sites, runtime=runtime, quiet=quiet)
+
+
+def connect(grid: Grid, *configs: Config, **settings: Any) -> tuple[Federation, Job]:
+    """Find the sites on a ServerApp's grid, and return the arguments of any of our strategies."""
+    prepared = Settings.load(merge(*configs, settings)).anchored()
+    session = agree(grid, prepared, *find_sites(grid, prepared, checkpoint=None))
+    return session.federation, session.job
 
 
 def load(path: str | PathLike[str]) -> Run:
     """Open the folder of a completed run."""
     return Run(Path(path))
+
+
+def progress(quiet: bool) -> AbstractContextManager[None]:
+    return logging_to(logging.NullHandler() if quiet else logging.StreamHandler(sys.stderr))

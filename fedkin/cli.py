@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -17,60 +18,124 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Words = Annotated[list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")]
+FileWords = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE ...]", help="Settle what FILE leaves open: data.decimal=comma."
+    ),
+]
+Runtime = Annotated[
+    str, typer.Option(help="embedded (in this process) or simulation (Flower's, on Ray).")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")]
+Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
+
 
 @app.command()
-def run(
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")
-    ] = None,
-    runtime: Annotated[
-        str, typer.Option(help="embedded (in this process) or simulation (Flower's, on Ray).")
-    ] = "embedded",
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")] = False,
-) -> None:
+def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
+    """Say whether learning together helps each site, and with whom."""
+    from fedkin import api
+    from fedkin.config import parse_words
+
+    finished = api.compare(*parse_words(words), {"resume": True} if resume else {}, runtime=runtime)
+    print(f"\n{finished.summary()}")
+
+
+@app.command()
+def run(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Fit a strategy, and write a run folder. `fedkin settings` lists the keys."""
     from fedkin import api
-    from fedkin.config import parse_word
+    from fedkin.config import parse_words
 
-    # Files come first, so that a setting wins wherever it stands.
-    configs = sorted(map(parse_word, words or []), key=lambda config: isinstance(config, dict))
-    finished = api.run(*configs, {"resume": True} if resume else {}, runtime=runtime)
+    finished = api.run(*parse_words(words), {"resume": True} if resume else {}, runtime=runtime)
     print(f"\n{finished.summary()}")
 
 
 @app.command()
 def predict(
-    run: Annotated[Path, typer.Argument(help="The folder of a completed run.")],
+    run: Folder,
     file: Annotated[Path, typer.Argument(help="The rows to predict for.")],
+    words: FileWords = None,
     site: Annotated[
         str | None, typer.Option(help="Whose model to use. By default, the site column says.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new file to write, as Excel expects it.")
+    ] = None,
 ) -> None:
-    """Print FILE's rows as CSV, with a `prediction` column."""
-    from data.readers import read_table
-    from fedkin.output import write_predictions
+    """Print FILE's rows as CSV, with a `prediction` column and any classes' probabilities."""
+    from fedkin.config import merge, parse_words
     from fedkin.saved import Run
 
-    saved, table = Run(run), read_table(file)
-    predictions = saved.predict(table, site)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    write_predictions(table, predictions, sys.stdout)
+    Run(run).write_predictions(file, out or sys.stdout, site, **merge(*parse_words(words)))
 
 
 @app.command()
 def join(
-    run: Annotated[Path, typer.Argument(help="The folder of a completed run.")],
+    run: Folder,
     file: Annotated[Path, typer.Argument(help="The new site's rows.")],
     site: Annotated[str, typer.Option(help="The new site's name.")],
+    words: FileWords = None,
 ) -> None:
     """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
+    from fedkin.config import merge, parse_words
     from fedkin.saved import Run
     from server_app.summary import newcomer
 
     saved = Run(run)
-    saved.join(file, site)
+    saved.join(file, site, **merge(*parse_words(words)))
     print(newcomer(saved.result, site))
+
+
+@app.command()
+def export(
+    run: Folder,
+    site: Annotated[str, typer.Option(help="Whose model to export.")],
+    out: Annotated[Path | None, typer.Option(help="The new folder. By default, RUN-SITE.")] = None,
+) -> None:
+    """Write a folder with one site's model, enough for `fedkin predict`, and print its path."""
+    from fedkin.saved import Run
+
+    print(Run(run).export(site, out).path)
+
+
+@app.command()
+def report(run: Folder) -> None:
+    """Write RUN's report.html again, and print its path."""
+    from fedkin.saved import Run
+
+    print(Run(run).report(again=True))
+
+
+@app.command()
+def sweep(words: Words = None) -> None:
+    """Run every combination of settings on all cores, as in gtv.alpha=0.1,1 seed=0..4.
+
+    Give the same command, with its `out`, to go on after an interruption.
+    """
+    from data.errors import FedkinError
+    from fedkin.config import parse_words
+    from fedkin.sweeping import grid, runs
+
+    swept = runs.carry_out(grid.from_words(parse_words(words)), quiet=False)
+    print(f"\n{swept.summary()}")
+    if swept.failures:
+        raise FedkinError(swept.failures)
+
+
+@app.command()
+def check(
+    strategy: Annotated[str, typer.Argument(metavar="FILE.py:Class", help="Or one of ours.")],
+    words: Words = None,
+) -> None:
+    """Put a strategy through the checks that all of ours pass."""
+    from fedkin.checks import suite
+    from fedkin.config import parse_words
+
+    suite.check(strategy, *parse_words(words))
 
 
 @app.command()
@@ -88,7 +153,12 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     from data.errors import FedkinError
 
+    # A name in any script must not stop a run on a console that cannot show it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="fedkin")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
+            app(prog_name="fedkin")
     except FedkinError as error:
         sys.exit(f"Error: {error}")

@@ -1,23 +1,65 @@
 """Settings as people give them: TOML files, mappings and KEY=VALUE words."""
 
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from data.arrays import Json
-from data.errors import FedkinError
-from strategies.settings import flatten
+from data.errors import FedkinError, listing
+from data.formats.encodings import open_text
+from data.reading import FileSettings
+from strategies.method import Method
+from strategies.registry import register
+from strategies.settings import Settings, flatten
+
+Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
+
+_PATHS = "out", "data.path", "data.home", "gtv.graph", "model.name", "strategy"
+#: A quoted value with backslashes, none of which is doubled or guards a quote.
+_WINDOWS_PATH = re.compile(
+    rf"^([ \t]*(?:[\w-]+\.)?(?:{'|'.join(key.rpartition('.')[2] for key in _PATHS)})[ \t]*=[ \t]*)"
+    r'"([^"\\\r\n]*(?:\\(?!u[\da-fA-F]{4})[^"\\\r\n]+)+\\?)"(?=[ \t]*(?:#|\r?$))',
+    re.MULTILINE,
+)
 
 
-def merge(*configs: str | PathLike[str] | Mapping[str, Any]) -> Json:
+def merge(*configs: Config) -> Json:
     """Return one flat mapping. `_` may stand for `-` in a key, as Python's keywords need."""
     merged: Json = {}
     for config in configs:
         flat = flatten(config if isinstance(config, Mapping) else _read(Path(config)))
-        merged |= {key.replace("_", "-"): value for key, value in flat.items()}
+        for key, value in flat.items():
+            if hasattr(value, "shape") and value.shape:
+                raise FedkinError(
+                    f"{key!r} is a table, not a setting. Give tables as sites={{...}}."
+                )
+            merged["data.target" if key == "target" else key.replace("_", "-")] = _plain(value)
     return merged
+
+
+def parse_words(words: Sequence[str] | None) -> list[Path | Json]:
+    """Files come first, so that a setting wins wherever it stands."""
+    return sorted(map(parse_word, words or []), key=lambda config: isinstance(config, dict))
+
+
+def file_settings(*configs: Config) -> FileSettings:
+    """Check the settings for reading one more file, as `predict` and `join` take them."""
+    given = {f"data.{key.removeprefix('data.')}": value for key, value in merge(*configs).items()}
+    allowed = [f"data.{key}" for key in FileSettings.model_fields]
+    if others := sorted(given.keys() - allowed):
+        raise FedkinError(f"A saved run takes only {listing(allowed)}, and not {others[0]!r}.")
+    return Settings.load(given).data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return [*map(_plain, value)]
+    if isinstance(value, type) and issubclass(value, Method):
+        return register(value)
+    return value.item() if hasattr(value, "shape") else value
 
 
 def parse_word(word: str) -> Path | Json:
@@ -38,13 +80,17 @@ def parse_word(word: str) -> Path | Json:
 
 def _read(path: Path) -> Json:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        with path.open("rb") as file:
+            text = re.sub("\r\n?", "\n", open_text(file, str(path)).file.read())
+        # TOML would read the `\n` of "C:\new" as a line break.
+        text = _WINDOWS_PATH.sub(lambda x: x[1] + '"' + x[2].replace("\\", "\\\\") + '"', text)
+        return tomllib.loads(text)
     except OSError as error:
         raise FedkinError(
             f"The config {path} cannot be read ({error.strerror}). Check the path."
         ) from None
     except ValueError as error:
         raise FedkinError(
-            f"The config {path} is not TOML in UTF-8: {error}. "
-            'Correct it; text needs quotes, as in strategy = "gtv".'
+            f"The config {path} is not TOML: {error}. "
+            'Correct it; text needs straight quotes, as in strategy = "gtv".'
         ) from None

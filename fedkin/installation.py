@@ -30,9 +30,15 @@ def refuse_shadowing() -> None:
     """Fail clearly when a module of the user's hides one of a checkout's top-level packages."""
     for name in () if NESTED else APP_PACKAGES:
         spec = find_spec(name)
-        if spec and spec.origin and Path(spec.origin).resolve().parent != APP_ROOT / name:
+        if spec and spec.origin and not _is_ours(Path(spec.origin).resolve().parent):
             raise ImportError(
                 f"{spec.origin} hides fedkin's own package {name!r}, which is a top-level name "
                 "when fedkin runs from a checkout. Rename your module, or install fedkin "
                 f"without --editable: pip install {APP_ROOT}"
             )
+
+
+def _is_ours(package: Path) -> bool:
+    """Under `flwr run`, our packages come from Flower's copy of the app."""
+    siblings = all((package.parent / name).is_dir() for name in APP_PACKAGES)
+    return package.name in APP_PACKAGES and siblings

@@ -1,46 +1,77 @@
-"""What the command line prints: predictions as CSV, and the table of settings."""
+"""What the command line prints: CSV that is safe in a spreadsheet, and the table of settings."""
 
 import csv
+import io
 import json
 import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
 from typing import TextIO
 
-from data.arrays import Array
+from data.errors import FedkinError
+from data.files import write_whole
 from data.table import Table
+from fedkin.predicting import Predictions
 from strategies.settings import accepted, defaults, definitions
-
-PREDICTION = "prediction"
 
 # A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
-_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?%?\s*")
+# Where lists are parted by semicolons or tabs, what follows one may become a cell.
+_INNER_FORMULA = re.compile(r"([;\t]\s*\"?)(?=[=+\-@].*[(|!])", re.DOTALL)
 
 
-def write_predictions(table: Table, predictions: Array, file: TextIO) -> None:
-    plain = (name for name, cells in table.columns.items() if cells.ndim == 1)
-    columns = {name: table[name].tolist() for name in plain}
-    if PREDICTION in columns:  # keep the user's own, under another name
-        spare = PREDICTION
-        while spare in columns:
+@contextmanager
+def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """A new file gets a byte-order mark, without which Excel garbles accents."""
+    if not isinstance(out, str | PathLike):
+        yield out
+        return
+    if Path(out).exists():
+        raise FedkinError(f"{out} already exists, and nothing is overwritten. Choose another name.")
+    yield (text := io.StringIO(newline=""))
+    write_whole(Path(out), text.getvalue().encode("utf-8-sig"))
+
+
+def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> None:
+    added = {"prediction": predictions.values}
+    added |= {f"probability_{label}": own for label, own in predictions.probabilities.items()}
+    columns = {}
+    for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
+        spare = name  # a column of the user's keeps its cells, under another name
+        while spare in added or (spare != name and spare in table.columns):
             spare = f"previous_{spare}"
-        columns = {spare if name == PREDICTION else name: cells for name, cells in columns.items()}
-    columns[PREDICTION] = [str(value) for value in predictions.tolist()]
+        columns[spare] = table[name].tolist()
+    columns |= {name: values.tolist() for name, values in added.items()}
+    write_csv(list(columns), zip(*columns.values(), strict=True), file)
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     # Python quotes a carriage return only if it is part of the line terminator.
     careful = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for row in (columns, *zip(*columns.values(), strict=True)):
-        (careful if any("\r" in cell for cell in row) else writer).writerow(map(_as_text, row))
+    for part in [header], rows:
+        for row in part:
+            cells = ["" if cell is None else _as_text(str(cell)) for cell in row]
+            (careful if any("\r" in cell for cell in cells) else writer).writerow(cells)
 
 
 def _as_text(cell: str) -> str:
+    cell = _INNER_FORMULA.sub(r"\1'", cell)
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def settings_table() -> str:
     """Return every setting as Markdown, which docs/settings.md repeats."""
-    lines = ["| Setting | Default | Takes | Meaning |", "|---|---|---|---|"]
-    for key, field in definitions().items():
-        default = json.dumps(defaults()[key]).strip('"')
-        meaning = " ".join((field.description or "").split())
-        lines.append(f"| `{key}` | {default and f'`{default}`'} | {accepted(field)} | {meaning} |")
+    lines, fields = ["| Setting | Default | Takes | Meaning |", "|---|---|---|---|"], definitions()
+    for key, value in defaults().items():
+        default, meaning = (
+            json.dumps(value).strip('"'),
+            " ".join((fields[key].description or "").split()),
+        )
+        lines.append(
+            f"| `{key}` | {default and f'`{default}`'} | {accepted(fields[key])} | {meaning} |"
+        )
     return "\n".join(lines)

@@ -1,39 +1,34 @@
 """Using a run from its folder alone."""
 
-import json
-from collections.abc import Iterable, Mapping
+import html
+import re
+import warnings
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from typing import TYPE_CHECKING, Any, TextIO
 
 from data.arrays import Array, Json
-from data.bundles import USER
-from data.errors import FedkinError, at_site, listing, suggestion
-from data.partitions import by_column
-from data.readers import from_columns, is_leaf, read_table
-from data.schema import Schema
+from data.errors import FedkinError
+from data.readers import stem
 from data.table import Table
-from fedkin import joining
-from models.base import Trainable
-from models.network import Network
-from models.registry import restore_model
-from server_app.folder import FORMAT, MODEL, RESULT, SOURCE, WEIGHTS, RunFolder
+from fedkin import exporting, frames, joining, output, predicting
+from fedkin.config import file_settings
+from fedkin.stored import Stored
+from fedkin.tables import Rows, as_table
+from server_app.folder import FORMAT, HISTORY, REPORT, RESULT, RunFolder
 from server_app.summary import summary
-from strategies.contract import Fit, Job, Pick
-from strategies.settings import Settings
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
-
-Rows: TypeAlias = str | PathLike[str] | Mapping[str, Iterable[Any]] | Table
 
 
 class Run:
-    """A completed run: its result, and each site's model."""
+    """A completed run: its result, and each site's model.
+
+    Rows are a file, a DataFrame, a dict of columns or an array. Methods that take them also take
+    the settings that settle a file, as keywords: `decimal="comma"`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
@@ -42,146 +37,128 @@ class Run:
     def _read(self) -> None:
         self.result: Json = _completed_result(self.path)
         """The content of result.json."""
-        try:
-            self._saved = saved = json.loads((self.path / MODEL).read_bytes())
-            self._model = restore_model(saved["model"])
-            if isinstance(self._model, Network):
-                self._model = self._model.from_copy(self.path / SOURCE)
-            self._schema = Schema.model_validate(saved["schema"])
-            self._site_column: str = saved["site_column"]
-            self._missing: list[str] = saved["missing"]
-            self._rows: dict[str, int] = saved["sites"]
-            self._parameters = load_file(self.path / WEIGHTS)
-            self._weights_of(max(self._rows, key=self._rows.__getitem__))
-        except (OSError, LookupError, ValueError, SafetensorError):
-            raise FedkinError(
-                f"{MODEL}, {WEIGHTS} or a model's own {SOURCE} in {self.path} is missing or "
-                "damaged. Copy the whole run folder again."
-            ) from None
+        self._stored = Stored(self.path)
 
     def __repr__(self) -> str:
         return f"fedkin.load({str(self.path)!r})"
 
+    def _repr_html_(self) -> str:
+        page = html.escape(self.report().read_text("utf-8"))
+        return f'<iframe srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
+
     @property
     def sites(self) -> list[str]:
         """The sites that have a model."""
-        return list(self._rows)
+        return list(self._stored.rows)
 
     @property
     def groups(self) -> dict[str, int | None]:
         return {name: site["group"] for name, site in self.result["sites"].items()}
 
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """A row for each site and fitted strategy, with its test scores."""
+        return frames.scores(self.result)
+
+    @property
+    def comparison(self) -> "pd.DataFrame":
+        """A row for each site and strategy: its gain over `local`, the interval and the verdict."""
+        return frames.comparison(self.result)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """A row for each exchange."""
+        return frames.history(self.path / HISTORY)
+
     def summary(self) -> str:
-        """Return the groups and scores as `fedkin run` prints them."""
+        """Return the verdict, groups and scores as `fedkin run` prints them."""
         return summary(self.result, self.path)
+
+    def report(self, again: bool = False) -> Path:
+        """Return the path of report.html, which is written again if it is missing."""
+        if again or not (self.path / REPORT).exists():
+            RunFolder(self.path).write_report(self.result)
+        return self.path / REPORT
 
     def parameters(self, site: str) -> dict[str, Array]:
         """Return a site's parameters by name. They act on encoded rows."""
-        return self._model.unpack(self._weights_of(site))
+        return self._stored.model.unpack(self._stored.weights_of(site))
 
     def module(self, site: str) -> "torch.nn.Module":
         """Return a site's supervised model as a torch module. It acts on encoded rows."""
-        return self._model.module(self._weights_of(site))
+        return self._stored.model.module(self._stored.weights_of(site))
 
-    def encode(self, rows: Rows, site: str = "") -> Any:
+    def encode(self, rows: Rows, site: str = "", **settings: Any) -> Any:
         """Return rows as the models take them: an array, which is sparse if there is text.
 
         `site` matters only if sites have different columns.
         """
-        return self._schema.encode(_table(rows).cleaned(self._missing), site)
+        return self._stored.schema.encode(self._tables(rows, site, settings)[1], site)
 
-    def predict(self, rows: Rows, site: str | None = None) -> Array:
-        """Predict for a file, a DataFrame or a mapping of columns, in the order of its rows.
+    def predict(self, rows: Rows, site: str | None = None, **settings: Any) -> Array:
+        """Return, for each row, a label as you gave it, a number in your units, or a cluster.
 
         Each row gets the model of `site` or, without it, of the site in the run's site column.
-        A prediction is a label as it was written, a number in the target's units, or a cluster.
         """
-        table = _table(rows)
-        parts = self._rows_by_site(table) if site is None else {site: np.arange(len(table))}
-        values = [
-            self._model.predict(self._weights_of(name), self.encode(table.take(own), name))
-            for name, own in parts.items()
-        ]
-        if not values:
-            return np.empty(0)
-        order = np.argsort(np.concatenate(list(parts.values())))
-        return self._schema.target.decode(np.concatenate(values)[order])
+        return self._predict(rows, site, settings)[1].values
 
-    def join(self, rows: Rows, site: str) -> int | None:
+    def probabilities(self, rows: Rows, site: str | None = None, **settings: Any) -> "pd.DataFrame":
+        """Return each row's probabilities, with a column for each class."""
+        if self.result["task"] != "classification":
+            raise FedkinError(f"A run of {self.result['task']} has no classes. Use `predict`.")
+        return frames.like(rows, self._predict(rows, site, settings)[1].probabilities)
+
+    def write_predictions(
+        self,
+        rows: Rows,
+        out: str | PathLike[str] | TextIO,
+        site: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """Write the rows with their predictions, as CSV that is safe to open in a spreadsheet."""
+        table, predictions = self._predict(rows, site, settings)
+        with output.opened(out) as file:
+            output.write_predictions(table, predictions, file)
+
+    def join(self, rows: Rows, site: str, **settings: Any) -> int | None:
         """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
 
         Return its group. No other site's model changes.
         """
-        folder, table = RunFolder(self.path), _table(rows)
+        folder = RunFolder(self.path)
         with folder.locked():
             self._read()  # another site may have joined since
-            joining.admit(site, self.result, self._saved["welcome"])
-            assert isinstance(self._model, Trainable)
-            job = Job(Settings.load(self.result["settings"]), self._schema, (site,), self._model)
-            with at_site(site):
-                own = joining.own_rows(table, site, self._column_in(table)).cleaned(self._missing)
-            host = self._as_fit()
-            fit, entry = joining.receive(job, own, host)
-            parameters = self._parameters
-            if len(fit.weights.options) > len(host.weights.options):
-                parameters = self._model.unpack(fit.weights.options)
-            sites = self._rows | {site: int(fit.weights.index[-1])}
-            folder.replace_models(self._saved | {"sites": sites}, parameters)
-            folder.write_result(self.result | {"sites": self.result["sites"] | {site: entry}})
+            job = joining.admit(site, self.result, self._stored)
+            table = self._tables(rows, site, settings, *job.settings.data.coordinates)[1]
+            joining.add(folder, self.result, self._stored, job, table)
             self._read()
         return self.groups[site]
 
-    def _as_fit(self) -> Fit:
-        count = max(map(len, self._parameters.values()))
-        stacks = {k: np.broadcast_to(x, (count, *x.shape[1:])) for k, x in self._parameters.items()}
-        index = np.array([self._rows.get(site, -1) for site in self.result["sites"]])
-        groups = np.array([-1 if group is None else group for group in self.groups.values()])
-        return Fit(
-            self._model,
-            Pick(self._model.pack(stacks), index),
-            self.result["rounds"],
-            self.result["converged"],
-            groups=groups if groups.max() >= 0 else None,
-            welcome=self._saved["welcome"],
-        )
+    def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
+        """Write a folder with this site's model alone, by default beside the run, and return it."""
+        beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
+        path = Path(out).expanduser() if out else beside
+        exporting.export(self.path, self.result, self._stored, site, path)
+        return Run(path)
 
-    def _column_in(self, table: Table) -> str:
-        """Name the column that would give the rows' sites."""
-        return self._site_column or (USER if is_leaf(Path(table.origin)) else "")
+    def _tables(
+        self, rows: Rows, site: str | None, settings: Json, *more: str
+    ) -> tuple[Table, Table]:
+        """Return the rows as they were written, and cleaned."""
+        stored, given = self._stored, file_settings(settings)
+        names = stem(Path(rows)) if isinstance(rows, str | PathLike) else "", site or ""
+        reading = given.settle(stored.reading(*more), *names)
+        table = as_table(rows, reading, stored.schema.target.name)
+        return table, stored.cleaned(table, reading)
 
-    def _rows_by_site(self, table: Table) -> dict[str, Array]:
-        if (named := self._column_in(table)) in table.columns:
-            return by_column(table, named)
-        if all(len(stack) == 1 for stack in self._parameters.values()):
-            return {self.sites[0]: np.arange(len(table))}
-        column = f", or add the column {self._site_column!r}" if self._site_column else ""
-        raise FedkinError(
-            f"Nothing says whose model to use for {table.origin}. "
-            f"Name one of {listing(self.sites, 4)} with --site (in Python, site=){column}."
-        )
-
-    def _weights_of(self, site: str) -> Array:
-        if site not in self._rows:
-            raise FedkinError(
-                f"The run has no model for the site {site!r}.{suggestion(site, self.sites)} "
-                f"Choose from {listing(self.sites)}."
-            )
-        row = self._rows[site]
-        # A parameter that all sites share is stored once.
-        own = {
-            name: stack[row if len(stack) > 1 else 0] for name, stack in self._parameters.items()
-        }
-        return self._model.pack(own)
-
-
-def _table(rows: Rows) -> Table:
-    if isinstance(rows, Table):
-        return rows
-    if isinstance(rows, str | PathLike):
-        return read_table(Path(rows))
-    if not hasattr(rows, "items"):
-        raise FedkinError("Rows need named columns. Give a file, a DataFrame or a dict of columns.")
-    return from_columns(rows, "the given table")
+    def _predict(
+        self, rows: Rows, site: str | None, settings: Json
+    ) -> tuple[Table, predicting.Predictions]:
+        written, table = self._tables(rows, site, settings)
+        predictions = predicting.predict(self._stored, table, site)
+        for warning in predictions.warnings:
+            warnings.warn(warning, stacklevel=3)
+        return written, predictions
 
 
 def _completed_result(path: Path) -> Json:

@@ -1,12 +1,15 @@
 """Linear and logistic regression. They are convex, so a site can solve its problem exactly."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from data.arrays import Array, Matrix, side_by_side, smaller_gram
 from data.sites import Rows
+from models import lockstep
 from models.dense import Dense
+from models.steps import Descent, Start, Steps
 
 #: A solve goes on from the last one, and ends when the gradient has shrunk to this share.
 _IMPROVEMENT = 1e-4
@@ -30,6 +33,11 @@ class Linear(Dense, frozen=True):
     def initial(self, rng: np.random.Generator) -> Array:
         # Random weights would survive in the directions that a small site's rows do not span.
         return np.zeros(self.size)
+
+    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
+        if all(lockstep.suits(start, steps) for start in starts):
+            return lockstep.descend(self, starts, steps)
+        return super().descend(starts, steps)
 
     def spectrum(self, rows: Rows) -> Array:
         """Return the eigenvalues of the mean of x x', intercept included, in rising order."""

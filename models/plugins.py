@@ -1,4 +1,4 @@
-"""A user's Python file, named as `FILE.py:function`."""
+"""A user's Python file, named as `FILE.py:function` or `FILE.py:Class`."""
 
 import hashlib
 import inspect
@@ -14,8 +14,14 @@ from typing import Any, Self
 from data.errors import FedkinError, listing, suggestion
 
 FOLDER = "plugins"
+#: How the modules of such files are named.
+PREFIX = "_fedkin_plugin_"
 # Beside the app's packages; one folder up in a wheel's bundle.
 _ROOTS = Path(__file__).resolve().parents[1:3]
+
+
+def in_file(name: str) -> bool:
+    return ".py:" in name
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,11 @@ class Plugin:
     function: str
     source: bytes
     bundled: bool
+    name: str
+    setting: str
 
     @classmethod
-    def read(cls, name: str) -> Self:
+    def read(cls, name: str, setting: str = "model.name") -> Self:
         """Find the file from the working directory, or else among the app's own."""
         file, _, function = name.rpartition(":")
         bundled = [root / FOLDER / file.removeprefix(f"{FOLDER}/") for root in _ROOTS]
@@ -34,15 +42,21 @@ class Plugin:
         for path in (direct, *bundled):
             if path.is_file():
                 try:
-                    return cls(path.absolute(), function, path.read_bytes(), path is not direct)
+                    source, ours = path.read_bytes(), path is not direct
+                    return cls(path.absolute(), function, source, ours, name, setting)
                 except OSError as error:
                     raise FedkinError(
                         f"{path} cannot be read ({error.strerror}). Check its permissions."
                     ) from None
         raise FedkinError(
-            f"model.name names the file {file}, which does not exist. Correct the path; for plain "
+            f"{setting} names the file {file}, which does not exist. Correct the path; for plain "
             f"`flwr run`, put the file in the checkout's {FOLDER} folder."
         )
+
+    @property
+    def address(self) -> str:
+        """Its name in another process. Each node has its own copy of a bundled file."""
+        return self.name if self.bundled else f"{self.path}:{self.function}"
 
     @property
     def digest(self) -> str:
@@ -50,7 +64,7 @@ class Plugin:
 
     def load(self) -> Callable[..., Any]:
         """Run the file once, under a private name, and return the function."""
-        name = f"_fedkin_plugin_{self.digest[:16]}"
+        name = f"{PREFIX}{self.digest[:16]}"
         if name not in sys.modules:
             module = sys.modules[name] = ModuleType(name)
             module.__file__ = str(self.path)
@@ -64,7 +78,7 @@ class Plugin:
         if self.function not in names:
             raise FedkinError(
                 f"{self.path} defines no {self.function!r}.{suggestion(self.function, names)} "
-                "Correct model.name."
+                f"Correct {self.setting}."
             )
         function: Callable[..., Any] = names[self.function]
         return function
@@ -81,7 +95,7 @@ class Plugin:
             lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             place = f", line {lines[-1]}," if lines else ""
             raise FedkinError(
-                f"The model in {self.path}{place} {complaint}: {type(error).__name__}: {error}. "
+                f"The code in {self.path}{place} {complaint}: {type(error).__name__}: {error}. "
                 "Correct the file."
             ) from None
 

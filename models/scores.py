@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from data.arrays import Array
+from data.arrays import Array, Matrix
 from data.sites import Rows
 from data.targets import Classes, Quantity, Target
 from models.base import Model, Trainable
@@ -21,15 +21,28 @@ def score(model: Model, weights: Array, target: Target, rows: Rows, fitting: Row
     rows = _labelled(rows)
     if not len(rows):
         return {}
-    predicted = model.predict(weights, rows.x)
     if isinstance(target, Quantity):
-        return _regression(target.decode(predicted), target.decode(rows.y))
+        return _regression(target.decode(model.predict(weights, rows.x)), target.decode(rows.y))
     if isinstance(target, Classes):
-        assert isinstance(model, Trainable)
-        return _classification(model.outputs(weights, rows.x), predicted, rows.y.astype(np.intp))
+        return _classification(log_chances(model, weights, rows.x), rows.y.astype(np.intp))
     fitting = _labelled(fitting)
     matching = match_clusters(model.predict(weights, fitting.x), fitting.y)
-    return _clustering(predicted, rows.y, matching)
+    return _clustering(model.predict(weights, rows.x), rows.y, matching)
+
+
+def row_losses(model: Model, weights: Array, target: Target, rows: Rows) -> Array:
+    """Return each row's squared error in the target's units, or its log loss."""
+    if not len(rows):
+        return np.empty(0)
+    if isinstance(target, Classes):
+        return _surprises(log_chances(model, weights, rows.x), rows.y.astype(np.intp))
+    errors = target.decode(model.predict(weights, rows.x)) - target.decode(rows.y)
+    return np.asarray(errors**2)
+
+
+def log_chances(model: Model, weights: Array, x: Matrix) -> Array:
+    assert isinstance(model, Trainable)
+    return log_probabilities(model.outputs(weights, x).astype(np.float64))
 
 
 def match_clusters(clusters: Array, labels: Array) -> dict[int, float]:
@@ -55,12 +68,32 @@ def _regression(predicted: Array, true: Array) -> Scores:
     return {"rmse": mse**0.5, "mse": mse, "r2": r2}
 
 
-def _classification(outputs: Array, predicted: Array, true: Array) -> Scores:
-    logs = np.where(true < 0, -np.inf, log_probabilities(outputs)[np.arange(len(true)), true])
+def _classification(logs: Array, true: Array) -> Scores:
     return {
-        "accuracy": float(np.mean(predicted == true)),
-        "log_loss": -float(np.maximum(logs, np.log(_LEAST_PROBABILITY)).mean()),
+        "accuracy": float(np.mean(logs.argmax(axis=1) == true)),
+        "auc": _auc(logs, true),
+        "log_loss": float(_surprises(logs, true).mean()),
     }
+
+
+def _surprises(logs: Array, true: Array) -> Array:
+    own = np.where(true < 0, -np.inf, logs[np.arange(len(true)), true])
+    return np.asarray(-np.maximum(own, np.log(_LEAST_PROBABILITY)))
+
+
+def _auc(logs: Array, true: Array) -> float | None:
+    """Each class against the rest, averaged over the classes that these rows have."""
+    present = np.unique(true)
+    if len(present) < 2:
+        return None
+    if logs.shape[1] == 2:  # the odds tell rows apart where a probability has rounded to 1
+        logs = logs - logs[:, ::-1]
+    areas = []
+    for label in present[present >= 0].tolist():
+        own, rest = logs[true == label, label], np.sort(logs[true != label, label])
+        beaten = sum(np.searchsorted(rest, own, side=side).sum() for side in ("left", "right"))
+        areas.append(beaten / (2 * len(own) * len(rest)))
+    return float(np.mean(areas))
 
 
 def _clustering(clusters: Array, true: Array, matching: dict[int, float]) -> Scores:

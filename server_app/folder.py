@@ -19,6 +19,7 @@ from data.arrays import Array, Json
 from data.errors import FedkinError
 from data.files import write_whole
 from models.network import Network
+from server_app.report.page import page
 from strategies.contract import Fit, Job
 
 FORMAT = 1
@@ -26,6 +27,7 @@ RESULT = "result.json"
 MODEL = "model.json"
 WEIGHTS = "weights.safetensors"
 SOURCE = "model.py"
+REPORT = "report.html"
 HISTORY = "history.csv"
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "run.log"
@@ -50,16 +52,19 @@ class RunFolder:
 
     def claim(self, resume: bool) -> None:
         """Make the folder. Of two runs that start in it at once, only one gets past this."""
+        self.make()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             (self.path / LOG).touch(exist_ok=resume)
         except FileExistsError:
             raise self._taken() from None
         except OSError as error:
-            raise FedkinError(
-                f"The run folder {self.path} cannot be made ({error.strerror}). "
-                "Choose another `out`."
-            ) from None
+            raise self._unmade(error) from None
+
+    def make(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unmade(error) from None
 
     def result(self) -> Json:
         """Return result.json, or nothing if the run has not ended."""
@@ -74,7 +79,15 @@ class RunFolder:
         return self.result().get("status") == "completed"
 
     def write_result(self, result: Json) -> None:
+        """Write the report first: whoever waits for a run takes result.json as its end."""
+        self.write_report(result)
         self._write_json(RESULT, result)
+
+    def write_report(self, result: Json) -> None:
+        path = self.path / HISTORY
+        lines = path.read_text("utf-8").splitlines() if path.is_file() else []
+        text = page(result, list(csv.DictReader(lines)))
+        write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
 
     def write_models(self, job: Job, fit: Fit) -> None:
         rows = zip(job.sites, fit.weights.index.tolist(), strict=True)
@@ -121,6 +134,11 @@ class RunFolder:
     def _write_json(self, name: str, content: Json) -> None:
         text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
         write_whole(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
+
+    def _unmade(self, error: OSError) -> FedkinError:
+        return FedkinError(
+            f"The folder {self.path} cannot be made ({error.strerror}). Choose another `out`."
+        )
 
     def _taken(self) -> FedkinError:
         resumable = (self.path / LOG).exists() and not self.completed

@@ -1,28 +1,37 @@
 """The content of result.json."""
 
+import platform
+import tomllib
 from importlib.metadata import version
 from statistics import fmean
 
 from data.arrays import Json
-from strategies.contract import Job
+from server_app.fits import Fits
+from server_app.influence import top_inputs
+from server_app.session import Session
 from strategies.journal import Journal
 from strategies.method import Outcome
+from strategies.registry import AUTO
+from strategies.settings import PYPROJECT
 
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 
 
-def completed(job: Job, outcomes: dict[str, Outcome], journal: Journal) -> Json:
-    settings = job.settings
-    fits = {
-        name: {"bytes": _traffic(journal, name)} | _fit(outcome)
-        for name, outcome in outcomes.items()
-    }
+def completed(session: Session, fits: Fits) -> Json:
+    journal = session.federation.journal
+    each = {name: {"bytes": _traffic(journal, name)} | _fit(x) for name, x in fits.outcomes.items()}
+    lead = next(iter(each))
     return {
         "status": "completed",
-        **_common(settings.flat(), journal),
-        "task": job.schema.target.task,
-        **fits.pop(settings.strategy),
-        "baselines": fits,
+        **_common(session.job.settings.flat(), journal),
+        "strategy": AUTO if fits.auto else lead,
+        "task": session.job.schema.target.task,
+        "data": session.data,
+        "auto": fits.auto,
+        **each[lead],
+        "top_inputs": top_inputs(fits.outcomes[lead]),
+        "baselines": {name: each[name] for name in fits.baselines},
+        "comparison": fits.comparison,
     }
 
 
@@ -41,11 +50,18 @@ def _common(settings: Json, journal: Journal | None) -> Json:
     return {
         "strategy": settings["strategy"],
         "settings": settings,
-        "versions": {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")},
+        "versions": _versions(),
         "exchanges": journal.exchanges if journal else 0,
         "resumed_at": journal.resumed_at if journal else None,
         "warnings": journal.warnings if journal else [],
     }
+
+
+def _versions() -> Json:
+    # A node may have fedkin from the app's bundle alone.
+    ours = tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["version"]
+    libraries = {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")}
+    return {"fedkin": ours, "python": platform.python_version()} | libraries
 
 
 def _traffic(journal: Journal, strategy: str) -> Json:
@@ -74,6 +90,7 @@ def _fit(outcome: Outcome) -> Json:
         "rounds": fit.rounds,
         "converged": fit.converged,
         **{part: _means([site[part] for site in fitted]) for part in ("train", "test")},
+        "test_undefined": _undefined([site["test"] for site in fitted]),
         **(held_out if job.held_out else {}),
         "details": fit.details,
         "sites": sites,
@@ -85,3 +102,8 @@ def _means(scores: list[Json]) -> Json:
     names = dict.fromkeys(name for site in scores for name in site)
     defined = {name: [s[name] for s in scores if s.get(name) is not None] for name in names}
     return {name: fmean(values) if values else None for name, values in defined.items()}
+
+
+def _undefined(scores: list[Json]) -> Json:
+    """Count the sites that each mean leaves out."""
+    return {name: sum(site.get(name) is None for site in scores) for name in _means(scores)}

@@ -20,6 +20,8 @@ class Roster:
     nodes: dict[str, int]
     profiles: dict[str, Profile]
     """In name order."""
+    unread: list[str]
+    """The files beside the sites' that hold no table."""
 
 
 def call_roll(grid: Grid, settings: Settings) -> Roster:
@@ -29,6 +31,7 @@ def call_roll(grid: Grid, settings: Settings) -> Roster:
     nodes: dict[str, int] = {}
     profiles: dict[str, Profile] = {}
     answered: set[int] = set()
+    unread: list[str] = []
     expected = 1
     while len(answered) < expected if wanted == "auto" else len(nodes) < wanted:
         if (seconds := end - time.monotonic()) <= 0 or len(answered) >= expected:
@@ -48,6 +51,7 @@ def call_roll(grid: Grid, settings: Settings) -> Roster:
                 raise FedkinError(f"The roll call failed: {failure(reply)}. See that node's log.")
             header, node = wire.read_header(reply.content), reply.metadata.src_node_id
             answered.add(node)
+            unread += header["unread"]
             expected = max(expected, header["nodes"])
             for site, profile in header["profiles"].items():
                 if nodes.setdefault(site, node) != node:
@@ -56,4 +60,4 @@ def call_roll(grid: Grid, settings: Settings) -> Roster:
                         "and all the same num-partitions."
                     )
                 profiles[site] = Profile.model_validate(profile)
-    return Roster(nodes, dict(sorted(profiles.items())))
+    return Roster(nodes, dict(sorted(profiles.items())), unread)

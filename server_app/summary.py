@@ -3,23 +3,29 @@
 from pathlib import Path
 
 from data.arrays import Json
-from data.errors import listing
+from data.errors import count, listing
+from server_app.folder import REPORT
+from server_app.outline import NAMES, aligned, figure, fits_of, interval, members, percent, share
+from server_app.verdict import verdict
 
 _MOST_GROUPS = 24
+_MOST_SITES = 12
 
 
 def summary(result: Json, folder: Path) -> str:
     warnings = [f"Warning: {warning}" for warning in result["warnings"]]
     if len(warnings) > 8:
         warnings[8:] = [f"result.json has {len(warnings) - 8} more warnings."]
+    # `auto` is for those who want the answer; the report has the method's own evidence.
+    own = [_groups(result), _evidence(result["details"]), result["details"].get("notes", [])]
     sections = [
-        _groups(result),
-        _evidence(result["details"]),
-        result["details"].get("notes", []),
+        *([] if result["auto"] and result["auto"]["rows"] else own),
         _clusters(result),
         *_scores(result),
+        _gains(result["comparison"]),
         warnings,
-        [f"Run folder: {folder}"],
+        verdict(result) if result["comparison"] or result["auto"] else [],
+        [f"Run folder: {folder}", f"Report: {folder / REPORT}"],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -29,26 +35,22 @@ def newcomer(result: Json, name: str) -> str:
     site = result["sites"][name]
     place = "the run" if site["group"] is None else f"group {site['group']}"
     by_place = site["placed_by"] == "coordinates"
-    evidence = "its coordinates" if by_place else _count(site["rows"]["train"], "row")
+    evidence = "its coordinates" if by_place else count(site["rows"]["train"], "row")
     lines = [f"{name!r} has joined {place}, by {evidence}."]
     if "neighbours" in site:
         lines.append(f"Its neighbours: {listing(site['neighbours'])}")
     if "clarity" in site:
         lines.append(f"Clarity: {site['clarity']:.2f}; group {site['runner_up']} came next.")
     if site["test"]:
-        scores = ", ".join(f"{score} {_figure(value)}" for score, value in site["test"].items())
-        lines.append(f"On {_count(site['rows']['test'], 'test row')}: {scores}")
+        scores = ", ".join(f"{score} {figure(value)}" for score, value in site["test"].items())
+        lines.append(f"On {count(site['rows']['test'], 'test row')}: {scores}")
     return "\n".join(lines)
 
 
 def _groups(result: Json) -> list[str]:
-    members: dict[int, list[str]] = {}
-    for name, site in result["sites"].items():
-        if site["group"] is not None:
-            members.setdefault(site["group"], []).append(name)
     lines = [
-        f"  {group}: {_count(len(names), 'site')}: {listing(names, 4)}"
-        for group, names in sorted(members.items())
+        f"  {group}: {count(len(names), 'site')}: {listing(names, 4)}"
+        for group, names in members(result).items()
     ]
     if len(lines) > _MOST_GROUPS:
         lines[_MOST_GROUPS:] = [f"  and {len(lines) - _MOST_GROUPS} more, which result.json has"]
@@ -61,22 +63,22 @@ def _evidence(details: Json) -> list[str]:
     """Show why a search chose as it did."""
     if not (rows := details.get("evidence")):
         return []
-    table = [[_figure(value) for value in row.values()] for row in rows]
-    chosen = details.get("chosen") or _count(details["clusters"], "cluster")
-    return [f"Chosen: {chosen}", *_aligned([list(rows[0]), *table])]
+    table = [[figure(value) for value in row.values()] for row in rows]
+    chosen = details.get("chosen") or count(details.get("clusters", 0), "cluster")
+    return [f"Chosen: {chosen}", *aligned([list(rows[0]), *table])]
 
 
 def _clusters(result: Json) -> list[str]:
     if result["task"] != "clustering":
         return []
-    if common := result["details"]["common"]:
+    if common := result["details"].get("common"):
         place, clusters = "all sites", common
     else:
-        sites = {name: site["clusters"] for name, site in result["sites"].items()}
+        sites = {name: site.get("clusters", []) for name, site in result["sites"].items()}
         name = max(sites, key=lambda name: sum(cluster["rows"] for cluster in sites[name]))
         place, clusters = f"{name!r} (result.json has every site's)", sites[name]
     lines = [
-        f"  {number}: {_count(cluster['rows'], 'row')}: {listing(cluster['top'][:6])}".rstrip(": ")
+        f"  {number}: {count(cluster['rows'], 'row')}: {listing(cluster['top'][:6])}".rstrip(": ")
         for number, cluster in enumerate(clusters)
     ]
     return [f"Clusters of {place}", *lines]
@@ -94,34 +96,33 @@ def _scores(result: Json) -> list[list[str]]:
 
 
 def _score_table(result: Json, part: str, held_out: bool = False) -> list[str]:
-    fits, means = {result["strategy"]: result} | result["baselines"], part + "_held_out" * held_out
+    fits, means = fits_of(result), part + "_held_out" * held_out
     names = list(result[means])
     table = [
-        [strategy, *(_figure(fit[means].get(name)) for name in names), str(fit["rounds"])]
+        [strategy, *(figure(fit[means].get(name)) for name in names), str(fit["rounds"])]
         for strategy, fit in fits.items()
     ]
     own = [site for site in result["sites"].values() if "joined" not in site]
     scored = sum(bool(site[part]) for site in own if site.get("held_out", False) == held_out)
     rows = "test rows" if part == "test" else "training rows"
-    heading = f"Scores on {rows}, mean of {_count(scored, 'held-out ' * held_out + 'site')}"
-    return [heading, *_aligned([["strategy", *names, "rounds"], *table])]
-
-
-def _aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(len(cell) for cell in column) for column in zip(*table, strict=True)]
-    return [
-        "  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-        for first, *rest in table
+    heading = f"Scores on {rows}, mean of {count(scored, 'held-out ' * held_out + 'site')}"
+    undefined = result.get(f"{means}_undefined", {})
+    notes = [
+        f"  {name} is undefined at {sites} of these, which its mean leaves out."
+        for name, number in undefined.items()
+        if (sites := number - min(undefined.values()))
     ]
+    return [heading, *aligned([["strategy", *names, "rounds"], *table]), *notes]
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _figure(value: float | str | None) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, int | str):
-        return str(value)
-    return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 else f"{value:.3g}"
+def _gains(comparison: Json | None) -> list[str]:
+    if not comparison:
+        return []
+    name, loss = comparison["strategy"], NAMES[comparison["loss"]]
+    table = [
+        [repr(site), str(own["rows"]), percent(share(own)), interval(own), own["verdict"]]
+        for site, own in comparison["methods"][name]["sites"].items()
+    ]
+    header = ["site", "test rows", "gain", "95% interval", "verdict"]
+    lines = [f"Gain of {name} over learning alone, in {loss}", *aligned([header, *table])]
+    return lines if len(table) <= _MOST_SITES else []

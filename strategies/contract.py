@@ -51,6 +51,22 @@ class Job:
         """The sites that take no part in a fit, and are then scored as newcomers."""
         return self.schema.split.held_out
 
+    def varied(self, change: Json) -> "Job":
+        """Return this job with other `settings`, or as a rehearsal on a `fold`."""
+        schema = self.schema
+        if "fold" in change:
+            split = schema.split.model_copy(update={"fold": change["fold"]})
+            schema = schema.model_copy(update={"split": split})
+        return replace(self, settings=self.settings.varied(change["settings"]), schema=schema)
+
+    def change_to(self, other: "Job") -> Json | None:
+        """The inverse of `varied`."""
+        if other is self:
+            return None
+        before, fold = self.settings.flat(), other.schema.split.fold
+        settings = {k: value for k, value in other.settings.flat().items() if value != before[k]}
+        return {"settings": settings} | ({} if fold == self.schema.split.fold else {"fold": fold})
+
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
         return stream(self.settings.seed, purpose, site, round)
 
@@ -248,6 +264,11 @@ class Fit:
             groups=np.concatenate([self.groups, new.groups]) if grouped else None,
             site_details={**self.site_details, **new.site_details},
         )
+
+
+def common(job: Job, weights: Array) -> Pick:
+    """Give all sites the same weights."""
+    return Pick(weights[None], np.zeros(len(job.sites), dtype=int))
 
 
 def personal(job: Job, index: Array, weights: Array) -> Pick:

@@ -24,10 +24,12 @@ class Federation:
     nodes: Mapping[str, int]
     """The node that hosts each site."""
     journal: Journal
+    muted: bool = False
+    """A rehearsal's warnings are not about the run's models."""
 
     def warn(self, text: str) -> None:
         """Tell the user now, and again in the result."""
-        if text not in self.journal.warnings:
+        if not self.muted and text not in self.journal.warnings:
             self.journal.warnings.append(text)
             log.warning("Warning: %s", text)
 

@@ -18,7 +18,7 @@ from strategies.contract import Phase, State
 class Journal:
     """Phases are told apart by their place in the run, which the plans repeat on a resume."""
 
-    def __init__(self, path: Path, seconds: float, identity: Json) -> None:
+    def __init__(self, path: Path | None, seconds: float, identity: Json) -> None:
         """Open the checkpoint at `path`, if there is one and it was made from this `identity`."""
         self._path = path
         self._seconds = seconds
@@ -30,8 +30,8 @@ class Journal:
         """A row for each exchange after the roll call."""
         self.warnings: list[str] = []
         self.resumed_at: int | None = None
-        if path.exists():
-            self._load()
+        if path and path.exists():
+            self._load(path)
 
     @property
     def exchanges(self) -> int:
@@ -54,6 +54,8 @@ class Journal:
             self.save()
 
     def save(self) -> None:
+        if not self._path:
+            return
         arrays = {
             f"{place}/{name}": array
             for place, state in enumerate(self._states)
@@ -69,18 +71,18 @@ class Journal:
         write_whole(self._path, save(arrays))
         self._saved = time.monotonic()
 
-    def _load(self) -> None:
+    def _load(self, path: Path) -> None:
         try:
-            arrays = load_file(self._path)
+            arrays = load_file(path)
             rest = json.loads(arrays.pop("json").tobytes())
         except (SafetensorError, KeyError, ValueError):
             raise FedkinError(
-                f"The checkpoint {self._path} is damaged. Delete it to resume from the start."
+                f"The checkpoint {path} is damaged. Delete it to resume from the start."
             ) from None
         before, now = rest["identity"], self._identity
         if changed := [key for key in sorted(before | now) if before.get(key) != now.get(key)]:
             raise FedkinError(
-                f"The run in {self._path.parent} cannot resume, because {listing(changed)} "
+                f"The run in {path.parent} cannot resume, because {listing(changed)} "
                 "changed since it began. Restore that, or choose another `out`."
             )
         self._states = [State(**fields) for fields in rest["states"]]

@@ -9,7 +9,7 @@ from data.targets import Task
 from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask
 from strategies.newcomers import choose_among
 from strategies.procedure import Procedure
-from strategies.scoring import score
+from strategies.scoring import offer, score
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Outcome:
 
 class Method(Procedure[Outcome]):
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def check(self) -> None:
         """Refuse settings that do not suit this method, before any fit of the run begins."""
@@ -40,13 +44,6 @@ class Method(Procedure[Outcome]):
         if job.held_out:
             fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
             job = replace(job, sites=job.sites + job.held_out)
-        request = Request(
-            score,
-            shared={"trunk": fit.trunk},
-            each={"weights": fit.weights, "fitted": fit.weights.index >= 0},
-            options={"model": fit.model.model_dump()},
-            kind="evaluate",
-        )
-        replies = yield from ask(job, request)
+        replies = yield from ask(job, Request(score, **offer(fit), kind="evaluate"))
         sites = [job.sites[position] for position in replies.index]
         return Outcome(job, fit, dict(zip(sites, replies.notes, strict=True)))

@@ -1,6 +1,12 @@
 """The strategies that `strategy` and `baselines` can name."""
 
+import inspect
+from typing import get_args
+
 from data.errors import FedkinError, suggestion
+from data.targets import Task
+from models.plugins import Plugin, in_file
+from strategies.auto.server import CANDIDATES
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
@@ -10,6 +16,7 @@ from strategies.oneshot.server import OneShot
 from strategies.sattler.server import Sattler
 from strategies.settings import Settings
 
+AUTO = "auto"
 #: Two methods may share a name if their tasks differ. With `task=auto`, the first decides.
 METHODS: tuple[type[Method], ...] = (
     FMTC,
@@ -22,45 +29,94 @@ METHODS: tuple[type[Method], ...] = (
     OneShot,
     Sattler,
 )
+_REGISTERED: dict[str, type[Method]] = {}
 
 
-def choose_methods(settings: Settings) -> tuple[str, list[type[Method]]]:
-    """Return the task, which is `auto` if the target decides it, and the methods to fit."""
+def register(method: type[Method]) -> str:
+    """Let runs in this process name a class that is in no file, as one in a notebook is."""
+    if method not in METHODS:
+        _REGISTERED[method.name] = _checked(method, method.__name__)
+    return method.name
+
+
+def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[type[Method]]]:
+    """Return the task, the candidates for `strategy`, and the baselines.
+
+    The task is `auto` if the target's values decide it. Only `auto` has several candidates.
+    """
     task: str = settings.task
-    if task == "auto" and len(tasks := _named(settings.strategy)[0].tasks) == 1:
+    names = [settings.strategy]
+    if settings.strategy == AUTO:
+        unlabelled = task == "clustering" or (task == AUTO and not settings.data.target_column)
+        names = [method.name for method in ((FMTC,) if unlabelled else CANDIDATES)]
+    if task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
-    names = dict.fromkeys([settings.strategy, *settings.baselines])
-    methods = [_for_task(name, task) for name in names]
+    candidates = [_for_task(name, task) for name in names]
+    baselines = [_for_task(name, task) for name in settings.baselines]
+    _check_task(settings, task)
+    if len({method.name for method in {*candidates, *baselines}}) < len({*candidates, *baselines}):
+        raise FedkinError(
+            "Two of the run's strategies have one name. Give each class its own `name`."
+        )
+    if settings.keywords and not (
+        settings.model.from_file or {*candidates, *baselines} - {*METHODS}
+    ):
+        raise FedkinError(
+            "`options` is for a model or strategy of yours, and this run has none. "
+            "Unset it, or set model.name=FILE.py:function."
+        )
+    return task, candidates, baselines
+
+
+def tasks_of(name: str) -> list[str]:
+    if name == AUTO:
+        return list(get_args(Task))
+    return [task for method in _named(name) for task in method.tasks]
+
+
+def _check_task(settings: Settings, task: str) -> None:
     if task != "clustering" and not settings.data.target_column:
         raise FedkinError(
             f"The strategy {settings.strategy!r} needs a column to predict. Set data.target, "
             "or cluster the rows with strategy=fmtc."
         )
+    if settings.data.positive and task in ("regression", "clustering"):
+        raise FedkinError(f"data.positive makes two classes, and the task is {task}. Unset one.")
     if task == "clustering" and settings.data.test_sites:
         raise FedkinError(
             "data.test-sites scores sites on others' models, and clustering gives a new site "
             "none. Unset it, and hold rows out with data.test."
         )
-    return task, methods
 
 
 def _named(name: str) -> list[type[Method]]:
-    if methods := [method for method in METHODS if method.name == name]:
+    if in_file(name):
+        return [_checked(Plugin.read(name, "strategy").load(), name)]
+    known = *METHODS, *_REGISTERED.values()
+    if methods := [method for method in known if method.name == name]:
         return methods
-    names = list(dict.fromkeys(method.name for method in METHODS))
+    names = list(dict.fromkeys(method.name for method in known))
     raise FedkinError(
-        f"There is no strategy {name!r}.{suggestion(name, names)} "
-        f"For `strategy` and `baselines`, choose from {', '.join(names)}."
+        f"There is no strategy {name!r}.{suggestion(name, names)} For `strategy` and `baselines`, "
+        f"choose from {', '.join(names)} and FILE.py:Class; `strategy` may also be auto."
     )
 
 
+def _checked(method: object, name: str) -> type[Method]:
+    if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
+        raise FedkinError(f"{name} is not a strategy. Derive it from fedkin.Method, with a `fit`.")
+    if method.name in (AUTO, *(own.name for own in METHODS)) and method not in METHODS:
+        raise FedkinError(f"{name} is called {method.name!r}, as one of ours is. Set its `name`.")
+    return method
+
+
 def _for_task(name: str, task: str) -> type[Method]:
-    needed = {"regression", "classification"} if task == "auto" else {task}
-    suited = [method for method in METHODS if needed <= set(method.tasks)]
+    needed = {"regression", "classification"} if task == AUTO else {task}
     for method in _named(name):
-        if method in suited:
+        if needed <= set(method.tasks):
             return method
+    suited = [method.name for method in METHODS if needed <= set(method.tasks)]
     raise FedkinError(
         f"The strategy {name!r} cannot do this run's task, {' or '.join(sorted(needed))}. "
-        f"Change `task`, or choose from {', '.join(method.name for method in suited)}."
+        f"Change `task`, or choose from {', '.join(suited)}."
     )

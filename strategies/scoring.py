@@ -1,4 +1,6 @@
-"""The last step of every fit, and the only one that reads test rows."""
+"""The last step of every fit, which reads the test rows."""
+
+from typing import Any
 
 import numpy as np
 
@@ -8,15 +10,29 @@ from data.splits import Use
 from models import scores
 from models.base import Model
 from models.registry import restore_model
-from strategies.contract import Job, Part
+from strategies.contract import Fit, Job, Part
 from strategies.steps import Given, step
+
+
+def offer(fit: Fit, label: str = "") -> dict[str, Any]:
+    """Return the arguments of a request that gives each site its own model."""
+    return {
+        "shared": {f"{label}trunk": fit.trunk},
+        "each": {f"{label}weights": fit.weights, f"{label}fitted": fit.weights.index >= 0},
+        "options": {f"{label}model": fit.model.model_dump()},
+    }
+
+
+def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
+    """The inverse of `offer`. A site may have no weights."""
+    head = given[f"{label}weights"]
+    weights = np.concatenate([given[f"{label}trunk"], head], dtype=head.dtype)
+    return restore_model(given[f"{label}model"]), weights if given[f"{label}fitted"] else None
 
 
 @step
 def score(job: Job, site: Site, given: Given) -> Part:
-    weights = np.concatenate([given["trunk"], given["weights"]], dtype=given["weights"].dtype)
-    model = restore_model(given["model"])
-    return Part(note=site_scores(model, weights if given["fitted"] else None, site))
+    return Part(note=site_scores(*offered(given), site))
 
 
 def site_scores(model: Model, weights: Array | None, site: Site) -> Json:

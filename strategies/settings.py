@@ -2,8 +2,8 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +15,6 @@ from pydantic import (
     PositiveInt,
     TypeAdapter,
     ValidationError,
-    model_validator,
 )
 from pydantic.fields import FieldInfo
 
@@ -23,7 +22,7 @@ from data.arrays import Json
 from data.errors import FedkinError, suggestion
 from data.section import Auto, Names, Section
 from data.settings import DataSettings
-from models.plugins import Plugin
+from models.plugins import Plugin, in_file
 from models.settings import ModelSettings, TrainSettings
 from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
@@ -49,7 +48,8 @@ class FederationSettings(Section):
 
 class Settings(Section):
     strategy: str
-    """`fmtc`, `ifca`, `gtv`, `local`, `fedavg`, `finetune`, `oneshot` or `sattler`."""
+    """`auto`, `fmtc`, `ifca`, `gtv`, `local`, `fedavg`, `finetune`, `oneshot`, `sattler`, or
+    `FILE.py:Class` for your own."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "clustering"]
@@ -65,7 +65,7 @@ class Settings(Section):
     device: Literal["cpu", "cuda"] | GPU
     """Where sites run a network. Linear models and FMTC always use the CPU."""
     options: Names
-    """`KEY=VALUE` pairs for the function that builds your own model. A value is JSON or text."""
+    """`KEY=VALUE` pairs for your own model or strategy. A value is JSON or text."""
     out: str
     """The run folder. By default, a new one under `runs/`."""
     resume: bool
@@ -81,15 +81,6 @@ class Settings(Section):
     ifca: IFCASettings
     gtv: GTVSettings
     sattler: SattlerSettings
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.keywords and not self.model.from_file:
-            raise FedkinError(
-                "`options` is for a model from a file of yours, and model.name names none. "
-                "Unset it, or set model.name=FILE.py:function."
-            )
-        return self
 
     @classmethod
     def load(cls, overrides: Mapping[str, Any]) -> Self:
@@ -126,13 +117,24 @@ class Settings(Section):
         paths = {"out": self.out, "data.path": self.data.path, "gtv.graph": self.gtv.edge_file}
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
-        absolute = {key: Path(path).expanduser().absolute() for key, path in paths.items() if path}
-        if self.model.from_file:
-            plugin = Plugin.read(self.model.name)
-            # One that the app's bundle holds keeps its name: each node has a copy of its own.
-            if not plugin.bundled:
-                absolute["model.name"] = Path(f"{plugin.path}:{plugin.function}")
-        return self.load(self.flat() | absolute)
+        absolute = {key: _anchored(path) for key, path in paths.items() if path}
+        return self.load(self.with_plugins(lambda plugin: plugin.address) | absolute)
+
+    def varied(self, overrides: Json) -> "Settings":
+        return _varied(self, tuple(overrides.items())) if overrides else self
+
+    @property
+    def plugins(self) -> list[tuple[str, str]]:
+        """The settings that name something in a user's file, with that name."""
+        named = [("model.name", self.model.name), ("strategy", self.strategy)]
+        named += [("baselines", name) for name in self.baselines]
+        return [(key, name) for key, name in named if in_file(name)]
+
+    def with_plugins(self, rename: Callable[[Plugin], str]) -> Json:
+        """Return the flat settings, with each user's file under another name."""
+        new = {name: rename(Plugin.read(name, key)) for key, name in self.plugins}
+        single = {key: new[name] for key, name in self.plugins}
+        return self.flat() | single | {"baselines": [new.get(x, x) for x in self.baselines]}
 
     @property
     def keywords(self) -> Json:
@@ -150,6 +152,17 @@ class Settings(Section):
 
     def rounds_or(self, usual: int) -> int:
         return usual if self.rounds == "auto" else self.rounds
+
+
+@lru_cache(maxsize=256)  # a node gets the same few in every exchange of a search
+def _varied(settings: Settings, overrides: tuple[tuple[str, Any], ...]) -> Settings:
+    return settings.load(settings.flat() | dict(overrides))
+
+
+def _anchored(text: str) -> Path:
+    """A config from Windows may part its folders with backslashes."""
+    path, slashed = (Path(x).expanduser().absolute() for x in (text, text.replace("\\", "/")))
+    return slashed if slashed.exists() and not path.exists() else path
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Json:

@@ -6,7 +6,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from data.errors import at_site
+from data.errors import FedkinError, at_site
 from data.sites import Site
 from strategies.contract import Job, Part
 
@@ -49,6 +49,11 @@ def step(function: Callable[[Job, Site, Given], Part]) -> Step:
 
 
 def find_step(name: str) -> Step:
-    if name not in _STEPS:
+    if name not in _STEPS and name.startswith("."):
         import_module(__package__ + name.partition(":")[0])
+    if name not in _STEPS:
+        raise FedkinError(
+            f"A node does not know the step {name.partition(':')[2]!r}. Keep a strategy and its "
+            "steps in one file, name it as FILE.py:Class, and do not edit it during a run."
+        )
     return _STEPS[name]

@@ -1,5 +1,7 @@
 """The step before any fit: a site summarises its columns, so that all can agree on an encoding."""
 
+import numpy as np
+
 from data.arrays import Json
 from data.features import KINDS
 from data.sites import Site
@@ -12,7 +14,8 @@ from strategies.steps import Given, step
 @step
 def summarise(job: Job, site: Site, given: Given) -> Part:
     uses = job.schema.split.uses(site.name, site.table)
-    table = site.table.take(uses != Use.TEST)
+    whole = site.table.renamed(given["kinds"])
+    table = whole.take(uses != Use.TEST)
     training = uses[uses != Use.TEST] == Use.TRAIN
     kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}
     note: Json = {
@@ -22,11 +25,10 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
         },
     }
     if given["task"] != "clustering":
-        target = job.settings.data.target_column
-        note["target"] = summarise_target(table, target, training, given["task"], kinds)
+        note["target"] = summarise_target(table, job.settings.data, training, given["task"], kinds)
     # A bad cell in a test row should stop the run now, not when it is scored.
-    held_out = site.table.take(uses == Use.TEST)
+    held_out = whole.take(uses == Use.TEST)
     for name, kind in kinds.items():
-        if kind == "number":
-            held_out.numbers(name)
+        if kind in ("number", "date"):
+            KINDS[kind].summarise(held_out, name, np.zeros(len(held_out), bool))
     return Part(note=note)

@@ -1,9 +1,11 @@
 """Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from data.arrays import Json
 from data.sites import Site
 from strategies.contract import Job, Part, Phase, Plan, Replies, Request, State
 from strategies.steps import Given, batch_step, find_step
@@ -14,7 +16,7 @@ T = TypeVar("T")
 def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
     """Return what each plan would return alone. Each runs in a lane of the same messages.
 
-    With `lead`, the history shows the first lane's metrics.
+    A plan may be for a `Job.varied`. With `lead`, the history shows the first lane's metrics.
     """
     results: dict[int, T] = {}
     states: dict[int, Any] = dict.fromkeys(range(len(plans)))
@@ -39,6 +41,7 @@ class _Joint(Phase):
         self.name = name
         self._phases = phases
         self._lead = lead
+        self._changes = {lane: job.change_to(phase.job) for lane, phase in phases.items()}
 
     def begin(self) -> State:
         states = {lane: phase.begin() for lane, phase in self._phases.items()}
@@ -48,11 +51,12 @@ class _Joint(Phase):
     def request(self, state: State) -> Request:
         requests = self._requests(self.split(state))
         attendances = {request.attendance for request in requests.values()}
+        lanes = [(n, r.step.name, r.options, self._changes[n]) for n, r in requests.items()]
         return Request(
             run_lanes,
             shared=_merge({lane: request.shared for lane, request in requests.items()}),
             each=_merge({lane: request.each for lane, request in requests.items()}),
-            options={"lanes": [(lane, r.step.name, r.options) for lane, r in requests.items()]},
+            options={"lanes": lanes},
             own=_merge({lane: request.own for lane, request in requests.items()}),
             sums=_merge({lane: request.sums for lane, request in requests.items()}),
             attendance=min(attendances, key=("all", "quorum", "sample").index),
@@ -61,18 +65,18 @@ class _Joint(Phase):
     def update(self, state: State, replies: Replies) -> State:
         states = self.split(state)
         running = self._running(states)
+        own, sums = _by_lane(replies.own), _by_lane(replies.sums)
         for place, lane in enumerate(running):
-            own, sums = _lane(replies.own, lane), _lane(replies.sums, lane)
-            answers = Replies(replies.index, own, sums, [notes[place] for notes in replies.notes])
+            notes = [lanes[place] for lanes in replies.notes]
+            answers = Replies(replies.index, own[lane], sums[lane], notes)
             new = self._phases[lane].update(states[lane], answers)
             states[lane] = replace(new, round=states[lane].round + 1)
         metrics = states[0].metrics if self._lead and 0 in running else {}
         return replace(self._join(states), metrics=metrics)
 
     def split(self, state: State) -> dict[int, State]:
-        return {
-            lane: State(_lane(state.arrays, lane), **state.info[str(lane)]) for lane in self._phases
-        }
+        arrays = _by_lane(state.arrays)
+        return {lane: State(arrays[lane], **state.info[str(lane)]) for lane in self._phases}
 
     def _join(self, states: dict[int, State]) -> State:
         rest = {
@@ -91,15 +95,15 @@ class _Joint(Phase):
 
 @batch_step
 def run_lanes(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    lanes = {
-        lane: find_step(name).function(
-            job,
-            sites,
-            _lane(common, lane) | options | {"round": common["round"]},
-            _lane(each, lane),
-        )
-        for lane, name, options in common["lanes"]
-    }
+    commons, eaches = _by_lane(common), _by_lane(each)
+
+    def begin(lane: int, step: str, options: Json, change: Json | None) -> Iterator[Part]:
+        own = job.varied(change) if change else job
+        given = commons[lane] | options | {"round": common["round"]}
+        seen = [site.under(own.schema) for site in sites] if change else sites
+        return find_step(step).function(own, seen, given, eaches[lane])
+
+    lanes = {lane[0]: begin(*lane) for lane in common["lanes"]}
     for _ in sites:
         parts = {lane: next(answers) for lane, answers in lanes.items()}
         yield Part(
@@ -113,6 +117,10 @@ def _merge(lanes: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
     return {f"{lane}/{key}": item for lane, items in lanes.items() for key, item in items.items()}
 
 
-def _lane(merged: Mapping[str, T], lane: int) -> dict[str, T]:
-    prefix = f"{lane}/"
-    return {key.removeprefix(prefix): x for key, x in merged.items() if key.startswith(prefix)}
+def _by_lane(merged: Mapping[str, T]) -> defaultdict[int, dict[str, T]]:
+    lanes: defaultdict[int, dict[str, T]] = defaultdict(dict)
+    for key, item in merged.items():
+        lane, slash, name = key.partition("/")
+        if slash:
+            lanes[int(lane)][name] = item
+    return lanes

@@ -12,6 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from data.arrays import Array, Json
 from data.errors import FedkinError
 from data.schema import Schema
+from models.plugins import Plugin
 from strategies.contract import Job, Pick, Request
 from strategies.replies import Batch
 from strategies.settings import Settings
@@ -80,6 +81,9 @@ def pack_requests(
 def unpack_request(content: RecordDict) -> tuple[Job, Request, Stamp]:
     header = read_header(content)
     settings, schema = Settings.load(header["settings"]), Schema.model_validate(header["schema"])
+    for key, name in settings.plugins:
+        if key != "model.name":  # a user's strategy declares steps
+            Plugin.read(name, key).load()
     picks = _arrays(content, "picks")
     each: dict[str, Array | Pick] = {
         name: Pick(rows, picks[name]) if name in picks else rows

@@ -9,9 +9,6 @@ import numpy as np
 import pandas as pd
 from flwr.app import Error, Message
 
-from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies import wire
-
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 
@@ -64,13 +61,6 @@ def designs(frame):
     ]
 
 
-def weights_of(run):
-    """Return every site's parameters as one row."""
-    return np.array(
-        [np.concatenate([p.ravel() for p in run.parameters(site).values()]) for site in run.sites]
-    )
-
-
 def command(*words, **options):
     environment = os.environ | options.pop("env", {})
     return subprocess.run(
@@ -81,50 +71,6 @@ def command(*words, **options):
         env=environment,
         **options,
     )
-
-
-class ReversingGrid(EmbeddedGrid):
-    def send_and_receive(self, messages, *, timeout=None):
-        return super().send_and_receive(messages)[::-1]
-
-
-class StoppedError(Exception):
-    pass
-
-
-class StoppingGrid(EmbeddedGrid):
-    """Stops the run after so many exchanges."""
-
-    def __init__(self, exchanges, nodes=1):
-        super().__init__(nodes)
-        self.left = exchanges
-
-    def send_and_receive(self, messages, *, timeout=None):
-        if not self.left:
-            raise StoppedError
-        self.left -= 1
-        return super().send_and_receive(messages)
-
-
-class FaultyGrid(EmbeddedGrid):
-    """Passes the replies of the node that hosts `site` through `fault`, in the given rounds."""
-
-    def __init__(self, nodes, site, rounds, fault):
-        super().__init__(nodes)
-        self.site, self.rounds, self.fault = site, rounds, fault
-
-    def send_and_receive(self, messages, *, timeout=None):
-        replies = []
-        for sent, reply in zip(messages, super().send_and_receive(messages), strict=True):
-            header = wire.read_header(sent.content)
-            if self.site in header.get("sites", []) and header["stamp"]["round"] in self.rounds:
-                reply = self.fault(sent, reply)
-            replies += [reply] if reply else []
-        return replies
-
-
-def silence(sent, reply):
-    return None
 
 
 def crash(sent, reply):

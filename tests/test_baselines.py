@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from support import RAW, as_file, designs, regressions, weights_of
+from fedkin.checks.case import weights_of
+
+from support import RAW, as_file, designs, regressions
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from hypothesis.extra import numpy as hnp
 
 from data.errors import FedkinError
 from data.readers import read_table
+from fedkin.checks.case import weights_of
 
-from support import BIN, as_file, command, regressions, weights_of
+from support import BIN, as_file, command, regressions
 
 QUICK = {"data.target": "y", "strategy": "fedavg", "rounds": 3, "model.hidden": 8}
 
@@ -52,7 +53,7 @@ def test_channels_may_come_first_or_last(run):
     assert last.result["model"]["inputs"] == 6 * 8 * 3
 
     printed = command(BIN / "fedkin", "predict", last.path, "first.npz", check=True).stdout
-    assert printed.split()[1:] == [
+    assert [",".join(row.split(",")[:2]) for row in printed.split()[1:]] == [
         f"{a},{b}" for a, b in zip(y, last.predict({"x": x}), strict=True)
     ]
     with pytest.raises(FedkinError, match=r"shape \(6, 7, 3\), and the models take \(6, 8, 3\)"):

@@ -9,8 +9,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from data.errors import FedkinError
 from data.moments import Moments
+from fedkin.checks.case import weights_of
 
-from support import as_file, as_folder, regressions, weights_of
+from support import as_file, as_folder, regressions
 
 ALL_ROWS = {"data.test": 0, "data.validation": 0, "strategy": "fedavg"}
 
@@ -121,14 +122,14 @@ def test_the_target_decides_the_task(run, first, second, task, expected):
     ("second", "complaint"),
     [
         (
-            "x,y\n1,2\n2,3\n?,4\n",
-            r"Site 'b'.*line 4, column 'x': '\?' is not a number.*data\.missing",
+            "x,y\n1,2\n2,3\nn.d.,4\n",
+            r"Site 'b'.*line 4, column 'x': 'n\.d\.' is not a number.*data\.missing",
         ),
         ("x,y\nlow,2\nhigh,3\n", r"Site 'b'.*'low' is not a number.*data\.categories"),
-        ("x,y\n1,2\n2,3\n3,?\n", r"Site 'b'.*line 4, column 'y'.*task=classification"),
+        ("x,y\n1,2\n2,3\n3,high\n", r"Site 'b'.*line 4, column 'y'.*task=classification"),
         ("x,y\n1,yes\n2,no\n", r"words at 'b' and numbers at 'a'"),
         ("y\n1\n", r"Site 'b'.*no column 'x', unlike 'a'.*data\.ignore"),
-        ("x,Y\n1,2\n", r"Site 'b'.*no column 'y'.*Did you mean 'Y'.*data\.target"),
+        ("x,z\n1,2\n", r"Site 'b'.*no column 'y'.*data\.target"),
         ("x,y\n", r"Site 'b'.*no rows"),
         ("", r"Site 'b'.*is empty"),
     ],

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import fedkin
+from fedkin.checks.case import weights_of
 from strategies import registry
 
-from support import BIN, RAW, ROOT, as_file, command, regressions, weights_of
+from support import BIN, RAW, ROOT, as_file, command, regressions
 
 
 def blocks(page, language):

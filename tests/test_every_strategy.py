@@ -1,30 +1,19 @@
 """The checks that every registered strategy passes."""
 
-import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
-from sklearn.metrics import normalized_mutual_info_score
 
-from fedkin.runtimes.embedded import EmbeddedGrid
+from fedkin.checks import suite
+from fedkin.checks.case import Case, outcome
+from fedkin.checks.suite import CHECKS
 from strategies.method import Method
 from strategies.registry import METHODS
 
-from support import (
-    ROOT,
-    FaultyGrid,
-    ReversingGrid,
-    StoppedError,
-    StoppingGrid,
-    as_file,
-    regressions,
-    silence,
-    weights_of,
-)
+from support import ROOT, as_file, regressions
 
 NETWORK = {"model.name": "mlp", "model.hidden": 8, "train.batch": 6, "train.steps": 3}
 OWN_NETWORK = {"model.name": f"{ROOT}/tests/networks.py:noisy", "train.steps": 2, "train.lr": 0.1}
@@ -59,107 +48,30 @@ CASES = [
 
 
 @pytest.fixture(params=CASES, ids=lambda case: "-".join(Path(str(x)).name for x in case.values()))
-def case(request):
-    """Return settings and their rows: two groups of sites, of unequal sizes."""
-    frame = regressions([[2, -1, 0.5, 0], [-2, 1, 0.5, 1]] * 3, rows=[24, 32, 20, 28, 24, 16])
-    frame["kind"] = np.resize(["red", "green", "blue", "red", "red"], len(frame))
-    frame["use"] = np.resize(["train", "test", "train", "validation"], len(frame))
-    if request.param.get("task") != "regression":
-        frame["y"] = pd.cut(frame["y"], [-np.inf, -1, 1, np.inf], labels=["low", "mid", "high"])
-    common = {"data.split-column": "use", "rounds": 4, "ifca.clusters": 2, "fmtc.clusters": 3}
-    return as_file(frame) | common | {"gtv.neighbours": 2} | request.param, frame
+def case(request, tmp_path):
+    common = {"ifca.clusters": 2, "fmtc.clusters": 3, "gtv.neighbours": 2}
+    return Case(tmp_path, common | request.param)
 
 
-def outcome(run):
-    """Return all that a run stores, except where and how it ran."""
-    result = {k: v for k, v in run.result.items() if k not in ("settings", "resumed_at")}
-    files = ("weights.safetensors", "model.json", "history.csv")
-    return result, [(run.path / name).read_bytes() for name in files]
+def test_the_common_checks(case):
+    assert {check.__name__: faults for check in CHECKS if (faults := list(check(case)))} == {}
 
 
-def test_the_same_seed_gives_the_same_result(case, run):
-    settings, _ = case
-    assert outcome(run(settings, seed=3)) == outcome(run(settings, seed=3))
+@pytest.mark.parametrize("strategy", ["fedavg", "auto"])
+def test_a_run_resumes_within_its_choice_baselines_and_comparison(strategy, tmp_path):
+    settings = {"strategy": strategy, "baselines": "local", "model.ridge": 0.01, "rounds": 2}
+    case = Case(tmp_path, settings | {"task": "regression"})
+    assert case.plain.result["comparison"]
+    assert not list(suite.resumes_after_any_exchange(case))
+    assert not list(suite.test_rows_change_no_model(case))
 
 
-def test_reply_order_changes_nothing(case, run):
-    settings, _ = case
-    in_order = run(settings, grid=EmbeddedGrid(nodes=3))
-    assert outcome(run(settings, grid=ReversingGrid(nodes=3))) == outcome(in_order)
-
-
-@pytest.mark.parametrize("nodes", [4, 9])
-def test_dealing_changes_nothing_beyond_rounding(case, run, nodes):
-    settings, _ = case
-    together, dealt = run(settings), run(settings, grid=EmbeddedGrid(nodes))
-    np.testing.assert_allclose(weights_of(dealt), weights_of(together), atol=1e-6)
-    assert dealt.groups == together.groups
-    assert dealt.result["exchanges"] == together.result["exchanges"]
-
-
-def test_resuming_after_any_exchange_gives_the_unbroken_result(case, run):
-    settings = case[0] | {"baselines": "local"}
-    unbroken = run(settings)
-    settings |= {"out": "stopped", "resume": True}
-    last = unbroken.result["exchanges"]
-    for stop in range(1, last):  # each attempt repeats the roll call, and gets one step further
-        with pytest.raises(StoppedError):
-            run(settings, grid=StoppingGrid(min(stop, 2)))
-        failed = json.loads(Path("stopped/result.json").read_text())
-        assert (failed["status"], failed["exchanges"]) == ("failed", stop)
-    resumed = run(settings, grid=StoppingGrid(2))
-    assert outcome(resumed) == outcome(unbroken)
-    assert resumed.result["resumed_at"] == last - 1
-
-
-def test_a_saved_run_predicts_what_it_reported(case, run):
-    settings, frame = case
-    saved = run(settings)
-    settings["data.path"].unlink()
-    test = frame[frame["use"] == "test"].sample(frac=1, random_state=0)
-    test = test.assign(prediction=saved.predict(test.drop(columns=["y", "use"])))
-    for site, rows in test.groupby("site"):
-        true, predicted = rows["y"].to_numpy(), rows["prediction"].to_numpy()
-        if saved.result["task"] == "regression":
-            name, score = "mse", np.mean((true - predicted) ** 2)
-        elif saved.result["task"] == "classification":
-            name, score = "accuracy", np.mean(true == predicted)
-        else:
-            name, score = "nmi", normalized_mutual_info_score(true, predicted)
-        assert saved.result["sites"][site]["test"][name] == pytest.approx(score)
-
-
-def test_noise_in_the_test_rows_changes_no_model(case, run):
-    settings, frame = case
-    clean, rng = run(settings), np.random.default_rng(0)
-    test = frame["use"] == "test"
-    numeric = frame["y"].dtype == float
-    noise = rng.normal(50, 9, len(frame)) if numeric else rng.choice(["low", "odd"], len(frame))
-    frame["y"] = np.where(test, noise, frame["y"])
-    frame.loc[test, ["x0", "kind"]] = 1000.0, "mauve"
-    as_file(frame)
-    noisy = run(settings)
-    assert outcome(noisy)[1] == outcome(clean)[1]
-    assert noisy.result["test"] != clean.result["test"]
-
-
-def test_a_site_may_miss_rounds(case, run):
-    settings = case[0] | {"participation": 1}
-    grid = FaultyGrid(nodes=6, site="s01", rounds={2, 3}, fault=silence)
-    patchy = run(settings, grid=grid)
-    assert np.isfinite(weights_of(patchy)).all()
-    assert all(site["test"] for site in patchy.result["sites"].values())
-    has_rounds = pd.read_csv(patchy.path / "history.csv")["round"].max() > 1
-    assert any("'s01' gave no usable answer" in w for w in patchy.result["warnings"]) == has_rounds
-
-
-def test_flowers_own_loop_can_drive_it(case, run, monkeypatch):
-    settings, _ = case
-    ours = run(settings)
+def test_flowers_own_loop_can_drive_it(case, monkeypatch):
+    ours = case.plain
     monkeypatch.setattr(
         Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=60)
     )
-    assert outcome(run(settings)) == outcome(ours)
+    assert outcome(case.run()) == outcome(ours)
 
 
 @pytest.mark.parametrize("name", [m.name for m in METHODS if "regression" in m.tasks])

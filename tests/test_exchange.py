@@ -9,21 +9,14 @@ import pytest
 from flwr.app import Message
 
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
+from fedkin.checks.grids import FaultyGrid, StoppedError, StoppingGrid, silence
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
 from strategies.contract import Part
 from strategies.replies import gather
 
-from support import (
-    FaultyGrid,
-    StoppedError,
-    StoppingGrid,
-    as_file,
-    crash,
-    regressions,
-    silence,
-    weights_of,
-)
+from support import as_file, crash, regressions
 
 
 @pytest.fixture

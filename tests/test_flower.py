@@ -15,9 +15,10 @@ import psutil
 import pytest
 
 import fedkin
+from fedkin.checks.case import weights_of
 from fedkin.installation import APP_PACKAGES, FLOWER_ENVIRONMENT
 
-from support import BIN, ROOT, as_file, command, regressions, weights_of
+from support import BIN, ROOT, as_file, command, regressions
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
 

@@ -10,10 +10,11 @@ from scipy.linalg import dft
 from sklearn.metrics import adjusted_rand_score
 
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
 
-from support import ROOT, as_file, as_folder, blobs, weights_of
+from support import ROOT, as_file, as_folder, blobs
 
 
 @pytest.fixture

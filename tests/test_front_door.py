@@ -129,7 +129,9 @@ def test_predicted_text_stays_text(cli):
     assert "'[red]a'" in cli("run", *OWN, "out=out")[1]
     Path("new.csv").write_bytes(b'x0,prediction\n-1,@me\n+1,"a\rb"\n')
     _, printed = cli("predict", "out", "new.csv")
-    assert list(csv.reader(io.StringIO(printed, newline=""))) == [
+    rows = list(csv.reader(io.StringIO(printed, newline="")))
+    assert rows[0][3:] == ["probability_-", "probability_=cmd()"]
+    assert [row[:3] for row in rows] == [
         ["x0", "previous_prediction", "prediction"],
         ["-1", "'@me", "-"],
         ["+1", "a\rb", "'=cmd()"],

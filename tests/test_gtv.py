@@ -13,11 +13,12 @@ import fedkin
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of, name, three_blocks
 from data.errors import FedkinError
-from data.readers import from_columns
+from data.formats.frames import from_columns
 from data.splits import Split, Use
+from fedkin.checks.case import weights_of
 from strategies.gtv.maths.penalties import PENALTIES
 
-from support import BIN, RAW, as_file, command, designs, regressions, weights_of
+from support import BIN, RAW, as_file, command, designs, regressions
 
 PHI = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}
 TRUTH = np.repeat(2 * np.eye(3, 6), 8, axis=0)

@@ -7,9 +7,10 @@ import pytest
 from sklearn.metrics.pairwise import haversine_distances
 
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
 from strategies.gtv.server.learning import LEARNERS
 
-from support import RAW, as_file, regressions, weights_of
+from support import RAW, as_file, regressions
 
 EDGES = [(0, 1, 1.0), (1, 2, 0.5), (2, 3, 2.0), (3, 4, 0.1), (0, 2, 1.5)]  # site 5 is alone
 

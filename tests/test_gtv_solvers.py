@@ -11,11 +11,12 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of, sampled
 from data.errors import FedkinError
+from fedkin.checks.grids import FaultyGrid, silence
 from strategies.gtv.maths import systems
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.solvers import SOLVERS
 
-from support import RAW, FaultyGrid, as_file, regressions, silence
+from support import RAW, as_file, regressions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 

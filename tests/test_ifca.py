@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
 from strategies.averaging.models import Models
@@ -13,7 +14,7 @@ from strategies.averaging.server import run as train
 from strategies.ifca.server.method import IFCA
 from strategies.ifca.server.phases import Choosing
 
-from support import RAW, as_file, designs, regressions, weights_of
+from support import RAW, as_file, designs, regressions
 
 TRUTH = np.array([[2.0, -1, 0], [-2, 1, 1], [0, 3, -1]])
 GROUPS = [0, 1, 1, 2, 0, 0, 2, 0]

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from support import FaultyGrid, as_file, regressions, silence
+from fedkin.checks.grids import FaultyGrid, silence
+
+from support import as_file, regressions
 
 
 def mixture(k, sites, rows=40, inputs=6, seed=0):

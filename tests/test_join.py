@@ -8,8 +8,9 @@ import pytest
 
 import fedkin
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
 
-from support import BIN, as_file, command, regressions, weights_of
+from support import BIN, as_file, command, regressions
 
 TRUTH = np.array([[2.0, -1, 0], [-2, 1, 1]])
 

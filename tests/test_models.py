@@ -102,6 +102,7 @@ def test_scores_match_scikit_learn():
     ) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(rows.y, chances.argmax(1)),
+            "auc": metrics.roc_auc_score(rows.y, chances, multi_class="ovr"),
             "log_loss": metrics.log_loss(rows.y, chances),
         }
     )

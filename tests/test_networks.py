@@ -9,8 +9,10 @@ import torch
 
 import fedkin
 from data.errors import FedkinError
+from fedkin.checks.case import weights_of
+from fedkin.checks.grids import StoppedError, StoppingGrid
 
-from support import RAW, ROOT, StoppedError, StoppingGrid, as_file, designs, regressions, weights_of
+from support import RAW, ROOT, as_file, designs, regressions
 
 NETWORKS = ROOT / "tests" / "networks.py"
 BRIEF = {"strategy": "fedavg", "rounds": 2, "train.lr": 0.1, "train.steps": 2}
@@ -112,7 +114,7 @@ def test_a_resume_refuses_an_edited_file(run, frame):
     with pytest.raises(StoppedError):
         run(settings, out="out", grid=StoppingGrid(3))
     own("def build(inputs): return nn.Linear(inputs, 1, bias=False)")
-    with pytest.raises(FedkinError, match=r"'the file of model\.name' changed"):
+    with pytest.raises(FedkinError, match=r"'the file of model\.name=build' changed"):
         run(settings, out="out", resume=True)
 
 
@@ -144,7 +146,7 @@ def test_a_faulty_file_is_explained(run, frame, source, message):
     [
         ({"model.name": "absent.py:build"}, "absent.py, which does not exist"),
         ({"model.name": "cnn"}, "needs a row's only feature to be an image"),
-        ({"options": "depth=2"}, "model.name names none"),
+        ({"options": "depth=2"}, "this run has none"),
         ({"options": "depth", "model.name": f"{NETWORKS}:plain"}, "Write each as KEY=VALUE"),
         ({"device": "gpu"}, "cpu or cuda or cuda:N"),
         ({"device": "cuda"}, "this run's model is linear"),

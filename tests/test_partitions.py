@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.bundles import from_arrays
 from data.errors import FedkinError
+from data.formats.bundles import from_arrays
 from data.partitions import PARTITIONS, Deal
 from data.sources import open_source
 from strategies.settings import Settings

@@ -18,7 +18,8 @@ from data.readers import read_table, stem
 cells = st.text(
     st.characters(codec="utf-8", exclude_characters="\0"), max_size=8
 ) | st.sampled_from(["007", "NA", "", "1,5", '"', "a\r\nb", "=1+1"])
-tables = st.lists(st.tuples(cells, cells), min_size=1, max_size=6)
+rows = st.tuples(cells, cells).filter(lambda row: "".join(row).strip() and row != ("a", "b"))
+tables = st.lists(rows, min_size=1, max_size=6)
 
 
 def read(name, content):
@@ -45,9 +46,18 @@ def test_json_lines_cells_arrive_as_written(rows, escaped):
     assert as_rows(read("t.jsonl.xz", lzma.compress(text.encode()))) == rows
 
 
-@given(st.binary(max_size=40) | st.text('ab,"\n{}[]:1', max_size=20).map(str.encode))
+@given(st.binary(max_size=40) | st.text('ab,;"\n{}[]:1', max_size=20).map(str.encode))
 def test_any_bytes_give_a_table_or_our_error(content):
-    for name in ("t.csv", "t.jsonl", "t.csv.gz", "t.jsonl.xz", "t.csv.bz2"):
+    for name in (
+        "t.csv",
+        "t.jsonl",
+        "t.csv.gz",
+        "t.jsonl.xz",
+        "t.csv.bz2",
+        "t.xlsx",
+        "t.pq",
+        "t.zip",
+    ):
         try:
             table = read(name, content)
         except FedkinError as error:
@@ -76,12 +86,12 @@ def test_a_sites_name_keeps_its_dots():
     assert stem(Path("St. Mary v1.2.CSV.gz")) == "St. Mary v1.2"
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False)), st.sampled_from(["", "NA", "?"]))
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False)), st.sampled_from(["", "NA", "x"]))
 def test_numbers_are_read_exactly_beside_any_other_cell(values, other):
     numbers, words = parse_numbers(np.array([*map(repr, values), other], dtype=TEXT))
     assert numbers[:-1].tolist() == values
     assert np.isnan(numbers[-1])
-    assert words.tolist() == [False] * len(values) + [other == "?"]
+    assert words.tolist() == [False] * len(values) + [other == "x"]
 
 
 @pytest.mark.parametrize("cell", ["1_000", "inf", "1e999", "1,5"])
@@ -95,11 +105,17 @@ def test_near_numbers_are_words(cell):
         ("t.csv", b"", "is empty"),
         ("t.csv", b"a,b\n1,2\n3\n", "line 3 has 1 cells"),
         ("t.csv", b'a,b\n1,"2\n3,4\n', "line 2 is not comma-separated"),
-        ("t.csv", b"a;b\n1,5;2\n", "is not comma-separated"),
+        ("t.csv", b"a,b;c\n1,5;2\n", "line 1 can be split.*data.separator=comma"),
+        ("t.csv", b"1.5,2\n3,4\n", "No line .* names all its columns.*data.header"),
+        ("t.csv", b"a,b\n1,2\n3,4\nTotal,6\n", "line 4, column 'a'.*totals"),
+        ("t.csv", b"a,b\nkg,cm\n1,2\n3,4\n", "line 2, column 'a'.*a unit"),
+        ("t.csv", b"a,b\n1,\x002\n", "line 2 holds a zero byte"),
         ("t.csv", b"a,a\n1,2\n", "'a' twice"),
-        ("t.csv", "a\nGenève\n".encode("cp1252"), "not UTF-8"),
+        ("t.csv", b"a\nx\n\x81\n", "line 3 is not cp1252 text.*data.encoding"),
         ("t.jsonl", b'{"a": 1}\n[1]\n', "line 2 is not a JSON object"),
-        ("t.xlsx", b"", "not in a format"),
+        ("t.xlsx", b"", "not a workbook"),
+        ("t.parquet", b"PAR1", "not a Parquet file"),
+        ("t.pdf", b"", "not in a format"),
     ],
 )
 def test_a_bad_file_is_explained(name, content, complaint):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from data.errors import FedkinError
-from data.readers import from_columns
+from data.formats.frames import from_columns
 from data.sources import open_source
 from data.splits import Split, Use, agree_cuts, timeline
 from strategies.settings import Settings
@@ -65,7 +65,9 @@ def test_dates_are_cut_alike_for_a_site_that_ends_early(run):
 
 def test_an_ambiguous_date_is_refused(run):
     frame = regressions([[1, 0]]).assign(day="01/02/2026")
-    with pytest.raises(FedkinError, match=r"Site 's00'.*line 2.*'01/02/2026' is not a time"):
+    with pytest.raises(
+        FedkinError, match=r"Site 's00'.*line 2.*'01/02/2026' may be .*data.dates=day-first"
+    ):
         run(as_file(frame), {"data.order-by": "day"})
 
 

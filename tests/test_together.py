@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fedkin.checks.case import weights_of
 from strategies import registry
 from strategies.averaging.models import Models
 from strategies.averaging.server import Averaging, Regime
@@ -8,7 +9,7 @@ from strategies.contract import Fit, Pick
 from strategies.method import Method
 from strategies.together import together
 
-from support import as_file, regressions, weights_of
+from support import as_file, regressions
 
 
 def lane(job, *rounds):

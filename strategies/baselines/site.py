@@ -1,19 +1,58 @@
 """Local training at a site."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
+from data.arrays import Array
+from data.errors import at_site
 from data.sites import Site
+from models import training
+from models.steps import Start
 from strategies.contract import Job, Part
-from strategies.steps import Given, step
-from strategies.training import rates, train
+from strategies.parallel import in_stacks
+from strategies.steps import Given, batch_step
+from strategies.training import rates, seed_in, settle, steps_in
 
 
-@step
-def train_alone(job: Job, site: Site, given: Given) -> Part:
+@batch_step
+def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Take all rounds' steps in one exchange. The first round settles the site's step size."""
-    rows = site.fitting
-    firsts = {rate: train(job, site, given["weights"], 1, rate=rate) for rate in rates(job)}
-    rate = min(firsts, key=lambda rate: job.model.objective(firsts[rate], rows)[0])
-    trained = train(job, site, firsts[rate], 2, rounds=given["rounds"] - 1, rate=rate)
-    slope = np.linalg.norm(job.model.objective(trained, rows)[1])
-    return Part(own={"weights": trained, "rows": len(rows), "slope": float(slope)})
+
+    def work(stack: range) -> list[Part]:
+        begun = dict.fromkeys(stack, common["weights"].astype(job.model.dtype))
+        firsts = {rate: _round(job, sites, begun, 1, rate) for rate in rates(job)}
+        chosen: dict[float, dict[int, Array]] = {rate: {} for rate in firsts}
+        for at in stack:
+            ends = {
+                x: job.model.objective(own[at], sites[at].fitting)[0] for x, own in firsts.items()
+            }
+            rate = min(ends, key=ends.__getitem__)
+            chosen[rate][at] = firsts[rate][at]
+        trained = {}
+        for rate, weights in chosen.items():
+            for round in range(2, common["rounds"] + 1) if weights else ():
+                weights = _round(job, sites, weights, round, rate)
+            trained |= weights
+        return [_report(job, sites[at], trained[at]) for at in stack]
+
+    return in_stacks(job, sites, work)
+
+
+def _round(
+    job: Job, sites: Sequence[Site], weights: dict[int, Array], round: int, rate: float
+) -> dict[int, Array]:
+    steps, after = steps_in(job, round, rate), {}
+    starts = [
+        Start(w, sites[at].fitting, seed_in(job, round, sites[at])) for at, w in weights.items()
+    ]
+    descents = training.descend(job.model, starts, steps)
+    for at, start, descent in zip(weights, starts, descents, strict=True):
+        with at_site(sites[at].name):
+            after[at] = start.after(settle(job, start, steps, descent)[0])
+    return after
+
+
+def _report(job: Job, site: Site, weights: Array) -> Part:
+    slope = np.linalg.norm(job.model.objective(weights, site.fitting)[1])
+    return Part(own={"weights": weights, "rows": len(site.fitting), "slope": float(slope)})

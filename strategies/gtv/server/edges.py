@@ -7,22 +7,26 @@ import numpy as np
 
 from data.arrays import Array
 from data.cells import per_value
+from data.cleaning import clean
 from data.errors import FedkinError, listing
-from data.readers import read_table
+from data.readers import read_table, stem
+from data.reading import FileSettings, Reading
 from data.table import Table
 from strategies.gtv.maths.graph import Graph
 
 _HEAVIEST = 1e30
+_READING = Reading(names=("source", "target", "weight"), verbatim=("source", "target"))
 
 
-def read_edges(path: Path, sites: Sequence[str]) -> Graph:
+def read_edges(path: Path, sites: Sequence[str], settings: FileSettings) -> Graph:
     """Read `source,target,weight`. With no `weight` column, every edge weighs 1."""
     if not path.is_file():
         raise FedkinError(
             f"gtv.graph names {path}, which is not a file. "
             "Give an edge file, or one of coordinates, models, gradients, mmd and kl."
         )
-    table = read_table(path).cleaned()
+    reading = settings.settle(_READING, stem(path))
+    table = clean(read_table(path, reading), reading)
     ends = np.column_stack([_positions(table, column, sites) for column in ("source", "target")])
     if (loops := ends[:, 0] == ends[:, 1]).any():
         table.refuse("target", loops, "is also the source. Remove the line.")

@@ -66,7 +66,7 @@ def prepare(job: Job) -> Plan[Prepared]:
 
 def given_graph(job: Job) -> Graph:
     """The file may also name the sites that are held out. They come last."""
-    return read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out)
+    return read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out, job.settings.data)
 
 
 def _warmed_up(fitting: Fitting) -> Plan[Fitting]:

@@ -4,15 +4,19 @@ import json
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, TextIO
+from dataclasses import replace
+from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from data.arrays import Array
-from data.cells import TEXT
+from data.cells import LONGEST, TEXT
 from data.errors import FedkinError, listing
+from data.formats.encodings import open_text
+from data.labels import loose_key
+from data.limits import check_bytes
+from data.reading import Reading
 from data.table import GIVEN_SPLIT, Table
 
 #: The column that names a row's site in a table from LEAF.
@@ -20,14 +24,16 @@ USER = "user"
 _MOST_CHANNELS = 4
 
 
-def read_npz(path: Path) -> Table:
+def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Make a column of each array. `x_train` and `x_test` are one column, `x`, and a split."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive}
+        with np.lib.npyio.NpzFile(file) as archive:
+            assert archive.zip is not None
+            check_bytes(sum(member.file_size for member in archive.zip.infolist()), origin)
+            arrays = {name.strip(): np.asarray(archive[name]) for name in archive}
     except (ValueError, BadZipFile, zlib.error) as error:
         raise FedkinError(
-            f"{path} is not an npz file of numbers and text ({error}). "
+            f"{origin} is not an npz file of numbers and text ({error}). "
             "Save it with numpy.savez, without Python objects."
         ) from None
     parts = {
@@ -39,21 +45,22 @@ def read_npz(path: Path) -> Table:
         for part in ("train", "test")
     }
     if all(parts.values()) and sum(map(len, parts.values())) == len(arrays):
-        return join_split({part: from_arrays(own, str(path)) for part, own in parts.items()})
-    return from_arrays(arrays, str(path))
+        table = join_split({part: from_arrays(own, origin) for part, own in parts.items()})
+    else:
+        table = from_arrays(arrays, origin)
+    return replace(table, form="npz")
 
 
-def read_leaf(file: TextIO, origin: str) -> Table:
+def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Return the columns `user`, `x` and `y`. An `x` of a square length is a grey image."""
+    text = open_text(file, origin, reading.encoding)
     try:
-        users = json.load(file)["user_data"].items()
+        users = json.load(text.file)["user_data"].items()
         own = {
             user: {"x": _leaf_features(rows["x"]), "y": np.array(rows["y"])}
             for user, rows in users
             if rows["x"] or rows["y"]
         }
-    except UnicodeDecodeError:
-        raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FedkinError(
             f"{origin} is not in LEAF's format: a JSON object whose `user_data` gives each user's "
@@ -80,7 +87,8 @@ def from_arrays(arrays: Mapping[str, Array], origin: str) -> Table:
             f"{shapes or 'none'}. Keep only arrays of one length."
         )
     columns = {name: _column(name, array, origin) for name, array in arrays.items()}
-    return Table(origin, columns, np.arange(1, len(next(iter(columns.values()))) + 1))
+    typed = frozenset(loose_key(name) for name, x in arrays.items() if x.dtype.kind in "biuf")
+    return Table(origin, columns, np.arange(1, len(next(iter(columns.values()))) + 1), typed=typed)
 
 
 def stack(tables: Sequence[Table], origin: str) -> Table:
@@ -93,18 +101,23 @@ def stack(tables: Sequence[Table], origin: str) -> Table:
                 "them. Give all rows the same arrays and shapes."
             )
     columns = {name: np.concatenate([table[name] for table in tables]) for name in first}
-    return Table(origin, columns, np.arange(1, sum(map(len, tables)) + 1))
+    lines = np.arange(1, sum(map(len, tables)) + 1)
+    return replace(tables[0], origin=origin, columns=columns, lines=lines)
 
 
 def join_split(parts: Mapping[str, Table]) -> Table:
     """Join the tables `train` and `test` into one that remembers its split."""
     table = stack(list(parts.values()), parts["train"].origin)
     uses = np.repeat(np.array(list(parts), dtype=TEXT), [len(part) for part in parts.values()])
-    return Table(table.origin, table.columns | {GIVEN_SPLIT: uses}, table.lines)
+    return replace(table, columns=table.columns | {GIVEN_SPLIT: uses})
 
 
 def _column(name: str, array: Array, origin: str) -> Array:
     if math.prod(array.shape[1:]) == 1:
+        # A narrower float is the decimal number that it prints as.
+        exact = array.dtype.kind in "iu" or array.dtype == np.float64
+        if exact and not (abs(array.astype(np.float64)) >= LONGEST).any():
+            return array.ravel().astype(np.float64)
         return array.ravel().astype(TEXT)
     if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
         raise FedkinError(

@@ -1,0 +1,1 @@
+"""From files to an answer: strategy=auto, the verdicts, and a large site."""

@@ -1,0 +1,86 @@
+"""CSV and its kin."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import IO, TextIO
+
+from data.errors import FedkinError
+from data.formats.encodings import open_text
+from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
+from data.limits import check_shape
+from data.reading import SEPARATORS, Reading
+from data.table import Table
+
+
+def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    text = open_text(file, origin, reading.encoding)
+    separator, header = _layout(text.file, origin, reading)
+    check_shape(text.lines, len(header.names), origin)
+    table = assemble(_records(text.file, separator, origin), header, origin)
+    several = len(header.names) > 1
+    form = [f"{separator}-separated" if several else "one column", text.encoding]
+    form += [f"header in line {header.line}"] * (header.line > 1)
+    return replace(table, form=", ".join(form), points=separator == "comma")
+
+
+def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
+    """Tell a table from prose."""
+    with suppress(FedkinError):
+        header = _layout(open_text(file, origin, reading.encoding).file, origin, reading)[1]
+        return len(header.names) > 1 and header.regular and (header.known > 0 or not reading.names)
+    return False
+
+
+def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
+    """Return the separator under which the top of the file looks most like the expected table."""
+    found, empty = {}, True
+    for separator in SEPARATORS:
+        head = list(islice(_records(file, separator, origin, strict=False), HEAD))
+        check_shape(0, max((len(cells) for _, cells in head[:1]), default=0), origin)
+        empty &= not head
+        if header := find_header(head, reading):
+            found[separator] = header
+    if empty:
+        raise FedkinError(f"{origin} is empty. Give it a header line and rows, or remove it.")
+    if not found:
+        raise no_header(origin)
+
+    def merit(header: Header) -> tuple[int, bool, bool, int]:
+        return header.known, len(header.names) > 1, header.regular, -header.line
+
+    best = max(map(merit, found.values()))
+    first, *others = [name for name, header in found.items() if merit(header) == best]
+    if reading.separator in found and merit(found[reading.separator])[:2] == best[:2]:
+        first = reading.separator
+    elif others and len(found[first].names) > 1:
+        raise FedkinError(
+            f"{origin}, line {found[first].line} can be split at each {first} or at each "
+            f"{others[0]}. Set data.separator={first} or data.separator={others[0]}."
+        )
+    return first, found[first]
+
+
+def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
+    def numbered() -> Iterator[Record]:
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise FedkinError(
+                f"{origin}, line {line} is not {separator}-separated text ({error}). "
+                "Check its quotes."
+            ) from None
+
+    file.seek(0)
+    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
+    # Old programs end a file with Ctrl-Z.
+    lines = (line for line in iter(file.readline, "") if line != "\x1a")
+    reader = csv.reader(
+        lines, delimiter=SEPARATORS[separator], skipinitialspace=True, strict=strict
+    )
+    return filled(numbered())

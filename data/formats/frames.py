@@ -1,0 +1,75 @@
+"""Columns that come with types: Parquet files, DataFrames, and dicts of lists or arrays."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import TEXT
+from data.errors import FedkinError
+from data.formats.bundles import from_arrays
+from data.formats.grids import refuse_repeats
+from data.limits import check_shape
+from data.reading import Reading
+from data.table import Table
+
+
+def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
+    """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
+    pairs = [(str(name).strip(), values) for name, values in columns.items()]
+    refuse_repeats([name for name, _ in pairs], origin)
+    arrays = {name: _array(values) for name, values in pairs}
+    if len({array.shape[:1] for array in arrays.values()}) != 1:
+        raise FedkinError(f"{origin} must be one or more columns of the same length.")
+    table = from_arrays(arrays, origin)
+    check_shape(len(table), len(arrays), origin)
+    return table
+
+
+def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        stored = parquet.ParquetFile(file)
+        # pandas saves an index with no name as a column.
+        names = [x for x in stored.schema_arrow.names if not x.startswith("__index_level_")]
+        check_shape(stored.metadata.num_rows, len(names), origin)
+        refuse_repeats([name.strip() for name in names], origin)
+        columns = {name: _values(stored.read([name])[name]) for name in names}
+    except (pyarrow.ArrowException, UnicodeDecodeError) as error:
+        raise FedkinError(
+            f"{origin} is not a Parquet file that can be opened ({error}). Save it again."
+        ) from None
+    return replace(from_columns(columns, origin), form="Parquet")
+
+
+def _values(column: Any) -> Array:
+    from pyarrow import types
+
+    if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
+        return np.asarray(column.to_numpy())
+    return _array(column.to_pylist())
+
+
+def _array(values: Any) -> Array:
+    dtype = getattr(values, "dtype", None)
+    if getattr(values, "ndim", 1) > 1 or (isinstance(dtype, np.dtype) and dtype.kind in "biufT"):
+        return np.asarray(values)
+    cells = [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+    if cells and all(isinstance(cell, list | np.ndarray) for cell in cells):
+        if len({np.shape(cell) for cell in cells}) == 1:
+            return np.array(cells)
+    elif cells and all(type(cell) in (int, float, bool) for cell in cells):
+        return np.array(cells)
+    return np.array([_text(cell) for cell in cells], TEXT)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        data = value if isinstance(value, bytes) else value.encode(errors="replace")
+        return data.decode(errors="replace")
+    # How None, NaN and pandas' missing values print.
+    return "" if str(value) in ("None", "nan", "<NA>", "NaT") else str(value)

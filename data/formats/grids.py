@@ -1,0 +1,143 @@
+"""From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from statistics import median_low
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import NOT_AVAILABLE, TEXT
+from data.errors import FedkinError, listing
+from data.labels import loose_key
+from data.notation import NUMBERS
+from data.reading import Reading
+from data.table import Table
+
+#: A row that is not empty, and the line on which it starts.
+Record: TypeAlias = tuple[int, list[str]]
+
+#: So many rows show how a file is laid out.
+HEAD = 100
+#: Python strings are large, so they are packed into arrays about this many at a time.
+CHUNK = 500_000
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    line: int
+    names: list[str]
+    """Up to the last that is not empty."""
+    known: int
+    """How many of them were expected."""
+    regular: bool
+    """Whether the rows below fit it."""
+
+
+def filled(records: Iterable[Record]) -> Iterator[Record]:
+    return (record for record in records if any(map(str.strip, record[1])))
+
+
+def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
+    """Return the first row with the most expected names, of those as wide as the rows below."""
+    expected, found = set(map(loose_key, reading.names)), []
+    reaches = [_reach(cells) for _, cells in head]
+    for at, (line, cells) in enumerate(head):
+        names, below = [_name(cell) for cell in cells[: reaches[at]]], head[at + 1 :]
+        known = len(expected & set(map(loose_key, names)))
+        if reading.header:
+            suits = line == int(reading.header)
+        else:
+            usual = median_low(reaches[at + 1 :] or [0])
+            # A header with expected names may lack a name or two. The rows then say so.
+            wide = 2 * sum(map(bool, names)) >= usual and len(names) >= min(
+                usual, 2 if known else usual
+            )
+            suits = wide and (not at or known > 0 or not any(map(_is_number, names)))
+        if suits:
+            fitting = sum(_fits(cells, len(names)) for _, cells in below)
+            found.append(Header(line, names, known, 2 * fitting >= len(below)))
+    return max(found, key=lambda header: (header.known, header.regular), default=None)
+
+
+def assemble(records: Iterable[Record], header: Header, origin: str) -> Table:
+    """Return the rows below the header. A column with no name, as a saved index is, is left out."""
+    names, width = header.names, len(header.names)
+    refuse_repeats(names, origin)
+    if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
+        raise no_header(origin)
+    # Files that were put together repeat their header.
+    rows = (x for x in records if x[0] > header.line and (width == 1 or x[1][:width] != names))
+    parts: dict[str, list[Array]] = {name: [] for name in names if name}
+    lines = [np.empty(0, np.int64)]
+    while chunk := list(islice(rows, CHUNK // width + 1)):
+        for line, cells in chunk:
+            if len(cells) != width and not _fits(cells, width):
+                raise FedkinError(
+                    f"{origin}, line {line} has {max(_reach(cells), min(len(cells), width))} "
+                    f"cells, but the header in line {header.line} names {width}. Correct the line "
+                    "(a cell that holds the separator needs double quotes), or set data.header."
+                )
+        lines.append(np.array([line for line, _ in chunk]))
+        for name, column in zip(names, zip(*(x for _, x in chunk), strict=False), strict=False):
+            if name:
+                parts[name].append(np.array(column, TEXT))
+    table = Table(origin, joined(parts), np.concatenate(lines))
+    _refuse_totals(table)
+    _refuse_units(table)
+    return table
+
+
+def joined(parts: dict[str, list[Array]]) -> dict[str, Array]:
+    """Use up the parts one column at a time, so that the table is never held twice."""
+    return {name: np.concatenate([np.empty(0, TEXT), *parts.pop(name)]) for name in list(parts)}
+
+
+def refuse_repeats(names: Sequence[str], origin: str) -> None:
+    counts: Mapping[str, int] = Counter(filter(None, names))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise FedkinError(f"{origin} has the column {listing(repeated)} twice. Rename one.")
+
+
+def no_header(origin: str) -> FedkinError:
+    return FedkinError(
+        f"No line at the top of {origin} names all its columns. "
+        "Add the names, or set data.header to their line's number."
+    )
+
+
+def _name(cell: str) -> str:
+    return cell.replace("\ufeff", "").strip()
+
+
+def _is_number(cell: str) -> bool:
+    return any(NUMBERS.read(cell))
+
+
+def _reach(cells: list[str]) -> int:
+    """Count the cells up to the last that is not empty."""
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
+
+def _fits(cells: list[str], width: int) -> bool:
+    return _reach(cells) <= width <= len(cells)
+
+
+def _refuse_totals(table: Table) -> None:
+    name, cells = next(iter(table.columns.items()))
+    if len(cells) > 1 and _TOTAL.fullmatch(cells[-1].strip()) and cells[-1] not in cells[:-1]:
+        table.refuse(name, cells == cells[-1], "starts a row of totals. Remove that row.")
+
+
+def _refuse_units(table: Table) -> None:
+    """A second header has no number, and words at the top of the columns of numbers."""
+    if len(table) < 3 or any(_is_number(x[0].strip()) for x in table.columns.values()):
+        return
+    heads = {name: np.strings.strip(x[:HEAD]).tolist() for name, x in table.columns.items()}
+    numeric = [x for x, head in heads.items() if all(map(_is_number, filter(None, head[1:])))]
+    worded = [x for x in numeric if any(heads[x][1:]) and heads[x][0].lower() not in NOT_AVAILABLE]
+    if len(worded) > 1:
+        table.refuse(worded[0], np.ones(1), "looks like a unit or a second header. Remove the row.")

@@ -1,0 +1,41 @@
+"""Tables from memory in one file, so that nodes in other processes can open them."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import TEXT
+from data.table import Table
+
+SUFFIX = ".sites"
+
+
+def write_sites(tables: Mapping[str, Table], path: Path) -> None:
+    arrays: dict[str, Array] = {}
+    index = {}
+    for number, (site, table) in enumerate(tables.items()):
+        text = {name: x.tolist() for name, x in table.columns.items() if x.dtype == TEXT}
+        others = [name for name in table.columns if name not in text]
+        arrays |= {f"{number}/{at}": table.columns[name] for at, name in enumerate(others)}
+        rest = {"text": text, "others": others, "typed": sorted(table.typed), "rows": len(table)}
+        arrays[str(number)] = np.frombuffer(json.dumps(rest).encode(), np.uint8)
+        index[site] = number
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, index=json.dumps(index), **arrays)
+
+
+def open_sites(path: Path) -> dict[str, Callable[[], Table]]:
+    archive = np.load(path)
+
+    def load(site: str, number: int) -> Table:
+        rest = json.loads(archive[str(number)].tobytes())
+        columns = {name: np.array(cells, TEXT) for name, cells in rest["text"].items()}
+        columns |= {name: archive[f"{number}/{at}"] for at, name in enumerate(rest["others"])}
+        lines = np.arange(1, rest["rows"] + 1)
+        return Table("its table", columns, lines, "from memory", typed=frozenset(rest["typed"]))
+
+    return {site: partial(load, site, n) for site, n in json.loads(str(archive["index"])).items()}

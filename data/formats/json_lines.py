@@ -1,0 +1,55 @@
+"""JSON Lines: an object a line."""
+
+import json
+from itertools import islice
+from typing import IO
+
+import numpy as np
+
+from data.arrays import Array
+from data.cells import TEXT
+from data.errors import FedkinError
+from data.formats.encodings import open_text
+from data.formats.grids import joined
+from data.limits import check_shape
+from data.reading import Reading
+from data.table import Table
+
+_CHUNK = 5000
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    text = open_text(file, origin, reading.encoding)
+    numbered = ((at, line) for at, line in enumerate(text.file, start=1) if line.strip())
+    parts: dict[str, list[Array]] = {}
+    lines: list[int] = []
+    while chunk := {at: _record(x, f"{origin}, line {at}") for at, x in islice(numbered, _CHUNK)}:
+        names = dict.fromkeys([*parts, *(name for record in chunk.values() for name in record)])
+        check_shape(text.lines, len(names), origin)
+        for name in names:
+            cells = np.array([record.get(name, "") for record in chunk.values()], TEXT)
+            if name not in parts:
+                parts[name] = [np.full(len(lines), "", TEXT)]
+            parts[name].append(cells)
+        lines += chunk
+    if not parts:
+        raise FedkinError(f"{origin} is empty. Give it a JSON object a line, or remove it.")
+    return Table(origin, joined(parts), np.array(lines), f"JSON Lines, {text.encoding}")
+
+
+def _record(text: str, place: str) -> dict[str, str]:
+    try:
+        record = _DECODER.decode(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is nested too deeply")
+        raise FedkinError(f"{place} is not JSON ({cause}). Correct the line.") from None
+    if not isinstance(record, dict):
+        raise FedkinError(f"{place} is not a JSON object. Write one object a line.")
+    return {_text(name).strip(): _text(value) for name, value in record.items()}
+
+
+def _text(value: object) -> str:
+    text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    # JSON can spell half a surrogate pair, which is not text.
+    return text if text.isascii() else text.encode(errors="replace").decode()

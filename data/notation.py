@@ -1,0 +1,97 @@
+"""Numbers and dates as people write them. Each has two notations, and a cell may fit both.
+
+A notation gives a cell's two readings in the form that Python parses, or None where one fails.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+Readings: TypeAlias = tuple[str | None, str | None]
+
+
+class Notation(NamedTuple):
+    setting: str
+    ways: tuple[str, str]
+    read: Callable[[str], Readings]
+
+
+_GAPS = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_AMOUNT = re.compile(
+    r"(?P<debit>\()?(?P<sign>[-+]?)(?:[$€£¥]\s*(?P<late>-?))?"
+    rf"(?P<digits>[.,]?\d(?:[\d.,{_GAPS}]*\d)?\.?)(?P<power>[eE][-+]?\d{{1,3}})?"
+    r"(?P<last>-?)\s*(?P<unit>[%$€£¥]?)(?(debit)\))"
+)
+_DIGITS = [
+    re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{mark}](\d*))?")
+    for mark, group in (".,", ",.")
+]
+
+
+def _read_number(cell: str) -> Readings:
+    if not (amount := _AMOUNT.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))):
+        return None, None
+    sign = "-" if amount["debit"] or amount["late"] or amount["last"] else amount["sign"]
+
+    def plain(pattern: re.Pattern[str]) -> str | None:
+        if not (digits := pattern.fullmatch(amount["digits"])):
+            return None
+        whole, fraction = re.sub(r"\D", "", digits[1]), f".{digits[2]}" if digits[2] else ""
+        text = f"{sign}{whole}{fraction}{amount['power'] or ''}"
+        return str(Decimal(text).scaleb(-2)) if amount["unit"] == "%" else text
+
+    return plain(_DIGITS[0]), plain(_DIGITS[1])
+
+
+_MOMENT = re.compile(
+    r"(?:[A-Za-z]{3,9}, )?(?P<day>\w{1,9}[-./ ]{1,2}\w{1,9}[-./, ]{1,2}\d{1,4})"
+    r"(?:[T, ]+(?P<clock>\d\d?:\d\d[\d:.,+Z-]*)\s?(?P<half>[AaPp][Mm])?)?"
+)
+_NAMED_MONTHS = [
+    f"{first} {year}" for first in ("%d %b", "%d %B", "%b %d", "%B %d") for year in ("%Y", "%y")
+]
+_VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
+
+
+def _read_date(cell: str) -> Readings:
+    if not (moment := _MOMENT.fullmatch(cell)):
+        return None, None
+    try:
+        clock = _clock(moment["clock"] or "00:00", (moment["half"] or "").lower())
+    except ValueError:
+        return None, None
+    first, second = (
+        datetime.combine(day, clock).isoformat().removesuffix("T00:00:00") if day else None
+        for day in _days(moment["day"])
+    )
+    return first, second
+
+
+def _clock(text: str, half: str) -> time:
+    clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
+    return clock.replace(hour=clock.hour % 12 + 12 * (half == "pm")) if half else clock
+
+
+@lru_cache(maxsize=2**16)
+def _days(text: str) -> tuple[date | None, date | None]:
+    def parsed(*formats: str) -> date | None:
+        for one in formats:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub("[-./, ]+", " ", text), one).date()
+        return None
+
+    if plain := parsed("%Y %m %d", *_NAMED_MONTHS):
+        return plain, plain
+    if _VERSION.fullmatch(text):
+        return None, None
+    day_first = parsed("%d %m %Y", "%d %m %y")
+    # Nobody puts the month first with dots.
+    return day_first, day_first if "." in text else parsed("%m %d %Y", "%m %d %y")
+
+
+NUMBERS = Notation("decimal", ("point", "comma"), _read_number)
+DATES = Notation("dates", ("day-first", "month-first"), _read_date)

@@ -1,0 +1,1 @@
+"""The checks that every strategy passes, ours and yours."""

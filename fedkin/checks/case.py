@@ -1,0 +1,72 @@
+"""The small federation on which a strategy is checked."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.serverapp import Grid
+
+from data.arrays import Array, Json
+from fedkin import api
+from fedkin.output import write_csv
+from fedkin.runtimes.embedded import EmbeddedGrid
+from fedkin.saved import Run
+from server_app.folder import HISTORY, MODEL, WEIGHTS
+
+_SIZES = 24, 32, 20, 28, 24, 16
+_WEIGHTS = np.array([[2, -1, 0.5, 0], [-2, 1, 0.5, 1]])
+_USUAL = {"data.site-column": "site", "data.target": "y", "data.split-column": "use", "rounds": 4}
+
+
+class Case:
+    """Two groups of three sites, with three numbers and a category."""
+
+    def __init__(self, folder: Path, settings: Json) -> None:
+        self._folder, self._numbers = folder, count()
+        self.settings = _USUAL | settings
+        rng, sites = np.random.default_rng(0), np.repeat(range(len(_SIZES)), _SIZES)
+        x = rng.normal(size=(len(sites), 3))
+        y = np.vecdot(x, _WEIGHTS[sites % 2, :3]) + _WEIGHTS[sites % 2, 3]
+        y += 0.1 * rng.normal(size=len(y))
+        classes = np.array(["low", "mid", "high"])[np.searchsorted([-1, 1], y)]
+        self.columns: dict[str, Array] = {f"x{at}": own for at, own in enumerate(x.T)} | {
+            "kind": np.resize(["red", "green", "blue", "red", "red"], len(y)),
+            "use": np.resize(["train", "test", "train", "validation"], len(y)),
+            "site": np.array([f"s{site:02d}" for site in sites]),
+            "y": y if settings.get("task") == "regression" else classes,
+        }
+
+    @cached_property
+    def plain(self) -> Run:
+        return self.run()
+
+    def run(
+        self, grid: Grid | None = None, columns: Mapping[str, Array] | None = None, **more: Any
+    ) -> Run:
+        number, columns = next(self._numbers), columns or self.columns
+        path = self._folder / f"{number}.csv"
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write_csv(list(columns), zip(*columns.values(), strict=True), file)
+        own = {"data.path": path, "out": self._folder / more.pop("out", str(number))}
+        try:
+            return api.run(self.settings, own, more, runtime=grid or EmbeddedGrid(), quiet=True)
+        finally:
+            path.unlink()  # a saved run must not need it
+
+
+def stored(run: Run) -> list[bytes]:
+    return [(run.path / name).read_bytes() for name in (WEIGHTS, MODEL, HISTORY)]
+
+
+def outcome(run: Run) -> tuple[Json, list[bytes]]:
+    """Return all that a run stores, except where and how it ran."""
+    return {k: v for k, v in run.result.items() if k not in ("settings", "resumed_at")}, stored(run)
+
+
+def weights_of(run: Run) -> Array:
+    """Return every site's parameters as one row."""
+    sites = (run.parameters(site).values() for site in run.sites)
+    return np.array([np.concatenate([array.ravel() for array in own]) for own in sites])

@@ -1,0 +1,130 @@
+"""Each check yields what is wrong, with the usual cause."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.errors import FedkinError
+from fedkin.api import progress
+from fedkin.checks.case import Case, outcome, stored, weights_of
+from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
+from fedkin.config import Config, merge
+from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app.logs import log
+from strategies.method import Method
+from strategies.registry import tasks_of
+
+
+def same_seed_same_result(case: Case) -> Iterator[str]:
+    if outcome(case.run()) != outcome(case.plain):
+        yield "two runs differ. Draw all randomness from job.rng."
+
+
+def reply_order_changes_nothing(case: Case) -> Iterator[str]:
+    if outcome(case.run(ReversingGrid(nodes=3))) != outcome(case.run(EmbeddedGrid(nodes=3))):
+        yield "the result depends on which node answers first."
+
+
+def dealing_changes_nothing(case: Case) -> Iterator[str]:
+    for nodes in 4, 9:
+        dealt, plain = case.run(EmbeddedGrid(nodes)), case.plain
+        alike = (
+            dealt.groups == plain.groups and dealt.result["exchanges"] == plain.result["exchanges"]
+        )
+        if not (alike and np.allclose(weights_of(dealt), weights_of(plain), atol=1e-6, rtol=1e-7)):
+            yield f"{nodes} nodes give another result than one. A step must not mix its sites."
+
+
+def resumes_after_any_exchange(case: Case) -> Iterator[str]:
+    last = case.plain.result["exchanges"]
+    for stop in range(1, last):  # each attempt repeats the roll call, and gets one step further
+        with suppress(StoppedError):
+            case.run(StoppingGrid(min(stop, 2)), out="stopped", resume=True)
+    resumed = case.run(out="stopped", resume=True)
+    if outcome(resumed) != outcome(case.plain) or resumed.result["resumed_at"] != last - 1:
+        yield "a resumed run differs. Keep nothing that cannot be derived again from the replies."
+
+
+def saved_models_give_the_scores(case: Case) -> Iterator[str]:
+    from sklearn.metrics import accuracy_score, mean_squared_error, normalized_mutual_info_score
+
+    name, score = {
+        "regression": ("mse", mean_squared_error),
+        "classification": ("accuracy", accuracy_score),
+        "clustering": ("nmi", normalized_mutual_info_score),
+    }[case.plain.result["task"]]
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(case.columns["use"] == "test"))
+    test = {column: cells[shuffled] for column, cells in case.columns.items()}
+    predicted = case.plain.predict({k: x for k, x in test.items() if k not in ("y", "use")})
+    for site, entry in case.plain.result["sites"].items():
+        own = test["site"] == site
+        if not np.isclose(entry["test"][name], score(test["y"][own], predicted[own])):
+            yield f"the saved model of {site!r} does not give its reported {name}."
+
+
+def test_rows_change_no_model(case: Case) -> Iterator[str]:
+    rng, columns = np.random.default_rng(0), dict(case.columns)
+    test, y = columns["use"] == "test", columns["y"]
+    noise = rng.normal(50, 9, len(y)) if y.dtype == float else rng.choice(["low", "odd"], len(y))
+    for name, cells in {"y": noise, "x0": 1000.0, "kind": "mauve"}.items():
+        columns[name] = np.where(test, cells, columns[name])
+    noisy = case.run(columns=columns)
+    if stored(noisy) != stored(case.plain) or noisy.result["test"] == case.plain.result["test"]:
+        yield "noise in the test rows changes the models. Use site.fitting and site.holdout alone."
+
+
+def a_site_may_miss_rounds(case: Case) -> Iterator[str]:
+    patchy = case.run(FaultyGrid(6, "s01", {2, 3}, silence), participation=1)
+    scored = all(site["test"] for site in patchy.result["sites"].values())
+    if not (scored and np.isfinite(weights_of(patchy)).all()):
+        yield "a site is left without a sound model. `replies.index` says who answered."
+
+
+def a_site_may_have_one_row_or_no_labels(case: Case) -> Iterator[str]:
+    sites, y = case.columns["site"], case.columns["y"]
+    kept = (sites != "s04") | (np.arange(len(y)) == np.argmax(sites == "s04"))
+    columns = case.columns | {"y": np.where(sites == "s05", "", y.astype(str))}
+    small = case.run(columns={name: cells[kept] for name, cells in columns.items()})
+    if not np.isfinite(weights_of(small)).all():
+        yield "the models are not finite. Mind a division by no rows."
+
+
+CHECKS: tuple[Callable[[Case], Iterator[str]], ...] = (
+    same_seed_same_result,
+    reply_order_changes_nothing,
+    dealing_changes_nothing,
+    resumes_after_any_exchange,
+    saved_models_give_the_scores,
+    test_rows_change_no_model,
+    a_site_may_miss_rounds,
+    a_site_may_have_one_row_or_no_labels,
+)
+
+
+def check(
+    strategy: str | type[Method], *configs: Config, quiet: bool = False, **settings: Any
+) -> None:
+    """Put a strategy through the checks for each of its tasks. Raise `FedkinError` if any fails."""
+    given, failures = merge(*configs, settings, {"strategy": strategy}), []
+    for task in [given["task"]] if "task" in given else tasks_of(given["strategy"]):
+        with tempfile.TemporaryDirectory() as folder:
+            case = Case(Path(folder), given | {"task": task})
+            _ = case.plain  # if even this fails, its own error says most
+            for one in CHECKS:
+                name, fault = f"{task}, {one.__name__.replace('_', ' ')}", _first_fault(one, case)
+                with progress(quiet):
+                    log.info("%s  %s", "FAILED" if fault else "ok    ", name)
+                failures += [f"\n  {name}: {fault}"] * bool(fault)
+    if failures:
+        raise FedkinError(f"{given['strategy']} fails these checks:{''.join(failures)}")
+
+
+def _first_fault(one: Callable[[Case], Iterator[str]], case: Case) -> str:
+    try:
+        return next(one(case), "")
+    except Exception as error:  # the strategy is the user's code
+        return f"{type(error).__name__}: {error}"

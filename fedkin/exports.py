@@ -1,0 +1,53 @@
+"""Every public name. `fedkin` loads them from here on first use."""
+
+from client_app.app import app as site_app
+from data.errors import FedkinError
+from fedkin.api import compare, connect, load, run
+from fedkin.checks.suite import check
+from fedkin.saved import Run
+from fedkin.sweeping.runs import sweep
+from strategies.baselines.server import FedAvg, FineTune, Local
+from strategies.contract import Fit, Part, Phase, Pick, Request, State, ask, common, personal
+from strategies.fmtc.server.method import FMTC
+from strategies.gtv.server.method import GTVMin
+from strategies.ifca.server.method import IFCA
+from strategies.method import Method
+from strategies.oneshot.server import OneShot
+from strategies.sattler.server import Sattler
+from strategies.steps import batch_step, step
+from strategies.together import together
+from strategies.training import train
+
+__all__ = [
+    "FMTC",
+    "IFCA",
+    "FedAvg",
+    "FedkinError",
+    "FineTune",
+    "Fit",
+    "GTVMin",
+    "Local",
+    "Method",
+    "OneShot",
+    "Part",
+    "Phase",
+    "Pick",
+    "Request",
+    "Run",
+    "Sattler",
+    "State",
+    "ask",
+    "batch_step",
+    "check",
+    "common",
+    "compare",
+    "connect",
+    "load",
+    "personal",
+    "run",
+    "site_app",
+    "step",
+    "sweep",
+    "together",
+    "train",
+]

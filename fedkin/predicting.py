@@ -1,0 +1,46 @@
+"""New rows through their sites' models."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from data.arrays import Array
+from data.errors import listing
+from data.features import Category
+from data.table import Table
+from data.targets import Classes
+from fedkin.stored import Stored
+from models.scores import log_chances
+
+
+class Predictions(NamedTuple):
+    values: Array
+    probabilities: dict[object, Array]
+    """Each class's, by its label."""
+    warnings: list[str]
+
+
+def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
+    model, schema, target = stored.model, stored.schema, stored.schema.target
+    labels = target.decode(np.arange(len(target.labels) if isinstance(target, Classes) else 0))
+    whole = np.intp if target.task != "regression" else np.float64
+    values, chances = np.zeros(len(table), whole), np.zeros((len(table), len(labels)))
+    for name, own in stored.rows_by_site(table, site).items():
+        weights, x = stored.weights_of(name), schema.encode(table.take(own), name)
+        if isinstance(target, Classes):
+            chances[own] = np.exp(logs := log_chances(model, weights, x))
+            values[own] = logs.argmax(axis=1)
+        else:
+            values[own] = model.predict(weights, x)
+    by_label = dict(zip(labels.tolist(), chances.T, strict=True))
+    return Predictions(target.decode(values), by_label, list(_new_levels(stored, table)))
+
+
+def _new_levels(stored: Stored, table: Table) -> Iterator[str]:
+    for feature in stored.schema.features:
+        if isinstance(feature, Category) and (unknown := feature.unknown(table)):
+            yield (
+                f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
+                "training row had. A new category counts as missing."
+            )

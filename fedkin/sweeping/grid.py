@@ -1,0 +1,73 @@
+"""Which runs a sweep holds."""
+
+import hashlib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from data.arrays import Json
+from data.errors import FedkinError
+from fedkin.config import merge
+from strategies.settings import Settings, accepted, definitions
+
+_RANGE = re.compile(r"(\d+)\.\.(\d+)")
+_MOST_RUNS = 100_000
+
+
+class Grid(NamedTuple):
+    fixed: Json
+    varied: dict[str, list[Any]]
+
+    def points(self) -> list[Json]:
+        if (size := math.prod(map(len, self.varied.values()))) > _MOST_RUNS:
+            raise FedkinError(f"This sweep has {size:,} runs, over {_MOST_RUNS:,}. Vary less.")
+        return [dict(zip(self.varied, own, strict=True)) for own in product(*self.varied.values())]
+
+
+def from_words(configs: Sequence[Path | Json]) -> Grid:
+    """Commas or a TOML array vary a setting, unless it is a list. Repeating a key varies any."""
+    values = {key: _values(key, x) for key, x in merge(*filter(_is_file, configs)).items()}
+    typed: defaultdict[str, list[Any]] = defaultdict(list)
+    for config in (config for config in configs if not _is_file(config)):
+        for key, value in merge(config).items():
+            typed[key] += _values(key, value)
+    values |= typed
+    varied = {key: own for key, own in values.items() if len(own) != 1}
+    return checked({key: own[0] for key, own in values.items() if key not in varied}, varied)
+
+
+def checked(fixed: Json, varied: Json) -> Grid:
+    if not varied or not all(isinstance(own, list) and own for own in varied.values()):
+        raise FedkinError("A sweep needs values to try, as in gtv.alpha=0.1,1,10 seed=0..4.")
+    if "out" in varied:
+        raise FedkinError("A sweep has one `out`, which holds all its runs. Give one.")
+    return Grid(fixed, varied)
+
+
+def folder_name(settings: Settings, data: str) -> str:
+    """The same settings get the same folder, so that a sweep can go on, or grow."""
+    deciding = settings.flat() | {"out": "", "resume": True, "data.path": data}
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _is_file(config: Path | Json) -> bool:
+    return isinstance(config, Path)
+
+
+def _values(key: str, value: Any) -> list[Any]:
+    field = definitions().get(key)
+    if not field or accepted(field).startswith("comma-separated"):
+        nested = isinstance(value, list) and value and all(isinstance(x, list) for x in value)
+        return list(value) if nested else [value]
+    if not isinstance(value, str) or key in ("out", "data.target") or Path(value[:200]).exists():
+        return value if isinstance(value, list) else [value]
+    parts = [(part, _RANGE.fullmatch(part)) for part in map(str.strip, value.split(","))]
+    spans = [
+        range(int(x[1]), int(x[2]) + 1)[: _MOST_RUNS + 1] if x else [part] for part, x in parts
+    ]
+    return [one for span in spans for one in span]

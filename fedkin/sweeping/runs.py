@@ -1,0 +1,101 @@
+"""Carrying a sweep out. Each run has a folder of its own, and so its own checkpoint."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from data.arrays import Json
+from data.errors import FedkinError
+from fedkin.api import progress
+from fedkin.config import Config, merge
+from fedkin.runtimes.embedded import run_embedded
+from fedkin.sweeping.grid import Grid, checked, folder_name
+from fedkin.tables import Rows, handed_over
+from server_app.folder import RunFolder
+from server_app.logs import log
+from strategies.method import Method
+from strategies.parallel import cores
+from strategies.registry import METHODS, choose_methods, register
+from strategies.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedkin.sweeping.tally import Tally
+
+_RUNS = "runs"
+
+
+def sweep(
+    *configs: Config,
+    vary: Mapping[str, Any],
+    sites: Mapping[Any, Rows] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> "pd.DataFrame":
+    """Run every combination of the values in `vary`, and return a row for each fit.
+
+    fedkin.sweep(strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)}, out="alphas")
+    """
+    lists = {key: list(x) if hasattr(x, "shape") else x for key, x in vary.items()}
+    with handed_over(sites, merge(*configs, settings)) as fixed:
+        grid = checked(fixed, merge(lists))
+        return carry_out(grid, quiet, "memory" if sites else None).table
+
+
+def carry_out(grid: Grid, quiet: bool, data: str | None = None) -> "Tally":
+    from joblib import Parallel, delayed
+
+    from fedkin.sweeping.tally import Tally
+
+    out = _folder(grid)
+    planned: dict[Path, Settings] = {}
+    for point in grid.points():  # a mistake in any shows before the first run starts
+        settings = Settings.load(grid.fixed | point).anchored()
+        choose_methods(settings)
+        path = out / _RUNS / folder_name(settings, data or settings.data.path)
+        planned[path] = settings.model_copy(update={"out": str(path), "resume": True})
+    RunFolder(out / _RUNS).make()
+    due = [settings for path, settings in planned.items() if not RunFolder(path).completed]
+    with progress(quiet):
+        log.info("Sweep in %s: %d runs, of which %d remain", out, len(planned), len(due))
+    workers = Parallel(min(cores(), len(due) or 1), return_as="generator_unordered")
+    calls = (delayed(_attempt)(own.flat(), _unfiled(own)) for own in due)
+    errors = {}
+    for done, (path, error) in enumerate(workers(calls), start=len(planned) - len(due) + 1):
+        errors[path] = error
+        with progress(quiet):
+            log.info("  %d/%d %s", done, len(planned), error and f"failed: {error}")
+    tally = Tally(out, list(grid.varied), planned, errors)
+    tally.write()
+    return tally
+
+
+def _folder(grid: Grid) -> Path:
+    out = grid.fixed.get("out") or f"runs/{time.strftime('%Y%m%d-%H%M%S')}-sweep"
+    path = Path(out).expanduser().absolute()
+    if path.exists() and not (path / _RUNS).is_dir() and (path.is_file() or any(path.iterdir())):
+        raise FedkinError(f"{path} already exists, and holds no sweep. Choose another `out`.")
+    return path
+
+
+def _unfiled(settings: Settings) -> list[type[Method]]:
+    """Return the classes that a worker cannot find by their names."""
+    _, candidates, baselines = choose_methods(settings)
+    names = settings.strategy, *settings.baselines
+    return [x for x in (*candidates, *baselines) if x not in METHODS and x.name in names]
+
+
+def _attempt(flat: Json, methods: list[type[Method]]) -> tuple[Path, str]:
+    for method in methods:
+        register(method)
+    settings = Settings.load(flat)
+    folder = RunFolder(Path(settings.out))
+    try:
+        folder.claim(resume=True)
+        with folder.locked():  # a killed sweep's worker may still be at it
+            run_embedded(settings)
+    except FedkinError as error:
+        return folder.path, str(error)
+    return folder.path, ""

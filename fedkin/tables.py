@@ -1,0 +1,68 @@
+"""Rows as the Python API takes them: a file, a DataFrame, a dict of columns, or arrays."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from data.arrays import Json
+from data.errors import FedkinError, at_site
+from data.formats import handover
+from data.formats.frames import from_columns
+from data.readers import read_table
+from data.reading import Reading
+from data.table import Table
+
+#: A path, a DataFrame, a mapping of columns, an array `x`, or a pair `(x, y)`.
+Rows: TypeAlias = Any
+_Y = "y"
+
+
+def as_table(rows: Rows, reading: Reading, target: str = _Y) -> Table:
+    if isinstance(rows, str | PathLike):
+        return read_table(Path(rows), reading)
+    if isinstance(rows, tuple) and len(rows) == 2:
+        return from_columns(_columns(rows[0]) | {target: rows[1]}, "the given table")
+    return from_columns(rows if hasattr(rows, "items") else _columns(rows), "the given table")
+
+
+@contextmanager
+def handed_over(sites: Mapping[Any, Rows] | None, config: Json) -> Iterator[Json]:
+    """Yield settings under which nodes find these sites. Their private file lasts for the block."""
+    if sites is None:
+        yield config
+        return
+    if config.get("data.path"):
+        raise FedkinError("`sites` and data.path both give the rows. Keep one.")
+    if not isinstance(sites, Mapping) or not sites or len(set(map(str, sites))) < len(sites):
+        raise FedkinError("`sites` must be a dict that gives each site's name its rows.")
+    if any(isinstance(rows, tuple) for rows in sites.values()):
+        config = config | {"data.target": config.get("data.target") or _Y}
+    tables = {}
+    for site, rows in sites.items():
+        with at_site(str(site)):
+            if isinstance(rows, str | PathLike):
+                raise FedkinError("`sites` takes tables. Put files in a folder, as data.path.")
+            tables[str(site)] = as_table(rows, Reading(), config.get("data.target", _Y))
+    with tempfile.TemporaryDirectory(prefix="fedkin") as folder:
+        path = Path(folder, f"memory{handover.SUFFIX}")
+        handover.write_sites(tables, path)
+        yield config | {"data.path": str(path)}
+
+
+def _columns(x: Any) -> dict[Any, Any]:
+    if hasattr(x, "items"):
+        return dict(x.items())
+    try:
+        array = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
+    except ValueError:
+        array = np.empty(())
+    if not array.ndim or (array.dtype == object and array.ndim == 1):
+        raise FedkinError("Rows must be a DataFrame, a dict of columns, an array or a pair (x, y).")
+    if array.ndim == 2 and array.dtype.kind not in "biuf":
+        return {f"x_{at}": column for at, column in enumerate(array.T)}
+    return {"x": array}

@@ -1,0 +1,117 @@
+"""Why the run chose as it did, and how its fits converged."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+
+from data.arrays import Json
+from data.errors import count
+from server_app.outline import NAMES, fits_of, main_score
+from server_app.report.axes import Plot, Scale, key
+from server_app.report.markup import Html, folded, note, section, table, tag
+from server_app.report.style import COLOURS
+
+#: By the first column of a fit's evidence: the detail that was chosen, and how to read it.
+_READINGS = {
+    "alpha": ("alpha", "How strongly neighbours are coupled. The lowest validation loss wins."),
+    "clusters": ("clusters", "The number of clusters. The highest score wins."),
+    "models": (
+        "clusters",
+        "Each row tests the least needed of so many models: what its sites gain by it on "
+        "validation rows, and the chance p of that gain by luck. It stays if p is small.",
+    ),
+}
+_COUNTS = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
+_SHRINKING = "gap", "residual", "primal", "dual", "change"
+
+
+def choices(result: Json) -> Html:
+    searches = (_search(name, fit["details"]) for name, fit in fits_of(result).items())
+    return section("The evidence for each choice", _of_auto(result), searches)
+
+
+def convergence(result: Json, history: list[Json]) -> Html:
+    fits = fits_of(result).items()
+    charts = [
+        _progress(name, fit, [x for x in history if x["strategy"] == name]) for name, fit in fits
+    ]
+    said = note("How far each fit still was from its end, round by round. A falling line is good.")
+    return section("Convergence", (said, tag("div.charts", charts)) if any(charts) else None)
+
+
+def _of_auto(result: Json) -> Iterator[Html]:
+    if not (auto := result["auto"]) or not auto["rows"]:
+        return
+    best = {row["strategy"]: row for row in reversed(auto["evidence"])}
+    rows = [row for row in auto["evidence"] if best[row["strategy"]] is row]
+    yield tag("h3", "The method")
+    yield note(
+        f"Each method's best settings, by the sites' {NAMES[main_score(result)]} on "
+        f"{count(auto['rows'], 'validation row')} in {count(auto['folds'], 'fold')}. "
+        "No test row took part."
+    )
+    yield _table(rows, words=1, chosen=0)
+    if len(auto["evidence"]) > len(rows):
+        yield folded("All candidates", _table(auto["evidence"], words=1, chosen=0))
+
+
+def _search(name: str, details: Json) -> Iterator[Html]:
+    if not (rows := details.get("evidence")):
+        return
+    first, *_, last = rows[0]
+    detail, reading = _READINGS.get(first, ("", ""))
+    values = [row[first] for row in rows]
+    chosen = values.index(details[detail]) if details.get(detail) in values else None
+    yield tag(
+        "h3", f"{name}: {details.get('chosen') or count(details.get('clusters', 0), 'cluster')}"
+    )
+    yield note(reading)
+    parts = [_table(rows, words=0, chosen=chosen)]
+    heights = [row[last] for row in rows]
+    if first != "models" and len(rows) > 1 and all(isinstance(x, float) for x in heights):
+        ticks: dict[float, str] = {
+            at: f"{x:g}" if isinstance(x, float) else str(x) for at, x in enumerate(values)
+        }
+        shown = dict(list(ticks.items())[:: -math.ceil(len(ticks) / 4)])
+        plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, _title(last)))
+        mark = None if chosen is None else plot.dot(chosen, heights[chosen], 5, COLOURS[1])
+        parts.append(tag("figure", plot.draw(_title(last), plot.curve(enumerate(heights)), mark)))
+    yield tag("div.pair", parts)
+    yield from map(note, details.get("notes", []))
+
+
+def _progress(name: str, fit: Json, history: list[Json]) -> Html:
+    """Plot the fit's last phase that reports on its rounds."""
+    reported = [row for row in history if any(x for k, x in row.items() if k not in _COUNTS)]
+    phases = [list(rows) for _, rows in groupby(reported, lambda row: row["phase"])]
+    rows = phases[-1] if phases else []
+    metrics = [x for x in rows[0] if x not in _COUNTS and rows[0][x]] if rows else []
+    shrinking = [x for x in metrics if x in _SHRINKING and any(float(row[x] or 0) for row in rows)]
+    curves = {
+        metric: [
+            (int(row["round"]), math.log10(value) if shrinking else value)
+            for row in rows
+            if math.isfinite(value := float(row[metric] or "nan")) and (value > 0 or not shrinking)
+        ]
+        for metric in shrinking or metrics[:1]
+    }
+    if not (points := [point for curve in curves.values() for point in curve]):
+        return Html()
+    rounds, heights = zip(*points, strict=True)
+    up = Scale.of_powers(heights, name) if shrinking else Scale.over(heights, name)
+    plot, marks, keys = Plot(Scale.over(rounds, "round", step=1), up), [], []
+    for (metric, curve), colour in zip(curves.items(), COLOURS, strict=False):
+        marks += [plot.curve(curve, colour), plot.dot(*curve[-1], 3, colour)]
+        keys.append(key(metric, colour))
+    end = "Converged in" if fit["converged"] else "Stopped after"
+    caption = tag("figcaption", keys, f"{end} {count(fit['rounds'], 'round')}.")
+    return tag("figure", plot.draw(f"Convergence of {name}", marks), caption)
+
+
+def _table(rows: list[Json], words: int, chosen: int | None) -> Html:
+    cells = [[f"{x:.4g}" if isinstance(x, float) else x for x in row.values()] for row in rows]
+    return table([*map(_title, rows[0])], cells, words, chosen)
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,112 @@
+"""The page as a whole, and its plainer sections."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+
+from data.arrays import Json
+from data.errors import count
+from server_app.report.company import company
+from server_app.report.evidence import choices, convergence
+from server_app.report.markup import Content, Html, folded, note, section, table, tag
+from server_app.report.scores import gains, scores
+from server_app.report.style import SCRIPT, STYLE
+from server_app.verdict import verdict
+from strategies.settings import defaults
+
+_MOST_WARNINGS = 10
+
+
+def page(result: Json, history: list[Json]) -> str:
+    if result["status"] != "completed":
+        sentences = ["The run failed.", result["error"]]
+        return _document(sentences, "fedkin", _warnings(result), _provenance(result))
+    about = f"fedkin · {result['task']}"
+    if data := result["data"]:
+        about += f" of {data['target']}" * (result["task"] != "clustering")
+        rows = sum(site["rows"] for site in data["sites"].values())
+        about += f" · {count(len(data['sites']), 'site')} · {count(rows, 'row')}"
+    warned = [f"See {count(len(result['warnings']), 'warning')} below."] * bool(result["warnings"])
+    return _document(
+        verdict(result) + warned,
+        about,
+        gains(result),
+        scores(result),
+        company(result),
+        convergence(result, history),
+        choices(result),
+        _telling(result),
+        _warnings(result),
+        section("What was read", _understood(data) if data else None),
+        _provenance(result),
+    )
+
+
+def _document(sentences: list[str], about: str, *sections: Content) -> str:
+    # Whatever a name holds, the page can load nothing and run only this script.
+    script = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'"
+    head = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    )
+    opening = tag(
+        "header", note(about), tag("h1", sentences[0]), (tag("p", x) for x in sentences[1:])
+    )
+    whole = tag(
+        "html",
+        tag("head", head, tag("title", about), tag("style", Html(STYLE))),
+        tag("body", opening, sections, tag("script", Html(SCRIPT))),
+        lang="en",
+    )
+    return f"<!doctype html>\n{whole}\n"
+
+
+def _telling(result: Json) -> Html:
+    if result["task"] != "clustering":
+        rows = [
+            ["all" if own["group"] is None else str(own["group"]), end, ", ".join(top)]
+            for own in result.get("top_inputs", [])
+            for end, top in own["towards"].items()
+        ]
+        said = (
+            "The largest weights of a group's mean model, first to last. They do not show causes."
+        )
+        top = note(said), table(["group", "towards", "top words and columns"], rows, words=3)
+        return section("What the models go by", top if rows else None)
+    common = result["details"].get("common")
+    sites = {name: site.get("clusters", []) for name, site in result["sites"].items()}
+    rows = [
+        [site, str(number), ", ".join(cluster["top"]), cluster["rows"]]
+        for site, clusters in ({"all sites": common} if common else sites).items()
+        for number, cluster in enumerate(clusters)
+    ]
+    header = ["site", "cluster", "top words and columns", "rows"]
+    return section("The clusters", table(header, rows, words=3) if rows else None)
+
+
+def _warnings(result: Json) -> Html:
+    items = [tag("li", warning) for warning in result["warnings"]]
+    first, rest = items[:_MOST_WARNINGS], items[_MOST_WARNINGS:]
+    more = folded(f"{len(rest)} more", tag("ul", rest)) if rest else None
+    return section("Warnings", tag("ul", first) if first else None, more)
+
+
+def _understood(data: Json) -> Iterator[Html]:
+    columns = [[name, own["kind"], own["inputs"]] for name, own in data["columns"].items()]
+    columns += [[name, f"left out: {reason}", 0] for name, reason in data["left_out"].items()]
+    sites = [[name, x["form"], x["digest"][:16], x["rows"]] for name, x in data["sites"].items()]
+    yield table(["site", "read as", "SHA-256 of its cells", "rows"], sites, words=3)
+    yield table(["column", "kind", "inputs"], columns, words=2)
+
+
+def _provenance(result: Json) -> Html:
+    settings = [[name, str(value)] for name, value in result["settings"].items()]
+    changed = [x for x in settings if x[1] != str(defaults().get(x[0])) or x[0] == "strategy"]
+    versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
+    header = ["setting", "value"]
+    tables = (
+        table(header, changed, words=2),
+        folded("All settings", table(header, settings, words=2)),
+    )
+    return section("Settings and versions", tables if settings else None, note(versions))

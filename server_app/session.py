@@ -1,0 +1,66 @@
+"""The start of every run: find the sites, and agree on their columns."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from flwr.serverapp import Grid
+
+from data.arrays import Json
+from data.errors import listing
+from data.readers import FORMATS
+from models.plugins import Plugin
+from server_app import understanding
+from server_app.agreement import Agreement
+from server_app.logs import log
+from server_app.roster import Roster, call_roll
+from strategies.contract import Job
+from strategies.federation import Federation
+from strategies.journal import Journal
+from strategies.registry import choose_methods
+from strategies.settings import Settings
+
+#: Settings that may change on a resume, since they decide no model.
+_FREE = ("out", "resume", "checkpoint-seconds", "federation.", "data.path", "data.home")
+
+
+class Session(NamedTuple):
+    """What any number of strategies can start from."""
+
+    federation: Federation
+    job: Job
+    data: Json
+    """What was understood of the sites' files."""
+
+
+def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
+    # Flower drops some mistyped overrides silently, so show what is in force.
+    changed = {"strategy": settings.strategy} | settings.changed()
+    log.info("Settings: %s", " ".join(f"{key}={value}" for key, value in changed.items()))
+    roster = call_roll(grid, settings)
+    log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))
+    journal = Journal(checkpoint, settings.checkpoint_seconds, _identity(settings, roster))
+    if journal.resumed_at:
+        log.info("Resuming after exchange %d", journal.resumed_at)
+    return roster, journal
+
+
+def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
+    federation = Federation(roster.nodes, journal)
+    if roster.unread:
+        federation.warn(
+            f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
+        )
+    agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
+    agreement.start(grid)
+    return Session(federation, agreement.outcome, agreement.understood)
+
+
+def _identity(settings: Settings, roster: Roster) -> Json:
+    """Return what must stay the same for a resumed run to equal an unbroken one."""
+    # A user's file may have moved, but not changed.
+    named = settings.with_plugins(lambda plugin: plugin.function).items()
+    fixed = {key: value for key, value in named if not key.startswith(_FREE)}
+    for key, name in settings.plugins:
+        plugin = Plugin.read(name, key)
+        fixed[f"the file of {key}={plugin.function}"] = plugin.digest
+    return fixed | {f"the data of {site}": p.digest for site, p in roster.profiles.items()}

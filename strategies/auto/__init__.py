@@ -1,0 +1,1 @@
+"""`strategy=auto`: rehearse the methods without the test rows, and take the best for all sites."""

@@ -1,0 +1,28 @@
+"""The start and the end of a rehearsal at a site."""
+
+import numpy as np
+
+from data.sites import Site
+from data.splits import Use
+from models.scores import row_losses
+from strategies.contract import Job, Part
+from strategies.scoring import offered
+from strategies.steps import Given, step
+
+
+@step
+def count_rows(job: Job, site: Site, given: Given) -> Part:
+    """Count, for each fold, the labelled rows that a search would train on, and the fold's own."""
+    folds = (job.varied({"settings": {}, "fold": fold}) for fold in range(given["folds"]))
+    views = [site.under(fold.schema) for fold in folds]
+    return Part({"rows": np.array([[len(x.holdout[0]), len(x.rows(Use.TEST))] for x in views])})
+
+
+@step
+def validate(job: Job, site: Site, given: Given) -> Part:
+    """A rehearsal's test rows are validation rows of the run. With no model, a site guesses."""
+    rows, (model, weights) = site.rows(Use.TEST), offered(given)
+    weights = job.initial_weights() if weights is None else weights
+    return Part(
+        {"loss": row_losses(model, weights, job.schema.target, rows).sum(), "rows": len(rows)}
+    )
