@@ -114,7 +114,7 @@ class Category(BaseModel, frozen=True):
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
         levels = agree_labels(summary["levels"] for summary in summaries)
-        distinct = max(len(levels), sum(x["distinct"] for x in summaries if not x["levels"]))
+        distinct = len(levels) + sum(x["distinct"] for x in summaries if not x["levels"])
         filled = sum(summary["filled"] for summary in summaries)
         if not filled:
             raise UselessColumnError("it is empty")

@@ -123,7 +123,7 @@ def _summarise(table: Table, name: str, training: Array, task: str, kinds: Json)
     known = ~np.isnan(values)
     worded = words.sum() > known.sum() or has_codes(cells)
     if task == "classification" or (task == "auto" and worded):
-        labelled = cells != "" if words.any() else known
+        labelled = cells != "" if words.any() or has_codes(cells) else known
         return {"rows": int(labelled.sum()), "labels": sorted(set(cells[labelled].tolist()))}
     remedy = (
         "Correct it, add it to data.missing if it marks a missing value, "

@@ -71,10 +71,13 @@ def compare(
     return run(config, sites=sites, runtime=runtime, quiet=quiet)
 
 
-def connect(grid: Grid, *configs: Config, **settings: Any) -> tuple[Federation, Job]:
+def connect(
+    grid: Grid, *configs: Config, quiet: bool = False, **settings: Any
+) -> tuple[Federation, Job]:
     """Find the sites on a ServerApp's grid, and return the arguments of any of our strategies."""
     prepared = Settings.load(merge(*configs, settings)).anchored()
-    session = agree(grid, prepared, *find_sites(grid, prepared, checkpoint=None))
+    with progress(quiet):
+        session = agree(grid, prepared, *find_sites(grid, prepared, checkpoint=None))
     return session.federation, session.job
 
 

@@ -22,7 +22,7 @@ FLOWER_ENVIRONMENT = {
 
 _PACKAGE = Path(__file__).resolve().parent
 #: A wheel nests the app's packages under `fedkin`; in a checkout they stand beside it.
-NESTED = (_PACKAGE / "pyproject.toml").is_file()
+NESTED = (_PACKAGE / APP_PACKAGES[0]).is_dir()
 APP_ROOT = _PACKAGE if NESTED else _PACKAGE.parent
 
 

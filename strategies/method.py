@@ -40,6 +40,7 @@ class Method(Procedure[Outcome]):
         return choose_among(job, host)
 
     def plan(self) -> Plan[Outcome]:
+        self.check()
         job, fit = self.job, (yield from self.fit())
         if job.held_out:
             fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))

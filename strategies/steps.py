@@ -22,6 +22,13 @@ class Step:
     name: str
     function: BatchFunction
 
+    def __post_init__(self) -> None:
+        _STEPS[self.name] = self
+
+    def __reduce__(self) -> tuple[type["Step"], tuple[str, BatchFunction]]:
+        """A notebook's step, sent to a sweep's worker, must be found there too."""
+        return Step, (self.name, self.function)
+
 
 def batch_step(function: BatchFunction) -> Step:
     """Declare `function(job, sites, common, each)`, which yields a part for each site in turn.
@@ -30,8 +37,7 @@ def batch_step(function: BatchFunction) -> Step:
     """
     # A wheel nests this package, and server and node need not be installed alike.
     name = f"{function.__module__.removeprefix(__package__)}:{function.__name__}"
-    _STEPS[name] = Step(name, function)
-    return _STEPS[name]
+    return Step(name, function)
 
 
 def step(function: Callable[[Job, Site, Given], Part]) -> Step:

@@ -1,11 +1,13 @@
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import fedkin
+from fedkin.cli import main
 from fedkin.config import merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run import prepare, serve
@@ -29,6 +31,19 @@ def run(tmp_path):
         return fedkin.load(serve(grid or EmbeddedGrid(), prepare(config)).path)
 
     return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Carry out a command in this process. Return its exit code or error, and what it printed."""
+
+    def cli(*words):
+        monkeypatch.setattr(sys, "argv", ["fedkin", *map(str, words)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, capsys.readouterr().out
+
+    return cli
 
 
 @pytest.fixture

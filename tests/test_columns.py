@@ -1,5 +1,7 @@
 """Agreement on columns, from summaries alone, against the same thing done on pooled rows."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,3 +139,96 @@ def test_the_target_decides_the_task(run, first, second, task, expected):
 def test_a_site_that_disagrees_is_named(run, second, complaint):
     with pytest.raises(FedkinError, match=complaint):
         run(as_folder({"a.csv": "x,y\n1,0.5\n2,1.5\n", "b.csv": second}), ALL_ROWS)
+
+
+def two_sites(first, second=None, rows=60):
+    """Return two sites with `x` and `y`, and further columns of their own."""
+    frame = regressions([[1, 0]] * 2, rows=rows).rename(columns={"x0": "x"})
+    own = zip(frame.groupby("site"), (first, first if second is None else second), strict=True)
+    return as_folder(
+        {
+            f"{k}.csv": x.drop(columns="site").assign(**more).to_csv(index=False)
+            for (k, x), more in own
+        }
+    )
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_column_that_a_site_lacks_is_missing_there(run, standardize):
+    dose, settings = {"dose": [3, 8, 4] * 20}, ALL_ROWS | {"data.standardize": standardize}
+    lacking = run(two_sites(dose, {}), settings)
+    shutil.rmtree("sites")
+    empty = run(two_sites(dose, {"dose": ""}), settings)
+    np.testing.assert_array_equal(weights_of(lacking), weights_of(empty))
+    assert "'s01' has no 'dose'" in lacking.result["warnings"][0]
+    assert "No training row of 's01' has a value in 'dose'" in empty.result["warnings"][0]
+    assert lacking.predict({"x": [1]}, "s01") == empty.predict({"x": [1], "dose": [5]}, "s01")
+
+
+def test_a_column_that_looks_misspelt_stops_the_run(run):
+    with pytest.raises(FedkinError, match=r"Site 's00'.*no column 'hieght'.*Is its 'height'"):
+        run(two_sites({"height": [1, 2] * 30}, {"hieght": [1, 2] * 30}))
+
+
+def test_a_column_that_is_constant_at_one_site_is_pointed_out(run):
+    frame = regressions([[1, 1, 0]] * 3, rows=30)
+    frame.loc[frame["site"] == "s01", "x1"] = 0
+    (warning,) = run(as_file(frame), ALL_ROWS).result["warnings"]
+    assert "'x1' never varies at 's01'" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("n", range(60), None),
+        ("Patient ID", np.arange(60) ** 2, None),
+        ("case", [f"c{at}" for at in range(60)], None),
+        ("ward_id", [3, 17, 40] * 20, "category"),
+        ("income", np.arange(60) ** 2, "number"),
+        ("lipid", np.arange(60) ** 2, "number"),
+    ],
+)
+def test_an_id_is_no_feature_unless_it_is_named(run, name, values, kind):
+    settings = two_sites({name: values}) | ALL_ROWS
+    data = run(settings).result["data"]
+    assert data["columns"].get(name, {}).get("kind") == kind
+    assert (name in data["left_out"]) == (kind is None)
+    assert name in run(settings, {"data.features": ["x", name]}).result["data"]["columns"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "levels"), [("Aa", "Bb", 4), ("AB", "ab", 2), ("Aa", "aa", 2)]
+)
+def test_case_parts_categories_only_if_one_site_uses_both(run, first, second, levels):
+    folder = two_sites({"kind": list(first) * 30}, {"kind": list(second) * 30})
+    assert run(folder, ALL_ROWS).result["data"]["columns"]["kind"]["inputs"] == levels
+
+
+def test_too_many_categories_are_refused(run):
+    levels = [f"c{at}" for at in range(10_001)] * 2
+    with pytest.raises(FedkinError, match=r"'kind' has 10,003 categories \(10,001 at 's00'\)"):
+        run(two_sites({"kind": levels}, {"kind": ["a", "b"] * 10_001}, len(levels)), ALL_ROWS)
+
+
+def test_a_new_category_is_missing_with_a_warning(run):
+    saved = run(two_sites({"kind": ["a", "b"] * 30}), ALL_ROWS)
+    with pytest.warns(UserWarning, match="'kind'.*holds 'c'"):
+        new, missing = saved.predict({"x": [1, 1], "kind": ["c", None]})
+    assert new == missing
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "classes", "expected"),
+    [
+        ([0, 1, 4], ">0", ["negative", "positive"], 2 / 3),
+        ([0, 1, 4], "1,4", ["negative", "positive"], 2 / 3),
+        (["ill", "well", "well"], "Ill", ["well", "ill"], 1 / 3),
+    ],
+)
+def test_positive_makes_two_classes(run, labels, positive, classes, expected):
+    saved = run(two_sites({"y": labels * 20, "x": 1}), ALL_ROWS, {"data.positive": positive})
+    chances = saved.probabilities({"x": [1]})
+    assert list(chances) == classes
+    assert chances.iloc[0, 1] == pytest.approx(expected, abs=0.01)
+    with pytest.raises(FedkinError, match="no training row is positive"):
+        run({"data.path": "sites", "data.target": "y", "data.positive": "9"})

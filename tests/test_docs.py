@@ -3,17 +3,13 @@
 import re
 import runpy
 import shlex
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import fedkin
-from fedkin.checks.case import weights_of
-from strategies import registry
 
-from support import BIN, RAW, ROOT, as_file, command, regressions
+from support import BIN, ROOT, command, regressions
 
 
 def blocks(page, language):
@@ -50,14 +46,12 @@ def test_the_example_of_an_own_model():
     assert fedkin.load("out").parameters("site-0-rot0")["1.running_mean"].shape == (16,)
 
 
-def test_the_readmes_commands_and_python_agree(hospitals):
+def test_the_readmes_commands_and_python(hospitals):
     (lines,) = [block for block in blocks("README.md", "sh") if block.startswith("fedkin")]
-    printed = carry_out(lines)
+    assert float(carry_out(lines).split(",")[-1]) == pytest.approx(4, abs=0.2)
     names = {}
     exec(blocks("README.md", "python")[0], names)
-    assert (
-        printed == f"x0,prediction\n2,{names['run'].predict('new_patients.csv', 'cleveland')[0]}\n"
-    )
+    assert names["run"].predict("new_patients.csv", "cleveland") == pytest.approx([4], abs=0.2)
 
 
 def test_fmtcs_commands():
@@ -70,19 +64,21 @@ def test_fmtcs_commands():
     assert len({row.split(",")[1] for row in printed.splitlines()[1:]}) == 2
 
 
-def test_the_python_example_of_the_manual():
-    shutil.copytree(ROOT / "configs", "configs")
+def test_the_manuals_strategy_is_the_example_file():
+    assert blocks("docs/extending.md", "python")[0] == (ROOT / "plugins/median.py").read_text()
+
+
+def test_the_commands_of_the_answer(hospitals):
+    compared, swept, used = blocks("docs/answer.md", "sh")
+    assert "over learning alone" in carry_out(compared)
+    assert "Test scores" in carry_out(swept)
+    assert carry_out(used).startswith("x0,prediction\n2,")
+
+
+def test_the_example_of_tables_in_memory(hospitals):
     names = {}
-    exec(blocks("docs/running.md", "python")[0], names)
-    assert len(names["run"].sites) == 24
-
-
-def test_the_example_of_a_new_method(run, monkeypatch):
-    names = {"__name__": "strategies.median"}
-    exec(blocks("docs/architecture.md", "python")[0], names)
-    monkeypatch.setattr(registry, "METHODS", (*registry.METHODS, names["Median"]))
-    saved = run(as_file(regressions([[1, 5], [2, 4], [90, 3]], noise=0)), RAW, strategy="median")
-    np.testing.assert_allclose(weights_of(saved), [[2, 4]] * 3, atol=0.02)
+    exec(blocks("docs/python.md", "python")[0], names)
+    assert names["run"].sites == ["cleveland", "zurich"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Real runs on Flower's simulation. Each takes about 20 seconds to start."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -76,10 +77,38 @@ def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run):
     simulated, embedded = fedkin.load("good"), run(rounds=3)
     np.testing.assert_allclose(weights_of(simulated), weights_of(embedded), atol=1e-6)
 
+    assert "Who learns with whom" in Path("good/report.html").read_text()
+
+    flwr_run(f"strategy='median.py:Median' rounds=2 out='{tmp_path}/own'")
+    embedded = run(strategy="median.py:Median", rounds=2)
+    np.testing.assert_allclose(weights_of(fedkin.load("own")), weights_of(embedded), atol=1e-6)
+
     printed = flwr_run(f"train.lr='fast' out='{tmp_path}/bad'")
     assert printed.count("train.lr cannot be 'fast'") == 1
     assert "Traceback" not in printed
     assert json.loads(Path("bad/result.json").read_text())["status"] == "failed"
+
+
+def test_a_server_app_of_the_users_own(tmp_path, run):
+    page = (ROOT / "docs/extending.md").read_text()
+    Path("mine").mkdir()
+    Path("mine/app.py").write_text(re.findall("```python\n(.*?)```", page, re.DOTALL)[1])
+    Path("mine/pyproject.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
+    ports = "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT"
+    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: free_port() for name in ports}
+    ran = command(BIN / "flwr", "run", "mine", "--stream", env=private)
+    embedded = run({"data.sites": 8, "rounds": 3})
+    assert f"Groups: {list(embedded.groups.values())}" in ran.stdout + ran.stderr
+
+
+def test_tables_in_memory_and_a_users_strategy_reach_the_simulation():
+    sites = dict(list(regressions([[1, 2, 3], [3, 2, 1]] * 2).groupby("site")))
+    settings = {"strategy": f"{ROOT}/plugins/median.py:Median", "baselines": "local", "rounds": 3}
+    simulated, embedded = (
+        fedkin.run(settings, sites=sites, target="y", runtime=runtime)
+        for runtime in ("simulation", "embedded")
+    )
+    np.testing.assert_allclose(weights_of(simulated), weights_of(embedded), atol=1e-9)
 
 
 def test_simulation_gives_the_embedded_result_and_leaves_nothing_running(run):

@@ -14,22 +14,10 @@ import torch
 from sklearn.datasets import load_digits
 
 import fedkin
-from fedkin.cli import main
 
 from support import BIN, as_file, command, regressions
 
 OWN = ["data.path=sites.csv", "data.site-column=site", "data.target=y"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def cli(*words):
-        monkeypatch.setattr(sys, "argv", ["fedkin", *words])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, capsys.readouterr().out
-
-    return cli
 
 
 @pytest.fixture

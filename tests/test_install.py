@@ -64,7 +64,8 @@ def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
     fedkin = install(wheel).with_name("fedkin")
     results = []
     for runtime in ("embedded", "simulation"):
-        words = [ROOT / "configs/fmtc.toml", f"out={runtime}", "--runtime", runtime]
+        own = f"strategy={ROOT}/plugins/median.py:Median", "data.sites=8", "rounds=3"
+        words = [*own, f"out={runtime}", "--runtime", runtime]
         succeed(fedkin, "run", *words, env={"PATH": os.defpath, "PYTHONPATH": str(Path.cwd())})
         results.append(json.loads(Path(runtime, "result.json").read_text())["test"])
     assert results[0] == pytest.approx(results[1])

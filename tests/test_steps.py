@@ -8,7 +8,7 @@ from scipy import sparse
 
 from data.errors import FedkinError
 from data.sites import Rows
-from models import gram
+from models import gram, lockstep
 from models.dense import MLP
 from models.linear import Linear
 from models.modules import Builder, layout
@@ -53,6 +53,19 @@ def test_the_gram_form_is_exact_for_a_stack_of_unequal_sites(
         weights, before, after = by_torch(model, start, steps)
         np.testing.assert_allclose(start.after(descent), weights, atol=1e-12)
         assert (descent.before, descent.after) == pytest.approx((before, after))
+
+
+@given(seeds, class_counts, ridges, st.booleans())
+def test_linear_steps_in_lockstep_are_each_sites_own(seed, classes, ridge, skewed):
+    rng, model = np.random.default_rng(seed), dense_model(False, classes=classes, ridge=ridge)
+    priors = [rng.normal(size=classes) if classes and skewed else None for _ in range(4)]
+    sites = zip([9, 1, 0, 13], priors, strict=True)
+    starts = [Start(model.random(rng), Rows(*sample(rng, classes, n), prior)) for n, prior in sites]
+    steps = Steps(0.05, 7)
+    for start, descent in zip(starts, lockstep.descend(model, starts, steps), strict=True):
+        expected = model.descend_plainly(start, steps)
+        np.testing.assert_allclose(descent.update, expected.update, atol=1e-12)
+        assert descent[1:] == pytest.approx(expected[1:])
 
 
 @given(seeds, class_counts, st.booleans(), ridges, batches, optimizers)

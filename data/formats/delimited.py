@@ -48,8 +48,8 @@ def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
     if not found:
         raise no_header(origin)
 
-    def merit(header: Header) -> tuple[int, bool, bool, int]:
-        return header.known, len(header.names) > 1, header.regular, -header.line
+    def merit(header: Header) -> tuple[int, bool, bool, int, float]:
+        return header.known, len(header.names) > 1, header.regular, -header.line, header.fit
 
     best = max(map(merit, found.values()))
     first, *others = [name for name, header in found.items() if merit(header) == best]

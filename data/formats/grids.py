@@ -33,8 +33,12 @@ class Header(NamedTuple):
     """Up to the last that is not empty."""
     known: int
     """How many of them were expected."""
-    regular: bool
-    """Whether the rows below fit it."""
+    fit: float
+    """The share of the rows below that fit it."""
+
+    @property
+    def regular(self) -> bool:
+        return self.fit >= 0.5
 
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
@@ -59,7 +63,7 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
             suits = wide and (not at or known > 0 or not any(map(_is_number, names)))
         if suits:
             fitting = sum(_fits(cells, len(names)) for _, cells in below)
-            found.append(Header(line, names, known, 2 * fitting >= len(below)))
+            found.append(Header(line, names, known, fitting / len(below) if below else 1))
     return max(found, key=lambda header: (header.known, header.regular), default=None)
 
 

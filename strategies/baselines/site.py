@@ -29,7 +29,7 @@ def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> 
             }
             rate = min(ends, key=ends.__getitem__)
             chosen[rate][at] = firsts[rate][at]
-        trained = {}
+        trained: dict[int, Array] = {}
         for rate, weights in chosen.items():
             for round in range(2, common["rounds"] + 1) if weights else ():
                 weights = _round(job, sites, weights, round, rate)

@@ -1,0 +1,6 @@
+from benchmarks.answer import auto, rows, verdicts
+from benchmarks.plan import main
+
+if __name__ == "__main__":
+    parts = {"auto": auto.measure, "verdicts": verdicts.measure, "rows": rows.measure}
+    main("From files to an answer.", parts)

@@ -1,0 +1,59 @@
+"""`strategy=auto` against each single method, chosen in hindsight on the test rows."""
+
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
+
+from benchmarks.answer.setups import SETUPS
+from benchmarks.plan import Plan, on_all_cores
+from benchmarks.tools import completed, print_table
+from server_app.outline import figure, fits_of, main_score
+
+_METHODS = "local", "fedavg", "finetune", "ifca", "gtv"
+
+
+class Trial(NamedTuple):
+    usual: dict[str, float]
+    tuned: dict[str, float]
+    """With the ridge that validation rows chose for each."""
+    chosen: str
+    exchanges: int
+    seconds: float
+
+
+def trial(setup: str, seed: int) -> Trial:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"data": SETUPS[setup](Path(folder), seed), "seed": seed, "baselines": _METHODS}
+        with completed(settings, {"strategy": "local"}) as run:
+            score = main_score(run.result)
+            usual = {name: fit["test"][score] for name, fit in fits_of(run.result).items()}
+        start = time.perf_counter()
+        with completed(settings, {"strategy": "auto"}) as run:
+            seconds, result = time.perf_counter() - start, run.result
+    tuned = {name: fit["test"][score] for name, fit in fits_of(result).items()}
+    return Trial(usual, tuned, result["auto"]["strategy"], result["exchanges"], seconds)
+
+
+def measure(plan: Plan) -> None:
+    seeds, rows = plan.seeds(5), []
+    trials = on_all_cores(trial, product(SETUPS, seeds))
+    for setup in SETUPS:
+        own = [trials[setup, seed] for seed in seeds]
+        usual = {name: fmean(one.usual[name] for one in own) for name in _METHODS}
+        tuned = min(fmean(one.tuned[name] for one in own) for name in _METHODS)
+        auto = fmean(one.tuned[one.chosen] for one in own)
+        rows.append(
+            {"set-up": setup}
+            | {name: figure(score) for name, score in (usual | {"auto": auto}).items()}
+            | {
+                "over the best": f"{auto / min(usual.values()):.3f}",
+                "over the best, tuned": f"{auto / tuned:.3f}",
+                "chosen": ", ".join(sorted({one.chosen for one in own})),
+                "exchanges": f"{median(one.exchanges for one in own):.0f}",
+                "seconds": f"{median(one.seconds for one in own):.0f}",
+            }
+        )
+    print_table(f"Test RMSE or log loss, over {len(seeds)} seeds", rows)
