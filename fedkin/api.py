@@ -63,12 +63,12 @@ def compare(
     **settings: Any,
 ) -> Run:
     """Do as `run`, with local, FedAvg, fine-tuning, IFCA and GTVMin all fitted and compared."""
-    config = merge({"strategy": AUTO}, *configs, settings)
-    given = Settings.load(config)
-    if not given.data.target_column:
-        raise FedkinError("A comparison needs a column to predict. Set data.target.")
-    config["baselines"] = [*dict.fromkeys([*(x.name for x in CANDIDATES), *given.baselines])]
-    return run(config, sites=sites, runtime=runtime, quiet=quiet)
+    with handed_over(sites, merge({"strategy": AUTO}, *configs, settings)) as config:
+        given = Settings.load(config)
+        if not given.data.target_column:
+            raise FedkinError("A comparison needs a column to predict. Set data.target.")
+        baselines = [*dict.fromkeys([*(x.name for x in CANDIDATES), *given.baselines])]
+        return run(config, baselines=baselines, runtime=runtime, quiet=quiet)
 
 
 def connect(

@@ -48,6 +48,10 @@ def figure(value: float | str | None) -> str:
     return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
 
 
+def as_words(settings: Json) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
 def share(gain: Json, end: str = "gain") -> float | None:
     """Return a gain, or an end of its interval, as a share of the loss alone."""
     return None if gain[end] is None or not gain["alone"] else float(gain[end] / gain["alone"])

@@ -12,6 +12,7 @@ from models.plugins import Plugin
 from server_app import understanding
 from server_app.agreement import Agreement
 from server_app.logs import log
+from server_app.outline import as_words
 from server_app.roster import Roster, call_roll
 from strategies.contract import Job
 from strategies.federation import Federation
@@ -35,7 +36,7 @@ class Session(NamedTuple):
 def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
-    log.info("Settings: %s", " ".join(f"{key}={value}" for key, value in changed.items()))
+    log.info("Settings: %s", as_words(changed))
     roster = call_roll(grid, settings)
     log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))
     journal = Journal(checkpoint, settings.checkpoint_seconds, _identity(settings, roster))

@@ -6,6 +6,7 @@ from data.arrays import Json
 from data.errors import count, listing
 from server_app.outline import (
     NAMES,
+    as_words,
     figure,
     fits_of,
     grouping_fit,
@@ -100,7 +101,7 @@ def _alone(result: Json) -> Iterator[str]:
 def _choice(result: Json) -> Iterator[str]:
     if not (auto := result["auto"]) or not auto["rows"]:
         return
-    settings = "".join(f" with {key}={value}" for key, value in auto["settings"].items())
+    settings = f" with {as_words(auto['settings'])}" if auto["settings"] else ""
     yield f"Validation rows chose {auto['strategy']}{settings}, and the run holds its models."
     if result["comparison"] and (rival := result["comparison"]["strategy"]) != auto["strategy"]:
         yield f"The figures above are for {rival}, the best on those rows of the ways to share."

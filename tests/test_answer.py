@@ -62,7 +62,7 @@ def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run):
     evidence = run(settings, strategy="auto").result["auto"]["evidence"]
     as_file(frame[frame["use"] != "test"].replace({"use": {"validation": "test"}}))
     for row in evidence:
-        alone = run(settings, {"strategy": row["strategy"], "model.ridge": row["model.ridge"]})
+        alone = run(settings, row["settings"], strategy=row["strategy"])
         assert row["validation_loss"] == pytest.approx(alone.result["test"]["rmse"], rel=1e-5)
 
 
@@ -78,7 +78,7 @@ def test_auto_shares_where_that_is_right_and_is_then_that_method(run, weights, g
     auto = run(settings, strategy="auto")
     chosen = auto.result["auto"]["strategy"]
     assert chosen in good
-    named = run(settings, strategy=chosen)
+    named = run(settings, auto.result["auto"]["settings"], strategy=chosen)
     np.testing.assert_array_equal(weights_of(auto), weights_of(named))
     new = regressions(weights[:1], seed=1).drop(columns="site")
     assert auto.join(new, "new") == named.join(new, "new")

@@ -18,7 +18,7 @@ _METHODS = "local", "fedavg", "finetune", "ifca", "gtv"
 class Trial(NamedTuple):
     usual: dict[str, float]
     tuned: dict[str, float]
-    """With the ridge that validation rows chose for each."""
+    """With the settings that validation rows chose for each."""
     chosen: str
     exchanges: int
     seconds: float

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from data.arrays import Json
 from data.errors import count
-from server_app.outline import NAMES, fits_of, main_score
+from server_app.outline import NAMES, as_words, fits_of, main_score
 from server_app.report.axes import Plot, Scale, key
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
@@ -42,17 +42,18 @@ def convergence(result: Json, history: list[Json]) -> Html:
 def _of_auto(result: Json) -> Iterator[Html]:
     if not (auto := result["auto"]) or not auto["rows"]:
         return
-    best = {row["strategy"]: row for row in reversed(auto["evidence"])}
-    rows = [row for row in auto["evidence"] if best[row["strategy"]] is row]
+    tried = [row | {"settings": as_words(row["settings"])} for row in auto["evidence"]]
+    best = {row["strategy"]: row for row in reversed(tried)}
+    rows = [row for row in tried if best[row["strategy"]] is row]
     yield tag("h3", "The method")
     yield note(
         f"Each method's best settings, by the sites' {NAMES[main_score(result)]} on "
         f"{count(auto['rows'], 'validation row')} in {count(auto['folds'], 'fold')}. "
         "No test row took part."
     )
-    yield _table(rows, words=1, chosen=0)
-    if len(auto["evidence"]) > len(rows):
-        yield folded("All candidates", _table(auto["evidence"], words=1, chosen=0))
+    yield _table(rows, words=2, chosen=0)
+    if len(tried) > len(rows):
+        yield folded("All candidates", _table(tried, words=2, chosen=0))
 
 
 def _search(name: str, details: Json) -> Iterator[Html]:

@@ -1,8 +1,10 @@
 """Rehearsing the candidates side by side, and ranking them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +52,7 @@ class Ranking:
 
     def account(self) -> Json:
         rows = [
-            {"strategy": method.name, **settings, "validation_loss": loss}
+            {"strategy": method.name, "settings": settings, "validation_loss": loss}
             for method, settings, loss in self.candidates
         ]
         chosen = {
@@ -71,13 +73,7 @@ class Selection(Procedure[Ranking]):
         linear, split = isinstance(job.model, Linear), job.schema.split
         wanted = math.ceil(_ENOUGH / (rows * (split.validation or 0.2)))
         self._folds = min(wanted, split.folds) if linear else 1
-        self._candidates = [
-            Candidate(method, {"model.ridge": ridge})
-            for method in CANDIDATES
-            for ridge in (_RIDGES_ALONE if method is Local else _RIDGES)
-        ]
-        if not linear or job.settings.model.ridge != "auto":
-            self._candidates = [Candidate(method, {}) for method in CANDIDATES]
+        self._candidates = [Candidate(x, own) for x in CANDIDATES for own in _settings(x, job)]
 
     def plan(self) -> Plan[Ranking]:
         folds = yield from self._usable_folds()
@@ -120,3 +116,13 @@ class Selection(Procedure[Ranking]):
         own = {"loss": (), "rows": ()}
         replies = yield from ask(job, Request(site.validate, **offer(fit), own=own))
         return np.array([replies.over(name, np.zeros(len(job.sites))) for name in own])
+
+
+def _settings(method: type[Method], job: Job) -> list[Json]:
+    """Return the settings to try. What the user has changed stays as it is."""
+    changed, choices = job.settings.changed(), dict[str, Sequence[Any]]()
+    if isinstance(job.model, Linear) and "model.ridge" not in changed:
+        choices["model.ridge"] = _RIDGES_ALONE if method is Local else _RIDGES
+    if isinstance(job.model, Linear) and method is GTVMin and "gtv.penalty" not in changed:
+        choices["gtv.penalty"] = "l2", "squared"
+    return [dict(zip(choices, own, strict=True)) for own in product(*choices.values())]
