@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,19 +36,19 @@ def not_available(cells: Array) -> Array:
 
 def parse_numbers(cells: Array) -> tuple[Array, Array]:
     """Return each cell's number, NaN if it has none, and a mask of the cells that hold words."""
-    values, unread = np.empty(len(cells)), np.ones(len(cells), bool)
-    with suppress(ValueError), np.errstate(over="ignore"):  # most cells at once, if they allow it
-        likely = np.strings.isdigit(np.strings.slice(cells, -1, None))
-        values[likely], unread = (cells if likely.all() else cells[likely]).astype(float), ~likely
-    values[unread] = per_value(cells[unread], _number, np.float64)
-    # Python reads "1_2" as twelve; no spreadsheet means that.
-    words = np.isinf(values) | (np.strings.find(cells, "_") >= 0)
+    texts = cells.tolist()
+    if 2 * len(set(texts[:1000])) < len(texts[:1000]):
+        values = per_value(cells, _number, np.float64)
+    else:
+        values = np.fromiter(map(_number, texts), np.float64, len(texts))
+    words = np.isinf(values)
     return np.where(words, np.nan, values), words
 
 
 def _number(cell: str) -> float:
     try:
-        return float(cell)
+        # Python reads "1_2" as twelve; no spreadsheet means that.
+        return math.inf if "_" in cell else float(cell)
     except ValueError:
         return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
 

@@ -98,18 +98,19 @@ def _survey(cells: Array, label: bool) -> _Column:
 
 def _plain_numbers(cells: Array, label: bool) -> _Column | None:
     """Read the usual column far quicker: one decimal mark, which some cell shows to be one."""
-    points, commas = (np.strings.find(cells, mark) >= 0 for mark in ".,")
-    way, marked = (1, commas) if commas.any() else (0, points)
-    if way and points.any():
+    texts = cells.tolist()
+    joined = "".join(texts)
+    way = int("," in joined)
+    if way and "." in joined:
         return None
-    pointed = np.strings.replace(cells, ",", ".") if way else cells
+    pointed = np.array([x.replace(",", ".") for x in texts], TEXT) if way else cells
     values, words = parse_numbers(pointed)
-    decimals = np.flatnonzero(marked & ~np.isnan(values))
-    proven = any(NUMBERS.read(cells[at])[1 - way] is None for at in decimals)
-    if words.any() or (len(decimals) and not proven):
+    marked = ".,"[way] in joined
+    readings = (NUMBERS.read(x) for x in texts if ".,"[way] in x)
+    if words.any() or (marked and not any(x[way] and not x[1 - way] for x in readings)):
         return None
     packed = values if not label and _packs(pointed, values) else pointed
-    return _Column(packed, NUMBERS, frozenset([way] * proven))
+    return _Column(packed, NUMBERS, frozenset([way] * marked))
 
 
 def _both_ways(cells: Array, notation: Notation) -> _Column:
@@ -132,4 +133,4 @@ def _finish(cells: Array, marks: list[str], label: bool) -> Array:
 def _packs(cells: Array, values: Array) -> bool:
     """Whether the numbers, which take a fraction of the memory, say all that the text does."""
     known = abs(values[~np.isnan(values)])
-    return bool(len(known)) and known.max() < LONGEST and not has_codes(cells)
+    return bool(len(known)) and known.max() < LONGEST and not has_codes(cells[values % 1 == 0])

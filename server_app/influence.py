@@ -51,5 +51,7 @@ def top_inputs(outcome: Outcome) -> list[Json]:
             np.vstack([-weights, weights]) if len(weights) == 1 else weights - weights.mean(axis=0)
         )
         towards = {end: top(own) for end, own in zip(ends, weights, strict=True)}
+        if len(ends) == 2 and signed.all():
+            del towards[ends[0]]  # it would only mirror the other
         rows.append({"group": None if fit.groups is None else group, "towards": towards})
     return rows

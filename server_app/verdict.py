@@ -57,6 +57,8 @@ def _compared(result: Json) -> Iterator[str]:
         phrases[word].format(listing(names) if len(names) <= 4 else count(len(names), "site"))
         for word, names in filter(all, said.items())
     )
+    if result["settings"]["data.order-by"]:
+        yield "Rows that are close in time tend to err alike, so the intervals may be too narrow."
     if len(sites) >= _MANY and (said[HELPED] or said[HURT]):
         yield "By chance alone, about 1 site in 40 can be called helped, and as many hurt."
 

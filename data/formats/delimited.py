@@ -18,8 +18,7 @@ from data.table import Table
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     separator, header = _layout(text.file, origin, reading)
-    check_shape(text.lines, len(header.names), origin)
-    table = assemble(_records(text.file, separator, origin), header, origin)
+    table = assemble(_records(text.file, separator, origin), header, text.breaks, origin)
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
     form += [f"header in line {header.line}"] * (header.line > 1)

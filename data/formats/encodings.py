@@ -20,7 +20,8 @@ _MARKS = {
 class Text(NamedTuple):
     file: io.TextIOWrapper
     encoding: str
-    lines: int
+    breaks: int
+    """No fewer than its line breaks."""
 
 
 def open_text(file: IO[bytes], origin: str, fallback: str = "") -> Text:
@@ -49,7 +50,7 @@ def _count_lines(file: IO[bytes], codec: str, origin: str) -> tuple[int, bool]:
         for block in iter(partial(file.read, BLOCK), b""):
             text = decoder.decode(block)
             sound, zero, _ = text.partition("\0")
-            lines += sound.count("\n") or sound.count("\r")
+            lines += sound.count("\n") + sound.count("\r") - sound.count("\r\n")
             if zero:
                 raise FedkinError(
                     f"{origin}, line {lines + 1} holds a zero byte, which no text has. "

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from data.arrays import Array
 from data.cells import NOT_AVAILABLE, TEXT
 from data.errors import FedkinError, listing
 from data.labels import loose_key
+from data.limits import check_shape
 from data.notation import NUMBERS
 from data.reading import Reading
 from data.table import Table
@@ -23,7 +23,7 @@ Record: TypeAlias = tuple[int, list[str]]
 #: So many rows show how a file is laid out.
 HEAD = 100
 #: Python strings are large, so they are packed into arrays about this many at a time.
-CHUNK = 500_000
+_CHUNK = 500_000
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -67,17 +67,22 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
     return max(found, key=lambda header: (header.known, header.regular), default=None)
 
 
-def assemble(records: Iterable[Record], header: Header, origin: str) -> Table:
-    """Return the rows below the header. A column with no name, as a saved index is, is left out."""
+def assemble(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
+    """Return the rows below the header, of which there are at `most` so many.
+
+    A column with no name, as a saved index is, is left out.
+    """
     names, width = header.names, len(header.names)
+    check_shape(most, width, origin)
     refuse_repeats(names, origin)
     if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
     # Files that were put together repeat their header.
     rows = (x for x in records if x[0] > header.line and (width == 1 or x[1][:width] != names))
-    parts: dict[str, list[Array]] = {name: [] for name in names if name}
-    lines = [np.empty(0, np.int64)]
-    while chunk := list(islice(rows, CHUNK // width + 1)):
+    # Joining parts at the end would hold the table twice.
+    columns = {name: np.empty(most, TEXT) for name in names if name}
+    lines: list[int] = []
+    while chunk := list(islice(rows, _CHUNK // width + 1)):
         for line, cells in chunk:
             if len(cells) != width and not _fits(cells, width):
                 raise FedkinError(
@@ -85,19 +90,14 @@ def assemble(records: Iterable[Record], header: Header, origin: str) -> Table:
                     f"cells, but the header in line {header.line} names {width}. Correct the line "
                     "(a cell that holds the separator needs double quotes), or set data.header."
                 )
-        lines.append(np.array([line for line, _ in chunk]))
         for name, column in zip(names, zip(*(x for _, x in chunk), strict=False), strict=False):
             if name:
-                parts[name].append(np.array(column, TEXT))
-    table = Table(origin, joined(parts), np.concatenate(lines))
+                columns[name][len(lines) : len(lines) + len(chunk)] = column
+        lines += (line for line, _ in chunk)
+    table = Table(origin, {k: x[: len(lines)] for k, x in columns.items()}, np.array(lines, int))
     _refuse_totals(table)
     _refuse_units(table)
     return table
-
-
-def joined(parts: dict[str, list[Array]]) -> dict[str, Array]:
-    """Use up the parts one column at a time, so that the table is never held twice."""
-    return {name: np.concatenate([np.empty(0, TEXT), *parts.pop(name)]) for name in list(parts)}
 
 
 def refuse_repeats(names: Sequence[str], origin: str) -> None:

@@ -10,7 +10,6 @@ from data.arrays import Array
 from data.cells import TEXT
 from data.errors import FedkinError
 from data.formats.encodings import open_text
-from data.formats.grids import joined
 from data.limits import check_shape
 from data.reading import Reading
 from data.table import Table
@@ -22,20 +21,20 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     numbered = ((at, line) for at, line in enumerate(text.file, start=1) if line.strip())
-    parts: dict[str, list[Array]] = {}
+    columns: dict[str, Array] = {}
     lines: list[int] = []
     while chunk := {at: _record(x, f"{origin}, line {at}") for at, x in islice(numbered, _CHUNK)}:
-        names = dict.fromkeys([*parts, *(name for record in chunk.values() for name in record)])
-        check_shape(text.lines, len(names), origin)
+        names = dict.fromkeys(name for record in chunk.values() for name in record)
+        check_shape(text.breaks, len(columns.keys() | names), origin)
+        columns |= {name: np.zeros(text.breaks + 1, TEXT) for name in names if name not in columns}
         for name in names:
-            cells = np.array([record.get(name, "") for record in chunk.values()], TEXT)
-            if name not in parts:
-                parts[name] = [np.full(len(lines), "", TEXT)]
-            parts[name].append(cells)
+            cells = [record.get(name, "") for record in chunk.values()]
+            columns[name][len(lines) : len(lines) + len(chunk)] = cells
         lines += chunk
-    if not parts:
+    if not columns:
         raise FedkinError(f"{origin} is empty. Give it a JSON object a line, or remove it.")
-    return Table(origin, joined(parts), np.array(lines), f"JSON Lines, {text.encoding}")
+    columns = {name: cells[: len(lines)] for name, cells in columns.items()}
+    return Table(origin, columns, np.array(lines), f"JSON Lines, {text.encoding}")
 
 
 def _record(text: str, place: str) -> dict[str, str]:

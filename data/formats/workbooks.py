@@ -8,7 +8,7 @@ from zipfile import ZipFile, is_zipfile
 from data.cells import spell
 from data.errors import FedkinError, listing
 from data.formats.grids import HEAD, Record, assemble, filled, find_header, no_header
-from data.limits import check_bytes, check_shape
+from data.limits import check_bytes
 from data.reading import Reading
 from data.table import Table
 
@@ -31,8 +31,10 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
             f"The rows of {origin} may be on any of the sheets {listing([name, *others])}. "
             f"Name one, as in data.sheet={name}."
         )
-    check_shape(len(sheets[name]), len(headers[name].names), origin)
-    table, line = assemble(sheets[name], headers[name], origin), headers[name].line
+    table, line = (
+        assemble(sheets[name], headers[name], len(sheets[name]), origin),
+        headers[name].line,
+    )
     return replace(table, form=f"sheet {name!r}" + f", header in line {line}" * (line > 1))
 
 

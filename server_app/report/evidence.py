@@ -31,12 +31,20 @@ def choices(result: Json) -> Html:
 
 
 def convergence(result: Json, history: list[Json]) -> Html:
-    fits = fits_of(result).items()
-    charts = [
-        _progress(name, fit, [x for x in history if x["strategy"] == name]) for name, fit in fits
-    ]
+    fits = fits_of(result)
+    charts = {
+        x: _progress(x, fits[x], [row for row in history if row["strategy"] == x]) for x in fits
+    }
     said = note("How far each fit still was from its end, round by round. A falling line is good.")
-    return section("Convergence", (said, tag("div.charts", charts)) if any(charts) else None)
+    drawn = (said, tag("div.charts", charts.values())) if any(charts.values()) else None
+    others = [note(f"{name}: {_end(fits[name])}") for name, chart in charts.items() if not chart]
+    return section("Convergence", drawn, others)
+
+
+def _end(fit: Json) -> str:
+    return (
+        f"{'converged in' if fit['converged'] else 'stopped after'} {count(fit['rounds'], 'round')}"
+    )
 
 
 def _of_auto(result: Json) -> Iterator[Html]:
@@ -104,8 +112,7 @@ def _progress(name: str, fit: Json, history: list[Json]) -> Html:
     for (metric, curve), colour in zip(curves.items(), COLOURS, strict=False):
         marks += [plot.curve(curve, colour), plot.dot(*curve[-1], 3, colour)]
         keys.append(key(metric, colour))
-    end = "Converged in" if fit["converged"] else "Stopped after"
-    caption = tag("figcaption", keys, f"{end} {count(fit['rounds'], 'round')}.")
+    caption = tag("figcaption", keys, _end(fit))
     return tag("figure", plot.draw(f"Convergence of {name}", marks), caption)
 
 

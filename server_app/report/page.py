@@ -31,11 +31,12 @@ def page(result: Json, history: list[Json]) -> str:
         verdict(result) + warned,
         about,
         gains(result),
+        _clusters(result),
         scores(result),
         company(result),
         convergence(result, history),
         choices(result),
-        _telling(result),
+        _top_inputs(result),
         _warnings(result),
         section("What was read", _understood(data) if data else None),
         _provenance(result),
@@ -62,18 +63,20 @@ def _document(sentences: list[str], about: str, *sections: Content) -> str:
     return f"<!doctype html>\n{whole}\n"
 
 
-def _telling(result: Json) -> Html:
+def _top_inputs(result: Json) -> Html:
+    rows = [
+        ["all" if own["group"] is None else str(own["group"]), end, ", ".join(top)]
+        for own in result.get("top_inputs", [])
+        for end, top in own["towards"].items()
+    ]
+    said = note("The largest weights of a group's mean model, in order. They do not show causes.")
+    top = table(["group", "towards", "top words and columns"], rows, words=3)
+    return section("What the models go by", (said, top) if rows else None)
+
+
+def _clusters(result: Json) -> Html:
     if result["task"] != "clustering":
-        rows = [
-            ["all" if own["group"] is None else str(own["group"]), end, ", ".join(top)]
-            for own in result.get("top_inputs", [])
-            for end, top in own["towards"].items()
-        ]
-        said = (
-            "The largest weights of a group's mean model, first to last. They do not show causes."
-        )
-        top = note(said), table(["group", "towards", "top words and columns"], rows, words=3)
-        return section("What the models go by", top if rows else None)
+        return Html()
     common = result["details"].get("common")
     sites = {name: site.get("clusters", []) for name, site in result["sites"].items()}
     rows = [

@@ -154,10 +154,11 @@ def _ranked(sites: Json, scale: Scale) -> Html:
         dots[own["verdict"]].append(f"M{x:.1f} {plot.y(gain):.1f}h0")
         if low is not None and high is not None:
             bars[own["verdict"]].append(f"M{x:.1f} {plot.y(low):.1f}V{plot.y(high):.1f}")
+    dot = min(max(1500 / len(known), 2.0), 6.0)
     width = f"{min(500 / len(known), 3):.2f}"
     layers = (
         (bars, {"stroke_width": width, "opacity": "0.45"}),
-        (dots, {"stroke_width": 5, "stroke_linecap": "round"}),
+        (dots, {"stroke_width": dot, "stroke_linecap": "round"}),
     )
     marks = [
         tag(f"path.{_STYLES[word]}", d="".join(own), stroke="currentColor", **look)
