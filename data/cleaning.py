@@ -18,9 +18,11 @@ from data.labels import loose_key
 from data.notation import DATES, NUMBERS, Notation
 from data.reading import Reading
 from data.table import Doubt, Table
+from data.totals import refuse_totals
 
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 class _Column(NamedTuple):
@@ -58,12 +60,16 @@ def clean(table: Table, reading: Reading) -> Table:
             ways = set(column.shown) or ways | {0}
         if len(ways) != 1 and (said := getattr(reading, notation.setting)):
             ways = {notation.ways.index(said)}
+        if not ways and notation is DATES and all("." in x[:3] for x in written[doubtful].tolist()):
+            ways = {0}  # with dots, the day comes first by custom
         if len(ways) == 1:
             columns[name] = _finish((column.cells, other)[ways.pop()], marks, label)
         else:
             doubts[name] = Doubt(doubtful, notation)
             columns[name] = np.where(doubtful, np.strings.strip(written), column.cells)
-    return replace(table, columns=columns, doubts=doubts)
+    table = replace(table, columns=columns, doubts=doubts)
+    refuse_totals(table)
+    return table
 
 
 def _marks(name: str, missing: Sequence[str]) -> list[str]:
@@ -88,6 +94,10 @@ def _survey(cells: Array, label: bool) -> _Column:
         return plain
     glance = cells[:: max(len(cells) // _GLANCE, 1)].tolist()
     filled = [x for x in glance if x.lower() not in NOT_AVAILABLE]
+    if not label and {*map(str.lower, filled)} <= _TRUTHS.keys():
+        digits = per_value(cells, lambda cell: _TRUTHS.get(cell.lower(), cell), TEXT)
+        if plain := _plain_numbers(digits, label):
+            return plain
     for notation in NUMBERS, DATES:
         if 2 * sum(any(notation.read(cell)) for cell in filled) >= len(filled):
             column = _both_ways(cells, notation)

@@ -24,6 +24,7 @@ from data.words import words
 _MOST_DENSE_LEVELS = 64
 #: With more levels than this, a column may be an id.
 _FEW_LEVELS = 20
+_LARGEST = 1e150
 _DAY = 86_400
 
 
@@ -57,7 +58,12 @@ class _Scaled(BaseModel, frozen=True):
             f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
             f"data.missing if it marks a missing value, or add {name!r} to data.categories."
         )
-        return {"moments": Moments.of(cls.read(table, name, remedy)[training])}
+        values = cls.read(table, name, remedy)
+        if (huge := abs(values) > _LARGEST).any():
+            table.refuse(
+                name, huge, "is too large to square. Correct it, or add it to data.missing."
+            )
+        return {"moments": Moments.of(values[training])}
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:

@@ -48,11 +48,11 @@ def _read_number(cell: str) -> Readings:
 
 
 _MOMENT = re.compile(
-    r"(?:[A-Za-z]{3,9}, )?(?P<day>\w{1,9}[-./ ]{1,2}\w{1,9}[-./, ]{1,2}\d{1,4})"
-    r"(?:[T, ]+(?P<clock>\d\d?:\d\d[\d:.,+Z-]*)\s?(?P<half>[AaPp][Mm])?)?"
+    r"(?:[A-Za-z]{3,9}, )?(?P<day>\w{1,9}[-./ ]{1,2}\w{1,9}[-./, ]{1,2}\d{1,4}|\d\d?[A-Za-z]{3}\d+)"
+    r"(?:[T, ]+(?P<clock>\d\d?:\d\d[\d:.,+Z-]*)\s?(?P<half>[AaPp][Mm])?(?:UTC|GMT)?)?"
 )
 _NAMED_MONTHS = [
-    f"{first} {year}" for first in ("%d %b", "%d %B", "%b %d", "%B %d") for year in ("%Y", "%y")
+    day + year for day in ("%d %b ", "%d %B ", "%b %d ", "%B %d ", "%d%b") for year in ("%Y", "%y")
 ]
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
@@ -88,9 +88,7 @@ def _days(text: str) -> tuple[date | None, date | None]:
         return plain, plain
     if _VERSION.fullmatch(text):
         return None, None
-    day_first = parsed("%d %m %Y", "%d %m %y")
-    # Nobody puts the month first with dots.
-    return day_first, day_first if "." in text else parsed("%m %d %Y", "%m %d %y")
+    return parsed("%d %m %Y", "%d %m %y"), parsed("%m %d %Y", "%m %d %y")
 
 
 NUMBERS = Notation("decimal", ("point", "comma"), _read_number)

@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from data.errors import FedkinError
+from data.labels import loose_key
 from data.section import Names, Section
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
@@ -54,9 +55,14 @@ class FileSettings(Section):
         """Add what the settings say of a file, whose stem or site has one of these names."""
         said: dict[str, Any] = {}
         for key in FileSettings.model_fields:
-            values = dict(map(_entry, getattr(self, key)))
+            values = {loose_key(name): value for name, value in map(_entry, getattr(self, key))}
             said[key] = next(
-                (values[name] for name in (*filter(None, names), "") if name in values), ""
+                (
+                    values[name]
+                    for name in (*filter(None, map(loose_key, names)), "")
+                    if name in values
+                ),
+                "",
             )
         return replace(reading, **said)
 

@@ -158,7 +158,7 @@ def agree_target(
         raise FedkinError(
             f"The target {name!r} holds words at {listing(worded)} and numbers at "
             f"{listing(site for site in labelled if site not in worded)}. "
-            "Write it the same way everywhere, or set task=classification."
+            "Write it the same way everywhere, or name each way, as in data.positive=yes,1."
         )
     numbered = all("labels" in summary for summary in labelled.values())
     if worded or (numbered and len(labels) <= _most_numbered(kinds)):

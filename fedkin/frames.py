@@ -33,7 +33,7 @@ def comparison(result: Json) -> "pd.DataFrame":
     import pandas as pd
 
     if not result["comparison"]:
-        raise FedkinError("This run compared nothing with `local`. Use fedkin.compare.")
+        raise FedkinError("This run holds no comparison. Use fedkin.compare, on two sites or more.")
     table = pd.DataFrame(
         {"site": site, "strategy": name} | own
         for name, method in result["comparison"]["methods"].items()

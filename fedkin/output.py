@@ -29,6 +29,8 @@ def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
     if not isinstance(out, str | PathLike):
         yield out
         return
+    if Path(out).suffix.lower() not in (".csv", ".txt", ""):
+        raise FedkinError(f"Predictions are CSV, which {out} does not say. End its name in .csv.")
     if Path(out).exists():
         raise FedkinError(f"{out} already exists, and nothing is overwritten. Choose another name.")
     yield (text := io.StringIO(newline=""))

@@ -93,7 +93,7 @@ class Run:
 
         `site` matters only if sites have different columns.
         """
-        return self._stored.schema.encode(self._tables(rows, site, settings)[1], site)
+        return self._stored.schema.encode(self._tables(rows, site, settings)[1], str(site))
 
     def predict(self, rows: Rows, site: str | None = None, **settings: Any) -> Array:
         """Return, for each row, a label as you gave it, a number in your units, or a cluster.
@@ -125,7 +125,7 @@ class Run:
 
         Return its group. No other site's model changes.
         """
-        folder = RunFolder(self.path)
+        folder, site = RunFolder(self.path), str(site)
         with folder.locked():
             self._read()  # another site may have joined since
             job = joining.admit(site, self.result, self._stored)
@@ -136,6 +136,7 @@ class Run:
 
     def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
         """Write a folder with this site's model alone, by default beside the run, and return it."""
+        site = str(site)
         beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
         path = Path(out).expanduser() if out else beside
         exporting.export(self.path, self.result, self._stored, site, path)
@@ -146,7 +147,10 @@ class Run:
     ) -> tuple[Table, Table]:
         """Return the rows as they were written, and cleaned."""
         stored, given = self._stored, file_settings(settings)
-        names = stem(Path(rows)) if isinstance(rows, str | PathLike) else "", site or ""
+        names = (
+            stem(Path(rows)) if isinstance(rows, str | PathLike) else "",
+            "" if site is None else str(site),
+        )
         reading = given.settle(stored.reading(*more), *names)
         table = as_table(rows, reading, stored.schema.target.name)
         return table, stored.cleaned(table, reading)

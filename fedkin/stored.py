@@ -44,7 +44,7 @@ class Stored:
             ) from None
 
     def weights_of(self, site: str) -> Array:
-        if site not in self.rows:
+        if (site := str(site)) not in self.rows:  # `sites` may have had numbers as keys
             raise FedkinError(
                 f"The run has no model for the site {site!r}.{suggestion(site, self.rows)} "
                 f"Choose from {listing(self.rows)}."
@@ -77,7 +77,7 @@ class Stored:
 
     def rows_by_site(self, table: Table, site: str | None) -> dict[str, Array]:
         if site is not None:
-            return {site: np.arange(len(table))}
+            return {str(site): np.arange(len(table))}
         if (named := self.site_column(table)) in table.columns:
             return by_column(table, named)
         if all(len(stack) == 1 for stack in self.parameters.values()):

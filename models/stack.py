@@ -43,8 +43,10 @@ class Stack:
         heights = np.array([len(y) for y in ys])
         real = np.arange(heights.max()) < heights[:, None]
         self.counts = np.array(counts)
-        self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
-        self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
+        self._x, y = xs[0][None], ys[0][None]  # a large site comes alone, and is not copied
+        if len(designs) > 1:
+            self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
+            self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
         self._wanted = model.criterion.wanted(y, np.empty((*real.shape, model.columns)))
         self._shares = real / np.maximum(self.counts, 1)[:, None]
         self._ridges = model.ridge * (self.counts > 0)

@@ -11,7 +11,7 @@ from data.schema import Schema
 from data.settings import DataSettings
 from data.splits import Split, agree_cuts, hold_out
 from data.targets import Clusters, Target, agree_target
-from server_app import remarks, understanding
+from server_app import mismatches, remarks, understanding
 from server_app.logs import log
 from strategies.contract import Job, Plan, Request, ask
 from strategies.federation import Federation
@@ -47,6 +47,7 @@ class Agreement(Procedure[Job]):
     def plan(self) -> Plan[Job]:
         remarks.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
         self._warn(remarks.on_absent(self._absent, self._task))
+        self._warn(mismatches.on_names(self._profiles, self.job.settings.data))
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = dict(zip(self.job.sites, replies.notes, strict=True))
@@ -93,7 +94,7 @@ class Agreement(Procedure[Job]):
         if self._task == "clustering":
             return Clusters(name=data.target_column)
         target = agree_target({site: n["target"] for site, n in notes.items()}, data, self._kinds)
-        self._warn(remarks.on_target(target, notes))
+        self._warn(remarks.on_target(target, notes, bool(data.order_by)))
         return target
 
     def _warn(self, warnings: Iterable[str]) -> None:

@@ -41,7 +41,8 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         outcomes[kind.name] = method.outcome
 
     compared = None
-    if ALONE in outcomes and len(outcomes) > 1 and job.schema.target.task != "clustering":
+    shared = len(outcomes) > 1 and len(job.sites) > 1
+    if shared and ALONE in outcomes and job.schema.target.task != "clustering":
         comparison = Comparison(federation, outcomes)
         comparison.start(grid)
         # The verdict is on the method that validation rows or the user put first.

@@ -11,6 +11,7 @@ from data.features import Category, Feature
 from data.labels import finder
 from data.moments import Moments
 from data.targets import Classes, Target, is_threshold, wild_site
+from server_app.mismatches import on_spellings, on_spread
 
 #: With fewer rows, a column may be empty or constant, or a class absent, by chance.
 _TELLING = 20
@@ -55,14 +56,14 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
     for feature in features:
         held = {site: own[feature.name] for site, own in large.items() if feature.name in own}
         if isinstance(feature, Category):
-            yield from _on_levels(feature)
+            yield from _on_levels(feature, {site: own["levels"] for site, own in held.items()})
             lacking, flat = [site for site, own in held.items() if not own["filled"]], []
         elif feature.kind in ("number", "date"):
             moments = {site: Moments(*own["moments"]) for site, own in held.items()}
             lacking = [site for site, own in moments.items() if not own.rows]
-            flat = [
-                x for x, own in moments.items() if 2 * own.rows > _TELLING and not own.deviation
-            ]
+            filled = {site: own for site, own in moments.items() if 2 * own.rows > _TELLING}
+            flat = [site for site, own in filled.items() if not own.deviation]
+            yield from on_spread(feature.name, feature.kind, filled)
         else:
             continue
         empty[tuple(lacking)].append(feature.name)
@@ -80,7 +81,7 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
         )
 
 
-def on_target(target: Target, notes: dict[str, Json]) -> Iterator[str]:
+def on_target(target: Target, notes: dict[str, Json], in_time: bool) -> Iterator[str]:
     summaries = {site: note["target"] for site, note in notes.items()}
     if isinstance(target, Classes):
         yield from _on_classes(target, summaries)
@@ -90,10 +91,15 @@ def on_target(target: Target, notes: dict[str, Json]) -> Iterator[str]:
             "wild value can spoil the models of all sites that share with it. Check its rows, "
             "and name any mark of a missing value, such as 9999, in data.missing."
         )
-    if unlabelled := sum(note["rows"] - note["target"]["rows"] for note in notes.values()):
-        yield f"{unlabelled} rows have no {target.name!r}, and are not fitted."
+    unlabelled = {site: note["rows"] - note["target"]["rows"] for site, note in notes.items()}
+    if sites := [site for site, rows in unlabelled.items() if rows]:
+        yield (
+            f"{sum(unlabelled.values())} training and validation rows, at {listing(sites, 4)}, "
+            f"have no {target.name!r} and are not fitted."
+        )
     if idle := [site for site, summary in summaries.items() if not summary["rows"]]:
-        yield f"No labelled row is left for training at {listing(idle)}."
+        why = " data.order-by keeps the latest rows of all sites for testing." * in_time
+        yield f"No labelled row is left for training at {listing(idle)}.{why}"
 
 
 def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
@@ -104,7 +110,7 @@ def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
             yield f"data.positive names {listing(unseen)}, which no training row has."
         lone = [site for site, own in large.items() if own["positives"] in (0, own["rows"])]
     else:
-        yield from _on_levels(target)
+        yield from _on_levels(target, {site: own["labels"] for site, own in large.items()})
         lone = [site for site, own in large.items() if len(own["labels"]) == 1]
     if lone:
         yield (
@@ -113,8 +119,9 @@ def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
         )
 
 
-def _on_levels(column: Category | Classes) -> Iterator[str]:
+def _on_levels(column: Category | Classes, sites: dict[str, list[str]]) -> Iterator[str]:
     levels = column.levels if isinstance(column, Category) else column.labels
+    yield from on_spellings(column.name, levels, sites)
     for level in (x for x in levels if x.lower() in NOT_AVAILABLE):
         yield (
             f"{level!r} in {column.name!r} counts as a value of its own. If it marks a missing "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from data.arrays import Json
 from data.errors import count, listing
+from data.features import Category
 from data.profiles import Profile
 from data.schema import Schema
 from data.targets import Classes, Clusters
@@ -46,6 +47,8 @@ def of_columns(schema: Schema) -> Iterator[str]:
         features = [feature for feature in schema.features if feature.kind == kind]
         names = listing((feature.name for feature in features), _MOST_COLUMNS)
         yield f"  {kind}: {names} ({count(sum(f.width for f in features), 'input')})"
+        for one in [x for x in features if isinstance(x, Category)][:_MOST_COLUMNS]:
+            yield f"    {one.name!r}: {listing(one.levels, 6)}"
     target = schema.target
     if isinstance(target, Classes):
         positive = f", positive if {listing(target.positive)}" if target.positive else ""

@@ -96,7 +96,11 @@ def _alone(result: Json) -> Iterator[str]:
     ]
     if scores := [f"{NAMES.get(key, key)} {figure(result['test'][key])}" for key in shown]:
         yield f"On test rows, a site has on average {' and '.join(scores)}."
-    if result["task"] != "clustering" and not result.get("exported"):
+    if result["task"] == "clustering" or result.get("exported"):
+        return
+    if len(result["sites"]) == 1:
+        yield "There is only one site, so nothing was learnt together."
+    else:
         yield "Whether learning together helped was not tested; `fedkin compare` does that."
 
 
@@ -116,12 +120,13 @@ def _company(result: Json) -> Iterator[str]:
     groups = list(members(fit).values())
     if not fit["details"].get("tested", True):
         return
+    who = name if name == lead_of(result) else f"{name}, which was also fitted,"
     if len(groups) == 1:
-        yield f"By {name}, there is one group, of {count(len(groups[0]), 'site')}."
+        yield f"{who} finds one group, of {count(len(groups[0]), 'site')}."
     elif len(groups) <= _FEW_GROUPS and max(map(len, groups)) <= 4:
         named = "; ".join(listing(own) + " alone" * (len(own) == 1) for own in groups)
-        yield f"By {name}, the sites form {len(groups)} groups: {named}."
+        yield f"{who} finds {len(groups)} groups: {named}."
     else:
         least, most = min(map(len, groups)), max(map(len, groups))
         sizes = f"{least} to " * (least < most) + count(most, "site")
-        yield f"By {name}, the sites form {len(groups)} groups of {sizes}."
+        yield f"{who} finds {len(groups)} groups of {sizes}."

@@ -92,11 +92,18 @@ def test_auto_clusters_if_there_is_no_target(run):
     assert (result["auto"]["strategy"], result["details"]["clusters"]) == ("fmtc", 3)
 
 
-@pytest.mark.parametrize("rows", [[1], [1, 1], [1] * 12, [30], [2, 40]])
+@pytest.mark.parametrize("rows", [[1, 1], [1] * 12, [2, 40]])
 def test_compare_copes_with_very_few_rows(rows):
     settings = as_file(regressions([[1, 2]] * len(rows), rows=rows)) | RIDGE
     verdicts = fedkin.compare(settings, quiet=True).comparison["verdict"]
     assert set(verdicts) == {maths.UNKNOWN}
+
+
+@pytest.mark.parametrize("rows", [1, 60])
+def test_one_site_gets_no_verdict(rows):
+    saved = fedkin.compare(as_file(regressions([[1, 2]], rows=rows)), RIDGE, quiet=True)
+    assert saved.result["comparison"] is None
+    assert "only one site" in saved.summary()
 
 
 def test_a_sites_interval_is_scipys_on_its_paired_errors(run):

@@ -204,6 +204,22 @@ def test_case_parts_categories_only_if_one_site_uses_both(run, first, second, le
     assert run(folder, ALL_ROWS).result["data"]["columns"]["kind"]["inputs"] == levels
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "settings", "warning"),
+    [
+        ({"p": [40, 60]}, {"p": ["40%", "60%"]}, {}, "'p' varies 1e+02 times as much at 's00'"),
+        ({"d": ["2025-01-13", "2025-02-28"]}, {"d": ["25-01-13", "25-02-28"]}, {}, "day, month"),
+        ({"y": ["yes", "no"]}, {"y": ["Y", "N"]}, {}, "only 's00' has 'no', 'yes'"),
+        ({"k": ["007", "012"]}, {"k": [7, 12]}, {}, "'k' has both '007', '7'"),
+        ({"age": [53, 61]}, {"age": ["053", "061"]}, {}, "leading zeros at 's01'"),
+        ({}, {}, {"data.missing": "xx:0"}, "'xx:0', which names no column"),
+    ],
+)
+def test_a_site_that_writes_a_column_differently_is_named(run, first, second, settings, warning):
+    sites = ({name: cells * 30 for name, cells in own.items()} for own in (first, second))
+    assert warning in " ".join(run(two_sites(*sites), ALL_ROWS, settings).result["warnings"])
+
+
 def test_too_many_categories_are_refused(run):
     levels = [f"c{at}" for at in range(10_001)] * 2
     with pytest.raises(FedkinError, match=r"'kind' has 10,003 categories \(10,001 at 's00'\)"):

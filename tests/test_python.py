@@ -65,6 +65,15 @@ def test_labels_come_back_as_they_were_given_with_their_probabilities(labels):
     np.testing.assert_allclose(chances.iloc[:, 1], logits.sigmoid().detach()[:, 0])
 
 
+def test_truth_values_with_gaps_and_sites_with_numbers_for_names():
+    frame = pd.DataFrame(
+        {"flag": [True, False, np.nan, True] * 9, "y": [True, False, True, None] * 9}
+    )
+    saved = fedkin.run(QUICK, sites={0: frame, 1: frame.dropna().astype(bool)}, target="y")
+    assert saved.predict(frame[:2], site=0).tolist() == [True, False]
+    assert saved.export(1).sites == ["1"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -104,10 +104,9 @@ def test_near_numbers_are_words(cell):
     [
         ("t.csv", b"", "is empty"),
         ("t.csv", b"a,b\n1,2\n3\n", "line 3 has 1 cells"),
-        ("t.csv", b'a,b\n1,"2\n3,4\n', "line 2 is not comma-separated"),
+        ("t.csv", b'a,b\n1,"2\n3,4\n', "line 2 cannot be split"),
         ("t.csv", b"a,b;c\n1,5;2\n", "line 1 can be split.*data.separator=comma"),
         ("t.csv", b"1.5,2\n3,4\n", "No line .* names all its columns.*data.header"),
-        ("t.csv", b"a,b\n1,2\n3,4\nTotal,6\n", "line 4, column 'a'.*totals"),
         ("t.csv", b"a,b\nkg,cm\n1,2\n3,4\n", "line 2, column 'a'.*a unit"),
         ("t.csv", b"a,b\n1,\x002\n", "line 2 holds a zero byte"),
         ("t.csv", b"a,a\n1,2\n", "'a' twice"),

@@ -4,6 +4,7 @@ import gzip
 import io
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from datetime import date
 from pathlib import Path
 
@@ -89,6 +90,8 @@ WAYS = {
     "index.csv": lambda x: text(x, index=True),
     "names.csv": lambda x: text(x[x.columns[::-1]].rename(columns=lambda k: f" {k.upper()} ")),
     "truths.csv": lambda x: text(x.assign(smoker=x["smoker"].map({True: "TRUE", False: "FALSE"}))),
+    "digits.csv": lambda x: text(x.assign(smoker=x["smoker"] * 1), date_format="%d%b%Y 00:00 UTC"),
+    "joined.csv": lambda x: text(x[:9], "utf-8-sig") + text(x[9:], "utf-8-sig"),
     "book.xlsx": workbook,
     "book.xlsx.gz": lambda x: gzip.compress(workbook(x)),
     "table.parquet": lambda x: x.set_index(x.index[::-1] ** 2).to_parquet(),
@@ -104,7 +107,7 @@ def test_each_way_gives_the_clean_files_models_and_predictions(way, run):
     quick = {"strategy": "finetune", "rounds": 2}
     tidy = run(as_folder({"a.csv": text(first), "b.csv": text(second)}, "tidy"), quick)
     saved = run(as_folder({"a.csv": text(first), name: WAYS[way](second)}), quick)
-    assert tidy.result["model"]["inputs"] == 3 + 1 + 1 + 1 + 4 + 2
+    assert tidy.result["model"]["inputs"] == 3 + 1 + 1 + 1 + 4 + 1
     np.testing.assert_array_equal(weights_of(saved), weights_of(tidy))
     predicted = saved.predict(Path("sites", name), "b")
     np.testing.assert_array_equal(predicted, tidy.predict(second, "b"))
@@ -183,6 +186,22 @@ def test_doubt_stops_a_run_until_a_setting_settles_it(run, first, second, settin
         saved.predict("sites/b.csv")
     assert saved.encode("sites/b.csv", **{key: said})[0, 0] == value
     assert saved.encode("sites/a.csv", **{key: said})[0, 0] == (19 if "/" in first else 5.125)
+
+
+def test_dotted_dates_start_with_the_day_unless_something_says_otherwise():
+    assert cleaned("a\n02.01.2025\n")["a"][0] == "2025-01-02"
+    assert cleaned("a\n02.01.2025\n", dates="month-first")["a"][0] == "2025-02-01"
+    assert cleaned("a\n02.01.2025\n02.13.2025\n")["a"][0] == "2025-02-01"
+
+
+@pytest.mark.parametrize(
+    ("last", "refused"),
+    [("78,Total,1", True), ("78,,156", True), ("6.5,Mean,1", True), ("7,Total,9", False)],
+)
+def test_a_row_of_totals_is_refused_if_it_adds_up(last, refused):
+    content = "a,kind,b\n" + "".join(f"{n},x,{2 * n}\n" for n in range(1, 13)) + last
+    with pytest.raises(FedkinError, match="line 14 holds the totals") if refused else nullcontext():
+        assert len(cleaned(content)) == 13
 
 
 def test_the_other_settings_settle_their_doubts():

@@ -66,11 +66,18 @@ def test_one_failure_does_not_cost_the_others(cli):
     assert printed.count("\n  0.1 ") == 1
 
 
-def test_changed_data_is_pointed_out(cli):
-    words = "sweep", *OWN, "strategy=local", "out=out"
-    assert "The data changed" not in cli(*words, "rounds=1,2")[1]
-    as_file(regressions([[3, 3]] * 2))
-    assert "The data changed" in cli(*words, "rounds=1,2,3")[1]
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_changed_data_is_run_again_and_unchanged_data_is_not(in_memory):
+    def swept(frame):
+        given = (
+            {"sites": dict(list(frame.groupby("site")))}
+            if in_memory
+            else {"data.path": as_file(frame)["data.path"], "data.site-column": "site"}
+        )
+        return fedkin.sweep(**given, target="y", strategy="local", vary={"rounds": [2]}, out="out")
+
+    first, other, again = (swept(regressions([[x, 1]] * 2))["run"][0] for x in (1, 2, 1))
+    assert first == again != other
 
 
 @pytest.mark.parametrize(

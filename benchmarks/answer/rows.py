@@ -10,6 +10,11 @@ from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import cost_of_command, print_table
 
 _COLUMNS = 50
+_RUNS = {
+    "csv": ["strategy=ifca", "strategy=gtv data.positive=>0"],
+    "decimal commas": ["strategy=fedavg"],
+    "parquet": ["strategy=fedavg", "strategy=gtv", "strategy=auto"],
+}
 
 
 def write(folder: Path, rows: int, form: str) -> None:
@@ -28,30 +33,17 @@ def write(folder: Path, rows: int, form: str) -> None:
 
 def measure(plan: Plan) -> None:
     table, sizes = [], (10_000, 100_000) if plan.quick else (100_000, 1_000_000)
-    for form, strategies in {
-        "csv": ("ifca", "gtv"),
-        "decimal commas": ("fedavg",),
-        "parquet": ("fedavg", "auto"),
-    }.items():
+    for form, runs in _RUNS.items():
         costs = {}
         for rows in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 # In another process: a child's peak memory starts at its parent's size.
                 on_all_cores(write, [(Path(folder), rows, form)])
-                for strategy in strategies:
-                    words = [
-                        f"data.path={folder}",
-                        "data.target=y",
-                        f"out={Path(folder, strategy)}",
-                    ]
-                    costs[strategy, rows] = cost_of_command([*words, f"strategy={strategy}"])
-        for strategy in strategies:
-            own = {
-                f"{rows:,} rows": "{:.0f} s, {:.2f} GB".format(*costs[strategy, rows])
-                for rows in sizes
-            }
-            growth = costs[strategy, sizes[1]][0] / costs[strategy, sizes[0]][0]
-            table.append(
-                {"file": form, "strategy": strategy} | own | {"time's growth": f"{growth:.1f}"}
-            )
+                for number, run in enumerate(runs):
+                    words = [f"data.path={folder}", "data.target=y", f"out={folder}/{number}"]
+                    costs[run, rows] = cost_of_command([*words, *run.split()])
+        for run in runs:
+            own = {f"{n:,} rows": "{:.0f} s, {:.2f} GB".format(*costs[run, n]) for n in sizes}
+            growth = costs[run, sizes[1]][0] / costs[run, sizes[0]][0]
+            table.append({"file": form, "settings": run} | own | {"growth": f"{growth:.1f}"})
     print_table(f"One site of {_COLUMNS} columns, beside one of 1,000 rows", table)

@@ -28,8 +28,10 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
 def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
     """Tell a table from prose."""
     with suppress(FedkinError):
-        header = _layout(open_text(file, origin, reading.encoding).file, origin, reading)[1]
-        return len(header.names) > 1 and header.regular and (header.known > 0 or not reading.names)
+        text = open_text(file, origin, reading.encoding)
+        separator, header = _layout(text.file, origin, reading)
+        tabular = header.known if reading.names else header.fit == 1 and separator != "comma"
+        return len(header.names) > 1 and header.regular and bool(tabular)
     return False
 
 
@@ -71,8 +73,7 @@ def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> 
                 line = reader.line_num + 1
         except csv.Error as error:
             raise FedkinError(
-                f"{origin}, line {line} is not {separator}-separated text ({error}). "
-                "Check its quotes."
+                f"{origin}, line {line} cannot be split into cells ({error}). Check its quotes."
             ) from None
 
     file.seek(0)

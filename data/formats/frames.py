@@ -11,6 +11,7 @@ from data.cells import TEXT
 from data.errors import FedkinError
 from data.formats.bundles import from_arrays
 from data.formats.grids import refuse_repeats
+from data.labels import loose_key
 from data.limits import check_shape
 from data.reading import Reading
 from data.table import Table
@@ -19,13 +20,16 @@ from data.table import Table
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
     pairs = [(str(name).strip(), values) for name, values in columns.items()]
+    if single := [name for name, own in pairs if isinstance(own, str) or not np.iterable(own)]:
+        raise FedkinError(f"{single[0]!r} of {origin} is one value. Give each column as a list.")
     refuse_repeats([name for name, _ in pairs], origin)
     arrays = {name: _array(values) for name, values in pairs}
     if len({array.shape[:1] for array in arrays.values()}) != 1:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
     table = from_arrays(arrays, origin)
     check_shape(len(table), len(arrays), origin)
-    return table
+    gappy = {loose_key(name) for name, own in pairs if arrays[name].dtype == TEXT and _typed(own)}
+    return replace(table, typed=table.typed | gappy)
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
@@ -58,13 +62,17 @@ def _array(values: Any) -> Array:
     dtype = getattr(values, "dtype", None)
     if getattr(values, "ndim", 1) > 1 or (isinstance(dtype, np.dtype) and dtype.kind in "biufT"):
         return np.asarray(values)
-    cells = [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+    cells = list(values)
     if cells and all(isinstance(cell, list | np.ndarray) for cell in cells):
         if len({np.shape(cell) for cell in cells}) == 1:
             return np.array(cells)
-    elif cells and all(type(cell) in (int, float, bool) for cell in cells):
+    elif {*map(type, cells)} in ({bool}, {int}, {float}, {int, float}):
         return np.array(cells)
     return np.array([_text(cell) for cell in cells], TEXT)
+
+
+def _typed(values: Iterable[Any]) -> bool:
+    return all(isinstance(x, int | float | np.number | np.bool) or not _text(x) for x in values)
 
 
 def _text(value: Any) -> str:

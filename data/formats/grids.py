@@ -1,6 +1,5 @@
 """From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -24,7 +23,6 @@ Record: TypeAlias = tuple[int, list[str]]
 HEAD = 100
 #: Python strings are large, so they are packed into arrays about this many at a time.
 _CHUNK = 500_000
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -77,8 +75,7 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
     refuse_repeats(names, origin)
     if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    # Files that were put together repeat their header.
-    rows = (x for x in records if x[0] > header.line and (width == 1 or x[1][:width] != names))
+    rows = (x for x in records if x[0] > header.line and not _repeats(x[1], names))
     # Joining parts at the end would hold the table twice.
     columns = {name: np.empty(most, TEXT) for name in names if name}
     lines: list[int] = []
@@ -95,7 +92,6 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
                 columns[name][len(lines) : len(lines) + len(chunk)] = column
         lines += (line for line, _ in chunk)
     table = Table(origin, {k: x[: len(lines)] for k, x in columns.items()}, np.array(lines, int))
-    _refuse_totals(table)
     _refuse_units(table)
     return table
 
@@ -117,6 +113,11 @@ def _name(cell: str) -> str:
     return cell.replace("\ufeff", "").strip()
 
 
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    """Files that were put together repeat their header."""
+    return cells[1:2] == names[1:2] != [] and [*map(_name, cells[: len(names)])] == names
+
+
 def _is_number(cell: str) -> bool:
     return any(NUMBERS.read(cell))
 
@@ -128,12 +129,6 @@ def _reach(cells: list[str]) -> int:
 
 def _fits(cells: list[str], width: int) -> bool:
     return _reach(cells) <= width <= len(cells)
-
-
-def _refuse_totals(table: Table) -> None:
-    name, cells = next(iter(table.columns.items()))
-    if len(cells) > 1 and _TOTAL.fullmatch(cells[-1].strip()) and cells[-1] not in cells[:-1]:
-        table.refuse(name, cells == cells[-1], "starts a row of totals. Remove that row.")
 
 
 def _refuse_units(table: Table) -> None:

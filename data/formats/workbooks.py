@@ -29,7 +29,7 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
     if others:
         raise FedkinError(
             f"The rows of {origin} may be on any of the sheets {listing([name, *others])}. "
-            f"Name one, as in data.sheet={name}."
+            "Name one with data.sheet=NAME."
         )
     table, line = (
         assemble(sheets[name], headers[name], len(sheets[name]), origin),

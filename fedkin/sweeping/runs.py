@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,11 @@ from data.errors import FedkinError
 from fedkin.api import progress
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import run_embedded
-from fedkin.sweeping.grid import Grid, checked, folder_name
+from fedkin.sweeping.grid import Grid, checked, digest_of, folder_name
 from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
 from server_app.logs import log
+from server_app.outline import as_words
 from strategies.method import Method
 from strategies.parallel import cores
 from strategies.registry import METHODS, choose_methods, register
@@ -41,20 +43,22 @@ def sweep(
     lists = {key: list(x) if hasattr(x, "shape") else x for key, x in vary.items()}
     with handed_over(sites, merge(*configs, settings)) as fixed:
         grid = checked(fixed, merge(lists))
-        return carry_out(grid, quiet, "memory" if sites else None).table
+        return carry_out(grid, quiet).table
 
 
-def carry_out(grid: Grid, quiet: bool, data: str | None = None) -> "Tally":
+def carry_out(grid: Grid, quiet: bool) -> "Tally":
     from joblib import Parallel, delayed
 
     from fedkin.sweeping.tally import Tally
 
-    out = _folder(grid)
+    out, digest = _folder(grid), cache(digest_of)
     planned: dict[Path, Settings] = {}
+    labels = {}
     for point in grid.points():  # a mistake in any shows before the first run starts
         settings = Settings.load(grid.fixed | point).anchored()
         choose_methods(settings)
-        path = out / _RUNS / folder_name(settings, data or settings.data.path)
+        path = out / _RUNS / folder_name(settings, digest)
+        labels[path] = as_words(point)
         planned[path] = settings.model_copy(update={"out": str(path), "resume": True})
     RunFolder(out / _RUNS).make()
     due = [settings for path, settings in planned.items() if not RunFolder(path).completed]
@@ -66,7 +70,7 @@ def carry_out(grid: Grid, quiet: bool, data: str | None = None) -> "Tally":
     for done, (path, error) in enumerate(workers(calls), start=len(planned) - len(due) + 1):
         errors[path] = error
         with progress(quiet):
-            log.info("  %d/%d %s", done, len(planned), error and f"failed: {error}")
+            log.info("  %d/%d %s: %s", done, len(planned), labels[path], error or "done")
     tally = Tally(out, list(grid.varied), planned, errors)
     tally.write()
     return tally

@@ -36,7 +36,6 @@ class Tally:
         done = [result for result in results.values() if result.get("status") == "completed"]
         self._scores = list(dict.fromkeys(name for result in done for name in result["test"]))
         self._main = next((main_score(result) for result in done if result["test"]), None)
-        self._stale = _data_changed(done)
         failed = [error for error in errors.values() if error]
         self.failures = (
             f"{len(failed)} of {len(runs)} runs failed. The first: {failed[0]}" if failed else ""
@@ -63,8 +62,6 @@ class Tally:
             lines += [
                 "The best of these was picked on test rows; strategy=auto picks without them."
             ]
-        if self._stale:
-            lines.append("Warning: The data changed between these runs. Choose another `out`.")
         files = [self._out / TABLE, *[self._out / PLOT] * bool(self._main)]
         return "\n".join([*lines, *map(str, files)])
 
@@ -113,15 +110,6 @@ def _rows(result: Json, error: str) -> Iterator[Json]:
     for name, fit in fits_of(result).items():
         groups = len({site["group"] for site in fit["sites"].values()} - {None})
         yield {"fit": name, **fit["test"], "groups": groups, "rounds": fit["rounds"], "error": ""}
-
-
-def _data_changed(results: list[Json]) -> bool:
-    seen: dict[str, Json] = {}
-    for result in results:
-        deciding = [x for key, x in result["settings"].items() if key.startswith(("data.", "seed"))]
-        if seen.setdefault(str(deciding), result["data"]["sites"]) != result["data"]["sites"]:
-            return True
-    return False
 
 
 def _spread(values: pd.Series) -> str:

@@ -55,7 +55,7 @@ def shuffling_matters(sketches: Array, held: Array, clarities: Array) -> bool:
     stands out. Then no order of the columns is better than another.
     """
     leading = sketches[:, :, 0]
-    level = (leading.sum(axis=1) ** 2 / held.sum(axis=1)).sum() > (leading**2).sum() / 2
+    level = (leading.sum(axis=1) ** 2 / held.sum(axis=1).clip(1)).sum() > (leading**2).sum() / 2
     return bool(not level or clarities.sum() / math.sqrt(len(clarities)) > _CLEAR + 1)
 
 
