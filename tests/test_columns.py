@@ -57,7 +57,8 @@ def test_categories_and_classes_are_the_union_by_name(run):
     saved = run(as_folder(folder), ALL_ROWS)
     regions = {"region": ["Asia", "EU", "NA", "Mars", ""]}
     np.testing.assert_array_equal(saved.encode(regions), np.eye(5, 3))
-    assert saved.predict(regions)[:3].tolist() == ["Größe", "yes", "007"]
+    with pytest.warns(UserWarning, match="'Mars'"):
+        assert saved.predict(regions)[:3].tolist() == ["Größe", "yes", "007"]
 
 
 def test_text_is_scikit_learns_tf_idf_on_the_pooled_rows(run):
