@@ -1,6 +1,6 @@
 """Every public name. `fedkin` loads them from here on first use."""
 
-from client_app.app import app as site_app
+from client_app.handlers import app as site_app
 from data.errors import FedkinError
 from data.sites import Site
 from fedkin.api import compare, connect, load, run

@@ -7,7 +7,7 @@ from uuid import uuid4
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from client_app.app import app
+from client_app.handlers import app
 from client_app.hosting import host
 from fedkin.runtimes.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve

@@ -1,6 +1,7 @@
 """A private SuperLink for one simulation. The user's own daemon and ~/.flwr are left alone."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,8 @@ from fedkin.installation import FLOWER_ENVIRONMENT
 
 CONNECTION = "fedkin"
 _START_SECONDS = 120
+_LAST_LINES = 10
+_RAISED = re.compile(r"[\w.]*(Error|Exception): ")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class SuperLink:
 
     def last_words(self) -> str:
         lines = (self.scratch / "flower.log").read_text("utf-8", errors="replace").splitlines()
-        return "\n".join(["Flower's last lines:", *lines[-15:]])
+        # Flower wraps a cause in three tracebacks, which push it out of the last lines.
+        causes = dict.fromkeys(filter(_RAISED.match, lines[:-_LAST_LINES]))
+        return "\n".join(["Flower's errors and last lines:", *causes, *lines[-_LAST_LINES:]])
 
 
 @contextmanager
