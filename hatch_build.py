@@ -36,7 +36,8 @@ class NestingHook(BuildHookInterface):  # type: ignore[type-arg]
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_text(imports.sub(r"\1fedkin.", source.read_text("utf-8")), "utf-8")
                 build_data["force_include"][str(copy)] = f"fedkin/{path.as_posix()}"
-        build_data["force_include"][str(root / "pyproject.toml")] = "fedkin/pyproject.toml"
+        for name in "pyproject.toml", "Dockerfile":  # the defaults, and the kits' image
+            build_data["force_include"][str(root / name)] = f"fedkin/{name}"
 
     def _add_startup_file(
         self, root: Path, environment: dict[str, str], build_data: dict[str, Any]

@@ -1,45 +1,69 @@
 """A process's cache of the current run's sites. Losing it costs time and nothing else."""
 
 from functools import lru_cache
+from pathlib import Path
 
-from data.errors import at_site
+from client_app.owner import Owner
+from data.errors import FedkinError, at_site
+from data.masking import masked_site
+from data.newcomers import as_newcomer
 from data.schema import Schema
 from data.settings import DataSettings
 from data.sites import Site
-from data.sources import open_source
+from data.sources import open_own, open_source
 from data.table import Table
+from strategies.contract import Job
 
 
 class Host:
     """Opens sites on demand. In a simulation, one process serves many nodes."""
 
-    def __init__(self, settings: DataSettings, seed: int) -> None:
-        self._source = open_source(settings, seed)
-        self._names = sorted(self._source)
+    def __init__(self, settings: DataSettings, seed: int, site: str, data: str, least: int) -> None:
+        self._source = open_own(site, Path(data), settings) if site else open_source(settings, seed)
+        self._least = least
+        self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
         self._schema = Schema()
         self._sites: dict[str, Site] = {}
 
-    def dealt(self, node: int, nodes: int) -> list[str]:
-        """Return the names of the sites that this node of so many hosts."""
-        return self._names[node::nodes]
+    def refusal(self, name: str) -> str:
+        """Say why a site takes no part, if it does not."""
+        small = 0 < len(self.table(name)) < self._least
+        return f"it has fewer than {self._least} rows, its node's minimum" if small else ""
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
             with at_site(name):
+                if name not in self._source:
+                    raise FedkinError("its node no longer hosts it. Restore the node's config.")
                 self._tables[name] = self._source[name]()
         return self._tables[name]
 
-    def sites(self, names: tuple[str, ...], schema: Schema) -> list[Site]:
-        if schema != self._schema:
-            self._schema, self._sites = schema, {}
-        for name in names:
+    def sites(self, job: Job) -> list[Site]:
+        if job.schema != self._schema:
+            self._schema, self._sites = job.schema, {}
+        for name in job.sites:
             if name not in self._sites:
-                self._sites[name] = Site(name, self.table(name), self._schema)
-        return [self._sites[name] for name in names]
+                self._sites[name] = self._site(name, job.joining)
+        return [self._sites[name] for name in job.sites]
+
+    def _site(self, name: str, joining: bool) -> Site:
+        refusal, kind = self.refusal(name), as_newcomer if joining else Site
+        with at_site(name):
+            if refusal:
+                raise FedkinError(f"{refusal}. Add rows, or ask its owner to lower min-rows.")
+            return masked_site(kind(name, self._tables[name], self._schema, self._least))
+
+
+def host(run_id: int, settings: DataSettings, seed: int, owner: Owner) -> Host:
+    """Return the run's host. The next run reads the files again, as they may have changed."""
+    return _host(run_id, settings, seed, owner.site, owner.data, owner.least)
+
+
+def forget() -> None:
+    _host.cache_clear()
 
 
 @lru_cache(maxsize=1)
-def host(run_id: int, settings: DataSettings, seed: int) -> Host:
-    """Return the run's host. The next run reads the files again, as they may have changed."""
-    return Host(settings, seed)
+def _host(run_id: int, settings: DataSettings, seed: int, site: str, data: str, least: int) -> Host:
+    return Host(settings, seed, site, data, least)

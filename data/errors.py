@@ -8,6 +8,18 @@ from difflib import get_close_matches
 class FedkinError(Exception):
     """Something that the user can put right. The message gives the cause and the remedy."""
 
+    def __init__(self, message: str, discreet: str = "") -> None:
+        """`discreet` is the message without the data that it quotes."""
+        super().__init__(message)
+        self.discreet = discreet or message
+
+    def without_cells(self) -> "FedkinError":
+        return FedkinError(self.discreet)
+
+
+class UnreachableError(FedkinError):
+    """Another host does not answer, which may pass."""
+
 
 @contextmanager
 def at_site(name: str) -> Iterator[None]:
@@ -15,7 +27,7 @@ def at_site(name: str) -> Iterator[None]:
     try:
         yield
     except FedkinError as error:
-        raise FedkinError(f"Site {name!r}: {error}") from None
+        raise FedkinError(f"Site {name!r}: {error}", f"Site {name!r}: {error.discreet}") from None
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

@@ -13,12 +13,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 #: The columns that hold a built-in set's classes, and its text.
 LABEL = "label"
 DOCUMENT = "text"
+#: As `data.path`: each node reads the file that its owner has named.
+AT_NODES = "@nodes"
 
 
 class DataSettings(FileSettings):
     path: str
-    """A folder with a file per site, named by its stem; one file; or LEAF's folder. Replaces
-    `data.name`."""
+    """A folder with a file per site, named by its stem; one file; LEAF's folder; or, in a
+    deployment, `@nodes` for each node's own file. Replaces `data.name`."""
     site_column: str
     """The column that names each row's site, when `data.path` is one file."""
     name: Literal["digits", "mnist", "newsgroups", "yale"]

@@ -44,6 +44,8 @@ class Site:
     name: str
     table: Table
     schema: Schema
+    least: int = 1
+    """Its node's minimum of rows behind whatever is reported."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -56,7 +58,9 @@ class Site:
         """Return this site in a rehearsal, whose schema differs by the fold alone."""
         if (fold := schema.split.fold) == self.schema.split.fold:
             return self
-        return self.remember(("fold", fold), lambda: Site(self.name, self.table, schema))
+        return self.remember(
+            ("fold", fold), lambda: Site(self.name, self.table, schema, self.least)
+        )
 
     def rows(self, *uses: Use) -> Rows:
         """Return the encoded rows that have these uses. A supervised task gets labelled ones."""

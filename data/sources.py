@@ -7,14 +7,15 @@ from pathlib import Path
 
 from data.builtin import IMAGE, load_builtin, writers
 from data.cleaning import clean
-from data.errors import FedkinError, listing, suggestion
+from data.errors import FedkinError, count, listing, suggestion
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.labels import label_codes
 from data.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
 from data.readers import FORMATS, holds_site, is_leaf, read_table, stem
+from data.reading import Reading
 from data.section import Auto
-from data.settings import DataSettings
+from data.settings import AT_NODES, DataSettings
 from data.table import Table
 
 _BUILTIN_SITES = 40
@@ -25,6 +26,11 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     """Return each site's name and a function that loads its table, cleaned."""
     if not settings.path:
         return _builtin(settings, seed)
+    if settings.path == AT_NODES:
+        raise FedkinError(
+            f"data.path={AT_NODES} asks for each node's own file, and a node names none. "
+            "Give a path, or run on a deployment with --runtime CONNECTION."
+        )
     path = Path(settings.path)
     if not path.exists():
         raise FedkinError(
@@ -53,6 +59,41 @@ def open_source(settings: DataSettings, seed: int) -> Source:
             f"Set data.site-column{dealing}."
         )
     return _dealt(table, settings, seed, None)
+
+
+def open_own(site: str, path: Path, settings: DataSettings) -> Source:
+    """Return a deployed node's one site. The settings say how to read it, never what to read."""
+
+    def load() -> Table:
+        if not settings.path:
+            raise FedkinError(
+                f"its node holds a file of its own, and the run asks for the built-in "
+                f"{settings.name}. Set data.path={AT_NODES}."
+            )
+        reading = settings.reading(site)
+        table = clean(read_table(own_file(path), reading), reading)
+        return _without(table, settings.site_column)
+
+    return {site: load}
+
+
+def own_file(path: Path) -> Path:
+    """Return `path`, or the one table in it if it is a folder."""
+    if not path.is_dir():
+        return path
+    try:
+        # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
+        files = _files(path, lambda file: holds_site(file, Reading()))
+    except OSError as error:
+        raise FedkinError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+    if len(files) != 1:
+        raise FedkinError(
+            f"{path} holds {count(len(files), 'table')}, and a node needs one. "
+            f"Put the site's file there alone, as {FORMATS}."
+        )
+    return files[0]
 
 
 def passed_over(settings: DataSettings) -> list[str]:

@@ -63,14 +63,18 @@ class Table:
                 f"{suggestion(name, self.columns)} {remedy}"
             )
 
-    def refuse(self, name: str, where: Array, complaint: str) -> NoReturn:
-        """Raise an error about the first cell of column `name` that `where` marks."""
+    def refuse(self, name: str, where: Array, complaint: str, discreet: str = "") -> NoReturn:
+        """Raise an error about the first cell of column `name` that `where` marks.
+
+        A complaint that gives the cell away needs a `discreet` form.
+        """
         row = int(np.argmax(where))
         cell = self.columns[name][row]
         cell = cell if isinstance(cell, str) else spell(float(cell))
+        place = f"{self.origin}, line {self.lines[row]}, column {name!r}:"
         raise FedkinError(
-            f"{self.origin}, line {self.lines[row]}, column {name!r}: "
-            f"{repr(cell[:60]) if cell else 'an empty cell'} {complaint}"
+            f"{place} {repr(cell[:60]) if cell else 'an empty cell'} {complaint}",
+            f"{place} the cell {discreet or complaint}",
         )
 
     def parsed(self, name: str) -> tuple[Array, Array]:
@@ -129,6 +133,7 @@ class Table:
                 doubt.rows,
                 f"may be {first} or {second}, and the file does not show which. Set "
                 f"data.{setting}={ways[0]} for the first, or data.{setting}={ways[1]}.",
+                f"can be read in two ways. Set data.{setting}={ways[0]} or {ways[1]}.",
             )
         return self.columns[name]
 

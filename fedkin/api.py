@@ -1,22 +1,22 @@
 """Starting runs from Python."""
 
-import logging
-import sys
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from flwr.serverapp import Grid
 
+from data.arrays import Json
 from data.errors import FedkinError
 from fedkin.config import Config, merge
+from fedkin.resuming import offering_resume
 from fedkin.runtimes import RUNTIMES
+from fedkin.runtimes.connection import Connection
 from fedkin.saved import Run
 from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
-from server_app.logs import log, logging_to
+from server_app.logs import log, progress
 from server_app.run import prepare, serve
 from server_app.session import agree, find_sites
 from strategies.auto.server import CANDIDATES
@@ -37,19 +37,20 @@ def run(
 
     Each of `configs` is a TOML file or a mapping of settings, with dotted or nested keys. Later
     ones win, and keywords come last. `sites` gives each site's rows in place of `data.path`: a
-    DataFrame, an array or a pair `(x, y)`. In a ServerApp of your own, `runtime` is its grid.
+    DataFrame, an array or a pair `(x, y)`. `runtime` is `embedded`, `simulation`, a
+    coordinator's kit or a connection of Flower's; in a ServerApp of your own, it is the grid.
     Progress goes to stderr unless `quiet`.
 
         fedkin.run(sites={"basel": basel, "bern": bern}, target="outcome", strategy="gtv")
     """
-    if isinstance(runtime, str) and runtime not in RUNTIMES:
-        raise FedkinError(f"There is no runtime {runtime!r}. Choose {' or '.join(RUNTIMES)}.")
+    connection = _connection(runtime, sites)
     with handed_over(sites, merge(*configs, settings)) as config, progress(quiet):
-        prepared = prepare(config)
+        prepared = prepare(_adapted(connection, config))
         if RunFolder(Path(prepared.out)).completed:
             log.info("The run in %s is already complete.", prepared.out)
         elif isinstance(runtime, str):
-            RUNTIMES[runtime](prepared)
+            with offering_resume(prepared, runtime):
+                (connection or RUNTIMES[runtime])(prepared)
         else:
             serve(runtime, prepared)
     return load(prepared.out)
@@ -63,8 +64,9 @@ def compare(
     **settings: Any,
 ) -> Run:
     """Do as `run`, with local, FedAvg, fine-tuning, IFCA and GTVMin all fitted and compared."""
+    connection = _connection(runtime, sites)
     with handed_over(sites, merge({"strategy": AUTO}, *configs, settings)) as config:
-        given = Settings.load(config)
+        given = Settings.load(_adapted(connection, config))
         if not given.data.target_column:
             raise FedkinError("A comparison needs a column to predict. Set data.target.")
         baselines = [*dict.fromkeys([*(x.name for x in CANDIDATES), *given.baselines])]
@@ -86,5 +88,14 @@ def load(path: str | PathLike[str]) -> Run:
     return Run(Path(path))
 
 
-def progress(quiet: bool) -> AbstractContextManager[None]:
-    return logging_to(logging.NullHandler() if quiet else logging.StreamHandler(sys.stderr))
+def _connection(runtime: str | Grid, sites: object) -> Connection | None:
+    if not isinstance(runtime, str) or runtime in RUNTIMES:
+        return None
+    connection = Connection.open(runtime)
+    if sites is not None:
+        raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
+    return connection
+
+
+def _adapted(connection: Connection | None, config: Json) -> Json:
+    return connection.adapt(config) if connection else config

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fedkin.deploy.cli import app as deploy
 from fedkin.installation import refuse_shadowing
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(deploy, name="deploy")
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")]
 FileWords = Annotated[
@@ -26,7 +28,11 @@ FileWords = Annotated[
     ),
 ]
 Runtime = Annotated[
-    str, typer.Option(help="embedded (in this process) or simulation (Flower's, on Ray).")
+    str,
+    typer.Option(
+        help="embedded (in this process), simulation (Flower's, on Ray), or a deployment: the "
+        "folder of the coordinator's kit, or a connection in Flower's config."
+    ),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")]
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
@@ -76,17 +82,25 @@ def predict(
 @app.command()
 def join(
     run: Folder,
-    file: Annotated[Path, typer.Argument(help="The new site's rows.")],
     site: Annotated[str, typer.Option(help="The new site's name.")],
+    file: Annotated[str | None, typer.Argument(help="The new site's rows.")] = None,
     words: FileWords = None,
+    runtime: Annotated[
+        str, typer.Option(help="In place of FILE: the deployment where the site's node is.")
+    ] = "",
 ) -> None:
     """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
     from fedkin.config import merge, parse_words
     from fedkin.saved import Run
+    from server_app.logs import progress
     from server_app.summary import newcomer
 
     saved = Run(run)
-    saved.join(file, site, **merge(*parse_words(words)))
+    if runtime and file and "=" in file:
+        words = [file, *(words or [])]
+        file = None
+    with progress(quiet=not runtime):
+        saved.join(file, site, runtime, **merge(*parse_words(words)))
     print(newcomer(saved.result, site))
 
 

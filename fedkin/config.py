@@ -46,12 +46,16 @@ def parse_words(words: Sequence[str] | None) -> list[Path | Json]:
 
 
 def file_settings(*configs: Config) -> FileSettings:
+    return Settings.load(file_overrides(*configs)).data
+
+
+def file_overrides(*configs: Config) -> Json:
     """Check the settings for reading one more file, as `predict` and `join` take them."""
     given = {f"data.{key.removeprefix('data.')}": value for key, value in merge(*configs).items()}
     allowed = [f"data.{key}" for key in FileSettings.model_fields]
     if others := sorted(given.keys() - allowed):
         raise FedkinError(f"A saved run takes only {listing(allowed)}, and not {others[0]!r}.")
-    return Settings.load(given).data
+    return given
 
 
 def _plain(value: Any) -> Any:

@@ -6,8 +6,8 @@ from pathlib import Path
 from data.arrays import Json
 from data.errors import FedkinError
 from data.splits import Split
-from fedkin.stored import Stored
 from server_app.folder import SOURCE, RunFolder
+from server_app.stored import Stored
 
 _KEPT = "status", "strategy", "task", "model", "versions", "rounds", "converged", "exchanges"
 _OF_SITE = "rows", "train", "test", "clusters"

@@ -10,8 +10,8 @@ from data.errors import listing
 from data.features import Category
 from data.table import Table
 from data.targets import Classes
-from fedkin.stored import Stored
 from models.scores import log_chances
+from server_app.stored import Stored
 
 
 class Predictions(NamedTuple):

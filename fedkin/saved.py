@@ -12,10 +12,11 @@ from data.errors import FedkinError
 from data.readers import stem
 from data.table import Table
 from fedkin import exporting, frames, joining, output, predicting
-from fedkin.config import file_settings
-from fedkin.stored import Stored
+from fedkin.config import file_overrides, file_settings
 from fedkin.tables import Rows, as_table
 from server_app.folder import FORMAT, HISTORY, REPORT, RESULT, RunFolder
+from server_app.joining import admit
+from server_app.stored import Stored
 from server_app.summary import summary
 
 if TYPE_CHECKING:
@@ -120,18 +121,25 @@ class Run:
         with output.opened(out) as file:
             output.write_predictions(table, predictions, file)
 
-    def join(self, rows: Rows, site: str, **settings: Any) -> int | None:
+    def join(self, rows: Rows | None, site: str, runtime: str = "", **settings: Any) -> int | None:
         """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
 
-        Return its group. No other site's model changes.
+        Return its group. No other site's model changes. In place of rows, `runtime` names a
+        deployment in which the site has a node.
         """
         folder, site = RunFolder(self.path), str(site)
-        with folder.locked():
-            self._read()  # another site may have joined since
-            job = joining.admit(site, self.result, self._stored)
-            table = self._tables(rows, site, settings, *job.settings.data.coordinates)[1]
-            joining.add(folder, self.result, self._stored, job, table)
-            self._read()
+        if (rows is None) != bool(runtime):
+            raise FedkinError("Give either the new site's rows, or the runtime where its node is.")
+        if runtime:
+            more = file_overrides(settings)
+            joining.through_node(folder, self.result, self._stored, site, runtime, more)
+        else:
+            with folder.locked():
+                self._read()  # another site may have joined since
+                job = admit(site, self.result, self._stored)
+                table = self._tables(rows, site, settings, *job.settings.data.coordinates)[1]
+                joining.with_file(folder, self.result, self._stored, job, table)
+        self._read()
         return self.groups[site]
 
     def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":

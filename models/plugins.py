@@ -24,26 +24,34 @@ def in_file(name: str) -> bool:
     return ".py:" in name
 
 
+def copy_name(name: str) -> str:
+    """Return the name under which a user's file travels in the app's `plugins/`."""
+    file = name.rpartition(":")[0].encode(errors="backslashreplace")
+    return f"_{hashlib.sha256(file).hexdigest()[:16]}.py"
+
+
 @dataclass(frozen=True)
 class Plugin:
     path: Path
     function: str
     source: bytes
-    bundled: bool
+    in_bundle: bool
     name: str
     setting: str
 
     @classmethod
     def read(cls, name: str, setting: str = "model.name") -> Self:
-        """Find the file from the working directory, or else among the app's own."""
+        """Find the copy that came with the app; or the file; or one so named in `plugins/`."""
         file, _, function = name.rpartition(":")
-        bundled = [root / FOLDER / file.removeprefix(f"{FOLDER}/") for root in _ROOTS]
-        direct = Path(file).expanduser()
-        for path in (direct, *bundled):
+        direct, folders = Path(file).expanduser(), [root / FOLDER for root in _ROOTS]
+        copies = [folder / copy_name(name) for folder in folders]
+        examples = [folder / file.removeprefix(f"{FOLDER}/") for folder in folders]
+        for path in (*copies, direct, *examples):
             if path.is_file():
+                inside = any(map(path.resolve().is_relative_to, folders))
                 try:
-                    source, ours = path.read_bytes(), path is not direct
-                    return cls(path.absolute(), function, source, ours, name, setting)
+                    shown = direct if path in copies else path.absolute()
+                    return cls(shown, function, path.read_bytes(), inside, name, setting)
                 except OSError as error:
                     raise FedkinError(
                         f"{path} cannot be read ({error.strerror}). Check its permissions."
@@ -56,7 +64,7 @@ class Plugin:
     @property
     def address(self) -> str:
         """Its name in another process. Each node has its own copy of a bundled file."""
-        return self.name if self.bundled else f"{self.path}:{self.function}"
+        return self.name if self.in_bundle else f"{self.path}:{self.function}"
 
     @property
     def digest(self) -> str:

@@ -51,10 +51,15 @@ class Agreement(Procedure[Job]):
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = dict(zip(self.job.sites, replies.notes, strict=True))
-        for site in self.job.held_out:  # they were asked only so that a bad cell shows now
-            del notes[site]
+        declined = {site: note["declined"] for site, note in notes.items() if "declined" in note}
+        self._profiles = {site: p for site, p in self._profiles.items() if site not in declined}
+        held_out = tuple(site for site in self.job.held_out if site not in declined)
+        # Held-out sites were asked only so that a bad cell shows now.
+        notes = {site: notes[site] for site in self._profiles if site not in held_out}
+        self._warn(remarks.on_declined(declined, len(notes)))
+        self._warn(remarks.on_masked(notes))
         schema = Schema(
-            split=self.job.schema.split,
+            split=self.job.schema.split.model_copy(update={"held_out": held_out}),
             features=self._features(notes),
             target=self._target(notes),
             absent=self._absent,

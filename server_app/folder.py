@@ -6,13 +6,13 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors.numpy import save
 
 from data.arrays import Array, Json
@@ -110,11 +110,15 @@ class RunFolder:
         self._write_json(MODEL, description)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes from changing a completed run meanwhile."""
+    def locked(self, wait: bool = True) -> Iterator[None]:
+        """Keep other processes from changing the folder meanwhile."""
         lock = FileLock(self.path / LOCK)
         try:
-            lock.acquire()
+            lock.acquire(blocking=wait)
+        except Timeout:
+            raise FedkinError(
+                f"A run is still going on in {self.path}. Wait for it, or stop it first."
+            ) from None
         except OSError as error:
             raise FedkinError(
                 f"{self.path} cannot be changed ({error.strerror}). Check its permissions."
@@ -123,6 +127,13 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def is_free(self) -> bool:
+        try:
+            with self.locked(wait=False) if self.path.exists() else nullcontext():
+                return True
+        except FedkinError:
+            return False
 
     def write_history(self, rows: list[Json]) -> None:
         text = io.StringIO()

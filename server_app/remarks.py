@@ -36,6 +36,25 @@ def refuse_absent(
                     )
 
 
+def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
+    """A site below its node's minimum is left out, unless that leaves none."""
+    if declined:
+        site, why = min(declined.items())
+        news = f"{listing(sorted(declined), 4)} declined to take part. For {site!r}, {why}."
+        if not others:
+            raise FedkinError(f"{news} Add rows, or ask the sites' owners to lower min-rows.")
+        yield news
+
+
+def on_masked(notes: dict[str, Json]) -> Iterator[str]:
+    if sites := [site for site, note in notes.items() if note["masked"]]:
+        columns = sorted({name for site in sites for name in notes[site]["masked"]})
+        yield (
+            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer rows hold than "
+            "the node's minimum count as missing. Merge rare values in the files to keep them."
+        )
+
+
 def on_absent(absent: dict[str, list[str]], task: str) -> Iterator[str]:
     if absent:
         site, lacked = min(absent.items())

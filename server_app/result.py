@@ -1,7 +1,6 @@
 """The content of result.json."""
 
 import platform
-import tomllib
 from importlib.metadata import version
 from statistics import fmean
 
@@ -12,7 +11,7 @@ from server_app.session import Session
 from strategies.journal import Journal
 from strategies.method import Outcome
 from strategies.registry import AUTO
-from strategies.settings import PYPROJECT
+from strategies.settings import project
 
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 
@@ -50,18 +49,16 @@ def _common(settings: Json, journal: Journal | None) -> Json:
     return {
         "strategy": settings["strategy"],
         "settings": settings,
-        "versions": _versions(),
+        "versions": versions(),
         "exchanges": journal.exchanges if journal else 0,
         "resumed_at": journal.resumed_at if journal else None,
         "warnings": journal.warnings if journal else [],
     }
 
 
-def _versions() -> Json:
-    # A node may have fedkin from the app's bundle alone.
-    ours = tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["version"]
+def versions() -> Json:
     libraries = {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")}
-    return {"fedkin": ours, "python": platform.python_version()} | libraries
+    return {"fedkin": project()["version"], "python": platform.python_version()} | libraries
 
 
 def _traffic(journal: Journal, strategy: str) -> Json:

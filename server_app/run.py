@@ -1,6 +1,5 @@
 """One run, from its settings to its folder, on any Grid."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,11 +8,13 @@ from flwr.serverapp import Grid
 
 from data.arrays import Json
 from data.errors import FedkinError
+from data.files import WriteError
 from server_app import result
 from server_app.fits import fit_all
 from server_app.folder import CHECKPOINT, LOG, RESULT, RunFolder
-from server_app.logs import logging_to
+from server_app.logs import LogFile, logging_to
 from server_app.session import Session, agree, find_sites
+from strategies import checkpoint
 from strategies.registry import choose_methods
 from strategies.settings import Settings, defaults, flatten
 
@@ -36,21 +37,28 @@ def serve(grid: Grid, settings: Settings) -> RunFolder:
     if folder.completed:
         return folder
     folder.claim(settings.resume)
+    with folder.locked(wait=False), logging_to(LogFile(folder.path / LOG)):
+        if not folder.completed:  # by another process, a moment ago
+            _attempt(grid, settings, folder)
+    return folder
+
+
+def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
     (folder.path / RESULT).unlink(missing_ok=True)  # an earlier attempt's failure
     journal = None
-    with logging_to(logging.FileHandler(folder.path / LOG, encoding="utf-8", errors="replace")):
-        try:
-            roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
-            _fit(grid, agree(grid, settings, roster, journal), folder)
-        except BaseException as error:
-            with suppress(FedkinError):  # a full disk must not hide the first cause
-                if journal and journal.history:
-                    journal.save()
-                    folder.write_history(journal.history)
-            with suppress(FedkinError):
-                folder.write_result(result.failed(settings.flat(), _cause(error), journal))
-            raise
-    return folder
+    try:
+        roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
+        _fit(grid, agree(grid, settings, roster, journal), folder)
+    except BaseException as error:
+        with suppress(FedkinError):  # a full disk must not hide the first cause
+            if journal and journal.history:
+                journal.save()
+                folder.write_history(journal.history)
+        with suppress(FedkinError):
+            folder.write_result(result.failed(settings.flat(), _cause(error), journal))
+        if isinstance(error, WriteError):
+            raise FedkinError(_cause(error)) from None
+        raise
 
 
 def _fit(grid: Grid, session: Session, folder: RunFolder) -> None:
@@ -59,7 +67,7 @@ def _fit(grid: Grid, session: Session, folder: RunFolder) -> None:
     folder.write_models(chosen.job, chosen.fit)
     folder.write_history(session.federation.journal.history)
     folder.write_result(result.completed(session, fits))
-    (folder.path / CHECKPOINT).unlink(missing_ok=True)
+    checkpoint.discard(folder.path / CHECKPOINT)
 
 
 def _record_refusal(given: Json, error: FedkinError) -> None:
@@ -73,6 +81,8 @@ def _record_refusal(given: Json, error: FedkinError) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt):
+    if not isinstance(error, Exception):  # Flower stops a run by an exit or an exception of its own
         return result.INTERRUPTED
+    if isinstance(error, WriteError):
+        return f"{error} Then go on with the run by resume=true."
     return str(error) if isinstance(error, FedkinError) else f"{type(error).__name__}: {error}"

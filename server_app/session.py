@@ -7,13 +7,14 @@ from flwr.serverapp import Grid
 
 from data.arrays import Json
 from data.errors import listing
+from data.files import file_digest
 from data.readers import FORMATS
 from models.plugins import Plugin
-from server_app import understanding
+from server_app import remarks, understanding
 from server_app.agreement import Agreement
 from server_app.logs import log
 from server_app.outline import as_words
-from server_app.roster import Roster, call_roll
+from server_app.roster import RollCall, Roster
 from strategies.contract import Job
 from strategies.federation import Federation
 from strategies.journal import Journal
@@ -22,6 +23,7 @@ from strategies.settings import Settings
 
 #: Settings that may change on a resume, since they decide no model.
 _FREE = ("out", "resume", "checkpoint-seconds", "federation.", "data.path", "data.home")
+_DATA = "the data of "
 
 
 class Session(NamedTuple):
@@ -37,16 +39,23 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
-    roster = call_roll(grid, settings)
-    log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))
-    journal = Journal(checkpoint, settings.checkpoint_seconds, _identity(settings, roster))
+    journal = Journal(checkpoint, settings.checkpoint_seconds)
+    earlier = [key.removeprefix(_DATA) for key in journal.identity if key.startswith(_DATA)]
+    roster = RollCall(grid, settings, earlier).call()
+    if roster.profiles:
+        log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))
+    journal.identify(_identity(settings, roster))
     if journal.resumed_at:
         log.info("Resuming after exchange %d", journal.resumed_at)
     return roster, journal
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
-    federation = Federation(roster.nodes, journal)
+    federation = Federation(roster.nodes, journal, roster.remote)
+    for warning in remarks.on_declined(roster.declined, len(roster.profiles)):
+        federation.warn(warning)
+    for site, why in roster.silent.items():
+        federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
     if roster.unread:
         federation.warn(
             f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
@@ -57,11 +66,12 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
 
 
 def _identity(settings: Settings, roster: Roster) -> Json:
-    """Return what must stay the same for a resumed run to equal an unbroken one."""
     # A user's file may have moved, but not changed.
     named = settings.with_plugins(lambda plugin: plugin.function).items()
     fixed = {key: value for key, value in named if not key.startswith(_FREE)}
     for key, name in settings.plugins:
         plugin = Plugin.read(name, key)
         fixed[f"the file of {key}={plugin.function}"] = plugin.digest
-    return fixed | {f"the data of {site}": p.digest for site, p in roster.profiles.items()}
+    if (graph := Path(settings.gtv.edge_file)).is_file():
+        fixed["gtv.graph"] = file_digest(graph)
+    return fixed | {f"{_DATA}{site}": p.digest for site, p in roster.profiles.items()}

@@ -40,6 +40,8 @@ class Job:
     """In name order. Every per-site array follows it. A node knows only the sites it is asked."""
     saved: Trainable | None = None
     """A completed run's model, in place of the one that the settings describe."""
+    joining: bool = False
+    """Whether its sites come to a completed run, and so took no part in the agreement."""
 
     @cached_property
     def model(self) -> Trainable:

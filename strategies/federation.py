@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from flwr.app import Message
+from flwr.serverapp import Grid
 
 from data.errors import FedkinError, listing
 from strategies.contract import Job, Replies, Request
+from strategies.delivery import Delivery, fault_of
 from strategies.journal import Journal
 from strategies.replies import Batch, batch_fault, combine
 from strategies.wire import Stamp, pack_requests, unpack_batch
@@ -24,6 +26,10 @@ class Federation:
     nodes: Mapping[str, int]
     """The node that hosts each site."""
     journal: Journal
+    remote: bool = False
+    """Whether a network lies between the server and the nodes."""
+    recourse: str = ""
+    """What to do once absent sites are back, if it is not to resume."""
     muted: bool = False
     """A rehearsal's warnings are not about the run's models."""
 
@@ -42,12 +48,15 @@ class Exchange:
         self._job = job
         self._request = request
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
-        self._hosted: dict[int, list[int]] = {}
+        hosted: dict[int, list[int]] = {}
         asked = self._sample()
         self.traffic = {"bytes_down": request.nbytes(np.array(asked)), "bytes_up": 0}
         for position in asked:
-            self._hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
-        contents = pack_requests(job, request, self._stamp, self._hosted)
+            hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
+        self._asked = {node: [job.sites[at] for at in own] for node, own in hosted.items()}
+        share = 1 if request.attendance == "all" else job.settings.federation.quorum
+        self._needed = math.ceil(share * len(asked))
+        contents = pack_requests(job, request, self._stamp, hosted)
         deadline = job.settings.federation.deadline
         # A list: Flower's deployment runtime fails on a generator.
         self.messages = [
@@ -55,13 +64,19 @@ class Exchange:
             for node, content in contents.items()
         ]
 
+    def deliver(self, grid: Grid) -> Iterable[Message]:
+        deadline = self._job.settings.federation.deadline
+        if not self._federation.remote:
+            return grid.send_and_receive(self.messages, timeout=deadline)
+        return Delivery(grid, self.messages, self._asked).replies(deadline, self._needed)
+
     def collect(self, messages: Iterable[Message]) -> Replies:
         """Return the sound answers, or raise if there are too few."""
         # An error from the SuperLink names no node, only the message that it answers.
         replies = {message.metadata.reply_to_message_id: message for message in messages}
         batches = []
         for sent in self.messages:
-            asked = [self._job.sites[at] for at in self._hosted[sent.metadata.dst_node_id]]
+            asked = self._asked[sent.metadata.dst_node_id]
             batches.append(self._check(replies.get(sent.metadata.message_id), asked))
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
         absent = {site: why for batch in batches for site, why in batch.rejected.items()}
@@ -78,24 +93,21 @@ class Exchange:
         return sorted(order[:count].tolist())
 
     def _check(self, reply: Message | None, asked: list[str]) -> Batch:
-        if reply is None:
-            fault = "no reply came within federation.deadline"
-        elif reply.has_error():
-            fault = failure(reply)
-        else:
-            batch, stamp = unpack_batch(reply.content)
-            fault = batch_fault(batch, asked, self._request.own, self._request.sums)
+        fault = fault_of(reply)
+        if reply and not fault:
+            try:
+                batch, stamp = unpack_batch(reply.content)
+                fault = batch_fault(batch, asked, self._request.own, self._request.sums)
+            except (EOFError, KeyError, TypeError, ValueError):
+                return Batch(rejected=dict.fromkeys(asked, "its reply is malformed"))
             if stamp != self._stamp:
-                fault = f"its node answered exchange {stamp.exchange}"
+                fault = f"its node answered round {stamp.round} (exchange {stamp.exchange})"
             if not fault:
                 return batch
         return Batch(rejected=dict.fromkeys(asked, fault))
 
     def _report(self, absent: dict[str, str]) -> None:
-        asked = sum(len(positions) for positions in self._hosted.values())
-        everyone = self._request.attendance == "all"
-        needed = asked if everyone else math.ceil(self._job.settings.federation.quorum * asked)
-        first = min(absent)
+        asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)
         news = (
             f"In round {self._stamp.round} (exchange {self._stamp.exchange}), "
             f"{listing(sorted(absent), 4)} gave no usable answer. For {first!r}, {absent[first]}."
@@ -103,14 +115,9 @@ class Exchange:
         if asked - len(absent) >= needed:
             self._federation.warn(news)
             return
-        rule = "This exchange" if everyone else "federation.quorum"
+        rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
+        resume = f"run again with resume=true out={self._job.settings.out}"
+        then = self._federation.recourse or resume
         raise FedkinError(
-            f"{news} {rule} needs {needed} of {asked} sites. Bring them back, then run again "
-            f"with resume=true out={self._job.settings.out}"
+            f"{news} {rule} needs {needed} of {asked} sites. Bring them back, then {then}"
         )
-
-
-def failure(reply: Message) -> str:
-    """Say why a node failed. The reason can be a whole traceback, which ends in the cause."""
-    lines = (reply.error.reason or "").strip().splitlines() or [f"error {reply.error.code}"]
-    return f"its node failed ({lines[-1][-300:]})"

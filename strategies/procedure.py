@@ -46,17 +46,14 @@ class Procedure(Strategy, Generic[T]):
         """Run the plan to its end. Flower's other arguments are settings here."""
         result, round = Result(), 0
         unused = ArrayRecord(), ConfigRecord()
-        deadline = self.job.settings.federation.deadline
         self.summary()
         while self._next():
             round += 1
-            if messages := self.configure_train(round, *unused, grid):
-                replies = grid.send_and_receive(messages, timeout=deadline)
-                _, metrics = self.aggregate_train(round, replies)
+            if self.configure_train(round, *unused, grid):
+                _, metrics = self.aggregate_train(round, self._deliver(grid))
                 result.train_metrics_clientapp[round] = metrics or MetricRecord()
-            if messages := self.configure_evaluate(round, *unused, grid):
-                replies = grid.send_and_receive(messages, timeout=deadline)
-                metrics = self.aggregate_evaluate(round, replies)
+            if self.configure_evaluate(round, *unused, grid):
+                metrics = self.aggregate_evaluate(round, self._deliver(grid))
                 result.evaluate_metrics_clientapp[round] = metrics or MetricRecord()
         return result
 
@@ -111,6 +108,10 @@ class Procedure(Strategy, Generic[T]):
         round = self.federation.journal.state.round + 1
         self._exchange = Exchange(self.federation, phase.job, request, round)
         return self._exchange.messages
+
+    def _deliver(self, grid: Grid) -> Iterable[Message]:
+        assert self._exchange is not None
+        return self._exchange.deliver(grid)
 
     def _aggregate(self, messages: Iterable[Message]) -> MetricRecord | None:
         exchange, self._exchange = self._exchange, None

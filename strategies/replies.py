@@ -1,5 +1,6 @@
 """Checking and combining answers: a node's sites into one batch, and nodes' batches into one."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,7 +32,8 @@ def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batc
     batch = Batch()
     rows: dict[str, list[Array | float]] = {name: [] for name in own}
     for site, part in parts:
-        if fault := _fault(part.own, own, complete=True) or _fault(part.sums, sums):
+        fault = _fault(part.own, own, complete=True) or _fault(part.sums, sums)
+        if fault := fault or _note_fault(part.note):
             batch.rejected[site] = fault
             continue
         batch.sites.append(site)
@@ -66,7 +68,8 @@ def batch_fault(batch: Batch, asked: Sequence[str], own: Shapes, sums: Shapes) -
     if not batch.sites:
         return ""
     stacked = {name: (len(batch.sites), *shape) for name, shape in own.items()}
-    return _fault(batch.own, stacked, complete=True) or _fault(batch.sums, sums)
+    fault = _fault(batch.own, stacked, complete=True) or _fault(batch.sums, sums)
+    return fault or _note_fault(batch.notes)
 
 
 def combine(batches: Iterable[Batch], sites: Sequence[str]) -> Replies:
@@ -99,4 +102,12 @@ def _fault(arrays: Mapping[str, Array | float], shapes: Shapes, complete: bool =
             return f"its {name!r} has the shape {np.shape(array)}, not {tuple(shapes[name])}"
         if not np.isfinite(array).all():
             return f"its {name!r} is not finite"
+    return ""
+
+
+def _note_fault(note: Any) -> str:
+    try:
+        json.dumps(note, allow_nan=False)
+    except ValueError:
+        return "a number in its note is not finite"
     return ""

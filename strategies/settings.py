@@ -21,7 +21,7 @@ from pydantic.fields import FieldInfo
 from data.arrays import Json
 from data.errors import FedkinError, suggestion
 from data.section import Auto, Names, Section
-from data.settings import DataSettings
+from data.settings import AT_NODES, DataSettings
 from models.plugins import Plugin, in_file
 from models.settings import ModelSettings, TrainSettings
 from strategies.fmtc.settings import FMTCSettings
@@ -117,7 +117,9 @@ class Settings(Section):
         paths = {"out": self.out, "data.path": self.data.path, "gtv.graph": self.gtv.edge_file}
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
-        absolute = {key: _anchored(path) for key, path in paths.items() if path}
+        absolute = {
+            key: _anchored(path) for key, path in paths.items() if path not in ("", AT_NODES)
+        }
         return self.load(self.with_plugins(lambda plugin: plugin.address) | absolute)
 
     def varied(self, overrides: Json) -> "Settings":
@@ -178,6 +180,11 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Json:
 @cache
 def defaults() -> Json:
     return flatten(tomllib.loads(PYPROJECT.read_text("utf-8"))["tool"]["flwr"]["app"]["config"])
+
+
+def project() -> Json:
+    """Return fedkin's own metadata. A host may have fedkin from the app's bundle alone."""
+    return dict(tomllib.loads(PYPROJECT.read_text("utf-8"))["project"])
 
 
 def definitions(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:

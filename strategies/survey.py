@@ -4,6 +4,7 @@ import numpy as np
 
 from data.arrays import Json
 from data.features import KINDS
+from data.masking import mask_classes, mask_columns, shortfall
 from data.sites import Site
 from data.splits import Use
 from data.targets import summarise_target
@@ -14,18 +15,26 @@ from strategies.steps import Given, step
 @step
 def summarise(job: Job, site: Site, given: Given) -> Part:
     uses = job.schema.split.uses(site.name, site.table)
-    whole = site.table.renamed(given["kinds"])
-    table = whole.take(uses != Use.TEST)
-    training = uses[uses != Use.TEST] == Use.TRAIN
+    fitted, supervised = uses != Use.TEST, given["task"] != "clustering"
+    whole, masked = mask_columns(
+        site.table.renamed(given["kinds"]), given["kinds"], fitted, site.least
+    )
+    table, training = whole.take(fitted), uses[fitted] == Use.TRAIN
+    target = job.settings.data.target_column if supervised else ""
+    if why := shortfall(table, target, site.least):
+        return Part(note={"declined": why})
     kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}
     note: Json = {
         "rows": len(table),
         "columns": {
             name: KINDS[kind].summarise(table, name, training) for name, kind in kinds.items()
         },
+        "masked": masked,
     }
-    if given["task"] != "clustering":
-        note["target"] = summarise_target(table, job.settings.data, training, given["task"], kinds)
+    if supervised:
+        summary = summarise_target(table, job.settings.data, training, given["task"], kinds)
+        note["target"], rare = mask_classes(summary, table[target], site.least)
+        masked += [target] * rare
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = whole.take(uses == Use.TEST)
     for name, kind in kinds.items():

@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from data.arrays import Array, Json
 from data.errors import FedkinError
 from data.schema import Schema
-from models.plugins import Plugin
+from models.plugins import FOLDER, Plugin
 from strategies.contract import Job, Pick, Request
 from strategies.replies import Batch
 from strategies.settings import Settings
@@ -58,6 +58,7 @@ def pack_requests(
         "stamp": vars(stamp),
         "settings": job.settings.flat(),
         "schema": job.schema.model_dump(mode="json"),
+        "joining": job.joining,
         "options": request.options,
         "own": request.own,
         "sums": request.sums,
@@ -78,12 +79,18 @@ def pack_requests(
     return contents
 
 
-def unpack_request(content: RecordDict) -> tuple[Job, Request, Stamp]:
+def unpack_request(content: RecordDict, bundled_only: bool = False) -> tuple[Job, Request, Stamp]:
     header = read_header(content)
     settings, schema = Settings.load(header["settings"]), Schema.model_validate(header["schema"])
     for key, name in settings.plugins:
+        plugin = Plugin.read(name, key)
+        if bundled_only and not plugin.in_bundle:
+            raise FedkinError(
+                f"{key} names a file that did not come with the app, and a deployed node runs no "
+                f"other. Submit with `fedkin run`, or put the file in {FOLDER}/."
+            )
         if key != "model.name":  # a user's strategy declares steps
-            Plugin.read(name, key).load()
+            plugin.load()
     picks = _arrays(content, "picks")
     each: dict[str, Array | Pick] = {
         name: Pick(rows, picks[name]) if name in picks else rows
@@ -97,7 +104,8 @@ def unpack_request(content: RecordDict) -> tuple[Job, Request, Stamp]:
         own=header["own"],
         sums=header["sums"],
     )
-    return Job(settings, schema, tuple(header["sites"])), request, Stamp(**header["stamp"])
+    job = Job(settings, schema, tuple(header["sites"]), joining=header["joining"])
+    return job, request, Stamp(**header["stamp"])
 
 
 def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:

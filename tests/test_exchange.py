@@ -41,7 +41,7 @@ def tampering(change):
         (tampering(lambda b, _: b.sums.update({"head 0": np.ones(2)})), "has the shape (2,)"),
         (tampering(lambda b, _: b.own.clear()), "sent the arrays []"),
         (tampering(lambda b, _: b.sites.append("s00")), "other sites"),
-        (tampering(lambda _, stamp: wire.Stamp(stamp.exchange - 1, 1)), "answered exchange 3"),
+        (tampering(lambda _, stamp: wire.Stamp(stamp.exchange - 1, 1)), "round 1 (exchange 3)"),
     ],
 )
 def test_a_bad_reply_counts_as_none(settings, run, fault, reason):

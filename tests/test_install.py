@@ -45,7 +45,7 @@ def source():
     source = Path("source").absolute()
     for name in ("fedkin", *APP_PACKAGES):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", "Dockerfile"):
         shutil.copy(ROOT / name, source)
     (source / "data/patients.csv").write_text("private")
     return source

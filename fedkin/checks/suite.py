@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from data.errors import FedkinError
-from fedkin.api import progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
 from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
-from server_app.logs import log
+from server_app.logs import log, progress
 from strategies.method import Method
 from strategies.registry import tasks_of
 

@@ -1,14 +1,15 @@
 """The embedded runtime: a Grid that calls the ClientApp in this process."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from uuid import uuid4
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from client_app.handlers import app
-from client_app.hosting import host
+from client_app.hosting import forget
+from data.arrays import Json
 from fedkin.runtimes.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve
 from strategies.settings import Settings
@@ -17,13 +18,13 @@ from strategies.settings import Settings
 class EmbeddedGrid(Grid):
     """Arrays are serialised in Flower's records, so server and sites share no memory."""
 
-    def __init__(self, nodes: int = 1) -> None:
+    def __init__(self, nodes: int | Sequence[Json] = 1) -> None:
+        """Take the number of nodes to deal sites to, or each node's config."""
+        if isinstance(nodes, int):
+            nodes = [{"partition-id": node, "num-partitions": nodes} for node in range(nodes)]
         self._run = Run.create_empty(secrets.randbits(63))
         assume_identity(self._run.run_id)
-        self._configs = {
-            secrets.randbits(63): {"partition-id": node, "num-partitions": nodes}
-            for node in range(nodes)
-        }
+        self._configs = {secrets.randbits(63): config for config in nodes}
         self._replies: dict[str, Message] = {}
 
     @property
@@ -69,4 +70,4 @@ def run_embedded(settings: Settings) -> None:
     try:
         serve(EmbeddedGrid(), settings)
     finally:
-        host.cache_clear()  # a notebook should not hold on to the sites' rows
+        forget()  # a notebook should not hold on to the sites' rows

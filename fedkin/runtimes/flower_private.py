@@ -1,10 +1,34 @@
 """The only module that touches Flower's private names. Check it first when Flower is upgraded."""
 
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message
+from flwr.common.serde import user_config_from_proto, user_config_to_proto
+from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2
+from flwr.supercore.control.control_http_client import ControlHttpClient
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "assume_identity", "set_message_id"]
+from data.arrays import Json
+from data.errors import FedkinError, UnreachableError
+
+__all__ = [
+    "Control",
+    "Node",
+    "Run",
+    "Submitted",
+    "assume_identity",
+    "may_activate",
+    "set_message_id",
+]
 
 _SERVER_NODE = 1
 
@@ -18,3 +42,134 @@ def assume_identity(run_id: int) -> None:
 
 def set_message_id(message: Message, message_id: str) -> None:
     message.metadata.__dict__["_message_id"] = message_id
+
+
+class Node(NamedTuple):
+    id: int
+    name: str
+    key: bytes
+    online: bool
+
+
+class Submitted(NamedTuple):
+    """A run as the SuperLink sees it."""
+
+    id: int
+    config: Json
+    started: bool
+    outcome: str
+    """`completed`, `failed` or `stopped`; empty while it lasts."""
+    details: str
+
+    @property
+    def lost(self) -> bool:
+        """Whether Flower gave its server up, as it does after a minute without contact."""
+        return self.outcome == "failed" and self.details.startswith("No heartbeat")
+
+
+class Control:
+    """A SuperLink's control routes."""
+
+    def __init__(self, client: ControlHttpClient, address: str, federation: str = "") -> None:
+        self._client = client
+        self._address = address
+        self._federation = federation
+
+    @classmethod
+    def at(cls, address: str, authority: Path) -> Self:
+        client = ControlHttpClient.from_server_address(address, False, authority.read_bytes(), [])
+        return cls(client, address)
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """Open a connection of Flower's own config, with any login that it has."""
+        from click import ClickException
+        from flwr.cli.flower_config import read_superlink_connection
+        from flwr.cli.utils import init_http_client_from_connection
+
+        try:
+            with redirect_stdout(io.StringIO()):
+                connection = read_superlink_connection(name)
+                client = init_http_client_from_connection(connection)
+        except ClickException as error:
+            raise FedkinError(f"The connection {name!r} cannot be used: {error.message}") from None
+        return cls(client, connection.address or name, connection.federation or "")
+
+    def nodes(self) -> list[Node]:
+        with _asking(self._address):
+            nodes = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        kept = (node for node in nodes if node.status != "unregistered")
+        return [Node(x.node_id, x.name, x.public_key, x.status == "online") for x in kept]
+
+    def register(self, key: bytes, name: str) -> None:
+        with _asking(self._address):
+            self._client.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key, name=name))
+
+    def unregister(self, node: int) -> None:
+        with _asking(self._address):
+            self._client.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node))
+
+    def submit(self, app: Path, config: Json) -> int:
+        from flwr.cli.build import build_fab_from_disk
+
+        bundle = build_fab_from_disk(app)
+        request = control_pb2.StartRunRequest(
+            fab=fab_pb2.Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle),
+            override_config=user_config_to_proto(config),
+            federation=self._federation,
+        )
+        with _asking(self._address):
+            return self._client.StartRun(request).run_id
+
+    def runs(self, run: int | None = None) -> list[Submitted]:
+        """Return that run, or the latest ones."""
+        with _asking(self._address):
+            runs = self._client.ListRuns(control_pb2.ListRunsRequest(run_id=run)).run_dict
+        return [_submitted(one) for one in runs.values()]
+
+    def stop(self, run: int) -> None:
+        with _asking(self._address):
+            self._client.StopRun(control_pb2.StopRunRequest(run_id=run))
+
+
+def may_activate(address: str, authority: Path, key: ec.EllipticCurvePrivateKey) -> bool:
+    """Say whether a node could connect with this key now, by connecting and leaving."""
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+    from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+    signing = [NodeAuthHttpInterceptor(key, key.public_key())]
+    public = public_key_to_bytes(key.public_key())
+    request = fleet_pb2.ActivateNodeRequest(public_key=public, heartbeat_interval=10)
+    client = FleetHttpClient.from_server_address(address, False, authority.read_bytes(), signing)
+    try:
+        with client, _asking(address):
+            node = client.ActivateNode(request).node_id
+            client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node))
+    except UnreachableError:
+        raise
+    except FedkinError:
+        return False
+    return True
+
+
+def _submitted(run: run_pb2.Run) -> Submitted:
+    config, status = user_config_from_proto(run.override_config), run.status
+    started = status.status != "pending"
+    details = status.details.removeprefix("ServerApp failed with exception: ")
+    return Submitted(run.run_id, config, started, status.sub_status, details)
+
+
+@contextmanager
+def _asking(address: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        if isinstance(error, httpx.HTTPStatusError) and error.response.status_code < 502:
+            said = " ".join(error.response.text.split())[:300]
+            if error.response.status_code == httpx.codes.FORBIDDEN and "nginx" in said:
+                said = "it is the sites' proxy. Give the address of the SuperLink behind it."
+            raise FedkinError(f"{address} refused the request: {said}") from None
+        raise UnreachableError(
+            f"The SuperLink at {address} cannot be reached ({error}). Check that it is up, and the "
+            "connection's address and certificate."
+        ) from None

@@ -4,11 +4,15 @@ import subprocess
 import time
 from pathlib import Path
 
+import tomli_w
+
 from data.errors import FedkinError
+from fedkin.runtimes.following import Echo, record_failure
+from fedkin.runtimes.programs import program
 from fedkin.runtimes.staging import stage
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
 from server_app import result
-from server_app.folder import LOG, RESULT, RunFolder
+from server_app.folder import RESULT, RunFolder
 from server_app.logs import log
 from strategies.parallel import cores
 from strategies.settings import Settings
@@ -26,12 +30,12 @@ def run_simulation(settings: Settings) -> None:
     try:
         last_words = _submit(settings, folder)
     except KeyboardInterrupt:
-        _record_failure(folder, settings, result.INTERRUPTED)
+        record_failure(folder, settings, result.INTERRUPTED)
         raise
     # `flwr run` exits 0 whatever happens, so the folder has the verdict.
     if not folder.completed:
         cause = f"Flower's simulation ended before the run did. {last_words}"
-        _record_failure(folder, settings, cause)
+        record_failure(folder, settings, cause)
         raise FedkinError(folder.result()["error"])
 
 
@@ -39,9 +43,11 @@ def _submit(settings: Settings, folder: RunFolder) -> str:
     nodes = min(cores(), _MOST_NODES)
     federation = f"num-supernodes={nodes} client-resources-num-cpus=1 init-args-num-cpus={nodes}"
     with private_superlink() as link:
-        app = link.scratch / "app"
-        config = stage(app, settings)
-        command = [link.program("flwr"), "run", str(app), CONNECTION, "--stream"]
+        stage(app := link.scratch / "app", settings)
+        # A file, because Flower's own parsing of KEY=VALUE drops or mangles some values silently.
+        config = link.scratch / "run-config.toml"
+        config.write_text(tomli_w.dumps(settings.flat()), "utf-8")
+        command = [program("flwr"), "run", str(app), CONNECTION, "--stream"]
         command += ["--run-config", str(config), "--federation-config", federation]
         with link.spawn(*command) as flwr:
             try:
@@ -53,20 +59,8 @@ def _submit(settings: Settings, folder: RunFolder) -> str:
 
 def _follow(folder: RunFolder, flwr: subprocess.Popen[bytes]) -> None:
     """Repeat the server's log until the run has a result, or Flower gives up."""
-    path = folder.path / LOG
-    seen = path.stat().st_size if path.exists() else 0
-    ended = False
+    echo, ended = Echo(folder), False
     while not ended:
         time.sleep(_POLL_SECONDS)
         ended = flwr.poll() is not None or (folder.path / RESULT).exists()
-        if path.exists():
-            lines, newline, _ = path.read_bytes()[seen:].rpartition(b"\n")
-            seen += len(lines + newline)
-            if lines:
-                log.info("%s", lines.decode())
-
-
-def _record_failure(folder: RunFolder, settings: Settings, cause: str) -> None:
-    if not folder.result():
-        folder.claim(resume=True)
-        folder.write_result(result.failed(settings.flat(), cause))
+        echo.catch_up()

@@ -1,4 +1,4 @@
-"""A Flower app folder for one run: our code, with nothing to install, and its settings."""
+"""A Flower app folder for one run: our code and the user's, with nothing to install."""
 
 import shutil
 import tomllib
@@ -11,8 +11,8 @@ from models import plugins
 from strategies.settings import PYPROJECT, Settings
 
 
-def stage(folder: Path, settings: Settings) -> Path:
-    """Write the app into `folder`, and return the run config to submit it with."""
+def stage(folder: Path, settings: Settings, server: str = "") -> None:
+    """Write the app into `folder`. `server` names another of our ServerApps."""
     if NESTED:
         sources = list(APP_ROOT.rglob("*.py"))
     else:
@@ -23,19 +23,20 @@ def stage(folder: Path, settings: Settings) -> Path:
         copy = root / source.relative_to(APP_ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
+    for key, name in settings.plugins:
+        (folder / plugins.FOLDER).mkdir(exist_ok=True)
+        copy = folder / plugins.FOLDER / plugins.copy_name(name)
+        copy.write_bytes(plugins.Plugin.read(name, key).source)
 
     original = tomllib.loads(PYPROJECT.read_text("utf-8"))
     app = original["tool"]["flwr"]["app"]
+    # A pattern that matches nothing fails the build.
+    app["fab-include"] = [f"/{path.name}/**/*.py" for path in sorted(folder.iterdir())]
+    app["components"]["serverapp"] = server or app["components"]["serverapp"]
     if NESTED:
-        app["fab-include"] = ["/fedkin/**/*.py"]
         app["components"] = {role: f"fedkin.{name}" for role, name in app["components"].items()}
     project = {
         key: original["project"][key] for key in ("name", "version", "description", "license")
     }
     staged = {"project": project | {"dependencies": []}, "tool": {"flwr": {"app": app}}}
     (folder / "pyproject.toml").write_text(tomli_w.dumps(staged), "utf-8")
-
-    # A file, because Flower's own parsing of KEY=VALUE drops or mangles some values silently.
-    config = folder / "run-config.toml"
-    config.write_text(tomli_w.dumps(settings.flat()), "utf-8")
-    return config

@@ -2,11 +2,9 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,7 +15,7 @@ from pathlib import Path
 import tomli_w
 
 from data.errors import FedkinError
-from fedkin.installation import FLOWER_ENVIRONMENT
+from fedkin.runtimes.programs import environment, program
 
 CONNECTION = "fedkin"
 _START_SECONDS = 120
@@ -44,11 +42,6 @@ class SuperLink:
                 start_new_session=True,
             )
 
-    def program(self, name: str) -> str:
-        if path := shutil.which(name, path=self.environment["PATH"]):
-            return path
-        raise FedkinError(f"Flower's command {name} is not on PATH. Install fedkin again.")
-
     def last_words(self) -> str:
         lines = (self.scratch / "flower.log").read_text("utf-8", errors="replace").splitlines()
         # Flower wraps a cause in three tracebacks, which push it out of the last lines.
@@ -64,22 +57,17 @@ def private_superlink() -> Iterator[SuperLink]:
     (scratch / "empty").mkdir()
     connection = {CONNECTION: {"address": f"127.0.0.1:{port}", "insecure": True}}
     (scratch / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
-    link = SuperLink(scratch, _environment(scratch))
-    command = [link.program("flower-superlink"), "--insecure", "--simulation"]
+    # Ray's processes talk by this machine's own address, which no proxy of the user's must get.
+    private = {"FLWR_HOME": str(scratch), "RAY_TMPDIR": str(scratch)}
+    private |= dict.fromkeys(("no_proxy", "NO_PROXY"), "*")
+    link = SuperLink(scratch, environment() | private)
+    command = [program("flower-superlink"), "--insecure", "--simulation"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     # -P keeps the script's own folder off the module path.
     script = Path(__file__).with_name("supervisor.py")
     with link.spawn(sys.executable, "-P", script, scratch, *command):  # leaving closes its stdin
         _await_port(port, link)
         yield link
-
-
-def _environment(scratch: Path) -> dict[str, str]:
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    private = {"FLWR_HOME": str(scratch), "RAY_TMPDIR": str(scratch), "PATH": path}
-    # A proxy of the user's must not get the traffic on loopback.
-    direct = dict.fromkeys(("no_proxy", "NO_PROXY"), "*")
-    return os.environ | FLOWER_ENVIRONMENT | private | direct
 
 
 def _free_port() -> int:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from data.arrays import Json
 from data.errors import FedkinError
-from fedkin.api import progress
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import run_embedded
 from fedkin.sweeping.grid import Grid, checked, digest_of, folder_name
 from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
-from server_app.logs import log
+from server_app.logs import log, progress
 from server_app.outline import as_words
 from strategies.method import Method
 from strategies.parallel import cores
@@ -98,8 +97,9 @@ def _attempt(flat: Json, methods: list[type[Method]]) -> tuple[Path, str]:
     folder = RunFolder(Path(settings.out))
     try:
         folder.claim(resume=True)
-        with folder.locked():  # a killed sweep's worker may still be at it
-            run_embedded(settings)
+        with folder.locked():
+            pass  # a killed sweep's worker may still have been at it
+        run_embedded(settings)
     except FedkinError as error:
         return folder.path, str(error)
     return folder.path, ""

@@ -1,0 +1,31 @@
+"""The rows of a site that joins a completed run."""
+
+from data.errors import FedkinError, listing
+from data.schema import Schema
+from data.sites import Site
+from data.splits import Split, Use
+from data.table import Table
+from data.targets import Classes
+
+
+def as_newcomer(name: str, table: Table, schema: Schema, least: int = 1) -> Site:
+    """Split as the run did. If that cannot be done, or leaves nothing to fit, use all rows."""
+    target = schema.target
+    if not len(table):
+        raise FedkinError(f"{table.origin} has no rows. Add some.")
+    # Without labels no row is encoded, so the features may be missing too.
+    plain = [x.name for x in schema.features if x.kind not in ("image", "vector")]
+    unneeded = [] if target.name in table.columns else [target.name, *plain]
+    site = Site(name, table.with_blanks(unneeded), schema, least)
+    needed = {schema.split.column, schema.split.order_by} - {""}
+    if needed - table.columns.keys() or not len(site.fitting):
+        whole = schema.model_copy(update={"split": Split(seed=schema.split.seed)})
+        site = Site(name, site.table, whole, least)
+    if isinstance(target, Classes):
+        fitted = site.schema.split.uses(name, site.table) != Use.TEST
+        unknown = fitted & (target.encode(site.table) < 0)
+        if unknown.sum() >= least:  # a class of fewer rows is masked, as in the run
+            known = listing(target.labels, 10)
+            remedy = "Correct it, or run again with it."
+            table.refuse(target.name, unknown, f"is not among the run's classes, {known}. {remedy}")
+    return site

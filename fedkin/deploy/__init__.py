@@ -1,0 +1,1 @@
+"""Deployment: the kits for a coordinator and its sites, and what starts and checks them."""

@@ -1,0 +1,185 @@
+"""`fedkin deploy check`: each thing that a kit needs in order to work, with the fix if it fails."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+
+from client_app.hosting import Host
+from data.arrays import Json
+from data.errors import FedkinError, at_site, count, listing
+from data.profiles import profile
+from data.settings import AT_NODES
+from fedkin.deploy import keys
+from fedkin.deploy.kits import (
+    AUTHORITY,
+    CERTIFICATE,
+    KEY,
+    SUPERLINK,
+    CoordinatorKit,
+    SiteKit,
+    in_container,
+)
+from fedkin.deploy.probing import Proxy
+from fedkin.runtimes.flower_private import Control
+from server_app.result import versions
+from strategies.settings import Settings, project
+
+_NOTICE = timedelta(days=30)
+_LEAST_FREE = 100 * 2**20
+_RENEW = "Run `fedkin deploy renew` where the authority is, and restart the coordinator's services."
+
+
+class Finding(NamedTuple):
+    subject: str
+    passed: bool | None
+    """None if an earlier failure kept it from being tested."""
+    text: str
+
+
+def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
+    """`config` holds a run's settings, for a site's file to be read with."""
+    return _site(kit, config) if isinstance(kit, SiteKit) else _coordinator(kit)
+
+
+def _site(kit: SiteKit, config: Json) -> Iterator[Finding]:
+    proxy = Proxy(kit.settings.coordinator, kit.path / AUTHORITY)
+    home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
+    yield _try("data", partial(_data, kit, config))
+    yield _try("authority", partial(_in_date, kit.path / AUTHORITY))
+    yield (reached := _try("reach", proxy.reach))
+    yield _try("proxy", proxy.guards, reached.passed)
+    yield _try("clock", proxy.clock, reached.passed)
+    yield (known := _try("key", partial(_key, kit, proxy), reached.passed))
+    yield _try("versions", lambda: _same_versions(proxy.card(kit)["versions"]), known.passed)
+    yield _try("work folder", partial(_writable, home))
+
+
+def _coordinator(kit: CoordinatorKit) -> Iterator[Finding]:
+    hosts, authority = kit.settings.hosts, kit.path / AUTHORITY
+    local = "proxy:8443" if in_container() else f"127.0.0.1:{kit.settings.port}"
+    proxy = Proxy(local, authority, hosts[0])
+    yield _try("authority", partial(_in_date, authority))
+    yield _try("proxy's certificate", partial(_issued, kit, "proxy", hosts))
+    yield _try("SuperLink's certificate", partial(_issued, kit, SUPERLINK, (SUPERLINK,)))
+    yield (reached := _try("reach", proxy.reach))
+    yield _try("proxy", proxy.guards, reached.passed)
+    yield _try("clock", proxy.clock, reached.passed)
+    yield _try("sites", partial(_sites, kit), reached.passed)
+    yield _try("versions", _supported)
+    runs = Path("runs") if in_container() else kit.path / "runs"
+    yield _try("output folder", partial(_writable, runs))
+
+
+def _try(subject: str, test: Callable[[], str], possible: bool | None = True) -> Finding:
+    if not possible:
+        return Finding(subject, None, "not tested, because of a failure above")
+    try:
+        return Finding(subject, True, test())
+    except FedkinError as error:
+        return Finding(subject, False, str(error))
+
+
+def _data(kit: SiteKit, config: Json) -> str:
+    site, least = kit.settings.site, kit.settings.min_rows
+    settings = Settings.load(config | {"data.path": AT_NODES})
+    host = Host(settings.data, settings.seed, site, str(kit.data), least)
+    table, refusal = host.table(site), host.refusal(site)
+    with at_site(site):
+        if refusal:
+            raise FedkinError(f"{refusal}, and would decline. Add rows, or lower min-rows.")
+        profile(table, settings.data)
+    return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
+
+
+def _key(kit: SiteKit, proxy: Proxy) -> str:
+    site = proxy.card(kit)["site"]
+    if os.name == "posix" and kit.key.stat().st_mode & 0o077:
+        raise FedkinError(f"Other users can read {kit.key}. Run: chmod 600 {kit.key.name}")
+    return f"registered as {site!r}"
+
+
+def _in_date(path: Path) -> str:
+    certificate, now = keys.load_certificate(path), datetime.now(UTC)
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if now < start:
+        raise FedkinError(f"{path} is valid only from {start:%Y-%m-%d}. Correct this clock.")
+    if end - now < _NOTICE:
+        remedy = "Make a new deployment." if path.name == AUTHORITY else _RENEW
+        raise FedkinError(f"{path} is valid only until {end:%Y-%m-%d}. {remedy}")
+    return f"valid until {end:%Y-%m-%d}"
+
+
+def _issued(kit: CoordinatorKit, service: str, hosts: tuple[str, ...]) -> str:
+    path = kit.path / service / CERTIFICATE
+    certificate = keys.load_certificate(path)
+    try:
+        certificate.verify_directly_issued_by(keys.load_certificate(kit.path / AUTHORITY))
+    except (InvalidSignature, TypeError, ValueError):
+        raise FedkinError(f"{path} was not issued by the kit's {AUTHORITY}. {_RENEW}") from None
+    if keys.load_tls_key(path.with_name(KEY)).public_key() != certificate.public_key():
+        raise FedkinError(f"{path} does not belong to the {KEY} beside it. {_RENEW}")
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    if lacking := [host for host in hosts if keys.host_name(host) not in names]:
+        raise FedkinError(f"{path} is not for {listing(lacking)}. {_RENEW}")
+    return f"for {listing(hosts)}, {_in_date(path)}"
+
+
+def _sites(kit: CoordinatorKit) -> str:
+    nodes = Control.at(kit.control, kit.path / AUTHORITY).nodes()
+    if lacking := sorted(kit.public_keys.keys() - {node.name for node in nodes}):
+        raise FedkinError(
+            f"The keys of {listing(lacking)} are not registered. The SuperLink's log says why."
+        )
+    if not nodes:
+        raise FedkinError("No site is registered. Add one with `fedkin deploy add`.")
+    if away := sorted(node.name for node in nodes if not node.online):
+        raise FedkinError(
+            f"No node is online for {listing(away)}. Have each start its node, or run "
+            "`fedkin deploy check` in its kit."
+        )
+    return f"{listing(sorted(node.name for node in nodes))} online"
+
+
+def _same_versions(theirs: Json) -> str:
+    ours = versions()
+    for name in (name for name in theirs if name != "python"):
+        if _release(ours[name]) != _release(theirs[name]):
+            raise FedkinError(
+                f"This host has {name} {ours[name]}, and the coordinator {theirs[name]}. Install "
+                "that version, or build the image from a kit that the coordinator writes now."
+            )
+    return f"fedkin {ours['fedkin']} and Flower {ours['flwr']}, as at the coordinator"
+
+
+def _supported() -> str:
+    ours = versions()
+    need = next(need for need in project()["dependencies"] if need.startswith("flwr"))
+    if f">={'.'.join(_release(ours['flwr']))}" not in need:
+        raise FedkinError(f"This host has Flower {ours['flwr']}. Run: pip install '{need}'")
+    return f"fedkin {ours['fedkin']} and Flower {ours['flwr']}"
+
+
+def _release(version: str) -> list[str]:
+    return version.split(".")[:2]
+
+
+def _writable(folder: Path) -> str:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FedkinError(
+            f"{folder.absolute()} cannot be written ({error.strerror}). Make the user who runs "
+            "fedkin own it; for containers, that is FEDKIN_USER in .env."
+        ) from None
+    if (free := shutil.disk_usage(folder).free) < _LEAST_FREE:
+        raise FedkinError(f"Only {free >> 20} MB are free in {folder}. Make room on that disk.")
+    return f"{folder.absolute()} can be written, with {free / 2**30:.1f} GB free"

@@ -1,0 +1,115 @@
+"""The commands under `fedkin deploy`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Run across hosts: write, check and start the kits.", no_args_is_help=True)
+
+_PRIVATELY = " privately, as it holds their key"
+
+Folder = Annotated[Path, typer.Argument(help="The folder that `fedkin deploy init` wrote.")]
+Kit = Annotated[Path, typer.Option(envvar="FEDKIN_KIT", help="The coordinator's kit, or a site's.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="A new folder.")],
+    host: Annotated[
+        list[str],
+        typer.Option(help="A name or address by which sites reach the coordinator. Repeatable."),
+    ],
+    site: Annotated[list[str] | None, typer.Option(help="A site's name. Repeatable.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The one port to open.")] = 8443,
+) -> None:
+    """Write a kit for the coordinator and one for each site, with keys and certificates."""
+    from fedkin.deploy.writing import Deployment
+
+    deployment = Deployment(folder)
+    deployment.create(_parted(host), port, _parted(site))
+    print(f"{deployment.coordinator.path}: the coordinator's kit. Its README.md says what to do.")
+    for name in _parted(site):
+        print(f"{deployment.site(name).path}: send it to {name}{_PRIVATELY}.")
+    print(f"{folder / 'authority'}: needed only to renew certificates. Keep it somewhere safe.")
+
+
+@app.command()
+def add(
+    folder: Folder,
+    site: str,
+    key: Annotated[
+        Path | None, typer.Option(help="The public key of a site that has made its own pair.")
+    ] = None,
+) -> None:
+    """Write a kit for one more site. A running SuperLink registers it within seconds."""
+    from fedkin.deploy.writing import Deployment
+
+    kit = Deployment(folder).add(site, key)
+    how = ". They add their private key as node.key" if key else _PRIVATELY
+    print(f"{kit.path}: send it to {site}{how}.")
+
+
+@app.command()
+def remove(folder: Folder, site: str) -> None:
+    """Withdraw a site's key. A running SuperLink shuts its node out within seconds."""
+    from fedkin.deploy.writing import Deployment
+
+    Deployment(folder).remove(site)
+    print(f"The key of {site} is withdrawn.")
+
+
+@app.command()
+def renew(folder: Folder) -> None:
+    """Issue new certificates, for the `hosts` in coordinator.toml. Sites' kits stay as they are."""
+    from fedkin.deploy.writing import Deployment
+
+    Deployment(folder).renew()
+    print("The certificates are renewed. Restart the SuperLink and the proxy.")
+
+
+@app.command()
+def check(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")
+    ] = None,
+    kit: Kit = Path(),
+) -> None:
+    """Test all that a kit needs. At a site, a run's settings say how to read the file."""
+    from fedkin.config import merge, parse_words
+    from fedkin.deploy import checking
+    from fedkin.deploy.kits import open_kit
+
+    failed = False
+    for subject, passed, text in checking.check(open_kit(kit), merge(*parse_words(words))):
+        mark = {True: "ok", False: "FAILED", None: "-"}[passed]
+        print(f"{mark:7}{subject}: {text}", flush=True)
+        failed |= not passed
+    sys.exit(int(failed))
+
+
+@app.command()
+def start(
+    service: Annotated[str, typer.Argument(help="superlink, server or proxy; at a site, node.")],
+    kit: Kit = Path(),
+) -> None:
+    """Run one of a kit's services in the foreground."""
+    from fedkin.deploy import services
+    from fedkin.deploy.kits import open_kit
+    from server_app.logs import progress
+
+    with progress(quiet=False):
+        services.start(open_kit(kit), service)
+
+
+@app.command(hidden=True)
+def demo(folder: Path) -> None:
+    """Write the kits and data of the checkout's docker-compose.yml, unless they are there."""
+    from fedkin.deploy.demo import write_demo
+
+    write_demo(folder)
+
+
+def _parted(names: list[str] | None) -> list[str]:
+    return [name.strip() for given in names or [] for name in given.split(",")]

@@ -1,0 +1,184 @@
+"""A deployment's own certificate authority, its certificates, and the nodes' keys."""
+
+import ipaddress
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from data.errors import FedkinError
+from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, read_file
+
+_AUTHORITY_DAYS = 3650
+#: The longest that Apple's systems accept of a private authority.
+_CERTIFICATE_DAYS = 825
+_AUTHORITY_KEY = "ca.key"
+_HOST = re.compile(r"(?!-)[a-z\d_-]{1,63}(\.(?!-)[a-z\d_-]{1,63})*", re.IGNORECASE | re.ASCII)
+_UNREADABLE = TypeError, UnsupportedAlgorithm, ValueError
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls) -> Self:
+        key, name = _new_key(), _name(f"fedkin authority {secrets.token_hex(4)}")
+        builder = _builder(name, name, key, _AUTHORITY_DAYS, authority=True)
+        return cls(key, builder.sign(key, hashes.SHA384()))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(load_tls_key(folder / _AUTHORITY_KEY), load_certificate(folder / AUTHORITY))
+
+    def save(self, folder: Path) -> None:
+        write_secret(folder / _AUTHORITY_KEY, _private(self.key, PrivateFormat.PKCS8))
+        self.publish(folder)
+
+    def publish(self, folder: Path) -> None:
+        (folder / AUTHORITY).write_bytes(self.certificate.public_bytes(Encoding.PEM))
+
+    def issue(self, folder: Path, hosts: list[str]) -> None:
+        """Write a server's key, and its certificate for these names and addresses."""
+        key, issuer = _new_key(), self.certificate.subject
+        ours = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
+        certificate = (
+            _builder(_name(f"fedkin {folder.name}"), issuer, key, _CERTIFICATE_DAYS, False)
+            .add_extension(x509.SubjectAlternativeName(map(host_name, hosts)), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(ours, critical=False)
+            .sign(self.key, hashes.SHA384())
+        )
+        write_secret(folder / KEY, _private(key, PrivateFormat.PKCS8))
+        (folder / CERTIFICATE).write_bytes(certificate.public_bytes(Encoding.PEM))
+
+
+def host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        if _HOST.fullmatch(host):
+            return x509.DNSName(host.lower())
+    raise FedkinError(
+        f"{host!r} is neither a host name nor an IP address. Give one such as fl.example.org, "
+        "with no https:// and no port."
+    )
+
+
+def new_node_key(path: Path) -> ec.EllipticCurvePublicKey:
+    key = _new_key()
+    write_secret(path, _private(key, PrivateFormat.OpenSSH))
+    return key.public_key()
+
+
+def openssh(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n"
+
+
+def as_registered(key: ec.EllipticCurvePublicKey) -> bytes:
+    """Return a key in the form that a SuperLink holds it."""
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def load_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_ssh_private_key(read_file(path), password=None)
+    except _UNREADABLE:
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise _not_ecdsa(path, "private key without a passphrase")
+    return key
+
+
+def load_public_key(path: Path) -> ec.EllipticCurvePublicKey:
+    try:
+        key = serialization.load_ssh_public_key(read_file(path))
+    except _UNREADABLE:
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise _not_ecdsa(path, "public key")
+    return key
+
+
+def load_tls_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_pem_private_key(read_file(path), password=None)
+    except _UNREADABLE:
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FedkinError(f"{path} is not the key that `fedkin deploy` wrote. Restore it.")
+    return key
+
+
+def load_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(read_file(path))
+    except ValueError:
+        raise FedkinError(f"{path} is not a certificate. Restore it.") from None
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    path.touch(mode=0o600)
+    path.write_bytes(content)
+
+
+def _not_ecdsa(path: Path, kind: str) -> FedkinError:
+    return FedkinError(
+        f"{path} is not an ECDSA {kind} in OpenSSH's format. "
+        'Make a pair with: ssh-keygen -t ecdsa -b 384 -N "" -f node.key'
+    )
+
+
+def _new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP384R1())
+
+
+def _private(key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> bytes:
+    return key.private_bytes(Encoding.PEM, form, serialization.NoEncryption())
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _builder(
+    subject: x509.Name,
+    issuer: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    days: int,
+    authority: bool,
+) -> x509.CertificateBuilder:
+    start = datetime.now(UTC) - timedelta(days=1)  # a site's clock may be behind
+    usage = x509.KeyUsage(
+        digital_signature=not authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(start)
+        .not_valid_after(start + timedelta(days))
+        .add_extension(x509.BasicConstraints(authority, 0 if authority else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )

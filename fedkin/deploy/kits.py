@@ -1,0 +1,141 @@
+"""The two kinds of kit: where their files lie, and the settings that their owners may edit."""
+
+import hashlib
+import os
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from client_app.owner import MIN_ROWS
+from data.errors import FedkinError
+from data.section import Section
+
+AUTHORITY = "ca.crt"
+CERTIFICATE = "tls.crt"
+KEY = "tls.key"
+#: The name in the SuperLink's certificate, and of its container.
+SUPERLINK = "superlink"
+#: Where the proxy serves each registered key's card.
+CARDS_ROUTE = "/v1/fedkin/"
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+S = TypeVar("S", bound=Section)
+
+
+class CoordinatorSettings(Section):
+    hosts: tuple[str, ...] = Field(min_length=1)
+    port: Port
+    control_port: Port = 8000
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class SiteSettings(Section):
+    site: str
+    coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
+    data: str = "data"
+    min_rows: PositiveInt = MIN_ROWS
+    local_port: Port = 9094
+
+
+@dataclass(frozen=True)
+class CoordinatorKit:
+    path: Path
+
+    FILE = "coordinator.toml"
+
+    @cached_property
+    def settings(self) -> CoordinatorSettings:
+        return _read(self.path / self.FILE, CoordinatorSettings)
+
+    @property
+    def control(self) -> str:
+        """The SuperLink's address. Outside containers it listens on loopback alone."""
+        return f"{SUPERLINK}:8000" if in_container() else f"127.0.0.1:{self.settings.control_port}"
+
+    @property
+    def secret(self) -> Path:
+        return self.path / SUPERLINK / "secret"
+
+    def public_key(self, site: str) -> Path:
+        return self.path / "sites" / f"{site}.pub"
+
+    @property
+    def public_keys(self) -> dict[str, Path]:
+        return {path.stem: path for path in sorted((self.path / "sites").glob("*.pub"))}
+
+
+@dataclass(frozen=True)
+class SiteKit:
+    path: Path
+
+    FILE = "site.toml"
+
+    @cached_property
+    def settings(self) -> SiteSettings:
+        return _read(self.path / self.FILE, SiteSettings)
+
+    @property
+    def key(self) -> Path:
+        return self.path / "node.key"
+
+    @property
+    def data(self) -> Path:
+        return self.path / Path(self.settings.data).expanduser()
+
+
+def open_kit(path: Path) -> CoordinatorKit | SiteKit:
+    path = path.expanduser().absolute()
+    for kind in CoordinatorKit, SiteKit:
+        if os.path.isfile(path / kind.FILE):  # noqa: PTH113 (which would raise without permission)
+            return kind(path)
+    raise FedkinError(
+        f"{path} holds no {CoordinatorKit.FILE} or {SiteKit.FILE} that can be read. Give the "
+        "folder of a kit, which `fedkin deploy init` writes."
+    )
+
+
+def in_container() -> bool:
+    return bool(os.environ.get("FEDKIN_CONTAINER"))
+
+
+def card_name(public_key: bytes) -> str:
+    return hashlib.sha256(public_key).hexdigest()
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def check_site_name(site: str) -> None:
+    if not re.fullmatch(r"\w([\w.-]{0,60}\w)?", site):
+        raise FedkinError(
+            f"{site!r} cannot name a site, as it also names a folder. "
+            "Use letters, digits and _, with - or . between them."
+        )
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except PermissionError:
+        raise FedkinError(
+            f"{path} may not be read by this user. Make the user who runs fedkin own the kit; "
+            "for containers, set FEDKIN_USER in .env to the owner's `id -u`:`id -g`."
+        ) from None
+    except OSError as error:
+        raise FedkinError(f"{path} cannot be read ({error.strerror}). Restore it.") from None
+
+
+def _read(path: Path, kind: type[S]) -> S:
+    try:
+        return kind.model_validate(tomllib.loads(read_file(path).decode("utf-8-sig")))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FedkinError(f"{path}, {first['loc'][0]}: {first['msg']}. Correct it.") from None
+    except ValueError as error:
+        raise FedkinError(f"{path} is not TOML: {error}. Correct it.") from None

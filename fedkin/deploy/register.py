@@ -1,0 +1,52 @@
+"""Keeping a SuperLink's registered keys equal to those in the coordinator's kit."""
+
+import json
+
+from data.errors import FedkinError, UnreachableError
+from data.files import write_whole
+from fedkin.deploy import keys
+from fedkin.deploy.kits import CoordinatorKit, card_name
+from fedkin.runtimes.flower_private import Control
+from server_app.logs import log
+from server_app.result import versions
+
+
+def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str]:
+    """A file that cannot be read changes nothing: Flower never takes a withdrawn key back."""
+    wanted: dict[bytes, str] = {}
+    for site, path in kit.public_keys.items():
+        try:
+            key = keys.as_registered(keys.load_public_key(path))
+        except FedkinError as error:
+            log.warning("Warning: %s", error)
+            key = held.get(site, b"")
+        if key in wanted:
+            log.warning("Warning: %s is the key of another site too. Each needs its own.", path)
+        if key and (key not in wanted or held.get(site) == key):
+            wanted[key] = site
+    return wanted
+
+
+def synchronise(kit: CoordinatorKit, control: Control) -> None:
+    """Register and unregister keys, and write the card by which a site can see that it is known."""
+    nodes, held = control.nodes(), set()
+    wanted = _wanted_keys(kit, {node.name: node.key for node in nodes})
+    for node in nodes:
+        if wanted.get(node.key) == node.name:
+            held.add(node.key)
+        else:
+            control.unregister(node.id)
+            log.info("Unregistered %r", node.name)
+    for key in wanted.keys() - held:
+        try:
+            control.register(key, wanted[key])
+            log.info("Registered %r", wanted[key])
+        except UnreachableError:
+            raise
+        except FedkinError as error:
+            log.warning("Warning: %r needs a key that was never in use. %s", wanted.pop(key), error)
+    cards = {kit.path / "cards" / card_name(key): site for key, site in wanted.items()}
+    for path, site in cards.items():
+        write_whole(path, json.dumps({"site": site, "versions": versions()}).encode())
+    for path in set((kit.path / "cards").iterdir()) - cards.keys():
+        path.unlink()

@@ -1,0 +1,167 @@
+"""Starting a kit's services: each is Flower's own program or nginx, with the kit's files."""
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import tomli_w
+
+from data.errors import FedkinError, UnreachableError
+from data.sources import own_file
+from fedkin.deploy import keys
+from fedkin.deploy.kits import (
+    AUTHORITY,
+    CERTIFICATE,
+    KEY,
+    SUPERLINK,
+    CoordinatorKit,
+    SiteKit,
+    in_container,
+    read_file,
+)
+from fedkin.deploy.probing import Proxy
+from fedkin.deploy.register import synchronise
+from fedkin.deploy.templating import nginx_config
+from fedkin.runtimes.flower_private import Control, may_activate
+from fedkin.runtimes.programs import environment, program
+from server_app.logs import log
+
+#: Health checks look for this file, which the SuperLink's service makes once keys are registered.
+READY = Path("/tmp/ready")
+_POLL_SECONDS = 2.0
+#: The SuperLink takes a node that was killed for alive until its heartbeat is 60 s overdue.
+_HANDOVER_SECONDS = 75
+
+
+def start(kit: CoordinatorKit | SiteKit, service: str) -> NoReturn:
+    if isinstance(kit, SiteKit) and service == "node":
+        _node(kit)
+    if isinstance(kit, CoordinatorKit) and service in _COORDINATORS:
+        _COORDINATORS[service](kit)
+    offered = "node" if isinstance(kit, SiteKit) else ", ".join(_COORDINATORS)
+    raise FedkinError(f"The kit {kit.path} has no service {service!r}. It has: {offered}.")
+
+
+def _superlink(kit: CoordinatorKit) -> NoReturn:
+    own, port = kit.path / SUPERLINK, kit.control.rpartition(":")[2]
+    keys.load_tls_key(own / KEY)
+    command = _command(
+        "flower-superlink",
+        *("--host", "0.0.0.0" if in_container() else "127.0.0.1", "--port", port),
+        *("--ssl-ca-certfile", kit.path / AUTHORITY),
+        *("--ssl-certfile", own / CERTIFICATE, "--ssl-keyfile", own / KEY),
+        "--enable-supernode-auth",
+        # With these two, a run outlives a restart of the SuperLink.
+        *("--database", kit.path / "state/superlink.db", "--isolation", "process"),
+        *("--superexec-auth-secret-file", kit.secret),
+    )
+    with subprocess.Popen(command, env=environment()) as link:
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: link.terminate())
+        try:
+            _register_until_ended(kit, link)
+        finally:
+            link.terminate()
+    raise SystemExit(link.returncode)
+
+
+def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) -> None:
+    control, done = Control.at(kit.control, kit.path / AUTHORITY), None
+    while link.poll() is None:
+        with suppress(UnreachableError, FileNotFoundError):
+            files = {site: path.stat().st_mtime_ns for site, path in kit.public_keys.items()}
+            if files != done:
+                synchronise(kit, control)
+                done = files
+                if in_container():
+                    READY.touch()
+        with suppress(subprocess.TimeoutExpired):
+            link.wait(_POLL_SECONDS if done is not None else 0.3)
+
+
+def _server(kit: CoordinatorKit) -> NoReturn:
+    read_file(kit.secret)
+    _become(
+        "flower-superexec",
+        *("--runtime-api-address", kit.control, "--root-certificates", kit.path / AUTHORITY),
+        *("--superexec-auth-secret-file", kit.secret),
+        *(("--health-server-address", "127.0.0.1:9099") if in_container() else ()),
+    )
+
+
+def _proxy(kit: CoordinatorKit) -> NoReturn:
+    config = kit.path / "state/nginx.conf"
+    config.write_text(nginx_config(plain=kit), "utf-8")
+    # Root's workers would become `nobody`, who cannot read the kit.
+    user = " user root;" if os.geteuid() == 0 else ""
+    if user:
+        log.warning("Warning: the proxy runs as root. Start it as the user who owns the kit.")
+    _become("nginx", "-e", "stderr", "-c", config, "-g", f"daemon off;{user}")
+
+
+def _node(kit: SiteKit) -> NoReturn:
+    settings = kit.settings
+    if not os.access(file := own_file(kit.data), os.R_OK):
+        raise FedkinError(f"{file} is missing, or may not be read. Correct `data` in {kit.FILE}.")
+    _await_turn(kit)
+    # A file, because Flower's parsing of KEY=VALUE mangles some paths.
+    config = Path(tempfile.mkdtemp(prefix="fedkin-"), "node.toml")
+    owner = {"site": settings.site, "data": str(kit.data), "min-rows": settings.min_rows}
+    config.write_text(tomli_w.dumps(owner), "utf-8")
+    os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
+    _become(
+        "flower-supernode",
+        *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
+        *("--auth-supernode-private-key", kit.key, "--node-config", config),
+        *("--port", settings.local_port),
+    )
+
+
+def _await_turn(kit: SiteKit) -> None:
+    """Wait for a coordinator that is down, and for it to miss this node's last process."""
+    proxy, said = Proxy(kit.settings.coordinator, kit.path / AUTHORITY), ""
+    key, end = keys.load_node_key(kit.key), time.monotonic() + _HANDOVER_SECONDS
+    while True:
+        try:
+            proxy.reach()
+            proxy.guards()
+            proxy.clock()
+            proxy.card(kit)
+            if may_activate(proxy.address, proxy.authority, key):
+                return
+            if time.monotonic() > end:
+                raise FedkinError(
+                    f"Another node is online with the key of {kit.settings.site!r}. Stop it; if it "
+                    "is not yours, have the coordinator remove the site and add it again."
+                )
+            news = "The coordinator still has a node with this key online."
+        except UnreachableError as error:
+            news, end = str(error), time.monotonic() + _HANDOVER_SECONDS
+        if news != said:
+            log.info("%s Waiting.", said := news)
+        time.sleep(_POLL_SECONDS)
+
+
+def _command(name: str, *arguments: object) -> list[str]:
+    command = [program(name), *map(str, arguments)]
+    log.info("Starting %s", shlex.join(command))
+    return command
+
+
+def _become(name: str, *arguments: object) -> NoReturn:
+    command = _command(name, *arguments)
+    os.execve(command[0], command, environment())
+
+
+_COORDINATORS: dict[str, Callable[[CoordinatorKit], NoReturn]] = {
+    SUPERLINK: _superlink,
+    "server": _server,
+    "proxy": _proxy,
+}

@@ -1,0 +1,20 @@
+services:
+  node:
+    build: image
+    command: [deploy, start, node]
+    user: ${FEDKIN_USER:?set it in .env}
+    volumes:
+      - .:/kit:ro
+      # To leave the site's file where it is, name its folder in place of ./data.
+      - ./data:/kit/data:ro
+    init: true
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    restart: unless-stopped
+    logging: {driver: json-file, options: {max-size: 10m, max-file: "3"}}
+    healthcheck:
+      test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/9094"]
+      interval: 10s
+      start_period: 90s

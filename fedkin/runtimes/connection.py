@@ -1,0 +1,194 @@
+"""The deployment runtime: submit to a SuperLink, and follow the run in the folder that both see."""
+
+import os
+import tempfile
+import time
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from data.arrays import Json
+from data.errors import FedkinError, UnreachableError, listing
+from data.files import file_digest, write_whole
+from data.settings import AT_NODES
+from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
+from fedkin.runtimes.flower_private import Control, Submitted
+from fedkin.runtimes.following import Echo, record_failure
+from fedkin.runtimes.staging import stage
+from server_app import result
+from server_app.folder import RESULT, RunFolder
+from server_app.logs import log
+from strategies.settings import Settings, flatten
+
+_POLL_SECONDS = 0.2
+_STATUS_SECONDS = 2.0
+_START_SECONDS = 120
+_STOP_SECONDS = 30
+#: How often a run is submitted, if Flower keeps losing its server.
+_ATTEMPTS = 3
+_UNSHARED = (
+    "The server must see `out` under the same path as this command does. With compose, that is "
+    "anywhere in runs/; if you have replaced that folder, restart the server."
+)
+
+
+@dataclass(frozen=True)
+class Connection:
+    control: Control
+    defaults: Json
+    from_kit: bool = False
+
+    @classmethod
+    def open(cls, name: str) -> Self:
+        """`name` is a connection in Flower's config, or the folder of a coordinator's kit."""
+        if name in (known := _flowers_connections()):
+            return cls(Control.named(name), {})
+        if not Path(name).expanduser().is_dir():
+            raise FedkinError(
+                f"There is no runtime {name!r}. Choose embedded, simulation, the folder of a "
+                f"coordinator's kit, or one of Flower's connections ({listing(known) or 'none'})."
+            )
+        if not isinstance(kit := open_kit(Path(name)), CoordinatorKit):
+            raise FedkinError(f"{kit.path} is a site's kit. Only the coordinator starts runs.")
+        control = Control.at(kit.control, kit.path / AUTHORITY)
+        return cls(control, flatten(kit.settings.settings), from_kit=True)
+
+    def adapt(self, config: Json) -> Json:
+        """Nodes that are registered by name hold their own data, and all are waited for."""
+        if not (sites := sum(bool(node.name) for node in self.control.nodes())):
+            if self.from_kit:
+                raise FedkinError("No site is registered. Add one with `fedkin deploy add`.")
+            return self.defaults | config
+        return {"federation.sites": sites} | self.defaults | config | {"data.path": AT_NODES}
+
+    def __call__(self, settings: Settings) -> None:
+        folder, settings = RunFolder(Path(settings.out)), _with_graph_in_reach(settings)
+        if away := sorted(x.name for x in self.control.nodes() if x.name and not x.online):
+            log.info("Not online yet: %s", listing(away))
+        try:
+            ended = self._see_through(settings, folder)
+        except KeyboardInterrupt:
+            with suppress(FedkinError):
+                record_failure(folder, settings, result.INTERRUPTED)
+            raise
+        if not folder.completed:
+            cause = f"The run's server ended before the run did: {ended.details or ended.outcome}."
+            raise FedkinError(folder.result().get("error") or _noted(folder, settings, cause))
+
+    def carry_out(self, app: Path, config: Json, folder: RunFolder, deadline: float) -> Submitted:
+        """Submit a staged app that logs to the folder, and return once it has ended."""
+        echo = Echo(folder)
+        return self._follow(self.control.submit(app, config), echo, deadline)
+
+    def _see_through(self, settings: Settings, folder: RunFolder) -> Submitted:
+        deadline, going = settings.federation.deadline, self._going_on(settings)
+        for attempt in range(1, _ATTEMPTS + 1):
+            if going and attempt == 1:
+                log.info("The run is still going on. Following it")
+                ended = self._follow(going.id, Echo(folder), deadline, heard=True)
+            else:
+                with tempfile.TemporaryDirectory() as scratch:
+                    stage(app := Path(scratch, "app"), settings)
+                    (folder.path / RESULT).unlink(missing_ok=True)  # an earlier attempt's failure
+                    log.info("Submitting the run")
+                    ended = self.carry_out(app, settings.flat(), folder, deadline)
+            if folder.completed or not ended.lost:
+                break
+            log.info("Flower has lost the run's server.")
+            settings = settings.model_copy(update={"resume": True})
+            _wait(Echo(folder), _STOP_SECONDS, until=folder.is_free)  # it may be saving its state
+        return ended
+
+    def _going_on(self, settings: Settings) -> Submitted | None:
+        """A run outlives the command that submitted it."""
+        for run in self.control.runs() if settings.resume else ():
+            if not run.outcome and run.config.get("out") == settings.out:
+                given = settings.flat().items()
+                if changed := [
+                    key
+                    for key, value in given
+                    if run.config.get(key) != value and not key.startswith(("resume", "federation"))
+                ]:
+                    raise FedkinError(
+                        f"The run in {settings.out} is still going on, with another "
+                        f"{listing(changed)}. Give its settings, or choose another `out`."
+                    )
+                return run
+        return None
+
+    def _follow(self, run: int, echo: Echo, deadline: float, heard: bool = False) -> Submitted:
+        try:
+            return self._await_end(run, echo, deadline, heard)
+        except KeyboardInterrupt:
+            log.info("Stopping the run")
+            with suppress(FedkinError):
+                self.control.stop(run)
+                _wait(echo, _STOP_SECONDS, until=echo.ended)
+            raise
+
+    def _await_end(self, run: int, echo: Echo, deadline: float, heard: bool) -> Submitted:
+        begun = reached = time.monotonic()
+        down = False
+        while True:
+            _wait(echo, _STATUS_SECONDS, until=lambda: False)
+            try:
+                (state,) = self.control.runs(run)
+            except UnreachableError:
+                if echo.ended():
+                    return Submitted(run, {}, True, "unknown", "")
+                if time.monotonic() - reached > deadline + _START_SECONDS:
+                    raise
+                if not down:
+                    log.info("The SuperLink does not answer. Waiting for it")
+                down = True
+                continue
+            reached, down = time.monotonic(), False
+            if state.outcome:
+                echo.catch_up()
+                return state
+            if not (heard or echo.heard) and reached - begun > _START_SECONDS:
+                self.control.stop(run)
+                idle = "No server has taken the run up. Start it: `fedkin deploy start server`."
+                raise FedkinError(
+                    f"The run's log is silent. {_UNSHARED}" if state.started else idle
+                )
+
+
+def _wait(echo: Echo, seconds: float, until: Callable[[], bool]) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end and not until():
+        time.sleep(_POLL_SECONDS)
+        echo.catch_up()
+
+
+def _noted(folder: RunFolder, settings: Settings, cause: str) -> str:
+    if not folder.path.exists():
+        return f"{cause} {_UNSHARED}"
+    with suppress(FedkinError):
+        record_failure(folder, settings, cause)
+    return cause
+
+
+def _with_graph_in_reach(settings: Settings) -> Settings:
+    """Copy an edge file to beside the run folder: the server may see nothing else of this host."""
+    if not (file := Path(settings.gtv.edge_file)).is_file():
+        return settings
+    folder = RunFolder(Path(settings.out).parent / ".graphs" / file_digest(file)[:16])
+    folder.make()
+    write_whole(folder.path / file.name, file.read_bytes())
+    return settings.varied({"gtv.graph": str(folder.path / file.name)})
+
+
+def _flowers_connections() -> list[str]:
+    """Read Flower's config directly: its own reader would create one."""
+    path = Path(os.environ.get("FLWR_HOME") or "~/.flwr", "config.toml").expanduser()
+    try:
+        connections = tomllib.loads(path.read_text("utf-8")).get("superlink", {})
+    except OSError:
+        return []
+    except ValueError as error:
+        raise FedkinError(f"Flower's config {path} is not TOML: {error}. Correct it.") from None
+    return [name for name, entry in connections.items() if isinstance(entry, dict)]

@@ -1,0 +1,39 @@
+"""Following a run that goes on in another process, through its folder."""
+
+from server_app import result
+from server_app.folder import LOG, RESULT, RunFolder
+from server_app.logs import log
+from strategies.settings import Settings
+
+
+class Echo:
+    """Repeats what the server adds to the run's log from now on."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = folder.path / LOG
+        self._seen = self._path.stat().st_size if self._path.exists() else 0
+        self._result = folder.path / RESULT
+        self._before = self._stamp()
+        self.heard = False
+
+    def ended(self) -> bool:
+        """Say whether the server has written a result since."""
+        return self._stamp() not in (None, self._before)
+
+    def catch_up(self) -> None:
+        if self._path.exists():
+            lines, newline, _ = self._path.read_bytes()[self._seen :].rpartition(b"\n")
+            self._seen += len(lines + newline)
+            if lines:
+                self.heard = True
+                log.info("%s", lines.decode(errors="replace"))
+
+    def _stamp(self) -> int | None:
+        return self._result.stat().st_mtime_ns if self._result.exists() else None
+
+
+def record_failure(folder: RunFolder, settings: Settings, cause: str) -> None:
+    """Give the verdict for a server that could not."""
+    if not folder.result():
+        folder.claim(resume=True)
+        folder.write_result(result.failed(settings.flat(), cause))
