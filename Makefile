@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint .venv
+.PHONY: run test test-compose lint .venv
 
 run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
-# The tests that start Ray form a group, and so run one at a time.
+# The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup
+
+test-compose:
+	tests/compose.sh
 
 lint: .venv
 	$(BIN)/ruff check .

@@ -18,9 +18,12 @@ from strategies.contract import Job
 class Host:
     """Opens sites on demand. In a simulation, one process serves many nodes."""
 
-    def __init__(self, settings: DataSettings, seed: int, site: str, data: str, least: int) -> None:
-        self._source = open_own(site, Path(data), settings) if site else open_source(settings, seed)
-        self._least = least
+    def __init__(self, settings: DataSettings, seed: int, owner: Owner) -> None:
+        if owner.site:
+            self._source = open_own(owner.site, Path(owner.data), owner, settings)
+        else:
+            self._source = open_source(settings, seed)
+        self._least = owner.least
         self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
         self._schema = Schema()
@@ -57,7 +60,7 @@ class Host:
 
 def host(run_id: int, settings: DataSettings, seed: int, owner: Owner) -> Host:
     """Return the run's host. The next run reads the files again, as they may have changed."""
-    return _host(run_id, settings, seed, owner.site, owner.data, owner.least)
+    return _host(run_id, settings, seed, owner.model_copy(update={"partition_id": None}))
 
 
 def forget() -> None:
@@ -65,5 +68,5 @@ def forget() -> None:
 
 
 @lru_cache(maxsize=1)
-def _host(run_id: int, settings: DataSettings, seed: int, site: str, data: str, least: int) -> Host:
-    return Host(settings, seed, site, data, least)
+def _host(run_id: int, settings: DataSettings, seed: int, owner: Owner) -> Host:
+    return Host(settings, seed, owner)

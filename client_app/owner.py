@@ -6,14 +6,14 @@ from typing import Any, Self
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
 from data.errors import FedkinError
-from data.section import Section
+from data.reading import Layout
 
 #: The minimum of rows at a node that holds its own data, unless its owner sets another.
 MIN_ROWS = 5
 _EXAMPLE = """--node-config 'site="basel" data="/data/basel.csv"'"""
 
 
-class Owner(Section):
+class Owner(Layout):
     model_config = ConfigDict(extra="ignore")  # the node may serve other apps too
 
     site: str = ""

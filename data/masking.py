@@ -7,12 +7,15 @@ those of `predict`.
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from data.arrays import Array, Json
 from data.cells import TEXT
 from data.errors import FedkinError
+from data.moments import Moments
+from data.schema import Schema
 from data.sites import Site
 from data.splits import Use
 from data.table import Table
@@ -34,7 +37,7 @@ def shortfall(table: Table, target: str, least: int) -> str:
 def masked_site(site: Site) -> Site:
     """Return the site as a fit may see it."""
     schema, least = site.schema, site.least
-    if least == 1 or not schema.features:
+    if least == 1 or schema == Schema(split=schema.split):  # nothing is agreed yet
         return site
     fitted, target = schema.split.uses(site.name, site.table) != Use.TEST, schema.target
     labels = "" if isinstance(target, Clusters) else target.name
@@ -73,6 +76,17 @@ def mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
         sides = summary["positives"], summary["rows"] - summary["positives"]
         rare = any(0 < rows < least for rows in sides)
     return summary | {"labels": labels}, rare
+
+
+def mask_moments(note: Any, least: int) -> Any:
+    """Empty the moments of too few rows, as a small training share can leave."""
+    if isinstance(note, Moments):
+        return note if note.rows >= least else Moments(0, 0.0, 0.0)
+    if isinstance(note, list):
+        return [mask_moments(item, least) for item in note]
+    if isinstance(note, dict):
+        return {key: mask_moments(item, least) for key, item in note.items()}
+    return note
 
 
 def _rare(values: Array, fitted: Array, least: int) -> Array:

@@ -78,6 +78,30 @@ class FileSettings(Section):
         return self
 
 
+class Layout(Section):
+    """What decides which cells are names, and so are sent. A site's owner sets it."""
+
+    separator: str = ""
+    encoding: str = ""
+    header: str = ""
+    sheet: str = ""
+
+    @property
+    def layout(self) -> dict[str, str]:
+        return {key: _SIGNS.get(x := getattr(self, key), x) for key in Layout.model_fields}
+
+    def reading(self) -> Reading:
+        said: dict[str, Any] = self.layout
+        return Reading(**said)
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        for key, value in self.layout.items():
+            if value and (wanted := _wanted_instead(key, value)):
+                raise FedkinError(f"A site's `{key}` cannot be {value!r}. Give {wanted}.")
+        return self
+
+
 def _entry(item: str) -> tuple[str, str]:
     file, _, value = item.rpartition(":")
     return file, _SIGNS.get(value, value)

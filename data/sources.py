@@ -13,7 +13,7 @@ from data.formats.bundles import USER, join_split, stack
 from data.labels import label_codes
 from data.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
 from data.readers import FORMATS, holds_site, is_leaf, read_table, stem
-from data.reading import Reading
+from data.reading import Layout, Reading
 from data.section import Auto
 from data.settings import AT_NODES, DataSettings
 from data.table import Table
@@ -61,8 +61,8 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     return _dealt(table, settings, seed, None)
 
 
-def open_own(site: str, path: Path, settings: DataSettings) -> Source:
-    """Return a deployed node's one site. The settings say how to read it, never what to read."""
+def open_own(site: str, path: Path, layout: Layout, settings: DataSettings) -> Source:
+    """Return a deployed node's one site. No setting of a run says what to read."""
 
     def load() -> Table:
         if not settings.path:
@@ -71,7 +71,14 @@ def open_own(site: str, path: Path, settings: DataSettings) -> Source:
                 f"{settings.name}. Set data.path={AT_NODES}."
             )
         reading = settings.reading(site)
-        table = clean(read_table(own_file(path), reading), reading)
+        for key, value in layout.layout.items():
+            if (asked := getattr(reading, key)) not in ("", value):
+                raise FedkinError(
+                    f"data.{key} could turn a row into names, so only the site's owner sets it. "
+                    f'Unset it, and have them add {key} = "{asked}" to the node\'s site.toml.'
+                )
+        # The run's names would steer the search for the header too.
+        table = clean(read_table(own_file(path), layout.reading()), reading)
         return _without(table, settings.site_column)
 
     return {site: load}

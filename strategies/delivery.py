@@ -21,7 +21,7 @@ from data.errors import listing
 log = logging.getLogger("fedkin")
 T = TypeVar("T")
 
-#: Flower's codes for a message or reply that was lost on the way, and for a node that is away.
+#: The codes of a message or reply that was lost on the way, and of a node that is away.
 LOST = 3, 4
 OFFLINE = 5
 
@@ -118,9 +118,10 @@ class Delivery:
         self._pending.remove(node)
         try:
             reply = arrival.result()
-        except Exception as error:  # such as a reply that Flower cannot decode
-            cause = Error(0, f"{type(error).__name__}: {' '.join(str(error).split())}")
-            reply = Message(cause, reply_to=self._messages[node])
+        except Exception as error:  # as when the SuperLink restarts in the middle of an upload
+            if node not in self._resent:
+                log.info("  A message to %s was lost: %s", listing(self._hosted[node], 4), error)
+            reply = Message(Error(LOST[0], str(error)), reply_to=self._messages[node])
         if reply:
             self._replies[node] = reply
 

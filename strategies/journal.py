@@ -20,6 +20,7 @@ class Journal:
         self._path = path
         self._seconds = seconds
         self._saved = time.monotonic()
+        self._saved_at = 0
         self._states: list[State] = []
         self._place = -1
         self.identity: Json = {}
@@ -62,7 +63,7 @@ class Journal:
             self.save()
 
     def save(self) -> None:
-        if not self._path:
+        if not self._path or self._saved_at == self.exchanges:
             return
         arrays = {
             f"{place}/{name}": array
@@ -76,7 +77,7 @@ class Journal:
             "warnings": self.warnings,
         }
         checkpoint.write(self._path, arrays, rest)
-        self._saved = time.monotonic()
+        self._saved, self._saved_at = time.monotonic(), self.exchanges
 
     def _restore(self, arrays: dict[str, Array], rest: Json) -> None:
         self._states = [State(**fields) for fields in rest["states"]]

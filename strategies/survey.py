@@ -4,7 +4,7 @@ import numpy as np
 
 from data.arrays import Json
 from data.features import KINDS
-from data.masking import mask_classes, mask_columns, shortfall
+from data.masking import mask_classes, mask_columns, mask_moments, shortfall
 from data.sites import Site
 from data.splits import Use
 from data.targets import summarise_target
@@ -40,4 +40,4 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     for name, kind in kinds.items():
         if kind in ("number", "date"):
             KINDS[kind].summarise(held_out, name, np.zeros(len(held_out), bool))
-    return Part(note=note)
+    return Part(note=mask_moments(note, site.least) if site.least > 1 else note)

@@ -3,10 +3,8 @@
 import json
 import re
 import signal
-import socket
 import subprocess
 import sys
-import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -19,14 +17,9 @@ import fedkin
 from fedkin.checks.case import weights_of
 from fedkin.installation import APP_PACKAGES, FLOWER_ENVIRONMENT
 
-from support import BIN, ROOT, as_file, command, regressions
+from support import BIN, ROOT, as_file, command, free_port, regressions, wait_until
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
 
 
 def started_here():
@@ -50,20 +43,13 @@ def marked(monkeypatch, tmp_path):
             process.kill()
 
 
-def wait_until(condition, seconds=120):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.1)
-
-
 def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run):
     for name in FLOWER_ENVIRONMENT:  # the checkout's environment must set them itself
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", free_port())
-    monkeypatch.setenv("FLWR_LOCAL_CONTROL_API_PORT", free_port())
+    monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free_port()))
+    monkeypatch.setenv("FLWR_LOCAL_CONTROL_API_PORT", str(free_port()))
     shown = command(sys.executable, "-c", "import os; print(os.environ['FLWR_TELEMETRY_ENABLED'])")
     assert shown.stdout == "0\n"
 
@@ -95,7 +81,7 @@ def test_a_server_app_of_the_users_own(tmp_path, run):
     Path("mine/app.py").write_text(re.findall("```python\n(.*?)```", page, re.DOTALL)[1])
     Path("mine/pyproject.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
     ports = "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT"
-    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: free_port() for name in ports}
+    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: str(free_port()) for name in ports}
     ran = command(BIN / "flwr", "run", "mine", "--stream", env=private)
     embedded = run({"data.sites": 8, "rounds": 3})
     assert f"Groups: {list(embedded.groups.values())}" in ran.stdout + ran.stderr

@@ -14,12 +14,16 @@ from hypothesis import strategies as st
 import fedkin
 from data.cells import TEXT
 from data.errors import FedkinError
+from data.features import Number
 from data.masking import mask_columns
+from data.schema import Schema
+from data.sites import Site
 from data.table import Table
 from data.words import words
 from fedkin.checks.case import stored, weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
+from strategies.fmtc.site.labels import _tally
 from strategies.registry import AUTO, METHODS
 
 from support import ROOT, blobs
@@ -358,7 +362,6 @@ def test_with_no_rare_values_the_minimum_changes_nothing(run, strategy):
         {"data.name": "yale", "data.home": "{other}"},
         {"data.site-column": "kind", "data.partition": "natural", "data.sites": 2},
         {"data.rows": 6, "data.classes": "ill"},
-        {"data.sheet": "{other}/a.csv"},
     ],
     ids=",".join,
 )
@@ -427,3 +430,35 @@ def test_masking_leaves_what_enough_fitted_rows_hold(rows, least):
         assert (name in changed) == (after != before)
         np.testing.assert_array_equal(masked.columns[name][~fitted], columns[name][~fitted])
         np.testing.assert_array_equal(table.columns[name], columns[name])
+
+
+@pytest.mark.parametrize("setting", [{"data.header": 8}, {"data.features": "Roe,red"}])
+def test_no_setting_turns_a_row_into_names(run, setting):
+    frame = ward(0).assign(who=["Jane" if at == 6 else "x" for at in range(40)], last="x")
+    frame.loc[6, "last"] = "Roe"
+    grid = nodes({"a": frame})
+    with pytest.raises(FedkinError, match=r"owner sets it|has no column 'Roe'"):
+        run({"data.path": "@nodes", "strategy": "fmtc"}, setting, grid=grid)
+    assert b"Jane" not in grid.sent
+
+
+def test_a_sites_owner_names_its_header(run):
+    Path("a.csv").write_text("x,y\nold,names\n" + ward(0)[["x", "y"]].to_csv(index=False))
+    grid = Recorder([{"site": "a", "data": "a.csv", "header": 3}])
+    assert run(AT_NODES, grid=grid).result["data"]["sites"]["a"]["rows"] == 40
+
+
+def test_the_moments_of_too_few_training_rows_are_not_sent(run):
+    grid = nodes({"a": ward(0), "b": ward(1, rows=400)})
+    run(AT_NODES, {"data.validation": 0.95, "data.test": 0}, grid=grid)
+    assert grid.sent.count(b'"moments": [0, 0.0, 0.0]') == 1
+
+
+@pytest.mark.parametrize(("least", "told"), [(1, 3), (5, 2)])
+def test_a_tiny_cluster_is_not_described(least, told):
+    x = np.repeat([[0.0, 1], [1, 0], [9.25, -7.5]], [10, 10, 1], axis=0)
+    table = Table("rows", {"a": x[:, 0], "b": x[:, 1]}, np.arange(len(x)))
+    features = tuple(Number(name=name, mean=0, shift=0, scale=1) for name in "ab")
+    tally = _tally(Site("s", table, Schema(features=features), least), x, x[[0, 10, 20]])
+    assert tally["rows"].tolist() == [10, 10, 1]
+    assert tally["totals"].any(axis=1).sum() == tally["counts"].any(axis=1).sum() == told

@@ -13,6 +13,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from client_app.hosting import Host
+from client_app.owner import Owner
 from data.arrays import Json
 from data.errors import FedkinError, at_site, count, listing
 from data.profiles import profile
@@ -88,9 +89,9 @@ def _try(subject: str, test: Callable[[], str], possible: bool | None = True) ->
 
 
 def _data(kit: SiteKit, config: Json) -> str:
-    site, least = kit.settings.site, kit.settings.min_rows
+    site = kit.settings.site
     settings = Settings.load(config | {"data.path": AT_NODES})
-    host = Host(settings.data, settings.seed, site, str(kit.data), least)
+    host = Host(settings.data, settings.seed, Owner.read(kit.node_config))
     table, refusal = host.table(site), host.refusal(site)
     with at_site(site):
         if refusal:

@@ -12,7 +12,6 @@ SITES = {"north": "ABC", "south": "ABC", "east": "ACB"}
 TARGET = "grade"
 _ROWS = 200
 _COLUMNS = 12
-_SPREAD = 0.7
 
 
 def write_demo(folder: Path) -> None:
@@ -32,7 +31,7 @@ def write_demo(folder: Path) -> None:
 
 def write_samples(site: str, path: Path) -> None:
     """Write made-up measurements that lie around a centre for each grade."""
-    centres = _SPREAD * stream(0, "demo").normal(size=(3, _COLUMNS))
+    centres = stream(0, "demo").normal(size=(3, _COLUMNS))
     rng = stream(0, "demo", site)
     kinds = rng.integers(3, size=_ROWS)
     values = (centres[kinds] + rng.normal(size=(_ROWS, _COLUMNS))).round(3)

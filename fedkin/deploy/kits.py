@@ -12,7 +12,9 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, PositiveInt, ValidationError
 
 from client_app.owner import MIN_ROWS
+from data.arrays import Json
 from data.errors import FedkinError
+from data.reading import Layout
 from data.section import Section
 
 AUTHORITY = "ca.crt"
@@ -34,7 +36,7 @@ class CoordinatorSettings(Section):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class SiteSettings(Section):
+class SiteSettings(Layout):
     site: str
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
     data: str = "data"
@@ -86,6 +88,11 @@ class SiteKit:
     @property
     def data(self) -> Path:
         return self.path / Path(self.settings.data).expanduser()
+
+    @property
+    def node_config(self) -> Json:
+        own = self.settings
+        return {"site": own.site, "data": str(self.data), "min-rows": own.min_rows} | own.layout
 
 
 def open_kit(path: Path) -> CoordinatorKit | SiteKit:

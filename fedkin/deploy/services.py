@@ -113,8 +113,7 @@ def _node(kit: SiteKit) -> NoReturn:
     _await_turn(kit)
     # A file, because Flower's parsing of KEY=VALUE mangles some paths.
     config = Path(tempfile.mkdtemp(prefix="fedkin-"), "node.toml")
-    owner = {"site": settings.site, "data": str(kit.data), "min-rows": settings.min_rows}
-    config.write_text(tomli_w.dumps(owner), "utf-8")
+    config.write_text(tomli_w.dumps(kit.node_config), "utf-8")
     os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
     _become(
         "flower-supernode",

@@ -27,7 +27,7 @@ def add_features(job: Job, site: Site, given: Given) -> Part:
 @step
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     rng, most = job.rng("landmarks", site.name), given["most"]
-    means = landmarks.summarise(Space.of(given).directions(site), most, rng)
+    means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 

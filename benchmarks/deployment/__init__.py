@@ -1,0 +1,1 @@
+"""The cost of a run across hosts, on the deployment whose kit FEDKIN_KIT names."""

@@ -1,0 +1,229 @@
+"""Real SuperLink, SuperNode and nginx processes, with TLS and node keys. An exchange takes 5 s."""
+
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedkin
+from fedkin.checks.case import weights_of
+from fedkin.checks.grids import FaultyGrid, silence
+from fedkin.deploy import keys
+from fedkin.runtimes.embedded import EmbeddedGrid
+
+from cluster import NGINX, Cluster, Relay, edit
+from support import BIN, ROOT, as_file, command, regressions, wait_until
+
+pytestmark = [
+    pytest.mark.flower,
+    pytest.mark.xdist_group("deployment"),
+    pytest.mark.skipif(not NGINX, reason="install nginx"),
+]
+
+SITES = "s00", "s01", "s02"
+FRAME = regressions([[1, 2, 3, 0], [1, 2, 3, 0], [-3, 2, -1, 0], [-3, 2, -1, 0]], rows=40)
+BRIEF = {"strategy": "fedavg", "train.lr": 0.1, "data.target": "y"}
+
+
+def rows_of(site):
+    return FRAME[FRAME["site"] == site].drop(columns="site")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    cluster.relay = Relay(cluster.port)
+    try:
+        for site in SITES:
+            cluster.add(site, rows_of(site), cluster.relay.port if site == "s02" else None)
+        for name in ("superlink", "server", "proxy", *SITES):
+            cluster.start(name)
+        cluster.await_online(*SITES)
+        yield cluster
+    finally:
+        cluster.close()
+        cluster.relay.close()
+
+
+@pytest.fixture
+def embedded(run):
+    """Carry out the same run in this process, with a node for each site."""
+    files = as_file(FRAME[FRAME["site"].isin(SITES)])
+    return lambda settings, grid=None: run(files, settings, grid=grid or EmbeddedGrid(3))
+
+
+def submit(cluster, out, settings, *more):
+    words = [f"{key}={value}" for key, value in settings.items()]
+    with Path(f"{out}.txt").open("a") as printed:
+        line = [BIN / "fedkin", "run", "--runtime", cluster.kit, f"out={out}", *words, *more]
+        return subprocess.Popen(line, stdout=printed, stderr=printed)
+
+
+def printed(out):
+    return Path(f"{out}.txt").read_text()
+
+
+def test_each_method_gives_the_embedded_result(cluster, embedded):
+    Path("edges.csv").write_text("source,target\ns00,s01\ns01,s02\n")
+    shutil.copy(ROOT / "plugins/median.py", "mine.py")
+    runs = {
+        "ifca": {"ifca.clusters": 2, "train.lr": 0.1},
+        "gtv": {"gtv.alpha": 0.1, "gtv.graph": "edges.csv"},
+        "fmtc": {"fmtc.clusters": 2},
+        "mine.py:Median": {"train.lr": 0.1},
+    }
+    runs = [own | {"strategy": name, "rounds": 2, "data.target": "y"} for name, own in runs.items()]
+    processes = [submit(cluster, f"out{at}", settings) for at, settings in enumerate(runs)]
+    for at, (process, settings) in enumerate(zip(processes, runs, strict=True)):
+        assert process.wait(400) == 0, printed(f"out{at}")
+        assert "Agreeing on columns" in printed(f"out{at}")
+        deployed, expected = fedkin.load(f"out{at}"), embedded(settings)
+        np.testing.assert_array_equal(weights_of(deployed), weights_of(expected))
+        assert deployed.result["sites"] == expected.result["sites"]
+
+
+def test_a_site_cannot_start_a_run(cluster):
+    authority = cluster.kit / "ca.crt"
+    entry = f'address = "localhost:{cluster.port}"\nroot-certificates = "{authority}"'
+    Path("config.toml").write_text(f"[superlink.proxy]\n{entry}\n")
+    before = len(cluster.control.runs())
+    ran = command(BIN / "fedkin", "run", "--runtime", "proxy", env={"FLWR_HOME": "."})
+    assert "it is the sites' proxy" in ran.stderr
+    with httpx.Client(verify=False, base_url=f"https://localhost:{cluster.port}") as client:
+        for route in (
+            "/v1/control/start-run",
+            "/v1/control/register-node",
+            "/v1/runtime/pull-pending-tasks",
+            "/v1/fleet/%2e%2e/control/start-run",
+            "/v1/fleet/..%2fcontrol/start-run",
+            "/v1/fleet/pull-messages%0a",
+            "/health",
+        ):
+            assert client.post(route).status_code == 403, route
+    assert len(cluster.control.runs()) == before
+
+
+def test_the_checks_pass_on_a_sound_deployment(cluster, cli):
+    for kit, words in (cluster.kit, []), (cluster.deployment.site("s00").path, ["data.target=y"]):
+        code, said = cli("deploy", "check", "--kit", kit, *words)
+        assert code == 0, said
+        assert {line.split()[0] for line in said.splitlines()} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "explanation"),
+    [
+        (lambda kit: keys.Authority.create().publish(kit), "not issued by the authority"),
+        (lambda kit: edit(kit / "site.toml", "localhost", "127.0.0.1"), "not for the host name"),
+        (lambda kit: keys.new_node_key(kit / "node.key"), "is not registered"),
+        (lambda kit: edit(kit / "site.toml", '"s00"', '"s01"'), "is registered as 's00'"),
+    ],
+)
+def test_each_wrong_credential_has_its_own_explanation(cluster, cli, spoil, explanation):
+    spoil(Path(shutil.copytree(cluster.deployment.site("s00").path, "kit")))
+    code, said = cli("deploy", "check", "--kit", "kit")
+    assert (code, said.count("FAILED")) == (1, 1)
+    assert explanation in said
+    started = command(BIN / "fedkin", "deploy", "start", "node", "--kit", "kit")
+    assert started.returncode == 1
+    assert explanation in started.stderr
+
+
+def test_a_site_is_added_joins_a_finished_run_and_is_removed(cluster, embedded, cli):
+    saved = embedded({"strategy": "gtv", "gtv.alpha": 0.01})
+    at_hand = fedkin.load(shutil.copytree(saved.path, "copy"))
+    rows_of("s03").to_csv("s03.csv", index=False)
+    at_hand.join("s03.csv", "s03")
+
+    cluster.add("s03", rows_of("s03"))
+    wait_until(lambda: len(list((cluster.kit / "cards").iterdir())) == 4)
+    cluster.start("s03")
+    cluster.await_online("s03")
+    code, said = cli("join", saved.path, "--site", "s03", "--runtime", cluster.kit)
+    assert code == 0, said
+    joined = fedkin.load(saved.path)
+    np.testing.assert_allclose(weights_of(joined), weights_of(at_hand), atol=1e-12)
+    assert joined.result["sites"]["s03"]["test"] == at_hand.result["sites"]["s03"]["test"]
+
+    assert cli("deploy", "remove", cluster.deployment.path, "s03")[0] == 0
+    cluster.processes["s03"].wait(60)  # its next request is refused
+    assert cluster.online() == set(SITES)
+
+
+def test_a_run_outlives_the_superlink_its_command_and_ctrl_c(cluster, embedded):
+    settings = BRIEF | {"rounds": 4, "federation.quorum": 1, "federation.deadline": 120}
+    first = submit(cluster, "out", settings)
+    wait_until(lambda: "average 1/4" in printed("out"))
+    cluster.kill("superlink")
+    cluster.start("superlink")
+    wait_until(lambda: "average 2/4" in printed("out") or first.poll() is not None, 200)
+    first.kill()
+    assert first.wait() == -signal.SIGKILL, printed("out")
+
+    second = submit(cluster, "out", settings, "--resume")
+    wait_until(lambda: "still going on" in printed("out"))
+    second.send_signal(signal.SIGINT)
+    assert second.wait(60) != 0
+    assert "interrupted" in json.loads(Path("out/result.json").read_text())["error"]
+
+    offered = next(x for x in printed("out").splitlines() if x.startswith("  fedkin run"))
+    assert command(BIN / "fedkin", *shlex.split(offered)[1:]).returncode == 0
+    resumed = fedkin.load("out")
+    assert resumed.result["resumed_at"] >= 4
+    np.testing.assert_array_equal(weights_of(resumed), weights_of(embedded(settings)))
+
+
+def test_a_node_that_dies_in_mid_upload_costs_one_deadline_and_returns(cluster, embedded):
+    settings = BRIEF | {"rounds": 1, "model.name": "mlp", "model.hidden": 40_000, "train.lr": 1e-4}
+    deadline = 30
+    cluster.relay.allowance = 700_000
+    process = submit(cluster, "out", settings | {"federation.deadline": deadline})
+    wait_until(lambda: cluster.relay.allowance < 0)
+    killed = time.monotonic()
+    cluster.kill("s02")
+    cluster.relay.allowance = float("inf")
+    cluster.start("s02")
+
+    wait_until(lambda: "  average" in printed("out"), 170)
+    assert time.monotonic() - killed < 3 * deadline  # Flower alone takes 180 s
+    assert process.wait(120) == 0, printed("out")
+    deployed = fedkin.load("out")
+    assert "'s02' gave no usable answer" in deployed.result["warnings"][0]
+    history = pd.read_csv("out/history.csv").set_index("phase").loc["average"]
+    assert history["sites"] == 2
+    assert history["bytes_up"] / 2 > 2**20
+    absent = FaultyGrid(3, "s02", {1}, silent_in_training)
+    np.testing.assert_allclose(
+        weights_of(deployed), weights_of(embedded(settings, absent)), atol=1e-6
+    )
+
+    cluster.await_online("s02")
+    assert "still has a node with this key online" in cluster.log("s02")
+
+
+def silent_in_training(sent, reply):
+    training = "train_models" in sent.content["header"]["json"]
+    return silence(sent, reply) if training else reply
+
+
+def test_below_the_quorum_the_printed_command_resumes_the_run(cluster, embedded):
+    settings = BRIEF | {"rounds": 2, "federation.quorum": 1, "federation.deadline": 25}
+    process = submit(cluster, "out", settings)
+    wait_until(lambda: "average 1/2" in printed("out"))
+    cluster.stop("s01")
+    assert process.wait(120) == 1
+    assert "For 's01'" in printed("out")
+
+    cluster.start("s01")
+    cluster.await_online("s01")
+    offered = shlex.split(printed("out").splitlines()[-1])
+    assert command(BIN / "fedkin", *offered[1:]).returncode == 0
+    np.testing.assert_array_equal(weights_of(fedkin.load("out")), weights_of(embedded(settings)))
