@@ -8,8 +8,9 @@ run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
 # The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
+# Those mostly wait, so three workers suit even two cores.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-compose:
 	tests/compose.sh

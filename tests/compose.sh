@@ -22,7 +22,7 @@ finish() {
 trap finish EXIT
 refused() { if "$@" 2>&1; then echo "This should have failed: $*" >&2 && return 1; fi; }
 
-docker compose run --rm -T submit strategy=ifca ifca.clusters=2 train.lr=0.5 rounds=2 out=runs/first
+docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=random train.lr=0.5 rounds=2 out=runs/first
 "${as_user[@]}" grep -q '"status": "completed"' runs/first/result.json
 "${as_user[@]}" rm -r runs/first
 
