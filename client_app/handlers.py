@@ -14,7 +14,7 @@ from data.errors import FedkinError, at_site
 from data.profiles import profile
 from data.sources import passed_over
 from strategies import wire
-from strategies.replies import gather
+from strategies.replies import Batch, gather
 from strategies.settings import Settings
 
 app = ClientApp()
@@ -30,13 +30,17 @@ def _replying(
             owner = Owner.read(context.node_config)
             content = handler(message.content, context.run_id, owner)
         except FedkinError as error:
-            if owner and owner.least > 1:
-                print(f"Error: {error}", file=sys.stderr)  # the node's own log may show the cell
-                error = error.without_cells()
-            content = wire.pack_error(error)
+            content = wire.pack_error(_for_the_server(error, owner) if owner else error)
         return Message(content, reply_to=message)
 
     return reply
+
+
+def _for_the_server(error: FedkinError, owner: Owner) -> FedkinError:
+    if owner.least == 1:
+        return error
+    print(f"Error: {error}", file=sys.stderr)  # the node's own log may show the cell
+    return error.without_cells()
 
 
 @app.query(wire.ROLL_CALL.removeprefix("query."))
@@ -60,7 +64,13 @@ def roll_call(content: RecordDict, run_id: int, owner: Owner) -> RecordDict:
 @_replying
 def run_step(content: RecordDict, run_id: int, owner: Owner) -> RecordDict:
     job, request, stamp = wire.unpack_request(content, bundled_only=bool(owner.site))
-    sites = host(run_id, job.settings.data, job.settings.seed, owner).sites(job)
+    held = host(run_id, job.settings.data, job.settings.seed, owner)
+    try:
+        held.confirm(wire.read_header(content)["digests"])
+    except FedkinError as error:  # a file that is away for now is no worse than a node that is
+        why = f"its data is not as at the roll call ({_for_the_server(error, owner)})"
+        return wire.pack_batch(Batch(rejected=dict.fromkeys(job.sites, why)), stamp)
+    sites = held.sites(job)
     common = {**request.shared, **request.options, "round": stamp.round}
     with threads_for(request.step.name, sites):
         parts = request.step.function(job, sites, common, request.each)

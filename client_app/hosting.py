@@ -1,5 +1,6 @@
 """A process's cache of the current run's sites. Losing it costs time and nothing else."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -41,6 +42,11 @@ class Host:
                     raise FedkinError("its node no longer hosts it. Restore the node's config.")
                 self._tables[name] = self._source[name]()
         return self._tables[name]
+
+    def confirm(self, digests: Mapping[str, str]) -> None:
+        for name, digest in digests.items():
+            if (table := self.table(name)).digest() != digest:
+                raise FedkinError(f"{table.origin} has changed. Restore it.")
 
     def sites(self, job: Job) -> list[Site]:
         if job.schema != self._schema:

@@ -51,7 +51,8 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
-    federation = Federation(roster.nodes, journal, roster.remote)
+    digests = {site: own.digest for site, own in roster.profiles.items() if roster.remote}
+    federation = Federation(roster.nodes, journal, roster.remote, digests)
     for warning in remarks.on_declined(roster.declined, len(roster.profiles)):
         federation.warn(warning)
     for site, why in roster.silent.items():

@@ -34,10 +34,12 @@ _PATIENT_SECONDS = 60.0
 
 def fault_of(reply: Message | None) -> str:
     """Say why there is no answer, if there is none."""
-    if reply is None or (reply.has_error() and reply.error.code in LOST):
+    if reply is None:
         return "no whole reply came within federation.deadline"
     if not reply.has_error():
         return ""
+    if reply.error.code in LOST:
+        return "its request or reply was refused, lost, or later than federation.deadline"
     if reply.error.code == OFFLINE:
         return "its node is offline"
     # The reason can be a whole traceback, which ends in the cause.

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from flwr.app import Message
@@ -28,6 +28,8 @@ class Federation:
     journal: Journal
     remote: bool = False
     """Whether a network lies between the server and the nodes."""
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """Each table's hash at the roll call, for nodes that read it again for each message."""
     recourse: str = ""
     """What to do once absent sites are back, if it is not to resume."""
     muted: bool = False
@@ -43,10 +45,13 @@ class Federation:
 class Exchange:
     """One request on its way out and back."""
 
-    def __init__(self, federation: Federation, job: Job, request: Request, round: int) -> None:
+    def __init__(
+        self, federation: Federation, job: Job, request: Request, round: int, phase: str
+    ) -> None:
         self._federation = federation
         self._job = job
         self._request = request
+        self._phase = phase
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
         hosted: dict[int, list[int]] = {}
         asked = self._sample()
@@ -56,7 +61,7 @@ class Exchange:
         self._asked = {node: [job.sites[at] for at in own] for node, own in hosted.items()}
         share = 1 if request.attendance == "all" else job.settings.federation.quorum
         self._needed = math.ceil(share * len(asked))
-        contents = pack_requests(job, request, self._stamp, hosted)
+        contents = pack_requests(job, request, self._stamp, hosted, federation.digests)
         deadline = job.settings.federation.deadline
         # A list: Flower's deployment runtime fails on a generator.
         self.messages = [
@@ -109,7 +114,7 @@ class Exchange:
     def _report(self, absent: dict[str, str]) -> None:
         asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)
         news = (
-            f"In round {self._stamp.round} (exchange {self._stamp.exchange}), "
+            f"In round {self._stamp.round} of {self._phase!r} (exchange {self._stamp.exchange}), "
             f"{listing(sorted(absent), 4)} gave no usable answer. For {first!r}, {absent[first]}."
         )
         if asked - len(absent) >= needed:

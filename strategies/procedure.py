@@ -106,7 +106,7 @@ class Procedure(Strategy, Generic[T]):
             return []
         phase, request = pending
         round = self.federation.journal.state.round + 1
-        self._exchange = Exchange(self.federation, phase.job, request, round)
+        self._exchange = Exchange(self.federation, phase.job, request, round, phase.name)
         return self._exchange.messages
 
     def _deliver(self, grid: Grid) -> Iterable[Message]:

@@ -39,7 +39,7 @@ GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
 
 class FederationSettings(Section):
     sites: PositiveInt | Auto
-    """How many sites to wait for. `auto` waits for every simulated node."""
+    """How many sites to wait for. `auto` waits for every simulated node, or registered site."""
     quorum: Fraction
     """The share of the sites asked that must answer an exchange."""
     deadline: PositiveFloat

@@ -50,7 +50,11 @@ def read_header(content: RecordDict) -> Json:
 
 
 def pack_requests(
-    job: Job, request: Request, stamp: Stamp, hosted: Mapping[int, list[int]]
+    job: Job,
+    request: Request,
+    stamp: Stamp,
+    hosted: Mapping[int, list[int]],
+    digests: Mapping[str, str],
 ) -> dict[int, RecordDict]:
     """Return each node's share of a request, given the positions of the sites to ask there."""
     header = {
@@ -74,7 +78,8 @@ def pack_requests(
             else:
                 each[name] = rows[positions]
         sites = [job.sites[position] for position in positions]
-        contents[node] = pack(header | {"sites": sites}, each=each, picks=picks)
+        own = {"sites": sites, "digests": {x: digests[x] for x in sites if x in digests}}
+        contents[node] = pack(header | own, each=each, picks=picks)
         contents[node]["shared"] = shared
     return contents
 

@@ -13,8 +13,9 @@ import psutil
 from fedkin.deploy.kits import AUTHORITY
 from fedkin.deploy.writing import Deployment
 from fedkin.runtimes.flower_private import Control
+from fedkin.runtimes.programs import free_port
 
-from support import BIN, free_port, wait_until
+from support import BIN, wait_until
 
 NGINX = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
 
@@ -38,7 +39,6 @@ class Cluster:
     def add(self, site, rows, port=None):
         kit = self.deployment.add(site)
         rows.to_csv(kit.path / "data/rows.csv", index=False)
-        edit(kit.path / "site.toml", "9094", str(free_port()))
         edit(kit.path / "site.toml", f":{self.port}", f":{port or self.port}")
 
     def start(self, name):
@@ -46,6 +46,7 @@ class Cluster:
         site = self.deployment.site(name).path
         kit, service = (site, "node") if site.exists() else (self.kit, name)
         own = {"FLWR_HOME": str(self.folder / "homes" / name), "TMPDIR": str(self.folder)}
+        own |= {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": "", "NO_PROXY": ""}
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [BIN / "fedkin", "deploy", "start", service],

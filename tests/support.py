@@ -1,7 +1,6 @@
 """Data and grids that several test files use."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -73,11 +72,6 @@ def command(*words, **options):
         env=environment,
         **options,
     )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def wait_until(condition, seconds=120, pause=0.1):

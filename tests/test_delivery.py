@@ -3,12 +3,14 @@
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from flwr.app import Error, Message
 from flwr.proto.node_pb2 import NodeInfo
 
+from client_app.hosting import forget
 from data.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
@@ -154,3 +156,18 @@ def test_a_deployed_node_runs_no_file_from_outside_the_bundle(run, tmp_path):
     with pytest.raises(FedkinError, match="did not come with the app"):
         run(SETTINGS, strategy="mine.py:Median", grid=Remote())
     assert run(SETTINGS, strategy="median.py:Median", grid=Remote()).sites == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_text("x0,x1,y\n1,2,3\n")])
+def test_a_file_that_changes_in_mid_run_never_reaches_a_model(run, change):
+    class Changing(Remote):
+        def push_messages(self, messages):
+            forget()  # a deployed node starts a process for each message
+            if messages[0].metadata.group_id == "4":
+                change(Path("b.csv"))
+            super().push_messages(messages)
+
+    changed = run(SETTINGS, grid=Changing())
+    away = Remote(lambda site, exchange, _: site == "b" and exchange >= 4 and delivery.OFFLINE)
+    np.testing.assert_array_equal(weights_of(changed), weights_of(run(SETTINGS, grid=away)))
+    assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]

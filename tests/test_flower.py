@@ -16,8 +16,9 @@ import pytest
 import fedkin
 from fedkin.checks.case import weights_of
 from fedkin.installation import APP_PACKAGES, FLOWER_ENVIRONMENT
+from fedkin.runtimes.programs import free_port
 
-from support import BIN, ROOT, as_file, command, free_port, regressions, wait_until
+from support import BIN, ROOT, as_file, command, regressions, wait_until
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
 

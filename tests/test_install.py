@@ -70,6 +70,11 @@ def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
         results.append(json.loads(Path(runtime, "result.json").read_text())["test"])
     assert results[0] == pytest.approx(results[1])
 
+    succeed(fedkin, "deploy", "init", "kits", "--host", "localhost", "--site", "basel")
+    image = {"PYTHONPATH": str(Path("kits/sites/basel/image").absolute())}
+    checked = command(sys.executable, "-Pm", "fedkin", "deploy", "add", "kits", "bern", env=image)
+    assert Path("kits/sites/bern/image/fedkin/strategies/wire.py").exists(), checked.stderr
+
 
 def test_it_installs_from_a_git_url(source):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]

@@ -16,10 +16,11 @@ from fedkin.deploy import checking, keys, register
 from fedkin.deploy.kits import CoordinatorKit
 from fedkin.deploy.probing import Proxy
 from fedkin.runtimes.flower_private import Node
+from fedkin.runtimes.programs import free_port
 from server_app.result import versions
 
 from cluster import edit
-from support import ROOT, command, free_port, regressions
+from support import ROOT, command, regressions
 
 HUB, BASEL = Path("kits/coordinator"), Path("kits/sites/basel")
 
@@ -157,6 +158,7 @@ def test_the_superlink_follows_the_kits_keys_but_not_a_damaged_or_copied_one(kit
     [
         (20, ["data.target=y"], "ok     data: 20 rows"),
         (4, [], "FAILED data: Site 'basel': it has fewer than 5 rows"),
+        (5, [], "fewer than 5 rows to fit"),
         (20, ["data.target=outcome"], "has no column 'outcome'"),
     ],
 )

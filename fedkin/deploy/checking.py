@@ -16,8 +16,10 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from data.arrays import Json
 from data.errors import FedkinError, at_site, count, listing
+from data.masking import shortfall
 from data.profiles import profile
 from data.settings import AT_NODES
+from data.splits import Split, Use
 from fedkin.deploy import keys
 from fedkin.deploy.kits import (
     AUTHORITY,
@@ -92,11 +94,16 @@ def _data(kit: SiteKit, config: Json) -> str:
     site = kit.settings.site
     settings = Settings.load(config | {"data.path": AT_NODES})
     host = Host(settings.data, settings.seed, Owner.read(kit.node_config))
-    table, refusal = host.table(site), host.refusal(site)
+    table, refusal, data = host.table(site), host.refusal(site), settings.data
     with at_site(site):
-        if refusal:
+        profile(table, data)
+        # A split by time depends on the other sites.
+        split = Split(
+            seed=settings.seed, test=0 if data.order_by else data.test, column=data.split_column
+        )
+        fitted = table.take(split.uses(site, table) != Use.TEST)
+        if refusal := refusal or shortfall(fitted, data.target, kit.settings.min_rows):
             raise FedkinError(f"{refusal}, and would decline. Add rows, or lower min-rows.")
-        profile(table, settings.data)
     return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
 
 

@@ -16,6 +16,7 @@ from data.arrays import Json
 from data.errors import FedkinError
 from data.reading import Layout
 from data.section import Section
+from fedkin.runtimes.programs import bypass_proxy
 
 AUTHORITY = "ca.crt"
 CERTIFICATE = "tls.crt"
@@ -41,7 +42,6 @@ class SiteSettings(Layout):
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
     data: str = "data"
     min_rows: PositiveInt = MIN_ROWS
-    local_port: Port = 9094
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ def open_kit(path: Path) -> CoordinatorKit | SiteKit:
     path = path.expanduser().absolute()
     for kind in CoordinatorKit, SiteKit:
         if os.path.isfile(path / kind.FILE):  # noqa: PTH113 (which would raise without permission)
+            bypass_proxy(*(SUPERLINK, "proxy") * in_container())
             return kind(path)
     raise FedkinError(
         f"{path} holds no {CoordinatorKit.FILE} or {SiteKit.FILE} that can be read. Give the "

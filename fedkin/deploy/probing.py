@@ -73,8 +73,9 @@ class Proxy:
         answer = self._ask("GET", CARDS_ROUTE + card_name(key))
         if answer.status_code != httpx.codes.OK:
             raise FedkinError(
-                f"The key {kit.key} is not registered with the coordinator. They add it with "
-                f"`fedkin deploy add FOLDER {site}`, which writes a kit with a new key."
+                f"The key {kit.key} is not registered with the coordinator. They need its public "
+                f"key as sites/{site}.pub in their running kit, as `fedkin deploy add` writes it. "
+                "If they have just added it, try again in a moment."
             )
         card: Json = answer.json()
         if card["site"] != site:

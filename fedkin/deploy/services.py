@@ -30,7 +30,7 @@ from fedkin.deploy.probing import Proxy
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
 from fedkin.runtimes.flower_private import Control, may_activate
-from fedkin.runtimes.programs import environment, program
+from fedkin.runtimes.programs import environment, free_port, program
 from server_app.logs import log
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.
@@ -69,7 +69,7 @@ def _superlink(kit: CoordinatorKit) -> NoReturn:
             _register_until_ended(kit, link)
         finally:
             link.terminate()
-    raise SystemExit(link.returncode)
+    raise SystemExit(0 if link.returncode == -signal.SIGTERM else link.returncode)
 
 
 def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) -> None:
@@ -119,7 +119,7 @@ def _node(kit: SiteKit) -> NoReturn:
         "flower-supernode",
         *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
         *("--auth-supernode-private-key", kit.key, "--node-config", config),
-        *("--port", settings.local_port),
+        *("--port", 9094 if in_container() else free_port()),
     )
 
 

@@ -62,12 +62,18 @@ class Connection:
             if self.from_kit:
                 raise FedkinError("No site is registered. Add one with `fedkin deploy add`.")
             return self.defaults | config
-        return {"federation.sites": sites} | self.defaults | config | {"data.path": AT_NODES}
+        config = self.defaults | config | {"data.path": AT_NODES}
+        wanted = str(config.get("federation.sites") or "auto")
+        if wanted.isdecimal() and int(wanted) > sites:
+            raise FedkinError(
+                f"federation.sites is {wanted}, and {sites} are registered. Lower it, or unset it."
+            )
+        return config | {"federation.sites": sites if wanted == "auto" else wanted}
 
     def __call__(self, settings: Settings) -> None:
         folder, settings = RunFolder(Path(settings.out)), _with_graph_in_reach(settings)
-        if away := sorted(x.name for x in self.control.nodes() if x.name and not x.online):
-            log.info("Not online yet: %s", listing(away))
+        if away := self._away():
+            log.info("%s", away)
         try:
             ended = self._see_through(settings, folder)
         except KeyboardInterrupt:
@@ -76,19 +82,27 @@ class Connection:
             raise
         if not folder.completed:
             cause = f"The run's server ended before the run did: {ended.details or ended.outcome}."
-            raise FedkinError(folder.result().get("error") or _noted(folder, settings, cause))
+            cause = folder.result().get("error") or _noted(folder, settings, cause)
+            raise FedkinError(f"{cause}\n{self._away()}".strip())
 
     def carry_out(self, app: Path, config: Json, folder: RunFolder, deadline: float) -> Submitted:
         """Submit a staged app that logs to the folder, and return once it has ended."""
         echo = Echo(folder)
         return self._follow(self.control.submit(app, config), echo, deadline)
 
+    def _away(self) -> str:
+        """The server sees only the nodes that are online, so it cannot name the others."""
+        with suppress(UnreachableError):
+            if away := sorted(x.name for x in self.control.nodes() if x.name and not x.online):
+                return f"No node is online for {listing(away)}."
+        return ""
+
     def _see_through(self, settings: Settings, folder: RunFolder) -> Submitted:
         deadline, going = settings.federation.deadline, self._going_on(settings)
         for attempt in range(1, _ATTEMPTS + 1):
             if going and attempt == 1:
                 log.info("The run is still going on. Following it")
-                ended = self._follow(going.id, Echo(folder), deadline, heard=True)
+                ended = self._follow(going.id, Echo(folder), deadline, heard=going.started)
             else:
                 with tempfile.TemporaryDirectory() as scratch:
                     stage(app := Path(scratch, "app"), settings)
@@ -126,7 +140,7 @@ class Connection:
             log.info("Stopping the run")
             with suppress(FedkinError):
                 self.control.stop(run)
-                _wait(echo, _STOP_SECONDS, until=echo.ended)
+                _wait(echo, _STOP_SECONDS, until=echo.folder.is_free)
             raise
 
     def _await_end(self, run: int, echo: Echo, deadline: float, heard: bool) -> Submitted:
@@ -167,6 +181,7 @@ def _wait(echo: Echo, seconds: float, until: Callable[[], bool]) -> None:
 def _noted(folder: RunFolder, settings: Settings, cause: str) -> str:
     if not folder.path.exists():
         return f"{cause} {_UNSHARED}"
+    cause += " Go on with the run by resume=true."
     with suppress(FedkinError):
         record_failure(folder, settings, cause)
     return cause

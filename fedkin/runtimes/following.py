@@ -10,6 +10,7 @@ class Echo:
     """Repeats what the server adds to the run's log from now on."""
 
     def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
         self._path = folder.path / LOG
         self._seen = self._path.stat().st_size if self._path.exists() else 0
         self._result = folder.path / RESULT

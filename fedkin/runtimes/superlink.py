@@ -15,7 +15,7 @@ from pathlib import Path
 import tomli_w
 
 from data.errors import FedkinError
-from fedkin.runtimes.programs import environment, program
+from fedkin.runtimes.programs import environment, free_port, program
 
 CONNECTION = "fedkin"
 _START_SECONDS = 120
@@ -53,7 +53,7 @@ class SuperLink:
 def private_superlink() -> Iterator[SuperLink]:
     # The path stays short because Ray puts its sockets below it.
     scratch = Path(tempfile.mkdtemp(prefix="fk", dir="/tmp" if os.name == "posix" else None))
-    port = _free_port()
+    port = free_port()
     (scratch / "empty").mkdir()
     connection = {CONNECTION: {"address": f"127.0.0.1:{port}", "insecure": True}}
     (scratch / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
@@ -68,11 +68,6 @@ def private_superlink() -> Iterator[SuperLink]:
     with link.spawn(sys.executable, "-P", script, scratch, *command):  # leaving closes its stdin
         _await_port(port, link)
         yield link
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 def _await_port(port: int, link: SuperLink) -> None:
