@@ -4,6 +4,14 @@ Flower takes a module that is in `sys.modules` as loaded, and in a simulation th
 could be halfway through it.
 """
 
-from client_app.handlers import app
+import gc
+
+# A deployed node starts a process for each message, and collecting while importing finds nothing.
+gc.disable()
+try:
+    from client_app.handlers import app
+finally:
+    gc.freeze()
+    gc.enable()
 
 __all__ = ["app"]

@@ -1,25 +1,32 @@
 """Type names used throughout, and a few operations on rows."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 #: Rows of features. Text stays sparse.
-Matrix: TypeAlias = Array | sparse.csr_array
+Matrix: TypeAlias = "Array | scipy.sparse.csr_array"
 Json: TypeAlias = dict[str, Any]
 
 
+def is_sparse(matrix: Matrix) -> TypeGuard["scipy.sparse.csr_array"]:
+    """Spares a dense site SciPy's sparse module, which a deployed node would load per message."""
+    return hasattr(matrix, "toarray")
+
+
 def dense(matrix: Matrix) -> Array:
-    return np.asarray(matrix.toarray() if isinstance(matrix, sparse.sparray) else matrix)
+    return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
 def side_by_side(blocks: list[Matrix]) -> Matrix:
     """Join blocks of columns. The result is sparse if any block is."""
-    if any(sparse.issparse(block) for block in blocks):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    if any(map(is_sparse, blocks)):
+        return scipy.sparse.hstack(
+            [scipy.sparse.csr_array(block) for block in blocks], format="csr"
+        )
     return np.hstack(blocks)
 
 
@@ -27,7 +34,7 @@ def unit_rows(matrix: Matrix) -> Matrix:
     """Scale each row to length 1. A row of zeros stays as it is."""
     norms = np.sqrt((matrix * matrix).sum(axis=1))
     scaled = matrix * (1 / np.where(norms > 0, norms, 1))[:, None]
-    return sparse.csr_array(scaled) if sparse.issparse(scaled) else scaled
+    return scipy.sparse.csr_array(scaled) if is_sparse(scaled) else scaled
 
 
 def smaller_gram(matrix: Matrix) -> Array:

@@ -8,8 +8,8 @@ from collections import Counter
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
+import scipy
 from pydantic import BaseModel, Field
-from scipy import sparse
 
 from data.arrays import Array, Json, Matrix, unit_rows
 from data.errors import FedkinError
@@ -150,9 +150,12 @@ class Category(BaseModel, frozen=True):
 
     def encode(self, table: Table) -> Matrix:
         codes = label_codes(table[self.name], self.levels)
+        if self.width <= _MOST_DENSE_LEVELS:
+            return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
         rows = np.flatnonzero(codes >= 0)
-        hot = sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), (len(table), self.width))
-        return hot if self.width > _MOST_DENSE_LEVELS else hot.toarray()
+        return scipy.sparse.csr_array(
+            (np.ones(len(rows)), (rows, codes[rows])), (len(table), self.width)
+        )
 
 
 class Text(BaseModel, frozen=True):
@@ -200,7 +203,9 @@ class Text(BaseModel, frozen=True):
         ]
         rows, columns, counts = np.array(found, dtype=np.int64).reshape(-1, 3).T
         weights = (1 + np.log(counts)) * np.array(self.idf)[columns]
-        return unit_rows(sparse.csr_array((weights, (rows, columns)), (len(table), self.width)))
+        return unit_rows(
+            scipy.sparse.csr_array((weights, (rows, columns)), (len(table), self.width))
+        )
 
 
 Feature: TypeAlias = Annotated[

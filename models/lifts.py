@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
+import scipy
 from pydantic import BaseModel, Field
-from scipy import sparse
 
 from data.arrays import Array, Matrix, unit_rows
 
@@ -70,12 +70,12 @@ class Landmarks(BaseModel, frozen=True):
         )
 
 
-def shares(x: Matrix, landmarks: Array, nearest: int) -> sparse.csr_array:
+def shares(x: Matrix, landmarks: Array, nearest: int) -> "scipy.sparse.csr_array":
     """Share each row among its `nearest` landmarks, by how much nearer they are than the next."""
     cosines = x @ landmarks.T
     following = np.partition(cosines, -nearest - 1, axis=1)[:, [-nearest - 1]]
     margins = np.maximum(cosines - following, 0)
-    return sparse.csr_array(margins / np.maximum(margins.sum(axis=1, keepdims=True), 1e-9))
+    return scipy.sparse.csr_array(margins / np.maximum(margins.sum(axis=1, keepdims=True), 1e-9))
 
 
 Lift: TypeAlias = Annotated[Identity | Fourier | Hidden | Landmarks, Field(discriminator="name")]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 
 from data.arrays import Array
 
@@ -58,10 +58,10 @@ class Logistic(Criterion):
         return np.asarray(np.logaddexp(0, outputs * (1 - 2 * wanted))[..., 0])
 
     def slopes(self, outputs: Array, wanted: Array) -> Array:
-        return np.asarray(expit(outputs) - wanted)
+        return np.asarray(scipy.special.expit(outputs) - wanted)
 
     def bends(self, outputs: Array) -> Array:
-        return np.asarray(expit(outputs) * expit(-outputs))[..., None]
+        return np.asarray(scipy.special.expit(outputs) * scipy.special.expit(-outputs))[..., None]
 
 
 class CrossEntropy(Criterion):
@@ -81,5 +81,5 @@ class CrossEntropy(Criterion):
         return chances
 
     def bends(self, outputs: Array) -> Array:
-        chances = softmax(outputs, axis=-1)[..., None]
+        chances = scipy.special.softmax(outputs, axis=-1)[..., None]
         return np.asarray(chances * (np.eye(outputs.shape[-1]) - chances.mT))

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from data.arrays import Array, Matrix, dense
 from data.seeds import stream
@@ -25,8 +25,10 @@ def sketch(vector: Matrix, seed: int, length: int = LENGTH) -> Array:
 
 
 @lru_cache(maxsize=2)
-def _hashes(size: int, seed: int, length: int) -> sparse.csr_array:
+def _hashes(size: int, seed: int, length: int) -> "scipy.sparse.csr_array":
     rng = stream(seed, "sketch")
     buckets = rng.integers(length, size=size).astype(np.int32)
     signs = rng.choice([-1.0, 1.0], size).astype(np.float32)
-    return sparse.csr_array((signs, (buckets, np.arange(size, dtype=np.int32))), (length, size))
+    return scipy.sparse.csr_array(
+        (signs, (buckets, np.arange(size, dtype=np.int32))), (length, size)
+    )

@@ -35,6 +35,17 @@ link=$(docker inspect -f '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end
 docker compose exec -T server bash -c "</dev/tcp/$link/8000"
 refused docker compose exec -T north timeout 5 bash -c "</dev/tcp/$link/8000"
 
+echo "A node with a wrong authority, host name or key says which:"
+spoilt() {
+    refused docker compose exec -T north sh -c \
+        "rm -rf /tmp/kit && cp -r /kit /tmp/kit && cd /tmp/kit && $1 && fedkin deploy start node --kit ." |
+        grep "$2"
+}
+keys="python3 -c 'from fedkin.deploy.keys import *;"
+spoilt "$keys Authority.create().publish(Path())'" "not issued by the authority"
+spoilt 'sed -i "s/proxy:/$(getent hosts proxy | cut -d" " -f1):/" site.toml' "not for the host name"
+spoilt "$keys new_node_key(Path(\"node.key\"))'" "is not registered"
+
 echo "A site cannot change its data, and no other service sees it:"
 refused docker compose exec -T north touch /kit/data/samples.csv
 for service in superlink server proxy north; do

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ def measure(plan: Plan) -> None:
             run = fedkin.run(strategy=strategy, out=out, runtime=KIT, quiet=True)
             seconds, exchanges = time.monotonic() - start, run.result["exchanges"]
         rows.append({"Strategy": strategy, "Exchanges": exchanges, "Seconds": f"{seconds:.0f}"})
+        print(*rows[-1].values(), file=sys.stderr)  # the table is half an hour away
     print_table("Default runs", rows)
 
 
