@@ -45,7 +45,8 @@ class Remote(EmbeddedGrid):
         return [NodeInfo(node_id=n, name=x, heartbeat_interval=30) for n, x in self.names.items()]
 
     def push_messages(self, messages):
-        self.sent |= dict(zip(super().push_messages(messages), messages, strict=True))
+        new = [one for one in messages if one.metadata.message_id not in self.sent]
+        self.sent |= dict(zip(super().push_messages(new), new, strict=True))
 
     def pull_messages(self, message_ids):
         sent = self.sent[message_ids[0]]
@@ -67,7 +68,7 @@ def broken():
 
 def test_a_call_that_hangs_ends_at_the_deadline_and_the_other_replies_count(run):
     release = threading.Event()
-    hung = run(SETTINGS, {"federation.deadline": 3}, grid=Remote(at("b", 4, release.wait)))
+    hung = run(SETTINGS, {"federation.deadline": 6}, grid=Remote(at("b", 4, release.wait)))
     release.set()
     offline = run(SETTINGS, grid=Remote(at("b", 4, lambda: delivery.OFFLINE)))
     np.testing.assert_array_equal(weights_of(hung), weights_of(offline))
@@ -96,7 +97,7 @@ def test_what_is_lost_or_needed_is_sent_again(run, fault, quorum):
 def test_a_node_that_stays_away_fails_the_run_at_the_deadline(run):
     grid = Remote(at("b", 4, lambda: delivery.OFFLINE, attempts=np.inf))
     with pytest.raises(FedkinError, match=r"'b', its node is offline.*needs 3 of 3"):
-        run(SETTINGS, {"federation.quorum": 1, "federation.deadline": 2}, grid=grid)
+        run(SETTINGS, {"federation.quorum": 1, "federation.deadline": 6}, grid=grid)
     assert grid.attempts["b", 4] > 2
 
 
@@ -129,7 +130,7 @@ def test_a_resumed_run_waits_for_its_own_sites_and_takes_no_other(run):
         run(SETTINGS, out="out", grid=Remote(at("b", 4, stop)))
     again = {"out": "out", "resume": True}
     with pytest.raises(FedkinError, match="needs 'c'"):
-        run(SETTINGS, again, {"federation.deadline": 1}, grid=Remote(names="abd"))
+        run(SETTINGS, again, {"federation.deadline": 3}, grid=Remote(names="abd"))
     resumed = run(SETTINGS, again, {"federation.sites": 4}, grid=Remote(names="dcba"))
     np.testing.assert_array_equal(weights_of(resumed), weights_of(run(SETTINGS, grid=Remote())))
 

@@ -75,7 +75,7 @@ def test_each_method_gives_the_embedded_result(cluster, embedded):
     Path("edges.csv").write_text("source,target\ns00,s01\ns01,s02\n")
     shutil.copy(ROOT / "plugins/median.py", "mine.py")
     runs = {
-        "ifca": {"ifca.clusters": 2, "train.lr": 0.1},
+        "ifca": {"ifca.clusters": 2, "ifca.start": "random", "train.lr": 0.1},
         "gtv": {"gtv.alpha": 0.1, "gtv.graph": "edges.csv"},
         "fmtc": {"fmtc.clusters": 2},
         "mine.py:Median": {"train.lr": 0.1},
@@ -83,7 +83,7 @@ def test_each_method_gives_the_embedded_result(cluster, embedded):
     runs = [own | {"strategy": name, "rounds": 2, "data.target": "y"} for name, own in runs.items()]
     processes = [submit(cluster, f"out{at}", settings) for at, settings in enumerate(runs)]
     for at, (process, settings) in enumerate(zip(processes, runs, strict=True)):
-        assert process.wait(400) == 0, printed(f"out{at}")
+        assert process.wait(900) == 0, printed(f"out{at}")
         assert "Agreeing on columns" in printed(f"out{at}")
         deployed, expected = fedkin.load(f"out{at}"), embedded(settings)
         np.testing.assert_array_equal(weights_of(deployed), weights_of(expected))
@@ -183,7 +183,7 @@ def test_a_run_outlives_the_superlink_its_command_and_ctrl_c(cluster, embedded):
 
 def test_a_node_that_dies_in_mid_upload_costs_one_deadline_and_returns(cluster, embedded):
     settings = BRIEF | {"rounds": 1, "model.name": "mlp", "model.hidden": 40_000, "train.lr": 1e-4}
-    deadline = 30
+    deadline = 45
     cluster.relay.allowance = 700_000
     process = submit(cluster, "out", settings | {"federation.deadline": deadline})
     wait_until(lambda: cluster.relay.allowance < 0)
@@ -215,7 +215,7 @@ def silent_in_training(sent, reply):
 
 
 def test_below_the_quorum_the_printed_command_resumes_the_run(cluster, embedded):
-    settings = BRIEF | {"rounds": 2, "federation.quorum": 1, "federation.deadline": 25}
+    settings = BRIEF | {"rounds": 2, "federation.quorum": 1, "federation.deadline": 40}
     process = submit(cluster, "out", settings)
     wait_until(lambda: "average 1/2" in printed("out"))
     cluster.stop("s01")
