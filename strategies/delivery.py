@@ -26,7 +26,7 @@ LOST = 3, 4
 OFFLINE = 5
 
 #: Each reply is polled for at this pause times their number, which bounds the SuperLink's load.
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.15
 _LONGEST_POLL_SECONDS = 3.0
 _RESEND_SECONDS = 2.0
 _PATIENT_SECONDS = 60.0

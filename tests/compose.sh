@@ -22,7 +22,7 @@ finish() {
 trap finish EXIT
 refused() { if "$@" 2>&1; then echo "This should have failed: $*" >&2 && return 1; fi; }
 
-docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=random train.lr=0.5 rounds=2 out=runs/first
+docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=random ifca.prune=false train.lr=0.5 rounds=2 out=runs/first
 "${as_user[@]}" grep -q '"status": "completed"' runs/first/result.json
 "${as_user[@]}" rm -r runs/first
 
@@ -45,6 +45,7 @@ keys="python3 -c 'from fedkin.deploy.keys import *;"
 spoilt "$keys Authority.create().publish(Path())'" "not issued by the authority"
 spoilt 'sed -i "s/proxy:/$(getent hosts proxy | cut -d" " -f1):/" site.toml' "not for the host name"
 spoilt "$keys new_node_key(Path(\"node.key\"))'" "is not registered"
+docker compose exec -T north rm -r /tmp/kit
 
 echo "A site cannot change its data, and no other service sees it:"
 refused docker compose exec -T north touch /kit/data/samples.csv

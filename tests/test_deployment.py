@@ -75,7 +75,7 @@ def test_each_method_gives_the_embedded_result(cluster, embedded):
     Path("edges.csv").write_text("source,target\ns00,s01\ns01,s02\n")
     shutil.copy(ROOT / "plugins/median.py", "mine.py")
     runs = {
-        "ifca": {"ifca.clusters": 2, "ifca.start": "random", "train.lr": 0.1},
+        "ifca": {"ifca.clusters": 2, "ifca.start": "random", "ifca.prune": False, "train.lr": 0.1},
         "gtv": {"gtv.alpha": 0.1, "gtv.graph": "edges.csv"},
         "fmtc": {"fmtc.clusters": 2},
         "mine.py:Median": {"train.lr": 0.1},
