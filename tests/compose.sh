@@ -22,6 +22,7 @@ finish() {
 trap finish EXIT
 refused() { if "$@" 2>&1; then echo "This should have failed: $*" >&2 && return 1; fi; }
 
+docker image rm --force --no-prune fedkin-test-fedkin >/dev/null 2>&1 || true  # an earlier test's
 docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=random ifca.prune=false train.lr=0.5 rounds=2 out=runs/first
 "${as_user[@]}" grep -q '"status": "completed"' runs/first/result.json
 "${as_user[@]}" rm -r runs/first
