@@ -1,4 +1,4 @@
-"""Real SuperLink, SuperNode and nginx processes, with TLS and node keys. An exchange takes 5 s."""
+"""Real SuperLink, SuperNode and nginx processes, with TLS and node keys. An exchange takes 6 s."""
 
 import json
 import shlex
