@@ -12,8 +12,8 @@ import yaml
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from data.errors import FedkinError
-from fedkin.deploy import checking, keys, register
-from fedkin.deploy.kits import CoordinatorKit
+from fedkin.deploy import checking, keys, register, services
+from fedkin.deploy.kits import CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
 from fedkin.runtimes.flower_private import Node
 from fedkin.runtimes.programs import free_port
@@ -202,3 +202,14 @@ def test_a_certificate_near_its_end_and_a_blocked_output_folder_are_findings(
     said = cli("deploy", "check", "--kit", HUB)[1]
     assert said.count("Run `fedkin deploy renew`") == 2
     assert "FAILED output folder" in said
+
+
+def test_a_node_waits_for_a_key_that_is_about_to_be_registered(kits, monkeypatch):
+    answers = [httpx.Response(200, json={"site": "basel"}), httpx.Response(404)]
+    for name in "reach", "guards", "clock":
+        monkeypatch.setattr(Proxy, name, lambda _: "")
+    monkeypatch.setattr(Proxy, "_ask", lambda *_: answers.pop())
+    monkeypatch.setattr(services, "may_activate", lambda *_: True)
+    monkeypatch.setattr(services, "_POLL_SECONDS", 0)
+    services._await_turn(SiteKit(BASEL))
+    assert answers == []

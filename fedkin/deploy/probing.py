@@ -23,6 +23,10 @@ _AHEAD_SECONDS, _BEHIND_SECONDS = 5, 300
 _OUT_OF_DATE, _OTHER_HOST = (9, 10), (62, 64)
 
 
+class UnregisteredError(FedkinError):
+    pass
+
+
 @dataclass(frozen=True)
 class Proxy:
     address: str
@@ -72,7 +76,7 @@ class Proxy:
         key, site = keys.as_registered(keys.load_node_key(kit.key).public_key()), kit.settings.site
         answer = self._ask("GET", CARDS_ROUTE + card_name(key))
         if answer.status_code != httpx.codes.OK:
-            raise FedkinError(
+            raise UnregisteredError(
                 f"The key {kit.key} is not registered with the coordinator. They need its public "
                 f"key as sites/{site}.pub in their running kit, as `fedkin deploy add` writes it. "
                 "If they have just added it, try again in a moment."

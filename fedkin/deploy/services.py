@@ -26,7 +26,7 @@ from fedkin.deploy.kits import (
     in_container,
     read_file,
 )
-from fedkin.deploy.probing import Proxy
+from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
 from fedkin.runtimes.flower_private import Control, may_activate
@@ -38,6 +38,8 @@ READY = Path("/tmp/ready")
 _POLL_SECONDS = 2.0
 #: The SuperLink takes a node that was killed for alive until its heartbeat is 60 s overdue.
 _HANDOVER_SECONDS = 75
+#: A SuperLink that has just started answers a moment before it has registered the keys.
+_REGISTER_SECONDS = 20
 
 
 def start(kit: CoordinatorKit | SiteKit, service: str) -> NoReturn:
@@ -126,7 +128,7 @@ def _node(kit: SiteKit) -> NoReturn:
 def _await_turn(kit: SiteKit) -> None:
     """Wait for a coordinator that is down, and for it to miss this node's last process."""
     proxy, said = Proxy(kit.settings.coordinator, kit.path / AUTHORITY), ""
-    key, end = keys.load_node_key(kit.key), time.monotonic() + _HANDOVER_SECONDS
+    key, since = keys.load_node_key(kit.key), time.monotonic()
     while True:
         try:
             proxy.reach()
@@ -135,14 +137,18 @@ def _await_turn(kit: SiteKit) -> None:
             proxy.card(kit)
             if may_activate(proxy.address, proxy.authority, key):
                 return
-            if time.monotonic() > end:
+            if time.monotonic() - since > _HANDOVER_SECONDS:
                 raise FedkinError(
                     f"Another node is online with the key of {kit.settings.site!r}. Stop it; if it "
                     "is not yours, have the coordinator remove the site and add it again."
                 )
             news = "The coordinator still has a node with this key online."
+        except UnregisteredError:
+            if time.monotonic() - since > _REGISTER_SECONDS:
+                raise
+            news = "The coordinator does not know this key yet."
         except UnreachableError as error:
-            news, end = str(error), time.monotonic() + _HANDOVER_SECONDS
+            news, since = str(error), time.monotonic()
         if news != said:
             log.info("%s Waiting.", said := news)
         time.sleep(_POLL_SECONDS)
