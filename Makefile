@@ -8,7 +8,7 @@ run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
 # The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
-# Those mostly wait, so three workers suit even two cores.
+# A deployment spends much of its time waiting, so three workers suit even two cores.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
