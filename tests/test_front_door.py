@@ -80,7 +80,7 @@ def test_a_failure_is_one_line_and_is_recorded(frame):
         ([*OWN, "strategy=gtv", "gtv.graph=edges.csv"], "which is not a file"),
         ([*OWN, "federation.sites=3"], "Only 2 sites"),
         ([*OWN, "out=sites.csv/run"], "cannot be made"),
-        (["data.name=mnist", "data.home=."], "set data.home"),
+        (["data.name=yale", "data.home=."], "set data.home"),
         (["data.rows=1000"], "Lower data.sites or data.rows"),
     ],
 )
