@@ -45,24 +45,29 @@ def filled(records: Iterable[Record]) -> Iterator[Record]:
 
 def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
     """Return the first row with the most expected names, of those as wide as the rows below."""
-    expected, found = set(map(loose_key, reading.names)), []
-    reaches = [_reach(cells) for _, cells in head]
+    expected, reaches = set(map(loose_key, reading.names)), [_reach(cells) for _, cells in head]
+    best: Header | None = None
     for at, (line, cells) in enumerate(head):
         names, below = [_name(cell) for cell in cells[: reaches[at]]], head[at + 1 :]
         known = len(expected & set(map(loose_key, names)))
+        if best and (known, True) <= (best.known, best.regular):
+            continue  # with thousands of small files, weighing every row would take most of a run
         if reading.header:
             suits = line == int(reading.header)
         else:
             usual = median_low(reaches[at + 1 :] or [0])
             # A header with expected names may lack a name or two. The rows then say so.
-            wide = 2 * sum(map(bool, names)) >= usual and len(names) >= min(
-                usual, 2 if known else usual
-            )
+            least = min(usual, 2) if known else usual
+            wide = 2 * sum(map(bool, names)) >= usual and len(names) >= least
             suits = wide and (not at or known > 0 or not any(map(_is_number, names)))
         if suits:
             fitting = sum(_fits(cells, len(names)) for _, cells in below)
-            found.append(Header(line, names, known, fitting / len(below) if below else 1))
-    return max(found, key=lambda header: (header.known, header.regular), default=None)
+            header = Header(line, names, known, fitting / len(below) if below else 1)
+            if not best or (known, header.regular) > (best.known, best.regular):
+                best = header
+            if best.regular and best.known == len(expected):
+                break
+    return best
 
 
 def assemble(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
