@@ -1,11 +1,12 @@
 """Guarding a site's steps against too large a step size."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from data.errors import FedkinError
 from models.base import Trainable
 from models.steps import Descent, Start, Steps
 
@@ -13,41 +14,49 @@ from models.steps import Descent, Start, Steps
 DIVERGED = 25
 #: Noisy steps may raise the objective, but not by this factor.
 _NOISE = 2
-_MOST_RETRIES = 60
+_MOST_TRIES = 60
 
 
-def descend(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-    """Take the steps, which may overflow: `retried` or `refuse_divergence` must follow."""
+class Attempt(NamedTuple):
+    descent: Descent
+    rate: float
+    sound: bool
+
+
+def descend(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
+    """Take the steps at the given size."""
+    return [
+        Attempt(descent, steps.rate, not _rose(model, start, descent, DIVERGED))
+        for start, descent in zip(starts, _unguarded(model, starts, steps), strict=True)
+    ]
+
+
+def backtrack(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
+    """Lower each site's step size until its steps succeed. Sites retry in stacks, as they began."""
+    attempts: dict[int, Attempt] = {}
+    due = {steps.rate: list(range(len(starts)))}
+    for _ in range(_MOST_TRIES):
+        failed = defaultdict(list)
+        for rate, stack in due.items():
+            tried = _unguarded(model, [starts[at] for at in stack], replace(steps, rate=rate))
+            for at, descent in zip(stack, tried, strict=True):
+                attempts[at] = Attempt(descent, rate, _succeeded(model, starts[at], descent))
+                if not attempts[at].sound:
+                    failed[rate / (2 if np.isfinite(descent.after) else 16)].append(at)
+        if not (due := failed):
+            break
+    return list(attempts.values())
+
+
+def _unguarded(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Descent]:
     with np.errstate(over="ignore", invalid="ignore"):
         return model.descend(starts, steps)
 
 
-def refuse_divergence(model: Trainable, start: Start, descent: Descent, rate: float) -> None:
-    if _rose(model, start, descent, DIVERGED):
-        raise diverged(rate)
-
-
-def diverged(rate: float) -> FedkinError:
-    return FedkinError(
-        f"training diverged with train.lr={rate:g}. Lower train.lr, or set train.lr=auto."
-    )
-
-
-def retried(
-    model: Trainable, start: Start, steps: Steps, descent: Descent
-) -> tuple[Descent, float]:
-    """Return the descent and its step size, which is lowered until the steps succeed."""
+def _succeeded(model: Trainable, start: Start, descent: Descent) -> bool:
     slack = 100 * float(np.finfo(model.dtype).eps)  # rounding must not decide a retry
-    for _ in range(_MOST_RETRIES):
-        lowered = descent.after <= descent.before + slack * (1 + descent.before)
-        if lowered or not (descent.exact or _rose(model, start, descent, _NOISE)):
-            return descent, steps.rate
-        steps = replace(steps, rate=steps.rate / (2 if np.isfinite(descent.after) else 16))
-        (descent,) = descend(model, [start], steps)
-    raise FedkinError(
-        "no step size lowers its loss. Look for huge values in its rows, and for a model whose "
-        "outputs are not finite."
-    )
+    lowered = descent.after <= descent.before + slack * (1 + descent.before)
+    return lowered or not (descent.exact or _rose(model, start, descent, _NOISE))
 
 
 def _rose(model: Trainable, start: Start, descent: Descent, factor: float) -> bool:

@@ -1,14 +1,16 @@
 """Local training as the supervised methods share it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from data.arrays import Array
+from data.errors import FedkinError
 from data.seeds import derive
 from data.sites import Rows, Site
-from models import training
 from models.steps import Descent, Start, Steps
+from models.training import Attempt, backtrack, descend
 from strategies.contract import Job
 
 #: The default number of rounds for methods that average gradient steps.
@@ -40,18 +42,31 @@ def seed_in(job: Job, round: int, site: Site) -> int:
     return derive(job.settings.seed, "batches", site.name, round)
 
 
-def settle(job: Job, start: Start, steps: Steps, descent: Descent) -> tuple[Descent, float]:
-    """Return a sound descent and its step size. Only `auto` may lower that."""
-    if job.settings.train.lr == "auto":
-        return training.retried(job.model, start, steps, descent)
-    training.refuse_divergence(job.model, start, descent, job.settings.train.lr)
-    return descent, steps.rate
+def attempt(job: Job, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
+    """Take the steps at a few sites. Only `train.lr=auto` may lower their size."""
+    return (backtrack if job.settings.train.lr == "auto" else descend)(job.model, starts, steps)
+
+
+def sound(job: Job, attempt: Attempt) -> Descent:
+    if attempt.sound:
+        return attempt.descent
+    if job.settings.train.lr != "auto":
+        raise diverged(job.settings.train.lr)
+    raise FedkinError(
+        "no step size lowers its loss. Look for huge values in its rows, and for a model whose "
+        "outputs are not finite."
+    )
+
+
+def diverged(rate: float) -> FedkinError:
+    return FedkinError(
+        f"training diverged with train.lr={rate:g}. Lower train.lr, or set train.lr=auto."
+    )
 
 
 def advance(job: Job, start: Start, steps: Steps) -> Array:
     """Return one site's weights after the steps."""
-    (descent,) = training.descend(job.model, [start], steps)
-    return start.after(settle(job, start, steps, descent)[0])
+    return start.after(sound(job, *attempt(job, [start], steps)))
 
 
 def train(

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from data.errors import FedkinError
 from data.sites import Rows
 from models import gram, lockstep
 from models.dense import MLP
@@ -14,7 +13,7 @@ from models.linear import Linear
 from models.modules import Builder, layout
 from models.network import Blueprint, Network
 from models.steps import Start, Steps
-from models.training import descend, refuse_divergence, retried
+from models.training import backtrack, descend
 
 from autograd_reference import sample, torch_objective, torch_steps
 
@@ -121,7 +120,7 @@ def test_automatic_steps_descend_at_any_scale(seed, classes, exponent):
     rng = np.random.default_rng(seed)
     model, (x, y) = Linear(inputs=4, classes=classes, ridge=0.01), sample(rng, classes)
     start, steps = Start(model.initial(rng), Rows(x * 10**exponent, y)), Steps(1, 5)
-    descent, _ = retried(model, start, steps, descend(model, [start], steps)[0])
+    descent = backtrack(model, [start], steps)[0].descent
     before, after = (
         model.objective(w, start.rows)[0] for w in (start.weights, start.after(descent))
     )
@@ -132,5 +131,15 @@ def test_automatic_steps_descend_at_any_scale(seed, classes, exponent):
 def test_divergence_is_caught_before_and_after_overflow(rate):
     model = Linear(inputs=4, classes=0, ridge=0)
     start = Start(np.zeros(5), Rows(*sample(np.random.default_rng(0), 0)))
-    with pytest.raises(FedkinError, match=r"diverged.*Lower train\.lr"):
-        refuse_divergence(model, start, descend(model, [start], Steps(rate, 10))[0], rate)
+    assert not descend(model, [start], Steps(rate, 10))[0].sound
+
+
+@given(seeds)
+def test_sites_that_retry_in_a_stack_end_as_they_would_alone(seed):
+    rng, model = np.random.default_rng(seed), Linear(inputs=4, classes=0, ridge=0.01)
+    samples = [(*sample(rng, 0), scale) for scale in (0.01, 1, 3, 1e40, 1)]
+    starts = [Start(np.zeros(5), Rows(x * scale, y)) for x, y, scale in samples]
+    for start, stacked in zip(starts, backtrack(model, starts, Steps(1, 5)), strict=True):
+        (alone,) = backtrack(model, [start], Steps(1, 5))
+        assert (stacked.rate, stacked.sound) == (alone.rate, alone.sound)
+        np.testing.assert_allclose(stacked.descent.update, alone.descent.update, rtol=1e-6)

@@ -9,12 +9,12 @@ import numpy as np
 
 from data.arrays import Array, Json
 from data.errors import FedkinError
-from models.training import DIVERGED, diverged
+from models.training import DIVERGED
 from strategies.averaging import site
 from strategies.averaging.models import NONE, Models
 from strategies.contract import Job, Phase, Plan, Replies, Request, State
 from strategies.together import together
-from strategies.training import SETTLED, rates, relative_change
+from strategies.training import SETTLED, diverged, rates, relative_change
 
 #: The rounds for which step sizes run side by side.
 _RACE = 5

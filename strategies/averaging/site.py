@@ -9,12 +9,12 @@ import numpy as np
 from data.arrays import Array
 from data.errors import at_site
 from data.sites import Rows, Site
-from models import training
 from models.steps import Start, Steps, Trial
+from models.training import descend
 from strategies.contract import Job, Part
 from strategies.parallel import in_stacks
 from strategies.steps import Given, batch_step
-from strategies.training import seed_in, settle, steps_in
+from strategies.training import attempt, seed_in, sound, steps_in
 
 #: The rows that a site's prior grants a class which it has not seen.
 _UNSEEN = 0.1
@@ -95,18 +95,19 @@ def take_turns(
 
     def work(stack: range) -> list[Part]:
         begun = [begin(sites[at], offered[at]) for at in stack]
-        descents = training.descend(job.model, [start for *_, start in begun], steps)
+        starts, single = [start for *_, start in begun], common["gradients"]
+        # A gradient's step is not guarded here: one that overshoots a site may suit their mean.
+        attempts = descend(job.model, starts, steps) if single else attempt(job, starts, steps)
         parts = []
-        for at, (choice, losses, start), descent in zip(stack, begun, descents, strict=True):
-            rows, rate, menu = len(start.rows), steps.rate, offered[at]
-            if not common["gradients"]:  # a step that overshoots one site may suit their mean
-                with at_site(sites[at].name):
-                    descent, rate = settle(job, start, steps, descent)
+        for at, (choice, losses, start), tried in zip(stack, begun, attempts, strict=True):
+            rows, menu = len(start.rows), offered[at]
+            with at_site(sites[at].name):
+                descent = tried.descent if single else sound(job, tried)
             own = {
                 "choice": choice,
                 "loss": descent.before,
                 "rows": rows,
-                "pace": rate / steps.rate,
+                "pace": tried.rate / steps.rate,
             }
             more = report(job, Turn(sites[at], menu, losses, descent.update)) if report else {}
             trunk, head = descent.update[: menu.shared], descent.update[menu.shared :]

@@ -7,12 +7,11 @@ import numpy as np
 from data.arrays import Array
 from data.errors import at_site
 from data.sites import Site
-from models import training
 from models.steps import Start
 from strategies.contract import Job, Part
 from strategies.parallel import in_stacks
 from strategies.steps import Given, batch_step
-from strategies.training import rates, seed_in, settle, steps_in
+from strategies.training import attempt, rates, seed_in, sound, steps_in
 
 
 @batch_step
@@ -46,10 +45,9 @@ def _round(
     starts = [
         Start(w, sites[at].fitting, seed_in(job, round, sites[at])) for at, w in weights.items()
     ]
-    descents = training.descend(job.model, starts, steps)
-    for at, start, descent in zip(weights, starts, descents, strict=True):
+    for at, start, tried in zip(weights, starts, attempt(job, starts, steps), strict=True):
         with at_site(sites[at].name):
-            after[at] = start.after(settle(job, start, steps, descent)[0])
+            after[at] = start.after(sound(job, tried))
     return after
 
 
