@@ -21,9 +21,10 @@ def refuse_absent(
     absent: dict[str, list[str]], kinds: dict[str, str], sites: tuple[str, ...], task: str
 ) -> None:
     """A site may lack some columns, unless that looks like a mistake."""
+    held = {name: [x for x in sites if name not in absent.get(x, ())] for name in kinds}
     for site, lacked in absent.items():
         for name in lacked:
-            holders = [x for x in sites if name not in absent.get(x, ())]
+            holders = held[name]
             spare = [x for x in absent.get(holders[0], ()) if x not in lacked]
             alike = [x for x in get_close_matches(name, spare, cutoff=0.8) if _same_digits(x, name)]
             needed = alike or kinds[name] in ("image", "vector")

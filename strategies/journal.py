@@ -1,7 +1,7 @@
 """The whole state of a run: one `State` for each phase so far. Saving it is the checkpoint."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +72,7 @@ class Journal:
         }
         rest = {
             "identity": self.identity,
-            "states": [asdict(replace(state, arrays={})) for state in self._states],
+            "states": [vars(replace(state, arrays={})) for state in self._states],
             "history": self.history,
             "warnings": self.warnings,
         }

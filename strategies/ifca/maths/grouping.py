@@ -5,10 +5,9 @@ are `counts`, (sites, classes).
 """
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, ward
-from scipy.spatial.distance import squareform
 
 from data.arrays import Array, dense, unit_rows
+from strategies.ifca.maths.trees import cuts
 
 #: One in so many of the first groups is a single site that fits no other.
 _LONE = 8
@@ -19,7 +18,7 @@ def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
     if clusters >= len(counts):
         return np.arange(len(counts))
     lone = clusters // _LONE
-    groups = _cut(dense(unit_rows(residuals(sketches, counts))), clusters - lone)
+    (groups,) = cuts(dense(unit_rows(residuals(sketches, counts))), [clusters - lone])
     # Ward's rule merges a single site cheaply, however odd it is.
     misfits = np.zeros(len(groups))
     for own in groups == np.unique(groups)[:, None]:
@@ -45,10 +44,3 @@ def _misfits(sketches: Array, counts: Array) -> Array:
     freedom = np.where(counts, 1 - counts / np.maximum(counts.sum(axis=0), 1), 0).sum(axis=1)
     squares = np.square(residuals(sketches, counts)).sum(axis=1)
     return np.asarray(squares / np.where(freedom > 0, freedom, np.inf))
-
-
-def _cut(points: Array, clusters: int) -> Array:
-    lengths = (points * points).sum(axis=1)
-    squares = lengths + lengths[:, None] - 2 * points @ points.T
-    tree = ward(np.sqrt(np.maximum(squareform(squares, checks=False), 0)))
-    return np.asarray(fcluster(tree, clusters, "maxclust") - 1)

@@ -8,11 +8,11 @@ Dirichlet-multinomial, by the Bayesian information criterion (BIC).
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, ward
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln, logsumexp
 
 from data.arrays import Array
+from strategies.ifca.maths.trees import cuts
 
 #: By convention, a lead in BIC of this much is very strong evidence.
 _DECISIVE = 10
@@ -36,10 +36,10 @@ def by_shares(counts: Array, most: int) -> Parts:
     most = min(most, sites // _LEAST_SITES)
     if most < 2 or classes < 2:
         return whole
-    tree = ward(np.sqrt(counts / counts.sum(axis=1, keepdims=True)))
+    starts = cuts(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), range(2, most + 1))
     cloud, found = 2 * cloud_likelihood(counts) - classes * np.log(sites), [whole]
-    for parts in range(2, most + 1):
-        labels, likelihood = mixture(counts, fcluster(tree, parts, "maxclust") - 1)
+    for parts, start in enumerate(starts, start=2):
+        labels, likelihood = mixture(counts, start)
         lead = float(2 * likelihood - (parts * classes - 1) * np.log(sites) - cloud)
         if lead > _DECISIVE and np.bincount(labels, minlength=parts).min() >= _LEAST_SITES:
             found.append(Parts(labels, lead))
