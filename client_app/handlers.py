@@ -12,6 +12,7 @@ from client_app.owner import Owner
 from client_app.threads import threads_for
 from data.errors import FedkinError, at_site
 from data.profiles import profile
+from data.shipping import as_shipped
 from data.sources import passed_over
 from strategies import wire
 from strategies.replies import Batch, gather
@@ -57,7 +58,7 @@ def roll_call(content: RecordDict, run_id: int, owner: Owner) -> RecordDict:
             continue
         with at_site(name):
             profiles[name] = profile(sites.table(name), settings.data).model_dump()
-    unread = [] if owner.site or node else passed_over(settings.data)
+    unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
     return wire.pack({"nodes": nodes, "profiles": profiles, "declined": declined, "unread": unread})
 
 

@@ -1,7 +1,7 @@
 """A process's cache of the current run's sites. Losing it costs time and nothing else."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from client_app.owner import Owner
@@ -10,6 +10,7 @@ from data.masking import masked_site
 from data.newcomers import as_newcomer
 from data.schema import Schema
 from data.settings import DataSettings
+from data.shipping import as_shipped
 from data.sites import Site
 from data.sources import open_own, open_source
 from data.table import Table
@@ -17,14 +18,15 @@ from strategies.contract import Job
 
 
 class Host:
-    """Opens sites on demand. In a simulation, one process serves many nodes."""
+    """Opens the sites that it is asked for. In a simulation, a process may serve several nodes."""
 
     def __init__(self, settings: DataSettings, seed: int, owner: Owner) -> None:
         if owner.site:
-            self._source = open_own(owner.site, Path(owner.data), owner, settings)
+            self._open = partial(open_own, owner.site, Path(owner.data), owner, settings)
         else:
-            self._source = open_source(settings, seed)
+            self._open = partial(open_source, as_shipped(settings), seed)
         self._least = owner.least
+        self._source = self._open()
         self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
         self._schema = Schema()
@@ -38,6 +40,7 @@ class Host:
     def table(self, name: str) -> Table:
         if name not in self._tables:
             with at_site(name):
+                self._source = self._source or self._open()
                 if name not in self._source:
                     raise FedkinError("its node no longer hosts it. Restore the node's config.")
                 self._tables[name] = self._source[name]()
@@ -54,6 +57,7 @@ class Host:
         for name in job.sites:
             if name not in self._sites:
                 self._sites[name] = self._site(name, job.joining)
+        self._source = {}  # of a file with many sites, it holds the other nodes' rows too
         return [self._sites[name] for name in job.sites]
 
     def _site(self, name: str, joining: bool) -> Site:

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from data.errors import FedkinError
@@ -31,11 +32,15 @@ def write_whole(path: Path, content: bytes, keep: Path | None = None) -> None:
         ) from None
 
 
-def file_digest(path: Path) -> str:
+@contextmanager
+def must_read(path: Path, remedy: str = "Check its permissions.") -> Iterator[None]:
+    """Turn the system's refusal to read `path` into a message."""
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        yield
     except OSError as error:
-        raise FedkinError(
-            f"{path} cannot be read ({error.strerror}). Check its permissions."
-        ) from None
+        raise FedkinError(f"{path} cannot be read ({error.strerror}). {remedy}") from None
+
+
+def file_digest(path: Path) -> str:
+    with must_read(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

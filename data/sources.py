@@ -8,6 +8,7 @@ from pathlib import Path
 from data.builtin import IMAGE, load_builtin, writers
 from data.cleaning import clean
 from data.errors import FedkinError, count, listing, suggestion
+from data.files import must_read
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.labels import label_codes
@@ -88,19 +89,32 @@ def own_file(path: Path) -> Path:
     """Return `path`, or the one table in it if it is a folder."""
     if not path.is_dir():
         return path
-    try:
+    with must_read(path):
         # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
         files = _files(path, lambda file: holds_site(file, Reading()))
-    except OSError as error:
-        raise FedkinError(
-            f"{path} cannot be read ({error.strerror}). Check its permissions."
-        ) from None
     if len(files) != 1:
         raise FedkinError(
             f"{path} holds {count(len(files), 'table')}, and a node needs one. "
             f"Put the site's file there alone, as {FORMATS}."
         )
     return files[0]
+
+
+def source_files(settings: DataSettings) -> list[Path]:
+    """Return the files that `open_source` reads, of those that exist."""
+    if not settings.path:
+        return _files(Path(settings.home).expanduser(), lambda file: settings.name in file.name)
+    if (path := Path(settings.path)).is_file():
+        return [path]
+    leaves = (file for files in _leaf_files(path).values() for file in files)
+    return [*_site_files(path, settings).values()] or [*leaves]
+
+
+def count_sites(settings: DataSettings) -> int | None:
+    """Return how many sites there are, if that is known without reading their rows."""
+    if not settings.path:
+        return _number(settings.sites) or _BUILTIN_SITES
+    return len(_separate(Path(settings.path), settings)) or _number(settings.sites)
 
 
 def passed_over(settings: DataSettings) -> list[str]:
@@ -147,18 +161,18 @@ def _site_files(folder: Path, settings: DataSettings) -> dict[str, Path]:
     return files
 
 
-def _leaf_folder(folder: Path) -> Table:
-    """Read LEAF's files, which may lie in the folders `train` and `test`."""
-
-    def read(paths: list[Path]) -> Table:
-        return stack([read_table(path) for path in paths], str(folder))
-
+def _leaf_files(folder: Path) -> dict[str, list[Path]]:
+    """Find LEAF's files, which may lie in the folders `train` and `test`."""
     parts = {part: _files(folder / part, is_leaf) for part in ("train", "test")}
-    if all(parts.values()):
-        return join_split({part: read(paths) for part, paths in parts.items()})
-    if paths := _files(folder, is_leaf):
-        return read(paths)
-    raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
+    return parts if all(parts.values()) else {"": _files(folder, is_leaf)}
+
+
+def _leaf_folder(folder: Path) -> Table:
+    parts = _leaf_files(folder)
+    if not all(parts.values()):
+        raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
+    tables = {part: stack([*map(read_table, own)], str(folder)) for part, own in parts.items()}
+    return join_split(tables) if len(tables) > 1 else tables[""]
 
 
 def _refuse_dealing(settings: DataSettings, allowed: tuple[str, ...] = ("auto",)) -> None:

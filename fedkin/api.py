@@ -1,6 +1,8 @@
 """Starting runs from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,8 @@ from data.arrays import Json
 from data.errors import FedkinError
 from fedkin.config import Config, merge
 from fedkin.resuming import offering_resume
-from fedkin.runtimes import RUNTIMES
 from fedkin.runtimes.connection import Connection
+from fedkin.runtimes.registry import open_runtime
 from fedkin.saved import Run
 from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
@@ -37,23 +39,14 @@ def run(
 
     Each of `configs` is a TOML file or a mapping of settings, with dotted or nested keys. Later
     ones win, and keywords come last. `sites` gives each site's rows in place of `data.path`: a
-    DataFrame, an array or a pair `(x, y)`. `runtime` is `embedded`, `simulation`, a
-    coordinator's kit or a connection of Flower's; in a ServerApp of your own, it is the grid.
+    DataFrame, an array or a pair `(x, y)`. `runtime` is `embedded`, `simulation`,
+    `ray:HOST:PORT`, a coordinator's kit or a connection of Flower's; in a ServerApp of your own,
+    it is the grid.
     Progress goes to stderr unless `quiet`.
 
         fedkin.run(sites={"basel": basel, "bern": bern}, target="outcome", strategy="gtv")
     """
-    connection = _connection(runtime, sites)
-    with handed_over(sites, merge(*configs, settings)) as config, progress(quiet):
-        prepared = prepare(_adapted(connection, config))
-        if RunFolder(Path(prepared.out)).completed:
-            log.info("The run in %s is already complete.", prepared.out)
-        elif isinstance(runtime, str):
-            with offering_resume(prepared, runtime):
-                (connection or RUNTIMES[runtime])(prepared)
-        else:
-            serve(runtime, prepared)
-    return load(prepared.out)
+    return _run(merge(*configs, settings), sites, runtime, quiet, prepare)
 
 
 def compare(
@@ -64,13 +57,8 @@ def compare(
     **settings: Any,
 ) -> Run:
     """Do as `run`, with local, FedAvg, fine-tuning, IFCA and GTVMin all fitted and compared."""
-    connection = _connection(runtime, sites)
-    with handed_over(sites, merge({"strategy": AUTO}, *configs, settings)) as config:
-        given = Settings.load(_adapted(connection, config))
-        if not given.data.target_column:
-            raise FedkinError("A comparison needs a column to predict. Set data.target.")
-        baselines = [*dict.fromkeys([*(x.name for x in CANDIDATES), *given.baselines])]
-        return run(config, baselines=baselines, runtime=runtime, quiet=quiet)
+    config = merge({"strategy": AUTO}, *configs, settings)
+    return _run(config, sites, runtime, quiet, _prepare_comparison)
 
 
 def connect(
@@ -88,14 +76,31 @@ def load(path: str | PathLike[str]) -> Run:
     return Run(Path(path))
 
 
-def _connection(runtime: str | Grid, sites: object) -> Connection | None:
-    if not isinstance(runtime, str) or runtime in RUNTIMES:
-        return None
-    connection = Connection.open(runtime)
-    if sites is not None:
-        raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
-    return connection
+def _run(
+    config: Json,
+    sites: Mapping[Any, Rows] | None,
+    runtime: str | Grid,
+    quiet: bool,
+    preparing: Callable[[Json], Settings],
+) -> Run:
+    carry_out = open_runtime(runtime) if isinstance(runtime, str) else partial(serve, runtime)
+    if isinstance(carry_out, Connection):
+        if sites is not None:
+            raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
+        config = carry_out.adapt(config)
+    with handed_over(sites, config) as config, progress(quiet):
+        prepared = preparing(config)
+        if RunFolder(Path(prepared.out)).completed:
+            log.info("The run in %s is already complete.", prepared.out)
+        else:
+            with offering_resume(prepared, runtime) if isinstance(runtime, str) else nullcontext():
+                carry_out(prepared)
+    return load(prepared.out)
 
 
-def _adapted(connection: Connection | None, config: Json) -> Json:
-    return connection.adapt(config) if connection else config
+def _prepare_comparison(config: Json) -> Settings:
+    given = Settings.load(config)
+    if not given.data.target_column:
+        raise FedkinError("A comparison needs a column to predict. Set data.target.")
+    baselines = dict.fromkeys([*(method.name for method in CANDIDATES), *given.baselines])
+    return prepare(config | {"baselines": list(baselines)})

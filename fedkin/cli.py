@@ -30,8 +30,9 @@ FileWords = Annotated[
 Runtime = Annotated[
     str,
     typer.Option(
-        help="embedded (in this process), simulation (Flower's, on Ray), or a deployment: the "
-        "folder of the coordinator's kit, or a connection in Flower's config."
+        help="embedded (in this process), simulation (Flower's, on all cores), ray:HOST:PORT (the "
+        "same on a Ray cluster), or a deployment: the folder of the coordinator's kit, or a "
+        "connection in Flower's config."
     ),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")]

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from data.errors import FedkinError, listing, suggestion
+from data.files import must_read
 
 FOLDER = "plugins"
 #: How the modules of such files are named.
@@ -49,13 +50,9 @@ class Plugin:
         for path in (*copies, direct, *examples):
             if path.is_file():
                 inside = any(map(path.resolve().is_relative_to, folders))
-                try:
-                    shown = direct if path in copies else path.absolute()
+                shown = direct if path in copies else path.absolute()
+                with must_read(path):
                     return cls(shown, function, path.read_bytes(), inside, name, setting)
-                except OSError as error:
-                    raise FedkinError(
-                        f"{path} cannot be read ({error.strerror}). Check its permissions."
-                    ) from None
         raise FedkinError(
             f"{setting} names the file {file}, which does not exist. Correct the path; for plain "
             f"`flwr run`, put the file in the checkout's {FOLDER} folder."

@@ -12,6 +12,7 @@ from data.readers import FORMATS
 from models.plugins import Plugin
 from server_app import remarks, understanding
 from server_app.agreement import Agreement
+from server_app.flower_private import pin_nodes_to_workers
 from server_app.logs import log
 from server_app.outline import as_words
 from server_app.roster import RollCall, Roster
@@ -41,6 +42,7 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
     log.info("Settings: %s", as_words(changed))
     journal = Journal(checkpoint, settings.checkpoint_seconds)
     earlier = [key.removeprefix(_DATA) for key in journal.identity if key.startswith(_DATA)]
+    pin_nodes_to_workers(grid)
     roster = RollCall(grid, settings, earlier).call()
     if roster.profiles:
         log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from data.arrays import Array, Json
-from data.errors import FedkinError
-from data.files import write_whole
+from data.files import must_read, write_whole
 
 log = logging.getLogger("fedkin")
 
@@ -25,16 +25,10 @@ def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:
 def read(path: Path) -> tuple[dict[str, Array], Json] | None:
     """Return the latest whole checkpoint, if there is one."""
     for file in filter(Path.exists, (path, _earlier(path))):
-        try:
+        with must_read(file), suppress(SafetensorError, KeyError, ValueError):
             arrays = {name: array.copy() for name, array in load(file.read_bytes()).items()}
             if arrays.pop("checksum").tobytes() == _checksum(arrays):
                 return arrays, json.loads(arrays.pop("json").tobytes())
-        except OSError as error:
-            raise FedkinError(
-                f"{file} cannot be read ({error.strerror}). Check its permissions."
-            ) from None
-        except (SafetensorError, KeyError, ValueError):
-            pass
         log.warning("Warning: %s is damaged. The run goes on from before it.", file)
         # Out of the way, or the next save would keep it in place of the whole one.
         file.replace(file.with_name(f"{file.name}.damaged"))

@@ -24,9 +24,8 @@ _HEAVY = 2_000_000
 
 def cores() -> int:
     """Count the cores that this process may use. Ray gives a node's share as OMP_NUM_THREADS."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(usable or 1, int(allowed)) if allowed.isdecimal() else usable or 1)
+    return max(1, min(_usable(), int(allowed))) if allowed.isdecimal() else _usable()
 
 
 def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], list[T]]) -> Iterator[T]:
@@ -83,6 +82,13 @@ def _with_torch_threads(work: Callable[[range], T], threads: int) -> Callable[[r
         return work(stack)
 
     return limited
+
+
+@cache
+def _usable() -> int:
+    from joblib import cpu_count  # which knows of affinity and of a container's quota
+
+    return int(cpu_count())
 
 
 @cache

@@ -12,8 +12,8 @@ import psutil
 
 from fedkin.deploy.kits import AUTHORITY
 from fedkin.deploy.writing import Deployment
-from fedkin.runtimes.flower_private import Control
 from fedkin.runtimes.programs import free_port
+from server_app.flower_private import Control
 
 from support import BIN, wait_until
 

@@ -48,6 +48,6 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def real_data():
-    if not (folder := os.environ.get("FEDKIN_DATA")):
+    if not (folder := os.environ.get("FEDKIN_DATA")) or not Path(folder, "mnist.npz").exists():
         pytest.skip("set FEDKIN_DATA to the folder of data sets; see docs/benchmarks.md")
     return Path(folder)

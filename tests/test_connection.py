@@ -7,7 +7,7 @@ import pytest
 from data.errors import FedkinError, UnreachableError
 from fedkin.runtimes import connection
 from fedkin.runtimes.connection import Connection
-from fedkin.runtimes.flower_private import Node, Submitted
+from server_app.flower_private import Node, Submitted
 from server_app.run import prepare
 
 PENDING = Submitted(1, {}, False, "", "")

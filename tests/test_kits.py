@@ -15,8 +15,8 @@ from data.errors import FedkinError
 from fedkin.deploy import checking, keys, register, services
 from fedkin.deploy.kits import CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
-from fedkin.runtimes.flower_private import Node
 from fedkin.runtimes.programs import free_port
+from server_app.flower_private import Node
 from server_app.result import versions
 
 from cluster import edit

@@ -31,7 +31,7 @@ from fedkin.deploy.kits import (
     in_container,
 )
 from fedkin.deploy.probing import Proxy
-from fedkin.runtimes.flower_private import Control
+from server_app.flower_private import Control
 from server_app.result import versions
 from strategies.settings import Settings, project
 

@@ -14,6 +14,7 @@ from pydantic import Field, PositiveInt, ValidationError
 from client_app.owner import MIN_ROWS
 from data.arrays import Json
 from data.errors import FedkinError
+from data.files import must_read
 from data.reading import Layout
 from data.section import Section
 from fedkin.runtimes.programs import bypass_proxy
@@ -128,15 +129,14 @@ def check_site_name(site: str) -> None:
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except PermissionError:
-        raise FedkinError(
-            f"{path} may not be read by this user. Make the user who runs fedkin own the kit; "
-            "for containers, set FEDKIN_USER in .env to the owner's `id -u`:`id -g`."
-        ) from None
-    except OSError as error:
-        raise FedkinError(f"{path} cannot be read ({error.strerror}). Restore it.") from None
+    with must_read(path, "Restore it."):
+        try:
+            return path.read_bytes()
+        except PermissionError:
+            raise FedkinError(
+                f"{path} may not be read by this user. Make the user who runs fedkin own the kit; "
+                "for containers, set FEDKIN_USER in .env to the owner's `id -u`:`id -g`."
+            ) from None
 
 
 def _read(path: Path, kind: type[S]) -> S:

@@ -6,7 +6,7 @@ from data.errors import FedkinError, UnreachableError
 from data.files import write_whole
 from fedkin.deploy import keys
 from fedkin.deploy.kits import CoordinatorKit, card_name
-from fedkin.runtimes.flower_private import Control
+from server_app.flower_private import Control
 from server_app.logs import log
 from server_app.result import versions
 

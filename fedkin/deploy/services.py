@@ -29,8 +29,8 @@ from fedkin.deploy.kits import (
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
-from fedkin.runtimes.flower_private import Control, may_activate
 from fedkin.runtimes.programs import environment, free_port, program
+from server_app.flower_private import Control, may_activate
 from server_app.logs import log
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.

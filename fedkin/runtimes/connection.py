@@ -15,10 +15,10 @@ from data.errors import FedkinError, UnreachableError, listing
 from data.files import file_digest, write_whole
 from data.settings import AT_NODES
 from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
-from fedkin.runtimes.flower_private import Control, Submitted
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.staging import stage
 from server_app import result
+from server_app.flower_private import Control, Submitted
 from server_app.folder import RESULT, RunFolder
 from server_app.logs import log
 from strategies.settings import Settings, flatten
@@ -48,8 +48,9 @@ class Connection:
             return cls(Control.named(name), {})
         if not Path(name).expanduser().is_dir():
             raise FedkinError(
-                f"There is no runtime {name!r}. Choose embedded, simulation, the folder of a "
-                f"coordinator's kit, or one of Flower's connections ({listing(known) or 'none'})."
+                f"There is no runtime {name!r}. Choose embedded, simulation, ray:HOST:PORT, the "
+                "folder of a coordinator's kit, or one of Flower's connections "
+                f"({listing(known) or 'none'})."
             )
         if not isinstance(kit := open_kit(Path(name)), CoordinatorKit):
             raise FedkinError(f"{kit.path} is a site's kit. Only the coordinator starts runs.")

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from client_app.handlers import app
 from client_app.hosting import forget
 from data.arrays import Json
-from fedkin.runtimes.flower_private import Run, assume_identity, set_message_id
+from server_app.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve
 from strategies.settings import Settings
 

@@ -1,14 +1,19 @@
 """The simulation runtime: `flwr run` on a private SuperLink, followed through the run folder."""
 
+import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import tomli_w
 
-from data.errors import FedkinError
+from data.errors import FedkinError, count
+from data.sources import count_sites
+from fedkin.runtimes.cluster import Cluster
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.programs import program
+from fedkin.runtimes.sizing import MOST_NODES, Size, divide
 from fedkin.runtimes.staging import stage
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
 from server_app import result
@@ -17,18 +22,17 @@ from server_app.logs import log
 from strategies.parallel import cores
 from strategies.settings import Settings
 
-#: Each node is a process with its own copy of the libraries.
-_MOST_NODES = 8
+_APP = "app"
+_THREADS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _POLL_SECONDS = 0.1
 
 
-def run_simulation(settings: Settings) -> None:
+def run_simulation(settings: Settings, cluster: Cluster | None = None) -> None:
     folder = RunFolder(Path(settings.out))
     if settings.resume:
         (folder.path / RESULT).unlink(missing_ok=True)  # an earlier attempt's failure
-    log.info("Starting Flower's simulation")
     try:
-        last_words = _submit(settings, folder)
+        last_words = _submit(settings, folder, cluster)
     except KeyboardInterrupt:
         record_failure(folder, settings, result.INTERRUPTED)
         raise
@@ -39,15 +43,28 @@ def run_simulation(settings: Settings) -> None:
         raise FedkinError(folder.result()["error"])
 
 
-def _submit(settings: Settings, folder: RunFolder) -> str:
-    nodes = min(cores(), _MOST_NODES)
-    federation = f"num-supernodes={nodes} client-resources-num-cpus=1 init-args-num-cpus={nodes}"
-    with private_superlink() as link:
-        stage(app := link.scratch / "app", settings)
+def _submit(settings: Settings, folder: RunFolder, cluster: Cluster | None) -> str:
+    size = _size(settings, cluster.cores if cluster else [cores()])
+    log.info(
+        "Starting Flower's simulation: %s of %s",
+        *(count(size.nodes, "node"), count(size.cores, "core")),
+    )
+    federation = f"num-supernodes={size.nodes} client-resources-num-cpus={size.cores}"
+    if not cluster:
+        federation += f" init-args-num-cpus={size.nodes * size.cores}"
+
+    def furnish(scratch: Path) -> dict[str, str]:
+        stage(scratch / _APP, settings)
+        if cluster:
+            return cluster.receive(scratch / _APP, settings.data)
+        # Ray sets a worker's threads only if the user has not, and each would take them all.
+        return {name: str(size.cores) for name in _THREADS if name in os.environ}
+
+    with private_superlink(furnish) as link:
         # A file, because Flower's own parsing of KEY=VALUE drops or mangles some values silently.
         config = link.scratch / "run-config.toml"
         config.write_text(tomli_w.dumps(settings.flat()), "utf-8")
-        command = [program("flwr"), "run", str(app), CONNECTION, "--stream"]
+        command = [program("flwr"), "run", str(link.scratch / _APP), CONNECTION, "--stream"]
         command += ["--run-config", str(config), "--federation-config", federation]
         with link.spawn(*command) as flwr:
             try:
@@ -55,6 +72,13 @@ def _submit(settings: Settings, folder: RunFolder) -> str:
             finally:
                 flwr.kill()
         return link.last_words()
+
+
+def _size(settings: Settings, machines: list[int]) -> Size:
+    sites = None
+    with suppress(FedkinError):  # the run reports any fault
+        sites = count_sites(settings.data)
+    return divide(machines, min(sites or MOST_NODES, MOST_NODES))
 
 
 def _follow(folder: RunFolder, flwr: subprocess.Popen[bytes]) -> None:

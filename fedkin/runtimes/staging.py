@@ -16,7 +16,7 @@ def stage(folder: Path, settings: Settings, server: str = "") -> None:
     if NESTED:
         sources = list(APP_ROOT.rglob("*.py"))
     else:
-        folders = *APP_PACKAGES, plugins.FOLDER
+        folders = "fedkin", *APP_PACKAGES, plugins.FOLDER
         sources = [path for name in folders for path in (APP_ROOT / name).rglob("*.py")]
     root = folder / "fedkin" if NESTED else folder
     for source in sources:

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +51,8 @@ class SuperLink:
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(furnish: Callable[[Path], dict[str, str]]) -> Iterator[SuperLink]:
+    """`furnish` fills the scratch folder, and returns further variables for the SuperLink."""
     # The path stays short because Ray puts its sockets below it.
     scratch = Path(tempfile.mkdtemp(prefix="fk", dir="/tmp" if os.name == "posix" else None))
     port = free_port()
@@ -60,7 +62,11 @@ def private_superlink() -> Iterator[SuperLink]:
     # Ray's processes talk by this machine's own address, which no proxy of the user's must get.
     private = {"FLWR_HOME": str(scratch), "RAY_TMPDIR": str(scratch)}
     private |= dict.fromkeys(("no_proxy", "NO_PROXY"), "*")
-    link = SuperLink(scratch, environment() | private)
+    try:
+        link = SuperLink(scratch, environment() | private | furnish(scratch))
+    except BaseException:
+        shutil.rmtree(scratch)  # from here on, that is the supervisor's job
+        raise
     command = [program("flower-superlink"), "--insecure", "--simulation"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     # -P keeps the script's own folder off the module path.

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from data.arrays import Json
 from data.errors import FedkinError
+from data.sources import source_files
 from fedkin.config import merge
 from strategies.settings import Settings, accepted, definitions
 
@@ -51,23 +51,17 @@ def checked(fixed: Json, varied: Json) -> Grid:
     return Grid(fixed, varied)
 
 
-def folder_name(settings: Settings, digest: Callable[[str], str]) -> str:
+def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
     """The same settings and files get the same folder, so that a sweep can go on, or grow."""
-    files = {"data.path": settings.data.path, "gtv.graph": settings.gtv.edge_file}
     deciding = settings.with_plugins(lambda plugin: plugin.digest + plugin.function)
-    deciding |= {key: digest(path) for key, path in files.items() if path}
+    with suppress(FedkinError):  # the run reports any fault
+        if settings.data.path:
+            files = source_files(settings.data)
+            deciding["data.path"] = [(file.name, digest(file)) for file in files]
+        if settings.gtv.edge_file:
+            deciding["gtv.graph"] = digest(Path(settings.gtv.edge_file))
     deciding |= {"out": "", "resume": True}
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def digest_of(path: str) -> str:
-    """Hash a file, or those that a folder's sites may come from. A run reports any fault."""
-    root, digest = Path(path), hashlib.sha256()
-    files = [root] if root.is_file() else [*root.glob("*.*"), *root.glob("t*/*.json")]
-    for file in sorted(file for file in files if not file.name.startswith((".", "~$"))):
-        with suppress(OSError), file.open("rb") as content:
-            digest.update(os.fsencode(file.name) + hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()
 
 
 def _is_file(config: Path | Json) -> bool:

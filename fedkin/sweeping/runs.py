@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from data.arrays import Json
 from data.errors import FedkinError
+from data.files import file_digest
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import run_embedded
-from fedkin.sweeping.grid import Grid, checked, digest_of, folder_name
+from fedkin.sweeping.grid import Grid, checked, folder_name
 from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
 from server_app.logs import log, progress
@@ -50,7 +51,7 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
 
     from fedkin.sweeping.tally import Tally
 
-    out, digest = _folder(grid), cache(digest_of)
+    out, digest = _folder(grid), cache(file_digest)
     planned: dict[Path, Settings] = {}
     labels = {}
     for point in grid.points():  # a mistake in any shows before the first run starts

@@ -2,20 +2,23 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message
 from flwr.common.serde import user_config_from_proto, user_config_to_proto
 from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2
+from flwr.serverapp import Grid
 from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.grid import InMemoryGrid
 
 from data.arrays import Json
 from data.errors import FedkinError, UnreachableError
@@ -27,6 +30,7 @@ __all__ = [
     "Submitted",
     "assume_identity",
     "may_activate",
+    "pin_nodes_to_workers",
     "set_message_id",
 ]
 
@@ -42,6 +46,20 @@ def assume_identity(run_id: int) -> None:
 
 def set_message_id(message: Message, message_id: str) -> None:
     message.metadata.__dict__["_message_id"] = message_id
+
+
+def pin_nodes_to_workers(grid: Grid) -> None:
+    """A simulation hands a message to any idle worker, so each would come to load every site."""
+    if not isinstance(grid, InMemoryGrid):
+        return
+    # Flower's own thread imports Ray by this module too, so one waits for the other.
+    backend = import_module("flwr.server.superlink.fleet.vce.backend.raybackend")
+
+    def submit(pool: Any, call: Callable[..., Any], job: tuple[Any, Any, str, Any]) -> Any:
+        return call(pool.pool[int(job[2]) % len(pool.pool)], *job)  # Ray queues a worker's calls
+
+    backend.BasicActorPool.submit = submit
+    backend.BasicActorPool.add_actor_back_to_pool = lambda pool, future: None
 
 
 class Node(NamedTuple):
