@@ -1,13 +1,12 @@
 """The supervised methods beside their baselines, with default settings."""
 
-import argparse
 import csv
 import json
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -15,7 +14,10 @@ from typing import Any
 from sklearn.metrics import adjusted_rand_score
 
 import fedkin
-from benchmarks.tools import HOME
+from benchmarks.datasets import need
+from benchmarks.plan import Plan, main
+from benchmarks.tools import completed, mnist, print_table
+from server_app.outline import fits_of
 
 
 @dataclass(frozen=True)
@@ -48,53 +50,44 @@ def persistence(run: fedkin.Run) -> dict[str, float]:
     }
 
 
-def cases(home: Path) -> dict[str, Case]:
-    mnist = {"name": "mnist", "home": home, "partition": "rotate", "sites": 80, "rows": 100}
-    fmi = {
-        "path": home / "fmi_next_day.csv",
+def _digits() -> Case:
+    return Case({"baselines": "gtv,finetune,fedavg,local"}, "accuracy", 5, rotations_found)
+
+
+def _mnist() -> Case:
+    settings = mnist() | {"data.sites": 80, "data.rows": 100, "baselines": "local,fedavg"}
+    return Case(settings, "accuracy", 3, rotations_found)
+
+
+def _fmi() -> Case:
+    """Nothing here is random: the split is by time, and linear models start at zero."""
+    data: dict[str, Any] = {
+        "path": need("fmi_next_day.csv"),
         "site-column": "station",
         "target": "tmax_next",
-        "order-by": "day",
-        "coordinates": "lat,lon",
     }
-    both: dict[str, Any] = {"baselines": "local,fedavg"}
-    return {
-        "digits": Case({"baselines": "gtv,finetune,fedavg,local"}, "accuracy", 5, rotations_found),
-        "mnist": Case(both | {"data": mnist, "rounds": 30}, "accuracy", 3, rotations_found),
-        # Nothing here is random: the split is by time, and linear models start at zero.
-        "fmi": Case(both | {"strategy": "gtv", "data": fmi}, "mse", 1, persistence),
-    }
+    data |= {"order-by": "day", "coordinates": "lat,lon"}
+    return Case(
+        {"strategy": "gtv", "baselines": "local,fedavg", "data": data}, "mse", 1, persistence
+    )
 
 
-def measure(case: Case, runtime: str) -> dict[str, list[float]]:
-    figures = defaultdict(list)
-    for seed in range(case.seeds):
-        with tempfile.TemporaryDirectory() as out:
-            run = fedkin.run(case.settings, seed=seed, out=out, runtime=runtime, quiet=True)
-            for name, fit in (
-                {run.result["strategy"]: run.result} | run.result["baselines"]
-            ).items():
-                figures[f"{name}, test.{case.score}"].append(fit["test"][case.score])
-            for name, value in case.extra(run).items():
-                figures[name].append(value)
-    return figures
-
-
-def main() -> None:
-    known = cases(HOME)
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=known)
-    parser.add_argument("--runtime", default="embedded")
-    arguments = parser.parse_args()
-    for name in arguments.cases:
-        print(f"{name}: mean and standard deviation over {known[name].seeds} seeds")
-        for figure, values in measure(known[name], arguments.runtime).items():
-            spread = f" ± {stdev(values):.3f}" if len(values) > 1 else ""
-            print(f"  {figure:<32} {fmean(values):.3f}{spread}", flush=True)
+def measure(name: str, describe: Callable[[], Case], plan: Plan) -> None:
+    case, figures = describe(), defaultdict(list)
+    shortened = {"rounds": 10} if plan.quick and case.score == "accuracy" else {}
+    for seed in (seeds := plan.seeds(case.seeds)):
+        with completed(case.settings, shortened, {"seed": seed}) as run:
+            for strategy, fit in fits_of(run.result).items():
+                figures[f"{strategy}, test.{case.score}"].append(fit["test"][case.score])
+            for figure, value in case.extra(run).items():
+                figures[figure].append(value)
+    rows = [
+        {"": figure, "value": f"{fmean(own):.3f}" + (f" ± {stdev(own):.3f}" if own[1:] else "")}
+        for figure, own in figures.items()
+    ]
+    print_table(f"{name}: over {len(seeds)} seeds", rows)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except fedkin.FedkinError as error:
-        raise SystemExit(f"Error: {error}") from None
+    cases = {"digits": _digits, "mnist": _mnist, "fmi": _fmi}
+    main(__doc__, {name: partial(measure, name, case) for name, case in cases.items()})

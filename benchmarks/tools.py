@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,13 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 import fedkin
+from benchmarks.datasets import need
+from data.arrays import Json
 from fedkin.config import merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run import prepare, serve
 
-HOME = Path(os.environ.get("FEDKIN_DATA", "~/.cache/fedkin")).expanduser()
-MNIST = {"data.name": "mnist", "data.home": HOME}
+
+def mnist() -> Json:
+    """Return the settings of the built-in set, once its file is there."""
+    return {"data.name": "mnist", "data.home": need("mnist.npz").parent}
 
 
 @contextmanager
@@ -39,6 +46,19 @@ def cost_of_command(settings: Sequence[str]) -> tuple[float, float]:
         raise fedkin.FedkinError(f"`fedkin run {' '.join(settings)}` failed. Run it to see why.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak / 1e9
+
+
+def flower_app(parent: Path, module: Path, config: Json) -> Path:
+    """Write a Flower app of one module, which has a `server` and a `client`."""
+    (app := parent / "app").mkdir()
+    shutil.copy(module, app)
+    components = {f"{role}app": f"{module.stem}:{role}" for role in ("server", "client")}
+    project = {"name": "rival", "version": "1.0.0", "description": "", "dependencies": []}
+    flower = {"app": {"publisher": "fedkin", "components": components, "config": config}}
+    (app / "pyproject.toml").write_text(
+        tomli_w.dumps({"project": project, "tool": {"flwr": flower}}), "utf-8"
+    )
+    return app
 
 
 def print_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:

@@ -38,9 +38,9 @@ def trial(setup: str, seed: int) -> Trial:
 
 
 def measure(plan: Plan) -> None:
-    seeds, rows = plan.seeds(5), []
-    trials = on_all_cores(trial, product(SETUPS, seeds))
-    for setup in SETUPS:
+    setups, seeds, rows = plan.cases(SETUPS), plan.seeds(5), []
+    trials = on_all_cores(trial, product(setups, seeds))
+    for setup in setups:
         own = [trials[setup, seed] for seed in seeds]
         usual = {name: fmean(one.usual[name] for one in own) for name in _METHODS}
         tuned = min(fmean(one.tuned[name] for one in own) for name in _METHODS)

@@ -32,7 +32,7 @@ def write(folder: Path, rows: int, form: str) -> None:
 
 
 def measure(plan: Plan) -> None:
-    table, sizes = [], (10_000, 100_000) if plan.quick else (100_000, 1_000_000)
+    table, sizes = [], (1000, 10_000) if plan.quick else (100_000, 1_000_000)
     for form, runs in _RUNS.items():
         costs = {}
         for rows in sizes:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.datasets import need
 from benchmarks.gtv.setups import name, write
-from benchmarks.tools import HOME
 
 Settings = dict[str, Any]
 
@@ -35,7 +35,7 @@ def _planted(groups: int) -> Callable[[Path, int], Settings]:
 
 
 def _real(file: str, site: str, target: str, **more: str) -> Callable[[Path, int], Settings]:
-    return lambda *_: {"path": HOME / file, "site-column": site, "target": target} | more
+    return lambda *_: {"path": need(file), "site-column": site, "target": target} | more
 
 
 SETUPS = {

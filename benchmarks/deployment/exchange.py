@@ -1,6 +1,5 @@
 """One exchange of a linear model, against one of an empty Flower app on the same nodes."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -8,28 +7,13 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-import tomli_w
-
 import fedkin
 from benchmarks.deployment.runs import KIT, scratch_run
 from benchmarks.plan import Plan
-from benchmarks.tools import print_table
+from benchmarks.tools import flower_app, print_table
 from fedkin.runtimes.connection import Connection
 from server_app.folder import LOG, RunFolder
 from strategies.delivery import in_background
-
-_EMPTY = {
-    "project": {"name": "empty", "version": "1.0.0", "description": "", "dependencies": []},
-    "tool": {
-        "flwr": {
-            "app": {
-                "publisher": "fedkin",
-                "components": {"serverapp": "empty_app:server", "clientapp": "empty_app:client"},
-                "config": {"out": "", "rounds": 0, "poll": 0.0},
-            }
-        }
-    },
-}
 
 
 def measure(plan: Plan) -> None:
@@ -75,10 +59,8 @@ def _fedavg(out: Path, rounds: int) -> None:
 
 def _empty(out: Path, rounds: int, poll: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        (app := Path(scratch, "empty")).mkdir()
-        shutil.copy(Path(__file__).with_name("empty_app.py"), app)
-        (app / "pyproject.toml").write_text(tomli_w.dumps(_EMPTY))
         config = {"out": str(out), "rounds": rounds, "poll": poll}
+        app = flower_app(Path(scratch), Path(__file__).with_name("empty_app.py"), config)
         ended = Connection.open(KIT).carry_out(app, config, RunFolder(out), deadline=600)
     if ended.outcome != "completed":
         raise fedkin.FedkinError(f"The empty app failed: {ended.details}")

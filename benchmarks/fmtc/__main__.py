@@ -1,9 +1,11 @@
 """FMTC's benchmark. It prints the figures of docs/benchmarks.md, and draws its picture."""
 
-import argparse
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,40 +13,58 @@ from typing import Any
 import numpy as np
 
 from benchmarks.fmtc import grid, scale
+from benchmarks.fmtc.setups import SETUPS
 from benchmarks.fmtc.studies import STUDIES, Study
 from benchmarks.fmtc.trials import Trial, carry_out
+from benchmarks.plan import Plan, main
 from benchmarks.tools import print_table
 from data.errors import FedkinError
+from strategies.parallel import cores
+
+_SEEDS = 5
+_PICTURE = Path("docs/fmtc-grid.png")
+#: Studies have trials in common.
+_DONE: dict[Trial, dict[str, Any]] = {}
 
 
 class Bench:
     """Carries out trials on all cores, each only once."""
 
-    def __init__(self, seeds: range) -> None:
-        self._seeds = seeds
-        self._done: dict[Trial, dict[str, Any]] = {}
-
-    def prepare(self, setups: Iterable[str], ways: Iterable[str]) -> None:
-        trials = map(Trial._make, product(setups, ways, self._seeds))
-        new = [trial for trial in trials if trial not in self._done]
-        with ProcessPoolExecutor() as pool:
-            self._done.update(zip(new, pool.map(carry_out, new), strict=True))
+    def __init__(self, plan: Plan, setups: Iterable[str], ways: Iterable[str]) -> None:
+        self._seeds = plan.seeds(_SEEDS)
+        self.setups = plan.cases(filter(_at_hand, setups))
+        if not self.setups:
+            raise FedkinError("None of its data is at hand.")
+        trials = map(Trial._make, product(self.setups, ways, self._seeds))
+        new = [trial for trial in trials if trial not in _DONE]
+        with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
+            _DONE.update(zip(new, pool.map(carry_out, new), strict=True))
 
     def figures(self, setup: str, way: str, name: str) -> list[Any]:
-        return [self._done[Trial(setup, way, seed)][name] for seed in self._seeds]
+        return [_DONE[Trial(setup, way, seed)][name] for seed in self._seeds]
 
     def cell(self, setup: str, way: str, names: Sequence[str] = ("train", "test")) -> str:
         columns = [100 * np.array(self.figures(setup, way, name)) for name in names]
         return " / ".join(f"{x.mean():.1f} ±{x.std(ddof=len(x) > 1):.1f}" for x in columns)
 
 
-def report(bench: Bench, name: str, study: Study) -> None:
-    bench.prepare(study.setups, study.ways.values())
+@cache
+def _at_hand(setup: str) -> bool:
+    try:
+        SETUPS[setup](np.random.default_rng(0))
+    except FedkinError as error:
+        print(f"{setup} is left out. {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def report(name: str, study: Study, plan: Plan) -> None:
+    bench = Bench(plan, study.setups, study.ways.values())
     rows = [
         {"set-up": setup}
         | {title: bench.cell(setup, way) for title, way in study.ways.items()}
         | _extras(bench, name, setup)
-        for setup in study.setups
+        for setup in bench.setups
     ]
     print_table(f"{name}: accuracy in %, in-sample / held-out", rows)
 
@@ -67,28 +87,15 @@ def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:
     return {}
 
 
-def main() -> None:
-    parts = [*STUDIES, "grid", "scale"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--plot", type=Path, default=Path("docs/fmtc-grid.png"))
-    options = parser.parse_args()
-    bench = Bench(range(options.first_seed, options.first_seed + options.seeds))
-    for part in options.only:
-        if part == "scale":
-            scale.measure()
-        elif part == "grid":
-            bench.prepare(grid.SETUPS, grid.WAYS)
-            grid.plot(lambda setup, way: fmean(bench.figures(setup, way, "test")), options.plot)
-            print(f"\ngrid: {options.plot}")
-        else:
-            report(bench, part, STUDIES[part])
+def draw_grid(plan: Plan) -> None:
+    if plan.quick:
+        report("grid", Study(grid.SETUPS, {way: way for way in grid.WAYS[-2:]}), plan)
+        return
+    bench = Bench(plan, grid.SETUPS, grid.WAYS)
+    grid.plot(bench.setups, lambda setup, way: fmean(bench.figures(setup, way, "test")), _PICTURE)
+    print(f"\ngrid: {_PICTURE}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except FedkinError as error:
-        raise SystemExit(f"Error: {error}") from None
+    parts = {name: partial(report, name, study) for name, study in STUDIES.items()}
+    main(__doc__, {**parts, "grid": draw_grid, "scale": scale.measure})

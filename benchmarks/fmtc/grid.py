@@ -16,11 +16,11 @@ _BETAS = [0, 0.04, 0.12, 0.36, 1, 3]
 WAYS = [f"fmtc.alpha={alpha} fmtc.beta={beta}" for alpha, beta in product(_ALPHAS, _BETAS)]
 
 
-def plot(accuracy: Callable[[str, str], float], path: Path) -> None:
+def plot(setups: list[str], accuracy: Callable[[str, str], float], path: Path) -> None:
     """`accuracy(setup, way)` is NaN where a run collapsed."""
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     usual = _BETAS.index(defaults()["fmtc.beta"]), _ALPHAS.index(defaults()["fmtc.alpha"])
-    for axes, setup in zip(figure.subplots(1, len(SETUPS)), SETUPS, strict=True):
+    for axes, setup in zip(figure.subplots(1, len(setups), squeeze=False)[0], setups, strict=True):
         cells = 100 * np.reshape([accuracy(setup, way) for way in WAYS], (len(_ALPHAS), -1))
         axes.imshow(cells, cmap="Blues", vmin=55, vmax=125, origin="lower")
         for (row, column), cell in np.ndenumerate(cells):

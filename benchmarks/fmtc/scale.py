@@ -11,14 +11,16 @@ from sklearn.cluster import SpectralClustering
 from sklearn.datasets import make_blobs
 
 import fedkin
+from benchmarks.plan import Plan
 from benchmarks.tools import cost_of_command
 from models.scores import match_clusters
 
 _ROWS, _COLUMNS, _CLUSTERS = 20_000, 50, 10
 
 
-def measure() -> None:
-    x, y = make_blobs(2 * _ROWS, _COLUMNS, centers=_CLUSTERS, cluster_std=4, random_state=0)
+def measure(plan: Plan) -> None:
+    size, seed = 2 * _ROWS // (10 if plan.quick else 1), plan.first_seed
+    x, y = make_blobs(size, _COLUMNS, centers=_CLUSTERS, cluster_std=4, random_state=seed)
     sites = list(zip(np.split(x.round(4), 2), np.split(y, 2), strict=True))
     with tempfile.TemporaryDirectory() as folder:
         for number, (rows, labels) in enumerate(sites):

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from benchmarks.tools import HOME
+from benchmarks.datasets import HOME, need
 from data.builtin import IMAGE, load_builtin
 from data.readers import read_table
 from data.words import words
@@ -43,10 +43,10 @@ Draw: TypeAlias = Callable[[Generator], Setup]
 
 @cache
 def _load(name: str) -> pd.DataFrame:
-    if name in ("bbc", "reuters_r8", "webkb4"):
-        table = read_table(HOME / f"{name}.jsonl.xz")
+    if name in ("bbc", "newsgroups", "reuters_r8", "webkb4"):
+        table = read_table(need(f"{name}.jsonl.xz"))
     else:
-        table = load_builtin(name, HOME)
+        table = load_builtin(name, HOME if name == "digits" else need(f"{name}.npz").parent)
     frame = pd.DataFrame({k: v.tolist() for k, v in table.columns.items() if k != IMAGE})
     if IMAGE in table.columns:
         pixels = table[IMAGE].reshape(len(table), -1)

@@ -9,9 +9,10 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from benchmarks.datasets import need
 from benchmarks.gtv.setups import name, write
 from benchmarks.plan import Plan, on_all_cores
-from benchmarks.tools import HOME, completed, print_table
+from benchmarks.tools import completed, print_table
 
 _TARGET = "price_normalized"
 _KNOWN = "beds", "baths", "sq__ft", "latitude", "longitude"
@@ -22,7 +23,7 @@ _PENALTIES = "l2", "squared"
 
 def trial(penalty: str, seed: int) -> tuple[float, float, float]:
     """Return the ridge that validation houses choose, its test error, and least squares'."""
-    with (HOME / "sacramento.csv").open(encoding="utf-8") as file:
+    with need("sacramento.csv").open(encoding="utf-8") as file:
         rows = [[row[column] for column in (*_KNOWN, _TARGET)] for row in csv.DictReader(file)]
     houses = np.array(rows, float)
     test, fitted = np.split(np.random.default_rng(seed).permutation(len(houses)), [_TEST])

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import expit
 
 import fedkin
+from benchmarks.datasets import need
 from benchmarks.gtv.pooled import Pooled
-from benchmarks.tools import HOME
 from data.arrays import Array
 from strategies.gtv.maths.neighbours import join_nearest, on_sphere
 
@@ -45,7 +45,7 @@ def three_blocks(seed: int, rows: int, logistic: bool = False) -> Pooled:
 
 def stations(seed: int) -> Pooled:
     """Ten days of each FMI station: standardised features, and a centred target."""
-    with (HOME / "fmi_next_day.csv").open(encoding="utf-8") as file:
+    with need("fmi_next_day.csv").open(encoding="utf-8") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: (row["station"], row["day"]))
     columns = "lat", "lon", "tmax", "tmin", "tmax_next"
     values = np.array([[float(row[name]) for name in columns] for row in rows]).reshape(-1, 39, 5)

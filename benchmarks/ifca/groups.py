@@ -17,6 +17,7 @@ from benchmarks.tools import completed, print_table
 from fedkin.config import merge, parse_word
 
 _SEEDS = 10
+_CLEAR = "4 rotations, Dirichlet(0.5)", "5 regressions"
 _RIVALS = {
     "`ifca`": "",
     "`ifca`, the paper's start": "ifca.start=random ifca.prune=false ifca.clusters=4",
@@ -55,15 +56,15 @@ def trial(name: str, way: str, seed: int) -> Outcome:
 
 
 def usual(plan: Plan) -> None:
-    _report("groups", list(USUAL), plan.seeds(_SEEDS))
+    _report("groups", plan.cases(USUAL, 2), plan.seeds(_SEEDS))
 
 
 def limits(plan: Plan) -> None:
-    _report("limits", list(LIMITS), plan.seeds(_SEEDS))
+    _report("limits", plan.cases(LIMITS, 2), plan.seeds(_SEEDS))
 
 
 def weak(plan: Plan) -> None:
-    names, seeds = [*SMOOTH, "4 rotations, Dirichlet(0.5)", "5 regressions"], plan.seeds(5)
+    names, seeds = plan.cases([*SMOOTH, *_CLEAR], 2), plan.seeds(5)
     done = on_all_cores(trial, product(names, [""], seeds))
     rows = [
         {"set-up": name, "k": _span([run.k for run in runs]), "weak": sum(run.weak for run in runs)}
@@ -73,7 +74,7 @@ def weak(plan: Plan) -> None:
 
 
 def rivals(plan: Plan) -> None:
-    names, seeds = list(USUAL)[:4], plan.seeds(1)
+    names, seeds = plan.cases(list(USUAL)[:4]), plan.seeds(1)
     done = on_all_cores(trial, product(names, _RIVALS.values(), seeds))
 
     def cell(name: str, way: str) -> str:

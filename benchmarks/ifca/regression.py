@@ -41,11 +41,11 @@ def trial(way: str, separation: float, noise: float, seed: int) -> bool:
 
 
 def measure(plan: Plan) -> None:
-    seeds = plan.seeds(5)
-    done = on_all_cores(trial, product(_WAYS, _SEPARATIONS, _NOISES, seeds))
+    seeds, separations, noises = plan.seeds(5), plan.cases(_SEPARATIONS), plan.cases(_NOISES)
+    done = on_all_cores(trial, product(_WAYS, separations, noises, seeds))
     rows = [
         {"": way, "noise": noise}
-        | {f"R = {r}": sum(done[way, r, noise, seed] for seed in seeds) for r in _SEPARATIONS}
-        for way, noise in product(_WAYS, _NOISES)
+        | {f"R = {r}": sum(done[way, r, noise, seed] for seed in seeds) for r in separations}
+        for way, noise in product(_WAYS, noises)
     ]
     print_table(f"regression: successes of {len(seeds)}", rows)

@@ -6,9 +6,10 @@ from statistics import fmean
 import numpy as np
 
 import fedkin
+from benchmarks.datasets import need
 from benchmarks.ifca.setups import planted
 from benchmarks.plan import Plan, on_all_cores
-from benchmarks.tools import HOME, MNIST, completed, print_table
+from benchmarks.tools import completed, mnist, print_table
 from data.arrays import Json
 
 _SIZES = (4800, 50), (2400, 100), (1200, 200)
@@ -28,7 +29,7 @@ def _ways(sites: int) -> dict[str, Json]:
 
 
 def trial(way: str, sites: int, rows: int, rounds: int, seed: int) -> float:
-    settings = MNIST | {"data.sites": sites, "data.rows": rows, "data.test": 0, "train.lr": 0.1}
+    settings = mnist() | {"data.sites": sites, "data.rows": rows, "data.test": 0, "train.lr": 0.1}
     share = min(_DRAWN / (sites // 4 * rows), 1) / (4 if way == "`fedavg`" else 1)
     settings |= {"rounds": rounds, "participation": share, "seed": seed}
     with completed(settings, _ways(sites)[way]) as run:
@@ -36,8 +37,8 @@ def trial(way: str, sites: int, rows: int, rounds: int, seed: int) -> float:
 
 
 def measure(plan: Plan) -> None:
-    shrink, rounds, seed = (10, 60, plan.first_seed) if plan.quick else (1, 300, plan.first_seed)
-    sizes, ways = [(sites // shrink, rows) for sites, rows in _SIZES], list(_ways(0))
+    shrink, rounds, seed = (50, 30, plan.first_seed) if plan.quick else (1, 300, plan.first_seed)
+    sizes, ways = [(sites // shrink, rows) for sites, rows in plan.cases(_SIZES)], list(_ways(0))
     done = on_all_cores(trial, ((way, *size, rounds, seed) for way, size in product(ways, sizes)))
     table = [
         {"": way} | {f"{m} x {n}": f"{100 * done[way, m, n, rounds, seed]:.2f}" for m, n in sizes}
@@ -47,7 +48,7 @@ def measure(plan: Plan) -> None:
 
 
 def _accuracy(run: fedkin.Run) -> float:
-    with np.load(HOME / "mnist.npz") as arrays:
+    with np.load(need("mnist.npz")) as arrays:
         images, labels = arrays["x_test"].reshape(-1, 28, 28), arrays["y_test"].astype(str)
     scores: dict[tuple[str, object], float] = {}
 

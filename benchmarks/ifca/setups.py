@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from flwr.app import Message
 
-from benchmarks.tools import MNIST
+from benchmarks.datasets import HOME
 from data.arrays import Array, Json
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
@@ -73,8 +73,8 @@ def _shares(share: float, rng: np.random.Generator, folder: Path) -> Json:
 
 
 def _mnist(partition: str, **more: Any) -> Json:
-    data = {"partition": partition, "sites": 80, "rows": 50} | more
-    return MNIST | {f"data.{key}": value for key, value in data.items()}
+    data = {"name": "mnist", "home": HOME, "partition": partition, "sites": 80, "rows": 50} | more
+    return {f"data.{key}": value for key, value in data.items()}
 
 
 def _mixture(k: int, *shape: int) -> Setup:

@@ -11,9 +11,10 @@ import torch
 from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
+from benchmarks.datasets import need
 from benchmarks.ifca import loop
 from benchmarks.plan import Plan
-from benchmarks.tools import HOME, MNIST, completed, cost_of_command, print_table
+from benchmarks.tools import completed, cost_of_command, mnist, print_table
 from data.arrays import Json
 from fedkin.runtimes.embedded import EmbeddedGrid
 from models.architectures import cnn
@@ -21,7 +22,7 @@ from strategies import wire
 from strategies.parallel import cores
 
 _ROWS, _INPUTS, _HIDDEN, _CLASSES, _STEPS, _K = 100, 784, 200, 10, 10, 4
-_GIVEN = MNIST | {"data.rows": _ROWS, "data.test": 0, "ifca.clusters": _K, "train.lr": 0.1}
+_GIVEN: Json = {"data.rows": _ROWS, "data.test": 0, "ifca.clusters": _K, "train.lr": 0.1}
 _PAPER = _GIVEN | {"ifca.start": "random", "ifca.prune": False, "ifca.recheck": 1, "rounds": 4}
 _RECHECK = 5
 
@@ -46,7 +47,7 @@ class TimingGrid(EmbeddedGrid):
 
 
 def rounds(plan: Plan) -> None:
-    sites = 240 if plan.quick else 2400
+    sites = 60 if plan.quick else 2400
     mlp = partial(loop.mlp, _INPUTS, _CLASSES)
     plain = _loop_seconds(mlp, sites, (_INPUTS,))
     cycle = _round_seconds(_GIVEN | {"rounds": 2 * _RECHECK + 1}, sites)[-2 * _RECHECK :]
@@ -69,11 +70,11 @@ def rounds(plan: Plan) -> None:
 
 
 def memory(plan: Plan) -> None:
-    sites, rows = 480 if plan.quick else 4800, []
+    sites, rows = 48 if plan.quick else 4800, []
     for strategy in ("ifca", "fedavg"):
         with tempfile.TemporaryDirectory() as out:
             given = {"strategy": strategy, "rounds": 6, "out": out, "data.sites": sites}
-            words = [f"{key}={x}" for key, x in (MNIST | given | {"data.rows": 50}).items()]
+            words = [f"{key}={x}" for key, x in (mnist() | given | {"data.rows": 50}).items()]
             seconds, gigabytes = cost_of_command(words)
         rows.append({"strategy": strategy, "GB": f"{gigabytes:.1f}", "seconds": f"{seconds:.0f}"})
     print_table(f"memory: the peak of a whole run, {sites} sites of 50 rows, 6 rounds", rows)
@@ -91,14 +92,14 @@ def _row(name: str, seconds: list[float], plain: float, floor: float | None = No
 
 def _round_seconds(settings: Json, sites: int) -> list[float]:
     grid = TimingGrid()
-    with completed(settings, {"data.sites": sites}, grid=grid):
+    with completed(mnist(), settings, {"data.sites": sites}, grid=grid):
         return grid.seconds
 
 
 def _loop_seconds(
     build: Callable[[], torch.nn.Module], count: int, shape: tuple[int, ...]
 ) -> float:
-    with np.load(HOME / "mnist.npz") as arrays:
+    with np.load(need("mnist.npz")) as arrays:
         x, y = torch.tensor(arrays["x_train"]) / 255, torch.tensor(arrays["y_train"]).long()
     hands = list(zip(x.view(-1, _ROWS, *shape), y.view(-1, _ROWS), strict=True))
     sites, models = [hands[at % len(hands)] for at in range(count)], [build() for _ in range(_K)]

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.plan import Plan, on_all_cores
-from benchmarks.tools import MNIST, completed, print_table
+from benchmarks.tools import completed, mnist, print_table
 from data.arrays import Json
 
 _SHARED: Json = {"ifca.head": 1, "ifca.pretrain": 15, "rounds": 15}
@@ -26,12 +26,12 @@ _WAYS: dict[str, Json] = {
 
 def trial(way: str, sites: int, seed: int) -> tuple[float, int]:
     data = {"data.partition": "natural", "data.sites": sites, "data.rows": 100}
-    with completed(MNIST, data, _WAYS[way], {"seed": seed}) as run:
+    with completed(mnist(), data, _WAYS[way], {"seed": seed}) as run:
         return run.result["test"]["accuracy"], run.result["details"].get("clusters", "")
 
 
 def measure(plan: Plan) -> None:
-    sites, seeds, rows = 20 if plan.quick else 80, plan.seeds(3), []
+    sites, seeds, rows = 8 if plan.quick else 80, plan.seeds(3), []
     done = on_all_cores(trial, product(_WAYS, [sites], seeds))
     for way in _WAYS:
         scores, clusters = zip(*(done[way, sites, seed] for seed in seeds), strict=True)

@@ -1,0 +1,1 @@
+"""How time and memory grow, and what the runtimes cost."""

@@ -1,0 +1,16 @@
+"""The benchmark of scale. It prints the figures of docs/benchmarks.md."""
+
+from benchmarks.plan import main
+from benchmarks.scale import flower, growth, rounds, start
+
+PARTS = {
+    "flower": flower.measure,
+    "overhead": rounds.overhead,
+    "sites": growth.by_sites,
+    "rows": growth.by_rows,
+    "memory": rounds.memory,
+    "start": start.measure,
+}
+
+if __name__ == "__main__":
+    main(__doc__, PARTS)

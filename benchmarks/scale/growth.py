@@ -1,0 +1,93 @@
+"""Ten times the sites, or the rows: a whole run with default settings, from files to report."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.plan import Plan
+from benchmarks.scale import setups
+from benchmarks.scale.meters import Stopwatch, in_new_process, memory_samples
+from benchmarks.tools import completed, print_table
+from data.arrays import Json
+
+#: FMTC's parts that grow faster than their input.
+_STEEP = {
+    "neighbour search": "strategies.fmtc.site.training.affinity",
+    "t-SVT": "strategies.fmtc.server.consensus.tsvt",
+    "kinship": "strategies.fmtc.server.groups._tested",
+}
+
+
+class Case(NamedTuple):
+    strategy: str
+    write: Callable[[Path, int, int, int], Json]
+    sites: int
+    rows: int
+
+
+class Cost(NamedTuple):
+    seconds: float
+    added: float
+    """Gigabytes at the peak, over what the process held before."""
+    exchanges: int
+    steep: dict[str, float]
+
+
+def by_sites(plan: Plan) -> None:
+    cases = [Case(name, setups.regressions, 1000, 30) for name in ("fedavg", "ifca", "gtv")]
+    _measure(plan, "sites", [*cases, Case("fmtc", setups.blobs, 100, 60)])
+
+
+def by_rows(plan: Plan) -> None:
+    cases = [Case(name, setups.regressions, 12, 10_000) for name in ("fedavg", "ifca", "gtv")]
+    _measure(plan, "rows", [*cases, Case("fmtc", setups.blobs, 4, 2000)])
+
+
+def _measure(plan: Plan, axis: str, cases: list[Case]) -> None:
+    table, steep = [], []
+    for case in cases:
+        least = getattr(case, axis) // (20 if plan.quick else 1)
+        sizes = [case._replace(**{axis: times * least}) for times in (1, 10)]
+        small, large = (in_new_process(_cost, size, plan.first_seed) for size in sizes)
+        table.append(
+            {
+                "strategy": f"`{case.strategy}`",
+                "sites x rows": " to ".join(f"{x.sites:,} x {x.rows:,}" for x in sizes),
+                "exchanges": f"{small.exchanges} to {large.exchanges}",
+                "seconds": f"{small.seconds:.1f} to {large.seconds:.1f}",
+                "time, times": f"{large.seconds / small.seconds:.1f}",
+                "GB added": f"{small.added:.3f} to {large.added:.3f}",
+                "memory, times": f"{large.added / max(small.added, 1e-3):.1f}",
+            }
+        )
+        steep += [
+            {
+                "part": name,
+                "seconds": f"{small.steep[name]:.2f} to {seconds:.2f}",
+                "times": f"{seconds / small.steep[name]:.1f}",
+                "share of the larger run": f"{seconds / large.seconds:.0%}",
+            }
+            for name, seconds in large.steep.items()
+            if small.steep[name]
+        ]
+    print_table(f"Ten times the {axis}", table)
+    print_table(f"Ten times the {axis}: FMTC's steep parts", steep)
+
+
+def _cost(case: Case, seed: int) -> Cost:
+    watches = {name: Stopwatch() for name in _STEEP}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        tiny = case.write(Path(folder, "tiny"), 4, 30, seed)
+        with completed(tiny, {"strategy": case.strategy, "rounds": 1}):
+            pass  # loading the libraries takes the same at any size, and would flatter the ratio
+        settings = case.write(Path(folder, "sites"), case.sites, case.rows, seed)
+        for name, watch in watches.items():
+            stack.enter_context(watch.watching(_STEEP[name]))
+        samples, start = stack.enter_context(memory_samples()), time.perf_counter()
+        with completed(settings, {"strategy": case.strategy}) as run:
+            seconds, added = time.perf_counter() - start, (max(samples) - samples[0]) / 1e9
+            steep = {name: watch.seconds for name, watch in watches.items()}
+            return Cost(seconds, added, run.result["exchanges"], steep)
