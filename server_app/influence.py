@@ -36,9 +36,7 @@ def top_inputs(outcome: Outcome) -> list[Json]:
         weights = (
             np.vstack([-weights, weights]) if len(weights) == 1 else weights - weights.mean(axis=0)
         )
-        towards = {
-            end: strongest(features, own, 0.1) for end, own in zip(ends, weights, strict=True)
-        }
+        towards = dict(zip(ends, strongest(features, weights, 0.1), strict=True))
         if len(ends) == 2 and all(map(has_sign, features)):
             del towards[ends[0]]  # it would only mirror the other
         rows.append({"group": None if fit.groups is None else group, "towards": towards})

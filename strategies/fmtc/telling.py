@@ -17,7 +17,5 @@ def describe(schema: Schema, rows: Array, totals: Array, counts: Array) -> list[
     inside = totals / np.maximum(counts, 1)
     outside = (totals.sum(axis=0) - totals) / np.maximum(others, 1)
     gaps = np.where((counts > 0) & (others > 0), inside - outside, 0).round(9)
-    return [
-        {"rows": round(size), "top": strongest(schema.features, gap, 0.2)}
-        for size, gap in zip(rows, gaps, strict=True)
-    ]
+    tops = strongest(schema.features, gaps, 0.2)
+    return [{"rows": round(size), "top": top} for size, top in zip(rows, tops, strict=True)]

@@ -46,10 +46,21 @@ def tsvt(tensor: Array, tau: float, p: float, axis: int = 2) -> tuple[Array, flo
     """
     length = tensor.shape[axis]
     slices = np.moveaxis(np.fft.rfft(tensor, axis=axis, norm="ortho"), axis, 0)
-    left, values, right = np.linalg.svd(slices, full_matrices=False)
-    values = shrink(values, tau, p)
-    slices = np.moveaxis((left * values[:, None, :]) @ right, 0, axis)
+    shrunk, norms = zip(*(_svt(matrix, tau, p) for matrix in slices), strict=True)
     # A real FFT leaves out the conjugate twin of every slice but the first and the middle one.
-    twins = np.where(2 * np.arange(len(values)) % length, 2, 1)
-    norm = float(twins @ (values**p).sum(axis=1))
-    return np.fft.irfft(slices, n=length, axis=axis, norm="ortho"), norm
+    twins = np.where(2 * np.arange(len(norms)) % length, 2, 1)
+    spectrum = np.stack(shrunk, axis=axis)
+    return np.fft.irfft(spectrum, n=length, axis=axis, norm="ortho"), float(twins @ norms)
+
+
+def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
+    """The smaller Gram matrix is far quicker than an SVD, and blurs only values that vanish."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    wide = matrix.T if tall else matrix
+    wide = np.ascontiguousarray(wide if wide.imag.any() else wide.real)
+    squares, left = np.linalg.eigh(wide @ wide.conj().T)
+    values = np.sqrt(np.maximum(squares, 0))
+    shrunk = shrink(values, tau, p)
+    left, shares = left[:, shrunk > 0], shrunk[shrunk > 0] / values[shrunk > 0]
+    result = (left * shares) @ (left.conj().T @ wide)
+    return result.T if tall else result, float((shrunk**p).sum())
