@@ -10,10 +10,10 @@ from flwr.clientapp import ClientApp
 from client_app.hosting import host
 from client_app.owner import Owner
 from client_app.threads import threads_for
+from data.discovery import passed_over
 from data.errors import FedkinError, at_site
 from data.profiles import profile
 from data.shipping import as_shipped
-from data.sources import passed_over
 from strategies import wire
 from strategies.replies import Batch, gather
 from strategies.settings import Settings
@@ -64,10 +64,10 @@ def roll_call(content: RecordDict, run_id: int, owner: Owner) -> RecordDict:
 
 @_replying
 def run_step(content: RecordDict, run_id: int, owner: Owner) -> RecordDict:
-    job, request, stamp = wire.unpack_request(content, bundled_only=bool(owner.site))
+    job, request, stamp, digests = wire.unpack_request(content, bundled_only=bool(owner.site))
     held = host(run_id, job.settings.data, job.settings.seed, owner)
     try:
-        held.confirm(wire.read_header(content)["digests"])
+        held.confirm(digests)
     except FedkinError as error:  # a file that is away for now is no worse than a node that is
         why = f"its data is not as at the roll call ({_for_the_server(error, owner)})"
         return wire.pack_batch(Batch(rejected=dict.fromkeys(job.sites, why)), stamp)

@@ -38,6 +38,10 @@ Counts: TypeAlias = Annotated[
 ]
 
 
+#: Marks a setting whose value may be a path, in which a backslash is no escape.
+PATH = "path"
+
+
 class Section(BaseModel):
     """Typed settings. A field's docstring is its entry in the manual."""
 
@@ -49,6 +53,11 @@ class Section(BaseModel):
         frozen=True,
         use_attribute_docstrings=True,
     )
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The files that the server reads, by their settings. They are part of a run's identity."""
+        return {}
 
     @field_validator("*", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from data.errors import FedkinError
 from data.reading import FileSettings, Reading
-from data.section import Auto, Counts, Names
+from data.section import PATH, Auto, Counts, Names
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -18,14 +18,14 @@ AT_NODES = "@nodes"
 
 
 class DataSettings(FileSettings):
-    path: str
+    path: Annotated[str, PATH]
     """A folder with a file per site, named by its stem; one file; LEAF's folder; or, in a
     deployment, `@nodes` for each node's own file. Replaces `data.name`."""
     site_column: str
     """The column that names each row's site, when `data.path` is one file."""
     name: Literal["digits", "mnist", "newsgroups", "yale"]
     """The built-in set to use when `data.path` is not set."""
-    home: str
+    home: Annotated[str, PATH]
     """The folder that holds the files of built-in sets."""
     classes: Names
     """Deal out only the rows that have these labels. By default, all rows."""

@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
+from data.discovery import passed_over, source_files
 from data.files import must_read
 from data.settings import DataSettings
-from data.sources import passed_over, source_files
 
 _FOLDER = "shipped"
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from data.builtin import IMAGE, load_builtin, writers
 from data.cleaning import clean
-from data.errors import FedkinError, count, listing, suggestion
-from data.files import must_read
+from data.discovery import leaf_files, own_file, site_files
+from data.errors import FedkinError, listing, suggestion
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.labels import label_codes
 from data.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
-from data.readers import FORMATS, holds_site, is_leaf, read_table, stem
-from data.reading import Layout, Reading
+from data.readers import FORMATS, is_leaf, read_table, stem
+from data.reading import Layout
 from data.section import Auto
 from data.settings import AT_NODES, DataSettings
 from data.table import Table
@@ -85,31 +85,6 @@ def open_own(site: str, path: Path, layout: Layout, settings: DataSettings) -> S
     return {site: load}
 
 
-def own_file(path: Path) -> Path:
-    """Return `path`, or the one table in it if it is a folder."""
-    if not path.is_dir():
-        return path
-    with must_read(path):
-        # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
-        files = _files(path, lambda file: holds_site(file, Reading()))
-    if len(files) != 1:
-        raise FedkinError(
-            f"{path} holds {count(len(files), 'table')}, and a node needs one. "
-            f"Put the site's file there alone, as {FORMATS}."
-        )
-    return files[0]
-
-
-def source_files(settings: DataSettings) -> list[Path]:
-    """Return the files that `open_source` reads, of those that exist."""
-    if not settings.path:
-        return _files(Path(settings.home).expanduser(), lambda file: settings.name in file.name)
-    if (path := Path(settings.path)).is_file():
-        return [path]
-    leaves = (file for files in _leaf_files(path).values() for file in files)
-    return [*_site_files(path, settings).values()] or [*leaves]
-
-
 def count_sites(settings: DataSettings) -> int | None:
     """Return how many sites there are, if that is known without reading their rows."""
     if not settings.path:
@@ -117,19 +92,11 @@ def count_sites(settings: DataSettings) -> int | None:
     return len(_separate(Path(settings.path), settings)) or _number(settings.sites)
 
 
-def passed_over(settings: DataSettings) -> list[str]:
-    """Name the files beside the sites' that are not read: one of them may be a site's."""
-    folder = Path(settings.path)
-    if not settings.path or not (files := set(_site_files(folder, settings).values())):
-        return []
-    return [path.name for path in _files(folder, lambda path: path not in files)]
-
-
 def _separate(path: Path, settings: DataSettings) -> Source:
     """Return the sites' tables as they were written, if each site has its own."""
     if path.suffix == handover.SUFFIX:
         return handover.open_sites(path)
-    files = _site_files(path, settings)
+    files = site_files(path, settings)
     return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
 
 
@@ -146,29 +113,8 @@ def _builtin(settings: DataSettings, seed: int) -> Source:
     return _by_site_column(table, USER, settings, seed)
 
 
-def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [x for x in paths if not (x.name.startswith((".", "~$")) or x.is_dir()) and wanted(x)]
-
-
-def _site_files(folder: Path, settings: DataSettings) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in _files(folder, lambda path: holds_site(path, settings.reading(stem(path)))):
-        if (other := files.setdefault(stem(path), path)) != path:
-            raise FedkinError(
-                f"{other} and {path} both hold site {stem(path)!r}. Rename or remove one."
-            )
-    return files
-
-
-def _leaf_files(folder: Path) -> dict[str, list[Path]]:
-    """Find LEAF's files, which may lie in the folders `train` and `test`."""
-    parts = {part: _files(folder / part, is_leaf) for part in ("train", "test")}
-    return parts if all(parts.values()) else {"": _files(folder, is_leaf)}
-
-
 def _leaf_folder(folder: Path) -> Table:
-    parts = _leaf_files(folder)
+    parts = leaf_files(folder)
     if not all(parts.values()):
         raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
     tables = {part: stack([*map(read_table, own)], str(folder)) for part, own in parts.items()}

@@ -13,6 +13,8 @@ from fedkin.installation import refuse_shadowing
 if TYPE_CHECKING:
     from fedkin.exports import *  # noqa: F403
 
+_SPECIAL = "__all__", "__version__"
+
 
 def _exports() -> ModuleType:
     refuse_shadowing()
@@ -21,8 +23,8 @@ def _exports() -> ModuleType:
 
 def __getattr__(name: str) -> Any:
     # Python asks for a submodule here before it imports it.
-    public = name == "__all__" or not (name.startswith("_") or find_spec(f"fedkin.{name}"))
-    if not public or name not in ("__all__", *_exports().__all__):
+    public = name in _SPECIAL or not (name.startswith("_") or find_spec(f"fedkin.{name}"))
+    if not public or name not in (*_SPECIAL, *_exports().__all__):
         raise AttributeError(f"module 'fedkin' has no attribute {name!r}")
     return getattr(_exports(), name)
 

@@ -12,11 +12,11 @@ from flwr.serverapp import Grid
 from data.arrays import Json
 from data.errors import FedkinError
 from fedkin.config import Config, merge
+from fedkin.given_rows import Rows, handed_over
 from fedkin.resuming import offering_resume
 from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.registry import open_runtime
 from fedkin.saved import Run
-from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
 from server_app.logs import log, progress
 from server_app.run import prepare, serve

@@ -39,6 +39,23 @@ Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `o
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from strategies.settings import project
+
+        print(f"fedkin {project()['version']}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Say whether learning together helps each site, and with whom."""
@@ -156,7 +173,7 @@ def check(
 @app.command()
 def settings() -> None:
     """List every setting, with its default and meaning."""
-    from fedkin.output import settings_table
+    from fedkin.settings_table import settings_table
 
     print(settings_table())
 

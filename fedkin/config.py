@@ -11,13 +11,14 @@ from data.arrays import Json
 from data.errors import FedkinError, listing
 from data.formats.encodings import open_text
 from data.reading import FileSettings
+from data.section import PATH
 from strategies.method import Method
 from strategies.registry import register
-from strategies.settings import Settings, flatten
+from strategies.settings import Settings, definitions, flatten
 
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 
-_PATHS = "out", "data.path", "data.home", "gtv.graph", "model.name", "strategy"
+_PATHS = [key for key, field in definitions().items() if PATH in field.metadata]
 #: A quoted value with backslashes, none of which is doubled or guards a quote.
 _WINDOWS_PATH = re.compile(
     rf"^([ \t]*(?:[\w-]+\.)?(?:{'|'.join(key.rpartition('.')[2] for key in _PATHS)})[ \t]*=[ \t]*)"

@@ -28,9 +28,12 @@ from strategies.ifca.server.method import IFCA
 from strategies.method import Method
 from strategies.oneshot.server import OneShot
 from strategies.sattler.server import Sattler
+from strategies.settings import project
 from strategies.steps import Given, batch_step, step
 from strategies.together import together
 from strategies.training import train
+
+__version__: str = project()["version"]
 
 __all__ = [
     "FMTC",
@@ -55,6 +58,7 @@ __all__ = [
     "Sattler",
     "Site",
     "State",
+    "__version__",
     "ask",
     "batch_step",
     "check",

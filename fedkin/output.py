@@ -1,8 +1,7 @@
-"""What the command line prints: CSV that is safe in a spreadsheet, and the table of settings."""
+"""Writing CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from data.errors import FedkinError
 from data.files import write_whole
 from data.table import Table
 from fedkin.predicting import Predictions
-from strategies.settings import accepted, defaults, definitions
 
 # A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
@@ -63,17 +61,3 @@ def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]], file: Tex
 def _as_text(cell: str) -> str:
     cell = _INNER_FORMULA.sub(r"\1'", cell)
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def settings_table() -> str:
-    """Return every setting as Markdown, which docs/settings.md repeats."""
-    lines, fields = ["| Setting | Default | Takes | Meaning |", "|---|---|---|---|"], definitions()
-    for key, value in defaults().items():
-        default, meaning = (
-            json.dumps(value).strip('"'),
-            " ".join((fields[key].description or "").split()),
-        )
-        lines.append(
-            f"| `{key}` | {default and f'`{default}`'} | {accepted(fields[key])} | {meaning} |"
-        )
-    return "\n".join(lines)

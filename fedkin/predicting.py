@@ -7,11 +7,13 @@ import numpy as np
 
 from data.arrays import Array
 from data.errors import listing
-from data.features import Category
+from data.features import Category, Number
 from data.table import Table
 from data.targets import Classes
 from models.scores import log_chances
 from server_app.stored import Stored
+
+_TELLING = 10
 
 
 class Predictions(NamedTuple):
@@ -34,7 +36,9 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
         else:
             values[own] = model.predict(weights, x)
     by_label = dict(zip(labels.tolist(), chances.T, strict=True))
-    return Predictions(target.decode(values), by_label, list(_new_levels(stored, table)))
+    return Predictions(
+        target.decode(values), by_label, [*_new_levels(stored, table), *_empty(stored, table)]
+    )
 
 
 def _new_levels(stored: Stored, table: Table) -> Iterator[str]:
@@ -44,3 +48,14 @@ def _new_levels(stored: Stored, table: Table) -> Iterator[str]:
                 f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
                 "training row had. A new category counts as missing."
             )
+
+
+def _empty(stored: Stored, table: Table) -> Iterator[str]:
+    """A few rows may lack a value by chance. Many that all do suggest a faulty export."""
+    numbers = [x.name for x in stored.schema.features if isinstance(x, Number)]
+    given = [name for name in numbers if name in table.columns and len(table) >= _TELLING]
+    if empty := [name for name in given if np.isnan(table.parsed(name)[0]).all()]:
+        yield (
+            f"No row of {table.origin} has a value in {listing(empty, 4)}. "
+            "A missing number counts as the training rows' mean."
+        )

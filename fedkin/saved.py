@@ -11,9 +11,9 @@ from data.arrays import Array, Json
 from data.errors import FedkinError
 from data.readers import stem
 from data.table import Table
-from fedkin import exporting, frames, joining, output, predicting
+from fedkin import dataframes, exporting, joining, output, predicting
 from fedkin.config import file_overrides, file_settings
-from fedkin.tables import Rows, as_table
+from fedkin.given_rows import Rows, as_table
 from server_app.folder import FORMAT, HISTORY, REPORT, RESULT, RunFolder
 from server_app.joining import admit
 from server_app.stored import Stored
@@ -59,17 +59,17 @@ class Run:
     @property
     def scores(self) -> "pd.DataFrame":
         """A row for each site and fitted strategy, with its test scores."""
-        return frames.scores(self.result)
+        return dataframes.scores(self.result)
 
     @property
     def comparison(self) -> "pd.DataFrame":
         """A row for each site and strategy: its gain over `local`, the interval and the verdict."""
-        return frames.comparison(self.result)
+        return dataframes.comparison(self.result)
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each exchange."""
-        return frames.history(self.path / HISTORY)
+        return dataframes.history(self.path / HISTORY)
 
     def summary(self) -> str:
         """Return the verdict, groups and scores as `fedkin run` prints them."""
@@ -107,7 +107,7 @@ class Run:
         """Return each row's probabilities, with a column for each class."""
         if self.result["task"] != "classification":
             raise FedkinError(f"A run of {self.result['task']} has no classes. Use `predict`.")
-        return frames.like(rows, self._predict(rows, site, settings)[1].probabilities)
+        return dataframes.like(rows, self._predict(rows, site, settings)[1].probabilities)
 
     def write_predictions(
         self,

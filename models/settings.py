@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from data.section import Auto, Section
+from data.section import PATH, Auto, Section
 from models.steps import Optimizer
 
 InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")]
 
 
 class ModelSettings(Section):
-    name: Literal["auto", "linear", "mlp", "cnn"] | InFile
+    name: Annotated[Literal["auto", "linear", "mlp", "cnn"] | InFile, PATH]
     """`linear` is logistic for classes. `auto` is `mlp` for images and `linear` otherwise. A
     function in a file of yours returns any torch module."""
     hidden: PositiveInt

@@ -11,13 +11,13 @@ from data.schema import Schema
 from data.settings import DataSettings
 from data.splits import Split, agree_cuts, hold_out
 from data.targets import Clusters, Target, agree_target
-from server_app import mismatches, remarks, understanding
+from server_app import column_warnings, data_overview, mismatches
 from server_app.logs import log
+from strategies.column_survey import summarise
 from strategies.contract import Job, Plan, Request, ask
 from strategies.federation import Federation
 from strategies.procedure import Procedure
 from strategies.settings import Settings
-from strategies.survey import summarise
 
 
 class Agreement(Procedure[Job]):
@@ -39,14 +39,14 @@ class Agreement(Procedure[Job]):
 
     @property
     def understood(self) -> Json:
-        return understanding.record(self._profiles, self.outcome.schema, self._left_out)
+        return data_overview.record(self._profiles, self.outcome.schema, self._left_out)
 
     def summary(self) -> None:
         log.info("Agreeing on columns")
 
     def plan(self) -> Plan[Job]:
-        remarks.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
-        self._warn(remarks.on_absent(self._absent, self._task))
+        column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
+        self._warn(column_warnings.on_absent(self._absent, self._task))
         self._warn(mismatches.on_names(self._profiles, self.job.settings.data))
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
@@ -56,16 +56,16 @@ class Agreement(Procedure[Job]):
         held_out = tuple(site for site in self.job.held_out if site not in declined)
         # Held-out sites were asked only so that a bad cell shows now.
         notes = {site: notes[site] for site in self._profiles if site not in held_out}
-        self._warn(remarks.on_declined(declined, len(notes)))
-        self._warn(remarks.on_masked(notes))
+        self._warn(column_warnings.on_declined(declined, len(notes)))
+        self._warn(column_warnings.on_masked(notes))
         schema = Schema(
             split=self.job.schema.split.model_copy(update={"held_out": held_out}),
             features=self._features(notes),
             target=self._target(notes),
             absent=self._absent,
         )
-        self._warn(remarks.on_columns(schema.features, notes))
-        for line in understanding.of_columns(schema):
+        self._warn(column_warnings.on_columns(schema.features, notes))
+        for line in data_overview.of_columns(schema):
             log.info("%s", line)
         return replace(self.job, schema=schema, sites=tuple(notes))
 
@@ -99,7 +99,7 @@ class Agreement(Procedure[Job]):
         if self._task == "clustering":
             return Clusters(name=data.target_column)
         target = agree_target({site: n["target"] for site, n in notes.items()}, data, self._kinds)
-        self._warn(remarks.on_target(target, notes, bool(data.order_by)))
+        self._warn(column_warnings.on_target(target, notes, bool(data.order_by)))
         return target
 
     def _warn(self, warnings: Iterable[str]) -> None:

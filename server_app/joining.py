@@ -10,7 +10,7 @@ from data.errors import FedkinError
 from models.base import Trainable
 from models.network import Network
 from server_app.folder import RunFolder
-from server_app.outline import fits_of
+from server_app.lookup import fits_of
 from server_app.stored import Stored
 from strategies.contract import Fit, Job, Pick, Plan, Request, ask
 from strategies.registry import choose_methods

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from data.arrays import Json
 from server_app.fits import Fits
-from server_app.influence import top_inputs
 from server_app.session import Session
+from server_app.top_inputs import top_inputs
 from strategies.journal import Journal
 from strategies.method import Outcome
 from strategies.registry import AUTO

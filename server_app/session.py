@@ -10,11 +10,11 @@ from data.errors import listing
 from data.files import file_digest
 from data.readers import FORMATS
 from models.plugins import Plugin
-from server_app import remarks, understanding
+from server_app import column_warnings, data_overview
 from server_app.agreement import Agreement
 from server_app.flower_private import pin_nodes_to_workers
+from server_app.formatting import as_words
 from server_app.logs import log
-from server_app.outline import as_words
 from server_app.roster import RollCall, Roster
 from strategies.contract import Job
 from strategies.federation import Federation
@@ -45,7 +45,7 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
     pin_nodes_to_workers(grid)
     roster = RollCall(grid, settings, earlier).call()
     if roster.profiles:
-        log.info("%s", "\n".join(understanding.of_sites(roster.profiles)))
+        log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     journal.identify(_identity(settings, roster))
     if journal.resumed_at:
         log.info("Resuming after exchange %d", journal.resumed_at)
@@ -55,7 +55,7 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
     digests = {site: own.digest for site, own in roster.profiles.items() if roster.remote}
     federation = Federation(roster.nodes, journal, roster.remote, digests)
-    for warning in remarks.on_declined(roster.declined, len(roster.profiles)):
+    for warning in column_warnings.on_declined(roster.declined, len(roster.profiles)):
         federation.warn(warning)
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
@@ -75,6 +75,6 @@ def _identity(settings: Settings, roster: Roster) -> Json:
     for key, name in settings.plugins:
         plugin = Plugin.read(name, key)
         fixed[f"the file of {key}={plugin.function}"] = plugin.digest
-    if (graph := Path(settings.gtv.edge_file)).is_file():
-        fixed["gtv.graph"] = file_digest(graph)
+    files = {key: Path(path) for key, path in settings.files.items()}
+    fixed |= {key: file_digest(path) for key, path in files.items() if path.is_file()}
     return fixed | {f"{_DATA}{site}": p.digest for site, p in roster.profiles.items()}

@@ -5,7 +5,8 @@ from pathlib import Path
 from data.arrays import Json
 from data.errors import count, listing
 from server_app.folder import REPORT
-from server_app.outline import NAMES, aligned, figure, fits_of, interval, members, percent, share
+from server_app.formatting import NAMES, aligned, figure, interval, percent
+from server_app.lookup import fits_of, members, share
 from server_app.verdict import verdict
 
 _MOST_GROUPS = 24
@@ -61,11 +62,11 @@ def _groups(result: Json) -> list[str]:
 
 def _evidence(details: Json) -> list[str]:
     """Show why a search chose as it did."""
-    if not (rows := details.get("evidence")):
+    if not (choice := details.get("choice")):
         return []
+    rows = details["evidence"]
     table = [[figure(value) for value in row.values()] for row in rows]
-    chosen = details.get("chosen") or count(details.get("clusters", 0), "cluster")
-    return [f"Chosen: {chosen}", *aligned([list(rows[0]), *table])]
+    return [f"Chosen: {choice['text']}", *aligned([list(rows[0]), *table])]
 
 
 def _clusters(result: Json) -> list[str]:

@@ -4,17 +4,8 @@ from collections.abc import Iterator
 
 from data.arrays import Json
 from data.errors import count, listing
-from server_app.outline import (
-    NAMES,
-    as_words,
-    figure,
-    fits_of,
-    grouping_fit,
-    lead_of,
-    members,
-    percent,
-    share,
-)
+from server_app.formatting import NAMES, as_words, figure, percent
+from server_app.lookup import fits_of, grouping_fit, lead_of, members, share
 from strategies.comparison.maths import HELPED, HURT, SAME, UNKNOWN
 
 #: With so many sites, some verdicts are wrong by chance.

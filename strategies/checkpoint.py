@@ -11,13 +11,18 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from data.arrays import Array, Json
+from data.errors import FedkinError
 from data.files import must_read, write_whole
 
 log = logging.getLogger("fedkin")
 
+FORMAT = 1
+
 
 def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:
-    arrays = arrays | {"json": np.frombuffer(json.dumps(rest).encode(), np.uint8)}
+    arrays = arrays | {
+        "json": np.frombuffer(json.dumps({"format": FORMAT} | rest).encode(), np.uint8)
+    }
     checksum = np.frombuffer(_checksum(arrays), np.uint8)
     write_whole(path, save(arrays | {"checksum": checksum}), keep=_earlier(path))
 
@@ -28,7 +33,10 @@ def read(path: Path) -> tuple[dict[str, Array], Json] | None:
         with must_read(file), suppress(SafetensorError, KeyError, ValueError):
             arrays = {name: array.copy() for name, array in load(file.read_bytes()).items()}
             if arrays.pop("checksum").tobytes() == _checksum(arrays):
-                return arrays, json.loads(arrays.pop("json").tobytes())
+                rest = json.loads(arrays.pop("json").tobytes())
+                if rest.pop("format") > FORMAT:
+                    raise FedkinError(f"A later fedkin wrote {file}. Upgrade, and resume again.")
+                return arrays, rest
         log.warning("Warning: %s is damaged. The run goes on from before it.", file)
         # Out of the way, or the next save would keep it in place of the whole one.
         file.replace(file.with_name(f"{file.name}.damaged"))

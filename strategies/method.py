@@ -34,6 +34,13 @@ class Method(Procedure[Outcome]):
     @abstractmethod
     def fit(self) -> Plan[Fit]: ...
 
+    def warn(self, *warnings: str) -> None:
+        """Tell the user now, and again in the result."""
+        settings = self.job.settings
+        aside = self.name in settings.baselines and self.name != settings.strategy
+        for warning in warnings:
+            self.federation.warn(f"In the baseline {self.name}: {warning}" if aside else warning)
+
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Arrivals]:
         """Give models to the job's sites, which took no part in the `host` fit."""

@@ -4,9 +4,9 @@ import numpy as np
 
 from data.errors import FedkinError
 from data.sites import Site
+from strategies.averaging.choices import doubts
 from strategies.contract import Arrivals, Fit, Job, Part, Plan, Request, Welcome, ask
 from strategies.finetuning.site import fine_tune
-from strategies.ifca.maths.clarity import doubts
 from strategies.steps import Given, step
 
 

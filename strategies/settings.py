@@ -20,7 +20,7 @@ from pydantic.fields import FieldInfo
 
 from data.arrays import Json
 from data.errors import FedkinError, suggestion
-from data.section import Auto, Names, Section
+from data.section import PATH, Auto, Names, Section
 from data.settings import AT_NODES, DataSettings
 from models.plugins import Plugin, in_file
 from models.settings import ModelSettings, TrainSettings
@@ -47,7 +47,7 @@ class FederationSettings(Section):
 
 
 class Settings(Section):
-    strategy: str
+    strategy: Annotated[str, PATH]
     """`auto`, `fmtc`, `ifca`, `gtv`, `local`, `fedavg`, `finetune`, `oneshot`, `sattler`, or
     `FILE.py:Class` for your own."""
     baselines: Names
@@ -66,7 +66,7 @@ class Settings(Section):
     """Where sites run a network. Linear models and FMTC always use the CPU."""
     options: Names
     """`KEY=VALUE` pairs for your own model or strategy. A value is JSON or text."""
-    out: str
+    out: Annotated[str, PATH]
     """The run folder. By default, a new one under `runs/`."""
     resume: bool
     """Go on with the run in `out`: from the start if nothing was saved, not at all if complete."""
@@ -114,7 +114,7 @@ class Settings(Section):
 
     def anchored(self) -> Self:
         """Make every path absolute, so that it means the same in another process."""
-        paths = {"out": self.out, "data.path": self.data.path, "gtv.graph": self.gtv.edge_file}
+        paths = {"out": self.out, "data.path": self.data.path} | self.files
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
         absolute = {
@@ -124,6 +124,11 @@ class Settings(Section):
 
     def varied(self, overrides: Json) -> "Settings":
         return _varied(self, tuple(overrides.items())) if overrides else self
+
+    @property
+    def files(self) -> dict[str, str]:
+        sections = (value for _, value in self if isinstance(value, Section))
+        return {key: path for section in sections for key, path in section.files.items()}
 
     @property
     def plugins(self) -> list[tuple[str, str]]:

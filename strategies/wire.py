@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -84,7 +84,17 @@ def pack_requests(
     return contents
 
 
-def unpack_request(content: RecordDict, bundled_only: bool = False) -> tuple[Job, Request, Stamp]:
+class Order(NamedTuple):
+    """A request as a node gets it."""
+
+    job: Job
+    request: Request
+    stamp: Stamp
+    digests: Mapping[str, str]
+    """What its sites' tables must still hash to."""
+
+
+def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
     header = read_header(content)
     settings, schema = Settings.load(header["settings"]), Schema.model_validate(header["schema"])
     for key, name in settings.plugins:
@@ -110,7 +120,7 @@ def unpack_request(content: RecordDict, bundled_only: bool = False) -> tuple[Job
         sums=header["sums"],
     )
     job = Job(settings, schema, tuple(header["sites"]), joining=header["joining"])
-    return job, request, Stamp(**header["stamp"])
+    return Order(job, request, Stamp(**header["stamp"]), header["digests"])
 
 
 def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:

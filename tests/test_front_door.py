@@ -63,7 +63,7 @@ def test_a_failure_is_one_line_and_is_recorded(frame):
         (["strategy=ifac"], "Did you mean 'ifca'?"),
         (["strategy=fmtc", "baselines=fedavg"], "'fedavg' cannot do this run's task"),
         (["nowhere.toml"], "nowhere.toml cannot be read"),
-        (["--runtime", "cloud"], "Choose embedded, simulation, the folder"),
+        (["--runtime", "cloud"], "Choose embedded, simulation, ray:HOST:PORT"),
         (["--resume"], "Set `out`"),
         (["data.path=nowhere", "data.target=y"], "nowhere, which does not exist"),
         (["data.path=sites.csv"], "Set data.target"),

@@ -249,7 +249,7 @@ def test_nothing_is_listed_that_is_never_sent(recorded):
 
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
-    always = {"roll_call", "envelope", "error", "survey.summarise", "scoring.score"}
+    always = {"roll_call", "envelope", "error", "column_survey.summarise", "scoring.score"}
     others = {method.name for method in METHODS} | {AUTO, "local for clustering", "the comparison"}
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run

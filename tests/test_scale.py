@@ -14,9 +14,10 @@ from sklearn.metrics import adjusted_rand_score
 import fedkin
 from client_app.hosting import Host
 from client_app.owner import Owner
+from data.discovery import passed_over
 from data.schema import Schema
 from data.shipping import as_shipped, ship
-from data.sources import count_sites, open_source, passed_over
+from data.sources import count_sites, open_source
 from fedkin.runtimes import cluster
 from fedkin.runtimes.programs import free_port
 from fedkin.runtimes.sizing import divide

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from data.errors import FedkinError
 from fedkin.config import merge, parse_word
-from fedkin.output import settings_table
+from fedkin.settings_table import settings_table
 from strategies.registry import METHODS
 from strategies.settings import Settings, defaults, definitions
 

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 import tomli_w
 
+from data.discovery import own_file
 from data.errors import FedkinError, UnreachableError
-from data.sources import own_file
 from fedkin.deploy import keys
 from fedkin.deploy.kits import (
     AUTHORITY,

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from data.discovery import source_files
 from data.errors import FedkinError
 from data.settings import DataSettings
 from data.shipping import ship
-from data.sources import source_files
 from fedkin.runtimes.programs import environment
 from server_app.logs import log
 

@@ -72,7 +72,7 @@ class Connection:
         return config | {"federation.sites": sites if wanted == "auto" else wanted}
 
     def __call__(self, settings: Settings) -> None:
-        folder, settings = RunFolder(Path(settings.out)), _with_graph_in_reach(settings)
+        folder, settings = RunFolder(Path(settings.out)), _with_files_in_reach(settings)
         if away := self._away():
             log.info("%s", away)
         try:
@@ -188,14 +188,16 @@ def _noted(folder: RunFolder, settings: Settings, cause: str) -> str:
     return cause
 
 
-def _with_graph_in_reach(settings: Settings) -> Settings:
-    """Copy an edge file to beside the run folder: the server may see nothing else of this host."""
-    if not (file := Path(settings.gtv.edge_file)).is_file():
-        return settings
-    folder = RunFolder(Path(settings.out).parent / ".graphs" / file_digest(file)[:16])
-    folder.make()
-    write_whole(folder.path / file.name, file.read_bytes())
-    return settings.varied({"gtv.graph": str(folder.path / file.name)})
+def _with_files_in_reach(settings: Settings) -> Settings:
+    """Copy them to beside the run folder: the server may see nothing else of this host."""
+    copies = {}
+    for key, path in settings.files.items():
+        if (file := Path(path)).is_file():
+            folder = RunFolder(Path(settings.out).parent / ".inputs" / file_digest(file)[:16])
+            folder.make()
+            write_whole(folder.path / file.name, file.read_bytes())
+            copies[key] = str(folder.path / file.name)
+    return settings.varied(copies)
 
 
 def _flowers_connections() -> list[str]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data.arrays import Json
+from data.discovery import source_files
 from data.errors import FedkinError
-from data.sources import source_files
 from fedkin.config import merge
 from strategies.settings import Settings, accepted, definitions
 
@@ -58,8 +58,7 @@ def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
         if settings.data.path:
             files = source_files(settings.data)
             deciding["data.path"] = [(file.name, digest(file)) for file in files]
-        if settings.gtv.edge_file:
-            deciding["gtv.graph"] = digest(Path(settings.gtv.edge_file))
+        deciding |= {key: digest(Path(path)) for key, path in settings.files.items()}
     deciding |= {"out": "", "resume": True}
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
 

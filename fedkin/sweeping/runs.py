@@ -10,12 +10,12 @@ from data.arrays import Json
 from data.errors import FedkinError
 from data.files import file_digest
 from fedkin.config import Config, merge
+from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
 from fedkin.sweeping.grid import Grid, checked, folder_name
-from fedkin.tables import Rows, handed_over
 from server_app.folder import RunFolder
+from server_app.formatting import as_words
 from server_app.logs import log, progress
-from server_app.outline import as_words
 from strategies.method import Method
 from strategies.parallel import cores
 from strategies.registry import METHODS, choose_methods, register

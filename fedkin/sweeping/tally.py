@@ -11,7 +11,8 @@ from data.arrays import Json
 from data.files import write_whole
 from fedkin.output import write_csv
 from server_app.folder import RunFolder
-from server_app.outline import aligned, figure, fits_of, main_score
+from server_app.formatting import aligned, figure
+from server_app.lookup import fits_of, main_score
 from strategies.settings import Settings
 
 TABLE, PLOT = "sweep.csv", "sweep.png"

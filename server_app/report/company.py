@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from data.arrays import Json
 from data.errors import count, listing
-from server_app.outline import fits_of, grouping_fit, members
+from server_app.lookup import fits_of, grouping_fit, members
 from server_app.report.axes import Plot, Scale, key
 from server_app.report.markup import Cell, Html, note, section, table, tag
 from server_app.report.style import COLOURS

@@ -6,21 +6,12 @@ from itertools import groupby
 
 from data.arrays import Json
 from data.errors import count
-from server_app.outline import NAMES, as_words, fits_of, main_score
+from server_app.formatting import NAMES, as_words
+from server_app.lookup import fits_of, main_score
 from server_app.report.axes import Plot, Scale, key
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
 
-#: By the first column of a fit's evidence: the detail that was chosen, and how to read it.
-_READINGS = {
-    "alpha": ("alpha", "How strongly neighbours are coupled. The lowest validation loss wins."),
-    "clusters": ("clusters", "The number of clusters. The highest score wins."),
-    "models": (
-        "clusters",
-        "Each row tests the least needed of so many models: what its sites gain by it on "
-        "validation rows, and the chance p of that gain by luck. It stays if p is small.",
-    ),
-}
 _COUNTS = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
 _SHRINKING = "gap", "residual", "primal", "dual", "change"
 
@@ -65,26 +56,22 @@ def _of_auto(result: Json) -> Iterator[Html]:
 
 
 def _search(name: str, details: Json) -> Iterator[Html]:
-    if not (rows := details.get("evidence")):
+    if not (choice := details.get("choice")):
         return
-    first, *_, last = rows[0]
-    detail, reading = _READINGS.get(first, ("", ""))
-    values = [row[first] for row in rows]
-    chosen = values.index(details[detail]) if details.get(detail) in values else None
-    yield tag(
-        "h3", f"{name}: {details.get('chosen') or count(details.get('clusters', 0), 'cluster')}"
-    )
-    yield note(reading)
+    rows, chosen, by = details["evidence"], choice["row"], choice["by"]
+    yield tag("h3", f"{name}: {choice['text']}")
+    yield note(choice["reading"])
     parts = [_table(rows, words=0, chosen=chosen)]
-    heights = [row[last] for row in rows]
-    if first != "models" and len(rows) > 1 and all(isinstance(x, float) for x in heights):
+    if by and len(rows) > 1:
+        first = next(iter(rows[0]))
+        values, heights = ([row[column] for row in rows] for column in (first, by))
         ticks: dict[float, str] = {
             at: f"{x:g}" if isinstance(x, float) else str(x) for at, x in enumerate(values)
         }
         shown = dict(list(ticks.items())[:: -math.ceil(len(ticks) / 4)])
-        plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, _title(last)))
+        plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, _title(by)))
         mark = None if chosen is None else plot.dot(chosen, heights[chosen], 5, COLOURS[1])
-        parts.append(tag("figure", plot.draw(_title(last), plot.curve(enumerate(heights)), mark)))
+        parts.append(tag("figure", plot.draw(_title(by), plot.curve(enumerate(heights)), mark)))
     yield tag("div.pair", parts)
     yield from map(note, details.get("notes", []))
 

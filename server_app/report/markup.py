@@ -5,7 +5,7 @@ from html import escape
 from typing import TypeAlias
 
 from data.errors import count
-from server_app.outline import figure
+from server_app.formatting import figure
 
 
 class Html(str):

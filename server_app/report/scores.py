@@ -6,7 +6,8 @@ import numpy as np
 
 from data.arrays import Json
 from data.errors import count
-from server_app.outline import NAMES, figure, fits_of, interval, main_score, percent, share
+from server_app.formatting import NAMES, figure, interval, percent
+from server_app.lookup import fits_of, main_score, share
 from server_app.report.axes import Plot, Scale, svg
 from server_app.report.markup import LONG, Cell, Html, folded, note, section, table, tag
 from server_app.verdict import by_verdict

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from data.section import Auto, Section
+from data.section import PATH, Auto, Section
 from data.settings import DataSettings
 
 _LEARNED = "models", "gradients", "mmd", "kl"
@@ -21,7 +21,7 @@ class GTVSettings(Section):
     """`newton` is for small linear models. `fedgd` and `fedrelax` take `squared` only."""
     tolerance: PositiveFloat
     """The relative gap at which to stop or, where none can be certified, the relative residual."""
-    graph: str
+    graph: Annotated[str, PATH]
     """`models`, `gradients`, `mmd` and `kl` learn it; `coordinates` joins nearby sites; anything
     else is an edge file with the columns `source,target,weight`. `auto` is `coordinates` if
     `data.coordinates` is set, and otherwise `models`."""
@@ -31,6 +31,10 @@ class GTVSettings(Section):
     @property
     def edge_file(self) -> str:
         return "" if self.graph in ("auto", "coordinates", *_LEARNED) else self.graph
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {"gtv.graph": self.edge_file} if self.edge_file else {}
 
     def source(self, data: DataSettings) -> str:
         """Say where the graph comes from."""

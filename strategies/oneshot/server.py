@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from data.errors import count
 from strategies.averaging.models import NONE, Models
 from strategies.averaging.server import Averaging, Regime, run
 from strategies.contract import Fit, Plan, Request, ask
+from strategies.evidence import evidence
 from strategies.ifca.server.start import check_head, pretrained, trunk_size
 from strategies.method import Method
 from strategies.oneshot import site
@@ -14,6 +16,7 @@ from strategies.training import ROUNDS
 
 #: Sites first train alone for as many steps as in so many rounds.
 _ALONE = 10
+_READING = "The number of clusters. The highest silhouette wins."
 
 
 class OneShot(Method):
@@ -35,7 +38,7 @@ class OneShot(Method):
         )
         replies = yield from ask(job, request)
         labelled, choices = replies.own["rows"] > 0, np.full(len(job.sites), NONE)
-        choices[replies.index[labelled]], evidence = cluster(
+        choices[replies.index[labelled]], tried = cluster(
             replies.own["sketch"][labelled],
             None if clusters == "auto" else clusters,
             int(job.rng("k-means").integers(2**32)),
@@ -43,5 +46,7 @@ class OneShot(Method):
         start = Models.copies(weights, choices, shared)
         trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
         models = trained.models.tidied()
-        details = {"clusters": len(models), "evidence": evidence} | trained.details
+        best = max(range(len(tried)), key=lambda at: tried[at]["silhouette"], default=None)
+        found = evidence(tried, best, count(len(models), "cluster"), _READING, by="silhouette")
+        details = {"clusters": len(models)} | found | trained.details
         return models.as_fit(job, trained.state, details)

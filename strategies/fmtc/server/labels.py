@@ -6,10 +6,10 @@ import numpy as np
 
 from data.arrays import Array, Json
 from strategies.contract import Job, Pick, Plan, Replies, Request, ask, personal
+from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters
 from strategies.fmtc.space import Space
-from strategies.fmtc.telling import describe
 
 
 @dataclass(frozen=True)

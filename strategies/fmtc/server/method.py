@@ -1,6 +1,5 @@
 """FMTC's plan: find the groups, agree a space, choose k, run ADMM, and label."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -37,7 +36,7 @@ class FMTC(Method):
         most = fmtc.most_clusters if fmtc.clusters == "auto" else fmtc.clusters
         space = yield from agree_centres(job)
         groups = yield from find_groups(job, space)
-        self._warn(diagnosis.of_groups(job, groups))
+        self.warn(*diagnosis.of_groups(job, groups))
         if fmtc.ids == "common":
             groups = groups.merged()
         space = yield from self._lift(space, groups, most)
@@ -52,22 +51,22 @@ class FMTC(Method):
             candidates = [admm(k, search.ROUNDS) for k in range(2, most + 1)]
             evidence = yield from search.weigh(job, candidates)
             clusters = max(evidence, key=lambda row: row["score"])["clusters"]
-            self._warn(diagnosis.of_search(evidence, clusters))
+            self.warn(*diagnosis.of_search(evidence, clusters))
 
         phase = admm(clusters, job.settings.rounds_or(ROUNDS))
         state = yield phase
-        self._warn(diagnosis.of_rounds(job, phase, state, rows))
+        self.warn(*diagnosis.of_rounds(job, phase, state, rows))
 
         space = phase.space(state)
         labels = yield from label(job, space, state["maps"])
-        self._warn(diagnosis.of_clusters(job, labels))
+        self.warn(*diagnosis.of_clusters(job, labels))
         return _as_fit(job, space, groups, state, labels, evidence)
 
     def _lift(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
         name = self.job.settings.fmtc.map
         if name == "landmarks" and groups.alone and len(groups.members) > 1:
             name = "linear"
-            self._warn([diagnosis.LANDMARKS_ALONE])
+            self.warn(diagnosis.LANDMARKS_ALONE)
         return agree_lift(self.job, space, name, clusters * len(groups.members))
 
     def _spectra(self, space: Space, count: int) -> Plan[tuple[Array, Array]]:
@@ -90,11 +89,6 @@ class FMTC(Method):
             for name in own
         )
         return spectra, sizes
-
-    def _warn(self, warnings: Iterable[str]) -> None:
-        chosen = self.name == self.job.settings.strategy
-        for warning in warnings:
-            self.federation.warn(warning if chosen else f"In the baseline {self.name}: {warning}")
 
 
 class LocalClustering(FMTC):
@@ -129,7 +123,7 @@ def _as_fit(
         groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
         details={
             "clusters": model.clusters,
-            "evidence": evidence,
+            **search.details(evidence, model.clusters),
             "common": clusters.common,
             "tested": bool(groups.evidence),
         },

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from data.arrays import Json
+from data.errors import count
 from strategies.contract import Job, Plan, Request, ask
+from strategies.evidence import evidence
 from strategies.fmtc.server.consensus import Consensus
 from strategies.fmtc.site.labels import judge_clusters
 from strategies.together import together
@@ -14,6 +16,11 @@ ROUNDS = 5
 def weigh(job: Job, candidates: Sequence[Consensus]) -> Plan[list[Json]]:
     """Return a row of evidence for each candidate. The highest `score` is the best."""
     return together(job, "search", [_weigh(job, candidate) for candidate in candidates])
+
+
+def details(rows: list[Json], clusters: int) -> Json:
+    reading = "The number of clusters. The highest score wins."
+    return evidence(rows, clusters - 2, count(clusters, "cluster"), reading, by="score")
 
 
 def _weigh(job: Job, candidate: Consensus) -> Plan[Json]:

@@ -7,11 +7,11 @@ from data.arrays import Array, Json, dense
 from data.sites import Site
 from models.cluster_map import embed, nearest
 from strategies.contract import Job, Part
+from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
 from strategies.fmtc.site.training import graph
 from strategies.fmtc.space import Space
-from strategies.fmtc.telling import describe
 from strategies.steps import Given, step
 
 

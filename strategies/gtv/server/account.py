@@ -8,6 +8,7 @@ import numpy as np
 from data.arrays import Array, Json
 from data.errors import listing
 from strategies.contract import State
+from strategies.evidence import evidence
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.neighbourhood import reached
 from strategies.gtv.server.fitting import Fitting
@@ -44,8 +45,10 @@ def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
     ]
     alpha = path.alphas[path.best]
     ends = {0: "a model for each site alone (alpha 0)", math.inf: "one model for all sites"}
-    chosen = {"chosen": ends.get(alpha, f"alpha {alpha:g}"), "validation_loss": losses[path.best]}
-    return chosen | {"evidence": rows}, fused
+    chosen = ends.get(alpha, f"alpha {alpha:g}")
+    reading = "How strongly neighbours are coupled. The lowest validation loss wins."
+    found = evidence(rows, path.best, chosen, reading, by="validation_loss" * bool(path.validation))
+    return found | {"validation_loss": losses[path.best]}, fused
 
 
 def of_solve(alpha: float, state: State) -> Json:

@@ -12,7 +12,7 @@ from strategies.gtv.maths.neighbours import Nearest, closest, join_alike, neares
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.losses import Losses
-from strategies.gtv.site import portraits
+from strategies.gtv.site import summaries
 from strategies.sketch import sketch, sketch_length
 from strategies.steps import Step
 
@@ -29,7 +29,7 @@ def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]
     if not len(rest):
         return graph
     size = sketch_length(job.schema.width)
-    points = (yield from _ask(job, portraits.average_inputs, {}, {"point": (size,)}))["point"]
+    points = (yield from _ask(job, summaries.average_inputs, {}, {"point": (size,)}))["point"]
     points = np.column_stack([points, np.zeros(len(points))])  # there may be no inputs
     chosen = nearest(points[labelled], points[rest], job.settings.gtv.neighbours).sites
     more = union(graph.sites, rest, labelled[chosen])
@@ -52,22 +52,22 @@ def _by_gradients(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
 
 def _by_leaning(job: Job, losses: Losses, start: Array, pull: float) -> Plan[Graph]:
     shapes, options = {"point": (sketch_length(len(start)),)}, losses.options | {"pull": pull}
-    own = yield from _ask(job, portraits.lean, options, shapes, weights=start)
+    own = yield from _ask(job, summaries.lean, options, shapes, weights=start)
     return _joined(job, losses, own["point"])
 
 
 def _by_mmd(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
     options = yield from _scales(job, losses)
     own = yield from _ask(
-        job, portraits.embed, options, {"point": (2 * distributions.FREQUENCIES,)}
+        job, summaries.embed, options, {"point": (2 * distributions.FREQUENCIES,)}
     )
     return _joined(job, losses, own["point"])
 
 
 def _by_kl(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    options, size = (yield from _scales(job, losses)), portraits.gaussian_size(job)
+    options, size = (yield from _scales(job, losses)), summaries.gaussian_size(job)
     shapes = {"mean": (size,), "covariance": (size, size)}
-    own = yield from _ask(job, portraits.fit_gaussian, options, shapes)
+    own = yield from _ask(job, summaries.fit_gaussian, options, shapes)
     means, spreads, counts = (x[losses.labelled] for x in (*own.values(), losses.counts))
     distances = distributions.divergences(means, distributions.shrunk(means, spreads, counts))
     return _graph(
@@ -87,7 +87,7 @@ LEARNERS: dict[str, Callable[[Job, Losses, Array], Plan[Graph]]] = {
 def _scales(job: Job, losses: Losses) -> Plan[Json]:
     """Return the options that scale inputs and targets by their spread over all sites."""
     shapes = {"x": (job.schema.width,), "y": (job.model.classes or 1,), "squares": (2,)}
-    request = Request(portraits.weigh, options=losses.options, sums=shapes, attendance="all")
+    request = Request(summaries.weigh, options=losses.options, sums=shapes, attendance="all")
     sums, count = (yield from ask(job, request)).sums, losses.labelled.sum()
     variances = sums["squares"] / count - [sums[z] @ sums[z] / count**2 for z in "xy"]
     return losses.options | {"spreads": [float(v**0.5) if v > 0 else 1.0 for v in variances]}

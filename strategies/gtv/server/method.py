@@ -11,7 +11,7 @@ from data.errors import FedkinError
 from models.stack import SMALL
 from strategies.contract import Fit, Pick, Plan
 from strategies.gtv.maths.coupling import Solution
-from strategies.gtv.server import account, groups, welcome
+from strategies.gtv.server import account, groups, newcomers
 from strategies.gtv.server.diagnosis import diagnose
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.server.preparation import given_graph, prepare
@@ -61,14 +61,12 @@ class GTVMin(Method):
     def fit(self) -> Plan[Fit]:
         job, alpha = self.job, self.job.settings.gtv.alpha
         search, final, places = yield from prepare(job)
-        for warning in account.graph_warnings(final):
-            self.federation.warn(warning)
+        self.warn(*account.graph_warnings(final))
         details: Json = {}
         sites: dict[str, Json] = {}
         if alpha == "auto":
             path = yield from walk(search)
-            for warning in account.path_warnings(path):
-                self.federation.warn(warning)
+            self.warn(*account.path_warnings(path))
             alpha, start = path.alphas[path.best], solution_of(path.solved[path.best].state.arrays)
             plans: list[Plan[Any]] = [
                 self._solve(final, alpha, start),
@@ -94,10 +92,10 @@ class GTVMin(Method):
             groups=members,
             details={"notes": account.notes(details)} | details,
             site_details=sites,
-            welcome=asdict(welcome.terms(final, alpha, places)),
+            welcome=asdict(newcomers.terms(final, alpha, places)),
         )
 
-    receive = staticmethod(welcome.receive)
+    receive = staticmethod(newcomers.receive)
 
     def _solve(self, fitting: Fitting, alpha: float, start: Solution | None) -> Plan[Solved]:
         settings, exact = self.job.settings, fitting.losses.exact
@@ -106,5 +104,5 @@ class GTVMin(Method):
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
         solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)
         if exact and not solved.state.converged:
-            self.federation.warn(account.unconverged(fitting, solver, solved.state))
+            self.warn(account.unconverged(fitting, solver, solved.state))
         return solved

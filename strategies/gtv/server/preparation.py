@@ -19,7 +19,7 @@ from strategies.gtv.server.edges import read_edges
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.learning import learn_graph
 from strategies.gtv.server.losses import Losses, survey
-from strategies.gtv.site.portraits import locate
+from strategies.gtv.site.summaries import locate
 from strategies.gtv.solvers.base import Effort
 from strategies.together import together
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from data.arrays import Json
+from data.errors import count
+from strategies.evidence import evidence
 from strategies.ifca.maths.pruning import LEVEL
 from strategies.ifca.server.assignment import Groups
 from strategies.ifca.server.search import Found
@@ -11,6 +13,10 @@ from strategies.ifca.settings import IFCASettings
 #: Groups are weak below this median clarity, or above this spread of the sites' leads.
 _FAINT, _SMOOTH = 0.1, 0.15
 _SHOWN = 3
+_READING = (
+    "Each row tests the least needed of so many models: what its sites gain by it on validation "
+    "rows, and the chance p of that gain by luck. It stays if p is small."
+)
 
 
 def details(found: Found | None, groups: Groups) -> Json:
@@ -24,19 +30,21 @@ def details(found: Found | None, groups: Groups) -> Json:
         for at, verdict in enumerate(verdicts)
     ]
     dropped = tests[: len(found.dropped)]
-    evidence = tests[max(len(dropped) - _SHOWN, 0) :][::-1]
+    shown, models = tests[max(len(dropped) - _SHOWN, 0) :][::-1], len(groups.models)
+    best = next((at for at, test in enumerate(shown) if test["models"] == models), None)
+    said |= evidence(shown, best, count(models, "cluster"), _READING)
     said["notes"] = [
         f"Class shares then cut a group into {' + '.join(map(str, split['sites']))} sites."
         for split in found.splits
     ]
-    return said | {"evidence": evidence, "dropped": dropped, "split_by_shares": found.splits}
+    return said | {"dropped": dropped, "split_by_shares": found.splits}
 
 
 def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Iterator[str]:
-    count, dropped = len(groups.models), found.dropped if found else []
-    if settings.clusters != "auto" and count < settings.clusters:
+    used, dropped = len(groups.models), found.dropped if found else []
+    if settings.clusters != "auto" and used < settings.clusters:
         yield (
-            f"The sites use {count} of the {settings.clusters} models that ifca.clusters allows. "
+            f"The sites use {used} of the {settings.clusters} models that ifca.clusters allows. "
             "The others were unused or did no better than another, and are dropped."
         )
     if too_few := any(verdict.p < LEVEL for verdict in dropped):
@@ -46,12 +54,12 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
         )
     if found and found.crowded:
         yield (
-            f"The search kept {count} of the {found.tried} models that it tried, so there may be "
+            f"The search kept {used} of the {found.tried} models that it tried, so there may be "
             "more groups. Set ifca.clusters higher, or try strategy=gtv."
         )
     if not too_few and (weakness := _weakness(groups)):
         yield (
-            f"The {count} groups are weak: {weakness}. Sites that vary smoothly look like this. "
+            f"The {used} groups are weak: {weakness}. Sites that vary smoothly look like this. "
             "Try ifca.finetune=true, or strategy=gtv."
         )
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from data.arrays import Json
+from strategies.averaging.choices import doubts
 from strategies.averaging.models import Models
 from strategies.contract import Job, Plan, Request, ask
 from strategies.ifca import site
-from strategies.ifca.maths.clarity import doubts, spread
+from strategies.ifca.maths.clarity import spread
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,7 @@ class IFCA(Method):
     def _finish(self, found: Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
         job = self.job
         groups = yield from assign(job, trained.models)
-        for warning in account.warnings(job.settings.ifca, found, groups):
-            self.federation.warn(warning)
+        self.warn(*account.warnings(job.settings.ifca, found, groups))
         details = account.details(found, groups) | trained.details | tuning
         fit = groups.models.as_fit(job, trained.state, details)
         fit = replace(fit, site_details=groups.site_details)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from data.arrays import Array, Json
 from data.errors import FedkinError
-from server_app.outline import fits_of
+from server_app.lookup import fits_of
 
 if TYPE_CHECKING:
     import pandas as pd

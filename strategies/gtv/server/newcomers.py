@@ -16,7 +16,7 @@ from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.preparation import given_graph
 from strategies.gtv.site.newcomers import rank_models, settle_in
-from strategies.gtv.site.portraits import locate
+from strategies.gtv.site.summaries import locate
 
 
 @dataclass(frozen=True)
