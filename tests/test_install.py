@@ -45,7 +45,7 @@ def source():
     source = Path("source").absolute()
     for name in ("fedkin", *APP_PACKAGES):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "hatch_build.py", "README.md", "Dockerfile"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", "Dockerfile", "LICENSE"):
         shutil.copy(ROOT / name, source)
     (source / "data/patients.csv").write_text("private")
     return source
@@ -59,6 +59,7 @@ def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"fedkin"}
+    assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
     assert not any("patients" in name for name in names)
 
     fedkin = install(wheel).with_name("fedkin")
