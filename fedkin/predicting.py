@@ -36,9 +36,8 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
         else:
             values[own] = model.predict(weights, x)
     by_label = dict(zip(labels.tolist(), chances.T, strict=True))
-    return Predictions(
-        target.decode(values), by_label, [*_new_levels(stored, table), *_empty(stored, table)]
-    )
+    warnings = [*_new_levels(stored, table), *_empty(stored, table)]
+    return Predictions(target.decode(values), by_label, warnings)
 
 
 def _new_levels(stored: Stored, table: Table) -> Iterator[str]:

@@ -20,9 +20,8 @@ FORMAT = 1
 
 
 def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:
-    arrays = arrays | {
-        "json": np.frombuffer(json.dumps({"format": FORMAT} | rest).encode(), np.uint8)
-    }
+    text = json.dumps({"format": FORMAT} | rest)
+    arrays = arrays | {"json": np.frombuffer(text.encode(), np.uint8)}
     checksum = np.frombuffer(_checksum(arrays), np.uint8)
     write_whole(path, save(arrays | {"checksum": checksum}), keep=_earlier(path))
 

@@ -8,8 +8,8 @@ by ADMM on Z = W, where W stacks the sites' maps and |.|_Sp is the tensor Schatt
     L_t   their graph's Laplacian        Z   state["consensus"]
     F_t   their embedding, (n, k)        U   state["dual"], scaled by 1 / rho
 
-The updates are derived from that objective; only a summary of the paper was available. Departures
-from what is known of it, each with the setting that undoes it:
+The updates are derived from that objective; only a summary of the paper was available. The main
+departures from it, with the settings that undo them; docs/fmtc.md has all:
 - F takes polar steps, which need no step size (`fmtc.solver`).
 - The sites' bases are aligned after round 1. Each F_t is defined only up to a rotation, and
   unaligned maps have little in common for a low-rank tensor to find (`fmtc.align`).

@@ -6,7 +6,7 @@ Learning" (arXiv 2006.04088).
     theta_j   Models.weights(j)         k     ifca.clusters
     n_i       own["rows"]               tau   train.steps
 
-Departures from the paper, which configs/ifca-paper.toml undoes where a setting can:
+`server/method.py` has the plan, and docs/ifca.md every departure from the paper. The main ones:
 - Averages are weighted by rows. The paper's sites are all one size.
 - A search finds the first groups and their number. Random models can leave two groups in one
   cluster for good, with no cluster empty to show it.

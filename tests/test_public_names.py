@@ -1,0 +1,119 @@
+"""public_names.txt lists what programs may rely on. Lines may be added, and never taken away."""
+
+import dataclasses
+import inspect
+import re
+import tomllib
+
+import typer
+
+import fedkin
+from client_app.owner import Owner
+from fedkin.cli import app
+from fedkin.deploy.kits import CoordinatorSettings, SiteSettings
+from strategies.settings import accepted, defaults, definitions
+
+from support import ROOT, as_file, blobs, regressions
+
+LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
+#: The keys of these are the user's names, or settings.
+OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards"
+WHOLE = "settings", "model", "versions"
+#: Members that only our own modules use.
+INTERNAL = "without_cells", "joined", "change_to", "nbytes", "under", "rows", "plan", "receive"
+
+
+def listed(kind):
+    return {line.partition(" ")[2] for line in LISTED if line.startswith(f"{kind} ")}
+
+
+def signature(function):
+    own = inspect.signature(function)
+    bare = [x.replace(annotation=x.empty) for x in own.parameters.values() if x.name[0] != "_"]
+    return str(own.replace(parameters=bare, return_annotation=own.empty))
+
+
+def python_names():
+    for name in fedkin.__all__:
+        value = getattr(fedkin, name)
+        record = dataclasses.is_dataclass(value)
+        yield name + (signature(value) if record or inspect.isfunction(value) else "")
+        members = vars(value).items() if inspect.isclass(value) else ()
+        for member, own in members:
+            field = record and member in value.__dataclass_fields__
+            if not (member[0] == "_" or member in INTERNAL or field):
+                yield f"{name}.{member}" + (signature(own) if inspect.isfunction(own) else "")
+
+
+def commands(command, name):
+    words = [x.opts[0] if x.opts[0][0] == "-" else x.opts[0].upper() for x in command.params]
+    yield " ".join([name, *words])
+    for own, subcommand in getattr(command, "commands", {}).items():
+        if not subcommand.hidden:
+            yield from commands(subcommand, f"{name} {own}")
+
+
+def settings():
+    for key, field in definitions().items():
+        yield f"{key} = {defaults()[key]!r}: {accepted(field)}"
+    for place, kind in {"node": Owner, "site": SiteSettings, "kit": CoordinatorSettings}.items():
+        yield from (f"{place}: {field.alias}" for field in kind.model_fields.values())
+
+
+def fields(value, path):
+    if isinstance(value, list):
+        for item in value:
+            yield from fields(item, f"{path}[]")
+    elif isinstance(value, dict) and (last := path.rpartition(".")[2]) not in WHOLE:
+        for key, item in value.items():
+            named = last in OPEN and not path.endswith("[].sites")
+            yield (own := f"{path}.{'*' if named else key}".removeprefix("."))
+            yield from fields(item, own)
+
+
+def result_fields(run):
+    sites = regressions([[1, 2, 3], [-3, 2, 1]] * 4, rows=60).assign(lat=1.0, lon=2.0)
+    usual = as_file(sites) | {"data.coordinates": "lat,lon", "rounds": 3, "data.test-sites": 0.1}
+    fixed = {"model.ridge": 0.01, "gtv.graph": "models", "data.positive": ">0"}
+    runs = [
+        run(usual, fixed, strategy="auto", baselines="local"),
+        run(usual, strategy="gtv"),
+        run(usual, {"ifca.finetune": True}),
+        run(
+            as_file(blobs(sites=3)),
+            {"fmtc.most-clusters": 3, "fmtc.ids": "common"},
+            strategy="fmtc",
+        ),
+    ]
+    runs[2].join(sites.head(60).drop(columns="site"), "new")
+    results = [x.result for x in (*runs, runs[1].export("s00"))]
+    # A baseline's entry repeats fields of the run itself.
+    return {x for own in results for x in fields(own, "") if not x.startswith("baselines.*.")}
+
+
+def test_the_python_api():
+    assert set(python_names()) == listed("python")
+
+
+def test_the_commands():
+    assert set(commands(typer.main.get_command(app), "fedkin")) == listed("command")
+
+
+def test_the_settings():
+    assert set(settings()) == listed("setting")
+
+
+def test_the_fields_of_a_result(run):
+    assert result_fields(run) == listed("result")
+
+
+def test_the_manual_has_every_field_of_a_result():
+    pages = "run-folder", "fmtc", "gtv", "ifca"
+    text = " ".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
+    upper = (re.sub(r"^(details|sites\.\*)\.", "", field) for field in listed("result"))
+    assert {name for name in upper if name.isidentifier() and f"`{name}`" not in text} == set()
+
+
+def test_the_version(cli):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert (fedkin.__version__, cli("--version")) == (version, (0, f"fedkin {version}\n"))
