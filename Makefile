@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-compose lint .venv
+.PHONY: run test test-compose bench lint .venv
 
 run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
@@ -14,6 +14,16 @@ test: lint
 
 test-compose:
 	tests/compose.sh
+
+# The deployment's part needs Docker, and has a compose project of its own.
+bench: export COMPOSE_PROJECT_NAME := fedkin-bench
+bench: .venv
+	@$(BIN)/python -m benchmarks --quick; status=$$?; \
+	if docker info >/dev/null 2>&1; then \
+		docker compose run --rm -T --entrypoint python3 submit -m benchmarks.deployment --quick || status=1; \
+		docker compose down --volumes; \
+	else echo "Docker is not running, so the deployment's benchmark is left out."; fi; \
+	exit $$status
 
 lint: .venv
 	$(BIN)/ruff check .

@@ -2,91 +2,98 @@
 
 import re
 import runpy
-import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedkin
 
-from support import BIN, ROOT, command, regressions
+from manual import PAGES, blocks, carrier, commands, write_hospitals
+from support import ROOT
+
+#: What the last command of a page prints.
+ENDS = {
+    "README.md": r"\n2,(3\.9|4\.0)",
+    "docs/answer.md": r"^x0,prediction\n2,(3\.9|4\.0)",
+    "docs/data.md": "Run folder",
+    "docs/deployment.md": "The key of bern is withdrawn",
+    "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
+    "docs/gtv.md": r"\n2,(4\.9|5\.0)",
+    "docs/ifca.md": r"\n2,(4\.9|5\.0)",
+    "docs/models.md": "Run folder",
+    "docs/running.md": "Run folder",
+}
+TUTORIAL = "docs/tutorial.md"
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-
-
-def carry_out(lines, *more):
-    """Return what the last of these commands prints."""
-    for line in lines.splitlines():
-        printed = command(BIN / "fedkin", *shlex.split(line)[1:], *more, check=True).stdout
-    return printed
-
-
-@pytest.fixture
-def hospitals():
-    frame = regressions([[1, 2], [2, 1], [2, 1]]).rename(columns={"y": "outcome"})
-    Path("hospitals").mkdir()
-    files = "hospitals/cleveland.csv", "hospitals/zurich.csv", "basel.csv"
-    for file, (_, rows) in zip(files, frame.groupby("site"), strict=True):
-        rows.drop(columns="site").to_csv(file, index=False)
-    Path("new_patients.csv").write_text("x0\n2\n")
-
-
-@pytest.mark.parametrize("page", ["docs/ifca.md", "docs/gtv.md"])
-def test_joining(hospitals, page):
-    printed = carry_out(blocks(page, "sh")[-1])
-    assert float(printed.split(",")[-1]) == pytest.approx(5, abs=0.2)
-
-
-def test_the_example_of_an_own_model():
+@pytest.fixture(autouse=True)
+def files():
+    write_hospitals()
+    for name in ("configs", "examples", "plugins"):
+        Path(name).symlink_to(ROOT / name)
     Path("my_net.py").write_text(blocks("docs/models.md", "python")[0])
-    brief = "data.sites=4", "rounds=1", "train.steps=2", "out=out"
-    carry_out(blocks("docs/models.md", "sh")[0], *brief)
-    assert fedkin.load("out").parameters("site-0-rot0")["1.running_mean"].shape == (16,)
-
-
-def test_the_readmes_commands_and_python(hospitals):
-    (lines,) = [block for block in blocks("README.md", "sh") if block.startswith("fedkin")]
-    assert float(carry_out(lines).split(",")[-1]) == pytest.approx(4, abs=0.2)
-    names = {}
-    exec(blocks("README.md", "python")[0], names)
-    assert names["run"].predict("new_patients.csv", "cleveland") == pytest.approx([4], abs=0.2)
-
-
-def test_fmtcs_commands():
     Path("notes").mkdir()
     notes = ["goal match team", "team goal coach", "bank loan rate", "rate loan price"] * 8
     for site in ("cleveland", "zurich"):
         Path(f"notes/{site}.csv").write_text("\n".join(["note", *notes]))
     Path("new_notes.csv").write_text("note\ngoal match team\nbank loan rate\n")
-    printed = carry_out(blocks("docs/fmtc.md", "sh")[0])
-    assert len({row.split(",")[1] for row in printed.splitlines()[1:]}) == 2
+    np.savez("cifar10.npz", x=np.random.default_rng(0).random((200, 4, 4, 3)), y=np.arange(200) % 2)
+
+
+def carry_out(words, cli):
+    """Runs on images get few sites and rounds."""
+    tables = any(word.startswith("data.path=") and word.endswith("/") for word in words)
+    brief = ["rounds=2", "data.sites=8"] * (words[1] == "run" and not tables)
+    code, printed = cli(*words[1:], *brief)
+    assert not code, words
+    return printed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_has_a_test(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    assert [line for line in lines if not carrier(line)] == []
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if commands("test_docs", x) and x != TUTORIAL])
+def test_a_pages_commands(page, cli):
+    *_, last = (carry_out(words, cli) for words in commands("test_docs", page))
+    assert re.search(ENDS.get(page, ""), last)
+
+
+def test_the_tutorial_prints_what_it_shows(real_data, cli):
+    (_, script), *others = commands("test_docs", TUTORIAL)
+    runpy.run_path(script)
+    printed = "".join(carry_out(words, cli) for words in others) + Path("first/run.log").read_text()
+    shown = "".join(blocks(TUTORIAL, "text")).splitlines()
+    assert [line for line in shown if line not in printed.splitlines()] == []
+    assert Path("predictions.csv").read_text("utf-8-sig").count("positive,") == 3
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_a_pages_python(page):
+    names = {}
+    exec(blocks(page, "python")[0], names)
+    assert isinstance(names["run"], fedkin.Run)
+    assert names["run"].predict("new_patients.csv", "cleveland") == pytest.approx([4], abs=0.2)
 
 
 def test_the_manuals_strategy_is_the_example_file():
     assert blocks("docs/extending.md", "python")[0] == (ROOT / "plugins/median.py").read_text()
 
 
-def test_the_commands_of_the_answer(hospitals):
-    compared, swept, used = blocks("docs/answer.md", "sh")
-    assert "over learning alone" in carry_out(compared)
-    assert "Test scores" in carry_out(swept)
-    assert carry_out(used).startswith("x0,prediction\n2,")
-
-
-def test_the_example_of_tables_in_memory(hospitals):
-    names = {}
-    exec(blocks("docs/python.md", "python")[0], names)
-    assert names["run"].sites == ["cleveland", "zurich"]
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    def anchors(path):
+        headings = re.findall("^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    text = (page := ROOT / page).read_text("utf-8")
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_graph_signal_recovery():

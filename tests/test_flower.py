@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from fedkin.checks.case import weights_of
 from fedkin.installation import APP_PACKAGES, FLOWER_ENVIRONMENT
 from fedkin.runtimes.programs import free_port
 
+from manual import commands
 from support import BIN, ROOT, as_file, command, regressions, wait_until
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
@@ -74,6 +76,21 @@ def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run):
     assert printed.count("train.lr cannot be 'fast'") == 1
     assert "Traceback" not in printed
     assert json.loads(Path("bad/result.json").read_text())["status"] == "failed"
+
+
+def test_the_manuals_commands(tmp_path):
+    for name in (*APP_PACKAGES, "configs", "plugins"):
+        shutil.copytree(ROOT / name, Path("app", name))
+    brief = (ROOT / "pyproject.toml").read_text().replace('rounds = "auto"', "rounds = 2")
+    Path("app/pyproject.toml").write_text(brief.replace('data.sites = "auto"', "data.sites = 8"))
+    ports = "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT"
+    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: str(free_port()) for name in ports}
+    for words in commands("test_flower"):
+        if words[0] == "make":  # its recipe, so that nothing is written to the checkout
+            recipe = command(*words, "--dry-run", "--no-print-directory", cwd=ROOT).stdout
+            words = [*recipe.splitlines()[-1].split(), "rounds=2", "data.sites=8"]
+        ran = command(BIN / Path(words[0]).name, *words[1:], cwd="app", env=private)
+        assert "Run folder" in ran.stdout + ran.stderr, words
 
 
 def test_a_server_app_of_the_users_own(tmp_path, run):

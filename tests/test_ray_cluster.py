@@ -17,6 +17,7 @@ from fedkin.checks.case import weights_of
 from fedkin.runtimes.programs import free_port
 from strategies.parallel import cores
 
+from manual import commands, write_hospitals
 from support import BIN, ROOT, as_file, command, regressions, wait_until
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
@@ -89,6 +90,13 @@ def test_code_and_data_reach_a_worker_and_each_node_keeps_its_own_rows(head, sit
         assert "working_dir_files" in site["code"]
         assert site["threads"] == 1
     assert rows_by_process(remote) == [(5030, 5030), (5020, 5020)]
+
+
+def test_the_manuals_command(head, cli):
+    write_hospitals()
+    ((_, *words),) = commands("test_ray_cluster")
+    code, printed = cli(*(word.replace("127.0.0.1:6379", head) for word in words), "rounds=2")
+    assert (code, "Run folder" in printed) == (0, True)
 
 
 def test_a_simulation_stays_on_its_own_cores_unless_asked(head, sites, monkeypatch):

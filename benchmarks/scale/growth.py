@@ -30,51 +30,53 @@ class Case(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
+    peak: float
+    """Gigabytes."""
     added: float
-    """Gigabytes at the peak, over what the process held before."""
+    """The part of that which the process did not hold before."""
     exchanges: int
     steep: dict[str, float]
 
 
 def by_sites(plan: Plan) -> None:
-    cases = [Case(name, setups.regressions, 1000, 30) for name in ("fedavg", "ifca", "gtv")]
-    _measure(plan, "sites", [*cases, Case("fmtc", setups.blobs, 100, 60)])
+    cases = [Case(name, setups.regressions, 1000, 30) for name in ("ifca", "gtv")]
+    cases += [Case("fmtc", write, 100, 60) for write in (setups.blobs, setups.pixels)]
+    _measure(plan, "sites", cases)
 
 
 def by_rows(plan: Plan) -> None:
-    cases = [Case(name, setups.regressions, 12, 10_000) for name in ("fedavg", "ifca", "gtv")]
+    cases = [Case(name, setups.regressions, 12, 10_000) for name in ("ifca", "gtv")]
     _measure(plan, "rows", [*cases, Case("fmtc", setups.blobs, 4, 2000)])
 
 
 def _measure(plan: Plan, axis: str, cases: list[Case]) -> None:
     table, steep = [], []
     for case in cases:
-        least = getattr(case, axis) // (20 if plan.quick else 1)
+        least = getattr(case, axis) // (50 if plan.quick else 1)
         sizes = [case._replace(**{axis: times * least}) for times in (1, 10)]
         small, large = (in_new_process(_cost, size, plan.first_seed) for size in sizes)
-        table.append(
-            {
-                "strategy": f"`{case.strategy}`",
-                "sites x rows": " to ".join(f"{x.sites:,} x {x.rows:,}" for x in sizes),
-                "exchanges": f"{small.exchanges} to {large.exchanges}",
-                "seconds": f"{small.seconds:.1f} to {large.seconds:.1f}",
-                "time, times": f"{large.seconds / small.seconds:.1f}",
-                "GB added": f"{small.added:.3f} to {large.added:.3f}",
-                "memory, times": f"{large.added / max(small.added, 1e-3):.1f}",
-            }
-        )
+        data = {"data": case.write.__name__}
+        costs = {
+            "sites x rows": " to ".join(f"{x.sites:,} x {x.rows:,}" for x in sizes),
+            "exchanges": f"{small.exchanges} to {large.exchanges}",
+            "seconds": _growth(small.seconds, large.seconds, 1),
+            "peak GB": _growth(small.peak, large.peak, 2),
+            "of which added": _growth(small.added, large.added, 2),
+        }
+        table.append({"strategy": f"`{case.strategy}`"} | data | costs)
         steep += [
-            {
-                "part": name,
-                "seconds": f"{small.steep[name]:.2f} to {seconds:.2f}",
-                "times": f"{seconds / small.steep[name]:.1f}",
-                "share of the larger run": f"{seconds / large.seconds:.0%}",
-            }
-            for name, seconds in large.steep.items()
-            if small.steep[name]
+            data
+            | {"part": name, "seconds": _growth(small.steep[name], own, 2)}
+            | {"share of the larger run": f"{own / large.seconds:.0%}"}
+            for name, own in large.steep.items()
+            if own
         ]
     print_table(f"Ten times the {axis}", table)
     print_table(f"Ten times the {axis}: FMTC's steep parts", steep)
+
+
+def _growth(small: float, large: float, digits: int) -> str:
+    return f"{small:.{digits}f} to {large:.{digits}f} ({large / max(small, 1e-6):.1f})"
 
 
 def _cost(case: Case, seed: int) -> Cost:
@@ -88,6 +90,6 @@ def _cost(case: Case, seed: int) -> Cost:
             stack.enter_context(watch.watching(_STEEP[name]))
         samples, start = stack.enter_context(memory_samples()), time.perf_counter()
         with completed(settings, {"strategy": case.strategy}) as run:
-            seconds, added = time.perf_counter() - start, (max(samples) - samples[0]) / 1e9
+            seconds, peak = time.perf_counter() - start, max(samples) / 1e9
             steep = {name: watch.seconds for name, watch in watches.items()}
-            return Cost(seconds, added, run.result["exchanges"], steep)
+            return Cost(seconds, peak, peak - samples[0] / 1e9, run.result["exchanges"], steep)

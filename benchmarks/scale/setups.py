@@ -1,9 +1,10 @@
-"""Made-up federations of any size, with a CSV file for each site."""
+"""Federations of any size. The made-up ones have a CSV file for each site."""
 
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.tools import mnist
 from data.arrays import Array, Json
 
 INPUTS, GROUPS = 10, 4
@@ -28,6 +29,12 @@ def blobs(folder: Path, sites: int, rows: int, seed: int) -> Json:
         labels = rng.integers(CLUSTERS, size=rows)
         _write(folder, site, centres[labels] + 2 * rng.normal(size=(rows, COLUMNS)), labels)
     return {"data.path": str(folder), "data.target": "y"}
+
+
+def pixels(folder: Path, sites: int, rows: int, seed: int) -> Json:
+    """MNIST, whose 784 columns make the server's share large. It needs no files of its own."""
+    dealt = {"data.partition": "iid", "data.sites": sites, "data.rows": rows, "seed": seed}
+    return mnist() | dealt | {"fmtc.clusters": 10}
 
 
 def _write(folder: Path, site: int, x: Array, y: Array) -> None:
