@@ -14,11 +14,15 @@ MOST_DENSE = 1000
 _MOST_ITERATIONS = 300
 #: Residuals to aim for, and to accept. A graph's smooth vectors may be too alike to tell apart,
 #: and then any of them serves.
-_AIM, _ACCEPT = 1e-6, 1e-2
+_AIM, _ROUGH_AIM, _ACCEPT = 1e-6, 1e-4, 1e-2
 
 
 def leading(
-    apply: Callable[[Array], Array], size: int, count: int, rng: np.random.Generator
+    apply: Callable[[Array], Array],
+    size: int,
+    count: int,
+    rng: np.random.Generator,
+    rough: bool = False,
 ) -> tuple[Array, Array]:
     """Return the `count` largest eigenvalues and their vectors, or as many as there are.
 
@@ -30,8 +34,9 @@ def leading(
         return np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count]
     start = np.linalg.qr(rng.normal(size=(size, count)))[0]
     scale = float(np.linalg.norm(apply(start), axis=0).max()) or 1.0
+    aim = _ROUGH_AIM if rough else _AIM
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # judged below
-        values, vectors = lobpcg(apply, start, tol=_AIM * scale, maxiter=_MOST_ITERATIONS)
+        values, vectors = lobpcg(apply, start, tol=aim * scale, maxiter=_MOST_ITERATIONS)
     order = np.argsort(-values)
     values, vectors = np.maximum(values[order], 0), vectors[:, order]
     residual = np.linalg.norm(apply(vectors) - vectors * values, axis=0).max()

@@ -29,12 +29,14 @@ class LocalProblem:
         self.alpha = alpha
         self._ridge = ridge_solver(x, rho / (2 * alpha))
 
-    def first_embedding(self, clusters: int, rng: np.random.Generator) -> Array:
+    def first_embedding(
+        self, clusters: int, rng: np.random.Generator, rough: bool = False
+    ) -> Array:
         """Return the best F for V = 0: the bottom k eigenvectors of L + alpha M.
 
         With fewer than k rows, F cannot have k orthonormal columns, and has orthonormal rows.
         """
-        vectors = eigen.leading(self._ascent, self.x.shape[0], clusters, rng)[1]
+        vectors = eigen.leading(self._ascent, self.x.shape[0], clusters, rng, rough)[1]
         return np.pad(vectors, ((0, 0), (0, clusters - vectors.shape[1])))
 
     def embedding_near(self, mapping: Array, rng: np.random.Generator) -> Array:
@@ -81,9 +83,7 @@ class LocalProblem:
 
     def _ascent(self, f: Array) -> Array:
         """Return ((2 + alpha) I - L - alpha M) F. The shift makes the matrix semi-definite."""
-        return np.asarray(
-            (1 + self.alpha) * f + self.affinity @ f - self.alpha * self._unexplained(f)
-        )
+        return np.asarray(f + self.affinity @ f + self.x @ (self.alpha * self._ridge(f)))
 
 
 def ridge_solver(x: Matrix, lam: float) -> Callable[[Array], Array]:

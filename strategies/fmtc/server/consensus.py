@@ -21,12 +21,23 @@ class Consensus(Phase):
     """Each group of sites has a tensor of its own. A site that is alone has no penalty."""
 
     def __init__(
-        self, job: Job, rounds: int, space: Space, groups: Groups, spectra: Array, rows: Array
+        self,
+        job: Job,
+        rounds: int,
+        space: Space,
+        groups: Groups,
+        spectra: Array,
+        rows: Array,
+        rough: bool,
     ) -> None:
-        """`spectra` has each site's top eigenvalues of X X', one for each cluster."""
+        """`spectra` has each site's top eigenvalues of X X', one for each cluster.
+
+        A `rough` fit only judges k, and so spares large sites the last digits of eigenvectors.
+        """
         super().__init__(job, rounds)
         self._fmtc = job.settings.fmtc
         self._space = space
+        self._rough = rough
         self._groups = groups.members
         # With no more rows than clusters, any F is as good as another, and would keep turning.
         self._able = np.flatnonzero(rows > spectra.shape[1])
@@ -58,7 +69,7 @@ class Consensus(Phase):
         request = Request(
             update_map,
             each=each,
-            options={"clusters": self._clusters, "train_lift": bool(trained)},
+            options={"clusters": self._clusters, "train_lift": bool(trained), "rough": self._rough},
             own={"map": state["maps"].shape[1:], "objective": (), "misfit": ()},
             sums={name: layer.shape for name, layer in trained.items()},
             attendance="sample" if state.round else "quorum",

@@ -42,13 +42,13 @@ class FMTC(Method):
         space = yield from self._lift(space, groups, most)
         spectra, rows = yield from self._spectra(space, most)
 
-        def admm(clusters: int, rounds: int) -> Consensus:
-            return Consensus(job, rounds, space, groups, spectra[:, :clusters], rows)
+        def admm(clusters: int, rounds: int, rough: bool = False) -> Consensus:
+            return Consensus(job, rounds, space, groups, spectra[:, :clusters], rows, rough)
 
         clusters = most
         evidence: list[Json] = []
         if fmtc.clusters == "auto":
-            candidates = [admm(k, search.ROUNDS) for k in range(2, most + 1)]
+            candidates = [admm(k, search.ROUNDS, rough=True) for k in range(2, most + 1)]
             evidence = yield from search.weigh(job, candidates)
             clusters = max(evidence, key=lambda row: row["score"])["clusters"]
             self.warn(*diagnosis.of_search(evidence, clusters))

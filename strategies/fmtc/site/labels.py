@@ -14,10 +14,13 @@ from strategies.fmtc.site.training import graph
 from strategies.fmtc.space import Space
 from strategies.steps import Given, step
 
+#: A cluster that so many rows miss is too small to sway the choice of k.
+_MOST_JUDGED = 5000
+
 
 @step
 def judge_clusters(job: Job, site: Site, given: Given) -> Part:
-    points, centroids = _cluster(job, site, given)
+    points, centroids = _cluster(job, site, given, _MOST_JUDGED)
     # One graph judges every k, and it must be fine enough to show the smallest clusters.
     neighbours = graph(site, Space.of(given), job.settings.fmtc.most_clusters)
     return Part(
@@ -47,9 +50,13 @@ def _points(site: Site, given: Given) -> Array:
     return embed(Space.of(given).features(site), given["map"])
 
 
-def _cluster(job: Job, site: Site, given: Given) -> tuple[Array, Array]:
-    points = _points(site, given)
-    return points, k_means(points, points.shape[1], job.rng("k-means", site.name))
+def _cluster(job: Job, site: Site, given: Given, most: float = np.inf) -> tuple[Array, Array]:
+    """Return all points, and the centroids of at most so many of them."""
+    sample = points = _points(site, given)
+    rng = job.rng("k-means", site.name)
+    if len(points) > most:
+        sample = rng.choice(points, int(most), replace=False)
+    return points, k_means(sample, points.shape[1], rng)
 
 
 def _tally(site: Site, points: Array, centroids: Array) -> dict[str, Array]:

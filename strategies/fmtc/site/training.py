@@ -35,7 +35,7 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
         embedding = _improve(problem, problem.embedding_near(given["start"], rng), target, fmtc)
     else:
         target = np.zeros((space.lift.width, clusters))
-        embedding = problem.first_embedding(clusters, rng)
+        embedding = problem.first_embedding(clusters, rng, given["rough"])
     mapping = problem.mapping(embedding, target)
 
     layer = {}
