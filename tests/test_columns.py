@@ -1,6 +1,7 @@
 """Agreement on columns, from summaries alone, against the same thing done on pooled rows."""
 
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -232,6 +233,15 @@ def test_a_new_category_is_missing_with_a_warning(run):
     with pytest.warns(UserWarning, match="'kind'.*holds 'c'"):
         new, missing = saved.predict({"x": [1, 1], "kind": ["c", None]})
     assert new == missing
+
+
+def test_a_column_that_is_empty_in_many_new_rows_brings_a_warning(run):
+    saved = run(two_sites({"dose": [1, 2] * 30}), ALL_ROWS)
+    rows = pd.DataFrame({"x": range(10), "dose": np.nan})
+    with pytest.warns(UserWarning, match="No row of .* has a value in 'dose'"):
+        predicted = saved.predict(rows)
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_allclose(saved.predict(rows[:9]), predicted[:9])
 
 
 @pytest.mark.parametrize(

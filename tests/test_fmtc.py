@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
-from scipy.linalg import dft
+from scipy.linalg import dft, polar
 from sklearn.metrics import adjusted_rand_score
 
 from data.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies import wire
+from strategies.fmtc.maths.embedding import LocalProblem
 
 from support import ROOT, as_file, as_folder, blobs
 
@@ -76,6 +77,25 @@ def test_auto_warns_at_the_end_of_its_range(cluster):
     assert "Raise fmtc.most-clusters" in saved.result["warnings"][0]
 
 
+def test_a_baselines_warning_says_whose_it_is(cluster):
+    frame = blobs(sites=2, rows=90, clusters=6)
+    saved = cluster(frame, clusters="auto", baselines="local", **{"most-clusters": 4})
+    own, aside = saved.result["warnings"]
+    assert aside == f"In the baseline local: {own}"
+
+
+def test_a_large_sites_short_cuts_leave_the_choice_of_k_alone(cluster, monkeypatch):
+    def scores():
+        saved = cluster(blobs(sites=2, rows=400), clusters="auto", **{"most-clusters": 5})
+        assert saved.result["details"]["clusters"] == 3
+        return [row["score"] for row in saved.result["details"]["evidence"]]
+
+    exact = scores()
+    monkeypatch.setattr("strategies.fmtc.maths.eigen.MOST_DENSE", 100)
+    monkeypatch.setattr("strategies.fmtc.site.labels._MOST_JUDGED", 150)
+    assert exact != scores() == pytest.approx(exact, abs=0.05)
+
+
 def test_sharing_beats_local_clustering_where_sites_are_small(cluster):
     assert gain(cluster(blobs(sites=16, spread=2.3), baselines="local")) > 0.05
 
@@ -94,6 +114,35 @@ def test_dual_ascent_closes_the_gap_between_maps_and_consensus(cluster, settings
     primal = rounds_of(cluster(blobs(), **settings))["primal"].tolist()
     assert primal[0] > 0.1
     assert primal[-1] < 0.01
+
+
+def test_rounds_follow_admm_written_out_with_dense_matrices(cluster, monkeypatch):
+    alpha, beta, rho, seen = 0.4, 0.3, 0.9, []
+
+    def spy(x, affinity, *weights):
+        seen.append((x, np.eye(len(x)) - affinity.toarray()))
+        return LocalProblem(x, affinity, *weights)
+
+    def maps_after(rounds):
+        saved = cluster(blobs(sites=4, spread=2), alpha=alpha, beta=beta, rho=rho, rounds=rounds)
+        return np.array([saved.parameters(site)["map"] for site in saved.sites])
+
+    def at_site(x, laplacian, start, target):
+        lam, eye = rho / (2 * alpha), np.eye(len(x))
+        m, f = lam * np.linalg.inv(x @ x.T + lam * eye), polar(x @ start)[0]
+        for _ in range(5):
+            f = polar(((2 + alpha) * eye - laplacian - alpha * m) @ f + alpha * m @ x @ target)[0]
+        return np.linalg.solve(x.T @ x + lam * np.eye(x.shape[1]), x.T @ f + lam * target)
+
+    monkeypatch.setattr("strategies.fmtc.site.training.LocalProblem", spy)
+    w, u, fourier = maps_after(1), 0, dft(3, scale="sqrtn")
+    for _ in range(3):
+        left, values, right = np.linalg.svd(((w + u) @ fourier).transpose(2, 0, 1), False)
+        slices = left * np.maximum(values - beta / rho, 0)[:, None] @ right
+        z = (slices.transpose(1, 2, 0) @ fourier.conj()).real
+        u = u + w - z
+        w = np.array([at_site(*seen[i], z[i] + 1e-3 * w[i], z[i] - u[i]) for i in range(4)])
+    np.testing.assert_allclose(maps_after(4), w, atol=1e-4)
 
 
 def test_the_history_has_the_papers_objective(cluster):
