@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import re
 import tomllib
+from operator import attrgetter
+from types import SimpleNamespace
 
 import typer
 
@@ -11,6 +13,8 @@ import fedkin
 from client_app.owner import Owner
 from fedkin.cli import app
 from fedkin.deploy.kits import CoordinatorSettings, SiteSettings
+from fedkin.runtimes.embedded import EmbeddedGrid
+from plugins.median import Rounds
 from strategies.settings import accepted, defaults, definitions
 
 from support import ROOT, as_file, blobs, regressions
@@ -93,6 +97,15 @@ def result_fields(run):
 
 def test_the_python_api():
     assert set(python_names()) == listed("python")
+
+
+def test_the_members_that_only_instances_have(run):
+    settings, grid = as_file(regressions([[1, 2], [-2, 1]])), EmbeddedGrid()
+    method = fedkin.IFCA(*fedkin.connect(grid, settings))
+    method.start(grid)
+    instances = {"Run": run(settings), "Method": method, "Job": method.job}
+    owners = SimpleNamespace(**instances, Phase=Rounds(method.job, 1))
+    assert len(attrgetter(*listed("member"))(owners)) == len(listed("member"))
 
 
 def test_the_commands():

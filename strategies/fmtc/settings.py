@@ -16,11 +16,11 @@ class FMTCSettings(Section):
     most_clusters: Several
     """The largest k that `auto` tries."""
     ids: Literal["site", "common"]
-    """Whether each site has its own clusters, or a cluster's number means the same at all."""
+    """Whether each site has its own clusters, or a cluster's number means the same everywhere."""
     groups: Literal["auto", "one"]
     """`auto` lets only related sites share. With `one`, or with common ids, all do."""
     centre: Literal["auto", "federation", "site"]
-    """Whose mean rows are seen from. `site` removes a shift between sites; `auto` does so if the
+    """The mean that centres the rows. `site` removes a shift between sites; `auto` does so if the
     shift is large and ids are not common."""
     map: Literal["linear", "fourier", "network", "landmarks"]
     """What takes a row to its embedding. `landmarks` suits images best."""
