@@ -32,7 +32,7 @@ def measure(plan: Plan) -> None:
             "App": name,
             "Seconds an exchange": f"{mean:.2f}",
             "In each turn": " ".join(f"{turn[name]:.2f}" for turn in turns),
-            "FedAvg's over it": f"{ours / mean:.2f}",
+            "FedAvg's time as a multiple": f"{ours / mean:.2f}",
         }
         for name, mean in means.items()
     ]
