@@ -29,6 +29,7 @@ def test_the_manuals_commands_name_parts_that_exist(words, monkeypatch):
     monkeypatch.setattr(sys, "argv", [module, *options])
     monkeypatch.setattr("logging.disable", stop)  # the first thing after the parsing
     monkeypatch.setattr("benchmarks.datasets.store.provide", stop)
+    monkeypatch.delitem(sys.modules, f"{module}.__main__", raising=False)  # or runpy warns
     with pytest.raises(ParsedError):
         runpy.run_module(module, run_name="__main__")
 
