@@ -24,6 +24,15 @@ from support import BIN, ROOT, as_file, command, regressions, wait_until
 
 pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
 
+# Flower has no setting for its 15 s wait, which a SuperLink can exceed while other tests run.
+PATIENT_FLWR = """
+from unittest.mock import patch
+from flwr.cli.app import app
+
+with patch("flwr.cli.local_superlink.LOCAL_SUPERLINK_STARTUP_TIMEOUT", 120):
+    app(prog_name="flwr")
+"""
+
 
 def started_here():
     """Return the live processes that carry this test's mark."""
@@ -46,18 +55,24 @@ def marked(monkeypatch, tmp_path):
             process.kill()
 
 
-def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run):
+@pytest.fixture
+def flwr(monkeypatch, tmp_path):
+    """Return the words of the `flwr` command, which gets a home and ports of its own."""
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "home"))
+    for name in "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT":
+        monkeypatch.setenv(name, str(free_port()))
+    return sys.executable, "-P", "-c", PATIENT_FLWR  # -P: no imports from the working directory
+
+
+def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run, flwr):
     for name in FLOWER_ENVIRONMENT:  # the checkout's environment must set them itself
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
-    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free_port()))
-    monkeypatch.setenv("FLWR_LOCAL_CONTROL_API_PORT", str(free_port()))
     shown = command(sys.executable, "-c", "import os; print(os.environ['FLWR_TELEMETRY_ENABLED'])")
     assert shown.stdout == "0\n"
 
     def flwr_run(config, *options):
-        ran = command(BIN / "flwr", "run", ".", "--stream", "-c", config, *options, cwd=ROOT)
+        ran = command(*flwr, "run", ".", "--stream", "-c", config, *options, cwd=ROOT)
         return ran.stdout + ran.stderr
 
     printed = flwr_run(f"rounds=3 out='{tmp_path}/good'", "--federation-config", "num-supernodes=3")
@@ -78,29 +93,26 @@ def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run):
     assert json.loads(Path("bad/result.json").read_text())["status"] == "failed"
 
 
-def test_the_manuals_commands(tmp_path):
+def test_the_manuals_commands(flwr):
     for name in (*APP_PACKAGES, "configs", "plugins"):
         shutil.copytree(ROOT / name, Path("app", name))
     brief = (ROOT / "pyproject.toml").read_text().replace('rounds = "auto"', "rounds = 2")
     Path("app/pyproject.toml").write_text(brief.replace('data.sites = "auto"', "data.sites = 8"))
-    ports = "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT"
-    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: str(free_port()) for name in ports}
     for words in commands("test_flower"):
         if words[0] == "make":  # its recipe, so that nothing is written to the checkout
             recipe = command(*words, "--dry-run", "--no-print-directory", cwd=ROOT).stdout
             words = [*recipe.splitlines()[-1].split(), "rounds=2", "data.sites=8"]
-        ran = command(BIN / Path(words[0]).name, *words[1:], cwd="app", env=private)
+        program = flwr if words[0] == "flwr" else [BIN / Path(words[0]).name]
+        ran = command(*program, *words[1:], cwd="app")
         assert "Run folder" in ran.stdout + ran.stderr, words
 
 
-def test_a_server_app_of_the_users_own(tmp_path, run):
+def test_a_server_app_of_the_users_own(run, flwr):
     page = (ROOT / "docs/extending.md").read_text()
     Path("mine").mkdir()
     Path("mine/app.py").write_text(re.findall("```python\n(.*?)```", page, re.DOTALL)[1])
     Path("mine/pyproject.toml").write_text(re.findall("```toml\n(.*?)```", page, re.DOTALL)[0])
-    ports = "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", "FLWR_LOCAL_CONTROL_API_PORT"
-    private = {"FLWR_HOME": str(tmp_path / "home")} | {name: str(free_port()) for name in ports}
-    ran = command(BIN / "flwr", "run", "mine", "--stream", env=private)
+    ran = command(*flwr, "run", "mine", "--stream")
     embedded = run({"data.sites": 8, "rounds": 3})
     assert f"Groups: {list(embedded.groups.values())}" in ran.stdout + ran.stderr
 
