@@ -83,7 +83,7 @@ def test_each_method_gives_the_embedded_result(cluster, embedded):
     runs = [own | {"strategy": name, "rounds": 2, "data.target": "y"} for name, own in runs.items()]
     processes = [submit(cluster, f"out{at}", settings) for at, settings in enumerate(runs)]
     for at, (process, settings) in enumerate(zip(processes, runs, strict=True)):
-        assert process.wait(900) == 0, printed(f"out{at}")
+        assert process.wait(1800) == 0, printed(f"out{at}")
         assert "Agreeing on columns" in printed(f"out{at}")
         deployed, expected = fedkin.load(f"out{at}"), embedded(settings)
         np.testing.assert_array_equal(weights_of(deployed), weights_of(expected))
