@@ -9,16 +9,18 @@ import pytest
 
 import fedkin
 from strategies import checkpoint
+from strategies.registry import AUTO, METHODS
 
 from support import ROOT
 
-SAVED = sorted(path.parent for path in ROOT.glob("tests/releases/*/*/result.json"))
+SAVED = sorted(path.with_suffix("") for path in ROOT.glob("tests/releases/*/*.checkpoint"))
+RELEASES = sorted({path.parent for path in SAVED})
 
 
 @pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def saved(request):
-    shutil.copytree(request.param.parent, "release")
-    return Path("release", request.param.name)
+    shutil.copytree(request.param.parent, ".", dirs_exist_ok=True)
+    return Path(request.param.name)
 
 
 def expected(saved):
@@ -26,13 +28,22 @@ def expected(saved):
 
 
 def predicts_as_it_did(run, saved):
-    predicted = run.predict(saved.with_name("rows.csv"))[::5].tolist()
+    predicted = run.predict("rows.csv")[::5].tolist()
     before = expected(saved)["predictions"]
     return predicted == (pytest.approx(before, abs=1e-3) if type(before[0]) is float else before)
 
 
-def test_each_method_has_a_saved_run():
-    assert {path.name for path in SAVED} == {"fmtc", "gtv", "ifca"}
+def resumed(saved):
+    Path("out").mkdir()
+    Path("out/run.log").touch()
+    shutil.copy(saved.with_suffix(".checkpoint"), "out/checkpoint.safetensors")
+    rows = {"data.path": "rows.csv"}
+    return fedkin.run(expected(saved)["settings"], rows, out="out", resume=True, quiet=True)
+
+
+def test_each_strategy_has_a_saved_run():
+    strategies = {method.name for method in METHODS} | {AUTO, "compare", "network"}
+    assert strategies <= {path.name for path in SAVED}
 
 
 def test_a_saved_run_predicts_reports_and_exports(saved):
@@ -49,21 +60,28 @@ def test_a_saved_run_predicts_reports_and_exports(saved):
 def test_a_site_can_join_a_saved_run(saved):
     run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
     north = rows[rows["site"] == "north"].drop(columns="site")
-    if run.result["task"] == "clustering":
+    if run.result["task"] == "clustering" or run.result["strategy"] == "local":
         with pytest.raises(fedkin.FedkinError, match="no common model"):
             run.join(north, "twin")
     else:
         assert run.join(north, "twin") == run.groups["north"]
 
 
-def test_a_saved_checkpoint_resumes(saved):
-    Path("out").mkdir()
-    Path("out/run.log").touch()
-    shutil.copy(saved.with_suffix(".checkpoint"), "out/checkpoint.safetensors")
-    rows = {"data.path": saved.with_name("rows.csv")}
-    run = fedkin.run(expected(saved)["settings"], rows, out="out", resume=True, quiet=True)
-    assert run.result["resumed_at"] > 2
+def test_a_saved_checkpoint_resumes_exactly(saved):
+    exchanges = 1 + len(checkpoint.read(saved.with_suffix(".checkpoint"))[1]["history"])
+    run, before = resumed(saved), fedkin.load(saved)
+    assert run.result["resumed_at"] == exchanges
+    assert run.result["warnings"] == before.result["warnings"]
+    assert run.result["exchanges"] == before.result["exchanges"]
     assert predicts_as_it_did(run, saved)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_saved_export_predicts_as_its_run(release):
+    shutil.copytree(release, ".", dirs_exist_ok=True)
+    export, rows = fedkin.load("export"), pd.read_csv("rows.csv").drop(columns="site")
+    assert export.probabilities(rows).equals(fedkin.load("network").probabilities(rows, "north"))
+    assert "the model of &#x27;north&#x27;" in export.report().read_text("utf-8")
 
 
 def test_a_later_versions_checkpoint_is_refused_and_kept(monkeypatch):

@@ -6,7 +6,8 @@ Run it once for a release that changes a format. Never change an earlier release
 import json
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import chdir, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +17,36 @@ import fedkin
 from fedkin.checks.grids import StoppedError, StoppingGrid
 
 _COMMON = {"data.site-column": "site", "rounds": 6}
+_SIZE = _COMMON | {"data.target": "size", "data.ignore": "note,grade,lat,lon"}
+_GRADE = _COMMON | {"data.target": "grade", "data.text": "note", "data.ignore": "size,lat,lon"}
+_UNLABELLED = _COMMON | {"fmtc.clusters": 2, "data.ignore": "size,grade,note"}
+_FEW_CANDIDATES = {"strategy": "auto", "model.ridge": 0.01, "data.validation": 0.4, "rounds": 3}
 RUNS = {
-    "fmtc": _COMMON | {"fmtc.clusters": 2, "fmtc.ids": "common", "data.ignore": "size,grade,note"},
-    "gtv": _COMMON
-    | {"data.target": "size", "data.coordinates": "lat,lon", "data.ignore": "note,grade"}
+    "fmtc": _UNLABELLED | {"fmtc.ids": "common"},
+    "gtv": _SIZE
+    | {"data.coordinates": "lat,lon", "data.ignore": "note,grade"}
     | {"rounds": 100, "baselines": "local"},
-    "ifca": _COMMON
-    | {"data.target": "grade", "data.text": "note", "data.ignore": "size,lat,lon"}
-    | {"model.name": "mlp", "model.hidden": 3, "ifca.clusters": 2, "ifca.head": 1},
+    "ifca": _GRADE | {"model.name": "mlp", "model.hidden": 3, "ifca.clusters": 2, "ifca.head": 1},
+    "local": _GRADE,
+    "local-clustering": _UNLABELLED | {"strategy": "local", "task": "clustering"},
+    "fedavg": _GRADE | {"train.optimizer": "adam", "train.batch": 8, "participation": 0.75},
+    "finetune": _SIZE | {"data.test-sites": 0.25},
+    "oneshot": _SIZE,
+    "sattler": _SIZE | {"rounds": 10},
+    "auto": _GRADE | _FEW_CANDIDATES,
+    "compare": _SIZE | _FEW_CANDIDATES | {"baselines": "fedavg,ifca,finetune,gtv,local"},
+    "network": _GRADE | {"strategy": "ifca", "model.name": "net.py:build", "ifca.clusters": 2},
 }
-STORED = "result.json", "model.json", "weights.safetensors", "history.csv"
+#: A user's model, with buffers and randomness.
+NETWORK = """from torch import nn
+
+
+def build(inputs, outputs):
+    layers = nn.Linear(inputs, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Dropout(0.1)
+    return nn.Sequential(*layers, nn.Linear(4, outputs))
+"""
+SWEEP = {"strategy": "fedavg", "rounds": 2, "data.sites": 4, "data.rows": 20}
+STORED = "result.json", "model.json", "model.py", "weights.safetensors", "history.csv"
 
 
 def made_up_rows():
@@ -48,25 +69,35 @@ def made_up_rows():
     )
 
 
-def save(folder, scratch):
-    made_up_rows().to_csv(folder / "rows.csv", index=False)
-    rows = shutil.copy(folder / "rows.csv", scratch)
-    for strategy, own in RUNS.items():
-        settings, stopped = own | {"strategy": strategy}, scratch / "stopped" / strategy
-        run = fedkin.run(settings, {"data.path": rows}, out=scratch / strategy, quiet=True)
-        (folder / strategy).mkdir()
-        for name in STORED:
-            content = (run.path / name).read_bytes().replace(f"{scratch}/".encode(), b"")
-            (folder / strategy / name).write_bytes(content)
+def keep(run, folder):
+    """Copy what a run has stored, without the scratch folder's name."""
+    folder.mkdir()
+    for file in filter(Path.exists, (run.path / name for name in STORED)):
+        (folder / file.name).write_bytes(file.read_bytes().replace(f"{Path.cwd()}/".encode(), b""))
+
+
+def save(folder):
+    made_up_rows().to_csv("rows.csv", index=False)
+    Path("net.py").write_text(NETWORK)
+    for name, own in RUNS.items():
+        settings, rows = {"strategy": name} | own, {"data.path": "rows.csv", "quiet": True}
+        start = partial(fedkin.compare if name == "compare" else fedkin.run, settings, **rows)
+        keep(run := start(out=name), folder / name)
+        # `compare` stops among its final fits, and the others halfway.
+        stop = run.result["exchanges"] - 8 if name == "compare" else run.result["exchanges"] // 2
         with suppress(StoppedError):
-            grid = StoppingGrid(run.result["exchanges"] // 2)
-            fedkin.run(settings, {"data.path": rows}, out=stopped, runtime=grid, quiet=True)
-        shutil.copy(stopped / "checkpoint.safetensors", folder / f"{strategy}.checkpoint")
-        expected = {"settings": settings, "predictions": run.predict(rows)[::5].tolist()}
-        (folder / f"{strategy}.json").write_text(json.dumps(expected) + "\n")
+            start(out=f"stopped/{name}", runtime=StoppingGrid(max(stop, 3)))
+        shutil.copy(f"stopped/{name}/checkpoint.safetensors", folder / f"{name}.checkpoint")
+        expected = {"settings": settings, "predictions": run.predict("rows.csv")[::5].tolist()}
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+    keep(fedkin.load("network").export("north"), folder / "export")
+    swept = fedkin.sweep(SWEEP, vary={"seed": [0, 1]}, quiet=True)
+    (folder / "sweep.json").write_text(json.dumps({"settings": SWEEP, "runs": [*swept["run"]]}))
+    for name in "rows.csv", "net.py":
+        shutil.copy(name, folder)
 
 
 if __name__ == "__main__":
-    (release := Path(__file__).with_name(fedkin.__version__)).mkdir()
-    with tempfile.TemporaryDirectory() as scratch:
-        save(release, Path(scratch))
+    (release := Path(__file__).absolute().with_name(fedkin.__version__)).mkdir()
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        save(release)
