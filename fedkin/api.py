@@ -18,7 +18,8 @@ from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.registry import open_runtime
 from fedkin.saved import Run
 from server_app.folder import RunFolder
-from server_app.logs import log, progress
+from server_app.identity import confirm_completed
+from server_app.logs import progress
 from server_app.run import prepare, serve
 from server_app.session import agree, find_sites
 from strategies.auto.server import CANDIDATES
@@ -90,8 +91,8 @@ def _run(
         config = carry_out.adapt(config)
     with handed_over(sites, config) as config, progress(quiet):
         prepared = preparing(config)
-        if RunFolder(Path(prepared.out)).completed:
-            log.info("The run in %s is already complete.", prepared.out)
+        if (folder := RunFolder(Path(prepared.out))).completed:
+            confirm_completed(folder.result(), prepared)
         else:
             with offering_resume(prepared, runtime) if isinstance(runtime, str) else nullcontext():
                 carry_out(prepared)

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from data.arrays import Json
 from server_app.fits import Fits
+from server_app.identity import file_digests
 from server_app.session import Session
 from server_app.top_inputs import top_inputs
 from strategies.journal import Journal
@@ -26,6 +27,7 @@ def completed(session: Session, fits: Fits) -> Json:
         "strategy": AUTO if fits.auto else lead,
         "task": session.job.schema.target.task,
         "data": session.data,
+        "files": file_digests(session.job.settings),
         "auto": fits.auto,
         **each[lead],
         "top_inputs": top_inputs(fits.outcomes[lead]),

@@ -12,6 +12,7 @@ from data.files import WriteError
 from server_app import result
 from server_app.fits import fit_all
 from server_app.folder import CHECKPOINT, LOG, RESULT, RunFolder
+from server_app.identity import confirm_completed
 from server_app.logs import LogFile, logging_to
 from server_app.session import Session, agree, find_sites
 from strategies import checkpoint
@@ -35,6 +36,7 @@ def serve(grid: Grid, settings: Settings) -> RunFolder:
     """Carry out a prepared run. If it fails, save what it has done, say so, and raise."""
     folder = RunFolder.choose(settings.out, settings.strategy, settings.resume)
     if folder.completed:
+        confirm_completed(folder.result(), settings)
         return folder
     folder.claim(settings.resume)
     with folder.locked(wait=False), logging_to(LogFile(folder.path / LOG)):

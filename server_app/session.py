@@ -7,13 +7,12 @@ from flwr.serverapp import Grid
 
 from data.arrays import Json
 from data.errors import listing
-from data.files import file_digest
 from data.readers import FORMATS
-from models.plugins import Plugin
 from server_app import column_warnings, data_overview
 from server_app.agreement import Agreement
 from server_app.flower_private import pin_nodes_to_workers
 from server_app.formatting import as_words
+from server_app.identity import DATA, file_digests, identity, refuse_changes
 from server_app.logs import log
 from server_app.roster import RollCall, Roster
 from strategies.contract import Job
@@ -21,10 +20,6 @@ from strategies.federation import Federation
 from strategies.journal import Journal
 from strategies.registry import choose_methods
 from strategies.settings import Settings
-
-#: Settings that may change on a resume, since they decide no model.
-_FREE = ("out", "resume", "checkpoint-seconds", "federation.", "data.path", "data.home")
-_DATA = "the data of "
 
 
 class Session(NamedTuple):
@@ -41,14 +36,17 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
     journal = Journal(checkpoint, settings.checkpoint_seconds)
-    earlier = [key.removeprefix(_DATA) for key in journal.identity if key.startswith(_DATA)]
+    earlier = [key.removeprefix(DATA) for key in journal.identity if key.startswith(DATA)]
     pin_nodes_to_workers(grid)
     roster = RollCall(grid, settings, earlier).call()
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
-    journal.identify(_identity(settings, roster))
+    tables = {site: profile.digest for site, profile in roster.profiles.items()}
+    now = identity(settings, file_digests(settings), tables)
+    refuse_changes(journal.identity or now, now, "The run cannot resume")
+    journal.identity = now
     if journal.resumed_at:
-        log.info("Resuming after exchange %d", journal.resumed_at)
+        log.info("Resuming from the checkpoint")
     return roster, journal
 
 
@@ -66,15 +64,3 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
     agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
     agreement.start(grid)
     return Session(federation, agreement.outcome, agreement.understood)
-
-
-def _identity(settings: Settings, roster: Roster) -> Json:
-    # A user's file may have moved, but not changed.
-    named = settings.with_plugins(lambda plugin: plugin.function).items()
-    fixed = {key: value for key, value in named if not key.startswith(_FREE)}
-    for key, name in settings.plugins:
-        plugin = Plugin.read(name, key)
-        fixed[f"the file of {key}={plugin.function}"] = plugin.digest
-    files = {key: Path(path) for key, path in settings.files.items()}
-    fixed |= {key: file_digest(path) for key, path in files.items() if path.is_file()}
-    return fixed | {f"{_DATA}{site}": p.digest for site, p in roster.profiles.items()}

@@ -16,7 +16,7 @@ from data.files import must_read, write_whole
 
 log = logging.getLogger("fedkin")
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:

@@ -107,6 +107,14 @@ class Request:
     """All must answer; or a quorum of all; or a quorum of a sample, sized by `participation`."""
     kind: Literal["train", "evaluate"] = "train"
 
+    def asked(self, job: Job, round: int) -> Array:
+        """Return the positions of the sites to ask."""
+        sites = len(job.sites)
+        if self.attendance != "sample":
+            return np.arange(sites)
+        count = max(1, int(np.rint(job.settings.participation * sites)))
+        return np.sort(job.rng("sample", round=round).permutation(sites)[:count])
+
     def nbytes(self, sites: Array) -> int:
         """Count the arrays' bytes as if each of these sites were a node."""
         total = len(sites) * sum(array.nbytes for array in self.shared.values())

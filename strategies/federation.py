@@ -1,11 +1,9 @@
 """The server's side of an exchange: whom to ask, and which answers to believe."""
 
-import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 from flwr.app import Message
 from flwr.serverapp import Grid
 
@@ -15,8 +13,6 @@ from strategies.delivery import Delivery, fault_of
 from strategies.journal import Journal
 from strategies.replies import Batch, batch_fault, combine
 from strategies.wire import Stamp, pack_requests, unpack_batch
-
-log = logging.getLogger("fedkin")
 
 
 @dataclass(frozen=True)
@@ -37,9 +33,8 @@ class Federation:
 
     def warn(self, text: str) -> None:
         """Tell the user now, and again in the result."""
-        if not self.muted and text not in self.journal.warnings:
-            self.journal.warnings.append(text)
-            log.warning("Warning: %s", text)
+        if not self.muted:
+            self.journal.warn(text)
 
 
 class Exchange:
@@ -54,9 +49,9 @@ class Exchange:
         self._phase = phase
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
         hosted: dict[int, list[int]] = {}
-        asked = self._sample()
-        self.traffic = {"bytes_down": request.nbytes(np.array(asked)), "bytes_up": 0}
-        for position in asked:
+        asked = request.asked(job, round)
+        self.traffic = {"bytes_down": request.nbytes(asked), "bytes_up": 0}
+        for position in asked.tolist():
             hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
         self._asked = {node: [job.sites[at] for at in own] for node, own in hosted.items()}
         share = 1 if request.attendance == "all" else job.settings.federation.quorum
@@ -88,14 +83,6 @@ class Exchange:
         if absent:
             self._report(absent)
         return combine(batches, self._job.sites)
-
-    def _sample(self) -> Sequence[int]:
-        sites = len(self._job.sites)
-        if self._request.attendance != "sample":
-            return range(sites)
-        count = max(1, round(self._job.settings.participation * sites))
-        order = self._job.rng("sample", round=self._stamp.round).permutation(sites)
-        return sorted(order[:count].tolist())
 
     def _check(self, reply: Message | None, asked: list[str]) -> Batch:
         fault = fault_of(reply)

@@ -1,36 +1,55 @@
-"""The whole state of a run: one `State` for each phase so far. Saving it is the checkpoint."""
+"""The whole state of a run: an `Entry` for each phase so far. Saving it is the checkpoint."""
 
+import logging
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.errors import FedkinError, listing
-from strategies import checkpoint
+from data.arrays import Json
+from strategies import checkpoint, format1
 from strategies.contract import Phase, State
+from strategies.fingerprint import fingerprint
+
+log = logging.getLogger("fedkin")
+
+
+@dataclass
+class Entry:
+    procedure: str
+    key: str
+    """The fingerprint of its phase, and of those before it in the procedure."""
+    state: State
+    history: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Journal:
-    """Phases are told apart by their place in the run, which the plans repeat on a resume."""
+    """On a resume the plans run again, and each phase takes the saved entry that has its key."""
 
     def __init__(self, path: Path | None, seconds: float) -> None:
         """Open the checkpoint at `path`, if there is one."""
-        self._path = path
-        self._seconds = seconds
-        self._saved = time.monotonic()
-        self._saved_at = 0
-        self._states: list[State] = []
-        self._place = -1
-        self.identity: Json = {}
-        """What must stay the same for a resumed run to equal an unbroken one."""
+        self._path, self._seconds = path, seconds
+        self._saved_when, self._unsaved = time.monotonic(), False
+        self._entries = [Entry("roll call", "", State())]
+        self._procedure, self._revision, self._key = "", 0, ""
         self.history: list[Json] = []
         """A row for each exchange after the roll call."""
-        self.warnings: list[str] = []
         self.resumed_at: int | None = None
-        if saved := path and checkpoint.read(path):
-            self._restore(*saved)
+        """Counts the exchanges that were not made again."""
+        arrays, saved = (path and checkpoint.read(path)) or ({}, {})
+        self.identity: Json = saved.get("identity", {})
+        """What must stay the same for a resumed run to equal an unbroken one."""
+        entries = (Entry(**x | {"state": State(**x["state"])}) for x in saved.get("entries", []))
+        self._waiting = {entry.key: entry for entry in entries}
+        self._unkeyed = format1.Phases(arrays, saved)
+        for name, array in arrays.items() if self._waiting else ():
+            key, _, name = name.partition("/")
+            self._waiting[key].state.arrays[name] = array
+        if saved:
+            self._entries[0].warnings += saved["warnings"]
+            self.resumed_at = 1
 
     @property
     def exchanges(self) -> int:
@@ -39,53 +58,66 @@ class Journal:
     @property
     def state(self) -> State:
         """The state of the current phase."""
-        return self._states[self._place]
+        return self._entries[-1].state
 
-    def identify(self, identity: Json) -> None:
-        """Refuse to go on from a checkpoint of another run."""
-        before = self.identity or identity
-        if changed := [k for k in sorted(before | identity) if before.get(k) != identity.get(k)]:
-            raise FedkinError(
-                f"The run cannot resume, because {listing(changed)} changed since it began. "
-                "Restore that, or choose another `out`."
-            )
-        self.identity = identity
+    @property
+    def warnings(self) -> list[str]:
+        return [text for entry in self._entries for text in entry.warnings]
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self._entries[-1].warnings.append(text)
+            log.warning("Warning: %s", text)
+
+    def begin(self, procedure: str, revision: int) -> None:
+        self._procedure, self._revision, self._key = procedure, revision, f"{procedure} {revision}"
 
     def enter(self, phase: Phase) -> None:
-        self._place += 1
-        if self._place == len(self._states):
-            self._states.append(_as_saved(phase.begin()))
+        first = _as_saved(phase.begin())
+        entry = Entry(self._procedure, "", first)
+        if self._path:
+            request = None if phase.ended(first) else phase.request(first)
+            entry.key = self._key = fingerprint(self._key, phase, first, request)
+            if self._revision == 1 and (old := self._unkeyed.take(entry.procedure, phase, first)):
+                entry.state, entry.history = old
+            entry = self._waiting.pop(entry.key, entry)
+        self._entries.append(entry)
+        for row in entry.history:
+            self.history.append(row | {"exchange": self.exchanges + 1})
+        if self.resumed_at:
+            self.resumed_at += len(entry.history)
+            if not phase.ended(entry.state):
+                self._forget_the_rest(phase)
 
     def record(self, state: State, row: Json) -> None:
-        self._states[self._place] = _as_saved(state)
+        self._entries[-1].state, self._unsaved = _as_saved(state), True
+        self._entries[-1].history.append(row)
         self.history.append(row)
-        if time.monotonic() - self._saved >= self._seconds:
+        if time.monotonic() - self._saved_when >= self._seconds:
             self.save()
 
     def save(self) -> None:
-        if not self._path or self._saved_at == self.exchanges:
+        if not (self._path and self._unsaved):
             return
-        arrays = {
-            f"{place}/{name}": array
-            for place, state in enumerate(self._states)
-            for name, array in state.arrays.items()
-        }
+        entries = [*self._entries[1:], *self._waiting.values()]
+        arrays = {f"{x.key}/{name}": x.state[name] for x in entries for name in x.state.arrays}
         rest = {
             "identity": self.identity,
-            "states": [vars(replace(state, arrays={})) for state in self._states],
-            "history": self.history,
-            "warnings": self.warnings,
+            "warnings": self._entries[0].warnings,
+            "entries": [vars(x) | {"state": vars(replace(x.state, arrays={}))} for x in entries],
         }
         checkpoint.write(self._path, arrays, rest)
-        self._saved, self._saved_at = time.monotonic(), self.exchanges
+        self._saved_when, self._unsaved = time.monotonic(), False
 
-    def _restore(self, arrays: dict[str, Array], rest: Json) -> None:
-        self._states = [State(**fields) for fields in rest["states"]]
-        for key, array in arrays.items():
-            place, _, name = key.partition("/")
-            self._states[int(place)].arrays[name] = array
-        self.identity, self.history = rest["identity"], rest["history"]
-        self.warnings, self.resumed_at = rest["warnings"], self.exchanges
+    def _forget_the_rest(self, phase: Phase) -> None:
+        """A phase has work to do, so whatever else its procedure saved came from another plan."""
+        stale = [key for key, x in self._waiting.items() if x.procedure == self._procedure]
+        lost = sum(len(self._waiting.pop(key).history) for key in stale) + self._unkeyed.drop()
+        if lost:
+            self.warn(
+                f"The checkpoint was saved under another plan. What came before {phase.name!r} of "
+                f"{self._procedure} is kept, and from there on it is fitted again."
+            )
 
 
 def _as_saved(state: State) -> State:

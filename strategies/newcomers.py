@@ -12,7 +12,10 @@ from strategies.steps import Given, step
 
 def choose_among(job: Job, host: Fit) -> Plan[Arrivals]:
     """Do what the run's sites did last: take the model of the lowest loss, and perhaps tune it."""
-    assert host.welcome is not None
+    if host.welcome is None:
+        raise FedkinError(
+            "The strategy gives no model to a site that took no part. Unset data.test-sites."
+        )
     welcome, options = Welcome(**host.welcome), host.weights.options
     request = Request(
         choose_model,

@@ -28,6 +28,9 @@ class Procedure(Strategy, Generic[T]):
     """
 
     name: ClassVar[str]
+    revision: ClassVar[int] = 1
+    """Raise it when a phase's `update` comes to compute something else. Checkpoints of other
+    revisions are then fitted again, as they are whenever a phase starts from something else."""
     outcome: T
     """What the plan returned, once it has ended."""
 
@@ -84,6 +87,7 @@ class Procedure(Strategy, Generic[T]):
         """Return the pending phase and its request, or None once the plan has ended."""
         if self._plan is None:
             self._plan = self.plan()
+            self.federation.journal.begin(self.name, self.revision)
             self._advance(None)
         return self._pending
 

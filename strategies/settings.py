@@ -33,6 +33,9 @@ from strategies.sattler.settings import SattlerSettings
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
 PYPROJECT = next(path for path in _PLACES if path.is_file())
 
+#: Settings that may change on a resume, since they decide no model.
+_FREE = "out", "resume", "checkpoint-seconds", "federation.", "data.path", "data.home"
+
 Fraction = Annotated[float, Field(gt=0, le=1)]
 GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
 
@@ -112,6 +115,13 @@ class Settings(Section):
         """Return those that differ from their defaults."""
         return {key: value for key, value in self.flat().items() if value != defaults()[key]}
 
+    @property
+    def deciding(self) -> Json:
+        """Those that decide the models. A user's file may move, so its path is left out."""
+        named = {name: name.rpartition(":")[2] for _, name in self.plugins}
+        flat = self._renamed(named) | dict.fromkeys(self.files, "a file")
+        return {key: value for key, value in flat.items() if not key.startswith(_FREE)}
+
     def anchored(self) -> Self:
         """Make every path absolute, so that it means the same in another process."""
         paths = {"out": self.out, "data.path": self.data.path} | self.files
@@ -139,7 +149,9 @@ class Settings(Section):
 
     def with_plugins(self, rename: Callable[[Plugin], str]) -> Json:
         """Return the flat settings, with each user's file under another name."""
-        new = {name: rename(Plugin.read(name, key)) for key, name in self.plugins}
+        return self._renamed({name: rename(Plugin.read(name, key)) for key, name in self.plugins})
+
+    def _renamed(self, new: Mapping[str, str]) -> Json:
         single = {key: new[name] for key, name in self.plugins}
         return self.flat() | single | {"baselines": [new.get(x, x) for x in self.baselines]}
 
@@ -185,6 +197,12 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Json:
 @cache
 def defaults() -> Json:
     return flatten(tomllib.loads(PYPROJECT.read_text("utf-8"))["tool"]["flwr"]["app"]["config"])
+
+
+def differences(before: Json, now: Json) -> list[str]:
+    """Name the keys whose values differ. A setting that came later had its default `before`."""
+    before = {key: value for key, value in defaults().items() if key in now} | before
+    return [key for key in sorted(before | now) if before.get(key) != now.get(key)]
 
 
 def project() -> Json:

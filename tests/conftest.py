@@ -2,6 +2,7 @@ import itertools
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,7 @@ from fedkin.cli import main
 from fedkin.config import merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run import prepare, serve
+from strategies.settings import Settings, defaults
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -44,6 +46,23 @@ def cli(monkeypatch, capsys):
         return end.value.code, capsys.readouterr().out
 
     return cli
+
+
+@pytest.fixture
+def new_setting(monkeypatch):
+    """Act as a later version, which has a setting `novelty` with the default 1."""
+    later = {"novelty": 1}
+    flat, load = Settings.flat, Settings.load
+    monkeypatch.setitem(defaults(), "novelty", 1)
+    monkeypatch.setattr(Settings, "flat", lambda self: flat(self) | later)
+    monkeypatch.setattr(Settings, "load", staticmethod(lambda given: known(load, given)))
+    return later
+
+
+def known(load, given):
+    with patch.dict(defaults()):
+        del defaults()["novelty"]
+        return load({key: value for key, value in given.items() if key != "novelty"})
 
 
 @pytest.fixture

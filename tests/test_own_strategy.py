@@ -72,6 +72,11 @@ def test_a_strategy_that_cannot_be_used_is_explained(run, old, new, name, messag
         run(strategy=name)
 
 
+def test_a_strategy_with_nothing_for_held_out_sites_says_so(run):
+    with pytest.raises(fedkin.FedkinError, match=r"Unset data\.test-sites"):
+        run(as_file(regressions([[1, 2]] * 3)), {"data.test-sites": 0.3}, strategy=edited())
+
+
 def test_options_reach_it_and_an_edit_stops_a_resume(run):
     name = edited("rounds_or(30)", "keywords['turns']")
     settings = as_file(regressions([[1, 2]] * 2)) | {"strategy": name, "options": "turns=3"}

@@ -21,10 +21,10 @@ from support import ROOT, as_file, blobs, regressions
 
 LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
 #: The keys of these are the user's names, or settings.
-OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards"
+OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards", "files"
 WHOLE = "settings", "model", "versions"
 #: Members that only our own modules use.
-INTERNAL = "without_cells", "joined", "change_to", "nbytes", "under", "rows", "plan", "receive"
+INTERNAL = "without_cells joined change_to nbytes asked declared under rows plan receive"
 
 
 def listed(kind):
@@ -45,7 +45,7 @@ def python_names():
         members = vars(value).items() if inspect.isclass(value) else ()
         for member, own in members:
             field = record and member in value.__dataclass_fields__
-            if not (member[0] == "_" or member in INTERNAL or field):
+            if not (member[0] == "_" or member in INTERNAL.split() or field):
                 yield f"{name}.{member}" + (signature(own) if inspect.isfunction(own) else "")
 
 
@@ -83,6 +83,7 @@ def result_fields(run):
         run(usual, fixed, strategy="auto", baselines="local"),
         run(usual, strategy="gtv"),
         run(usual, {"ifca.finetune": True}),
+        run(as_file(sites), strategy="median.py:Median", rounds=1),
         run(
             as_file(blobs(sites=3)),
             {"fmtc.most-clusters": 3, "fmtc.ids": "common"},

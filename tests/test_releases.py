@@ -4,10 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fedkin
+from fedkin.checks.case import weights_of
 from strategies import checkpoint
 from strategies.registry import AUTO, METHODS
 
@@ -82,6 +84,37 @@ def test_a_saved_export_predicts_as_its_run(release):
     export, rows = fedkin.load("export"), pd.read_csv("rows.csv").drop(columns="site")
     assert export.probabilities(rows).equals(fedkin.load("network").probabilities(rows, "north"))
     assert "the model of &#x27;north&#x27;" in export.report().read_text("utf-8")
+
+
+def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
+    assert predicts_as_it_did(resumed(saved), saved)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kept", "phase"),
+    [
+        ("strategies.ifca.server.search._WARM_UP", 7, 8, "average"),
+        ("strategies.ifca.server.search.trunk_size", lambda job: 0, 3, "race step sizes"),
+        ("strategies.ifca.server.phases.Pruning.name", "thin out", 11, "thin out"),
+        ("strategies.ifca.server.method.IFCA.revision", 2, 2, "sketch gradients"),
+    ],
+)
+def test_a_checkpoint_of_another_plan_keeps_what_applies(monkeypatch, name, value, kept, phase):
+    shutil.copytree(RELEASES[0], ".", dirs_exist_ok=True)
+    monkeypatch.setattr(name, value)
+    run = resumed(saved := Path("ifca"))
+    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+    np.testing.assert_allclose(weights_of(run), weights_of(unbroken), atol=1e-5)
+    assert run.result["resumed_at"] == kept
+    assert f"What came before {phase!r} of ifca is kept" in "".join(run.result["warnings"])
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_sweep_finds_its_earlier_runs_after_a_setting_is_added(release, new_setting):
+    saved = json.loads((release / "sweep.json").read_text())
+    assert [*fedkin.sweep(saved["settings"], vary={"seed": [0]}, quiet=True)["run"]] == saved[
+        "runs"
+    ][:1]
 
 
 def test_a_later_versions_checkpoint_is_refused_and_kept(monkeypatch):

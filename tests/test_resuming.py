@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 import fedkin
 from data.errors import FedkinError
-from fedkin.checks.case import weights_of
+from fedkin.checks.case import stored, weights_of
 from fedkin.checks.grids import StoppedError, StoppingGrid
 from server_app.folder import RunFolder
 from strategies import checkpoint
+from strategies.fingerprint import fingerprint
 
 from support import BIN, as_file, command, regressions, wait_until
 
@@ -123,3 +124,128 @@ def test_two_attempts_never_share_a_folder(settings, run):
     with RunFolder(Path("out")).locked(), pytest.raises(FedkinError, match="still going on"):
         run(settings, out="out", resume=True)
     assert run(settings, out="out", resume=True).result["resumed_at"] == 4
+
+
+def test_a_setting_that_a_checkpoint_lacks_counts_as_its_default(settings, run, request):
+    with pytest.raises(StoppedError):
+        run(settings, out="out", grid=StoppingGrid(6))
+    later = request.getfixturevalue("new_setting")
+    later["novelty"] = 2
+    with pytest.raises(FedkinError, match="'novelty' changed"):
+        run(settings, out="out", resume=True)
+    later["novelty"] = 1
+    assert run(settings, out="out", resume=True).result["resumed_at"] == 6
+
+
+@fedkin.step
+def mean_target(job, site, given):
+    return fedkin.Part({"mean": site.fitting.y.mean()})
+
+
+class Scale(fedkin.Phase):
+    """Phases of this class differ in nothing that their requests show."""
+
+    def __init__(self, job, factor):
+        super().__init__(job, rounds=2)
+        self.factor = factor
+
+    def request(self, state):
+        return fedkin.Request(mean_target, own={"mean": ()})
+
+    def update(self, state, replies):
+        return fedkin.State({"value": self.factor * abs(replies.own["mean"]).sum()})
+
+
+class Shift(Scale):
+    def update(self, state, replies):
+        return fedkin.State({"value": self.factor + abs(replies.own["mean"]).sum()})
+
+
+def chain(*links):
+    class Chain(fedkin.Method):
+        def fit(self):
+            value = 0
+            for kind, factor in links:
+                value = 2 * value + (yield kind(self.job, factor))["value"]
+            weights = fedkin.common(self.job, np.full(self.job.model.size, value))
+            return fedkin.Fit(self.job.model, weights, 1, True)
+
+    return Chain
+
+
+A, B, C = (Scale, 1.0), (Scale, 2.0), (Scale, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("links", "kept", "warned"),
+    [
+        ((A, B, C), 3, False),
+        ((A, B, C, A), 3, False),
+        ((A, C, B, C), 1, True),
+        ((B, C), 0, True),
+        ((A, B), 2, True),
+        ((A, B, (Scale, 3.001)), 2, True),
+        ((A, (Shift, 2.0), C), 1, True),
+    ],
+)
+def test_a_changed_plan_keeps_the_phases_before_the_change(settings, run, links, kept, warned):
+    with pytest.raises(StoppedError):
+        run(settings, strategy=chain(A, B, C), out="out", grid=StoppingGrid(8))
+    resumed = run(settings, strategy=chain(*links), out="out", resume=True)
+    unbroken = run(settings, strategy=chain(*links))
+    assert stored(resumed) == stored(unbroken)
+    assert resumed.result["resumed_at"] == 2 + 2 * kept
+    assert any("fitted again" in warning for warning in resumed.result["warnings"]) == warned
+
+
+def test_a_changed_fit_does_not_cost_the_others_theirs(settings, run, monkeypatch):
+    settings |= {"strategy": "fedavg", "baselines": "ifca"}
+    unbroken = run(settings)
+    fits = unbroken.history["strategy"].value_counts()
+    with pytest.raises(StoppedError):
+        run(settings, out="out", grid=StoppingGrid(unbroken.result["exchanges"] - 1))
+    monkeypatch.setattr(fedkin.FedAvg, "revision", 2)
+    with pytest.raises(StoppedError):  # what has not been reached again must outlast this
+        run(settings, out="out", resume=True, grid=StoppingGrid(2))
+    resumed = run(settings, out="out", resume=True)
+    assert resumed.result["resumed_at"] == 2 + 1 + fits["ifca"] - 1
+    assert stored(resumed) == stored(unbroken)
+    assert resumed.result["baselines"] == unbroken.result["baselines"]
+
+
+@given(
+    st.lists(st.floats(1, 9).map(lambda x: round(x, 3)), min_size=1, max_size=5), st.integers(0, 4)
+)
+def test_a_fingerprint_sees_any_entry_but_not_rounding(values, place):
+    array = np.array([*values, 10, 0])
+    changed = array + 1e-5 * (np.arange(len(array)) == place % len(values))
+    assert fingerprint(array) == fingerprint(array * (1 + 2e-16) - 1e-17) != fingerprint(changed)
+    assert fingerprint(array) not in (fingerprint(2 * array), fingerprint(array[None]))
+
+
+def test_resuming_a_completed_run_says_what_differs(settings, run, cli):
+    Path("edges.csv").write_text("source,target\ns00,s02\n")
+    settings |= {"strategy": "gtv", "gtv.graph": "edges.csv", "gtv.alpha": 1, "out": "out"}
+    before = stored(run(settings))
+
+    def again(*more):
+        return cli("run", "--resume", *(f"{key}={x}" for key, x in settings.items()), *more)
+
+    assert again("federation.quorum=1")[0] == 0
+    error, printed = again("strategy=local", "seed=1")
+    assert "'seed', 'strategy' changed since it began (seed was '0', strategy was 'gtv')" in error
+    assert not printed
+    Path("more.csv").write_text(settings["data.path"].read_text() + "1,2,3,s01\n1,2,3,new\n")
+    assert "'the data of new', 'the data of s01' changed" in again("data.path=more.csv")[0]
+    with pytest.raises(FedkinError, match="'the data of new'"):  # as under plain `flwr run`
+        run(settings, {"data.path": "more.csv"}, resume=True)
+    Path("edges.csv").write_text("source,target\ns00,s01\n")
+    assert "'gtv.graph' changed" in again()[0]
+    assert stored(fedkin.load("out")) == before
+
+
+def test_a_completed_run_whose_data_is_out_of_reach_says_so(settings, run, capsys):
+    run(settings, out="out")
+    settings["data.path"].unlink()
+    assert fedkin.run(settings, out="out", resume=True).sites
+    assert "data has changed since is not known" in capsys.readouterr().err

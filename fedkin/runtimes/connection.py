@@ -21,7 +21,7 @@ from server_app import result
 from server_app.flower_private import Control, Submitted
 from server_app.folder import RESULT, RunFolder
 from server_app.logs import log
-from strategies.settings import Settings, flatten
+from strategies.settings import Settings, differences, flatten
 
 _POLL_SECONDS = 0.2
 _STATUS_SECONDS = 2.0
@@ -121,12 +121,8 @@ class Connection:
         """A run outlives the command that submitted it."""
         for run in self.control.runs() if settings.resume else ():
             if not run.outcome and run.config.get("out") == settings.out:
-                given = settings.flat().items()
-                if changed := [
-                    key
-                    for key, value in given
-                    if run.config.get(key) != value and not key.startswith(("resume", "federation"))
-                ]:
+                changed = differences(run.config, settings.flat())
+                if changed := [x for x in changed if not x.startswith(("resume", "federation"))]:
                     raise FedkinError(
                         f"The run in {settings.out} is still going on, with another "
                         f"{listing(changed)}. Give its settings, or choose another `out`."

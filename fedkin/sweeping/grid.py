@@ -15,10 +15,23 @@ from data.arrays import Json
 from data.discovery import source_files
 from data.errors import FedkinError
 from fedkin.config import merge
-from strategies.settings import Settings, accepted, definitions
+from strategies.settings import Settings, accepted, defaults, definitions
 
 _RANGE = re.compile(r"(\d+)\.\.(\d+)")
 _MOST_RUNS = 100_000
+#: The settings of 0.1.0, which all count towards a folder's name. Later ones do only once set.
+_ALWAYS_HASHED = re.compile(
+    r"strategy|baselines|task|seed|rounds|participation|device|options|checkpoint-seconds"
+    r"|federation\.(sites|quorum|deadline)|model\.(name|hidden|ridge)"
+    r"|data\.(path|site-column|name|home|classes|partition|groups|skew|sites|rows|target|positive"
+    r"|features|ignore|categories|text|vocabulary|coordinates|missing|standardize|validation|test"
+    r"|test-sites|split-column|order-by|separator|decimal|dates|encoding|header|sheet)"
+    r"|train\.(lr|decay|steps|batch|optimizer)"
+    r"|gtv\.(alpha|penalty|solver|tolerance|graph|neighbours)"
+    r"|fmtc\.(clusters|most-clusters|ids|groups|centre|map|width|alpha|beta|rho|p|consensus|axis"
+    r"|align|solver|step)|sattler\.(stationary|apart|cosine)"
+    r"|ifca\.(clusters|start|restarts|prune|averaging|head|pretrain|recheck|finetune)"
+)
 
 
 class Grid(NamedTuple):
@@ -53,7 +66,8 @@ def checked(fixed: Json, varied: Json) -> Grid:
 
 def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
     """The same settings and files get the same folder, so that a sweep can go on, or grow."""
-    deciding = settings.with_plugins(lambda plugin: plugin.digest + plugin.function)
+    flat = settings.with_plugins(lambda plugin: plugin.digest + plugin.function).items()
+    deciding = {k: x for k, x in flat if _ALWAYS_HASHED.fullmatch(k) or x != defaults().get(k)}
     with suppress(FedkinError):  # the run reports any fault
         if settings.data.path:
             files = source_files(settings.data)
