@@ -9,10 +9,10 @@ from data.sites import Site
 from data.splits import Use
 from data.targets import summarise_target
 from strategies.contract import Job, Part
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
-@step
+@declare("column_survey.summarise")
 def summarise(job: Job, site: Site, given: Given) -> Part:
     uses = job.schema.split.uses(site.name, site.table)
     fitted, supervised = uses != Use.TEST, given["task"] != "clustering"

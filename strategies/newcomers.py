@@ -7,7 +7,7 @@ from data.sites import Site
 from strategies.averaging.choices import doubts
 from strategies.contract import Arrivals, Fit, Job, Part, Plan, Request, Welcome, ask
 from strategies.finetuning.site import fine_tune
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
 def choose_among(job: Job, host: Fit) -> Plan[Arrivals]:
@@ -37,7 +37,7 @@ def choose_among(job: Job, host: Fit) -> Plan[Arrivals]:
     return Arrivals(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
 
 
-@step
+@declare("newcomers.choose_model")
 def choose_model(job: Job, site: Site, given: Given) -> Part:
     rows, heads = site.fitting, given["heads"]
     models = [np.concatenate([given["trunk"], head], dtype=heads.dtype) for head in heads]

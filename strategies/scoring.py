@@ -11,7 +11,7 @@ from models import scores
 from models.base import Model
 from models.registry import restore_model
 from strategies.contract import Fit, Job, Part
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
 def offer(fit: Fit, label: str = "") -> dict[str, Any]:
@@ -30,7 +30,7 @@ def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     return restore_model(given[f"{label}model"]), weights if given[f"{label}fitted"] else None
 
 
-@step
+@declare("scoring.score")
 def score(job: Job, site: Site, given: Given) -> Part:
     return Part(note=site_scores(*offered(given), site))
 

@@ -14,6 +14,26 @@ from strategies.contract import Job, Part
 Given: TypeAlias = Mapping[str, Any]
 BatchFunction: TypeAlias = Callable[[Job, Sequence[Site], Given, Given], Iterator[Part]]
 
+SiteFunction: TypeAlias = Callable[[Job, Site, Given], Part]
+
+#: Where the steps of each prefix are declared. A node imports no more of these than it must.
+_HOMES = {
+    "auto": "auto.site",
+    "averaging": "averaging.site",
+    "baselines": "baselines.site",
+    "column_survey": "column_survey",
+    "comparison": "comparison.site",
+    "finetuning": "finetuning.site",
+    "fmtc": "fmtc.site.training fmtc.site.survey fmtc.site.labels",
+    "gtv": "gtv.site.solving gtv.site.summaries gtv.site.newcomers",
+    "ifca": "ifca.site",
+    "newcomers": "newcomers",
+    "oneshot": "oneshot.site",
+    "sattler": "sattler.site",
+    "scoring": "scoring",
+    "together": "together",
+}
+_PACKAGE = __name__.partition("strategies")[0] + "strategies"  # a wheel nests it
 _STEPS: dict[str, "Step"] = {}
 
 
@@ -35,12 +55,10 @@ def batch_step(function: BatchFunction) -> Step:
 
     It gets all of a node's sites at once, so that it can batch their arithmetic.
     """
-    # A wheel nests this package, and server and node need not be installed alike.
-    name = f"{function.__module__.removeprefix(__package__)}:{function.__name__}"
-    return Step(name, function)
+    return Step(f"{function.__module__}:{function.__name__}", function)
 
 
-def step(function: Callable[[Job, Site, Given], Part]) -> Step:
+def step(function: SiteFunction) -> Step:
     """Declare `function(job, site, given)`, which answers for one site."""
 
     @wraps(function)
@@ -54,12 +72,23 @@ def step(function: Callable[[Job, Site, Given], Part]) -> Step:
     return batch_step(one_by_one)
 
 
+def declare(name: str) -> Callable[[Step | SiteFunction], Step]:
+    """Give one of our steps the name under which it travels, wherever its file lies."""
+
+    def named(unnamed: Step | SiteFunction) -> Step:
+        unnamed = unnamed if isinstance(unnamed, Step) else step(unnamed)
+        return Step(name, _STEPS.pop(unnamed.name).function)
+
+    return named
+
+
 def find_step(name: str) -> Step:
-    if name not in _STEPS and name.startswith("."):
-        import_module(__package__ + name.partition(":")[0])
+    for home in _HOMES.get(name.partition(".")[0], "").split():
+        if name not in _STEPS:
+            import_module(f"{_PACKAGE}.{home}")
     if name not in _STEPS:
         raise FedkinError(
-            f"A node does not know the step {name.partition(':')[2]!r}. Keep a strategy and its "
+            f"A node does not know the step {name.rpartition(':')[2]!r}. Keep a strategy and its "
             "steps in one file, name it as FILE.py:Class, and do not edit it during a run."
         )
     return _STEPS[name]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from data.arrays import Json
 from data.sites import Site
 from strategies.contract import Job, Part, Phase, Plan, Replies, Request, State
-from strategies.steps import Given, batch_step, find_step
+from strategies.steps import Given, batch_step, declare, find_step
 
 T = TypeVar("T")
 
@@ -93,6 +93,7 @@ class _Joint(Phase):
         return {lane: self._phases[lane].request(states[lane]) for lane in self._running(states)}
 
 
+@declare("together.run_lanes")
 @batch_step
 def run_lanes(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     commons, eaches = _by_lane(common), _by_lane(each)

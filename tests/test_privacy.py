@@ -22,7 +22,7 @@ from data.table import Table
 from data.words import words
 from fedkin.checks.case import stored, weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies import wire
+from strategies import steps, wire
 from strategies.fmtc.site.labels import _tally
 from strategies.registry import AUTO, METHODS
 
@@ -79,12 +79,6 @@ def header_of(reply):
     return json.loads(reply["header"]["json"])
 
 
-def short(step):
-    """`.gtv.site.solving:solve` is `gtv.solve` on the page."""
-    module, function = step.split(":")
-    return f"{module.split('.')[1]}.{function}"
-
-
 def paths(value, above=""):
     if isinstance(value, list):
         for item in value:
@@ -97,10 +91,10 @@ def paths(value, above=""):
 
 
 def unpacked(step, options, arrays, notes):
-    if short(step) != LANES:
+    if step != LANES:
         # A bare value would have no key for the page to list.
         assert all(note is None or isinstance(note, dict) for note in notes)
-        yield short(step), {(how, re.sub(r"\d+$", "*", x)) for how, x in arrays} | {*paths(notes)}
+        yield step, {(how, re.sub(r"\d+$", "*", x)) for how, x in arrays} | {*paths(notes)}
         return
     lanes = defaultdict(list)
     for how, name in arrays:
@@ -260,13 +254,7 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
 
 
 def test_every_step_of_ours_is_on_the_page():
-    declared, decorators = set(), 0
-    for file in (ROOT / "strategies").rglob("*.py"):
-        text, top = file.read_text("utf-8"), file.relative_to(ROOT).parts[1].removesuffix(".py")
-        names = re.findall(r"^@(?:batch_)?step\ndef (\w+)", text, re.MULTILINE)
-        declared |= {f"{top}.{name}" for name in names}
-        decorators += len(re.findall(r"^\s*@(?:batch_)?step\b", text, re.MULTILINE))
-    assert len(declared) == decorators
+    declared = {name for name in steps._STEPS if ":" not in name}
     assert declared - {LANES} == listed_fields().keys() - {"roll_call", "envelope", "error"}
     assert LANES in quoted(PAGE)
 

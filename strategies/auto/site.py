@@ -7,10 +7,10 @@ from data.splits import Use
 from models.scores import row_losses
 from strategies.contract import Job, Part
 from strategies.scoring import offered
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
-@step
+@declare("auto.count_rows")
 def count_rows(job: Job, site: Site, given: Given) -> Part:
     """Count, for each fold, the labelled rows that a search would train on, and the fold's own."""
     folds = (job.varied({"settings": {}, "fold": fold}) for fold in range(given["folds"]))
@@ -18,7 +18,7 @@ def count_rows(job: Job, site: Site, given: Given) -> Part:
     return Part({"rows": np.array([[len(x.holdout[0]), len(x.rows(Use.TEST))] for x in views])})
 
 
-@step
+@declare("auto.validate")
 def validate(job: Job, site: Site, given: Given) -> Part:
     """A rehearsal's test rows are validation rows of the run. With no model, a site guesses."""
     rows, (model, weights) = site.rows(Use.TEST), offered(given)

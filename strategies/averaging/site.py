@@ -13,7 +13,7 @@ from models.steps import Start, Steps, Trial
 from models.training import descend
 from strategies.contract import Job, Part
 from strategies.parallel import in_stacks
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 from strategies.training import attempt, seed_in, sound, steps_in
 
 #: The rows that a site's prior grants a class which it has not seen.
@@ -119,6 +119,7 @@ def take_turns(
     return in_stacks(job, sites, work)
 
 
+@declare("averaging.train_models")
 @batch_step
 def train_models(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     return take_turns(job, sites, common, each)

@@ -10,10 +10,11 @@ from data.sites import Site
 from models.steps import Start
 from strategies.contract import Job, Part
 from strategies.parallel import in_stacks
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 from strategies.training import attempt, rates, seed_in, sound, steps_in
 
 
+@declare("baselines.train_alone")
 @batch_step
 def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Take all rounds' steps in one exchange. The first round settles the site's step size."""

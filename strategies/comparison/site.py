@@ -9,10 +9,10 @@ from data.targets import Classes
 from models.scores import row_losses
 from strategies.contract import Job, Part
 from strategies.scoring import offered
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
-@step
+@declare("comparison.contrast")
 def contrast(job: Job, site: Site, given: Given) -> Part:
     """Report the moments of each method's gain over the first, which is `local`."""
     rows, target = site.rows(Use.TEST), job.schema.target

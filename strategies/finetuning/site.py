@@ -10,7 +10,7 @@ from data.arrays import Array
 from data.sites import Rows, Site
 from models.steps import Start
 from strategies.contract import Job, Part
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 from strategies.training import advance, seed_in, steps_in
 
 #: The numbers of steps to choose from.
@@ -22,13 +22,13 @@ def fine_tune(job: Job, site: Site, weights: Array, steps: int, rate: float) -> 
     return list(_path(job, site, site.fitting, weights, stages, rate))[-1]
 
 
-@step
+@declare("finetuning.tune")
 def tune(job: Job, site: Site, given: Given) -> Part:
     weights = np.concatenate([given["trunk"], given["head"]])
     return Part({"weights": fine_tune(job, site, weights, given["steps"], given["rate"])})
 
 
-@step
+@declare("finetuning.try_tuning")
 def try_tuning(job: Job, site: Site, given: Given) -> Part:
     """Report the validation loss after each of `STEPS` on the training rows."""
     training, validation = site.holdout

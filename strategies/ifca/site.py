@@ -10,9 +10,10 @@ from strategies.averaging.site import Turn, menus, searching, take_turns
 from strategies.contract import Job, Part
 from strategies.parallel import site_by_site
 from strategies.sketch import sketch
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 
 
+@declare("ifca.sketch_gradients")
 @batch_step
 def sketch_gradients(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Sketch each class's summed gradient."""
@@ -27,6 +28,7 @@ def sketch_gradients(job: Job, sites: Sequence[Site], common: Given, each: Given
     return site_by_site(job, sites, answer)
 
 
+@declare("ifca.train_and_validate")
 @batch_step
 def train_and_validate(
     job: Job, sites: Sequence[Site], common: Given, each: Given
@@ -47,6 +49,7 @@ def _validate(job: Job, turn: Turn) -> dict[str, Array]:
     }
 
 
+@declare("ifca.choose")
 @batch_step
 def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Report each model's loss, and the best one's lead as `maths.clarity.spread` needs it."""

@@ -6,10 +6,11 @@ from data.sites import Site
 from strategies.contract import Job, Part
 from strategies.parallel import site_by_site
 from strategies.sketch import LONG, sketch
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 from strategies.training import train
 
 
+@declare("oneshot.sketch_model")
 @batch_step
 def sketch_model(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Train alone, and sketch what that changed in the layers that groups do not share."""

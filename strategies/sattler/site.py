@@ -7,9 +7,10 @@ from data.sites import Site
 from strategies.averaging.site import Turn, take_turns
 from strategies.contract import Job, Part
 from strategies.sketch import LONG, sketch
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 
 
+@declare("sattler.train_and_sketch")
 @batch_step
 def train_and_sketch(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     return take_turns(job, sites, common, each, _sketch)

@@ -12,13 +12,13 @@ from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
 from strategies.fmtc.site.training import graph
 from strategies.fmtc.space import Space
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 #: A cluster that so many rows miss is too small to sway the choice of k.
 _MOST_JUDGED = 5000
 
 
-@step
+@declare("fmtc.judge_clusters")
 def judge_clusters(job: Job, site: Site, given: Given) -> Part:
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
     # One graph judges every k, and it must be fine enough to show the smallest clusters.
@@ -31,14 +31,14 @@ def judge_clusters(job: Job, site: Site, given: Given) -> Part:
     )
 
 
-@step
+@declare("fmtc.find_clusters")
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
     points, centroids = _cluster(job, site, given)
     tally = _tally(site, points, centroids)
     return Part({"centroids": centroids, "rows": tally["rows"]}, note=_note(job, points, tally))
 
 
-@step
+@declare("fmtc.adopt_clusters")
 def adopt_clusters(job: Job, site: Site, given: Given) -> Part:
     points = _points(site, given)
     tally = _tally(site, points, given["centroids"])

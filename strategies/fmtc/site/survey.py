@@ -9,42 +9,42 @@ from strategies.contract import Job, Part
 from strategies.fmtc.maths import kinship, landmarks
 from strategies.fmtc.maths.eigen import principal
 from strategies.fmtc.space import Space
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 
-@step
+@declare("fmtc.measure_rows")
 def measure_rows(job: Job, site: Site, given: Given) -> Part:
     x = dense(site.fitting.x).astype(np.float64)
     return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
-@step
+@declare("fmtc.add_features")
 def add_features(job: Job, site: Site, given: Given) -> Part:
     features = Space.of(given).features(site)
     return Part({"rows": len(site.fitting)}, sums={"features": features.sum(axis=0)})
 
 
-@step
+@declare("fmtc.propose_landmarks")
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     rng, most = job.rng("landmarks", site.name), given["most"]
     means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 
-@step
+@declare("fmtc.join_landmarks")
 def join_landmarks(job: Job, site: Site, given: Given) -> Part:
     shared = shares(Space.of(given).directions(site), given["landmarks"], given["nearest"])
     return Part(sums={"overlaps": dense(shared.T @ shared)})
 
 
-@step
+@declare("fmtc.measure_spectrum")
 def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
     rng = job.rng("spectrum", site.name)
     factor = principal(Space.of(given).features(site), given["count"], rng)
     return Part({"spectrum": (factor**2).sum(axis=0), "rows": len(site.fitting)})
 
 
-@step
+@declare("fmtc.sketch_covariance")
 def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
     rng, held = job.rng("sketch", site.name), job.schema.held(site.name)
     x = Space.of(given).directions(site)[:, : len(held)]

@@ -15,14 +15,14 @@ from strategies.fmtc.maths.graph import affinity, neighbours_for
 from strategies.fmtc.maths.network import train_hidden
 from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
-from strategies.steps import Given, step
+from strategies.steps import Given, declare
 
 _HIDDEN_LR = 0.05
 #: Gradient steps have diverged if they multiply the site's objective by more than this.
 _DIVERGED = 1.05
 
 
-@step
+@declare("fmtc.update_map")
 def update_map(job: Job, site: Site, given: Given) -> Part:
     fmtc, space = job.settings.fmtc, Space.of(given)
     clusters, scale = given["clusters"], given["scale"]

@@ -11,13 +11,13 @@ from strategies.contract import Job, Part
 from strategies.gtv.maths.neighbourhood import settle
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.site.objectives import Objectives, answer
-from strategies.steps import Given, batch_step, step
+from strategies.steps import Given, batch_step, declare
 from strategies.training import ROUNDS
 
 _EXACT_ITERATIONS = 1000
 
 
-@step
+@declare("gtv.rank_models")
 def rank_models(job: Job, site: Site, given: Given) -> Part:
     """Name the models of the lowest loss on the site's rows."""
     losses = np.array([trial.loss for trial in job.model.trials(given["models"], site.fitting)])
@@ -25,6 +25,7 @@ def rank_models(job: Job, site: Site, given: Given) -> Part:
     return Part({"best": best, "rows": len(site.fitting)})
 
 
+@declare("gtv.settle_in")
 @batch_step
 def settle_in(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Minimise GTVMin's objective over the site's own model, with its neighbours' held fixed."""

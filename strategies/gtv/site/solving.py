@@ -11,12 +11,13 @@ from models.stack import Stack
 from strategies.contract import Job, Part
 from strategies.gtv.site.objectives import Objectives, answer
 from strategies.parallel import site_by_site
-from strategies.steps import Given, batch_step
+from strategies.steps import Given, batch_step, declare
 
 #: An eigenvalue below this share of the largest is rounding error.
 _FLAT = 1e-12
 
 
+@declare("gtv.measure")
 @batch_step
 def measure(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Report the rows; for a linear model, also the inputs' spread and the objective at zero."""
@@ -43,6 +44,7 @@ def measure(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iter
     return answer(job, sites, common, work)
 
 
+@declare("gtv.solve")
 @batch_step
 def solve(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Minimise the objective + pull / 2 * |w - centre|^2.
@@ -60,6 +62,7 @@ def solve(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
     return answer(job, sites, common, work)
 
 
+@declare("gtv.evaluate")
 @batch_step
 def evaluate(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Report the objective at the weights, and so many `derivatives`."""
@@ -76,6 +79,7 @@ def evaluate(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Ite
     return answer(job, sites, common, work)
 
 
+@declare("gtv.validate")
 @batch_step
 def validate(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Sum each candidate's losses on the validation rows, and their products for a paired test."""

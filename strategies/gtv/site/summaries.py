@@ -15,13 +15,13 @@ from strategies.gtv.maths import distributions
 from strategies.gtv.maths.neighbours import on_sphere
 from strategies.gtv.site.objectives import Objectives, answer, rows_of
 from strategies.sketch import sketch
-from strategies.steps import Given, batch_step, step
+from strategies.steps import Given, batch_step, declare
 
 #: A Gaussian is fitted to at most so many mixtures of the inputs, and of the target's columns.
 _GAUSSIAN = 16, 10
 
 
-@step
+@declare("gtv.locate")
 def locate(job: Job, site: Site, given: Given) -> Part:
     """Report the mean of the rows' places as a unit vector; zeros if it has none and need not."""
     names, table = job.settings.data.coordinates, site.table
@@ -38,6 +38,7 @@ def locate(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": total / (np.linalg.norm(total) or 1)})
 
 
+@declare("gtv.lean")
 @batch_step
 def lean(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Report which way the rows draw the global model: against a `pull`, or by the gradient."""
@@ -53,7 +54,7 @@ def lean(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterato
     return answer(job, sites, common, work)
 
 
-@step
+@declare("gtv.average_inputs")
 def average_inputs(job: Job, site: Site, given: Given) -> Part:
     """Report the mean of the inputs, which is all that a site without labels has to show."""
     table = site.table.take(job.schema.split.uses(site.name, site.table) != Use.TEST)
@@ -61,7 +62,7 @@ def average_inputs(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": sketch(total / max(len(table), 1), job.settings.seed)})
 
 
-@step
+@declare("gtv.weigh")
 def weigh(job: Job, site: Site, given: Given) -> Part:
     """Report the mean inputs and targets, and their mean squared lengths."""
     rows = rows_of(site, given["rows"])
@@ -74,7 +75,7 @@ def weigh(job: Job, site: Site, given: Given) -> Part:
     )
 
 
-@step
+@declare("gtv.embed")
 def embed(job: Job, site: Site, given: Given) -> Part:
     """Report the kernel mean of the rows, targets included."""
     rows = side_by_side(_scaled(job, site, given))
@@ -83,7 +84,7 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     )
 
 
-@step
+@declare("gtv.fit_gaussian")
 def fit_gaussian(job: Job, site: Site, given: Given) -> Part:
     """Report the mean and covariance of the rows, targets included."""
     parts = zip(_scaled(job, site, given), _GAUSSIAN, strict=True)
