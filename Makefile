@@ -13,7 +13,7 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-compose:
-	tests/compose.sh
+	tests/system/compose.sh
 
 # The deployment's part needs Docker, and has a compose project of its own.
 bench: export COMPOSE_PROJECT_NAME := fedkin-bench

@@ -17,7 +17,7 @@ import fedkin
 from benchmarks.datasets import need
 from benchmarks.plan import Plan, main
 from benchmarks.tools import completed, mnist, print_table
-from server_app.lookup import fits_of
+from server_app.result import fits_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, NamedTuple, TypeVar
 
-from data.errors import FedkinError
-from strategies.parallel import cores
+from base.errors import FedkinError
+from strategies.engine.parallel import cores
 
 T = TypeVar("T")
 

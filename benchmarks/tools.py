@@ -14,8 +14,8 @@ from typing import Any
 import tomli_w
 
 import fedkin
+from base.arrays import Json
 from benchmarks.datasets import need
-from data.arrays import Json
 from fedkin.config import merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run import prepare, serve

@@ -9,7 +9,7 @@ import gc
 # A deployed node starts a process for each message, and collecting while importing finds nothing.
 gc.disable()
 try:
-    from client_app.handlers import app
+    from client_app.exit import app
 finally:
     gc.freeze()
     gc.enable()

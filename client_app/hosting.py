@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 
+from base.errors import FedkinError, at_site
+from client_app.minimum import masked_site
 from client_app.owner import Owner
-from data.errors import FedkinError, at_site
-from data.masking import masked_site
 from data.newcomers import as_newcomer
-from data.schema import Schema
+from data.schema.encoding import Schema
 from data.settings import DataSettings
-from data.shipping import as_shipped
 from data.sites import Site
-from data.sources import open_own, open_source
-from data.table import Table
-from strategies.contract import Job
+from data.sources.opening import open_own, open_source
+from data.sources.shipping import as_shipped
+from data.tables.table import Table
+from strategies.engine.contract import Job
 
 
 class Host:

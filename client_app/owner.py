@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from data.reading import Layout
 
 #: The minimum of rows at a node that holds its own data, unless its owner sets another.

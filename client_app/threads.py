@@ -8,7 +8,7 @@ from typing import cast
 from threadpoolctl import ThreadpoolController
 
 from data.sites import Site
-from strategies.parallel import MANY_ROWS
+from strategies.engine.parallel import MANY_ROWS
 
 
 def threads_for(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:

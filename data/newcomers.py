@@ -1,11 +1,11 @@
 """The rows of a site that joins a completed run."""
 
-from data.errors import FedkinError, listing
-from data.schema import Schema
+from base.errors import FedkinError, listing
+from data.schema.encoding import Schema
+from data.schema.splits import Split, Use
+from data.schema.targets import Classes
 from data.sites import Site
-from data.splits import Split, Use
-from data.table import Table
-from data.targets import Classes
+from data.tables.table import Table
 
 
 def as_newcomer(name: str, table: Table, schema: Schema, least: int = 1) -> Site:

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from data.errors import FedkinError
-from data.labels import loose_key
-from data.section import Names, Section
+from base.errors import FedkinError
+from base.section import Names, Section
+from data.tables.labels import loose_key
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _CHOICES = {

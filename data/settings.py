@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from data.errors import FedkinError
+from base.errors import FedkinError
+from base.section import PATH, Auto, Counts, Names
 from data.reading import FileSettings, Reading
-from data.section import PATH, Auto, Counts, Names
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 

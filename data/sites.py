@@ -7,12 +7,12 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from data.arrays import Array, Matrix, dense
-from data.schema import Schema
-from data.seeds import stream
-from data.splits import Use
-from data.table import Table
-from data.targets import Classes, Clusters
+from base.arrays import Array, Matrix, dense
+from base.seeds import stream
+from data.schema.encoding import Schema
+from data.schema.splits import Use
+from data.schema.targets import Classes, Clusters
+from data.tables.table import Table
 
 T = TypeVar("T")
 

@@ -9,23 +9,23 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
-from data.arrays import Json
-from data.errors import FedkinError
+from base.arrays import Json
+from base.errors import FedkinError
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.resuming import offering_resume
 from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.registry import open_runtime
-from fedkin.saved import Run
-from server_app.folder import RunFolder
-from server_app.identity import confirm_completed
+from fedkin.saved.run import Run
 from server_app.logs import progress
 from server_app.run import prepare, serve
-from server_app.session import agree, find_sites
-from strategies.auto.server import CANDIDATES
-from strategies.contract import Job
-from strategies.federation import Federation
+from server_app.run_folder.folder import RunFolder
+from server_app.startup.identity import confirm_completed
+from server_app.startup.session import agree, find_sites
+from strategies.engine.contract import Job
+from strategies.engine.federation import Federation
 from strategies.registry import AUTO
+from strategies.selection.auto.server import CANDIDATES
 from strategies.settings import Settings
 
 

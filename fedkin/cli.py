@@ -90,7 +90,7 @@ def predict(
 ) -> None:
     """Print FILE's rows as CSV, with a `prediction` column and any classes' probabilities."""
     from fedkin.config import merge, parse_words
-    from fedkin.saved import Run
+    from fedkin.saved.run import Run
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
@@ -109,9 +109,9 @@ def join(
 ) -> None:
     """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
     from fedkin.config import merge, parse_words
-    from fedkin.saved import Run
+    from fedkin.saved.run import Run
     from server_app.logs import progress
-    from server_app.summary import newcomer
+    from server_app.report.summary import newcomer
 
     saved = Run(run)
     if runtime and file and "=" in file:
@@ -129,7 +129,7 @@ def export(
     out: Annotated[Path | None, typer.Option(help="The new folder. By default, RUN-SITE.")] = None,
 ) -> None:
     """Write a folder with one site's model, enough for `fedkin predict`, and print its path."""
-    from fedkin.saved import Run
+    from fedkin.saved.run import Run
 
     print(Run(run).export(site, out).path)
 
@@ -137,7 +137,7 @@ def export(
 @app.command()
 def report(run: Folder) -> None:
     """Write RUN's report.html again, and print its path."""
-    from fedkin.saved import Run
+    from fedkin.saved.run import Run
 
     print(Run(run).report(again=True))
 
@@ -148,7 +148,7 @@ def sweep(words: Words = None) -> None:
 
     Give the same command, with its `out`, to go on after an interruption.
     """
-    from data.errors import FedkinError
+    from base.errors import FedkinError
     from fedkin.config import parse_words
     from fedkin.sweeping import grid, runs
 
@@ -183,7 +183,7 @@ def main() -> None:
         refuse_shadowing()
     except ImportError as error:
         sys.exit(f"Error: {error}")
-    from data.errors import FedkinError
+    from base.errors import FedkinError
 
     # A name in any script must not stop a run on a console that cannot show it.
     if isinstance(sys.stdout, io.TextIOWrapper):

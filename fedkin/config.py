@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from data.arrays import Json
-from data.errors import FedkinError, listing
+from base.arrays import Json
+from base.errors import FedkinError, listing
+from base.section import PATH
 from data.formats.encodings import open_text
 from data.reading import FileSettings
-from data.section import PATH
-from strategies.method import Method
 from strategies.registry import register
 from strategies.settings import Settings, definitions, flatten
+from strategies.shared.method import Method
 
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 

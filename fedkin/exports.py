@@ -1,14 +1,16 @@
 """Every public name. `fedkin` loads them from here on first use."""
 
-from client_app.handlers import app as site_app
-from data.errors import FedkinError
+from base.errors import FedkinError
+from client_app.exit import app as site_app
 from data.sites import Site
 from fedkin.api import compare, connect, load, run
 from fedkin.checks.suite import check
-from fedkin.saved import Run
+from fedkin.saved.run import Run
 from fedkin.sweeping.runs import sweep
+from strategies.baselines.oneshot.server import OneShot
+from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.contract import (
+from strategies.engine.contract import (
     Fit,
     Job,
     Part,
@@ -22,16 +24,14 @@ from strategies.contract import (
     common,
     personal,
 )
+from strategies.engine.steps import Given, batch_step, step
+from strategies.engine.together import together
 from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
-from strategies.method import Method
-from strategies.oneshot.server import OneShot
-from strategies.sattler.server import Sattler
 from strategies.settings import project
-from strategies.steps import Given, batch_step, step
-from strategies.together import together
-from strategies.training import train
+from strategies.shared.method import Method
+from strategies.shared.training import train
 
 __version__: str = project()["version"]
 

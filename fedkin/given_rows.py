@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from data.arrays import Json
-from data.errors import FedkinError, at_site
+from base.arrays import Json
+from base.errors import FedkinError, at_site
 from data.formats import handover
 from data.formats.frames import from_columns
-from data.readers import read_table
+from data.formats.registry import read_table
 from data.reading import Reading
-from data.table import Table
+from data.tables.table import Table
 
 #: A path, a DataFrame, a mapping of columns, an array `x`, or a pair `(x, y)`.
 Rows: TypeAlias = Any

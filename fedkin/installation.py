@@ -6,7 +6,7 @@ The build hook reads this file too, so it imports nothing of ours.
 from importlib.util import find_spec
 from pathlib import Path
 
-APP_PACKAGES = ("client_app", "data", "models", "server_app", "strategies")
+APP_PACKAGES = ("base", "client_app", "data", "models", "server_app", "strategies")
 
 FLOWER_ENVIRONMENT = {
     "FLWR_TELEMETRY_ENABLED": "0",

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from data.formats import handover
 from fedkin.deploy.kits import in_container
-from server_app.folder import CHECKPOINT
 from server_app.logs import log
-from strategies import checkpoint
+from server_app.run_folder.folder import CHECKPOINT
+from strategies.engine import checkpoint
 from strategies.settings import Settings
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from pydantic import BaseModel
 
-from data.arrays import Array, Matrix
-from data.errors import FedkinError
+from base.arrays import Array, Matrix
+from base.errors import FedkinError
 from data.sites import Rows
-from models.losses import Criterion, CrossEntropy, Logistic, SquaredError, log_probabilities
-from models.steps import Descent, Start, Steps, Trial
+from models.families.base import Criterion, CrossEntropy, Logistic, SquaredError, log_probabilities
+from models.sgd.spec import Descent, Start, Steps, Trial
 
 if TYPE_CHECKING:
     import torch

@@ -4,17 +4,17 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
-from data.arrays import Json
-from data.errors import FedkinError
-from data.schema import Schema
-from data.targets import Classes
-from data.tensors import Image
+from base.arrays import Json
+from base.errors import FedkinError
+from data.schema.encoding import Schema
+from data.schema.targets import Classes
+from data.schema.tensors import Image
 from models.base import Model, Trainable
-from models.cluster_map import ClusterMap
-from models.dense import MLP
-from models.linear import Linear
-from models.network import Blueprint, Network
+from models.clustering.model import ClusterMap
+from models.linear.model import Linear
+from models.mlp import MLP
 from models.settings import ModelSettings
+from models.torch.network import Blueprint, Network
 
 _MODELS: TypeAdapter[Model] = TypeAdapter(
     Annotated[Linear | MLP | Network | ClusterMap, Field(discriminator="name")]
@@ -37,7 +37,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     if name == "mlp" and device == "cpu":
         return MLP(inputs=schema.width, classes=classes, ridge=ridge, hidden=settings.hidden)
 
-    from models.modules import Builder, layout
+    from models.torch.modules import Builder, layout
 
     shape = _row_shape(schema)
     if name == "cnn" and len(shape) != 3:

@@ -4,11 +4,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from data.arrays import Array, Matrix
+from base.arrays import Array, Matrix
+from data.schema.targets import Classes, Quantity, Target
 from data.sites import Rows
-from data.targets import Classes, Quantity, Target
 from models.base import Model, Trainable
-from models.losses import log_probabilities
+from models.families.base import log_probabilities
 
 Scores: TypeAlias = dict[str, float | None]
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from data.section import PATH, Auto, Section
-from models.steps import Optimizer
+from base.section import PATH, Auto, Section
+from models.sgd.spec import Optimizer
 
 InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")]
 

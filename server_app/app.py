@@ -6,10 +6,10 @@ import sys
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from server_app.logs import log, logging_to
+from server_app.report.summary import summary
 from server_app.run import prepare, serve
-from server_app.summary import summary
 
 app = ServerApp()
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
-from data.arrays import Json
-from server_app.session import Session
-from strategies.auto.server import Candidate, Ranking, Selection
-from strategies.comparison.server import ALONE, Comparison
-from strategies.method import Outcome
+from base.arrays import Json
+from server_app.startup.session import Session
 from strategies.registry import AUTO, choose_methods
+from strategies.selection.auto.server import Candidate, Ranking, Selection
+from strategies.selection.comparison.server import ALONE, Comparison
+from strategies.shared.method import Outcome
 
 
 class Fits(NamedTuple):

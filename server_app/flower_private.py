@@ -20,8 +20,8 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import InMemoryGrid
 
-from data.arrays import Json
-from data.errors import FedkinError, UnreachableError
+from base.arrays import Json
+from base.errors import FedkinError, UnreachableError
 
 __all__ = [
     "Control",

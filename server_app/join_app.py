@@ -6,17 +6,17 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from data.arrays import Json
-from data.errors import FedkinError, at_site
+from base.arrays import Json
+from base.errors import FedkinError, at_site
 from server_app import joining
-from server_app.folder import LOG, RunFolder
 from server_app.logs import LogFile, logging_to
-from server_app.roster import online
-from server_app.stored import Stored
-from strategies.contract import Job, Plan
-from strategies.federation import Federation
-from strategies.journal import Journal
-from strategies.procedure import Procedure
+from server_app.run_folder.folder import LOG, RunFolder
+from server_app.run_folder.stored import Stored
+from server_app.startup.roll_call import online
+from strategies.engine.contract import Job, Plan
+from strategies.engine.federation import Federation
+from strategies.engine.journal import Journal
+from strategies.engine.procedure import Procedure
 
 app = ServerApp()
 

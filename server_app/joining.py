@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Json
-from data.errors import FedkinError
+from base.arrays import Json
+from base.errors import FedkinError
 from models.base import Trainable
-from models.network import Network
-from server_app.folder import RunFolder
-from server_app.lookup import fits_of
-from server_app.stored import Stored
-from strategies.contract import Fit, Job, Pick, Plan, Request, ask
+from models.torch.network import Network
+from server_app.result import fits_of
+from server_app.run_folder.folder import RunFolder
+from server_app.run_folder.stored import Stored
+from strategies.engine.contract import Fit, Job, Pick, Plan, Request, ask
 from strategies.registry import choose_methods
-from strategies.scoring import offer, score
 from strategies.settings import Settings
+from strategies.shared.scoring import offer, score
 
 
 class Newcomer(NamedTuple):

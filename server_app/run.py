@@ -6,16 +6,16 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
-from data.arrays import Json
-from data.errors import FedkinError
-from data.files import WriteError
-from server_app import result
+from base.arrays import Json
+from base.errors import FedkinError
+from base.files import WriteError
 from server_app.fits import fit_all
-from server_app.folder import CHECKPOINT, LOG, RESULT, RunFolder
-from server_app.identity import confirm_completed
 from server_app.logs import LogFile, logging_to
-from server_app.session import Session, agree, find_sites
-from strategies import checkpoint
+from server_app.run_folder import recording
+from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
+from server_app.startup.identity import confirm_completed
+from server_app.startup.session import Session, agree, find_sites
+from strategies.engine import checkpoint
 from strategies.registry import choose_methods
 from strategies.settings import Settings, defaults, flatten
 
@@ -57,7 +57,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
                 journal.save()
                 folder.write_history(journal.history)
         with suppress(FedkinError):
-            folder.write_result(result.failed(settings.flat(), _cause(error), journal))
+            folder.write_result(recording.failed(settings.flat(), _cause(error), journal))
         if isinstance(error, WriteError):
             raise FedkinError(_cause(error)) from None
         raise
@@ -68,7 +68,7 @@ def _fit(grid: Grid, session: Session, folder: RunFolder) -> None:
     chosen = next(iter(fits.outcomes.values()))
     folder.write_models(chosen.job, chosen.fit)
     folder.write_history(session.federation.journal.history)
-    folder.write_result(result.completed(session, fits))
+    folder.write_result(recording.completed(session, fits))
     checkpoint.discard(folder.path / CHECKPOINT)
 
 
@@ -79,12 +79,12 @@ def _record_refusal(given: Json, error: FedkinError) -> None:
             folder = RunFolder.choose(str(given["out"]), "", resume=False)
             folder.claim(resume=False)
             texts = {key: str(value) for key, value in given.items()}
-            folder.write_result(result.failed(texts, str(error)))
+            folder.write_result(recording.failed(texts, str(error)))
 
 
 def _cause(error: BaseException) -> str:
     if not isinstance(error, Exception):  # Flower stops a run by an exit or an exception of its own
-        return result.INTERRUPTED
+        return recording.INTERRUPTED
     if isinstance(error, WriteError):
         return f"{error} Then go on with the run by resume=true."
     return str(error) if isinstance(error, FedkinError) else f"{type(error).__name__}: {error}"

@@ -1,1 +1,1 @@
-"""The contract between server and sites, the loop that drives it, and a folder per method."""
+"""A folder for each method, on one engine. A new one also takes a line in `registry.py`."""

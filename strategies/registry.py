@@ -3,18 +3,18 @@
 import inspect
 from typing import get_args
 
-from data.errors import FedkinError, suggestion
-from data.targets import Task
-from models.plugins import Plugin, in_file
-from strategies.auto.server import CANDIDATES
+from base.errors import FedkinError, suggestion
+from base.plugins import Plugin, in_file
+from data.schema.targets import Task
+from strategies.baselines.oneshot.server import OneShot
+from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
-from strategies.method import Method
-from strategies.oneshot.server import OneShot
-from strategies.sattler.server import Sattler
+from strategies.selection.auto.server import CANDIDATES
 from strategies.settings import Settings
+from strategies.shared.method import Method
 
 AUTO = "auto"
 #: Two methods may share a name if their tasks differ. With `task=auto`, the first decides.

@@ -18,16 +18,16 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from data.arrays import Json
-from data.errors import FedkinError, suggestion
-from data.section import PATH, Auto, Names, Section
+from base.arrays import Json
+from base.errors import FedkinError, suggestion
+from base.plugins import Plugin, in_file
+from base.section import PATH, Auto, Names, Section
 from data.settings import AT_NODES, DataSettings
-from models.plugins import Plugin, in_file
 from models.settings import ModelSettings, TrainSettings
+from strategies.baselines.sattler.settings import SattlerSettings
 from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
-from strategies.sattler.settings import SattlerSettings
 
 # Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]

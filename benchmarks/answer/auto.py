@@ -10,8 +10,8 @@ from typing import NamedTuple
 from benchmarks.answer.setups import SETUPS
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
-from server_app.formatting import figure
-from server_app.lookup import fits_of, main_score
+from server_app.report.formatting import figure
+from server_app.result import fits_of, main_score
 
 _METHODS = "local", "fedavg", "finetune", "ifca", "gtv"
 

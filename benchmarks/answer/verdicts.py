@@ -10,7 +10,7 @@ from scipy.special import expit
 from benchmarks.gtv.setups import name, write
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
-from strategies.comparison.maths import HELPED, HURT, UNKNOWN
+from strategies.selection.comparison.maths import HELPED, HURT, UNKNOWN
 
 _SITES, _INPUTS, _TRAINING, _FRESH = 100, 5, 40, 20_000
 _TESTS = 10, 30, 100

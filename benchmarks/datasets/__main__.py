@@ -2,9 +2,9 @@
 
 import sys
 
+from base.errors import FedkinError
 from benchmarks.datasets import need
 from benchmarks.datasets.sources import SOURCES
-from data.errors import FedkinError
 
 
 def main() -> int:

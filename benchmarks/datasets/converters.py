@@ -15,7 +15,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from data.builtin import fetch_newsgroups, qmnist_writers
+from data.sources.builtin import fetch_newsgroups, qmnist_writers
 
 HOSPITALS = "cleveland", "hungarian", "switzerland", "va"
 HEART_HEADER = (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from benchmarks.datasets import converters
-from data.builtin import MNIST_SHA256, MNIST_URL, QMNIST_URL, YALE_URL
+from data.sources.builtin import MNIST_SHA256, MNIST_URL, QMNIST_URL, YALE_URL
 
 
 @dataclass(frozen=True)

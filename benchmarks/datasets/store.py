@@ -4,9 +4,9 @@ import os
 from functools import partial
 from pathlib import Path
 
+from base.errors import FedkinError, listing
 from benchmarks.datasets.sources import SOURCES, Source
-from data.download import download, provide
-from data.errors import FedkinError, listing
+from data.sources.download import download, provide
 
 HOME = Path(os.environ.get("FEDKIN_DATA") or "~/.cache/fedkin").expanduser()
 

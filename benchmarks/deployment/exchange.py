@@ -12,8 +12,8 @@ from benchmarks.deployment.runs import KIT, scratch_run
 from benchmarks.plan import Plan
 from benchmarks.tools import flower_app, print_table
 from fedkin.runtimes.connection import Connection
-from server_app.folder import LOG, RunFolder
-from strategies.delivery import in_background
+from server_app.run_folder.folder import LOG, RunFolder
+from strategies.engine.delivery import in_background
 
 
 def measure(plan: Plan) -> None:

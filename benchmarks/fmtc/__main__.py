@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from base.errors import FedkinError
 from benchmarks.fmtc import grid, scale
 from benchmarks.fmtc.setups import SETUPS
 from benchmarks.fmtc.studies import STUDIES, Study
 from benchmarks.fmtc.trials import Trial, carry_out
 from benchmarks.plan import Plan, main
 from benchmarks.tools import print_table
-from data.errors import FedkinError
-from strategies.parallel import cores
+from strategies.engine.parallel import cores
 
 _SEEDS = 5
 _PICTURE = Path("docs/fmtc-grid.png")

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.neighbors import KNeighborsClassifier
 
-from data.arrays import Array
+from base.arrays import Array
 from strategies.fmtc.maths.graph import neighbours_for
 
 #: The labels of a site's training rows, and a way to label new ones.

@@ -12,9 +12,9 @@ from numpy.random import Generator
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.datasets import HOME, need
-from data.builtin import IMAGE, load_builtin
-from data.readers import read_table
-from data.words import words
+from data.formats.registry import read_table
+from data.schema.words import words
+from data.sources.builtin import IMAGE, load_builtin
 
 ROLES = ["label", "use"]
 

@@ -9,11 +9,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedkin
+from base.arrays import Array, dense
 from benchmarks.fmtc.rivals import RIVALS
 from benchmarks.fmtc.setups import SETUPS, Setup
-from data.arrays import Array, dense
 from fedkin.config import parse_word
-from models.cluster_map import directions
+from models.clustering.model import directions
 from models.scores import match_clusters
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from base.arrays import Array
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
-from data.arrays import Array
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.theorem import terms
 

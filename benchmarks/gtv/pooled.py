@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from data.arrays import Array
+from base.arrays import Array
 
 
 @dataclass(frozen=True)

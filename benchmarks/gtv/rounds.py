@@ -12,10 +12,10 @@ from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, stations, three_blocks
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
-from strategies.contract import Replies, State
+from strategies.engine.contract import Replies, State
 from strategies.gtv.maths.penalties import PENALTIES
-from strategies.gtv.solvers import SOLVERS
-from strategies.gtv.solvers.base import Solver
+from strategies.gtv.server.solvers import SOLVERS
+from strategies.gtv.server.solvers.base import Solver
 
 _GAP = 1e-6
 _USUAL = 0.01, 0.3, 30

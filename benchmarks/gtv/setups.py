@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import expit
 
 import fedkin
+from base.arrays import Array
 from benchmarks.datasets import need
 from benchmarks.gtv.pooled import Pooled
-from data.arrays import Array
 from strategies.gtv.maths.neighbours import join_nearest, on_sphere
 
 #: With the intercept, a model has five parameters.

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from base.arrays import Json
 from benchmarks.ifca.setups import as_npz
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
-from data.arrays import Json
 
 _K, _SITES, _ROWS, _INPUTS = 2, 100, 100, 1000
 _SEPARATIONS, _NOISES = (0.02, 0.1, 1.0), (0.1, 0.4)

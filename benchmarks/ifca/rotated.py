@@ -6,11 +6,11 @@ from statistics import fmean
 import numpy as np
 
 import fedkin
+from base.arrays import Json
 from benchmarks.datasets import need
 from benchmarks.ifca.setups import planted
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, mnist, print_table
-from data.arrays import Json
 
 _SIZES = (4800, 50), (2400, 100), (1200, 200)
 #: About so many rows of each rotation take part in a round.

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from flwr.app import Message
 
+from base.arrays import Array, Json
 from benchmarks.datasets import HOME
-from data.arrays import Array, Json
 from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies import wire
+from strategies.engine import wire
 
 Writer: TypeAlias = Callable[[np.random.Generator, Path], Json]
 

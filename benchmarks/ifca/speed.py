@@ -11,15 +11,15 @@ import torch
 from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
+from base.arrays import Json
 from benchmarks.datasets import need
 from benchmarks.ifca import loop
 from benchmarks.plan import Plan
 from benchmarks.tools import completed, cost_of_command, mnist, print_table
-from data.arrays import Json
 from fedkin.runtimes.embedded import EmbeddedGrid
-from models.architectures import cnn
-from strategies import wire
-from strategies.parallel import cores
+from models.torch.architectures import cnn
+from strategies.engine import wire
+from strategies.engine.parallel import cores
 
 _ROWS, _INPUTS, _HIDDEN, _CLASSES, _STEPS, _K = 100, 784, 200, 10, 10, 4
 _GIVEN: Json = {"data.rows": _ROWS, "data.test": 0, "ifca.clusters": _K, "train.lr": 0.1}

@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 
+from base.arrays import Json
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, mnist, print_table
-from data.arrays import Json
 
 _SHARED: Json = {"ifca.head": 1, "ifca.pretrain": 15, "rounds": 15}
 _KEPT = _SHARED | {"ifca.prune": False}

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
+from base.arrays import Json
+from base.errors import FedkinError
 from benchmarks.plan import Plan
 from benchmarks.scale import setups
 from benchmarks.tools import completed, flower_app, print_table
-from data.arrays import Json
-from data.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.installation import APP_ROOT
-from fedkin.runtimes.programs import program
+from fedkin.programs import program
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
-from server_app.folder import LOG
-from strategies.parallel import cores
+from server_app.run_folder.folder import LOG
+from strategies.engine.parallel import cores
 
 _ROWS, _STEPS, _RATE = 30, 10, 0.001
 #: The same arithmetic as the stock app's, on all rows.

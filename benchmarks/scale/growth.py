@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from base.arrays import Json
 from benchmarks.plan import Plan
 from benchmarks.scale import setups
 from benchmarks.scale.meters import Stopwatch, in_new_process, memory_samples
 from benchmarks.tools import completed, print_table
-from data.arrays import Json
 
 #: FMTC's parts that grow faster than their input.
 _STEEP = {

@@ -7,20 +7,20 @@ from typing import Generic, TypeVar
 import numpy as np
 from flwr.app import Message
 
+from base.arrays import Json
 from benchmarks.plan import Plan
 from benchmarks.scale.meters import Stopwatch, in_new_process, resident
 from benchmarks.tools import completed, mnist, print_table
-from data.arrays import Json
 from fedkin.runtimes.embedded import EmbeddedGrid
 
 T = TypeVar("T")
 
 #: The sites' steps and trials of models, the sum of their updates, and the server's new models.
 _ARITHMETIC = (
-    "models.dense.Dense.descend",
-    "models.dense.Dense.trials",
-    "strategies.replies._add",
-    "strategies.averaging.server.Averaging.update",
+    "models.mlp.Dense.descend",
+    "models.mlp.Dense.trials",
+    "strategies.engine.replies._add",
+    "strategies.shared.averaging.server.Averaging.update",
 )
 _ROUNDS = 200
 _SETTLED = 20

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from base.arrays import Array, Json
 from benchmarks.tools import mnist
-from data.arrays import Array, Json
 
 INPUTS, GROUPS = 10, 4
 COLUMNS, CLUSTERS = 50, 5

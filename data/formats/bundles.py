@@ -10,14 +10,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from data.arrays import Array
-from data.cells import LONGEST, TEXT
-from data.errors import FedkinError, listing
+from base.arrays import Array
+from base.errors import FedkinError, listing
 from data.formats.encodings import open_text
-from data.labels import loose_key
-from data.limits import check_bytes
 from data.reading import Reading
-from data.table import GIVEN_SPLIT, Table
+from data.tables.cells import LONGEST, TEXT
+from data.tables.labels import loose_key
+from data.tables.limits import check_bytes
+from data.tables.table import GIVEN_SPLIT, Table
 
 #: The column that names a row's site in a table from LEAF.
 USER = "user"

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import IO, TextIO
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from data.formats.encodings import open_text
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
-from data.limits import check_shape
 from data.reading import SEPARATORS, Reading
-from data.table import Table
+from data.tables.limits import check_shape
+from data.tables.table import Table
 
 
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:

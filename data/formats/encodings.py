@@ -5,7 +5,7 @@ import io
 from functools import partial
 from typing import IO, NamedTuple
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 
 BLOCK = 2**22
 _MARKS = {

@@ -6,15 +6,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from data.arrays import Array
-from data.cells import TEXT
-from data.errors import FedkinError
+from base.arrays import Array
+from base.errors import FedkinError
 from data.formats.bundles import from_arrays
 from data.formats.grids import refuse_repeats
-from data.labels import loose_key
-from data.limits import check_shape
 from data.reading import Reading
-from data.table import Table
+from data.tables.cells import TEXT
+from data.tables.labels import loose_key
+from data.tables.limits import check_shape
+from data.tables.table import Table
 
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:

@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from data.cells import NOT_AVAILABLE, TEXT
-from data.errors import FedkinError, listing
-from data.labels import loose_key
-from data.limits import check_shape
-from data.notation import NUMBERS
+from base.errors import FedkinError, listing
+from data.cleaning.notation import NUMBERS
 from data.reading import Reading
-from data.table import Table
+from data.tables.cells import NOT_AVAILABLE, TEXT
+from data.tables.labels import loose_key
+from data.tables.limits import check_shape
+from data.tables.table import Table
 
 #: A row that is not empty, and the line on which it starts.
 Record: TypeAlias = tuple[int, list[str]]

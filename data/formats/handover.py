@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data.arrays import Array
-from data.cells import TEXT
-from data.table import Table
+from base.arrays import Array
+from data.tables.cells import TEXT
+from data.tables.table import Table
 
 SUFFIX = ".sites"
 

@@ -6,13 +6,13 @@ from typing import IO
 
 import numpy as np
 
-from data.arrays import Array
-from data.cells import TEXT
-from data.errors import FedkinError
+from base.arrays import Array
+from base.errors import FedkinError
 from data.formats.encodings import open_text
-from data.limits import check_shape
 from data.reading import Reading
-from data.table import Table
+from data.tables.cells import TEXT
+from data.tables.limits import check_shape
+from data.tables.table import Table
 
 _CHUNK = 5000
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import IO, Any
 from zipfile import ZipFile, is_zipfile
 
-from data.cells import spell
-from data.errors import FedkinError, listing
+from base.errors import FedkinError, listing
 from data.formats.grids import HEAD, Record, assemble, filled, find_header, no_header
-from data.limits import check_bytes
 from data.reading import Reading
-from data.table import Table
+from data.tables.cells import spell
+from data.tables.limits import check_bytes
+from data.tables.table import Table
 
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
-from data.arrays import Array, Json
+from base.arrays import Array, Json
 from fedkin import api
-from fedkin.output import write_csv
 from fedkin.runtimes.embedded import EmbeddedGrid
-from fedkin.saved import Run
-from server_app.folder import HISTORY, MODEL, WEIGHTS
+from fedkin.saved.output import write_csv
+from fedkin.saved.run import Run
+from server_app.run_folder.folder import HISTORY, MODEL, WEIGHTS
 
 _SIZES = 24, 32, 20, 28, 24, 16
 _WEIGHTS = np.array([[2, -1, 0.5, 0], [-2, 1, 0.5, 1]])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from flwr.app import Message
 
 from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies import wire
+from strategies.engine import wire
 
 Fault = Callable[[Message, Message], Message | None]
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from fedkin.checks.case import Case, outcome, stored, weights_of
 from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.logs import log, progress
-from strategies.method import Method
 from strategies.registry import tasks_of
+from strategies.shared.method import Method
 
 
 def same_seed_same_result(case: Case) -> Iterator[str]:

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
+from base.arrays import Json
+from base.errors import FedkinError, at_site, count, listing
 from client_app.hosting import Host
+from client_app.minimum import shortfall
 from client_app.owner import Owner
-from data.arrays import Json
-from data.errors import FedkinError, at_site, count, listing
-from data.masking import shortfall
-from data.profiles import profile
+from data.schema.profiles import profile
+from data.schema.splits import Split, Use
 from data.settings import AT_NODES
-from data.splits import Split, Use
 from fedkin.deploy import keys
 from fedkin.deploy.kits import (
     AUTHORITY,
@@ -32,7 +32,7 @@ from fedkin.deploy.kits import (
 )
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
-from server_app.result import versions
+from server_app.run_folder.recording import versions
 from strategies.settings import Settings, project
 
 _NOTICE = timedelta(days=30)

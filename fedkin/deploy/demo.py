@@ -4,7 +4,7 @@ import csv
 import shutil
 from pathlib import Path
 
-from data.seeds import stream
+from base.seeds import stream
 from fedkin.deploy.writing import Deployment
 
 #: What each site calls three kinds of sample. Two sites agree, and one does not.

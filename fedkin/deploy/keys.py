@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from data.errors import FedkinError
+from base.errors import FedkinError
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, read_file
 
 _AUTHORITY_DAYS = 3650

@@ -11,13 +11,13 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, PositiveInt, ValidationError
 
+from base.arrays import Json
+from base.errors import FedkinError
+from base.files import must_read
+from base.section import Section
 from client_app.owner import MIN_ROWS
-from data.arrays import Json
-from data.errors import FedkinError
-from data.files import must_read
 from data.reading import Layout
-from data.section import Section
-from fedkin.runtimes.programs import bypass_proxy
+from fedkin.programs import bypass_proxy
 
 AUTHORITY = "ca.crt"
 CERTIFICATE = "tls.crt"

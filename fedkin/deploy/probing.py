@@ -11,8 +11,8 @@ from pathlib import Path
 
 import httpx
 
-from data.arrays import Json
-from data.errors import FedkinError, UnreachableError
+from base.arrays import Json
+from base.errors import FedkinError, UnreachableError
 from fedkin.deploy import keys
 from fedkin.deploy.kits import CARDS_ROUTE, SiteKit, card_name
 

@@ -2,13 +2,13 @@
 
 import json
 
-from data.errors import FedkinError, UnreachableError
-from data.files import write_whole
+from base.errors import FedkinError, UnreachableError
+from base.files import write_whole
 from fedkin.deploy import keys
 from fedkin.deploy.kits import CoordinatorKit, card_name
 from server_app.flower_private import Control
 from server_app.logs import log
-from server_app.result import versions
+from server_app.run_folder.recording import versions
 
 
 def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str]:

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 import tomli_w
 
-from data.discovery import own_file
-from data.errors import FedkinError, UnreachableError
+from base.errors import FedkinError, UnreachableError
+from data.sources.discovery import own_file
 from fedkin.deploy import keys
 from fedkin.deploy.kits import (
     AUTHORITY,
@@ -29,7 +29,7 @@ from fedkin.deploy.kits import (
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
-from fedkin.runtimes.programs import environment, free_port, program
+from fedkin.programs import environment, free_port, program
 from server_app.flower_private import Control, may_activate
 from server_app.logs import log
 

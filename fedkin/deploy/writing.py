@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from base.errors import FedkinError, listing, suggestion
 from client_app.owner import MIN_ROWS
-from data.errors import FedkinError, listing, suggestion
 from fedkin.deploy import keys
 from fedkin.deploy.kits import (
     AUTHORITY,

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from data.discovery import source_files
-from data.errors import FedkinError
+from base.errors import FedkinError
 from data.settings import DataSettings
-from data.shipping import ship
-from fedkin.runtimes.programs import environment
+from data.sources.discovery import source_files
+from data.sources.shipping import ship
+from fedkin.programs import environment
 from server_app.logs import log
 
 PREFIX = "ray:"

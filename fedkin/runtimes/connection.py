@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from data.arrays import Json
-from data.errors import FedkinError, UnreachableError, listing
-from data.files import file_digest, write_whole
+from base.arrays import Json
+from base.errors import FedkinError, UnreachableError, listing
+from base.files import file_digest, write_whole
 from data.settings import AT_NODES
 from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.staging import stage
-from server_app import result
 from server_app.flower_private import Control, Submitted
-from server_app.folder import RESULT, RunFolder
 from server_app.logs import log
+from server_app.run_folder import recording
+from server_app.run_folder.folder import RESULT, RunFolder
 from strategies.settings import Settings, differences, flatten
 
 _POLL_SECONDS = 0.2
@@ -79,7 +79,7 @@ class Connection:
             ended = self._see_through(settings, folder)
         except KeyboardInterrupt:
             with suppress(FedkinError):
-                record_failure(folder, settings, result.INTERRUPTED)
+                record_failure(folder, settings, recording.INTERRUPTED)
             raise
         if not folder.completed:
             cause = f"The run's server ended before the run did: {ended.details or ended.outcome}."

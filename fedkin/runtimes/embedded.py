@@ -7,9 +7,9 @@ from uuid import uuid4
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from client_app.handlers import app
+from base.arrays import Json
+from client_app.exit import app
 from client_app.hosting import forget
-from data.arrays import Json
 from server_app.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve
 from strategies.settings import Settings

@@ -1,8 +1,8 @@
 """Following a run that goes on in another process, through its folder."""
 
-from server_app import result
-from server_app.folder import LOG, RESULT, RunFolder
 from server_app.logs import log
+from server_app.run_folder import recording
+from server_app.run_folder.folder import LOG, RESULT, RunFolder
 from strategies.settings import Settings
 
 
@@ -37,4 +37,4 @@ def record_failure(folder: RunFolder, settings: Settings, cause: str) -> None:
     """Give the verdict for a server that could not."""
     if not folder.result():
         folder.claim(resume=True)
-        folder.write_result(result.failed(settings.flat(), cause))
+        folder.write_result(recording.failed(settings.flat(), cause))

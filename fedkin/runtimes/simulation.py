@@ -8,18 +8,18 @@ from pathlib import Path
 
 import tomli_w
 
-from data.errors import FedkinError, count
-from data.sources import count_sites
+from base.errors import FedkinError, count
+from data.sources.opening import count_sites
+from fedkin.programs import program
 from fedkin.runtimes.cluster import Cluster
 from fedkin.runtimes.following import Echo, record_failure
-from fedkin.runtimes.programs import program
 from fedkin.runtimes.sizing import MOST_NODES, Size, divide
 from fedkin.runtimes.staging import stage
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
-from server_app import result
-from server_app.folder import RESULT, RunFolder
 from server_app.logs import log
-from strategies.parallel import cores
+from server_app.run_folder import recording
+from server_app.run_folder.folder import RESULT, RunFolder
+from strategies.engine.parallel import cores
 from strategies.settings import Settings
 
 _APP = "app"
@@ -34,7 +34,7 @@ def run_simulation(settings: Settings, cluster: Cluster | None = None) -> None:
     try:
         last_words = _submit(settings, folder, cluster)
     except KeyboardInterrupt:
-        record_failure(folder, settings, result.INTERRUPTED)
+        record_failure(folder, settings, recording.INTERRUPTED)
         raise
     # `flwr run` exits 0 whatever happens, so the folder has the verdict.
     if not folder.completed:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tomli_w
 
+from base import plugins
 from fedkin.installation import APP_PACKAGES, APP_ROOT, NESTED
-from models import plugins
 from strategies.settings import PYPROJECT, Settings
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import tomli_w
 
-from data.errors import FedkinError
-from fedkin.runtimes.programs import environment, free_port, program
+from base.errors import FedkinError
+from fedkin.programs import environment, free_port, program
 
 CONNECTION = "fedkin"
 _START_SECONDS = 120

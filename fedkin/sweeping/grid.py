@@ -11,9 +11,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from data.arrays import Json
-from data.discovery import source_files
-from data.errors import FedkinError
+from base.arrays import Json
+from base.errors import FedkinError
+from data.sources.discovery import source_files
 from fedkin.config import merge
 from strategies.settings import Settings, accepted, defaults, definitions
 

@@ -6,20 +6,20 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.arrays import Json
-from data.errors import FedkinError
-from data.files import file_digest
+from base.arrays import Json
+from base.errors import FedkinError
+from base.files import file_digest
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
 from fedkin.sweeping.grid import Grid, checked, folder_name
-from server_app.folder import RunFolder
-from server_app.formatting import as_words
 from server_app.logs import log, progress
-from strategies.method import Method
-from strategies.parallel import cores
+from server_app.report.formatting import as_words
+from server_app.run_folder.folder import RunFolder
+from strategies.engine.parallel import cores
 from strategies.registry import METHODS, choose_methods, register
 from strategies.settings import Settings
+from strategies.shared.method import Method
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,12 +7,12 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from data.arrays import Json
-from data.files import write_whole
-from fedkin.output import write_csv
-from server_app.folder import RunFolder
-from server_app.formatting import aligned, figure
-from server_app.lookup import fits_of, main_score
+from base.arrays import Json
+from base.files import write_whole
+from fedkin.saved.output import write_csv
+from server_app.report.formatting import aligned, figure
+from server_app.result import fits_of, main_score
+from server_app.run_folder.folder import RunFolder
 from strategies.settings import Settings
 
 TABLE, PLOT = "sweep.csv", "sweep.png"

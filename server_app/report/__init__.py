@@ -1,1 +1,1 @@
-"""report.html: one page that needs no other file. Flower ships no .html, so all is Python."""
+"""A result for people: the printed summary, and report.html. Flower ships only Python files."""

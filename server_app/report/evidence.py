@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from data.arrays import Json
-from data.errors import count
-from server_app.formatting import NAMES, as_words
-from server_app.lookup import fits_of, main_score
+from base.arrays import Json
+from base.errors import count
 from server_app.report.axes import Plot, Scale, key
+from server_app.report.formatting import NAMES, as_words
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
+from server_app.result import fits_of, main_score
 
 _COUNTS = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
 _SHRINKING = "gap", "residual", "primal", "dual", "change"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TypeAlias
 
-from data.errors import count
-from server_app.formatting import figure
+from base.errors import count
+from server_app.report.formatting import figure
 
 
 class Html(str):

@@ -4,14 +4,14 @@ import base64
 import hashlib
 from collections.abc import Iterator
 
-from data.arrays import Json
-from data.errors import count
-from server_app.report.company import company
+from base.arrays import Json
+from base.errors import count
 from server_app.report.evidence import choices, convergence
+from server_app.report.groups import company
 from server_app.report.markup import Content, Html, folded, note, section, table, tag
 from server_app.report.scores import gains, scores
 from server_app.report.style import SCRIPT, STYLE
-from server_app.verdict import verdict
+from server_app.report.verdict import verdict
 from strategies.settings import defaults
 
 _MOST_WARNINGS = 10

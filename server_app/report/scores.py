@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from data.arrays import Json
-from data.errors import count
-from server_app.formatting import NAMES, figure, interval, percent
-from server_app.lookup import fits_of, main_score, share
+from base.arrays import Json
+from base.errors import count
 from server_app.report.axes import Plot, Scale, svg
+from server_app.report.formatting import NAMES, figure, interval, percent
 from server_app.report.markup import LONG, Cell, Html, folded, note, section, table, tag
-from server_app.verdict import by_verdict
-from strategies.comparison.maths import FEWEST, HELPED, HURT, SAME, SLIGHT, UNKNOWN
+from server_app.report.verdict import by_verdict
+from server_app.result import fits_of, main_score, share
+from strategies.selection.comparison.maths import FEWEST, HELPED, HURT, SAME, SLIGHT, UNKNOWN
 
 _STYLES = {HELPED: "helped", HURT: "hurt", SAME: "same", UNKNOWN: "unknown"}
 _MARKS = {HELPED: "▲ ", HURT: "▼ "}

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from strategies.averaging.server import federated_average
 from strategies.baselines import site
-from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask, personal
-from strategies.finetuning.server import fine_tuned
-from strategies.method import Method
-from strategies.training import ROUNDS
+from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask, personal
+from strategies.shared.averaging.server import federated_average
+from strategies.shared.finetuning.server import fine_tuned
+from strategies.shared.method import Method
+from strategies.shared.training import ROUNDS
 
 #: Local training has converged where the gradient is shorter than this.
 _FLAT = 1e-5

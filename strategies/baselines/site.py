@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.arrays import Array
-from data.errors import at_site
+from base.arrays import Array
+from base.errors import at_site
 from data.sites import Site
-from models.steps import Start
-from strategies.contract import Job, Part
-from strategies.parallel import in_stacks
-from strategies.steps import Given, batch_step, declare
-from strategies.training import attempt, rates, seed_in, sound, steps_in
+from models.sgd.spec import Start
+from strategies.engine.contract import Job, Part
+from strategies.engine.parallel import in_stacks
+from strategies.engine.steps import Given, batch_step, declare
+from strategies.shared.training import attempt, rates, seed_in, sound, steps_in
 
 
 @declare("baselines.train_alone")

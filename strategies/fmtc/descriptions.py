@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.salience import strongest
-from data.schema import Schema
+from base.arrays import Array, Json
+from data.schema.encoding import Schema
+from data.schema.salience import strongest
 
 
 def describe(schema: Schema, rows: Array, totals: Array, counts: Array) -> list[Json]:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from data.errors import FedkinError
-from data.section import Auto, Section
+from base.errors import FedkinError
+from base.section import Auto, Section
 
 Several = Annotated[int, Field(ge=2)]
 

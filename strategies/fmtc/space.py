@@ -6,12 +6,12 @@ from typing import Self
 
 from pydantic import TypeAdapter
 
-from data.arrays import Array, Matrix
+from base.arrays import Array, Matrix
 from data.sites import Site
-from models.cluster_map import directions
-from models.lifts import Lift
-from strategies.contract import Request
-from strategies.steps import Given
+from models.clustering.feature_maps import Lift
+from models.clustering.model import directions
+from strategies.engine.contract import Request
+from strategies.engine.steps import Given
 
 _LIFTS: TypeAdapter[Lift] = TypeAdapter(Lift)
 

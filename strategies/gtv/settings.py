@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from data.section import PATH, Auto, Section
+from base.section import PATH, Auto, Section
 from data.settings import DataSettings
 
 _LEARNED = "models", "gradients", "mmd", "kl"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from data.section import Auto, Section
+from base.section import Auto, Section
 
 
 class IFCASettings(Section):

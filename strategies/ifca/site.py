@@ -1,16 +1,16 @@
-"""IFCA at a site. Its training rounds are those of `strategies.averaging`."""
+"""IFCA at a site. Its training rounds are those of `strategies.shared.averaging`."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.arrays import Array
+from base.arrays import Array
 from data.sites import Rows, Site
-from strategies.averaging.site import Turn, menus, searching, take_turns
-from strategies.contract import Job, Part
-from strategies.parallel import site_by_site
-from strategies.sketch import sketch
-from strategies.steps import Given, batch_step, declare
+from strategies.engine.contract import Job, Part
+from strategies.engine.parallel import site_by_site
+from strategies.engine.steps import Given, batch_step, declare
+from strategies.shared.averaging.site import Turn, menus, searching, take_turns
+from strategies.shared.sketch import sketch
 
 
 @declare("ifca.sketch_gradients")

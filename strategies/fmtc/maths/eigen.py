@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse.linalg import lobpcg
 
-from data.arrays import Array, Matrix, dense
-from data.errors import FedkinError
+from base.arrays import Array, Matrix, dense
+from base.errors import FedkinError
 
 #: No square matrix with more rows than this is formed.
 MOST_DENSE = 1000

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from data.arrays import Array, Matrix, smaller_gram
-from data.errors import FedkinError
+from base.arrays import Array, Matrix, smaller_gram
+from base.errors import FedkinError
 from strategies.fmtc.maths import eigen
 from strategies.fmtc.maths.tensor import polar
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from data.arrays import Array, Matrix
+from base.arrays import Array, Matrix
 
 _CHUNK_MEGABYTES = 32
 

@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 
-from data.arrays import Array, Matrix, dense, unit_rows
+from base.arrays import Array, Matrix, dense, unit_rows
 
 #: A landmark is the mean of at least this many rows.
 FEWEST_ROWS = 3

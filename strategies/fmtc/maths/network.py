@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from data.arrays import Array, Matrix
+from base.arrays import Array, Matrix
 
 
 def train_hidden(
     layer: Mapping[str, Array], x: Matrix, head: Array, embedding: Array, lr: float, steps: int
 ) -> dict[str, Array]:
-    """Take Adam steps on |F - features(x) head|^2, with the features of `models.lifts.Hidden`."""
+    """Take Adam steps on |F - features(x) head|^2, with the feature map `Hidden`."""
     import torch
 
     if isinstance(x, np.ndarray):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data.arrays import Array
+from base.arrays import Array
 
 
 def polar(matrices: Array) -> Array:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Array
-from models.lifts import Hidden
-from strategies.contract import Job, Phase, Replies, Request, State
+from base.arrays import Array
+from models.clustering.feature_maps import Hidden
+from strategies.engine.contract import Job, Phase, Replies, Request, State
 from strategies.fmtc.maths.tensor import align, tsvt
 from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.site.training import update_map

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.errors import FedkinError, listing
-from strategies.contract import Job, State
+from base.arrays import Array, Json
+from base.errors import FedkinError, listing
+from strategies.engine.contract import Job, State
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.server.labels import Clusters

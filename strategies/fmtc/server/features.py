@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Array
-from data.errors import FedkinError
-from data.features import Text
-from models.lifts import Fourier, Hidden, Identity, Landmarks
-from strategies.contract import Job, Plan, Replies, Request, ask
+from base.arrays import Array
+from base.errors import FedkinError
+from data.schema.features import Text
+from models.clustering.feature_maps import Fourier, Hidden, Identity, Landmarks
+from strategies.engine.contract import Job, Plan, Replies, Request, ask
 from strategies.fmtc.maths import landmarks
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from data.arrays import Array
-from strategies.contract import Job, Plan, Replies, Request, ask
-from strategies.fmtc.maths import kinship
+from base.arrays import Array
+from strategies.engine.contract import Job, Plan, Replies, Request, ask
+from strategies.fmtc.maths import mantel
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
 
@@ -44,11 +44,11 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
         return Groups([list(range(len(job.sites)))])
     held = np.array([job.schema.held(site) for site in job.sites], dtype=np.float64)
     common = np.triu(held @ held.T, 1)
-    if common.max() >= kinship.FEWEST_INPUTS:
+    if common.max() >= mantel.FEWEST_INPUTS:
         own = {"sketch": (job.schema.width, _SKETCH_RANK), "rows": (), "clarity": ()}
         request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK}, own=own)
         replies = yield from ask(job, space.attach(request))
-        if kinship.shuffling_matters(
+        if mantel.shuffling_matters(
             replies.own["sketch"], held[replies.index], replies.own["clarity"]
         ):
             return _tested(replies, held)
@@ -58,10 +58,10 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
 
 
 def _tested(replies: Replies, held: Array) -> Groups:
-    scores = kinship.evidence(replies.own["sketch"], held[replies.index])
+    scores = mantel.evidence(replies.own["sketch"], held[replies.index])
     members = []
     evidence: dict[int, float] = {}
-    for group in kinship.related_groups(scores):
+    for group in mantel.related_groups(scores):
         # A site too small to be judged gains the most from sharing, and so is not left alone.
         if len(group) > 1 or replies.own["rows"][group[0]] >= _SKETCH_RANK:
             members.append(replies.index[group].tolist())

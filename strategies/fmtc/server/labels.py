@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from data.arrays import Array, Json
-from strategies.contract import Job, Pick, Plan, Replies, Request, ask, personal
+from base.arrays import Array, Json
+from strategies.engine.contract import Job, Pick, Plan, Replies, Request, ask, personal
 from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters

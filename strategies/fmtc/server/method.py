@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.errors import FedkinError
-from data.targets import Task
-from models.cluster_map import ClusterMap
-from strategies.contract import Fit, Job, Plan, Request, State, ask, personal
-from strategies.federation import Federation
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from data.schema.targets import Task
+from models.clustering.model import ClusterMap
+from strategies.engine.contract import Fit, Job, Plan, Request, State, ask, personal
+from strategies.engine.federation import Federation
 from strategies.fmtc.server import diagnosis, search
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.features import agree_centres, agree_lift
@@ -18,7 +18,7 @@ from strategies.fmtc.server.groups import Groups, find_groups
 from strategies.fmtc.server.labels import Clusters, label
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
-from strategies.method import Method
+from strategies.shared.method import Method
 
 
 class FMTC(Method):

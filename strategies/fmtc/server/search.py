@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from data.arrays import Json
-from data.errors import count
-from strategies.contract import Job, Plan, Request, ask
-from strategies.evidence import evidence
+from base.arrays import Json
+from base.errors import count
+from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine.together import together
 from strategies.fmtc.server.consensus import Consensus
 from strategies.fmtc.site.labels import judge_clusters
-from strategies.together import together
+from strategies.shared.search import evidence
 
 ROUNDS = 5
 

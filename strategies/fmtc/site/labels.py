@@ -3,16 +3,16 @@
 import numpy as np
 from scipy import sparse
 
-from data.arrays import Array, Json, dense
+from base.arrays import Array, Json, dense
 from data.sites import Site
-from models.cluster_map import embed, nearest
-from strategies.contract import Job, Part
+from models.clustering.model import embed, nearest
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, declare
 from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
 from strategies.fmtc.site.training import graph
 from strategies.fmtc.space import Space
-from strategies.steps import Given, declare
 
 #: A cluster that so many rows miss is too small to sway the choice of k.
 _MOST_JUDGED = 5000

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from data.arrays import dense
+from base.arrays import dense
 from data.sites import Site
-from models.lifts import shares
-from strategies.contract import Job, Part
-from strategies.fmtc.maths import kinship, landmarks
+from models.clustering.feature_maps import shares
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, declare
+from strategies.fmtc.maths import landmarks, mantel
 from strategies.fmtc.maths.eigen import principal
 from strategies.fmtc.space import Space
-from strategies.steps import Given, declare
 
 
 @declare("fmtc.measure_rows")
@@ -51,5 +51,5 @@ def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
     order = rng.permutation(x.shape[0])
     parts = x, x[order[::2]], x[order[1::2]] if len(order) > 1 else x
     whole, *halves = (principal(part, given["rank"], rng, centred=True) for part in parts)
-    clarity = kinship.evidence(np.array(halves), np.array([held, held]))[0, 1]
+    clarity = mantel.evidence(np.array(halves), np.array([held, held]))[0, 1]
     return Part({"sketch": whole, "rows": len(order), "clarity": clarity})

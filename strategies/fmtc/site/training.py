@@ -5,17 +5,17 @@ from collections.abc import Hashable
 import numpy as np
 from scipy import sparse
 
-from data.arrays import Array
-from data.errors import FedkinError
+from base.arrays import Array
+from base.errors import FedkinError
 from data.sites import Site
-from models.lifts import Landmarks
-from strategies.contract import Job, Part
+from models.clustering.feature_maps import Landmarks
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, declare
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, neighbours_for
 from strategies.fmtc.maths.network import train_hidden
 from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
-from strategies.steps import Given, declare
 
 _HIDDEN_LR = 0.05
 #: Gradient steps have diverged if they multiply the site's objective by more than this.

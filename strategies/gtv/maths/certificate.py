@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, dots, lengths, squares, times
+from base.arrays import Array, dots, lengths, squares, times
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.metric import Metric
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from data.arrays import Array, dots
+from base.arrays import Array, dots
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.penalties import Penalty
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from data.arrays import Array, Matrix
+from base.arrays import Array, Matrix
 
 FREQUENCIES = 256
 #: The kernel is the mean of Gaussians of these widths, since no one width suits all data.

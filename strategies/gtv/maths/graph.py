@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from data.arrays import Array
+from base.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array
+from base.arrays import Array
 
 
 class Metric(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from data.arrays import Array, squares
+from base.arrays import Array, squares
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.penalties import Penalty

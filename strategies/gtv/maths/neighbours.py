@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from data.arrays import Array, squares
+from base.arrays import Array, squares
 from strategies.gtv.maths.graph import Graph
 
 #: The most distances to hold at a time.

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from data.arrays import Array, lengths
+from base.arrays import Array, lengths
 from strategies.gtv.maths.graph import Graph
 
 #: An edge lies between groups only if it is this many times as long as the next shorter one.

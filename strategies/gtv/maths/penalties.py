@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from data.arrays import Array, lengths, squares
+from base.arrays import Array, lengths, squares
 
 #: Forces come from a proximal map, and may overstep the conjugate's domain by its rounding.
 _ROUNDING = 1e-9

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.arrays import Array, squares, times
+from base.arrays import Array, squares, times
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.penalties import Penalty

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from data.arrays import Array, times
+from base.arrays import Array, times
 from strategies.gtv.maths.graph import Graph
 
 #: Takes the right side and a guess.

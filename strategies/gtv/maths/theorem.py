@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import eigsh
 
-from data.arrays import Array, lengths, squares
+from base.arrays import Array, lengths, squares
 from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.systems import factorable
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from data.arrays import Array, Json
-from data.errors import listing
-from strategies.contract import State
-from strategies.evidence import evidence
+from base.arrays import Array, Json
+from base.errors import listing
+from strategies.engine.contract import State
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.neighbourhood import reached
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.search import Path
 from strategies.gtv.site.objectives import is_small
+from strategies.shared.search import evidence
 
 #: Above this gap, a candidate's validation loss may say more of the solver than of its alpha.
 _UNSOLVED = 0.5

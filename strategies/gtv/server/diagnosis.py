@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from data.arrays import Array, Json
-from strategies.contract import Plan, Request, ask
+from base.arrays import Array, Json
+from strategies.engine.contract import Plan, Request, ask
+from strategies.engine.together import together
 from strategies.gtv.maths import theorem
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.site.solving import evaluate
-from strategies.together import together
 
 
 def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> Plan[Json]:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from data.arrays import Array
-from data.cells import per_value
-from data.cleaning import clean
-from data.errors import FedkinError, listing
-from data.readers import read_table, stem
+from base.arrays import Array
+from base.errors import FedkinError, listing
+from data.cleaning.columns import clean
+from data.formats.registry import read_table, stem
 from data.reading import FileSettings, Reading
-from data.table import Table
+from data.tables.cells import per_value
+from data.tables.table import Table
 from strategies.gtv.maths.graph import Graph
 
 _HEAVIEST = 1e30

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, lengths
-from strategies.contract import Job, Plan, State
+from base.arrays import Array, lengths
+from strategies.engine.contract import Job, Plan, State
+from strategies.engine.together import together
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.penalties import PENALTIES, Penalty
 from strategies.gtv.server.losses import Losses
-from strategies.gtv.solvers import SOLVERS
-from strategies.gtv.solvers.base import Effort, Problem
-from strategies.together import together
+from strategies.gtv.server.solvers import SOLVERS
+from strategies.gtv.server.solvers.base import Effort, Problem
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6

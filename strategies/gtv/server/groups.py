@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, Json
-from strategies.contract import Plan
+from base.arrays import Array, Json
+from strategies.engine.contract import Plan
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.server.fitting import Fitting

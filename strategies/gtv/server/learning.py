@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from data.arrays import Array, Json
-from strategies.contract import Job, Plan, Request, Shapes, ask
+from base.arrays import Array, Json
+from strategies.engine.contract import Job, Plan, Request, Shapes, ask
+from strategies.engine.steps import Step
 from strategies.gtv.maths import distributions
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbours import Nearest, closest, join_alike, nearest, union
@@ -13,8 +14,7 @@ from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.losses import Losses
 from strategies.gtv.site import summaries
-from strategies.sketch import sketch, sketch_length
-from strategies.steps import Step
+from strategies.shared.sketch import sketch, sketch_length
 
 #: A site leans from the global model against a pull of this share of the typical curvature.
 _SHRINKAGE = 0.1

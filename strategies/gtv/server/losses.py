@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from data.arrays import Array
-from models.linear import Linear
-from strategies.contract import Job, Plan, Request, ask
+from base.arrays import Array
+from models.linear.model import Linear
+from strategies.engine.contract import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import Bends
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.metric import Metric

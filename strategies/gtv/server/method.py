@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from data.arrays import Json
-from data.errors import FedkinError
-from models.stack import SMALL
-from strategies.contract import Fit, Pick, Plan
+from base.arrays import Json
+from base.errors import FedkinError
+from models.linear.stack import SMALL
+from strategies.engine.contract import Fit, Pick, Plan
+from strategies.engine.together import together
 from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.server import account, groups, newcomers
 from strategies.gtv.server.diagnosis import diagnose
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.server.preparation import given_graph, prepare
 from strategies.gtv.server.search import walk
+from strategies.gtv.server.solvers import SOLVERS
+from strategies.gtv.server.solvers.base import Effort, solution_of
 from strategies.gtv.site.objectives import is_small
-from strategies.gtv.solvers import SOLVERS
-from strategies.gtv.solvers.base import Effort, solution_of
-from strategies.method import Method
-from strategies.together import together
-from strategies.training import ROUNDS
+from strategies.shared.method import Method
+from strategies.shared.training import ROUNDS
 
 #: A linear model stops by its tolerance, so its cap can be generous.
 _EXACT_ROUNDS = 1000

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array, squares
-from strategies.contract import Arrivals, Fit, Job, Plan, Request, ask
+from base.arrays import Array, squares
+from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.neighbours import nearest

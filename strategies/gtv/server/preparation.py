@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from data.arrays import Array
-from data.errors import FedkinError
-from strategies.averaging.models import Models
-from strategies.averaging.server import Averaging, Regime, run
-from strategies.contract import Job, Plan, Request, ask
+from base.arrays import Array
+from base.errors import FedkinError
+from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine.together import together
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbours import join_nearest
 from strategies.gtv.maths.penalties import PENALTIES
@@ -19,9 +18,10 @@ from strategies.gtv.server.edges import read_edges
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.learning import learn_graph
 from strategies.gtv.server.losses import Losses, survey
+from strategies.gtv.server.solvers.base import Effort
 from strategies.gtv.site.summaries import locate
-from strategies.gtv.solvers.base import Effort
-from strategies.together import together
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Averaging, Regime, run
 
 #: The global model can be rough.
 _WARM_UP = Effort(rounds=3, tolerance=1e-2)

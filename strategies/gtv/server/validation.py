@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.arrays import Array
-from strategies.contract import Job, Plan, Request, ask
+from base.arrays import Array
+from strategies.engine.contract import Job, Plan, Request, ask
 from strategies.gtv.site.solving import validate
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.arrays import Array
+from base.arrays import Array
 from data.sites import Site
-from models.linear import Linear
-from strategies.contract import Job, Part
+from models.linear.model import Linear
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, batch_step, declare
 from strategies.gtv.maths.neighbourhood import settle
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.site.objectives import Objectives, answer
-from strategies.steps import Given, batch_step, declare
-from strategies.training import ROUNDS
+from strategies.shared.training import ROUNDS
 
 _EXACT_ITERATIONS = 1000
 

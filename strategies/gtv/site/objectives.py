@@ -6,14 +6,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from data.arrays import Array
+from base.arrays import Array
 from data.sites import Rows, Site
-from models.linear import Linear
-from models.stack import SMALL, Design, Stack
-from strategies.contract import Job, Part
-from strategies.parallel import site_by_site, stacks
-from strategies.steps import Given
-from strategies.training import train
+from models.linear.model import Linear
+from models.linear.stack import SMALL, Design, Stack
+from strategies.engine.contract import Job, Part
+from strategies.engine.parallel import site_by_site, stacks
+from strategies.engine.steps import Given
+from strategies.shared.training import train
 
 #: A search holds the validation rows out.
 Which: TypeAlias = Literal["all", "training"]

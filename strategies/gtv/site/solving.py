@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.arrays import Array, lengths, times
+from base.arrays import Array, lengths, times
 from data.sites import Site
-from models.linear import Linear
-from models.stack import Stack
-from strategies.contract import Job, Part
+from models.linear.model import Linear
+from models.linear.stack import Stack
+from strategies.engine.contract import Job, Part
+from strategies.engine.parallel import site_by_site
+from strategies.engine.steps import Given, batch_step, declare
 from strategies.gtv.site.objectives import Objectives, answer
-from strategies.parallel import site_by_site
-from strategies.steps import Given, batch_step, declare
 
 #: An eigenvalue below this share of the largest is rounding error.
 _FLAT = 1e-12

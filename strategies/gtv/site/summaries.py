@@ -5,17 +5,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from data.arrays import Array, Matrix, side_by_side
-from data.errors import FedkinError
-from data.seeds import stream
+from base.arrays import Array, Matrix, side_by_side
+from base.errors import FedkinError
+from base.seeds import stream
+from data.schema.splits import Use
 from data.sites import Rows, Site
-from data.splits import Use
-from strategies.contract import Job, Part
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, batch_step, declare
 from strategies.gtv.maths import distributions
 from strategies.gtv.maths.neighbours import on_sphere
 from strategies.gtv.site.objectives import Objectives, answer, rows_of
-from strategies.sketch import sketch
-from strategies.steps import Given, batch_step, declare
+from strategies.shared.sketch import sketch
 
 #: A Gaussian is fitted to at most so many mixtures of the inputs, and of the target's columns.
 _GAUSSIAN = 16, 10

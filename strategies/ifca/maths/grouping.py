@@ -6,7 +6,7 @@ are `counts`, (sites, classes).
 
 import numpy as np
 
-from data.arrays import Array, dense, unit_rows
+from base.arrays import Array, dense, unit_rows
 from strategies.ifca.maths.trees import cuts
 
 #: One in so many of the first groups is a single site that fits no other.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from data.arrays import Array
+from base.arrays import Array
 
 #: A model stays if chance would give a gain like its own less often than this.
 LEVEL = 0.05

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln, logsumexp
 
-from data.arrays import Array
+from base.arrays import Array
 from strategies.ifca.maths.trees import cuts
 
 #: By convention, a lead in BIC of this much is very strong evidence.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import pdist, squareform
 
-from data.arrays import Array, squares
+from base.arrays import Array, squares
 
 #: The tree needs all distances, so it is grown on a sample of at most so many points.
 MOST_POINTS = 5000

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from data.arrays import Json
-from data.errors import count
-from strategies.evidence import evidence
+from base.arrays import Json
+from base.errors import count
 from strategies.ifca.maths.pruning import LEVEL
 from strategies.ifca.server.assignment import Groups
 from strategies.ifca.server.search import Found
 from strategies.ifca.settings import IFCASettings
+from strategies.shared.search import evidence
 
 #: Groups are weak below this median clarity, or above this spread of the sites' leads.
 _FAINT, _SMOOTH = 0.1, 0.15

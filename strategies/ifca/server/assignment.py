@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from data.arrays import Json
-from strategies.averaging.choices import doubts
-from strategies.averaging.models import Models
-from strategies.contract import Job, Plan, Request, ask
+from base.arrays import Json
+from strategies.engine.contract import Job, Plan, Request, ask
 from strategies.ifca import site
 from strategies.ifca.maths.clarity import spread
+from strategies.shared.averaging.choices import doubts
+from strategies.shared.averaging.models import Models
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Json
-from data.errors import FedkinError
-from strategies.averaging.models import Models
-from strategies.averaging.server import Regime, Trained, run
-from strategies.contract import Fit, Job, Plan
-from strategies.finetuning.server import choose_steps, fine_tuned
+from base.arrays import Json
+from base.errors import FedkinError
+from strategies.engine.contract import Fit, Job, Plan
+from strategies.engine.together import together
 from strategies.ifca.server import account
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
 from strategies.ifca.server.search import Found, from_random, from_sketches, pruned
 from strategies.ifca.server.start import check_head, pretrained
-from strategies.method import Method
-from strategies.together import together
-from strategies.training import ROUNDS
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Regime, Trained, run
+from strategies.shared.finetuning.server import choose_steps, fine_tuned
+from strategies.shared.method import Method
+from strategies.shared.training import ROUNDS
 
 
 class IFCA(Method):

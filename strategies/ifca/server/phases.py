@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.arrays import Array
-from strategies.averaging.models import NONE, Models
-from strategies.averaging.server import Averaging, Regime
-from strategies.contract import Job, Replies, Request, State
+from base.arrays import Array
+from strategies.engine.contract import Job, Replies, Request, State
 from strategies.ifca import site
 from strategies.ifca.maths.pruning import Evidence, prune, weakest
+from strategies.shared.averaging.models import NONE, Models
+from strategies.shared.averaging.server import Averaging, Regime
 
 #: A choice is stable once a site has made it so many times in a row.
 _STABLE = 3

@@ -4,19 +4,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from data.arrays import Array, Json
-from strategies.averaging.models import NONE, Models
-from strategies.averaging.server import Averaging, Regime, Trained, final_loss, run
-from strategies.contract import Job, Plan, Request, ask
+from base.arrays import Array, Json
+from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine.together import together
 from strategies.ifca import site
 from strategies.ifca.maths.grouping import first_groups
 from strategies.ifca.maths.pruning import Verdict
 from strategies.ifca.maths.shares import by_shares
 from strategies.ifca.server.phases import Choosing, Pruning
 from strategies.ifca.server.start import trunk_size
-from strategies.sketch import sketch_length
-from strategies.together import together
-from strategies.training import ROUNDS
+from strategies.shared.averaging.models import NONE, Models
+from strategies.shared.averaging.server import Averaging, Regime, Trained, final_loss, run
+from strategies.shared.sketch import sketch_length
+from strategies.shared.training import ROUNDS
 
 #: A search starts from so many models, or twice as many if they have few parameters.
 _MODELS, _FEW = 16, 1000

@@ -1,10 +1,10 @@
 """The weights that all groups start from, and how many of them they go on sharing."""
 
-from data.arrays import Array
-from data.errors import FedkinError
-from strategies.averaging.models import Models
-from strategies.averaging.server import Averaging, Regime, run
-from strategies.contract import Job, Plan
+from base.arrays import Array
+from base.errors import FedkinError
+from strategies.engine.contract import Job, Plan
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Averaging, Regime, run
 
 
 def pretrained(job: Job) -> Plan[Array]:

@@ -1,0 +1,1 @@
+"""What every package needs: errors, array types, seeds, sections of settings, and users' files."""

@@ -1,0 +1,154 @@
+"""From a table as it was written to one that is the same however it was saved.
+
+Numbers get a decimal point, dates become ISO, and what is missing becomes empty. A cell that can be
+read in two ways follows its column, or else its file, or else a setting. Failing those it stays
+in doubt, which stops a run only if the column is used.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array
+from data.cleaning.notation import DATES, NUMBERS, Notation
+from data.cleaning.totals import refuse_totals
+from data.reading import Reading
+from data.tables.cells import (
+    LONGEST,
+    NOT_AVAILABLE,
+    NOTHING,
+    TEXT,
+    has_codes,
+    parse_numbers,
+    per_value,
+)
+from data.tables.labels import loose_key
+from data.tables.table import Doubt, Table
+
+#: So many cells show whether a column is worth reading as numbers or dates.
+_GLANCE = 200
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+class _Column(NamedTuple):
+    cells: Array
+    """Numbers, or text in the notation's first way."""
+    notation: Notation = NUMBERS
+    shown: frozenset[int] = frozenset()
+    """The ways that some cell allows alone."""
+    other: Array | None = None
+    """The text in the second way, if that differs."""
+
+
+def clean(table: Table, reading: Reading) -> Table:
+    table = table.renamed(reading.names)
+    columns, doubts = dict(table.columns), {}
+    shown: defaultdict[Notation, set[int]] = defaultdict(set)
+    undecided = {}
+    for name, cells in table.columns.items():
+        if cells.ndim > 1:
+            continue
+        if name in reading.verbatim:
+            columns[name] = np.strings.strip(table[name])
+            continue
+        marks, label = _marks(name, reading.missing), name in reading.labels
+        column = _survey(_blank(cells, marks), label)
+        shown[column.notation] |= column.shown
+        if column.other is None:
+            columns[name] = _finish(column.cells, marks, label)
+        else:
+            undecided[name] = column, column.other, marks, label
+    for name, (column, other, marks, label) in undecided.items():
+        notation, doubtful, written = column.notation, column.cells != other, table[name]
+        ways = set(column.shown or shown[notation])
+        if notation is NUMBERS and table.points and "," not in "".join(written.tolist()):
+            ways = set(column.shown) or ways | {0}
+        if len(ways) != 1 and (said := getattr(reading, notation.setting)):
+            ways = {notation.ways.index(said)}
+        if not ways and notation is DATES and all("." in x[:3] for x in written[doubtful].tolist()):
+            ways = {0}  # with dots, the day comes first by custom
+        if len(ways) == 1:
+            columns[name] = _finish((column.cells, other)[ways.pop()], marks, label)
+        else:
+            doubts[name] = Doubt(doubtful, notation)
+            columns[name] = np.where(doubtful, np.strings.strip(written), column.cells)
+    table = replace(table, columns=columns, doubts=doubts)
+    refuse_totals(table)
+    return table
+
+
+def _marks(name: str, missing: Sequence[str]) -> list[str]:
+    """`chol:0` is for one column."""
+    parts = [mark.rpartition(":") for mark in missing]
+    return [*missing, *(mark for own, _, mark in parts if loose_key(own) == loose_key(name))]
+
+
+def _blank(cells: Array, marks: list[str]) -> Array:
+    if cells.dtype != TEXT:
+        return cells
+    cells = np.strings.strip(cells)
+    short = np.flatnonzero(np.strings.str_len(cells) <= max(map(len, [*NOTHING, *marks])))
+    cells[short[per_value(cells[short], {*NOTHING, *marks}.__contains__, bool)]] = ""
+    return cells
+
+
+def _survey(cells: Array, label: bool) -> _Column:
+    if cells.dtype != TEXT:
+        return _Column(cells)
+    if plain := _plain_numbers(cells, label):
+        return plain
+    glance = cells[:: max(len(cells) // _GLANCE, 1)].tolist()
+    filled = [x for x in glance if x.lower() not in NOT_AVAILABLE]
+    if not label and {*map(str.lower, filled)} <= _TRUTHS.keys():
+        digits = per_value(cells, lambda cell: _TRUTHS.get(cell.lower(), cell), TEXT)
+        if plain := _plain_numbers(digits, label):
+            return plain
+    for notation in NUMBERS, DATES:
+        if 2 * sum(any(notation.read(cell)) for cell in filled) >= len(filled):
+            column = _both_ways(cells, notation)
+            if filled or column.shown or (column.cells != cells).any():
+                return column
+    return _Column(cells)
+
+
+def _plain_numbers(cells: Array, label: bool) -> _Column | None:
+    """Read the usual column far quicker: one decimal mark, which some cell shows to be one."""
+    texts = cells.tolist()
+    joined = "".join(texts)
+    way = int("," in joined)
+    if way and "." in joined:
+        return None
+    pointed = np.array([x.replace(",", ".") for x in texts], TEXT) if way else cells
+    values, words = parse_numbers(pointed)
+    marked = ".,"[way] in joined
+    readings = (NUMBERS.read(x) for x in texts if ".,"[way] in x)
+    if words.any() or (marked and not any(x[way] and not x[1 - way] for x in readings)):
+        return None
+    packed = values if not label and _packs(pointed, values) else pointed
+    return _Column(packed, NUMBERS, frozenset([way] * marked))
+
+
+def _both_ways(cells: Array, notation: Notation) -> _Column:
+    readings = {cell: notation.read(cell) for cell in set(cells.tolist())}
+    shown = {1 - pair.index(None) for pair in readings.values() if pair.count(None) == 1}
+    first = per_value(cells, lambda x: readings[x][0] or readings[x][1] or x, TEXT)
+    second = per_value(cells, lambda x: readings[x][1] or readings[x][0] or x, TEXT)
+    return _Column(first, notation, frozenset(shown), second if (first != second).any() else None)
+
+
+def _finish(cells: Array, marks: list[str], label: bool) -> Array:
+    """Apply the marks that are numbers, so that 0 finds 0.0, and keep mere numbers as numbers."""
+    values, words = parse_numbers(cells) if cells.dtype == TEXT else (cells, np.isinf(cells))
+    marked = np.isin(values, parse_numbers(np.array(marks, TEXT))[0])
+    if cells.dtype != TEXT or not (label or words.any() or not _packs(cells, values)):
+        return np.where(marked, np.nan, values) if marked.any() else values
+    return np.where(marked, "", cells)
+
+
+def _packs(cells: Array, values: Array) -> bool:
+    """Whether the numbers, which take a fraction of the memory, say all that the text does."""
+    known = abs(values[~np.isnan(values)])
+    return bool(len(known)) and known.max() < LONGEST and not has_codes(cells[values % 1 == 0])

@@ -1,0 +1,41 @@
+"""A spreadsheet's last row of totals, which would be fitted as a wild case."""
+
+import re
+
+import numpy as np
+
+from base.errors import FedkinError
+from data.tables.cells import TEXT
+from data.tables.table import Table
+
+_LABEL = re.compile(r"(grand )?(totals?|summe|sum|gesamt|average|mean):?", re.IGNORECASE)
+#: With no label, so many rows and columns must add up.
+_ROWS, _COLUMNS = 10, 2
+
+
+def refuse_totals(table: Table) -> None:
+    """A label alone proves nothing: a knee replacement may be `Total`."""
+    if len(table) < 3:
+        return
+    plain = {k: x for k, x in table.columns.items() if x.ndim == 1 and k not in table.doubts}
+    labelled = any(x.dtype == TEXT and _LABEL.fullmatch(x[-1]) for x in plain.values())
+    if not labelled and len(table) <= _ROWS:
+        return
+    hits = []
+    for name in (name for name, x in plain.items() if labelled or x.dtype != TEXT):
+        values = table.parsed(name)[0]
+        above, last = values[:-1][~np.isnan(values[:-1])], values[-1]
+        if np.isnan(last) or np.count_nonzero(above) < 2:
+            continue
+        summed = np.isclose(last, above.sum(), rtol=1e-3, atol=0) and abs(last) > abs(above).max()
+        averaged = (
+            labelled and last not in above and np.isclose(last, above.mean(), rtol=1e-3, atol=0)
+        )
+        hits.append(summed or averaged)
+        if not (labelled or summed):
+            return
+    if sum(hits) >= (1 if labelled else _COLUMNS):
+        raise FedkinError(
+            f"{table.origin}, line {table.lines[-1]} holds the totals or means of the rows above. "
+            "Remove that row."
+        )

@@ -1,0 +1,1 @@
+"""From the sites' columns to the one encoding that all agree on, and each row's split."""

@@ -1,0 +1,41 @@
+"""What the sites have agreed: enough to turn any site's rows, old or new, into the same numbers."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from base.arrays import Array, Matrix, side_by_side
+from data.schema.features import Feature
+from data.schema.splits import Split
+from data.schema.targets import Clusters, Target
+from data.tables.table import Table
+
+
+class Schema(BaseModel, frozen=True):
+    """`Schema()` is the state before anything is agreed."""
+
+    split: Split = Split()
+    features: tuple[Feature, ...] = ()
+    target: Target = Clusters()
+    absent: dict[str, list[str]] = {}
+    """The features that a site lacks. They are missing in its rows or, for clustering, zero."""
+
+    @property
+    def width(self) -> int:
+        return sum(feature.width for feature in self.features)
+
+    def held(self, site: str) -> Array:
+        """Return a mask of the inputs that the site has."""
+        held = [feature.name not in self.absent.get(site, ()) for feature in self.features]
+        return np.repeat(held, [feature.width for feature in self.features])
+
+    def encode(self, table: Table, site: str = "") -> Matrix:
+        """Return the features of a cleaned table, of shape (rows, width)."""
+        absent = self.absent.get(site, [])
+        table = table.renamed(feature.name for feature in self.features)
+        if absent and not isinstance(self.target, Clusters):
+            table, absent = table.with_blanks(absent), []
+        blocks = [
+            np.zeros((len(table), f.width)) if f.name in absent else f.encode(table)
+            for f in self.features
+        ]
+        return side_by_side(blocks) if blocks else np.empty((len(table), 0))

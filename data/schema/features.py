@@ -1,0 +1,232 @@
+"""The kinds of feature column. Each is summarised at a site, agreed on the server, then encoded.
+
+`summarise` gets the rows that the final model is fitted on, and a mask of the training rows among
+them. Scales come from training rows alone. No test row reaches a summary.
+"""
+
+from collections import Counter
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+import scipy
+from pydantic import BaseModel, Field
+
+from base.arrays import Array, Json, Matrix, unit_rows
+from base.errors import FedkinError
+from data.schema.moments import Moments
+from data.schema.tensors import Image, Vector
+from data.schema.words import words
+from data.settings import DataSettings
+from data.tables.labels import agree_labels, label_codes
+from data.tables.limits import MOST_LEVELS
+from data.tables.table import Table
+
+_MOST_DENSE_LEVELS = 64
+#: With more levels than this, a column may be an id.
+_FEW_LEVELS = 20
+_LARGEST = 1e150
+_DAY = 86_400
+
+
+class UselessColumnError(Exception):
+    """Nothing can be learned from a column. The message says why."""
+
+
+class _Scaled(BaseModel, frozen=True):
+    """One input, standardised. A missing one is the mean."""
+
+    name: str
+    mean: float
+    shift: float
+    scale: float
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.name]
+
+    @staticmethod
+    def read(table: Table, name: str, remedy: str = "") -> Array:
+        return table.numbers(name, remedy)
+
+    @classmethod
+    def summarise(cls, table: Table, name: str, training: Array) -> Json:
+        remedy = (
+            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
+            f"data.missing if it marks a missing value, or add {name!r} to data.categories."
+        )
+        values = cls.read(table, name, remedy)
+        if (huge := abs(values) > _LARGEST).any():
+            table.refuse(
+                name, huge, "is too large to square. Correct it, or add it to data.missing."
+            )
+        return {"moments": Moments.of(values[training])}
+
+    @classmethod
+    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
+        moments = Moments.pooled(summary["moments"] for summary in summaries)
+        if not moments.rows:
+            raise UselessColumnError("it is empty")
+        if not settings.standardize:
+            return cls(name=name, mean=moments.mean, shift=0, scale=1)
+        if not moments.deviation:
+            raise UselessColumnError("it is constant")
+        return cls(name=name, mean=moments.mean, shift=moments.mean, scale=moments.deviation)
+
+    def encode(self, table: Table) -> Matrix:
+        values = self.read(table, self.name)
+        values = np.where(np.isnan(values), self.mean, values)
+        return ((values - self.shift) / self.scale)[:, None]
+
+
+class Number(_Scaled, frozen=True):
+    kind: Literal["number"] = "number"
+
+
+class Date(_Scaled, frozen=True):
+    """Days since 1970."""
+
+    kind: Literal["date"] = "date"
+
+    @staticmethod
+    def read(table: Table, name: str, remedy: str = "") -> Array:
+        return table.times(name, remedy) / _DAY
+
+
+class Category(BaseModel, frozen=True):
+    """One of several levels, one-hot. A missing or unknown level is all zeros."""
+
+    kind: Literal["category"] = "category"
+    name: str
+    levels: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels]
+
+    @staticmethod
+    def summarise(table: Table, name: str, training: Array) -> Json:
+        counts = Counter(cell for cell in table[name].tolist() if cell)
+        sizes = {"rows": len(table), "filled": counts.total(), "distinct": len(counts)}
+        return sizes | {"levels": sorted(counts) if len(counts) <= MOST_LEVELS else []}
+
+    @classmethod
+    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
+        levels = agree_labels(summary["levels"] for summary in summaries)
+        distinct = len(levels) + sum(x["distinct"] for x in summaries if not x["levels"])
+        filled = sum(summary["filled"] for summary in summaries)
+        if not filled:
+            raise UselessColumnError("it is empty")
+        if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
+            raise UselessColumnError("it is constant")
+        # Sites may all number their rows from 1, so each is also judged alone.
+        own = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
+        unique = distinct > max(_FEW_LEVELS, filled / 2) or (own and all(own))
+        if unique and name not in (*settings.categories, *settings.features):
+            raise UselessColumnError(
+                "most rows have a value of their own, as in an id. "
+                "To keep it, name it in data.features, data.categories or data.text"
+            )
+        if distinct > MOST_LEVELS:
+            largest = max(summaries, key=lambda summary: summary["distinct"])
+            raise FedkinError(
+                f"The column {name!r} has {distinct:,} categories ({largest['distinct']:,} at "
+                f"{largest['site']!r}), and fedkin's limit is {MOST_LEVELS:,}. Merge the rare "
+                "ones, or name it in data.ignore or data.text."
+            )
+        return cls(name=name, levels=tuple(levels))
+
+    def unknown(self, table: Table) -> list[str]:
+        """Return the levels in these rows that no training row had."""
+        cells = table.with_blanks([self.name])[self.name]
+        return sorted(set(cells[label_codes(cells, self.levels) < 0].tolist()) - {""})
+
+    def encode(self, table: Table) -> Matrix:
+        codes = label_codes(table[self.name], self.levels)
+        if self.width <= _MOST_DENSE_LEVELS:
+            return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
+        rows = np.flatnonzero(codes >= 0)
+        return scipy.sparse.csr_array(
+            (np.ones(len(rows)), (rows, codes[rows])), (len(table), self.width)
+        )
+
+
+class Text(BaseModel, frozen=True):
+    """Free text as sparse tf-idf: (1 + ln count) times the smoothed idf, in rows of length 1."""
+
+    kind: Literal["text"] = "text"
+    name: str
+    words: tuple[str, ...]
+    idf: tuple[float, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.words)
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.words)
+
+    @staticmethod
+    def summarise(table: Table, name: str, training: Array) -> Json:
+        counts = Counter(word for cell in table[name].tolist() for word in set(words(cell)))
+        return {"counts": counts, "documents": len(table)}
+
+    @classmethod
+    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        counts = _total(summaries)
+        for word in ENGLISH_STOP_WORDS:
+            del counts[word]
+        if not counts:
+            raise UselessColumnError("it has no words, or only short and common ones")
+        kept = sorted(_commonest(counts, settings.vocabulary))
+        documents = sum(summary["documents"] for summary in summaries)
+        idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in kept])))
+        return cls(name=name, words=tuple(kept), idf=tuple(idf.tolist()))
+
+    def encode(self, table: Table) -> Matrix:
+        positions = {word: position for position, word in enumerate(self.words)}
+        found = [
+            (row, positions[word], count)
+            for row, cell in enumerate(table[self.name].tolist())
+            for word, count in Counter(words(cell)).items()
+            if word in positions
+        ]
+        rows, columns, counts = np.array(found, dtype=np.int64).reshape(-1, 3).T
+        weights = (1 + np.log(counts)) * np.array(self.idf)[columns]
+        return unit_rows(
+            scipy.sparse.csr_array((weights, (rows, columns)), (len(table), self.width))
+        )
+
+
+Feature: TypeAlias = Annotated[
+    Number | Date | Category | Text | Vector | Image, Field(discriminator="kind")
+]
+KINDS: dict[str, type[Number | Date | Category | Text | Vector | Image]] = {
+    "number": Number,
+    "date": Date,
+    "category": Category,
+    "text": Text,
+    "vector": Vector,
+    "image": Image,
+}
+
+
+def _total(summaries: list[Json]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for summary in summaries:
+        counts.update(summary["counts"])
+    return counts
+
+
+def _commonest(counts: Counter[str], most: int) -> list[str]:
+    return sorted(counts, key=lambda item: (-counts[item], item))[:most]

@@ -1,0 +1,33 @@
+"""Means and spreads that merge across sites without cancellation."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from base.arrays import Array
+
+
+class Moments(NamedTuple):
+    rows: int
+    mean: float
+    squares: float
+    """The sum of squared distances from the mean."""
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        known = values[~np.isnan(values)]
+        mean = float(known.mean()) if len(known) else 0.0
+        return cls(len(known), mean, float(((known - mean) ** 2).sum()))
+
+    @classmethod
+    def pooled(cls, parts: Iterable[Iterable[float]]) -> Self:
+        rows, means, squares = np.array([list(part) for part in parts]).T
+        mean = float(rows @ means / max(rows.sum(), 1))
+        return cls(int(rows.sum()), mean, float(squares.sum() + rows @ (means - mean) ** 2))
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation; exactly 0 if it is only the mean's rounding error."""
+        deviation = float(np.sqrt(self.squares / max(self.rows, 1)))
+        return deviation if deviation > 1e-13 * abs(self.mean) else 0.0

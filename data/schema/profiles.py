@@ -1,0 +1,138 @@
+"""A site's first description of its table, and the choice of feature columns from all of them."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+from pydantic import BaseModel
+
+from base.errors import FedkinError, suggestion
+from data.schema.splits import read_times, timeline
+from data.settings import DataSettings
+from data.tables.cells import TEXT, has_codes, parse_times
+from data.tables.labels import agree_labels, respelling
+from data.tables.table import GIVEN_SPLIT, Table
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|key|mrn)|id[ _.-].*|index|unnamed: \d+"
+    r"|(patient|subject|record|case|customer|user|row|sample)[ _.-]?(id|no\.?|nr\.?|number)?)"
+    r"|.*[a-z]I[dD]"
+)
+#: Fewer rows may count up by chance.
+_COUNTED = 20
+
+
+class Profile(BaseModel, frozen=True):
+    rows: int
+    digest: str
+    form: str
+    looks: dict[str, str]
+    """What each possible feature looks like at this site: a kind of feature, `empty`, a `code`
+    such as 007, whole numbers named like an `id`, or a `counter` of the rows."""
+    timeline: list[tuple[float, int]]
+    place: tuple[float, float] | None
+
+
+def profile(table: Table, settings: DataSettings) -> Profile:
+    if not len(table):
+        raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
+    for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
+        for name in filter(None, names):
+            table.require(name, f"Correct {key}, or add the column.")
+            table.cells(name)
+    if settings.features and not table.columns.keys() & set(settings.features):
+        table.require(settings.features[0], "Correct data.features, or add the column.")
+    taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
+    wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
+    chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
+    unread = {*settings.ignore, settings.text_column}
+    return Profile(
+        rows=len(table),
+        digest=table.digest(),
+        form=table.form,
+        looks={name: "text" if name in unread else _look(table, name) for name in chosen},
+        timeline=timeline(read_times(table, settings.order_by)) if settings.order_by else [],
+        place=_place(table, settings.coordinates),
+    )
+
+
+def _look(table: Table, name: str) -> str:
+    cells = table.columns[name]
+    if cells.ndim > 1:
+        return "vector" if cells.ndim == 2 else "image"
+    values, words = table.parsed(name)
+    numbers = values[~np.isnan(values)]
+    if cells.dtype == TEXT and has_codes(cells):
+        return "code"
+    if len(numbers) > words.sum():
+        if _ID_NAME.fullmatch(name) and not (numbers % 1).any():
+            return "id"
+        return "counter" if len(values) >= _COUNTED and (np.diff(values) == 1).all() else "number"
+    if not words.any():
+        return "empty"
+    times, others = parse_times(cells)
+    return "date" if (~np.isnan(times)).sum() > others.sum() else "category"
+
+
+def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
+    if not names:
+        return None
+    degrees = np.column_stack([table.parsed(name)[0] for name in names])
+    known = degrees[~np.isnan(degrees).any(axis=1)]
+    return tuple(np.median(known, axis=0).tolist()) if len(known) else None
+
+
+def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
+    names = agree_labels(profile.looks for profile in profiles.values())
+
+    def respelt(profile: Profile) -> Profile:
+        spelt = respelling(profile.looks, names)
+        return profile.model_copy(update={"looks": {spelt[k]: v for k, v in profile.looks.items()}})
+
+    return {site: respelt(profile) for site, profile in profiles.items()}
+
+
+def agree_kinds(profiles: dict[str, Profile], settings: DataSettings) -> dict[str, str]:
+    """Return each feature's kind, in name order, so that no site's column order matters."""
+    names = agree_labels(profile.looks for profile in profiles.values())
+    _refuse_unknown(names, settings)
+    used = [name for name in names if name not in settings.ignore]
+    return {name: _kind(name, list(profiles.values()), settings, len(used) == 1) for name in used}
+
+
+def absent_columns(profiles: dict[str, Profile], names: Collection[str]) -> dict[str, list[str]]:
+    """Return, for each site that lacks some of these columns, which ones."""
+    absent = {site: [x for x in names if x not in p.looks] for site, p in profiles.items()}
+    return {site: lacked for site, lacked in absent.items() if lacked}
+
+
+def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
+    if settings.features:  # the sites have described these alone
+        known, lists = names, {"data.features": settings.features}
+    else:
+        known = [*names, settings.site_column, *(x for xs in settings.roles.values() for x in xs)]
+        lists = {"data.ignore": settings.ignore, "data.categories": settings.categories}
+    for key, named in lists.items():
+        for name in named:
+            if name not in known:
+                raise FedkinError(
+                    f"{key} names the column {name!r}, which no site has."
+                    f"{suggestion(name, names)} Correct it, or take it out."
+                )
+
+
+def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: bool) -> str:
+    looks = {profile.looks[name] for profile in profiles if name in profile.looks}
+    if name == settings.text_column:
+        return "text"
+    if arrays := looks & {"image", "vector"}:
+        return min(arrays)
+    if name in settings.categories or "code" in looks:
+        return "category"
+    counts = {p.looks.get(name) for p in profiles if p.rows >= _COUNTED} - {None} == {"counter"}
+    if (counts or "id" in looks) and not (settings.features or alone):
+        return "category"  # which is left out if most rows have a value of their own
+    # If any site has dates or numbers, one that has words is told so, with the line.
+    if "date" in looks:
+        return "date"
+    return "number" if looks & {"number", "id", "counter"} else "category"

@@ -1,0 +1,29 @@
+"""Naming the inputs that stand out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from base.arrays import Array
+from data.schema.features import Category, Feature, Text
+
+_MOST = 10
+
+
+def strongest(features: Sequence[Feature], rows: Array, share: float) -> list[list[str]]:
+    """For each row of values, name the inputs with the largest, down to that share of it."""
+    names = [name for feature in features for name in feature.inputs]
+    # Rows are told by the words and levels that they have, not by the many that they lack.
+    signed = np.repeat([*map(has_sign, features)], [feature.width for feature in features])
+    return [
+        [
+            f"{'high' if values[at] > 0 else 'low'} {names[at]}" if signed[at] else names[at]
+            for at in np.argsort(-sizes, kind="stable")[:_MOST]
+            if sizes[at] > share * sizes.max() > 0
+        ]
+        for values, sizes in zip(rows, np.where(signed, abs(rows), rows), strict=True)
+    ]
+
+
+def has_sign(feature: Feature) -> bool:
+    return not isinstance(feature, Category | Text)

@@ -1,0 +1,147 @@
+"""Which of a site's rows are for training, validation and test. Labels play no part."""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel
+
+from base.arrays import Array
+from base.seeds import stream
+from data.tables.labels import label_codes
+from data.tables.table import GIVEN_SPLIT, Table
+
+#: A site describes its times by at most this many points.
+_TIME_POINTS = 256
+
+
+class Use(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+    NONE = 3
+
+
+_GIVEN = Use.TRAIN, Use.VALIDATION, Use.TEST
+
+
+class Split(BaseModel, frozen=True):
+    seed: int = 0
+    validation: float = 0
+    test: float = 0
+    column: str = ""
+    order_by: str = ""
+    cuts: tuple[float | None, float | None] = (None, None)
+    """With `order_by`, the times at which validation and test begin; None is never."""
+    earlier: float | None = None
+    """The time at which a rehearsal's own validation rows begin."""
+    held_out: tuple[str, ...] = ()
+    """Whole sites, in name order. One that would have no test rows has no others."""
+    fold: int | None = None
+    """Makes this a rehearsal, which uses no test row and is tested on one fold of the others.
+    Fold 0 is the validation rows."""
+
+    @property
+    def folds(self) -> int:
+        """Count the folds that may be tested on. A split that the user has laid down has one."""
+        return 1 if self.column or self.order_by else self._parts
+
+    @property
+    def _parts(self) -> int:
+        return max(round((1 - self.test) / self.validation), 2) if self.validation else 5
+
+    def uses(self, site: str, table: Table) -> Array:
+        """Return the `Use` of each row."""
+        uses = self._usual(site, table)
+        if self.fold is not None:
+            return self._rehearsed(site, table, uses)
+        if site in self._held_out and Use.TEST not in uses:
+            return np.full(len(table), Use.TEST)
+        return uses
+
+    @cached_property
+    def _held_out(self) -> frozenset[str]:
+        return frozenset(self.held_out)
+
+    def _rehearsed(self, site: str, table: Table, uses: Array) -> Array:
+        rehearsed = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
+        if self.order_by and self.cuts[0] != self.cuts[1]:
+            late = read_times(table, self.order_by) >= (
+                np.inf if self.earlier is None else self.earlier
+            )
+            return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, rehearsed)
+        # Training rows fill the other folds, or all of them at a site with no validation rows.
+        rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
+        folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
+        turns = rng.permutation(training.sum()) + rng.integers(self._parts - first)
+        folds[training] = first + turns % (self._parts - first)
+        return np.where(
+            uses == Use.TEST, Use.NONE, np.where(folds == self.fold, Use.TEST, Use.TRAIN)
+        )
+
+    def _usual(self, site: str, table: Table) -> Array:
+        if self.column:
+            return self._from_column(table)
+        if self.order_by:
+            cuts = [np.inf if cut is None else cut for cut in self.cuts]
+            return np.searchsorted(cuts, read_times(table, self.order_by), side="right")
+        if GIVEN_SPLIT not in table.columns:
+            return self._at_random(site, len(table), self.test)
+        uses = np.full(len(table), Use.TEST)
+        fitted = table[GIVEN_SPLIT] == "train"
+        uses[fitted] = self._at_random(site, int(fitted.sum()), 0)
+        return uses
+
+    def _at_random(self, site: str, rows: int, test_share: float) -> Array:
+        spare = max(rows - 1, 0)
+        test = min(round(test_share * rows), spare)
+        validation = min(round(self.validation * rows), spare - test)
+        if not validation + test:
+            return np.full(rows, Use.TRAIN)
+        uses = np.repeat(_GIVEN, [rows - validation - test, validation, test])
+        return stream(self.seed, "split", site).permutation(uses)
+
+    def _from_column(self, table: Table) -> Array:
+        names = tuple(use.name.lower() for use in _GIVEN)
+        uses = label_codes(table[self.column], names)
+        if (uses < 0).any():
+            table.refuse(self.column, uses < 0, "is not train, validation or test. Correct it.")
+        return uses
+
+
+def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
+    """Draw a share of the sites: at least one, and not all."""
+    count = min(max(round(share * len(sites)), share > 0), len(sites) - 1)
+    drawn = stream(seed, "test sites").permutation(len(sites))[:count]
+    return tuple(sorted(sites[at] for at in drawn))
+
+
+def read_times(table: Table, column: str) -> Array:
+    times, words = table.parsed(column)
+    remedy = "data.order-by needs all numbers, or all dates such as 2026-01-31."
+    if words.any():
+        times = table.times(column, remedy)
+    if np.isnan(times).any():
+        table.refuse(column, np.isnan(times), f"is not a time. {remedy}")
+    return times
+
+
+def timeline(times: Array) -> list[tuple[float, int]]:
+    """Summarise times as points, each with the count of rows from it up to the next."""
+    points, counts = np.unique(times, return_counts=True)
+    starts = np.arange(0, len(points), -(-len(points) // _TIME_POINTS))
+    return list(zip(points[starts].tolist(), np.add.reduceat(counts, starts).tolist(), strict=True))
+
+
+def agree_cuts(
+    timelines: Iterable[list[tuple[float, int]]], validation: float, test: float
+) -> tuple[float | None, float | None]:
+    """Return the times that come closest to these shares of all sites' rows."""
+    pooled = np.array([point for line in timelines for point in line])
+    times, position = np.unique(pooled[:, 0], return_inverse=True)
+    # The share of rows after each time. Cutting there always leaves some for training.
+    later = 1 - np.cumsum(np.bincount(position, pooled[:, 1])) / pooled[:, 1].sum()
+    following = [*times[1:].tolist(), None]
+    first, second = (int(np.argmin(abs(later - share))) for share in (validation + test, test))
+    return following[first], following[second]

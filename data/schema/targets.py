@@ -1,0 +1,205 @@
+"""The column to predict: summarised at a site, agreed on the server, encoded and decoded.
+
+An encoded target is NaN where a row has no label.
+"""
+
+import json
+import operator
+import re
+from typing import Annotated, Literal, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from base.arrays import Array, Json
+from base.errors import FedkinError, listing
+from data.schema.moments import Moments
+from data.settings import DataSettings
+from data.tables.cells import has_codes, not_available
+from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key
+from data.tables.table import Table
+
+Task: TypeAlias = Literal["regression", "classification", "clustering"]
+
+#: With `task=auto`, whole numbers that take at most this many values are classes. Images
+#: may have any number of classes.
+_MOST_NUMBERED_CLASSES = 10
+_MOST_CLASSES = 1000
+#: A site's deviation is wild at so many times the median site's.
+_WILD = 5
+_THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+class Quantity(BaseModel, frozen=True):
+    task: Literal["regression"] = "regression"
+    name: str
+    shift: float
+    scale: float
+
+    def encode(self, table: Table) -> Array:
+        return (table.numbers(self.name) - self.shift) / self.scale
+
+    def decode(self, values: Array) -> Array:
+        return values.astype(np.float64) * self.scale + self.shift
+
+
+class Classes(BaseModel, frozen=True):
+    task: Literal["classification"] = "classification"
+    name: str
+    labels: tuple[str, ...]
+    positive: tuple[str, ...] = ()
+    """If set, what counts as the second of two labels."""
+    typed: bool = False
+    """Whether the labels came as numbers or truth values, and so go back as those."""
+
+    def encode(self, table: Table) -> Array:
+        """Return class numbers. A class that only test rows hold is -1, and never predicted."""
+        if self.positive:
+            return _positives(table, self.name, self.positive)
+        cells = table[self.name]
+        codes = label_codes(cells, self.labels)
+        return np.where(not_available(cells) & (codes < 0), np.nan, codes)
+
+    def decode(self, values: Array) -> Array:
+        if self.typed:
+            return np.array([json.loads(label.lower()) for label in self.labels])[values]
+        return np.array(self.labels, dtype=object)[values]
+
+
+class Clusters(BaseModel, frozen=True):
+    """No target. `name`, if set, is a column of true labels, which sites use only to score."""
+
+    task: Literal["clustering"] = "clustering"
+    name: str = ""
+
+    def encode(self, table: Table) -> Array:
+        if not self.name:
+            return np.full(len(table), np.nan)
+        cells = table[self.name]
+        codes = label_codes(cells, labels_in(cells))
+        return np.where(codes < 0, np.nan, codes)
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+
+Target: TypeAlias = Annotated[Quantity | Classes | Clusters, Field(discriminator="task")]
+
+
+def summarise_target(
+    table: Table, settings: DataSettings, training: Array, task: str, kinds: Json
+) -> Json:
+    """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
+    name = settings.target_column
+    typed = {"typed": loose_key(name) in table.typed}
+    if not settings.positive:
+        return typed | _summarise(table, name, training, task, kinds)
+    sides = _positives(table, name, settings.positive)
+    labels = sorted(set(table[name][~np.isnan(sides)].tolist()))
+    counts = {"rows": int((sides >= 0).sum()), "positives": int((sides == 1).sum())}
+    return typed | counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
+
+
+def is_threshold(positive: str) -> bool:
+    return bool(_THRESHOLD.fullmatch(positive))
+
+
+def _positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
+    cells = table[name]
+    hits = label_codes(cells, positive) >= 0
+    for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
+        if not hits.all():
+            values = table.take(~hits).numbers(name, "data.positive compares numbers. Correct it.")
+            hits[~hits] = _COMPARISONS[threshold[1]](values, float(threshold[2]))
+    # Among words, "None" is a class like any other.
+    blank = cells == "" if table.parsed(name)[1].any() else not_available(cells)
+    return np.where(blank & ~hits, np.nan, hits)
+
+
+def _summarise(table: Table, name: str, training: Array, task: str, kinds: Json) -> Json:
+    cells = table[name]
+    values, words = table.parsed(name)
+    known = ~np.isnan(values)
+    worded = words.sum() > known.sum() or has_codes(cells)
+    if task == "classification" or (task == "auto" and worded):
+        labelled = cells != "" if words.any() or has_codes(cells) else known
+        return {"rows": int(labelled.sum()), "labels": sorted(set(cells[labelled].tolist()))}
+    remedy = (
+        "Correct it, add it to data.missing if it marks a missing value, "
+        "or set task=classification."
+    )
+    summary = {
+        "rows": int(known.sum()),
+        "moments": Moments.of(table.numbers(name, remedy)[training]),
+        "fitted": Moments.of(values),
+    }
+    distinct = np.unique(values[known])
+    if task == "auto" and len(distinct) <= _most_numbered(kinds) and not (distinct % 1).any():
+        summary["labels"] = sorted(set(cells[known].tolist()))
+    return summary
+
+
+def agree_target(
+    summaries: dict[str, Json], settings: DataSettings, kinds: Json
+) -> Quantity | Classes:
+    name = settings.target_column
+    labelled = {site: summary for site, summary in summaries.items() if summary["rows"]}
+    if not labelled:
+        raise FedkinError(
+            f"The target {name!r} is empty in every site's training rows. Correct data.target."
+        )
+    labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
+    typed = all(summary["typed"] for summary in labelled.values())
+    if settings.positive:
+        return _two_sides(name, list(labelled.values()), labels, settings.positive, typed)
+    worded = [site for site, summary in labelled.items() if "moments" not in summary]
+    if worded and len(worded) < len(labelled):
+        raise FedkinError(
+            f"The target {name!r} holds words at {listing(worded)} and numbers at "
+            f"{listing(site for site in labelled if site not in worded)}. "
+            "Write it the same way everywhere, or name each way, as in data.positive=yes,1."
+        )
+    numbered = all("labels" in summary for summary in labelled.values())
+    if worded or (numbered and len(labels) <= _most_numbered(kinds)):
+        if not 2 <= len(labels) <= _MOST_CLASSES:
+            raise FedkinError(
+                f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
+                f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
+            )
+        return Classes(name=name, labels=tuple(labels), typed=typed)
+    if not settings.standardize:
+        return Quantity(name=name, shift=0, scale=1)
+    moments = Moments.pooled(summary["moments"] for summary in labelled.values())
+    return Quantity(name=name, shift=moments.mean, scale=moments.deviation or 1)
+
+
+def _two_sides(
+    name: str, summaries: list[Json], labels: list[str], positive: tuple[str, ...], typed: bool
+) -> Classes:
+    positives, rows = (sum(own[key] for own in summaries) for key in ("positives", "rows"))
+    if positives in (0, rows):
+        raise FedkinError(
+            f"With data.positive={','.join(positive)}, {'every' if positives else 'no'} training "
+            f"row is positive. Correct it; {name!r} holds {listing(labels) or 'numbers'}."
+        )
+    named = finder(positive)
+    if len(labels) == 2 and sum(named(label) >= 0 for label in labels) == 1:
+        sides = tuple(sorted(labels, key=named))
+        return Classes(name=name, labels=sides, positive=positive, typed=typed)
+    return Classes(name=name, labels=("negative", "positive"), positive=positive)
+
+
+def wild_site(summaries: dict[str, Json]) -> str | None:
+    """Name the site, if any, whose quantity varies far more than all others' together."""
+    parts = {site: Moments(*x["fitted"]) for site, x in summaries.items() if x["rows"] > 1}
+    if len(parts) < 3:
+        return None
+    site = max(parts, key=lambda site: parts[site].squares)
+    usual = np.median([part.deviation for part in parts.values()])
+    most = 2 * parts[site].squares > sum(part.squares for part in parts.values())
+    return site if most and parts[site].deviation > _WILD * usual > 0 else None
+
+
+def _most_numbered(kinds: Json) -> int:
+    return _MOST_CLASSES if "image" in kinds.values() else _MOST_NUMBERED_CLASSES

@@ -1,0 +1,1 @@
+"""Where the sites come from: a folder, one file with a site column, or a built-in set."""

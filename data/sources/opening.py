@@ -1,0 +1,181 @@
+"""From the data settings to the sites and their tables."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from base.errors import FedkinError, listing, suggestion
+from base.section import Auto
+from data.cleaning.columns import clean
+from data.formats import handover
+from data.formats.bundles import USER, join_split, stack
+from data.formats.registry import FORMATS, is_leaf, read_table, stem
+from data.reading import Layout
+from data.settings import AT_NODES, DataSettings
+from data.sources.builtin import IMAGE, load_builtin, writers
+from data.sources.discovery import leaf_files, own_file, site_files
+from data.sources.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
+from data.tables.labels import label_codes
+from data.tables.table import Table
+
+_BUILTIN_SITES = 40
+_BUILTIN_ROWS = 60
+
+
+def open_source(settings: DataSettings, seed: int) -> Source:
+    """Return each site's name and a function that loads its table, cleaned."""
+    if not settings.path:
+        return _builtin(settings, seed)
+    if settings.path == AT_NODES:
+        raise FedkinError(
+            f"data.path={AT_NODES} asks for each node's own file, and a node names none. "
+            "Give a path, or run on a deployment with --runtime CONNECTION."
+        )
+    path = Path(settings.path)
+    if not path.exists():
+        raise FedkinError(
+            f"data.path names {path}, which does not exist. Correct it; under `flwr run`, "
+            "give an absolute path."
+        )
+    if files := _separate(path, settings):
+        _refuse_dealing(settings)
+        return {name: partial(_cleaned, load, settings, name) for name, load in files.items()}
+    reading = settings.reading(stem(path))
+    if path.is_dir() or is_leaf(path):
+        reading = replace(reading, verbatim=(*reading.verbatim, USER))
+    table = clean(_leaf_folder(path) if path.is_dir() else read_table(path, reading), reading)
+    if not len(table):
+        raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
+    if path.is_dir() or is_leaf(path):
+        if settings.partition not in PARTITIONS:
+            return _by_site_column(table, settings.site_column or USER, settings, seed)
+        table = _without(table, USER)
+    elif settings.site_column:
+        return _by_site_column(table, settings.site_column, settings, seed)
+    if settings.sites == "auto" or settings.partition == "natural":
+        dealing = "" if settings.partition == "natural" else ", or data.sites to deal them out"
+        raise FedkinError(
+            f"{path} is one file, and nothing says which sites its rows belong to. "
+            f"Set data.site-column{dealing}."
+        )
+    return _dealt(table, settings, seed, None)
+
+
+def open_own(site: str, path: Path, layout: Layout, settings: DataSettings) -> Source:
+    """Return a deployed node's one site. No setting of a run says what to read."""
+
+    def load() -> Table:
+        if not settings.path:
+            raise FedkinError(
+                f"its node holds a file of its own, and the run asks for the built-in "
+                f"{settings.name}. Set data.path={AT_NODES}."
+            )
+        reading = settings.reading(site)
+        for key, value in layout.layout.items():
+            if (asked := getattr(reading, key)) not in ("", value):
+                raise FedkinError(
+                    f"data.{key} could turn a row into names, so only the site's owner sets it. "
+                    f'Unset it, and have them add {key} = "{asked}" to the node\'s site.toml.'
+                )
+        # The run's names would steer the search for the header too.
+        table = clean(read_table(own_file(path), layout.reading()), reading)
+        return _without(table, settings.site_column)
+
+    return {site: load}
+
+
+def count_sites(settings: DataSettings) -> int | None:
+    """Return how many sites there are, if that is known without reading their rows."""
+    if not settings.path:
+        return _number(settings.sites) or _BUILTIN_SITES
+    return len(_separate(Path(settings.path), settings)) or _number(settings.sites)
+
+
+def _separate(path: Path, settings: DataSettings) -> Source:
+    """Return the sites' tables as they were written, if each site has its own."""
+    if path.suffix == handover.SUFFIX:
+        return handover.open_sites(path)
+    files = site_files(path, settings)
+    return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
+
+
+def _cleaned(load: Callable[[], Table], settings: DataSettings, site: str) -> Table:
+    return clean(load(), settings.reading(site))
+
+
+def _builtin(settings: DataSettings, seed: int) -> Source:
+    home = Path(settings.home).expanduser()
+    table = clean(load_builtin(settings.name, home), settings.reading(settings.name))
+    if settings.partition != "natural":
+        return _dealt(table, settings, seed, _BUILTIN_ROWS)
+    table = replace(table, columns=table.columns | {USER: writers(settings.name, home)})
+    return _by_site_column(table, USER, settings, seed)
+
+
+def _leaf_folder(folder: Path) -> Table:
+    parts = leaf_files(folder)
+    if not all(parts.values()):
+        raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
+    tables = {part: stack([*map(read_table, own)], str(folder)) for part, own in parts.items()}
+    return join_split(tables) if len(tables) > 1 else tables[""]
+
+
+def _refuse_dealing(settings: DataSettings, allowed: tuple[str, ...] = ("auto",)) -> None:
+    asked = {
+        "data.classes": settings.classes,
+        "data.skew": settings.skew != "auto",
+        "data.partition": settings.partition not in allowed,
+    }
+    for key in filter(asked.get, asked):
+        raise FedkinError(
+            f"{key} chooses among rows to deal out, and these rows have their sites. "
+            "Unset it, or give one file and no data.site-column."
+        )
+
+
+def _by_site_column(table: Table, column: str, settings: DataSettings, seed: int) -> Source:
+    _refuse_dealing(settings, ("auto", "natural"))
+    table.require(column, "Correct data.site-column.")
+    hands = by_column(table, column)
+    if settings.partition == "natural":
+        hands = sample_sites(hands, _number(settings.sites), _number(settings.rows), seed)
+    rest = _without(table, column)
+    return {name: partial(rest.take, rows) for name, rows in hands.items()}
+
+
+def _dealt(table: Table, settings: DataSettings, seed: int, most: int | None) -> Source:
+    if settings.classes:
+        table = _of_classes(table, settings.target_column, settings.classes)
+    usual = "rotate" if not settings.path and IMAGE in table.columns else "iid"
+    deal = Deal(
+        _number(settings.sites) or _BUILTIN_SITES,
+        _number(settings.rows),
+        most,
+        seed,
+        settings.target_column,
+        settings.groups,
+        None if settings.skew == "auto" else settings.skew,
+    )
+    return PARTITIONS[usual if settings.partition == "auto" else settings.partition](table, deal)
+
+
+def _number(setting: int | Auto) -> int | None:
+    return None if setting == "auto" else setting
+
+
+def _without(table: Table, column: str) -> Table:
+    return replace(table, columns={k: cells for k, cells in table.columns.items() if k != column})
+
+
+def _of_classes(table: Table, column: str, classes: tuple[str, ...]) -> Table:
+    table.require(column, "Correct data.target.")
+    labels = table.cells(column)
+    for name in classes:
+        if (label_codes(labels, (name,)) < 0).all():
+            known = sorted(set(labels.tolist()))
+            raise FedkinError(
+                f"data.classes names {name!r}, which no row of {table.origin} has."
+                f"{suggestion(name, known)} Choose from {listing(known, 20)}."
+            )
+    return table.take(label_codes(labels, classes) >= 0)

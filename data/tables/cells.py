@@ -1,0 +1,78 @@
+"""What the text in a cell means: a number, a time, or nothing."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from base.arrays import Array
+
+TEXT = np.dtypes.StringDType()
+
+#: Missing wherever they stand: programs write these, and nobody names a category so.
+NOTHING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", "?")
+#: Missing among numbers or dates, in any case. Among words they are words: "NA" may be a region.
+NOT_AVAILABLE = frozenset(
+    {"", "na", "n.a.", "none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#div/0!", "#value!", "#num!", "#null!"}
+    | {mark.lower() for mark in NOTHING}
+)
+#: Whole numbers from here on lose digits as floats.
+LONGEST = 1e15
+
+
+def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
+    """Apply `meaning` to every cell, once for each distinct one."""
+    texts = cells.tolist()
+    meanings = {text: meaning(text) for text in set(texts)}
+    return np.array([meanings[text] for text in texts], dtype=dtype)
+
+
+def not_available(cells: Array) -> Array:
+    return per_value(cells, lambda cell: cell.lower() in NOT_AVAILABLE, bool)
+
+
+def parse_numbers(cells: Array) -> tuple[Array, Array]:
+    """Return each cell's number, NaN if it has none, and a mask of the cells that hold words."""
+    texts = cells.tolist()
+    if 2 * len(set(texts[:1000])) < len(texts[:1000]):
+        values = per_value(cells, _number, np.float64)
+    else:
+        values = np.fromiter(map(_number, texts), np.float64, len(texts))
+    words = np.isinf(values)
+    return np.where(words, np.nan, values), words
+
+
+def _number(cell: str) -> float:
+    try:
+        # Python reads "1_2" as twelve; no spreadsheet means that.
+        return math.inf if "_" in cell else float(cell)
+    except ValueError:
+        return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
+
+
+def spell(number: float) -> str:
+    """Return the shortest text that gives the number back."""
+    return "" if math.isnan(number) else repr(number).removesuffix(".0")
+
+
+def has_codes(cells: Array) -> bool:
+    """Whether a cell is digits with a leading zero, as an id or a postcode is."""
+    padded = np.strings.startswith(cells, "0") & np.strings.isdigit(cells)
+    return bool((np.strings.str_len(cells[padded]) > 1).any())
+
+
+def parse_times(cells: Array) -> tuple[Array, Array]:
+    """Do as `parse_numbers` for ISO dates and times, in seconds. No zone means UTC."""
+    values = per_value(cells, _seconds, np.float64)
+    return np.where(np.isinf(values), np.nan, values), np.isinf(values)
+
+
+def _seconds(cell: str) -> float:
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -1,0 +1,69 @@
+"""When two spellings are one name: of a column, a category or a class."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from base.arrays import Array
+from data.tables.cells import per_value
+
+_WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
+
+
+def label_key(cell: str) -> str:
+    """Return what identifies a label: programs that save 1 as 1.0 do not make a new class."""
+    return _WHOLE.sub(r"\1", unicodedata.normalize("NFC", cell))
+
+
+def loose_key(name: str) -> str:
+    """Return what is left of a name without its case and stray spaces."""
+    return " ".join(label_key(name).casefold().split())
+
+
+def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:
+    """Return one spelling of each label, in an order that no spelling changes.
+
+    Case and spaces tell labels apart only if one site uses both, as with `Aa` and `aa`.
+    """
+    spellings: dict[str, dict[str, str]] = {}
+    apart = set()
+    for site in set(map(frozenset, sites)):
+        own: dict[str, str] = {}
+        for label in site:
+            loose, key = loose_key(label), label_key(label)
+            if own.setdefault(loose, key) != key:
+                apart.add(loose)
+            known = spellings.setdefault(loose, {})
+            known[key] = min(known.get(key, label), label, key=_plainness)
+    kept = (sorted(spellings[loose].values(), key=_plainness) for loose in sorted(spellings))
+    return [x for own in kept for x in (own if loose_key(own[0]) in apart else own[:1])]
+
+
+def _plainness(label: str) -> tuple[int, str]:
+    return len(label), label.swapcase()
+
+
+def finder(labels: Sequence[str]) -> Callable[[str], int]:
+    """Return a function that gives a spelling's position among `labels`, or -1."""
+    exact = {label_key(label): at for at, label in enumerate(labels)}
+    loose = {loose_key(label): at for at, label in enumerate(labels)}
+    return lambda cell: exact.get(label_key(cell), loose.get(loose_key(cell), -1))
+
+
+def label_codes(cells: Array, labels: Sequence[str]) -> Array:
+    return per_value(cells, finder(labels), np.int64)
+
+
+def labels_in(cells: Array) -> tuple[str, ...]:
+    return tuple(agree_labels([set(cells.tolist()) - {""}]))
+
+
+def respelling(names: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
+    """Map each of `names` to the one of `wanted` that it stands for, or else to itself."""
+    spelt, wanted = {name: name for name in names}, set(wanted)
+    if lacking := sorted(wanted - spelt.keys()):
+        spare = {loose_key(name): name for name in spelt if name not in wanted}
+        spelt |= {spare.pop(loose_key(x)): x for x in lacking if loose_key(x) in spare}
+    return spelt

@@ -1,0 +1,155 @@
+"""A file's rows as named columns."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, NoReturn, Self
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import FedkinError, listing, suggestion
+from data.cleaning.notation import Notation
+from data.tables.cells import TEXT, parse_numbers, parse_times, spell
+from data.tables.labels import loose_key, respelling
+
+#: The column in which a reader keeps the split that a data set comes with: `train` or `test`.
+GIVEN_SPLIT = "(split)"
+
+
+class Doubt(NamedTuple):
+    """The cells of a column that can be read in two ways."""
+
+    rows: Array
+    notation: Notation
+
+
+@dataclass(frozen=True)
+class Table:
+    origin: str
+    """The file or set, for messages."""
+    columns: dict[str, Array]
+    """Text or float64 of shape (rows,); vectors (rows, length); or images (rows, height, ...)."""
+    lines: Array
+    """Where each row stands in its origin, for messages."""
+    form: str = ""
+    """How the file was read, for the user to check."""
+    points: bool = True
+    """Whether its format suggests that `1.234` has a decimal point."""
+    typed: frozenset[str] = frozenset()
+    """The loose keys of the columns that came as numbers or truth values, and not as text."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, name: str) -> Array:
+        """Return a column's text, or its vectors or images."""
+        cells = self._column(name)
+        numbers = cells.ndim == 1 and cells.dtype != TEXT
+        return np.array([*map(spell, cells.tolist())], TEXT) if numbers else cells
+
+    def cells(self, name: str) -> Array:
+        """Return the text of a column that must have one value a row."""
+        self._plain(name)
+        return self[name]
+
+    def require(self, name: str, remedy: str) -> None:
+        if name not in self.columns:
+            raise FedkinError(
+                f"{self.origin} has no column {name!r}; it has {listing(self.columns)}."
+                f"{suggestion(name, self.columns)} {remedy}"
+            )
+
+    def refuse(self, name: str, where: Array, complaint: str, discreet: str = "") -> NoReturn:
+        """Raise an error about the first cell of column `name` that `where` marks.
+
+        A complaint that gives the cell away needs a `discreet` form.
+        """
+        row = int(np.argmax(where))
+        cell = self.columns[name][row]
+        cell = cell if isinstance(cell, str) else spell(float(cell))
+        place = f"{self.origin}, line {self.lines[row]}, column {name!r}:"
+        raise FedkinError(
+            f"{place} {repr(cell[:60]) if cell else 'an empty cell'} {complaint}",
+            f"{place} the cell {discreet or complaint}",
+        )
+
+    def parsed(self, name: str) -> tuple[Array, Array]:
+        """Return `parse_numbers` of a column. It is slow, so tables taken from this inherit it."""
+        if (cells := self._plain(name)).dtype != TEXT:
+            return cells, np.isinf(cells)
+        if name not in self._parsed:
+            self._parsed[name] = parse_numbers(cells)
+        return self._parsed[name]
+
+    def numbers(self, name: str, remedy: str = "") -> Array:
+        """Return a column's numbers, with NaN where one is missing."""
+        return self._without_words(name, self.parsed(name), "a number", remedy)
+
+    def times(self, name: str, remedy: str = "") -> Array:
+        """Return a column's dates in seconds, with NaN where one is missing."""
+        return self._without_words(name, parse_times(self.cells(name)), "a date", remedy)
+
+    def take(self, rows: Array) -> Self:
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        doubts = {name: Doubt(marked[rows], way) for name, (marked, way) in self.doubts.items()}
+        part = replace(self, columns=columns, lines=self.lines[rows], doubts=doubts)
+        part._parsed.update({k: (x[rows], words[rows]) for k, (x, words) in self._parsed.items()})
+        return part
+
+    def renamed(self, wanted: Iterable[str]) -> Self:
+        """Spell the columns as `wanted` does, where only case or spaces differ."""
+        names = respelling(self.columns, wanted)
+        if all(old == new for old, new in names.items()):
+            return self
+        columns = {names[name]: cells for name, cells in self.columns.items()}
+        doubts = {names[name]: doubt for name, doubt in self.doubts.items() if name in names}
+        return replace(self, columns=columns, doubts=doubts)
+
+    def with_blanks(self, names: Iterable[str]) -> Self:
+        """Add an empty column for each of these that the table lacks."""
+        blanks = dict.fromkeys(names, np.full(len(self), "", TEXT))
+        return replace(self, columns=blanks | self.columns)
+
+    def digest(self) -> str:
+        """Return a hash of the content, whatever the order and case of the columns."""
+        digest = hashlib.sha256()
+        for name in sorted(self.columns, key=lambda name: (loose_key(name), name)):
+            digest.update(json.dumps(loose_key(name)).encode())
+            text = (cells := self.columns[name]).dtype == TEXT
+            digest.update(json.dumps(cells.tolist()).encode() if text else cells.tobytes())
+        return digest.hexdigest()
+
+    def _column(self, name: str) -> Array:
+        self.require(name, "Add it to the file.")
+        if (doubt := self.doubts.get(name)) and doubt.rows.any():
+            setting, ways, read = doubt.notation
+            first, second = read(self.columns[name][doubt.rows.argmax()])
+            self.refuse(
+                name,
+                doubt.rows,
+                f"may be {first} or {second}, and the file does not show which. Set "
+                f"data.{setting}={ways[0]} for the first, or data.{setting}={ways[1]}.",
+                f"can be read in two ways. Set data.{setting}={ways[0]} or {ways[1]}.",
+            )
+        return self.columns[name]
+
+    def _plain(self, name: str) -> Array:
+        if (cells := self._column(name)).ndim > 1:
+            raise FedkinError(
+                f"The array {name!r} of {self.origin} has the shape {cells.shape}, but is "
+                "used as a plain column. Give it one value a row, or name another."
+            )
+        return cells
+
+    def _without_words(
+        self, name: str, parsed: tuple[Array, Array], kind: str, remedy: str
+    ) -> Array:
+        values, words = parsed
+        if words.any():
+            remedy = remedy or "Correct it or, if it marks a missing value, add it to data.missing."
+            self.refuse(name, words, f"is not {kind}. {remedy}")
+        return values

@@ -1,0 +1,1 @@
+"""Using a completed run: predicting, exporting a site's model, and joining a new site."""

@@ -1,0 +1,58 @@
+"""A run's tables as DataFrames. pandas is slow to load, so each function imports it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from server_app.result import fits_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def scores(result: Json) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = pd.DataFrame(
+        {"site": site, "strategy": name, "group": own["group"]}
+        | {"test_rows": (own["rows"] or {}).get("test"), **own["test"]}
+        for name, fit in fits_of(result).items()
+        for site, own in fit["sites"].items()
+    )
+    kinds = dict.fromkeys(table.columns[4:], float) | {"group": "Int64", "test_rows": "Int64"}
+    return (
+        table.astype(kinds)
+        .set_index(["site", "strategy"])
+        .sort_index(level=0, sort_remaining=False)
+    )
+
+
+def comparison(result: Json) -> "pd.DataFrame":
+    import pandas as pd
+
+    if not result["comparison"]:
+        raise FedkinError("This run holds no comparison. Use fedkin.compare, on two sites or more.")
+    table = pd.DataFrame(
+        {"site": site, "strategy": name} | own
+        for name, method in result["comparison"]["methods"].items()
+        for site, own in method["sites"].items()
+    )
+    table = table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float))
+    return table.set_index(["site", "strategy"]).sort_index(level=0, sort_remaining=False)
+
+
+def history(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    if not path.is_file():
+        raise FedkinError(f"There is no {path}. An exported site has no history.")
+    return pd.read_csv(path, index_col="exchange")
+
+
+def like(rows: Any, columns: Mapping[Any, Array]) -> "pd.DataFrame":
+    """Keep the index of a DataFrame that the columns belong to."""
+    import pandas as pd
+
+    return pd.DataFrame(columns, index=rows.index if isinstance(rows, pd.DataFrame) else None)

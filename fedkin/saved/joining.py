@@ -1,0 +1,66 @@
+"""The two ways to join a run: with the new site's file at hand, or through its deployed node."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from base.arrays import Json
+from base.errors import FedkinError, at_site, listing
+from data.newcomers import as_newcomer
+from data.settings import AT_NODES
+from data.sources.partitions import by_column
+from data.tables.table import Table
+from fedkin.runtimes.connection import Connection
+from fedkin.runtimes.staging import stage
+from server_app import joining
+from server_app.run_folder.folder import RunFolder
+from server_app.run_folder.stored import Stored
+from strategies.engine.contract import Job
+from strategies.engine.direct import carry_out
+
+
+def with_file(folder: RunFolder, result: Json, stored: Stored, job: Job, table: Table) -> None:
+    (name,), target = job.sites, job.schema.target.name
+    with at_site(name):
+        table = _own_rows(table, name, stored.site_column(table))
+        site = as_newcomer(name, table, job.schema)
+    with np.errstate(over="ignore", invalid="ignore"):
+        new = carry_out(joining.welcome(job, result, stored), [site])
+    if not new.entry["placed_by"]:
+        places = ", or its coordinates" if stored.description["welcome"].get("places") else ""
+        with at_site(name):
+            table.require(target, f"A site's labels decide its model. Add the column{places}.")
+            raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
+    joining.record(folder, result, stored, name, new)
+
+
+def through_node(
+    folder: RunFolder, result: Json, stored: Stored, site: str, runtime: str, more: Json
+) -> None:
+    more = more | {"data.path": AT_NODES}
+    settings = joining.admit(site, result, stored, more).settings
+    connection = Connection.open(runtime)
+    if site not in (registered := [node.name for node in connection.control.nodes() if node.name]):
+        raise FedkinError(
+            f"No node is registered as {site!r}, only as {listing(registered) or 'nothing'}. "
+            "Add the site with `fedkin deploy add`, and start its node."
+        )
+    config = {"out": str(folder.path), "options": json.dumps({"site": site, "more": more})}
+    with tempfile.TemporaryDirectory() as scratch:
+        stage(app := Path(scratch, "app"), settings, "server_app.join_app:app")
+        ended = connection.carry_out(app, config, folder, settings.federation.deadline)
+    if ended.outcome != "completed":
+        raise FedkinError(ended.details or f"The joining was {ended.outcome}. Join again.")
+
+
+def _own_rows(table: Table, site: str, column: str) -> Table:
+    """A file that names several sites gives only this one's rows."""
+    parts = by_column(table, column) if column in table.columns else {}
+    if len(parts) > 1 and site not in parts:
+        raise FedkinError(
+            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of its own. "
+            "Give one of these names, or a file of one site."
+        )
+    return table.take(parts[site]) if site in parts else table

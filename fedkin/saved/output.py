@@ -1,0 +1,63 @@
+"""Writing CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TextIO
+
+from base.errors import FedkinError
+from base.files import write_whole
+from data.tables.table import Table
+from fedkin.saved.predicting import Predictions
+
+# A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
+_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
+_NUMBER = re.compile(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?%?\s*")
+# Where lists are parted by semicolons or tabs, what follows one may become a cell.
+_INNER_FORMULA = re.compile(r"([;\t]\s*\"?)(?=[=+\-@].*[(|!])", re.DOTALL)
+
+
+@contextmanager
+def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """A new file gets a byte-order mark, without which Excel garbles accents."""
+    if not isinstance(out, str | PathLike):
+        yield out
+        return
+    if Path(out).suffix.lower() not in (".csv", ".txt", ""):
+        raise FedkinError(f"Predictions are CSV, which {out} does not say. End its name in .csv.")
+    if Path(out).exists():
+        raise FedkinError(f"{out} already exists, and nothing is overwritten. Choose another name.")
+    yield (text := io.StringIO(newline=""))
+    write_whole(Path(out), text.getvalue().encode("utf-8-sig"))
+
+
+def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> None:
+    added = {"prediction": predictions.values}
+    added |= {f"probability_{label}": own for label, own in predictions.probabilities.items()}
+    columns = {}
+    for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
+        spare = name  # a column of the user's keeps its cells, under another name
+        while spare in added or (spare != name and spare in table.columns):
+            spare = f"previous_{spare}"
+        columns[spare] = table[name].tolist()
+    columns |= {name: values.tolist() for name, values in added.items()}
+    write_csv(list(columns), zip(*columns.values(), strict=True), file)
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    # Python quotes a carriage return only if it is part of the line terminator.
+    careful = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for part in [header], rows:
+        for row in part:
+            cells = ["" if cell is None else _as_text(str(cell)) for cell in row]
+            (careful if any("\r" in cell for cell in cells) else writer).writerow(cells)
+
+
+def _as_text(cell: str) -> str:
+    cell = _INNER_FORMULA.sub(r"\1'", cell)
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

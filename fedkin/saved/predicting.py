@@ -1,0 +1,60 @@
+"""New rows through their sites' models."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import listing
+from data.schema.features import Category, Number
+from data.schema.targets import Classes
+from data.tables.table import Table
+from models.scores import log_chances
+from server_app.run_folder.stored import Stored
+
+_TELLING = 10
+
+
+class Predictions(NamedTuple):
+    values: Array
+    probabilities: dict[object, Array]
+    """Each class's, by its label."""
+    warnings: list[str]
+
+
+def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
+    model, schema, target = stored.model, stored.schema, stored.schema.target
+    labels = target.decode(np.arange(len(target.labels) if isinstance(target, Classes) else 0))
+    whole = np.intp if target.task != "regression" else np.float64
+    values, chances = np.zeros(len(table), whole), np.zeros((len(table), len(labels)))
+    for name, own in stored.rows_by_site(table, site).items():
+        weights, x = stored.weights_of(name), schema.encode(table.take(own), name)
+        if isinstance(target, Classes):
+            chances[own] = np.exp(logs := log_chances(model, weights, x))
+            values[own] = logs.argmax(axis=1)
+        else:
+            values[own] = model.predict(weights, x)
+    by_label = dict(zip(labels.tolist(), chances.T, strict=True))
+    warnings = [*_new_levels(stored, table), *_empty(stored, table)]
+    return Predictions(target.decode(values), by_label, warnings)
+
+
+def _new_levels(stored: Stored, table: Table) -> Iterator[str]:
+    for feature in stored.schema.features:
+        if isinstance(feature, Category) and (unknown := feature.unknown(table)):
+            yield (
+                f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
+                "training row had. A new category counts as missing."
+            )
+
+
+def _empty(stored: Stored, table: Table) -> Iterator[str]:
+    """A few rows may lack a value by chance. Many that all do suggest a faulty export."""
+    numbers = [x.name for x in stored.schema.features if isinstance(x, Number)]
+    given = [name for name in numbers if name in table.columns and len(table) >= _TELLING]
+    if empty := [name for name in given if np.isnan(table.parsed(name)[0]).all()]:
+        yield (
+            f"No row of {table.origin} has a value in {listing(empty, 4)}. "
+            "A missing number counts as the training rows' mean."
+        )

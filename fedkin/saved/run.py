@@ -1,0 +1,184 @@
+"""Using a run from its folder alone."""
+
+import html
+import re
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from data.formats.registry import stem
+from data.tables.table import Table
+from fedkin.config import file_overrides, file_settings
+from fedkin.given_rows import Rows, as_table
+from fedkin.saved import dataframes, exporting, joining, output, predicting
+from server_app.joining import admit
+from server_app.report.summary import summary
+from server_app.run_folder.folder import FORMAT, HISTORY, REPORT, RESULT, RunFolder
+from server_app.run_folder.stored import Stored
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+
+
+class Run:
+    """A completed run: its result, and each site's model.
+
+    Rows are a file, a DataFrame, a dict of columns or an array. Methods that take them also take
+    the settings that settle a file, as keywords: `decimal="comma"`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self._read()
+
+    def _read(self) -> None:
+        self.result: Json = _completed_result(self.path)
+        """The content of result.json."""
+        self._stored = Stored(self.path)
+
+    def __repr__(self) -> str:
+        return f"fedkin.load({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.report().read_text("utf-8"))
+        return f'<iframe srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
+
+    @property
+    def sites(self) -> list[str]:
+        """The sites that have a model."""
+        return list(self._stored.rows)
+
+    @property
+    def groups(self) -> dict[str, int | None]:
+        return {name: site["group"] for name, site in self.result["sites"].items()}
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """A row for each site and fitted strategy, with its test scores."""
+        return dataframes.scores(self.result)
+
+    @property
+    def comparison(self) -> "pd.DataFrame":
+        """A row for each site and strategy: its gain over `local`, the interval and the verdict."""
+        return dataframes.comparison(self.result)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """A row for each exchange."""
+        return dataframes.history(self.path / HISTORY)
+
+    def summary(self) -> str:
+        """Return the verdict, groups and scores as `fedkin run` prints them."""
+        return summary(self.result, self.path)
+
+    def report(self, again: bool = False) -> Path:
+        """Return the path of report.html, which is written again if it is missing."""
+        if again or not (self.path / REPORT).exists():
+            RunFolder(self.path).write_report(self.result)
+        return self.path / REPORT
+
+    def parameters(self, site: str) -> dict[str, Array]:
+        """Return a site's parameters by name. They act on encoded rows."""
+        return self._stored.model.unpack(self._stored.weights_of(site))
+
+    def module(self, site: str) -> "torch.nn.Module":
+        """Return a site's supervised model as a torch module. It acts on encoded rows."""
+        return self._stored.model.module(self._stored.weights_of(site))
+
+    def encode(self, rows: Rows, site: str = "", **settings: Any) -> Any:
+        """Return rows as the models take them: an array, which is sparse if there is text.
+
+        `site` matters only if sites have different columns.
+        """
+        return self._stored.schema.encode(self._tables(rows, site, settings)[1], str(site))
+
+    def predict(self, rows: Rows, site: str | None = None, **settings: Any) -> Array:
+        """Return, for each row, a label as you gave it, a number in your units, or a cluster.
+
+        Each row gets the model of `site` or, without it, of the site in the run's site column.
+        """
+        return self._predict(rows, site, settings)[1].values
+
+    def probabilities(self, rows: Rows, site: str | None = None, **settings: Any) -> "pd.DataFrame":
+        """Return each row's probabilities, with a column for each class."""
+        if self.result["task"] != "classification":
+            raise FedkinError(f"A run of {self.result['task']} has no classes. Use `predict`.")
+        return dataframes.like(rows, self._predict(rows, site, settings)[1].probabilities)
+
+    def write_predictions(
+        self,
+        rows: Rows,
+        out: str | PathLike[str] | TextIO,
+        site: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """Write the rows with their predictions, as CSV that is safe to open in a spreadsheet."""
+        table, predictions = self._predict(rows, site, settings)
+        with output.opened(out) as file:
+            output.write_predictions(table, predictions, file)
+
+    def join(self, rows: Rows | None, site: str, runtime: str = "", **settings: Any) -> int | None:
+        """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
+
+        Return its group. No other site's model changes. In place of rows, `runtime` names a
+        deployment in which the site has a node.
+        """
+        folder, site = RunFolder(self.path), str(site)
+        if (rows is None) != bool(runtime):
+            raise FedkinError("Give either the new site's rows, or the runtime where its node is.")
+        if runtime:
+            more = file_overrides(settings)
+            joining.through_node(folder, self.result, self._stored, site, runtime, more)
+        else:
+            with folder.locked():
+                self._read()  # another site may have joined since
+                job = admit(site, self.result, self._stored)
+                table = self._tables(rows, site, settings, *job.settings.data.coordinates)[1]
+                joining.with_file(folder, self.result, self._stored, job, table)
+        self._read()
+        return self.groups[site]
+
+    def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
+        """Write a folder with this site's model alone, by default beside the run, and return it."""
+        site = str(site)
+        beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
+        path = Path(out).expanduser() if out else beside
+        exporting.export(self.path, self.result, self._stored, site, path)
+        return Run(path)
+
+    def _tables(
+        self, rows: Rows, site: str | None, settings: Json, *more: str
+    ) -> tuple[Table, Table]:
+        """Return the rows as they were written, and cleaned."""
+        stored, given = self._stored, file_settings(settings)
+        names = (
+            stem(Path(rows)) if isinstance(rows, str | PathLike) else "",
+            "" if site is None else str(site),
+        )
+        reading = given.settle(stored.reading(*more), *names)
+        table = as_table(rows, reading, stored.schema.target.name)
+        return table, stored.cleaned(table, reading)
+
+    def _predict(
+        self, rows: Rows, site: str | None, settings: Json
+    ) -> tuple[Table, predicting.Predictions]:
+        written, table = self._tables(rows, site, settings)
+        predictions = predicting.predict(self._stored, table, site)
+        for warning in predictions.warnings:
+            warnings.warn(warning, stacklevel=3)
+        return written, predictions
+
+
+def _completed_result(path: Path) -> Json:
+    result = RunFolder(path).result()
+    if "format" not in result:
+        raise FedkinError(f"{path} has no {RESULT}. Give the folder of a completed run.")
+    if result["format"] > FORMAT:
+        raise FedkinError(f"A later fedkin wrote {path} (format {result['format']}). Upgrade.")
+    if result["status"] != "completed":
+        raise FedkinError(f"The run in {path} failed, and has no models. {result['error']}")
+    return result

@@ -1,0 +1,1 @@
+"""FMTC's model: a feature map, a linear map and centroids."""

@@ -1,0 +1,1 @@
+"""Generalised linear models: one site's, and many sites' at once with their Hessians."""

@@ -1,0 +1,66 @@
+"""Linear and logistic regression. They are convex, so a site can solve its problem exactly."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from base.arrays import Array, Matrix, side_by_side, smaller_gram
+from data.sites import Rows
+from models.mlp import Dense
+from models.sgd import lockstep
+from models.sgd.spec import Descent, Start, Steps
+
+#: A solve goes on from the last one, and ends when the gradient has shrunk to this share.
+_IMPROVEMENT = 1e-4
+
+
+class Linear(Dense, frozen=True):
+    name: Literal["linear"] = "linear"
+
+    dtype = np.float64
+    rates = 0.3, 0.1, 0.03, 1.0
+
+    @property
+    def hidden_widths(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def places(self) -> Array:
+        """Where each output's weights, and then its intercept, lie in the flat vector."""
+        return np.column_stack(self.layers(np.arange(self.size))[0])
+
+    def initial(self, rng: np.random.Generator) -> Array:
+        # Random weights would survive in the directions that a small site's rows do not span.
+        return np.zeros(self.size)
+
+    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
+        if all(lockstep.suits(start, steps) for start in starts):
+            return lockstep.descend(self, starts, steps)
+        return super().descend(starts, steps)
+
+    def spectrum(self, rows: Rows) -> Array:
+        """Return the eigenvalues of the mean of x x', intercept included, in rising order."""
+        spectrum = np.zeros(self.inputs + 1)
+        if len(rows):
+            values = np.linalg.eigvalsh(smaller_gram(with_intercept(rows.x)) / len(rows))
+            spectrum[-len(values) :] = values
+        return spectrum
+
+    def prox(self, rows: Rows, centre: Array, pull: float, start: Array) -> Array:
+        """Minimise the site's objective + pull / 2 * |weights - centre|^2, with no Hessian."""
+        from scipy.optimize import minimize
+
+        def objective(weights: Array) -> tuple[float, Array]:
+            value, gradient = self.objective(weights, rows)
+            offset = weights - centre
+            return value + pull / 2 * float(offset @ offset), gradient + pull * offset
+
+        options = {"gtol": _IMPROVEMENT * abs(objective(start)[1]).max(), "ftol": 0, "maxiter": 500}
+        return np.asarray(
+            minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+        )
+
+
+def with_intercept(x: Matrix) -> Matrix:
+    return side_by_side([x, np.ones((x.shape[0], 1))])

@@ -1,0 +1,117 @@
+"""The objectives of many sites under one small linear model, as arrays with a row for each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array, dense, dots, squares, times
+from data.sites import Rows
+from models.linear.model import Linear, with_intercept
+
+#: The most parameters for which Hessians are worth forming.
+SMALL = 128
+_NEWTON_STEPS = 60
+_HALVINGS = 60
+#: Newton's method ends with a step that promises less than this share of the objective.
+_LAST_STEP = 1e-14
+
+
+class Design(NamedTuple):
+    """A site's dense rows with their intercept, or fewer rows that give the same objective."""
+
+    x: Array
+    y: Array
+    rows: int
+
+    @classmethod
+    def of(cls, model: Linear, rows: Rows) -> "Design":
+        x = with_intercept(dense(rows.x))
+        if model.classes or len(rows) <= 4 * model.size:
+            return cls(dense(x), rows.y, len(rows))
+        # Squared error is a length, which the orthogonal factor does not change.
+        triangle = np.asarray(np.linalg.qr(np.column_stack([x, rows.y]), mode="r"))
+        return cls(triangle[:, :-1], triangle[:, -1], len(rows))
+
+
+class Stack:
+    """A site without rows has the objective 0."""
+
+    def __init__(self, model: Linear, designs: Sequence[Design]) -> None:
+        self._model = model
+        xs, ys, counts = zip(*designs, strict=True)
+        heights = np.array([len(y) for y in ys])
+        real = np.arange(heights.max()) < heights[:, None]
+        self.counts = np.array(counts)
+        self._x, y = xs[0][None], ys[0][None]  # a large site comes alone, and is not copied
+        if len(designs) > 1:
+            self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
+            self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
+        self._wanted = model.criterion.wanted(y, np.empty((*real.shape, model.columns)))
+        self._shares = real / np.maximum(self.counts, 1)[:, None]
+        self._ridges = model.ridge * (self.counts > 0)
+        self._places, self._order = model.places, np.argsort(model.places.ravel())
+
+    def evaluate(self, weights: Array) -> tuple[Array, Array]:
+        return self.values(weights), self.gradients(weights)
+
+    def values(self, weights: Array) -> Array:
+        losses = self._model.criterion.losses(self._outputs(weights), self._wanted)
+        return np.asarray(dots(losses, self._shares) + self._ridges * squares(weights))
+
+    def gradients(self, weights: Array) -> Array:
+        slopes = self._model.criterion.slopes(self._outputs(weights), self._wanted)
+        gradients = (slopes * self._shares[..., None]).mT @ self._x
+        flat = gradients.reshape(weights.shape)[:, self._order]
+        return np.asarray(flat + 2 * self._ridges[:, None] * weights)
+
+    def hessians(self, weights: Array) -> Array:
+        bends = self._model.criterion.bends(self._outputs(weights)) * self._shares[..., None, None]
+        hessians = np.empty((*weights.shape, weights.shape[1]))
+        for first, second in np.ndindex(bends.shape[2:]):
+            block = self._x.mT @ (bends[..., first, second, None] * self._x)
+            hessians[:, self._places[first, :, None], self._places[second]] = block
+        return np.asarray(hessians + _diagonal(2 * self._ridges, weights.shape[1]))
+
+    def moments(self) -> Array:
+        """Return the mean of x x', intercept included."""
+        return np.asarray(self._x.mT @ (self._shares[..., None] * self._x))
+
+    def spectra(self) -> Array:
+        return np.linalg.eigvalsh(self.moments())
+
+    def prox(self, centres: Array, pulls: Array, weights: Array) -> Array:
+        """Minimise each objective + (w - centre)' pull (w - centre) / 2, by Newton's method.
+
+        A pull is a positive number, or a positive definite matrix.
+        """
+        pulls = _diagonal(pulls, weights.shape[1]) if pulls.ndim == 1 else pulls
+
+        def values(weights: Array) -> Array:
+            offsets = weights - centres
+            return np.asarray(self.values(weights) + dots(offsets, times(pulls, offsets)) / 2)
+
+        for _ in range(_NEWTON_STEPS):
+            gradients = self.gradients(weights) + times(pulls, weights - centres)
+            hessians = self.hessians(weights) + pulls
+            steps = np.linalg.solve(hessians, gradients[..., None])[..., 0]
+            if not self._model.classes:
+                return np.asarray(weights - steps)
+            before, promises = values(weights), dots(gradients, steps)
+            last, shares = promises <= _LAST_STEP * (1 + before), np.ones(len(steps))
+            for _ in range(_HALVINGS):
+                after = values(weights - shares[:, None] * steps)
+                if not (short := ~last & (after > before - shares * promises / 10)).any():
+                    break
+                shares[short] /= 2
+            weights = weights - shares[:, None] * steps
+            if last.all():
+                break
+        return weights
+
+    def _outputs(self, weights: Array) -> Array:
+        return np.asarray(self._x @ weights[:, self._places.T])
+
+
+def _diagonal(values: Array, size: int) -> Array:
+    return np.asarray(values[:, None, None] * np.eye(size))

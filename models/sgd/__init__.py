@@ -1,0 +1,1 @@
+"""Local training: what is asked for, and the kernels that take the gradient steps."""

@@ -1,0 +1,39 @@
+"""Figures and tables as text, for the summary and the report alike."""
+
+from base.arrays import Json
+from server_app.result import share
+
+NAMES = {"rmse": "RMSE", "mse": "squared error", "r2": "R²", "auc": "AUC", "log_loss": "log loss"}
+
+NAMES |= {"nmi": "NMI", "rand": "Rand index"}
+
+
+def figure(value: float | str | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int | str):
+        return str(value)
+    if 1000 <= abs(value) < 1e12:
+        return f"{value:.0f}"
+    return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
+
+
+def as_words(settings: Json) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:+.1%}" if abs(value) < 1 else f"{value:+.0%}"
+
+
+def interval(gain: Json) -> str:
+    low, high = share(gain, "low"), share(gain, "high")
+    return "-" if low is None else f"{percent(low)} to {percent(high)}"
+
+
+def aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(len(cell) for cell in column) for column in zip(*table, strict=True)]
+    return [
+        "  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for first, *rest in table
+    ]

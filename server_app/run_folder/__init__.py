@@ -1,0 +1,1 @@
+"""What a run stores, and reading it back. docs/run-folder.md has the format."""

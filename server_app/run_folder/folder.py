@@ -1,0 +1,159 @@
+"""The run folder: claiming it, and what goes into it. docs/run-folder.md describes the format."""
+
+import csv
+import io
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from filelock import FileLock, Timeout
+from safetensors.numpy import save
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from base.files import write_whole
+from models.torch.network import Network
+from server_app.report.page import page
+from strategies.engine.contract import Fit, Job
+
+FORMAT = 1
+RESULT = "result.json"
+MODEL = "model.json"
+WEIGHTS = "weights.safetensors"
+SOURCE = "model.py"
+REPORT = "report.html"
+HISTORY = "history.csv"
+CHECKPOINT = "checkpoint.safetensors"
+LOG = "run.log"
+LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def choose(cls, out: str, strategy: str, resume: bool) -> Self:
+        """Return the folder for a run, if it is free for it. Nothing is written yet."""
+        if resume and not out:
+            raise FedkinError("`resume` needs to know which run. Set `out` to its folder.")
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{strategy}-{secrets.token_hex(2)}"
+        folder = cls((Path(out).expanduser() if out else Path("runs", name)).absolute())
+        occupied = folder.path.exists() and (folder.path.is_file() or any(folder.path.iterdir()))
+        if occupied and not (resume and (folder.path / LOG).exists()):
+            raise folder._taken()
+        return folder
+
+    def claim(self, resume: bool) -> None:
+        """Make the folder. Of two runs that start in it at once, only one gets past this."""
+        self.make()
+        try:
+            (self.path / LOG).touch(exist_ok=resume)
+        except FileExistsError:
+            raise self._taken() from None
+        except OSError as error:
+            raise self._unmade(error) from None
+
+    def make(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unmade(error) from None
+
+    def result(self) -> Json:
+        """Return result.json, or nothing if the run has not ended."""
+        path = self.path / RESULT
+        try:
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except (OSError, TypeError, ValueError):
+            raise FedkinError(f"{path} is damaged. Restore it, or run again.") from None
+
+    @property
+    def completed(self) -> bool:
+        return self.result().get("status") == "completed"
+
+    def write_result(self, result: Json) -> None:
+        """Write the report first: whoever waits for a run takes result.json as its end."""
+        self.write_report(result)
+        self._write_json(RESULT, result)
+
+    def write_report(self, result: Json) -> None:
+        path = self.path / HISTORY
+        lines = path.read_text("utf-8").splitlines() if path.is_file() else []
+        text = page(result, list(csv.DictReader(lines)))
+        write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
+
+    def write_models(self, job: Job, fit: Fit) -> None:
+        rows = zip(job.sites, fit.weights.index.tolist(), strict=True)
+        description = {
+            "model": fit.model.model_dump(mode="json"),
+            "schema": job.schema.model_dump(mode="json"),
+            "site_column": job.settings.data.site_column,
+            "missing": job.settings.data.missing,
+            "sites": {site: row for site, row in rows if row >= 0},
+            "welcome": fit.welcome,
+        }
+        if isinstance(fit.model, Network) and fit.model.plugin:
+            write_whole(self.path / SOURCE, fit.model.plugin.source)
+        self.replace_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
+
+    def replace_models(self, description: Json, parameters: dict[str, Array]) -> None:
+        """Write the weights first: an earlier description does not mind further rows."""
+        contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
+        write_whole(self.path / WEIGHTS, save(contiguous))
+        self._write_json(MODEL, description)
+
+    @contextmanager
+    def locked(self, wait: bool = True) -> Iterator[None]:
+        """Keep other processes from changing the folder meanwhile."""
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire(blocking=wait)
+        except Timeout:
+            raise FedkinError(
+                f"A run is still going on in {self.path}. Wait for it, or stop it first."
+            ) from None
+        except OSError as error:
+            raise FedkinError(
+                f"{self.path} cannot be changed ({error.strerror}). Check its permissions."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_free(self) -> bool:
+        try:
+            with self.locked(wait=False) if self.path.exists() else nullcontext():
+                return True
+        except FedkinError:
+            return False
+
+    def write_history(self, rows: list[Json]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+        write_whole(self.path / HISTORY, text.getvalue().encode())
+
+    def _write_json(self, name: str, content: Json) -> None:
+        text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
+        write_whole(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
+
+    def _unmade(self, error: OSError) -> FedkinError:
+        return FedkinError(
+            f"The folder {self.path} cannot be made ({error.strerror}). Choose another `out`."
+        )
+
+    def _taken(self) -> FedkinError:
+        resumable = (self.path / LOG).exists() and not self.completed
+        return FedkinError(
+            f"{self.path} already exists, and a run never overwrites anything. Choose another "
+            + ("`out`, or go on with the run there by resume=true." if resumable else "`out`.")
+        )

@@ -1,0 +1,1 @@
+"""Before any fit: the roll call, the run's identity, and the agreement on columns."""

@@ -1,0 +1,58 @@
+"""What a run has understood of the sites' files, for result.json and for the log."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from base.arrays import Json
+from base.errors import count, listing
+from data.schema.encoding import Schema
+from data.schema.features import Category
+from data.schema.profiles import Profile
+from data.schema.targets import Classes, Clusters
+
+_MOST_SITES = 12
+_MOST_COLUMNS = 30
+
+
+def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str]) -> Json:
+    target = schema.target
+    return {
+        "sites": {
+            site: profile.model_dump(mode="json", include={"rows", "form", "digest", "place"})
+            for site, profile in profiles.items()
+        },
+        "columns": {f.name: {"kind": f.kind, "inputs": f.width} for f in schema.features},
+        "left_out": left_out,
+        "target": target.name,
+        "classes": list(target.labels) if isinstance(target, Classes) else [],
+    }
+
+
+def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
+    sizes = [profile.rows for profile in profiles.values()]
+    yield f"Sites: {len(sizes)}, with {sum(sizes)} rows in all"
+    if len(sizes) <= _MOST_SITES:
+        for site, profile in profiles.items():
+            yield f"  {site!r}: {count(profile.rows, 'row')}; {profile.form}".removesuffix("; ")
+        return
+    forms = defaultdict(list)
+    for site, profile in profiles.items():
+        forms[profile.form].append(site)
+    yield f"  {min(sizes)} to {max(sizes)} rows each"
+    yield from (f"  {listing(sites, 3)}: {form}" for form, sites in forms.items() if form)
+
+
+def of_columns(schema: Schema) -> Iterator[str]:
+    for kind in dict.fromkeys(feature.kind for feature in schema.features):
+        features = [feature for feature in schema.features if feature.kind == kind]
+        names = listing((feature.name for feature in features), _MOST_COLUMNS)
+        yield f"  {kind}: {names} ({count(sum(f.width for f in features), 'input')})"
+        for one in [x for x in features if isinstance(x, Category)][:_MOST_COLUMNS]:
+            yield f"    {one.name!r}: {listing(one.levels, 6)}"
+    target = schema.target
+    if isinstance(target, Classes):
+        positive = f", positive if {listing(target.positive)}" if target.positive else ""
+        classes = listing(target.labels, 10)
+        yield f"  task: classification of {target.name!r} into {classes}{positive}"
+    else:
+        yield f"  task: {target.task}" + f" of {target.name!r}" * (not isinstance(target, Clusters))

@@ -1,0 +1,55 @@
+"""What makes a run the same run: its deciding settings, the user's files, and the sites' data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from base.arrays import Json
+from base.errors import FedkinError, listing
+from base.files import file_digest
+from base.plugins import Plugin
+from data.settings import AT_NODES
+from data.sources.opening import open_source
+from server_app.logs import log
+from strategies.settings import Settings, defaults, differences
+
+DATA = "the data of "
+
+
+def identity(settings: Settings, files: Json, tables: Mapping[str, str]) -> Json:
+    """`files` and `tables` hold hashes, the latter by site."""
+    return settings.deciding | files | {DATA + site: digest for site, digest in tables.items()}
+
+
+def file_digests(settings: Settings) -> dict[str, str]:
+    plugins = [Plugin.read(name, key) for key, name in settings.plugins]
+    files = {key: Path(path) for key, path in settings.files.items()}
+    digests = {f"the file of {x.setting}={x.function}": x.digest for x in plugins}
+    return digests | {key: file_digest(path) for key, path in files.items() if path.is_file()}
+
+
+def refuse_changes(before: Json, now: Json, refusal: str) -> None:
+    if changed := differences(before, now):
+        settings = (key for key in changed if key in defaults() and key in before)
+        were = ", ".join(f"{key} was {str(before[key])[:40]!r}" for key in settings)
+        raise FedkinError(
+            f"{refusal}, because {listing(changed)} changed since it began"
+            f"{were and f' ({were})'}. Restore that, or choose another `out`."
+        )
+
+
+def confirm_completed(result: Json, settings: Settings) -> None:
+    """Refuse to pass a completed run off as that of other settings, files or data."""
+    files, refusal = file_digests(settings), f"The completed run in {settings.out} is another one"
+    tables = {site: own["digest"] for site, own in result["data"]["sites"].items()}
+    # 0.1.0 recorded no files' hashes.
+    before = identity(Settings.load(result["settings"]), result.get("files", files), tables)
+    news = f"The run in {settings.out} is already complete."
+    try:
+        if settings.data.path == AT_NODES:
+            raise FedkinError("only their nodes can read it.")
+        source = open_source(settings.data, settings.seed)
+        tables = {site: load().digest() for site, load in source.items()}
+    except FedkinError as error:
+        news += f" Whether the sites' data has changed since is not known: {error}"
+    refuse_changes(before, identity(settings, files, tables), refusal)
+    log.info("%s", news)

@@ -1,0 +1,169 @@
+"""The roll call: which sites take part, and on which nodes. A resumed run repeats it."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from base.errors import FedkinError, listing
+from data.schema.profiles import Profile
+from server_app.logs import log
+from strategies.engine import wire
+from strategies.engine.delivery import LOST, OFFLINE, Delivery, fault_of, in_background
+from strategies.settings import Settings
+
+_POLL_SECONDS = 0.2
+_REMOTE_POLL_SECONDS = 1.0
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Online:
+    """The nodes that the SuperLink knows to be up."""
+
+    names: dict[int, str]
+    """The name that each one's key was registered under, if any."""
+    remote: bool
+
+
+@dataclass
+class Roster:
+    nodes: dict[str, int] = field(default_factory=dict)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    """In name order."""
+    declined: dict[str, str] = field(default_factory=dict)
+    """The sites below their node's minimum, with the reason."""
+    silent: dict[str, str] = field(default_factory=dict)
+    """The registered sites that were asked and did not answer, with the reason."""
+    unread: list[str] = field(default_factory=list)
+    """The files beside the sites' that hold no table."""
+    remote: bool = False
+
+
+def online(grid: Grid, seconds: float) -> Online:
+    try:
+        nodes = in_background(lambda: list(grid.get_nodes())).result(seconds)
+    except TimeoutError:
+        raise FedkinError(
+            "The SuperLink did not answer within federation.deadline. Start it again."
+        ) from None
+    # A node in the server's own process keeps no heartbeat.
+    remote = any(0 < node.heartbeat_interval < _DAY for node in nodes)
+    names = {node.node_id: node.name for node in nodes}
+    if len(named := list(filter(None, names.values()))) > len(set(named)):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise FedkinError(
+            f"Two nodes are registered as the site {twice!r}. Unregister one with "
+            "`flwr supernode unregister`."
+        )
+    return Online(names, remote)
+
+
+class RollCall:
+    """Asks nodes as they appear: Flower starts the server while they are still registering."""
+
+    def __init__(self, grid: Grid, settings: Settings, earlier: Collection[str]) -> None:
+        """A run that resumes asks no registered site but its `earlier` ones."""
+        self._grid = grid
+        self._settings = settings
+        self._earlier = set(earlier)
+        self._roster = Roster()
+        self._answered: set[int] = set()
+        self._dealt_over = 0
+        """The number of nodes, if the sites are dealt out."""
+        self._registered = False
+
+    def call(self) -> Roster:
+        deadline = self._settings.federation.deadline
+        end, announced = time.monotonic() + deadline, False
+        while not self._complete():
+            seconds = end - time.monotonic()
+            if seconds <= 0 or 0 < self._dealt_over <= len(self._answered):
+                raise FedkinError(self._shortfall())
+            if self._ask(online(self._grid, deadline), seconds):
+                continue
+            if self._registered and not announced:
+                announced = True
+                log.info("Waiting for %s, until federation.deadline", self._lacking())
+            time.sleep(_REMOTE_POLL_SECONDS if self._roster.remote else _POLL_SECONDS)
+        self._roster.profiles = dict(sorted(self._roster.profiles.items()))
+        return self._roster
+
+    def _complete(self) -> bool:
+        wanted = self._settings.federation.sites
+        if self._registered and self._earlier:
+            return self._earlier <= self._roster.nodes.keys()
+        if wanted == "auto":
+            return len(self._answered) >= max(self._dealt_over, 1)
+        return len(self._roster.nodes) >= wanted
+
+    def _lacking(self) -> str:
+        if self._earlier:
+            return listing(sorted(self._earlier - self._roster.nodes.keys()), 4)
+        silent = self._roster.silent
+        return "more sites" + f", such as {listing(sorted(silent), 4)}" * bool(silent)
+
+    def _shortfall(self) -> str:
+        sites = sorted(self._roster.nodes)
+        if self._registered:
+            return (
+                f"The roll call was answered by {listing(sites, 4) or 'no site'}, and the run "
+                f"needs {self._lacking()}. Start their nodes"
+                + ("." if self._earlier else ", or lower federation.sites.")
+            )
+        return (
+            f"Only {len(sites)} sites, on {len(self._answered)} of {self._dealt_over or 'the'} "
+            "nodes, answered the roll call. Check the nodes, federation.sites and "
+            "federation.deadline."
+        )
+
+    def _ask(self, up: Online, seconds: float) -> bool:
+        """Ask the nodes that have not answered, and say whether any did."""
+        self._roster.remote |= up.remote
+        self._registered |= any(up.names.values())
+        new = {node: name for node, name in sorted(up.names.items()) if node not in self._answered}
+        if self._registered and self._earlier:
+            new = {node: name for node, name in new.items() if name in self._earlier}
+        if not new:
+            return False
+        content = wire.pack({"settings": self._settings.flat()})
+        messages = [Message(content, node, wire.ROLL_CALL, ttl=seconds) for node in new]
+        if up.remote:
+            hosted = {node: [name or f"node {node}"] for node, name in new.items()}
+            replies = Delivery(self._grid, messages, hosted).replies(seconds, needed=0)
+        else:
+            replies = list(self._grid.send_and_receive(messages, timeout=seconds))
+        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
+        for sent, (node, name) in zip(messages, new.items(), strict=True):
+            self._take(node, name, answers.get(sent.metadata.message_id))
+        return bool(new.keys() & self._answered)
+
+    def _take(self, node: int, name: str, reply: Message | None) -> None:
+        roster, who = self._roster, f"the node of {name!r}" if name else "a node"
+        if reply is None or (reply.has_error() and reply.error.code in (*LOST, OFFLINE)):
+            roster.silent |= {name: fault_of(reply)} if name else {}
+            return
+        if reply.has_error():
+            raise FedkinError(f"The roll call failed at {who}: {fault_of(reply)}. See its log.")
+        header = wire.read_header(reply.content)
+        sites = [*header["profiles"], *header["declined"]]
+        if self._registered and sites != [name]:
+            registered = f"is registered as {name!r}" if name else "is registered under no name"
+            raise FedkinError(
+                f"A node whose key {registered} claims to be {listing(sites, 4) or 'no site'}. "
+                "Correct `site` in that node's config, or register its key under the right name."
+            )
+        for site in sites:
+            if roster.nodes.setdefault(site, node) != node:
+                raise FedkinError(
+                    f"Two nodes claim the site {site!r}. Give each node its own `site`; or its "
+                    "own partition-id, and all the same num-partitions."
+                )
+        self._answered.add(node)
+        self._dealt_over = max(self._dealt_over, header["nodes"])
+        roster.silent.pop(name, None)
+        roster.declined |= header["declined"]
+        roster.unread += header["unread"]
+        roster.profiles |= {k: Profile.model_validate(v) for k, v in header["profiles"].items()}

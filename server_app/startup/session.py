@@ -1,0 +1,66 @@
+"""The start of every run: find the sites, and agree on their columns."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from flwr.serverapp import Grid
+
+from base.arrays import Json
+from base.errors import listing
+from data.formats.registry import FORMATS
+from server_app.flower_private import pin_nodes_to_workers
+from server_app.logs import log
+from server_app.report.formatting import as_words
+from server_app.startup import column_warnings, data_overview
+from server_app.startup.agreement import Agreement
+from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
+from server_app.startup.roll_call import RollCall, Roster
+from strategies.engine.contract import Job
+from strategies.engine.federation import Federation
+from strategies.engine.journal import Journal
+from strategies.registry import choose_methods
+from strategies.settings import Settings
+
+
+class Session(NamedTuple):
+    """What any number of strategies can start from."""
+
+    federation: Federation
+    job: Job
+    data: Json
+    """What was understood of the sites' files."""
+
+
+def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
+    # Flower drops some mistyped overrides silently, so show what is in force.
+    changed = {"strategy": settings.strategy} | settings.changed()
+    log.info("Settings: %s", as_words(changed))
+    journal = Journal(checkpoint, settings.checkpoint_seconds)
+    earlier = [key.removeprefix(DATA) for key in journal.identity if key.startswith(DATA)]
+    pin_nodes_to_workers(grid)
+    roster = RollCall(grid, settings, earlier).call()
+    if roster.profiles:
+        log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
+    tables = {site: profile.digest for site, profile in roster.profiles.items()}
+    now = identity(settings, file_digests(settings), tables)
+    refuse_changes(journal.identity or now, now, "The run cannot resume")
+    journal.identity = now
+    if journal.resumed_at:
+        log.info("Resuming from the checkpoint")
+    return roster, journal
+
+
+def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
+    digests = {site: own.digest for site, own in roster.profiles.items() if roster.remote}
+    federation = Federation(roster.nodes, journal, roster.remote, digests)
+    for warning in column_warnings.on_declined(roster.declined, len(roster.profiles)):
+        federation.warn(warning)
+    for site, why in roster.silent.items():
+        federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
+    if roster.unread:
+        federation.warn(
+            f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
+        )
+    agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
+    agreement.start(grid)
+    return Session(federation, agreement.outcome, agreement.understood)

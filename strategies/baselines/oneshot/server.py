@@ -1,0 +1,52 @@
+"""One-shot clustering on the server."""
+
+import numpy as np
+
+from base.errors import count
+from strategies.baselines.oneshot import site
+from strategies.baselines.oneshot.maths import cluster
+from strategies.engine.contract import Fit, Plan, Request, ask
+from strategies.ifca.server.start import check_head, pretrained, trunk_size
+from strategies.shared.averaging.models import NONE, Models
+from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.method import Method
+from strategies.shared.search import evidence
+from strategies.shared.sketch import LONG, sketch_length
+from strategies.shared.training import ROUNDS
+
+#: Sites first train alone for as many steps as in so many rounds.
+_ALONE = 10
+_READING = "The number of clusters. The highest silhouette wins."
+
+
+class OneShot(Method):
+    """Local models are clustered once, and each cluster runs FedAvg."""
+
+    name = "oneshot"
+
+    def check(self) -> None:
+        check_head(self.job)
+
+    def fit(self) -> Plan[Fit]:
+        job, clusters, shared = self.job, self.job.settings.ifca.clusters, trunk_size(self.job)
+        weights = yield from pretrained(job)
+        request = Request(
+            site.sketch_model,
+            shared={"weights": weights},
+            options={"rounds": _ALONE, "shared": shared},
+            own={"sketch": (sketch_length(len(weights) - shared, LONG),), "rows": ()},
+        )
+        replies = yield from ask(job, request)
+        labelled, choices = replies.own["rows"] > 0, np.full(len(job.sites), NONE)
+        choices[replies.index[labelled]], tried = cluster(
+            replies.own["sketch"][labelled],
+            None if clusters == "auto" else clusters,
+            int(job.rng("k-means").integers(2**32)),
+        )
+        start = Models.copies(weights, choices, shared)
+        trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
+        models = trained.models.tidied()
+        best = max(range(len(tried)), key=lambda at: tried[at]["silhouette"], default=None)
+        found = evidence(tried, best, count(len(models), "cluster"), _READING, by="silhouette")
+        details = {"clusters": len(models)} | found | trained.details
+        return models.as_fit(job, trained.state, details)

@@ -1,0 +1,67 @@
+"""Recursive splitting on the server."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from strategies.baselines.sattler import site
+from strategies.baselines.sattler.maths import halves
+from strategies.engine.contract import Fit, Plan, Replies, Request, State
+from strategies.shared.averaging.models import NONE, Models
+from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.method import Method
+from strategies.shared.sketch import LONG, sketch_length
+from strategies.shared.training import ROUNDS
+
+#: Two sites' updates always point apart once their mean is zero.
+_LEAST_SITES = 3
+
+
+class Splitting(Averaging):
+    """Averaging, after which any group whose sites pull apart is cut in two."""
+
+    def request(self, state: State) -> Request:
+        request, shape = super().request(state), (sketch_length(self.job.model.size, LONG),)
+        return replace(request, step=site.train_and_sketch, own={**request.own, "sketch": shape})
+
+    def update(self, state: State, replies: Replies) -> State:
+        new, limits = super().update(state, replies), self.job.settings.sattler
+        fitted = replies.own["rows"] > 0
+        sites, rows = replies.index[fitted], replies.own["rows"][fitted]
+        updates = replies.own["sketch"][fitted]
+        lengths = np.linalg.norm(updates, axis=1)
+        unit = state.info.get("unit") or (float(np.median(lengths)) if len(sites) else 0)
+        heads, choices, splits = list(new["heads"]), new["choices"].copy(), []
+        for group, head in enumerate(new["heads"]):
+            own = new["choices"][sites] == group
+            if own.sum() < _LEAST_SITES or lengths[own].max() <= limits.apart * unit:
+                continue
+            mean = np.average(updates[own], axis=0, weights=rows[own])
+            if np.linalg.norm(mean) >= limits.stationary * unit:
+                continue
+            second, cosine = halves(updates[own])
+            if cosine <= limits.cosine:
+                choices[choices == group] = NONE  # those not asked will choose a half by loss
+                choices[sites[own]] = np.where(second, len(heads), group)
+                heads.append(head)
+                sizes = np.bincount(second).tolist()
+                splits.append({"round": state.round + 1, "sites": sizes, "cosine": cosine})
+        return replace(
+            new,
+            arrays=dict(vars(Models(new["trunk"], np.array(heads), choices))),
+            info=new.info | {"unit": unit, "splits": [*state.info.get("splits", []), *splits]},
+            converged=new.converged and not splits,
+        )
+
+
+class Sattler(Method):
+    """FedAvg, in groups that are split for as long as their sites disagree."""
+
+    name = "sattler"
+
+    def fit(self) -> Plan[Fit]:
+        job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)
+        trained = yield from run(Splitting(job, Models.single(job), rounds, Regime()))
+        models = trained.models.tidied()
+        details = {"clusters": len(models), "splits": trained.state.info["splits"]}
+        return models.as_fit(job, trained.state, details | trained.details)

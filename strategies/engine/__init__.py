@@ -1,0 +1,1 @@
+"""The contract between server and sites (clients), and the loop that drives it."""

@@ -1,0 +1,147 @@
+"""Getting messages to nodes and their replies back, by a deadline that always holds.
+
+Over a network Flower's own timeout does not: one half-sent reply holds up all others for three
+minutes, and a SuperLink that is down holds up every call. So each call gets a thread, which is
+left behind at the deadline.
+"""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from flwr.app import Error, Message
+from flwr.serverapp import Grid
+
+from base.errors import listing
+
+log = logging.getLogger("fedkin")
+T = TypeVar("T")
+
+#: The codes of a message or reply that was lost on the way, and of a node that is away.
+LOST = 3, 4
+OFFLINE = 5
+
+#: Each reply is polled for at this pause times their number, which bounds the SuperLink's load.
+_POLL_SECONDS = 0.15
+_LONGEST_POLL_SECONDS = 3.0
+_RESEND_SECONDS = 2.0
+_PATIENT_SECONDS = 60.0
+
+
+def fault_of(reply: Message | None) -> str:
+    """Say why there is no answer, if there is none."""
+    if reply is None:
+        return "no whole reply came within federation.deadline"
+    if not reply.has_error():
+        return ""
+    if reply.error.code in LOST:
+        return "its request or reply was refused, lost, or later than federation.deadline"
+    if reply.error.code == OFFLINE:
+        return "its node is offline"
+    # The reason can be a whole traceback, which ends in the cause.
+    lines = (reply.error.reason or "").strip().splitlines() or [f"error {reply.error.code}"]
+    return f"its node failed ({lines[-1][-300:]})"
+
+
+def in_background(call: Callable[[], T]) -> Future[T]:
+    """An executor's thread would not do: Python waits for those at exit."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+class Delivery:
+    """One message to each of several remote nodes. Sites are stateless, so resending is safe."""
+
+    def __init__(
+        self, grid: Grid, messages: Sequence[Message], hosted: Mapping[int, Sequence[str]]
+    ) -> None:
+        self._grid = grid
+        self._messages = {message.metadata.dst_node_id: message for message in messages}
+        self._hosted = hosted
+        self._replies: dict[int, Message] = {}
+        self._pending: set[int] = set()
+        self._resent: set[int] = set()
+        self._arrivals: queue.SimpleQueue[tuple[int, Future[Message | None]]] = queue.SimpleQueue()
+        self._over = threading.Event()
+        self._announced = False
+
+    def replies(self, seconds: float, needed: int) -> list[Message]:
+        """Wait for all nodes. Those that are offline are waited for until `needed` sites answer."""
+        end = time.monotonic() + seconds
+        try:
+            self._send(list(self._messages), pause=0)
+            while (left := end - time.monotonic()) > 0 and (self._pending or self._resend(needed)):
+                self._receive(left)
+        finally:
+            self._over.set()
+        return list(self._replies.values())
+
+    def _send(self, nodes: list[int], pause: float) -> None:
+        def push() -> None:
+            if not self._over.wait(pause):
+                self._grid.push_messages([self._messages[node] for node in nodes])
+
+        def follow(node: int) -> None:
+            reply = in_background(lambda: self._pull(node, pushed))
+            reply.add_done_callback(lambda _: self._arrivals.put((node, reply)))
+
+        self._pending.update(nodes)
+        pushed = in_background(push)
+        for node in nodes:
+            follow(node)
+
+    def _pull(self, node: int, pushed: Future[None]) -> Message | None:
+        pushed.result()
+        pause = min(_POLL_SECONDS * len(self._messages), _LONGEST_POLL_SECONDS)
+        while not self._over.wait(pause):
+            for reply in self._grid.pull_messages([self._messages[node].metadata.message_id]):
+                return reply
+        return None
+
+    def _receive(self, seconds: float) -> None:
+        try:
+            node, arrival = self._arrivals.get(timeout=min(seconds, _PATIENT_SECONDS))
+        except queue.Empty:
+            if seconds > _PATIENT_SECONDS:
+                self._announce(sorted(self._pending))
+            return
+        self._pending.remove(node)
+        try:
+            reply = arrival.result()
+        except Exception as error:  # as when the SuperLink restarts in the middle of an upload
+            if node not in self._resent:
+                log.info("  A message to %s was lost: %s", listing(self._hosted[node], 4), error)
+            reply = Message(Error(LOST[0], str(error)), reply_to=self._messages[node])
+        if reply:
+            self._replies[node] = reply
+
+    def _resend(self, needed: int) -> bool:
+        codes = {node: x.error.code for node, x in self._replies.items() if x.has_error()}
+        answered = sum(len(self._hosted[node]) for node in self._replies if node not in codes)
+        if answered < needed:
+            nodes = [node for node, code in codes.items() if code in (*LOST, OFFLINE)]
+            self._announce(nodes)
+        else:  # a SuperLink that restarts may drop a message, through no fault of the node
+            nodes = [n for n, code in codes.items() if code in LOST and n not in self._resent]
+        if nodes:
+            self._resent.update(nodes)
+            self._send(nodes, _RESEND_SECONDS)
+        return bool(nodes)
+
+    def _announce(self, nodes: Sequence[int]) -> None:
+        if nodes and not self._announced:
+            self._announced = True
+            sites = sorted(site for node in nodes for site in self._hosted[node])
+            log.info("  Waiting for %s, until federation.deadline", listing(sites, 4))

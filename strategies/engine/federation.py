@@ -1,0 +1,115 @@
+"""The server's side of an exchange: whom to ask, and which answers to believe."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from base.errors import FedkinError, listing
+from strategies.engine.contract import Job, Replies, Request
+from strategies.engine.delivery import Delivery, fault_of
+from strategies.engine.journal import Journal
+from strategies.engine.replies import Batch, batch_fault, combine
+from strategies.engine.wire import Stamp, pack_requests, unpack_batch
+
+
+@dataclass(frozen=True)
+class Federation:
+    """What all the fits of one run share."""
+
+    nodes: Mapping[str, int]
+    """The node that hosts each site."""
+    journal: Journal
+    remote: bool = False
+    """Whether a network lies between the server and the nodes."""
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """Each table's hash at the roll call, for nodes that read it again for each message."""
+    recourse: str = ""
+    """What to do once absent sites are back, if it is not to resume."""
+    muted: bool = False
+    """A rehearsal's warnings are not about the run's models."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user now, and again in the result."""
+        if not self.muted:
+            self.journal.warn(text)
+
+
+class Exchange:
+    """One request on its way out and back."""
+
+    def __init__(
+        self, federation: Federation, job: Job, request: Request, round: int, phase: str
+    ) -> None:
+        self._federation = federation
+        self._job = job
+        self._request = request
+        self._phase = phase
+        self._stamp = Stamp(federation.journal.exchanges + 1, round)
+        hosted: dict[int, list[int]] = {}
+        asked = request.asked(job, round)
+        self.traffic = {"bytes_down": request.nbytes(asked), "bytes_up": 0}
+        for position in asked.tolist():
+            hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
+        self._asked = {node: [job.sites[at] for at in own] for node, own in hosted.items()}
+        share = 1 if request.attendance == "all" else job.settings.federation.quorum
+        self._needed = math.ceil(share * len(asked))
+        contents = pack_requests(job, request, self._stamp, hosted, federation.digests)
+        deadline = job.settings.federation.deadline
+        # A list: Flower's deployment runtime fails on a generator.
+        self.messages = [
+            Message(content, node, request.kind, ttl=deadline, group_id=str(self._stamp.exchange))
+            for node, content in contents.items()
+        ]
+
+    def deliver(self, grid: Grid) -> Iterable[Message]:
+        deadline = self._job.settings.federation.deadline
+        if not self._federation.remote:
+            return grid.send_and_receive(self.messages, timeout=deadline)
+        return Delivery(grid, self.messages, self._asked).replies(deadline, self._needed)
+
+    def collect(self, messages: Iterable[Message]) -> Replies:
+        """Return the sound answers, or raise if there are too few."""
+        # An error from the SuperLink names no node, only the message that it answers.
+        replies = {message.metadata.reply_to_message_id: message for message in messages}
+        batches = []
+        for sent in self.messages:
+            asked = self._asked[sent.metadata.dst_node_id]
+            batches.append(self._check(replies.get(sent.metadata.message_id), asked))
+        self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
+        absent = {site: why for batch in batches for site, why in batch.rejected.items()}
+        if absent:
+            self._report(absent)
+        return combine(batches, self._job.sites)
+
+    def _check(self, reply: Message | None, asked: list[str]) -> Batch:
+        fault = fault_of(reply)
+        if reply and not fault:
+            try:
+                batch, stamp = unpack_batch(reply.content)
+                fault = batch_fault(batch, asked, self._request.own, self._request.sums)
+            except (EOFError, KeyError, TypeError, ValueError):
+                return Batch(rejected=dict.fromkeys(asked, "its reply is malformed"))
+            if stamp != self._stamp:
+                fault = f"its node answered round {stamp.round} (exchange {stamp.exchange})"
+            if not fault:
+                return batch
+        return Batch(rejected=dict.fromkeys(asked, fault))
+
+    def _report(self, absent: dict[str, str]) -> None:
+        asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)
+        news = (
+            f"In round {self._stamp.round} of {self._phase!r} (exchange {self._stamp.exchange}), "
+            f"{listing(sorted(absent), 4)} gave no usable answer. For {first!r}, {absent[first]}."
+        )
+        if asked - len(absent) >= needed:
+            self._federation.warn(news)
+            return
+        rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
+        resume = f"run again with resume=true out={self._job.settings.out}"
+        then = self._federation.recourse or resume
+        raise FedkinError(
+            f"{news} {rule} needs {needed} of {asked} sites. Bring them back, then {then}"
+        )

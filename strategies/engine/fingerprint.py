@@ -1,0 +1,80 @@
+"""What tells a phase from any other: a hash of all that it starts from."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from base.arrays import Array
+from base.section import Section
+from strategies.engine.contract import Job, Phase
+from strategies.engine.steps import Step
+from strategies.settings import differences
+
+#: Another processor or BLAS changes the digits after these.
+_DIGITS = 9
+_PLAIN = str | bytes | int | float | np.generic | None
+_OURS = __name__.partition("strategies")[0] + "strategies."
+
+
+def fingerprint(*things: Any) -> str:
+    known: dict[int, tuple[Any, str]] = {}  # holding a thing keeps its id from being reused
+
+    def digest(thing: Any) -> str:
+        if isinstance(thing, float | np.floating):
+            return f"{thing:.{_DIGITS}g}"
+        if isinstance(thing, _PLAIN):
+            return str(thing)
+        if id(thing) not in known:
+            known[id(thing)] = thing, ""  # it may refer to itself
+            whole = isinstance(thing, np.ndarray)
+            content = _rounded(thing) if whole else repr([*map(digest, _parts(thing))]).encode()
+            known[id(thing)] = thing, hashlib.sha256(content).hexdigest()
+        return known[id(thing)][1]
+
+    return digest(things)
+
+
+def _parts(thing: Any) -> Any:
+    """A setting or a field counts only if it is not at its default, so that one can be added."""
+    match thing:
+        case list() | tuple():
+            return thing
+        case Mapping():
+            return [x for key in sorted(thing, key=str) for x in (key, thing[key])]
+        case Job():
+            now = thing.settings.deciding
+            return {key: now[key] for key in differences({}, now)}, thing.schema, thing.sites
+        case Section():  # the job has it
+            return ()
+        case BaseModel():
+            return [thing.model_dump_json(exclude_defaults=True)]
+        case Step():
+            return [thing.name]
+        case Phase():
+            kind = type(thing)
+            lazy = {x for x in vars(thing) if isinstance(getattr(kind, x, None), cached_property)}
+            # Ours have a `revision`. A notebook's class has neither that nor a file to compare.
+            code = None if kind.__module__.startswith(_OURS) else kind.update
+            return thing.name, code, {k: x for k, x in vars(thing).items() if k not in lazy}
+        case FunctionType(__code__=code, __closure__=cells):
+            captured = [cell.cell_contents for cell in cells or () if cell != CellType()]
+            return code.co_code, code.co_consts, captured
+    if is_dataclass(thing):
+        values = ((x.name, getattr(thing, x.name, None), x.default) for x in fields(thing))
+        return [(k, x) for k, x, usual in values if not (isinstance(x, _PLAIN) and x == usual)]
+    return [type(thing).__name__]
+
+
+def _rounded(array: Array) -> bytes:
+    head = str(array.shape)
+    if array.dtype.kind == "f":
+        largest = float(np.max(abs(array), initial=0, where=np.isfinite(array))) or 1.0
+        head += f"{largest:.{_DIGITS}g}"
+        array = np.round(np.divide(array, largest, dtype=float), _DIGITS) + 0.0  # -0.0 is 0.0
+    return head.encode() + array.tobytes()

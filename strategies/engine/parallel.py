@@ -1,0 +1,97 @@
+"""Spreading a node's sites over its cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from base.errors import at_site
+from data.sites import Site
+from models.torch.network import Network
+from strategies.engine.contract import Job
+
+T = TypeVar("T")
+
+#: From this many rows on, a site's own products keep all cores busy.
+MANY_ROWS = 5000
+#: Rows in a stack, padding included. Smaller stacks leave threads waiting for Python's lock.
+_STACK = 1200
+#: Below so many parameters times rows, a site's arithmetic is too short for threads to pay.
+_HEAVY = 2_000_000
+
+
+def cores() -> int:
+    """Count the cores that this process may use. Ray gives a node's share as OMP_NUM_THREADS."""
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(_usable(), int(allowed))) if allowed.isdecimal() else _usable()
+
+
+def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], list[T]]) -> Iterator[T]:
+    """Yield, in order, what `work` returns for each site. It gets a few positions at a time."""
+    sizes = [len(site.table) for site in sites]
+    if isinstance(job.model, Network):
+        workers = min(cores(), len(sites)) if job.model.device == "cpu" else 1
+        singles = [range(at, at + 1) for at in range(len(sites))]
+        return _mapped(_with_torch_threads(work, cores() // workers), singles, workers)
+    heavy = job.model.size * sum(sizes) >= _HEAVY * len(sizes) and max(sizes) < MANY_ROWS
+    if heavy and cores() > 1:
+        return _mapped(work, stacks(sizes), cores())
+    return (result for stack in stacks(sizes) for result in work(stack))
+
+
+def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) -> Iterator[T]:
+    """Yield, in order, what `answer` returns for each site's position."""
+
+    def named(at: int) -> T:
+        with at_site(sites[at].name):
+            return answer(at)
+
+    return in_stacks(job, sites, lambda stack: [named(at) for at in stack])
+
+
+def stacks(sizes: list[int], most: int = _STACK) -> list[range]:
+    """Cut the positions into runs that hold at `most` so much, padded to their largest."""
+    stacks, first, largest = [], 0, 0
+    for at, size in enumerate(sizes):
+        largest = max(largest, size)
+        if at > first and largest * (at + 1 - first) > most:
+            stacks.append(range(first, at))
+            first, largest = at, size
+    return [*stacks, range(first, len(sizes))]
+
+
+def _mapped(work: Callable[[range], list[T]], stacks: list[range], workers: int) -> Iterator[T]:
+    """Run only a little ahead of the reader: each result can be as large as the model."""
+    pending: deque[Future[list[T]]] = deque()
+    for stack in stacks:
+        pending.append(_pool(workers, os.getpid()).submit(work, stack))
+        if len(pending) > workers:
+            yield from pending.popleft().result()
+    for future in pending:
+        yield from future.result()
+
+
+def _with_torch_threads(work: Callable[[range], T], threads: int) -> Callable[[range], T]:
+    import torch
+
+    def limited(stack: range) -> T:
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        return work(stack)
+
+    return limited
+
+
+@cache
+def _usable() -> int:
+    from joblib import cpu_count  # which knows of affinity and of a container's quota
+
+    return int(cpu_count())
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Threads last, and so do their torch modules. A forked process needs its own."""
+    return ThreadPoolExecutor(workers)

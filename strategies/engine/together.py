@@ -1,0 +1,127 @@
+"""Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from base.arrays import Json
+from data.sites import Site
+from strategies.engine.contract import Job, Part, Phase, Plan, Replies, Request, State
+from strategies.engine.steps import Given, batch_step, declare, find_step
+
+T = TypeVar("T")
+
+
+def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
+    """Return what each plan would return alone. Each runs in a lane of the same messages.
+
+    A plan may be for a `Job.varied`. With `lead`, the history shows the first lane's metrics.
+    """
+    results: dict[int, T] = {}
+    states: dict[int, Any] = dict.fromkeys(range(len(plans)))
+    while True:
+        phases = {}
+        for lane, state in states.items():
+            try:
+                phases[lane] = plans[lane].send(state)
+            except StopIteration as end:
+                results[lane] = end.value
+        if not phases:
+            return [results[lane] for lane in range(len(plans))]
+        joint = _Joint(job, name, phases, lead)
+        states = joint.split((yield joint))
+
+
+class _Joint(Phase):
+    """A phase of each lane. It goes on until all have ended."""
+
+    def __init__(self, job: Job, name: str, phases: dict[int, Phase], lead: bool) -> None:
+        super().__init__(job, max(phase.rounds for phase in phases.values()))
+        self.name = name
+        self._phases = phases
+        self._lead = lead
+        self._changes = {lane: job.change_to(phase.job) for lane, phase in phases.items()}
+
+    def begin(self) -> State:
+        states = {lane: phase.begin() for lane, phase in self._phases.items()}
+        # Phases may go on from earlier ones, whose rounds must not be drawn again.
+        return replace(self._join(states), round=min(state.round for state in states.values()))
+
+    def request(self, state: State) -> Request:
+        requests = self._requests(self.split(state))
+        attendances = {request.attendance for request in requests.values()}
+        lanes = [(n, r.step.name, r.options, self._changes[n]) for n, r in requests.items()]
+        return Request(
+            run_lanes,
+            shared=_merge({lane: request.shared for lane, request in requests.items()}),
+            each=_merge({lane: request.each for lane, request in requests.items()}),
+            options={"lanes": lanes},
+            own=_merge({lane: request.own for lane, request in requests.items()}),
+            sums=_merge({lane: request.sums for lane, request in requests.items()}),
+            attendance=min(attendances, key=("all", "quorum", "sample").index),
+        )
+
+    def update(self, state: State, replies: Replies) -> State:
+        states = self.split(state)
+        running = self._running(states)
+        own, sums = _by_lane(replies.own), _by_lane(replies.sums)
+        for place, lane in enumerate(running):
+            notes = [lanes[place] for lanes in replies.notes]
+            answers = Replies(replies.index, own[lane], sums[lane], notes)
+            new = self._phases[lane].update(states[lane], answers)
+            states[lane] = replace(new, round=states[lane].round + 1)
+        metrics = states[0].metrics if self._lead and 0 in running else {}
+        return replace(self._join(states), metrics=metrics)
+
+    def split(self, state: State) -> dict[int, State]:
+        arrays = _by_lane(state.arrays)
+        return {lane: State(arrays[lane], **state.info[str(lane)]) for lane in self._phases}
+
+    def _join(self, states: dict[int, State]) -> State:
+        rest = {
+            str(lane): {key: value for key, value in vars(state).items() if key != "arrays"}
+            for lane, state in states.items()
+        }
+        arrays = _merge({lane: state.arrays for lane, state in states.items()})
+        return State(arrays, rest, converged=not self._running(states))
+
+    def _running(self, states: dict[int, State]) -> list[int]:
+        return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
+
+    def _requests(self, states: dict[int, State]) -> dict[int, Request]:
+        return {lane: self._phases[lane].request(states[lane]) for lane in self._running(states)}
+
+
+@declare("together.run_lanes")
+@batch_step
+def run_lanes(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+    commons, eaches = _by_lane(common), _by_lane(each)
+
+    def begin(lane: int, step: str, options: Json, change: Json | None) -> Iterator[Part]:
+        own = job.varied(change) if change else job
+        given = commons[lane] | options | {"round": common["round"]}
+        seen = [site.under(own.schema) for site in sites] if change else sites
+        return find_step(step).function(own, seen, given, eaches[lane])
+
+    lanes = {lane[0]: begin(*lane) for lane in common["lanes"]}
+    for _ in sites:
+        parts = {lane: next(answers) for lane, answers in lanes.items()}
+        yield Part(
+            own=_merge({lane: part.own for lane, part in parts.items()}),
+            sums=_merge({lane: part.sums for lane, part in parts.items()}),
+            note=[part.note for part in parts.values()],
+        )
+
+
+def _merge(lanes: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
+    return {f"{lane}/{key}": item for lane, items in lanes.items() for key, item in items.items()}
+
+
+def _by_lane(merged: Mapping[str, T]) -> defaultdict[int, dict[str, T]]:
+    lanes: defaultdict[int, dict[str, T]] = defaultdict(dict)
+    for key, item in merged.items():
+        lane, slash, name = key.partition("/")
+        if slash:
+            lanes[int(lane)][name] = item
+    return lanes

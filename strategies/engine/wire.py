@@ -1,0 +1,140 @@
+"""Requests and replies as Flower's records: one JSON header, and arrays in named groups."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+from flwr.app import Array as FlowerArray
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from base.plugins import FOLDER, Plugin
+from data.schema.encoding import Schema
+from strategies.engine.contract import Job, Pick, Request
+from strategies.engine.replies import Batch
+from strategies.engine.steps import find_step
+from strategies.settings import Settings
+
+ROLL_CALL = "query.roll_call"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Where in the run a request stands. A reply repeats it."""
+
+    exchange: int
+    round: int
+
+
+def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
+    content = RecordDict({"header": ConfigRecord({"json": json.dumps(header)})})
+    for group, arrays in groups.items():
+        content[group] = ArrayRecord({k: FlowerArray(np.asarray(v)) for k, v in arrays.items()})
+    return content
+
+
+def pack_error(error: FedkinError) -> RecordDict:
+    """Carry bad input to the server as a reply. Flower would log a traceback for an exception."""
+    return pack({"error": str(error)})
+
+
+def read_header(content: RecordDict) -> Json:
+    """Return the header, or raise the error that it carries."""
+    header: Json = json.loads(cast(str, content.config_records["header"]["json"]))
+    if "error" in header:
+        raise FedkinError(header["error"])
+    return header
+
+
+def pack_requests(
+    job: Job,
+    request: Request,
+    stamp: Stamp,
+    hosted: Mapping[int, list[int]],
+    digests: Mapping[str, str],
+) -> dict[int, RecordDict]:
+    """Return each node's share of a request, given the positions of the sites to ask there."""
+    header = {
+        "step": request.step.name,
+        "stamp": vars(stamp),
+        "settings": job.settings.flat(),
+        "schema": job.schema.model_dump(mode="json"),
+        "joining": job.joining,
+        "options": request.options,
+        "own": request.own,
+        "sums": request.sums,
+    }
+    shared = pack({}, shared=request.shared)["shared"]
+    contents = {}
+    for node, positions in hosted.items():
+        each, picks = {}, {}
+        for name, rows in request.each.items():
+            if isinstance(rows, Pick):
+                used, picks[name] = np.unique(rows.index[positions], return_inverse=True)
+                each[name] = rows.options[used]
+            else:
+                each[name] = rows[positions]
+        sites = [job.sites[position] for position in positions]
+        own = {"sites": sites, "digests": {x: digests[x] for x in sites if x in digests}}
+        contents[node] = pack(header | own, each=each, picks=picks)
+        contents[node]["shared"] = shared
+    return contents
+
+
+class Order(NamedTuple):
+    """A request as a node gets it."""
+
+    job: Job
+    request: Request
+    stamp: Stamp
+    digests: Mapping[str, str]
+    """What its sites' tables must still hash to."""
+
+
+def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
+    header = read_header(content)
+    settings, schema = Settings.load(header["settings"]), Schema.model_validate(header["schema"])
+    for key, name in settings.plugins:
+        plugin = Plugin.read(name, key)
+        if bundled_only and not plugin.in_bundle:
+            raise FedkinError(
+                f"{key} names a file that did not come with the app, and a deployed node runs no "
+                f"other. Submit with `fedkin run`, or put the file in {FOLDER}/."
+            )
+        if key != "model.name":  # a user's strategy declares steps
+            plugin.load()
+    picks = _arrays(content, "picks")
+    each: dict[str, Array | Pick] = {
+        name: Pick(rows, picks[name]) if name in picks else rows
+        for name, rows in _arrays(content, "each").items()
+    }
+    request = Request(
+        find_step(header["step"]),
+        shared=_arrays(content, "shared"),
+        each=each,
+        options=header["options"],
+        own=header["own"],
+        sums=header["sums"],
+    )
+    job = Job(settings, schema, tuple(header["sites"]), joining=header["joining"])
+    return Order(job, request, Stamp(**header["stamp"]), header["digests"])
+
+
+def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:
+    header: Json = {"sites": batch.sites, "notes": batch.notes, "rejected": batch.rejected}
+    header |= {"nbytes": batch.nbytes, "stamp": vars(stamp)}
+    return pack(header, own=batch.own, sums=batch.sums)
+
+
+def unpack_batch(content: RecordDict) -> tuple[Batch, Stamp]:
+    header = read_header(content)
+    own, sums = _arrays(content, "own"), _arrays(content, "sums")
+    batch = Batch(header["sites"], own, sums, header["notes"], header["rejected"], header["nbytes"])
+    return batch, Stamp(**header["stamp"])
+
+
+def _arrays(content: RecordDict, group: str) -> dict[str, Array]:
+    return {name: array.numpy() for name, array in content.array_records[group].items()}

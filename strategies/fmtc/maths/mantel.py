@@ -1,0 +1,94 @@
+"""Which sites are related, judged without labels by whether their columns vary together alike.
+
+Each site gives a sketch S, of shape (d, r), with S S' close to its covariance. Two sites are
+compared by Mantel's statistic: the product of their covariances off the diagonal, against what it
+would be if either shuffled its columns. Its mean and variance under shuffling have closed forms.
+"""
+
+import math
+
+import numpy as np
+from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
+from scipy.spatial.distance import squareform
+
+from base.arrays import Array
+
+#: With fewer inputs, even equal covariances are within chance.
+FEWEST_INPUTS = 8
+#: Standard deviations above chance that count as evidence.
+_CLEAR = 3.0
+#: Where a group's own evidence is weak, an outsider needs only this share of it.
+_SHARE = 0.25
+#: Two sets of sites that are less alike than this, as with rotated images, do better apart.
+_ALIKE = 0.6
+
+
+def evidence(sketches: Array, held: Array) -> Array:
+    """Return each pair's z-score, given sketches (sites, d, r) and masks of the inputs held."""
+    sites, _, rank = sketches.shape
+    held = held.astype(np.float64)
+    # Damping the longest rows keeps a few frequent words from deciding, and the null near normal.
+    lengths = np.linalg.norm(sketches, axis=2, keepdims=True)
+    sketches = sketches / np.sqrt(np.where(lengths > 1e-9, lengths, np.inf))
+    inputs = held.sum(axis=1)
+    means = sketches.sum(axis=1, keepdims=True) / np.maximum(inputs, 1)[:, None, None]
+    sketches = (sketches - means) * held[:, :, None]
+
+    diagonals, columns = (sketches**2).sum(axis=2), np.hstack(list(sketches))
+    whole = [((s.T @ columns) ** 2).reshape(rank, sites, rank).sum(axis=(0, 2)) for s in sketches]
+    common = held @ held.T
+    cells = common * (common - 1)
+    own = np.maximum(cells.diagonal(), 1)
+    mean = -diagonals.sum(axis=1) / own  # the cells of a centred S S' sum to zero
+    excess = np.array(whole) - diagonals @ diagonals.T - cells * np.outer(mean, mean)
+    variance = np.maximum(excess.diagonal(), 0) / own
+    spread = np.sqrt(2 * cells * np.outer(variance, variance))
+    scores = np.asarray(excess / np.where(spread > 1e-12, spread, np.inf))
+    np.fill_diagonal(scores, 0)
+    return scores
+
+
+def shuffling_matters(sketches: Array, held: Array, clarities: Array) -> bool:
+    """Whether the test means anything, given each site's z-score between halves of its own rows.
+
+    It does not if all columns rise and fall together, as on a survey's scale, and little else
+    stands out. Then no order of the columns is better than another.
+    """
+    leading = sketches[:, :, 0]
+    level = (leading.sum(axis=1) ** 2 / held.sum(axis=1).clip(1)).sum() > (leading**2).sum() / 2
+    return bool(not level or clarities.sum() / math.sqrt(len(clarities)) > _CLEAR + 1)
+
+
+def related_groups(scores: Array) -> list[list[int]]:
+    """Split the sites into groups of related ones, largest first. Some may be of one site."""
+    if len(scores) == 1:
+        return [[0]]
+    distances = squareform(scores.max() - scores, checks=False)
+    groups, pending = [], [to_tree(linkage(distances, "average"))]
+    while pending:
+        node = pending.pop()
+        if node.is_leaf() or _holds(scores, node):
+            groups.append(sorted(node.pre_order()))
+        else:
+            pending += [node.left, node.right]
+    return sorted(groups, key=lambda members: (-len(members), members))
+
+
+def _holds(scores: Array, node: ClusterNode) -> bool:
+    """Whether the sites under `node` are one group."""
+    left, right = node.left.pre_order(), node.right.pre_order()
+    across = scores[np.ix_(left, right)]
+    blocks = [_inside(scores, left), _inside(scores, right)]
+    weaker, stronger = sorted(max(block.mean(), 0) if block.size else 0 for block in blocks)
+    related = across.mean() >= min(_CLEAR, _SHARE * stronger)
+    # If the halves differed only in their noise, the mean across would be this geometric one.
+    expected = math.sqrt(weaker * stronger)
+    alike = across.mean() >= min(_ALIKE * expected, expected - _CLEAR * max(across.std(), 1))
+    # The set was picked for its scores, so it must beat the best of its size that chance gives.
+    total = _inside(scores, left + right).mean() * math.sqrt(math.comb(node.count, 2))
+    luck = math.sqrt(2 * math.log(math.comb(len(scores), node.count)))
+    return bool(related and alike and total > luck + _CLEAR)
+
+
+def _inside(scores: Array, members: list[int]) -> Array:
+    return np.asarray(scores[np.ix_(members, members)][np.triu_indices(len(members), 1)])

@@ -1,0 +1,123 @@
+"""What all solvers share: their state, their two kinds of request, and when to stop."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from base.arrays import Array, times
+from strategies.engine.contract import Job, Phase, Replies, Request, State
+from strategies.gtv.maths import certificate
+from strategies.gtv.maths.certificate import Tangents
+from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.server.losses import Losses
+from strategies.gtv.site import solving
+from strategies.gtv.site.objectives import is_small
+
+
+@dataclass(frozen=True)
+class Problem:
+    losses: Losses
+    coupling: Coupling
+    start: Solution
+
+
+class Effort(NamedTuple):
+    rounds: int
+    tolerance: float
+
+
+class Solver(Phase):
+    """The state holds a `Solution` and the sites' last `Tangents`; at the end, the first alone."""
+
+    squared_only: ClassVar[bool] = False
+
+    def __init__(self, job: Job, problem: Problem, effort: Effort) -> None:
+        super().__init__(job, effort.rounds)
+        self.losses, self.coupling, self.start = problem.losses, problem.coupling, problem.start
+        self.tolerance = effort.tolerance
+
+    @abstractmethod
+    def advance(self, state: State, replies: Replies) -> dict[str, Array]:
+        """Return the arrays that this round changes."""
+
+    def begin(self) -> State:
+        # Until a site answers, it is taken to balance the forces on it, with an unbounded error.
+        models, forces = self.start
+        unknown = np.full(len(models), np.inf)
+        pushes = self.coupling.graph.divergence @ forces
+        tangents = Tangents(models, np.zeros(len(models)), -pushes, unknown)
+        return State(self.start._asdict() | tangents._asdict())
+
+    def update(self, state: State, replies: Replies) -> State:
+        arrays = state.arrays | self.advance(state, replies)
+        metrics = self._progress(solution_of(arrays), tangents_of(arrays))
+        converged = metrics.get("gap", metrics.get("residual", np.inf)) <= self.tolerance
+        if converged or state.round + 1 >= self.rounds:
+            arrays = solution_of(arrays)._asdict()
+        return State(arrays, metrics=metrics, converged=converged)
+
+    def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
+        each = {"centre": centres, "pull": pulls}
+        if self.job.model.classes or not is_small(self.job):  # the solve is iterative
+            each["start"] = starts
+        return Request(
+            solving.solve,
+            each=each,
+            options=self.losses.options,
+            own={"weights": (self.job.model.size,), "loss": (), "error": ()},
+            attendance="sample",
+        )
+
+    def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
+        own, at = replies.own, replies.index
+        slopes = times(pulls[at], centres[at] - own["weights"])
+        return self.heard(state, at, Tangents(own["weights"], own["loss"], slopes, own["error"]))
+
+    def evaluating(self, weights: Array, derivatives: int) -> Request:
+        size = self.job.model.size
+        shapes = [("loss", ()), ("gradient", (size,)), ("hessian", (size, size))]
+        return Request(
+            solving.evaluate,
+            each={"weights": weights},
+            options=self.losses.options | {"derivatives": derivatives},
+            own=dict(shapes[: derivatives + 1]),
+            attendance="sample",
+        )
+
+    def evaluated(self, state: State, replies: Replies, weights: Array) -> Tangents:
+        own, at = replies.own, replies.index
+        fresh = Tangents(weights[at], own["loss"], own["gradient"], np.zeros(len(at)))
+        return self.heard(state, at, fresh)
+
+    def heard(self, state: State, sites: Array, fresh: Tangents) -> Tangents:
+        tangents = Tangents(*(array.copy() for array in tangents_of(state.arrays)))
+        for array, rows in zip(tangents, fresh, strict=True):
+            array[sites] = rows
+        return tangents
+
+    def _progress(self, solution: Solution, tangents: Tangents) -> dict[str, float]:
+        coupling, bends = self.coupling, self.losses.bends
+        if np.isinf(tangents.errors).any():
+            return {}
+        if bends is None:
+            objective = float(tangents.values.sum()) + coupling.value(solution.models)
+        else:
+            objective = certificate.objective(coupling, solution.models, tangents, bends.ceilings)
+        if bends is not None and bends.certifiable:
+            gap = certificate.gap(coupling, solution, tangents, bends)
+            return {"objective": objective, "gap": gap}
+        residual = certificate.residual(
+            coupling, solution, tangents, self.losses.bend, self.losses.shape
+        )
+        return {"objective": objective, "residual": residual}
+
+
+def solution_of(arrays: Mapping[str, Array]) -> Solution:
+    return Solution(*(arrays[name] for name in Solution._fields))
+
+
+def tangents_of(arrays: Mapping[str, Array]) -> Tangents:
+    return Tangents(*(arrays[name] for name in Tangents._fields))

@@ -1,0 +1,103 @@
+"""The neighbour-coupled solvers: a site's next model depends only on its neighbours' last ones."""
+
+from functools import cached_property
+
+import numpy as np
+
+from base.arrays import Array
+from strategies.engine.contract import Replies, Request, State
+from strategies.gtv.maths.coupling import Solution
+from strategies.gtv.maths.smoothing import equalised
+from strategies.gtv.server.losses import FAINT
+from strategies.gtv.server.solvers.base import Solver
+from strategies.shared.training import rates
+
+
+class _Averaging(Solver):
+    """With its neighbours held fixed, the squared penalty draws a site to their weighted mean.
+
+    With any other penalty, such steps stall away from the optimum.
+    """
+
+    squared_only = True
+
+    @cached_property
+    def pulls(self) -> Array:
+        pulls = 2 * self.coupling.alpha * self.coupling.graph.degrees
+        return np.asarray(np.maximum(pulls, FAINT * self.losses.rho), self.job.model.dtype)
+
+    def centres(self, state: State) -> Array:
+        return self.coupling.graph.neighbour_means(state["models"]).astype(self.job.model.dtype)
+
+    def moved(self, state: State, replies: Replies, weights: Array) -> Solution:
+        models = state["models"].copy()
+        models[replies.index] = weights[replies.index]
+        forces = 2 * self.coupling.strengths[:, None] * (self.coupling.graph.incidence @ models)
+        return Solution(models, forces.astype(models.dtype))
+
+
+class FedRelax(_Averaging):
+    """Each site minimises the objective over its own model."""
+
+    name = "fedrelax"
+
+    def request(self, state: State) -> Request:
+        return self.solving(self.centres(state), self.pulls, state["models"])
+
+    def advance(self, state: State, replies: Replies) -> dict[str, Array]:
+        tangents = self.solved(state, replies, self.centres(state), self.pulls)
+        return tangents._asdict() | self.moved(state, replies, tangents.points)._asdict()
+
+
+class FedGD(_Averaging):
+    """Each site takes a gradient step on the objective, of the size that its curvature allows."""
+
+    name = "fedgd"
+
+    def request(self, state: State) -> Request:
+        return self.evaluating(state["models"], derivatives=1)
+
+    def advance(self, state: State, replies: Replies) -> dict[str, Array]:
+        models, pulls, bends = state["models"], self.pulls[:, None], self.losses.bends
+        tangents = self.evaluated(state, replies, models)
+        gradients = tangents.slopes + pulls * (models - self.centres(state))
+        own = bends.ceilings[:, None] if bends else 1 / (self.losses.rate or rates(self.job)[0])
+        stepped = models - gradients / (own + pulls)
+        return tangents._asdict() | self.moved(state, replies, stepped)._asdict()
+
+
+class PrimalDual(Solver):
+    """Chambolle and Pock's method: sites yield to their edges' forces, and those to the sites."""
+
+    name = "primal-dual"
+
+    def request(self, state: State) -> Request:
+        return self.solving(self._centres(state), self._pulls, state["points"])
+
+    def advance(self, state: State, replies: Replies) -> dict[str, Array]:
+        coupling, before = self.coupling, state["points"]
+        tangents = self.solved(state, replies, self._centres(state), self._pulls)
+        # Those who answer must stand in for the rest, which is stable only with a shorter step.
+        share = len(replies.index) / len(before)
+        ahead = tangents.points + (tangents.points - before) / share
+        steps = self._steps * 2 * share / (1 + share)
+        wanted = state["forces"] / steps[:, None] + coupling.graph.incidence @ ahead
+        kept = coupling.penalty.prox(wanted, coupling.strengths / steps)
+        forces = (steps[:, None] * (wanted - kept)).astype(before.dtype)
+        models = equalised(coupling.graph, tangents.points, kept)
+        return tangents._asdict() | Solution(models, forces)._asdict()
+
+    def _centres(self, state: State) -> Array:
+        pushes = self.coupling.graph.divergence @ state["forces"]
+        return np.asarray(state["points"] - pushes / self._pulls[:, None])
+
+    @cached_property
+    def _steps(self) -> Array:
+        """A weak edge's step follows its stiffness. A strong one's would freeze its sites."""
+        stiffness = self.coupling.stiffness(self.losses.reach, self.job.model.size)
+        return np.asarray(1 / (1 / (2 * stiffness) + 2 / self.losses.rho))
+
+    @cached_property
+    def _pulls(self) -> Array:
+        pulls = 2 * self.coupling.graph.at_sites(self._steps)
+        return np.asarray(np.maximum(pulls, FAINT * self.losses.rho), self.job.model.dtype)

@@ -1,0 +1,1 @@
+"""What several methods are built from: averaging, fine-tuning, search and scoring."""

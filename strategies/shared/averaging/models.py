@@ -1,0 +1,83 @@
+"""A set of models, and which site uses which."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from base.arrays import Array, Json
+from strategies.engine.contract import Fit, Job, Pick, State, Welcome
+
+#: The choice of a site that has made none.
+NONE = -1
+
+
+@dataclass(frozen=True)
+class Models:
+    trunk: Array
+    """The leading weights, which all models share. It may be empty."""
+    heads: Array
+    """The rest of each model."""
+    choices: Array
+    """Each site's model, or `NONE`."""
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        return cls(state["trunk"], state["heads"], state["choices"])
+
+    @classmethod
+    def copies(cls, weights: Array, choices: Array, shared: int = 0) -> Self:
+        """Start every group from the same weights."""
+        count = max(choices.max(), 0) + 1
+        return cls(weights[:shared], np.tile(weights[shared:], (count, 1)), choices)
+
+    @classmethod
+    def single(cls, job: Job) -> Self:
+        return cls.copies(job.initial_weights(), np.zeros(len(job.sites), dtype=int))
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+    def weights(self, model: int) -> Array:
+        return np.concatenate([self.trunk, self.heads[model]])
+
+    def only(self, kept: Array) -> Self:
+        """Keep these models, in this order. The sites of the others have no choice."""
+        numbers = np.full(len(self) + 1, NONE)  # the spare last entry maps NONE to itself
+        numbers[kept] = np.arange(len(kept))
+        return replace(self, heads=self.heads[kept], choices=numbers[self.choices])
+
+    @property
+    def used(self) -> Array:
+        """The models that sites have chosen, in the order of their first sites."""
+        models, first = np.unique(self.choices[self.choices != NONE], return_index=True)
+        return np.asarray(models[np.argsort(first)])
+
+    def placed(self) -> Self:
+        """Put the sites that have no choice in the largest group."""
+        largest = np.bincount(self.choices[self.choices != NONE], minlength=1).argmax()
+        return replace(self, choices=np.where(self.choices == NONE, largest, self.choices))
+
+    def tidied(self) -> Self:
+        """Place every site, and keep only the models in use."""
+        placed = self.placed()
+        return placed.only(placed.used)
+
+    def offer(self, everything: Array | bool = False) -> dict[str, Any]:
+        """Return a request's arrays. A site gets its own model, or all if it is to choose."""
+        choosing = np.asarray(everything | (self.choices == NONE))
+        menus = np.where(choosing[:, None], np.arange(len(self)), self.choices[:, None])
+        each = {"heads": Pick(self.heads, menus), "numbers": Pick(np.arange(len(self)), menus)}
+        return {"shared": {"trunk": self.trunk}, "each": each}
+
+    def as_fit(self, job: Job, state: State, details: Json) -> Fit:
+        return Fit(
+            job.model,
+            Pick(self.heads, self.choices),
+            state.round,
+            state.converged,
+            groups=self.choices,
+            details=details,
+            trunk=self.trunk,
+            welcome=Welcome(len(self))._asdict(),
+        )

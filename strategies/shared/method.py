@@ -1,0 +1,57 @@
+"""The base of every strategy that fits models: fit, then score the test rows once."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from base.arrays import Json
+from data.schema.targets import Task
+from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask
+from strategies.engine.procedure import Procedure
+from strategies.shared.newcomers import choose_among
+from strategies.shared.scoring import offer, score
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    """Its sites are the fit's: those that trained, then those that were held out."""
+    fit: Fit
+    scores: dict[str, Json]
+    """For each site that answered: its `rows`, and its `train` and `test` scores."""
+
+
+class Method(Procedure[Outcome]):
+    tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+
+    def check(self) -> None:
+        """Refuse settings that do not suit this method, before any fit of the run begins."""
+
+    @abstractmethod
+    def fit(self) -> Plan[Fit]: ...
+
+    def warn(self, *warnings: str) -> None:
+        """Tell the user now, and again in the result."""
+        settings = self.job.settings
+        aside = self.name in settings.baselines and self.name != settings.strategy
+        for warning in warnings:
+            self.federation.warn(f"In the baseline {self.name}: {warning}" if aside else warning)
+
+    @staticmethod
+    def receive(job: Job, host: Fit) -> Plan[Arrivals]:
+        """Give models to the job's sites, which took no part in the `host` fit."""
+        return choose_among(job, host)
+
+    def plan(self) -> Plan[Outcome]:
+        self.check()
+        job, fit = self.job, (yield from self.fit())
+        if job.held_out:
+            fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
+            job = replace(job, sites=job.sites + job.held_out)
+        replies = yield from ask(job, Request(score, **offer(fit), kind="evaluate"))
+        sites = [job.sites[position] for position in replies.index]
+        return Outcome(job, fit, dict(zip(sites, replies.notes, strict=True)))

@@ -1,0 +1,452 @@
+"""docs/privacy.md against the real replies, and the rules that a node's owner sets."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fedkin
+from base.errors import FedkinError
+from client_app.minimum import mask_columns
+from data.schema.encoding import Schema
+from data.schema.features import Number
+from data.schema.words import words
+from data.sites import Site
+from data.tables.cells import TEXT
+from data.tables.table import Table
+from fedkin.checks.case import stored, weights_of
+from fedkin.runtimes.embedded import EmbeddedGrid
+from strategies.engine import steps, wire
+from strategies.fmtc.site.labels import _tally
+from strategies.registry import AUTO, METHODS
+
+from support import ROOT, blobs
+
+PAGE = (ROOT / "docs/privacy.md").read_text("utf-8")
+LANES = "together.run_lanes"
+#: The keys below these paths are the user's: sites, columns and words.
+NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
+AT_NODES = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "rounds": 2}
+
+
+class Recorder(EmbeddedGrid):
+    """Keeps each request's header, and its reply."""
+
+    def __init__(self, nodes):
+        super().__init__(nodes)
+        self.exchanges = []
+
+    def push_messages(self, messages):
+        messages = list(messages)
+        ids = super().push_messages(messages)
+        for sent, key in zip(messages, ids, strict=True):
+            self.exchanges.append((wire.read_header(sent.content), self._replies[key].content))
+        return ids
+
+    @property
+    def headers(self):
+        return [header_of(reply) for _, reply in self.exchanges]
+
+    @property
+    def sent(self):
+        """All that the nodes have sent, with JSON's escapes undone."""
+        records = (record for _, reply in self.exchanges for record in reply.array_records.values())
+        arrays = (name.encode() + x.data for record in records for name, x in record.items())
+        return json.dumps(self.headers, ensure_ascii=False).encode() + b"".join(arrays)
+
+    def fields(self):
+        """Yield each step that was answered, with its fields as the page writes them."""
+        for request, reply in self.exchanges:
+            header = header_of(reply)
+            assert set(reply) <= {"header", "own", "sums"}
+            assert list(reply["header"]) == ["json"]
+            if "error" in header or "step" not in request:
+                assert list(reply) == ["header"]
+                yield "error" if "error" in header else "roll_call", set(paths(header))
+                continue
+            yield "envelope", set(paths(header | {"notes": None}))
+            arrays = [("own", x) for x in reply["own"]] + [("sum", x) for x in reply["sums"]]
+            yield from unpacked(request["step"], request["options"], arrays, header["notes"])
+
+
+def header_of(reply):
+    return json.loads(reply["header"]["json"])
+
+
+def paths(value, above=""):
+    if isinstance(value, list):
+        for item in value:
+            yield from paths(item, above)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            path = f"{above}.{'*' if above in NAMED else key}".lstrip(".")
+            yield "note", path
+            yield from paths(item, path)
+
+
+def unpacked(step, options, arrays, notes):
+    if step != LANES:
+        # A bare value would have no key for the page to list.
+        assert all(note is None or isinstance(note, dict) for note in notes)
+        yield step, {(how, re.sub(r"\d+$", "*", x)) for how, x in arrays} | {*paths(notes)}
+        return
+    lanes = defaultdict(list)
+    for how, name in arrays:
+        lane, rest = name.split("/", 1)
+        lanes[int(lane)].append((how, rest))
+    assert all(len(note) == len(options["lanes"]) for note in notes)
+    for at, (lane, inner, own, _) in enumerate(options["lanes"]):
+        yield from unpacked(inner, own, lanes.pop(lane, []), [note[at] for note in notes])
+    assert not lanes
+
+
+def quoted(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def table_rows(heading):
+    """Yield the cells of each row, of all tables whose first column has this heading."""
+    for body in re.findall(rf"^\| {heading} \|.*\n\|[-|]+\n((?:\|.*\n)+)", PAGE, re.MULTILINE):
+        for line in body.splitlines():
+            yield [cell.strip() for cell in line.split("|")[1:-1]]
+
+
+def listed_fields():
+    listed, steps = defaultdict(set), []
+    for first, how, fields, _ in table_rows("Step"):
+        steps = quoted(first) or steps
+        for field in quoted(fields):
+            parts = field.split(".") if how == "note" else [field]
+            for step in steps:
+                listed[step] |= {(how, ".".join(parts[: end + 1])) for end in range(len(parts))}
+    return dict(listed)
+
+
+def listed_steps():
+    """Return what each row of the table of strategies names: steps, and other strategies."""
+    rows = table_rows("Strategy")
+    return {name.replace("`", ""): {*quoted(own), *quoted(new)} for name, own, new in rows}
+
+
+def ward(seed, rows=40, slope=1.0):
+    """A site's rows, in which every level, word and class is common."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=rows).round(3)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "kind": np.resize(["red", "green", "blue"], rows),
+            "note": np.resize(["fever cough", "cough rash", "头痛 rash", "fever 头痛"], rows),
+            "y": np.where(slope * (x - np.median(x)) > 0, "ill", "well"),
+        }
+    )
+
+
+def nodes(frames, folder="sites", least=5):
+    """Write a file for each site, and return a grid of nodes that hold one each."""
+    Path(folder).mkdir(parents=True)
+    configs = []
+    for site, frame in frames.items():
+        if isinstance(frame, dict):
+            np.savez(path := Path(folder, f"{site}.npz"), **frame)
+        else:
+            frame.to_csv(path := Path(folder, f"{site}.csv"), index=False)
+        own = {"min-rows": least} if least else {}
+        configs.append({"site": site, "data": str(path.absolute())} | own)
+    return Recorder(configs)
+
+
+def tour():
+    """Return runs that reach every field between them: a strategy, its sites and its settings."""
+    rng = np.random.default_rng(0)
+    classes = {f"s{at}": ward(at, slope=(-1) ** at) for at in range(6)}
+    numbers = {
+        site: frame[["x"]].assign(y=(-1) ** at * 3 * frame["x"] + at / 3)
+        for at, (site, frame) in enumerate(classes.items())
+    }
+    placed = {
+        k: x.assign(lat=rng.uniform(40, 50), lon=8, day=range(40)) for k, x in numbers.items()
+    }
+    unlabelled = numbers | {"none": numbers["s0"].assign(y=np.nan)}
+    small = classes | {"three": ward(7, rows=3), "five": ward(8, rows=5)}
+    arrays = {
+        site: {"v": rng.normal(size=(20, 2)), "image": rng.random((20, 3, 3)), "y": rng.random(20)}
+        for site in "ab"
+    }
+    points = {k: x.drop(columns="site") for k, x in blobs(sites=3).groupby("site")}
+    held, fixed = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}
+    places = {"data.coordinates": "lat,lon", "data.order-by": "day"}
+    newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
+    search = {"fmtc.most-clusters": 3, "fmtc.width": 20, "rounds": 3}
+    three = search | {"fmtc.clusters": 3}
+    return [
+        ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
+        ("fedavg", arrays, {"model.name": "linear"}),
+        ("finetune", numbers, held),
+        ("local", numbers, held),
+        ("oneshot", numbers, held),
+        ("sattler", numbers, held),
+        ("ifca", classes, held),
+        ("ifca", numbers, {"ifca.finetune": True, "train.lr": 0.01}),
+        ("gtv", unlabelled, {}),
+        ("gtv", placed, held | fixed | places | newton),
+        ("gtv", numbers, held | fixed | {"gtv.graph": "mmd"}),
+        ("gtv", numbers, fixed | {"gtv.graph": "kl", "model.name": "mlp", "model.hidden": 2}),
+        ("fmtc", points, search | {"fmtc.map": "fourier"}),
+        ("fmtc", points, three | {"fmtc.map": "landmarks", "fmtc.ids": "common"}),
+        ("fmtc", points, three | {"fmtc.map": "network", "model.hidden": 8}),
+        ("local for clustering", points, search | {"fmtc.map": "fourier", "task": "clustering"}),
+        ("auto", numbers, fixed | {"model.ridge": 0.02, "data.validation": 0.4}),
+        ("the comparison", numbers, {"strategy": "fedavg", "baselines": "local"}),
+    ]
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Return the fields that each step has sent, and the steps that each strategy has used."""
+    folder, fields, steps = tmp_path_factory.mktemp("tour"), defaultdict(set), defaultdict(set)
+
+    def carry_out(name, grid, settings):
+        usual = {"strategy": name.split()[0], "out": folder / f"run{len(list(folder.iterdir()))}"}
+        try:
+            fedkin.run(AT_NODES | usual | settings, runtime=grid, quiet=True)
+        finally:
+            for step, sent in grid.fields():
+                fields[step] |= sent
+                steps[name].add(step)
+
+    for at, (name, frames, settings) in enumerate(tour()):
+        carry_out(name, nodes(frames, folder / str(at)), settings)
+    with pytest.raises(FedkinError, match="has no column"):
+        carry_out("fedavg", nodes({"a": ward(0)}, folder / "bad"), {"data.target": "absent"})
+    return fields, steps
+
+
+def test_nothing_is_sent_that_the_page_does_not_list(recorded):
+    listed = listed_fields()
+    unlisted = {step: sent - listed.get(step, set()) for step, sent in recorded[0].items()}
+    assert {step: fields for step, fields in unlisted.items() if fields} == {}
+
+
+def test_nothing_is_listed_that_is_never_sent(recorded):
+    unsent = {step: fields - recorded[0][step] for step, fields in listed_fields().items()}
+    # Only an unsound answer fills `rejected`, as in tests/test_exchange.py.
+    unsent["envelope"].discard(("note", "rejected.*"))
+    assert {step: fields for step, fields in unsent.items() if fields} == {}
+
+
+def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
+    listed, steps = listed_steps(), listed_fields().keys()
+    always = {"roll_call", "envelope", "error", "column_survey.summarise", "scoring.score"}
+    others = {method.name for method in METHODS} | {AUTO, "local for clustering", "the comparison"}
+    assert listed.keys() == recorded[1].keys() == others
+    listed["the comparison"].add("fedavg")  # the other fit of its run
+    for name, used in recorded[1].items():
+        own = listed[name] & steps
+        borrowed = {step for other in listed[name] & listed.keys() for step in listed[other]}
+        assert own <= used - always <= own | borrowed, name
+
+
+def test_every_step_of_ours_is_on_the_page():
+    declared = {name for name in steps._STEPS if ":" not in name}
+    assert declared - {LANES} == listed_fields().keys() - {"roll_call", "envelope", "error"}
+    assert LANES in quoted(PAGE)
+
+
+@pytest.mark.parametrize("least", [5, None], ids=["set", "default"])
+def test_a_site_below_its_minimum_declines_and_the_run_goes_on(run, least):
+    others, tiny = {"a": ward(0), "b": ward(1)}, ward(2, rows=4).assign(secret="zebra")
+    grid = nodes(others | {"tiny": tiny}, least=least)
+    done = run(AT_NODES, grid=grid)
+    assert done.sites == ["a", "b"]
+    assert any("'tiny' declined" in warning for warning in done.result["warnings"])
+    reason = "it has fewer than 5 rows, its node's minimum"
+    assert [header for header in grid.headers if "tiny" in json.dumps(header)] == [
+        {"nodes": 0, "profiles": {}, "declined": {"tiny": reason}, "unread": []}
+    ]
+    assert not re.search(b"secret|zebra", grid.sent)
+    without = run(AT_NODES, grid=nodes(others, "others"))
+    np.testing.assert_array_equal(weights_of(done), weights_of(without))
+
+
+@pytest.mark.parametrize(
+    ("frame", "kind"),
+    [(ward(2, rows=5), "rows"), (ward(2).assign(y=["ill"] * 3 + [""] * 37), "labelled rows")],
+)
+def test_a_site_with_too_few_rows_to_fit_declines_after_the_roll_call(run, frame, kind):
+    grid = nodes({"a": ward(0), "tiny": frame})
+    assert run(AT_NODES, grid=grid).sites == ["a"]
+    (answer,) = [header for header in grid.headers if header.get("sites") == ["tiny"]]
+    reason = f"it has fewer than 5 {kind} to fit, its node's minimum"
+    assert (answer["notes"], answer["nbytes"]) == ([{"declined": reason}], 0)
+
+
+@pytest.mark.parametrize("rows", [4, 5], ids=["at the roll call", "at the agreement"])
+def test_a_run_fails_if_all_sites_decline(run, rows):
+    with pytest.raises(FedkinError, match=r"'a', 'b' declined.*lower min-rows"):
+        run(AT_NODES, grid=nodes({"a": ward(0, rows), "b": ward(1, rows)}))
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "local", "fmtc"])
+def test_rare_values_are_in_no_reply(run, strategy):
+    frame = ward(0)
+    frame.loc[:3, ["kind", "note", "y"]] = "purple", "fever kuru 狂犬", "plague"
+    settings = AT_NODES | {"strategy": strategy, "data.text": "note", "data.test": 0}
+    settings |= {"data.features": "x,kind", "fmtc.clusters": 2, "gtv.alpha": 0.1}
+    rare = ["purple", "kuru", "狂犬"] + ["plague"] * (strategy != "fmtc")
+    for least, shown in (5, []), (4, rare):
+        grid = nodes({"a": frame, "b": ward(1)}, f"sites{least}", least)
+        warnings = run(settings, grid=grid).result["warnings"]
+        assert [value for value in rare if value.encode() in grid.sent] == shown
+        assert any("the node's minimum" in warning for warning in warnings) == (not shown)
+
+
+@pytest.mark.parametrize("strategy", ["local", "fedavg", "fmtc"])
+@pytest.mark.parametrize("column", ["kind", "note"])
+def test_weights_do_not_show_which_rows_hold_a_rare_value(run, strategy, column):
+    """The value is common at the other site, so the model has a weight for it."""
+    settings = AT_NODES | {"strategy": strategy, "data.text": "note", "data.test": 0}
+    settings |= {"data.features": "x,kind", "fmtc.clusters": 2}
+
+    def holding(frame, rows):
+        frame.loc[:9, "kind"] = ""
+        frame.loc[rows, column] += " kuru"
+        return frame
+
+    def weights(rows, least):
+        frames = {"a": holding(ward(0), rows), "b": holding(ward(1), range(10))}
+        done = run(settings, grid=nodes(frames, f"sites{rows[0]}-{least}", least))
+        assert "kuru" in (done.path / "model.json").read_text("utf-8")
+        own = done.parameters("a")
+        return own["map"] if strategy == "fmtc" else weights_of(done)[0]
+
+    np.testing.assert_array_equal(weights([0, 1], 5), weights([6, 7], 5))
+    assert not np.allclose(weights([0, 1], 1), weights([6, 7], 1))
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "fmtc"])
+def test_with_no_rare_values_the_minimum_changes_nothing(run, strategy):
+    grid = nodes({site: ward(at) for at, site in enumerate("abc")})
+    settings = AT_NODES | {"strategy": strategy, "data.text": "note", "fmtc.clusters": 2}
+    deployed = run(settings, grid=grid)
+    usual = run(settings | {"data.path": Path("sites").absolute()}, grid=EmbeddedGrid(3))
+    assert stored(deployed) == stored(usual)
+    for key in ("sites", "data", "warnings"):
+        assert deployed.result[key] == usual.result[key]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"data.path": "{other}"},
+        {"data.path": "{other}/a.csv", "data.site-column": "kind"},
+        {"data.path": "{other}/a.csv", "data.sites": 2, "data.partition": "iid"},
+        {"data.name": "yale", "data.home": "{other}"},
+        {"data.site-column": "kind", "data.partition": "natural", "data.sites": 2},
+        {"data.rows": 6, "data.classes": "ill"},
+    ],
+    ids=",".join,
+)
+def test_no_setting_makes_a_node_read_another_file(run, monkeypatch, settings):
+    grid, other = nodes({"a": ward(0)}), Path("other").absolute()
+    nodes({"a": ward(1, rows=30).assign(secret="zebra")}, other)
+    ward(2).assign(secret="zebra").to_csv("sites/beside.csv", index=False)
+    np.savez(other / "yale.npz", x=np.ones((20, 32, 32)), y=np.arange(20) % 2)
+    opened, usual = set(), Path.open
+
+    def spy(path, *args, **options):
+        opened.add(path.absolute())
+        return usual(path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", spy)
+    done = run(AT_NODES | {k: str(x).format(other=other) for k, x in settings.items()}, grid=grid)
+    assert {site: own["rows"] for site, own in done.result["data"]["sites"].items()} == {"a": 40}
+    tables = {path for path in opened if path.parent.name in ("sites", "other")}
+    assert tables == {Path("sites/a.csv").absolute()}
+    assert not re.search(b"secret|zebra|beside", grid.sent)
+
+
+def test_a_node_with_its_own_file_serves_no_built_in_set(run):
+    with pytest.raises(FedkinError, match=r"holds a file of its own.*built-in digits"):
+        run({"strategy": "fedavg", "data.name": "digits"}, grid=nodes({"a": ward(0)}))
+
+
+@pytest.mark.parametrize("least", [1, 2, 5])
+def test_an_errors_cell_stays_in_the_nodes_log(run, capsys, least):
+    frame = ward(0).astype(str)
+    frame.loc[6, "x"] = "Jane Roe"
+    grid = nodes({"a": frame, "b": ward(1)}, least=least)
+    with pytest.raises(FedkinError, match=r"a\.csv, line 8, column 'x'.*not a number") as error:
+        run(AT_NODES, grid=grid, out="out")
+    assert (b"Jane" in grid.sent, "Jane" in str(error.value)) == (least == 1, least == 1)
+    assert ("Jane" in Path("out/result.json").read_text("utf-8")) == (least == 1)
+    assert least == 1 or "Jane Roe" in capsys.readouterr().err
+
+
+LEVELS = st.sampled_from(["", "red", "grün", "東京", "Ωμέγα"])
+PIECES = ["flu", "Flu", "\ufb02u", "fièvre", "Straße", "İzmir", "жар", "बुखार", "ไข้หวัด", "x"]
+PIECES += ["두통이", "头", "痛", "发烧", "せき", " ", " ", ", ", "。", "7"]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
+NUMBERS = st.sampled_from([np.nan, np.nan, 0.0, 1.5])
+
+
+@given(
+    st.lists(st.tuples(LEVELS, TEXTS, NUMBERS, st.booleans()), min_size=8, max_size=40),
+    st.integers(1, 5),
+)
+def test_masking_leaves_what_enough_fitted_rows_hold(rows, least):
+    levels, texts, numbers, fitted = map(np.array, zip(*rows, strict=True))
+    columns = {"level": levels.astype(TEXT), "text": texts.astype(TEXT), "number": numbers}
+    table = Table("rows", {name: x.copy() for name, x in columns.items()}, np.arange(len(rows)))
+    kinds = {"level": "category", "text": "text", "number": "number"}
+    masked, changed = mask_columns(table, kinds, fitted, least)
+    holders = {
+        "level": lambda cell: [cell] * bool(cell),
+        "text": words,
+        "number": lambda cell: [] if np.isnan(cell) else ["filled"],
+    }
+    for name, held in holders.items():
+        before, after = ([*map(held, x[name][fitted].tolist())] for x in (columns, masked.columns))
+        counts = Counter(value for row in before for value in set(row))
+        assert after == [[value for value in row if counts[value] >= least] for row in before]
+        assert (name in changed) == (after != before)
+        np.testing.assert_array_equal(masked.columns[name][~fitted], columns[name][~fitted])
+        np.testing.assert_array_equal(table.columns[name], columns[name])
+
+
+@pytest.mark.parametrize("setting", [{"data.header": 8}, {"data.features": "Roe,red"}])
+def test_no_setting_turns_a_row_into_names(run, setting):
+    frame = ward(0).assign(who=["Jane" if at == 6 else "x" for at in range(40)], last="x")
+    frame.loc[6, "last"] = "Roe"
+    grid = nodes({"a": frame})
+    with pytest.raises(FedkinError, match=r"owner sets it|has no column 'Roe'"):
+        run({"data.path": "@nodes", "strategy": "fmtc"}, setting, grid=grid)
+    assert b"Jane" not in grid.sent
+
+
+def test_a_sites_owner_names_its_header(run):
+    Path("a.csv").write_text("x,y\nold,names\n" + ward(0)[["x", "y"]].to_csv(index=False))
+    grid = Recorder([{"site": "a", "data": "a.csv", "header": 3}])
+    assert run(AT_NODES, grid=grid).result["data"]["sites"]["a"]["rows"] == 40
+
+
+def test_the_moments_of_too_few_training_rows_are_not_sent(run):
+    grid = nodes({"a": ward(0), "b": ward(1, rows=400)})
+    run(AT_NODES, {"data.validation": 0.95, "data.test": 0}, grid=grid)
+    assert grid.sent.count(b'"moments": [0, 0.0, 0.0]') == 1
+
+
+@pytest.mark.parametrize(("least", "told"), [(1, 3), (5, 2)])
+def test_a_tiny_cluster_is_not_described(least, told):
+    x = np.repeat([[0.0, 1], [1, 0], [9.25, -7.5]], [10, 10, 1], axis=0)
+    table = Table("rows", {"a": x[:, 0], "b": x[:, 1]}, np.arange(len(x)))
+    features = tuple(Number(name=name, mean=0, shift=0, scale=1) for name in "ab")
+    tally = _tally(Site("s", table, Schema(features=features), least), x, x[[0, 10, 20]])
+    assert tally["rows"].tolist() == [10, 10, 1]
+    assert tally["totals"].any(axis=1).sum() == tally["counts"].any(axis=1).sum() == told

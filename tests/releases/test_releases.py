@@ -1,0 +1,126 @@
+"""What any release has stored opens, predicts and resumes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedkin
+from fedkin.checks.case import weights_of
+from strategies.engine import checkpoint
+from strategies.registry import AUTO, METHODS
+
+from support import ROOT
+
+SAVED = sorted(path.with_suffix("") for path in ROOT.glob("tests/releases/*/*.checkpoint"))
+RELEASES = sorted({path.parent for path in SAVED})
+
+
+@pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def saved(request):
+    shutil.copytree(request.param.parent, ".", dirs_exist_ok=True)
+    return Path(request.param.name)
+
+
+def expected(saved):
+    return json.loads(saved.with_suffix(".json").read_text())
+
+
+def predicts_as_it_did(run, saved):
+    predicted = run.predict("rows.csv")[::5].tolist()
+    before = expected(saved)["predictions"]
+    return predicted == (pytest.approx(before, abs=1e-3) if type(before[0]) is float else before)
+
+
+def resumed(saved):
+    Path("out").mkdir()
+    Path("out/run.log").touch()
+    shutil.copy(saved.with_suffix(".checkpoint"), "out/checkpoint.safetensors")
+    rows = {"data.path": "rows.csv"}
+    return fedkin.run(expected(saved)["settings"], rows, out="out", resume=True, quiet=True)
+
+
+def test_each_strategy_has_a_saved_run():
+    strategies = {method.name for method in METHODS} | {AUTO, "compare", "network"}
+    assert strategies <= {path.name for path in SAVED}
+
+
+def test_a_saved_run_predicts_reports_and_exports(saved):
+    run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
+    assert predicts_as_it_did(run, saved)
+    assert "north" in run.report().read_text("utf-8")
+    assert "Run folder" in run.summary()
+    assert len(run.history) == run.result["exchanges"] - 1
+    assert set(run.scores.index.get_level_values("site")) == set(rows["site"])
+    unnamed = rows.drop(columns="site")
+    assert run.export("north").predict(unnamed).tolist() == run.predict(rows, "north").tolist()
+
+
+def test_a_site_can_join_a_saved_run(saved):
+    run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
+    north = rows[rows["site"] == "north"].drop(columns="site")
+    if run.result["task"] == "clustering" or run.result["strategy"] == "local":
+        with pytest.raises(fedkin.FedkinError, match="no common model"):
+            run.join(north, "twin")
+    else:
+        assert run.join(north, "twin") == run.groups["north"]
+
+
+def test_a_saved_checkpoint_resumes_exactly(saved):
+    exchanges = 1 + len(checkpoint.read(saved.with_suffix(".checkpoint"))[1]["history"])
+    run, before = resumed(saved), fedkin.load(saved)
+    assert run.result["resumed_at"] == exchanges
+    assert run.result["warnings"] == before.result["warnings"]
+    assert run.result["exchanges"] == before.result["exchanges"]
+    assert predicts_as_it_did(run, saved)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_saved_export_predicts_as_its_run(release):
+    shutil.copytree(release, ".", dirs_exist_ok=True)
+    export, rows = fedkin.load("export"), pd.read_csv("rows.csv").drop(columns="site")
+    assert export.probabilities(rows).equals(fedkin.load("network").probabilities(rows, "north"))
+    assert "the model of &#x27;north&#x27;" in export.report().read_text("utf-8")
+
+
+def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
+    assert predicts_as_it_did(resumed(saved), saved)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kept", "phase"),
+    [
+        ("strategies.ifca.server.search._WARM_UP", 7, 8, "average"),
+        ("strategies.ifca.server.search.trunk_size", lambda job: 0, 3, "race step sizes"),
+        ("strategies.ifca.server.phases.Pruning.name", "thin out", 11, "thin out"),
+        ("strategies.ifca.server.method.IFCA.revision", 2, 2, "sketch gradients"),
+    ],
+)
+def test_a_checkpoint_of_another_plan_keeps_what_applies(monkeypatch, name, value, kept, phase):
+    shutil.copytree(RELEASES[0], ".", dirs_exist_ok=True)
+    monkeypatch.setattr(name, value)
+    run = resumed(saved := Path("ifca"))
+    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+    np.testing.assert_allclose(weights_of(run), weights_of(unbroken), atol=1e-5)
+    assert run.result["resumed_at"] == kept
+    assert f"What came before {phase!r} of ifca is kept" in "".join(run.result["warnings"])
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_sweep_finds_its_earlier_runs_after_a_setting_is_added(release, new_setting):
+    saved = json.loads((release / "sweep.json").read_text())
+    assert [*fedkin.sweep(saved["settings"], vary={"seed": [0]}, quiet=True)["run"]] == saved[
+        "runs"
+    ][:1]
+
+
+def test_a_later_versions_checkpoint_is_refused_and_kept(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(checkpoint, "FORMAT", checkpoint.FORMAT + 1)
+        checkpoint.write(path := Path("checkpoint.safetensors"), {}, {})
+    with pytest.raises(fedkin.FedkinError, match="A later fedkin"):
+        checkpoint.read(path)
+    assert path.exists()

@@ -1,0 +1,137 @@
+"""report.html, as a browser shows it."""
+
+import os
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedkin
+from server_app.run_folder.folder import RunFolder
+
+from support import as_file, command, regressions
+
+NASTY = '<script>document.title="x"</script><img src=x>"\'&amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(source)
+        self.text = " ".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def all(self, name):
+        return [attributes for tag, attributes in self.tags if tag == name]
+
+
+@pytest.fixture
+def browser(tmp_path):
+    """Return a page as headless Chromium has built it."""
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("install Chromium to test the report in a browser")
+    flags = "headless disable-gpu no-first-run disable-background-networking disable-sync"
+    flags += " disable-component-update enable-logging=stderr dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and not os.geteuid())
+    words = [f"--{flag}" for flag in (*flags.split(), f"user-data-dir={tmp_path}/profile")]
+
+    def show(path):
+        shown = command(program, *words, Path(path).absolute().as_uri(), check=True)
+        # Bad SVG, or a script that failed or was refused.
+        assert not re.findall("CONSOLE.*report.html", shown.stderr)
+        return Page(shown.stdout)
+
+    return show
+
+
+def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
+    frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
+    frame = frame.assign(y=np.where(frame["y"] > 0, NASTY, "no"), **{f"{NASTY}!": 1})
+    frame = frame.rename(columns={"x0": f"{NASTY}x", "y": f"{NASTY}y"})
+    settings = as_file(frame) | {"data.target": f"{NASTY}y", "model.ridge": 0.01, "rounds": 3}
+    page = browser(fedkin.compare(settings, quiet=True).report())
+    assert {NASTY, f"{NASTY}x", f"{NASTY}!"} <= set(page.texts)
+    assert (len(page.all("script")), page.all("img")) == (1, [])
+    assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
+    headings = (
+        "Learning together", "Did it help each site?", "Scores", "Who learns with whom",
+        "Convergence", "The evidence", "Warnings", "What was read", "Settings and versions",
+    )  # fmt: skip
+    places = [page.text.index(heading) for heading in headings]
+    assert places == sorted(places)
+
+
+def test_thousands_of_sites_stay_light(browser, run):
+    small = run(as_file(regressions([[1, 2]] * 4, rows=60)), strategy="gtv", baselines="local")
+    result, copies = small.result, range(1000)
+    per_site = (
+        result,
+        result["data"],
+        result["baselines"]["local"],
+        result["comparison"]["methods"]["gtv"],
+    )
+    for part in per_site:
+        part["sites"] = {f"{k}-{n}": site for k, site in part["sites"].items() for n in copies}
+    edges = result["details"]["edges"]
+    result["details"]["edges"] = [[f"{a}-{n}", f"{b}-{n}", w] for a, b, w in edges for n in copies]
+    RunFolder(small.path).write_report(result)
+    page = browser(small.report())
+    assert small.report().stat().st_size < 4e6
+    assert len(page.text[page.text.index("4000 sites") : page.text.index("Did it help")]) < 6000
+    assert len(page.all("circle")) > 4000
+    assert {"placeholder": "Filter 4000 rows"}.items() <= page.all("input")[0].items()
+
+
+def test_sites_stand_where_their_coordinates_say(run):
+    frame = regressions([[1, 2]] * 3)
+    frame[["lat", "lon"]] = np.repeat([[60, 20], [61, 20], [60, 22]], 20, axis=0)
+    saved = run(as_file(frame), {"data.coordinates": "lat,lon"}, strategy="gtv")
+    source = saved.report().read_text()
+    dots = re.findall(r'<circle cx="(.*?)" cy="(.*?)"[^>]*><title>', source)
+    origin, north, east = np.array(dots, float)
+    side = origin[1] - north[1]
+    assert "latitude" in source
+    assert (north - origin, east - origin) == (
+        pytest.approx([0, -side]),
+        pytest.approx([2 * side * np.cos(np.radians(60.5)), 0], rel=0.01),
+    )
+    assert side > 100
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "fmtc"])
+def test_text_shows_its_top_words(run, strategy):
+    notes = ["goal match team", "bank loan rate"] * 20
+    frame = pd.DataFrame(
+        {"note": notes, "y": ["sport", "money"] * 20, "site": np.repeat(["a", "b"], 20)}
+    )
+    saved = run(as_file(frame), {"data.text": "note", "fmtc.clusters": 2}, strategy=strategy)
+    texts = Page(saved.report().read_text()).texts
+    assert {"goal, match, team", "bank, loan, rate"} <= set(texts)
+    if strategy == "fedavg":
+        assert texts[texts.index("goal, match, team") - 1] == "sport"
+
+
+def test_a_failed_run_says_why(run):
+    with pytest.raises(fedkin.FedkinError):
+        run({"data.path": "<nowhere>", "data.target": "y", "out": "out"})
+    assert "<nowhere>, which does not exist" in Page(Path("out/report.html").read_text()).text
+
+
+def test_the_report_follows_a_join_and_can_be_written_again(run, cli):
+    saved = run(as_file(regressions([[1, 2]] * 3)), strategy="gtv", baselines="local")
+    saved.join(regressions([[1, 2]]).drop(columns="site"), "basel")
+    before = saved.report().read_text()
+    saved.report().write_text("")
+    assert cli("report", saved.path) == (0, f"{saved.path / 'report.html'}\n")
+    assert saved.report().read_text() == before
+    assert "basel (joined)" in before

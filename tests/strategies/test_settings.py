@@ -1,0 +1,82 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from base.errors import FedkinError
+from fedkin.config import merge, parse_word
+from fedkin.settings_table import settings_table
+from strategies.registry import METHODS
+from strategies.settings import Settings, defaults, definitions
+
+from support import ROOT
+
+
+def test_pyproject_has_a_default_for_each_definition_and_no_other():
+    assert defaults().keys() == definitions().keys()
+    assert Settings.load({}).flat() == defaults()
+
+
+def test_the_manual_lists_the_settings_as_defined():
+    assert settings_table() in (ROOT / "docs/settings.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", sorted({method.name for method in METHODS}))
+def test_each_strategy_runs_on_the_demo_data_and_has_an_example(run, name):
+    for config in ({"strategy": name}, ROOT / f"configs/{name}.toml"):
+        result = run(config, rounds=3).result
+        assert result["strategy"] == name
+        assert result["test"]["accuracy"] > 0.3
+
+
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        ("data.target=2020", "2020"),
+        ("data.target=true", "true"),
+        ('data.target="a b"', "a b"),
+        (r"data.path=C:\new\a=b.csv", r"C:\new\a=b.csv"),
+        ("train.lr=.5", 0.5),
+        ("rounds=7", 7),
+        ("rounds=", "auto"),
+        ("data.standardize=false", False),
+        ("data.ignore=a, b", "a,b"),
+    ],
+)
+def test_a_word_is_read_by_its_settings_type(word, value):
+    assert Settings.load({"data.path": "p"} | parse_word(word)).flat()[word.split("=")[0]] == value
+
+
+@given(st.lists(st.text('ab ,"', min_size=1).map(str.strip).filter(bool)))
+def test_lists_survive_flowers_flat_config(names):
+    flat = Settings.load({"data.ignore": names}).flat()
+    assert list(Settings.load(flat).data.ignore) == names
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "remedy"),
+    [
+        ("train.lr", "nan", "a number > 0 or auto"),
+        ("train.lr", True, "a number > 0 or auto"),
+        ("rounds", 2.5, "a whole number > 0 or auto"),
+        ("data.test", 1, "a number >= 0 and < 1"),
+        ("fmtc.clusters", 1, "a whole number >= 2 or auto"),
+        ("gtv.penalty", "l3", "squared or l2 or l1"),
+        ("resume", "perhaps", "true or false"),
+    ],
+)
+def test_an_ill_typed_setting_says_what_it_takes(key, value, remedy):
+    with pytest.raises(FedkinError, match=re.escape(f"{key} cannot be {value!r}. Give {remedy}.")):
+        Settings.load({key: value})
+
+
+def test_later_configs_win_key_by_key():
+    Path("c.toml").write_text("\ufeffseed = 1\n[data]\nsites = 8\nrows = 9\n", "utf-8")
+    assert merge("c.toml", {"data": {"rows": 5, "order_by": "t"}}) == {
+        "seed": 1,
+        "data.sites": 8,
+        "data.rows": 5,
+        "data.order-by": "t",
+    }
