@@ -27,6 +27,8 @@ def at_site(name: str) -> Iterator[None]:
     try:
         yield
     except FedkinError as error:
+        if str(error).startswith(f"Site {name!r}: "):
+            raise
         raise FedkinError(f"Site {name!r}: {error}", f"Site {name!r}: {error.discreet}") from None
 
 

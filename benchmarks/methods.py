@@ -9,15 +9,14 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, cast
 
 from sklearn.metrics import adjusted_rand_score
 
 import fedkin
 from benchmarks.datasets import need
 from benchmarks.plan import Plan, main
-from benchmarks.tools import completed, mnist, print_table
-from server_app.result import fits_of
+from benchmarks.tools import completed, mnist, print_table, result_of
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,8 @@ def measure(name: str, describe: Callable[[], Case], plan: Plan) -> None:
     shortened = {"rounds": 10} if plan.quick and case.score == "accuracy" else {}
     for seed in (seeds := plan.seeds(case.seeds)):
         with completed(case.settings, shortened, {"seed": seed}) as run:
-            for strategy, fit in fits_of(run.result).items():
-                figures[f"{strategy}, test.{case.score}"].append(fit["test"][case.score])
+            for strategy, fit in result_of(run).fits.items():
+                figures[f"{strategy}, test.{case.score}"].append(cast(float, fit.test[case.score]))
             for figure, value in case.extra(run).items():
                 figures[figure].append(value)
     rows = [

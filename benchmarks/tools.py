@@ -18,7 +18,9 @@ from base.arrays import Json
 from benchmarks.datasets import need
 from fedkin.config import merge
 from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app.result import Result
 from server_app.run import prepare, serve
+from server_app.run_folder.folder import RunFolder
 
 
 def mnist() -> Json:
@@ -34,6 +36,10 @@ def completed(
     with tempfile.TemporaryDirectory() as out:
         serve(grid or EmbeddedGrid(), prepare(merge(*configs, {"out": out})))
         yield fedkin.load(out)
+
+
+def result_of(run: fedkin.Run) -> Result:
+    return RunFolder(run.path).result()
 
 
 def cost_of_command(settings: Sequence[str]) -> tuple[float, float]:

@@ -1,1 +1,1 @@
-"""The ClientApp: opens the sites that a node hosts, and runs the step that a request names."""
+"""The ClientApp: opens the sites that a node hosts, and answers through its one exit."""

@@ -1,7 +1,7 @@
 """A node's minimum of rows: what fewer rows hold is blanked before any summary or fit.
 
 Rows are counted among those that are fitted. Test rows stay as they are, so that their scores are
-those of `predict`.
+those of `predict`. A step that groups rows itself, as into clusters, reads `Site.least`.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from base.arrays import Array, Json
-from base.errors import FedkinError
+from base.errors import FedkinError, at_site
 from data.schema.encoding import Schema
 from data.schema.moments import Moments
 from data.schema.splits import Use
@@ -21,12 +21,18 @@ from data.schema.words import words
 from data.sites import Site
 from data.tables.cells import TEXT
 from data.tables.table import Table
+from strategies.engine import Given, Job, Part, step
+from strategies.engine.steps import Step
+from strategies.shared.column_survey import summarise
+
+
+def refusal(table: Table, least: int) -> str:
+    """Say why a site takes no part at all, if it does not."""
+    return f"it has fewer than {least} rows, its node's minimum" if 0 < len(table) < least else ""
 
 
 def shortfall(table: Table, target: str, least: int) -> str:
     """Say why these rows to fit are too few, if they are. None at all give nothing away."""
-    if least == 1:
-        return ""
     labelled = int((table[target] != "").sum()) if target in table.columns else 0
     for kind, rows in (("rows", len(table)), ("labelled rows", labelled)):
         if 0 < rows < least:
@@ -34,20 +40,49 @@ def shortfall(table: Table, target: str, least: int) -> str:
     return ""
 
 
-def masked_site(site: Site) -> Site:
-    """Return the site as a fit may see it."""
-    schema, least = site.schema, site.least
-    if least == 1 or schema == Schema(split=schema.split):  # nothing is agreed yet
+def admitted(site: Site) -> Site:
+    """Return the site as a step may see it. Before the agreement, `guarded` does the masking."""
+    if site.least == 1:
         return site
-    fitted, target = schema.split.uses(site.name, site.table) != Use.TEST, schema.target
+    with at_site(site.name):
+        return site.remember("admitted", lambda: _masked(site))
+
+
+def guarded(asked: Step, least: int) -> Step:
+    """The survey comes before any schema, and so needs rules of its own."""
+    return _survey if asked is summarise and least > 1 else asked
+
+
+def _masked(site: Site) -> Site:
+    schema, least, target = site.schema, site.least, site.schema.target
+    fitted, agreed = _fitted(site), schema != Schema(split=schema.split)
     labels = "" if isinstance(target, Clusters) else target.name
-    if why := shortfall(site.table.take(fitted), labels, least):
+    too_few = shortfall(site.table.take(fitted), labels, least) if agreed else ""
+    if why := refusal(site.table, least) or too_few:
         raise FedkinError(f"{why}. Add rows, or ask its owner to lower min-rows.")
     kinds = {feature.name: feature.kind for feature in schema.features}
     table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, least)
     if isinstance(target, Classes):
         table = _blanked(table, target.name, _rare(target.encode(table), fitted, least))
     return Site(site.name, table, schema, least)
+
+
+@step
+def _survey(job: Job, site: Site, given: Given) -> Part:
+    kinds, fitted, least = given["kinds"], _fitted(site), site.least
+    table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, least)
+    target = job.settings.data.target_column if given["task"] != "clustering" else ""
+    if why := shortfall(table.take(fitted), target, least):
+        return Part(note={"declined": why})
+    (part,) = summarise.function(job, [Site(site.name, table, site.schema)], given, {})
+    if target:
+        part.note["target"], rare = _mask_classes(part.note["target"], table[target][fitted], least)
+        masked += [target] * rare
+    return Part(note=_mask_moments(part.note | {"masked": masked}, least))
+
+
+def _fitted(site: Site) -> Array:
+    return np.asarray(site.schema.split.uses(site.name, site.table) != Use.TEST)
 
 
 def mask_columns(
@@ -62,9 +97,9 @@ def mask_columns(
     return table, changed
 
 
-def mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
+def _mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
     """Take the rare labels out of a target's summary, and say whether a fit will lose rows."""
-    if least == 1 or "labels" not in summary:
+    if "labels" not in summary:
         return summary, False
     counts = Counter(cells.tolist())
     labels = [label for label in summary["labels"] if counts[label] >= least]
@@ -78,14 +113,14 @@ def mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
     return summary | {"labels": labels}, rare
 
 
-def mask_moments(note: Any, least: int) -> Any:
+def _mask_moments(note: Any, least: int) -> Any:
     """Empty the moments of too few rows, as a small training share can leave."""
     if isinstance(note, Moments):
         return note if note.rows >= least else Moments(0, 0.0, 0.0)
     if isinstance(note, list):
-        return [mask_moments(item, least) for item in note]
+        return [_mask_moments(item, least) for item in note]
     if isinstance(note, dict):
-        return {key: mask_moments(item, least) for key, item in note.items()}
+        return {key: _mask_moments(item, least) for key, item in note.items()}
     return note
 
 

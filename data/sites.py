@@ -41,6 +41,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Site:
+    """One client, on its node. Rows come as `x`, the encoded features, and the target `y`."""
+
     name: str
     table: Table
     schema: Schema
@@ -55,7 +57,7 @@ class Site:
         return cast(T, self._cache[key])
 
     def under(self, schema: Schema) -> "Site":
-        """Return this site in a rehearsal, whose schema differs by the fold alone."""
+        """Return this site in cross-validation, whose schema differs by the fold alone."""
         if (fold := schema.split.fold) == self.schema.split.fold:
             return self
         return self.remember(

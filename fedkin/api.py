@@ -22,7 +22,7 @@ from server_app.run import prepare, serve
 from server_app.run_folder.folder import RunFolder
 from server_app.startup.identity import confirm_completed
 from server_app.startup.session import agree, find_sites
-from strategies.engine.contract import Job
+from strategies.engine import Job
 from strategies.engine.federation import Federation
 from strategies.registry import AUTO
 from strategies.selection.auto.server import CANDIDATES
@@ -103,5 +103,5 @@ def _prepare_comparison(config: Json) -> Settings:
     given = Settings.load(config)
     if not given.data.target_column:
         raise FedkinError("A comparison needs a column to predict. Set data.target.")
-    baselines = dict.fromkeys([*(method.name for method in CANDIDATES), *given.baselines])
+    baselines = dict.fromkeys([*CANDIDATES, *given.baselines])
     return prepare(config | {"baselines": list(baselines)})

@@ -112,6 +112,7 @@ def join(
     from fedkin.saved.run import Run
     from server_app.logs import progress
     from server_app.report.summary import newcomer
+    from server_app.run_folder.folder import RunFolder
 
     saved = Run(run)
     if runtime and file and "=" in file:
@@ -119,7 +120,7 @@ def join(
         file = None
     with progress(quiet=not runtime):
         saved.join(file, site, runtime, **merge(*parse_words(words)))
-    print(newcomer(saved.result, site))
+    print(newcomer(RunFolder(saved.path).result(), site))
 
 
 @app.command()

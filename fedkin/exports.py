@@ -10,8 +10,9 @@ from fedkin.sweeping.runs import sweep
 from strategies.baselines.oneshot.server import OneShot
 from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.engine.contract import (
+from strategies.engine import (
     Fit,
+    Given,
     Job,
     Part,
     Phase,
@@ -21,11 +22,12 @@ from strategies.engine.contract import (
     Request,
     State,
     ask,
+    batch_step,
     common,
     personal,
+    step,
+    together,
 )
-from strategies.engine.steps import Given, batch_step, step
-from strategies.engine.together import together
 from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA

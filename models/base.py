@@ -5,16 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from data.sites import Rows
-from models.families.base import Criterion, CrossEntropy, Logistic, SquaredError, log_probabilities
-from models.sgd.spec import Descent, Start, Steps, Trial
+from models.families.base import Family
+from models.families.registry import FAMILIES
 
 if TYPE_CHECKING:
     import torch
@@ -59,21 +59,41 @@ class Model(BaseModel, ABC, frozen=True):
         return np.concatenate(flat, axis=-1)
 
 
+class Trial(NamedTuple):
+    """Weights, tried on rows."""
+
+    losses: Array
+    first: Array | None = None
+    """The first layer's outputs, which spare training a product."""
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.sum()) / max(len(self.losses), 1)
+
+
+_FamilyByName = Annotated[
+    Family,
+    PlainValidator(lambda x: x if isinstance(x, Family) else FAMILIES[x]),
+    PlainSerializer(lambda family: family.name),
+]
+
+
 class Trainable(Model, frozen=True):
     """A model fitted by gradients. A site's objective is its mean loss + ridge * |weights|^2."""
 
+    family: _FamilyByName
     classes: int
-    """0 for regression."""
+    """0 if the target has none."""
     ridge: float
 
     dtype: ClassVar[type[np.floating]]
-    rates: ClassVar[tuple[float, ...]]
-    """The step sizes that `train.lr=auto` tries with plain steps, the usual one first."""
+    learning_rates: ClassVar[tuple[float, ...]] = 0.3, 0.1, 0.03, 1.0
+    """Those that `train.lr=auto` tries with plain SGD, in half decades, the usual one first."""
 
     @property
-    @abstractmethod
     def columns(self) -> int:
-        """The number of outputs. For two classes it may be one: the second's logit."""
+        """The number of outputs."""
+        return self.family.columns(self.classes)
 
     @abstractmethod
     def random(self, rng: np.random.Generator) -> Array:
@@ -91,23 +111,12 @@ class Trainable(Model, frozen=True):
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
         """Return the site's objective and its gradient."""
 
-    @abstractmethod
-    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-        """Take the steps at each of a few sites."""
-
-    @cached_property
-    def criterion(self) -> Criterion:
-        if not self.classes:
-            return SquaredError()
-        return Logistic() if self.columns == 1 else CrossEntropy()
-
     def predict(self, weights: Array, x: Matrix) -> Array:
-        outputs = self.outputs(weights, x)
-        return log_probabilities(outputs).argmax(axis=1) if self.classes else outputs[:, 0]
+        return self.family.predict(self.outputs(weights, x))
 
-    def trials(self, menu: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
+    def trials(self, candidates: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
         """Try each of several weights, which agree in their first `shared` entries."""
-        return [Trial(self.losses(self.outputs(weights, rows.x), rows)) for weights in menu]
+        return [Trial(self.losses(self.outputs(weights, rows.x), rows)) for weights in candidates]
 
     def loss(self, weights: Array, rows: Rows) -> float:
         """Return the mean loss, without the ridge; 0 for no rows."""
@@ -115,7 +124,14 @@ class Trainable(Model, frozen=True):
 
     def losses(self, outputs: Array, rows: Rows) -> Array:
         outputs = outputs + self.offsets(rows)
-        return self.criterion.losses(outputs, self.criterion.wanted(rows.y, outputs))
+        return self.family.losses(outputs, self.family.response(rows.y, outputs))
+
+    def backward(self, outputs: Array, rows: Rows) -> tuple[float, Array]:
+        """Return the mean loss, and its gradient with respect to the outputs."""
+        outputs = outputs + self.offsets(rows)
+        terms = outputs, self.family.response(rows.y, outputs), np.ones(len(rows), outputs.dtype)
+        count = max(len(rows), 1)
+        return float(self.family.value(*terms)) / count, self.family.gradient(*terms) / count
 
     def offsets(self, rows: Rows) -> Array:
         """Return what the rows' prior adds to the outputs."""

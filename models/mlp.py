@@ -5,20 +5,16 @@ Its arithmetic runs in NumPy, which is faster on a site's few rows, takes sparse
 each process the seconds that importing torch takes.
 """
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from base.arrays import Array, Matrix
 from data.sites import Rows
-from models.base import Trainable
-from models.sgd import gram
-from models.sgd.optimizers import directions
-from models.sgd.spec import Descent, Start, Steps, Trial
+from models.base import Trainable, Trial
 
 if TYPE_CHECKING:
     import torch
@@ -28,12 +24,8 @@ class Dense(Trainable, frozen=True):
     inputs: int
 
     @property
-    @abstractmethod
-    def hidden_widths(self) -> tuple[int, ...]: ...
-
-    @property
-    def columns(self) -> int:
-        return self.classes if self.classes > 2 else 1
+    def hidden_widths(self) -> tuple[int, ...]:
+        return ()
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -68,63 +60,30 @@ class Dense(Trainable, frozen=True):
     def outputs(self, weights: Array, x: Matrix) -> Array:
         return self._later_outputs(weights, self.first_outputs(weights, x))
 
-    def trials(self, menu: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
-        x, trials = rows.x.astype(menu[0].dtype, copy=False), list[Trial]()
-        for weights in menu:
+    def trials(self, candidates: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
+        x, trials = rows.x.astype(candidates[0].dtype, copy=False), list[Trial]()
+        for weights in candidates:
             first = trials[0].first if trials and shared else None
             first = self.first_outputs(weights, x) if first is None else first
             trials.append(Trial(self.losses(self._later_outputs(weights, first), rows), first))
         return trials
 
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
-        x, count = rows.x.astype(weights.dtype, copy=False), max(len(rows), 1)
+        x = rows.x.astype(weights.dtype, copy=False)
         first = self.first_outputs(weights, x)
-        outputs = self._later_outputs(weights, first) + self.offsets(rows)
-        wanted = self.criterion.wanted(rows.y, outputs)
-        loss = float(self.criterion.losses(outputs, wanted).sum()) / count
-        errors = self.criterion.slopes(outputs, wanted) / count
+        loss, errors = self.backward(self._later_outputs(weights, first), rows)
+
         gradient = np.empty_like(weights)
-        layers, slopes = self.layers(weights), self.layers(gradient)
+        layers, parts = self.layers(weights), self.layers(gradient)
         for layer in reversed(range(len(layers))):
-            slopes[layer][0][:] = errors.T @ (np.maximum(first, 0) if layer else x)
-            slopes[layer][1][:] = errors.sum(axis=0)
+            parts[layer][0][:] = errors.T @ (np.maximum(first, 0) if layer else x)
+            parts[layer][1][:] = errors.sum(axis=0)
             if layer:
                 errors = (errors @ layers[layer][0]) * (first > 0)
         if self.ridge:
             loss += self.ridge * float(weights @ weights)
             gradient += 2 * self.ridge * weights
         return loss, gradient
-
-    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-        paying = [gram.pays(start, steps) for start in starts]
-        stacked = iter(
-            gram.descend(self, [*compress(starts, paying)], steps) if any(paying) else ()
-        )
-        return [
-            next(stacked) if pays else self.descend_plainly(start, steps)
-            for start, pays in zip(starts, paying, strict=True)
-        ]
-
-    def descend_plainly(self, start: Start, steps: Steps) -> Descent:
-        def objective(weights: Array, rows: Rows) -> tuple[float, Array]:
-            value, gradient = self.objective(weights, rows)
-            if start.centre is None:
-                return value, gradient
-            offset = (weights - start.centre).astype(weights.dtype, copy=False)
-            return value + start.pull / 2 * float(offset @ offset), gradient + start.pull * offset
-
-        rows, batches = start.rows, steps.batches(start.rows, start.seed)
-        weights, direction = start.weights.copy(), directions(steps.optimizer)
-        before, gradient = objective(weights, rows)
-        after = before
-        for step in range(steps.count):
-            if batches is not None:
-                gradient = objective(weights, rows.take(batches[step]))[1]
-            weights -= steps.rate * direction(gradient)
-            if batches is None or step == steps.count - 1:
-                after, gradient = objective(weights, rows)
-        exact = batches is None and steps.optimizer == "sgd"
-        return Descent(start.weight * (weights - start.weights), before, after, exact)
 
     def layers(self, weights: Array) -> list[tuple[Array, Array]]:
         """Return views of each layer's matrix and bias."""
@@ -155,7 +114,6 @@ class MLP(Dense, frozen=True):
     hidden: int
 
     dtype = np.float32
-    rates = 0.3, 0.1, 0.03, 1.0
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:

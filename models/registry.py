@@ -11,10 +11,12 @@ from data.schema.targets import Classes
 from data.schema.tensors import Image
 from models.base import Model, Trainable
 from models.clustering.model import ClusterMap
+from models.families.registry import family_for
 from models.linear.model import Linear
 from models.mlp import MLP
 from models.settings import ModelSettings
-from models.torch.network import Blueprint, Network
+from models.torch.blueprint import Blueprint
+from models.torch.network import Network
 
 _MODELS: TypeAdapter[Model] = TypeAdapter(
     Annotated[Linear | MLP | Network | ClusterMap, Field(discriminator="name")]
@@ -27,15 +29,18 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     name = settings.name if settings.name != "auto" else "mlp" if images else "linear"
     usual_ridge = 1e-3 if name == "linear" else 0
     ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
+    dense = name == "linear" or (name == "mlp" and device == "cpu")
+    family = family_for(schema.target.task, one_logit=dense and classes == 2)
+    common: Json = {"family": family, "classes": classes, "ridge": ridge}
     if name == "linear":
         if device != "cpu":
             raise FedkinError(
                 f"device={device} is for networks, and this run's model is linear. "
                 "Unset device, or set model.name."
             )
-        return Linear(inputs=schema.width, classes=classes, ridge=ridge)
-    if name == "mlp" and device == "cpu":
-        return MLP(inputs=schema.width, classes=classes, ridge=ridge, hidden=settings.hidden)
+        return Linear(inputs=schema.width, **common)
+    if dense:
+        return MLP(inputs=schema.width, hidden=settings.hidden, **common)
 
     from models.torch.modules import Builder, layout
 
@@ -48,13 +53,15 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     options = options if settings.from_file else {"hidden": settings.hidden}
     blueprint = Blueprint(source=name, options=options, shape=shape, classes=classes)
     tensors = layout(Builder.of(blueprint))
-    return Network(
-        blueprint=blueprint, tensors=tensors, classes=classes, ridge=ridge, device=device
-    )
+    return Network(blueprint=blueprint, tensors=tensors, device=device, **common)
 
 
 def restore_model(description: Json) -> Model:
     """The inverse of `model.model_dump()`."""
+    if "classes" in description and "family" not in description:  # as 0.1.0 stored it
+        task = "classification" if description["classes"] else "regression"
+        one_logit = description["classes"] == 2 and description["name"] != "network"
+        description = description | {"family": family_for(task, one_logit)}
     return _MODELS.validate_python(description)
 
 

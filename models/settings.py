@@ -27,10 +27,10 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     lr: PositiveFloat | Auto
-    """The step size. `auto` tries four side by side and keeps the best, and a site lowers it in any
-    round in which its steps fail."""
+    """The learning rate. `auto` tries four side by side and keeps the best, and a site backtracks
+    in any round in which its steps fail."""
     decay: Annotated[float, Field(gt=0, le=1)]
-    """The factor by which the step size shrinks in each round."""
+    """The factor by which the learning rate shrinks in each round."""
     steps: PositiveInt
     """Gradient steps that a site takes in a round."""
     batch: NonNegativeInt

@@ -10,6 +10,7 @@ from base.errors import FedkinError
 from server_app.logs import log, logging_to
 from server_app.report.summary import summary
 from server_app.run import prepare, serve
+from server_app.run_folder.folder import REPORT
 
 app = ServerApp()
 
@@ -19,7 +20,7 @@ def main(grid: Grid, context: Context) -> None:
     logging.getLogger("flwr").addFilter(_without_traceback)
     with logging_to(logging.StreamHandler(sys.stdout)):
         folder = serve(grid, prepare(context.run_config))
-        log.info("\n%s\n", summary(folder.result(), folder.path))
+        log.info("\n%s\n", summary(folder.result(), folder.path / REPORT))
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
-from base.arrays import Json
 from server_app.startup.session import Session
 from strategies.registry import AUTO, choose_methods
-from strategies.selection.auto.server import Candidate, Ranking, Selection
-from strategies.selection.comparison.server import ALONE, Comparison
+from strategies.selection.auto.server import Candidate, Selected, Selection
+from strategies.selection.comparison.server import ALONE, Compared, Comparison
 from strategies.shared.method import Outcome
 
 
@@ -16,38 +15,32 @@ class Fits(NamedTuple):
     outcomes: dict[str, Outcome]
     """By name, the strategy's first."""
     baselines: list[str]
-    auto: Json | None
-    comparison: Json | None
+    auto: Selected | None
+    comparison: Compared | None
 
 
 def fit_all(grid: Grid, session: Session) -> Fits:
     federation, job, data = session
     _, candidates, baselines = choose_methods(job.settings)
-    for kind in dict.fromkeys(candidates + baselines):
+    methods = {kind.name: kind for kind in candidates + baselines}
+    for kind in methods.values():
         kind(federation, job).check()
-
-    ranking = Ranking([Candidate(candidates[0], {})])
+    selected = Selected.of([Candidate(candidates[0].name, {})])
     if len(candidates) > 1:
-        selection = Selection(federation, job, sum(site["rows"] for site in data["sites"].values()))
-        selection.start(grid)
-        ranking = selection.outcome
+        selected = Selection(federation, job, data.rows).outcome_on(grid)
 
-    auto, lead = job.settings.strategy == AUTO, ranking.candidates[0].method
-    outcomes = {}
-    for kind in dict.fromkeys([lead, *baselines]):
-        chosen = ranking.settings_of(kind) | ({"strategy": lead.name} if auto else {})
-        method = kind(federation, job.varied({"settings": chosen}))
-        method.start(grid)
-        outcomes[kind.name] = method.outcome
+    auto, lead, outcomes = job.settings.strategy == AUTO, selected.strategy, {}
+    for name in dict.fromkeys([lead, *(kind.name for kind in baselines)]):
+        chosen = selected.settings_of(name) | ({"strategy": lead} if auto else {})
+        method = methods[name](federation, job.varied({"settings": chosen}))
+        outcomes[name] = method.outcome_on(grid)
 
     compared = None
     shared = len(outcomes) > 1 and len(job.sites) > 1
     if shared and ALONE in outcomes and job.schema.target.task != "clustering":
-        comparison = Comparison(federation, outcomes)
-        comparison.start(grid)
         # The verdict is on the method that validation rows or the user put first.
-        ranked = [*(one.method.name for one in ranking.candidates), *outcomes]
+        ranked = [*(one.strategy for one in selected.evidence), *outcomes]
         first = next(name for name in ranked if name in outcomes and name != ALONE)
-        compared = {"strategy": first} | comparison.outcome
-    names = [kind.name for kind in baselines if auto or kind is not lead]
-    return Fits(outcomes, names, ranking.account() if auto else None, compared)
+        compared = Comparison(federation, outcomes, first).outcome_on(grid)
+    names = [kind.name for kind in baselines if auto or kind.name != lead]
+    return Fits(outcomes, names, selected if auto else None, compared)

@@ -39,9 +39,9 @@ _SERVER_NODE = 1
 
 def assume_identity(run_id: int) -> None:
     """Outside Flower's own processes, `Message(...)` raises until this is set."""
-    TaskIdentity.run_id = run_id
-    TaskIdentity.task_id = run_id
-    TaskIdentity.node_id = _SERVER_NODE
+    if TaskIdentity._run_id is None:
+        TaskIdentity.run_id = TaskIdentity.task_id = run_id
+        TaskIdentity.node_id = _SERVER_NODE
 
 
 def set_message_id(message: Message, message_id: str) -> None:

@@ -8,15 +8,10 @@ from flwr.serverapp import Grid, ServerApp
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site
-from server_app import joining
+from server_app.joining import Joining
 from server_app.logs import LogFile, logging_to
 from server_app.run_folder.folder import LOG, RunFolder
-from server_app.run_folder.stored import Stored
 from server_app.startup.roll_call import online
-from strategies.engine.contract import Job, Plan
-from strategies.engine.federation import Federation
-from strategies.engine.journal import Journal
-from strategies.engine.procedure import Procedure
 
 app = ServerApp()
 
@@ -29,26 +24,11 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def join(grid: Grid, folder: RunFolder, site: str, more: Json) -> None:
-    result, stored = folder.result(), Stored(folder.path)
-    job = joining.admit(site, result, stored, more)
-    up = online(grid, job.settings.federation.deadline)
-    if not (nodes := {name: node for node, name in up.names.items() if name == site}):
+    joining = Joining(folder, site, more)
+    up = online(grid, joining.job.settings.federation.deadline)
+    if not (nodes := [node for node, name in up.names.items() if name == site]):
         raise FedkinError(f"No node is online as {site!r}. Start it, and join again.")
-    federation = Federation(nodes, Journal(None, 0), up.remote, recourse="join again.")
-    procedure = _Joining(federation, job, result, stored)
-    procedure.start(grid)
-    if not procedure.outcome.entry["placed_by"]:
+    if not joining.add(grid, nodes[0], up.remote, "Bring it back, then join again."):
         with at_site(site):
-            raise FedkinError(f"no row of its file has a {stored.schema.target.name!r}. Add some.")
-    joining.record(folder, result, stored, site, procedure.outcome)
-
-
-class _Joining(Procedure[joining.Newcomer]):
-    name = "joining"
-
-    def __init__(self, federation: Federation, job: Job, result: Json, stored: Stored) -> None:
-        super().__init__(federation, job)
-        self._run = result, stored
-
-    def plan(self) -> Plan[joining.Newcomer]:
-        return joining.welcome(self.job, *self._run)
+            target = joining.job.schema.target.name
+            raise FedkinError(f"no row of its file has a {target!r}. Add some.")

@@ -1,40 +1,166 @@
-"""Ways into result.json that the summary, the report and the API share."""
+"""result.json as typed records. docs/run-folder.md says what each field means."""
 
 from collections import defaultdict
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel, Field, SkipValidation
 
 from base.arrays import Json
+from models.families.base import Scores
+from models.families.registry import family_for
+from strategies.selection.auto.server import Selected
+from strategies.selection.comparison.server import Compared
+
+T = TypeVar("T")
+#: A user's strategy may have put anything under such a name. It then stays as it is.
+Open: TypeAlias = Annotated[T | Any, Field(union_mode="left_to_right")]
 
 
-def lead_of(result: Json) -> str:
-    """Name the strategy whose models the run holds."""
-    return str(result["auto"]["strategy"] if result["auto"] else result["strategy"])
+class Record(BaseModel, extra="allow"):
+    """A method may add fields, and so may a later version."""
+
+    def as_json(self) -> Json:
+        return self.model_dump(exclude_unset=True, warnings=False)
 
 
-def fits_of(result: Json) -> dict[str, Json]:
-    """Return every fit by its strategy's name, the lead first."""
-    lead = lead_of(result)
-    return {lead: result} | {name: x for name, x in result["baselines"].items() if name != lead}
+class SiteData(Record):
+    rows: int
+    form: str
+    digest: str
+    place: tuple[float, float] | None
 
 
-def main_score(result: Json) -> str:
-    return {"regression": "rmse", "classification": "log_loss"}.get(result["task"], "accuracy")
+class Column(Record):
+    kind: str
+    inputs: int
 
 
-def members(fit: Json) -> dict[int, list[str]]:
-    groups = defaultdict(list)
-    for name, site in fit["sites"].items():
-        if site["group"] is not None:
-            groups[site["group"]].append(name)
-    return dict(sorted(groups.items()))
+class Data(Record):
+    """What was understood of the sites' files."""
+
+    sites: dict[str, SiteData]
+    columns: dict[str, Column]
+    left_out: dict[str, str]
+    target: str
+    classes: list[str]
+
+    @property
+    def rows(self) -> int:
+        return sum(site.rows for site in self.sites.values())
 
 
-def grouping_fit(result: Json) -> str | None:
-    """Name the fit that says who learns with whom: the lead, or the best that finds groups."""
-    fits = fits_of(result)
-    ranked = [row["strategy"] for row in (result["auto"] or {}).get("evidence", [])]
-    return next((name for name in (*ranked, *fits) if name in fits and members(fits[name])), None)
+class Cluster(Record):
+    rows: int
+    top: list[str]
 
 
-def share(gain: Json, end: str = "gain") -> float | None:
-    """Return a gain, or an end of its interval, as a share of the loss alone."""
-    return None if gain[end] is None or not gain["alone"] else float(gain[end] / gain["alone"])
+class Choice(Record):
+    text: str
+    row: int | None
+    by: str | None
+    reading: str
+
+
+class Details(Record):
+    """Of what a method adds, the fields that the summary and the report show."""
+
+    choice: Open[Choice | None] = None
+    evidence: SkipValidation[list[Json]] = []
+    notes: SkipValidation[list[str]] = []
+    edges: SkipValidation[list[tuple[str, str, float]]] = []
+    clusters: SkipValidation[int | None] = None
+    common: Open[list[Cluster]] = []
+    tested: SkipValidation[bool] = True
+
+
+class SiteResult(Record):
+    group: int | None
+    rows: dict[str, int] | None
+    train: Scores
+    test: Scores
+    held_out: bool = False
+    joined: bool = False
+    placed_by: SkipValidation[str | None] = None
+    neighbours: SkipValidation[list[str] | None] = None
+    clarity: SkipValidation[float | None] = None
+    runner_up: SkipValidation[int | None] = None
+    clusters: Open[list[Cluster]] = []
+
+
+class TopInputs(Record):
+    group: int | None
+    towards: dict[str, list[str]]
+
+
+class FitResult(Record):
+    """One strategy's fit: the run's own, or a baseline."""
+
+    bytes: dict[str, int] = {}
+    model: Json = {}
+    rounds: int
+    converged: bool
+    train: Scores = {}
+    test: Scores = {}
+    test_undefined: dict[str, int] = {}
+    test_held_out: Scores = {}
+    details: Details = Details()
+    sites: dict[str, SiteResult]
+
+    @property
+    def groups(self) -> dict[int, list[str]]:
+        groups = defaultdict(list)
+        for name, site in self.sites.items():
+            if site.group is not None:
+                groups[site.group].append(name)
+        return dict(sorted(groups.items()))
+
+
+class Attempt(Record):
+    """What even a failed run has."""
+
+    status: str
+    error: str = ""
+    strategy: str
+    settings: Json
+    versions: dict[str, str]
+    exchanges: int
+    resumed_at: int | None
+    warnings: list[str]
+
+
+class Result(FitResult, Attempt):
+    task: str = ""
+    data: Data | None = None
+    files: dict[str, str] | None = None
+    auto: Selected | None = None
+    top_inputs: list[TopInputs] = []
+    baselines: dict[str, FitResult] = {}
+    comparison: Compared | None = None
+    exported: bool = False
+
+    @property
+    def lead(self) -> str:
+        """The strategy whose models the run holds."""
+        return self.auto.strategy if self.auto else self.strategy
+
+    @property
+    def fits(self) -> dict[str, FitResult]:
+        """Every fit by its strategy's name, the lead first."""
+        return {self.lead: self} | {k: x for k, x in self.baselines.items() if k != self.lead}
+
+    @property
+    def headline(self) -> str:
+        """The score that is shown first."""
+        return "accuracy" if self.task == "clustering" else family_for(self.task).headline
+
+    @property
+    def parts(self) -> list[str]:
+        """The rows whose scores are shown. Clustering is about those at hand, too."""
+        parts = ["train", "test"] if self.task == "clustering" or not self.test else ["test"]
+        return [part for part in parts if getattr(self, part)]
+
+    @property
+    def grouping(self) -> str | None:
+        """The fit that says who learns with whom: the lead, or the best that finds groups."""
+        fits, ranked = self.fits, [x.strategy for x in self.auto.evidence] if self.auto else []
+        return next((name for name in (*ranked, *fits) if name in fits and fits[name].groups), None)

@@ -48,7 +48,7 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
     names = [settings.strategy]
     if settings.strategy == AUTO:
         unlabelled = task == "clustering" or (task == AUTO and not settings.data.target_column)
-        names = [method.name for method in ((FMTC,) if unlabelled else CANDIDATES)]
+        names = [FMTC.name] if unlabelled else [*CANDIDATES]
     if task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
     candidates = [_for_task(name, task) for name in names]

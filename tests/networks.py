@@ -14,3 +14,7 @@ def noisy(inputs, outputs):
 
 def normed(inputs, outputs):
     return nn.Sequential(nn.BatchNorm1d(inputs, momentum=1), nn.Linear(inputs, outputs))
+
+
+def linear(inputs, outputs):
+    return nn.Linear(inputs, outputs)

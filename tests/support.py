@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from flwr.app import Error, Message
 
+from models.families.registry import family_for
+
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 
@@ -38,6 +40,12 @@ def blobs(sites=8, rows=30, columns=40, spread=1.0, clusters=3, seed=0):
     x = rng.normal(size=(clusters, columns))[labels]
     x += spread * rng.normal(size=x.shape)
     return pd.DataFrame(x).add_prefix("x").assign(y=labels, site=names)
+
+
+def loss_of(classes):
+    """Return the fields of a dense model's loss."""
+    family = family_for("classification" if classes else "regression", one_logit=classes == 2)
+    return {"classes": classes, "family": family}
 
 
 def as_file(frame, path="sites.csv"):
@@ -83,3 +91,9 @@ def wait_until(condition, seconds=120, pause=0.1):
 
 def crash(sent, reply):
     return Message(Error(2, "Traceback:\nMemoryError: out of memory"), reply_to=sent)
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))

@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
+from base.arrays import Json
 from benchmarks.answer.setups import SETUPS
 from benchmarks.plan import Plan, on_all_cores
-from benchmarks.tools import completed, print_table
+from benchmarks.tools import completed, print_table, result_of
 from server_app.report.formatting import figure
-from server_app.result import fits_of, main_score
+from server_app.result import Result
 
 _METHODS = "local", "fedavg", "finetune", "ifca", "gtv"
 
@@ -29,13 +30,15 @@ def trial(setup: str, seed: int) -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"data": SETUPS[setup](Path(folder), seed), "seed": seed, "baselines": _METHODS}
         with completed(settings, {"strategy": "local"}) as run:
-            score = main_score(run.result)
-            usual = {name: fit["test"][score] for name, fit in fits_of(run.result).items()}
+            usual = _scores(result_of(run))
         start = time.perf_counter()
         with completed(settings, {"strategy": "auto"}) as run:
-            seconds, result = time.perf_counter() - start, run.result
-    tuned = {name: fit["test"][score] for name, fit in fits_of(result).items()}
-    return Trial(usual, tuned, result["auto"]["strategy"], result["exchanges"], seconds)
+            seconds, result = time.perf_counter() - start, result_of(run)
+    return Trial(usual, _scores(result), result.lead, result.exchanges, seconds)
+
+
+def _scores(result: Result) -> Json:
+    return {name: fit.test[result.headline] for name, fit in result.fits.items()}
 
 
 def measure(plan: Plan) -> None:

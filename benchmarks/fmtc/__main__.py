@@ -6,14 +6,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
 from multiprocessing import get_context
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from base.errors import FedkinError
-from benchmarks.fmtc import grid, scale
+from benchmarks.fmtc import scale
 from benchmarks.fmtc.setups import SETUPS
 from benchmarks.fmtc.studies import STUDIES, Study
 from benchmarks.fmtc.trials import Trial, carry_out
@@ -22,7 +21,7 @@ from benchmarks.tools import print_table
 from strategies.engine.parallel import cores
 
 _SEEDS = 5
-_PICTURE = Path("docs/fmtc-grid.png")
+_ALPHAS, _BETAS = (0.03, 0.1, 0.3, 1, 3), (0, 0.04, 0.12, 0.36, 1, 3)
 #: Studies have trials in common.
 _DONE: dict[Trial, dict[str, Any]] = {}
 
@@ -87,15 +86,20 @@ def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:
     return {}
 
 
-def draw_grid(plan: Plan) -> None:
-    if plan.quick:
-        report("grid", Study(grid.SETUPS, {way: way for way in grid.WAYS[-2:]}), plan)
-        return
-    bench = Bench(plan, grid.SETUPS, grid.WAYS)
-    grid.plot(bench.setups, lambda setup, way: fmean(bench.figures(setup, way, "test")), _PICTURE)
-    print(f"\ngrid: {_PICTURE}")
+def grid(plan: Plan) -> None:
+    """A dash is a collapse in at least one seed."""
+    alphas, betas = plan.cases(_ALPHAS), plan.cases(_BETAS, quick=2)
+    ways = {(a, b): f"fmtc.alpha={a} fmtc.beta={b}" for a, b in product(alphas, betas)}
+    bench = Bench(plan, ["BBC", "WebKB4", "digits"], ways.values())
+    for setup in bench.setups:
+        means = {key: 100 * fmean(bench.figures(setup, way, "test")) for key, way in ways.items()}
+        rows = [
+            {"alpha": a} | {f"beta {b}": f"{means[a, b]:.0f}".replace("nan", "-") for b in betas}
+            for a in alphas
+        ]
+        print_table(f"grid, {setup}: held-out accuracy in %", rows)
 
 
 if __name__ == "__main__":
     parts = {name: partial(report, name, study) for name, study in STUDIES.items()}
-    main(__doc__, {**parts, "grid": draw_grid, "scale": scale.measure})
+    main(__doc__, {**parts, "grid": grid, "scale": scale.measure})

@@ -13,7 +13,7 @@ from sklearn.datasets import make_blobs
 import fedkin
 from benchmarks.plan import Plan
 from benchmarks.tools import cost_of_command
-from models.scores import match_clusters
+from models.clustering.scores import match_clusters
 
 _ROWS, _COLUMNS, _CLUSTERS = 20_000, 50, 10
 

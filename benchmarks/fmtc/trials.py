@@ -14,7 +14,7 @@ from benchmarks.fmtc.rivals import RIVALS
 from benchmarks.fmtc.setups import SETUPS, Setup
 from fedkin.config import parse_word
 from models.clustering.model import directions
-from models.scores import match_clusters
+from models.clustering.scores import match_clusters
 
 
 class Trial(NamedTuple):

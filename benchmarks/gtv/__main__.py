@@ -1,4 +1,4 @@
-"""GTVMin's benchmark. It prints the figures of docs/benchmarks.md."""
+"""GTVMin's benchmark. README.md beside it has the figures."""
 
 from benchmarks.gtv import bound, houses, planted, rounds, scale
 from benchmarks.plan import main

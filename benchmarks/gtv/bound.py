@@ -1,11 +1,9 @@
 """The theorem's bound and the actual clustering error, against the number of edges."""
 
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
-from base.arrays import Array
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of
 from benchmarks.plan import Plan, on_all_cores
@@ -15,7 +13,6 @@ from strategies.gtv.maths.theorem import terms
 
 _SITES, _ALPHA = 100, 10
 _EDGES = 300, 400, 600, 1000, 1400, 2000
-_PICTURE = Path("docs/gtv-bound.png")
 
 
 def trial(count: int, seed: int) -> tuple[float, float]:
@@ -43,19 +40,3 @@ def measure(plan: Plan) -> None:
     ]
     print_table(f"The bound, medians of {len(seeds)} seeds", rows)
     print(f"\nThe error is at most {(values[..., 0] / values[..., 1]).max():.3f} of the bound.")
-
-    if not plan.quick and _PICTURE.parent.is_dir():
-        _plot(errors, bounds)
-
-
-def _plot(errors: Array, bounds: Array) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(5, 3.2), layout="constrained")
-    axes = figure.subplots()
-    axes.semilogy(_EDGES, bounds, "s--", label="bound")
-    axes.semilogy(_EDGES, errors, "o-", label="clustering error")
-    axes.set(xlabel="edges among 100 sites", ylabel="sum of squared distances")
-    axes.legend(frameon=False)
-    figure.savefig(_PICTURE, dpi=110)
-    print(f"Wrote {_PICTURE}.")

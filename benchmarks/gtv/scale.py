@@ -9,7 +9,7 @@ from unittest.mock import patch
 from benchmarks.gtv.setups import as_settings, models_of, plane
 from benchmarks.plan import Plan
 from benchmarks.tools import completed, cost_of_command, print_table
-from strategies.engine.contract import Plan as Phases
+from strategies.engine import Plan as Phases
 from strategies.gtv.server.fitting import Fitting, Solved
 
 _GAP = 1e-4

@@ -1,4 +1,4 @@
-"""IFCA's benchmark. It prints the figures of docs/benchmarks.md."""
+"""IFCA's benchmark. README.md beside it has the figures."""
 
 from benchmarks.ifca import groups, regression, rotated, speed, writers
 from benchmarks.plan import main

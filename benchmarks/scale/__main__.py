@@ -1,4 +1,4 @@
-"""The benchmark of scale. It prints the figures of docs/benchmarks.md."""
+"""The benchmark of scale. README.md beside it has the figures."""
 
 from benchmarks.plan import main
 from benchmarks.scale import flower, growth, rounds, start

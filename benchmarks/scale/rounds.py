@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 #: The sites' steps and trials of models, the sum of their updates, and the server's new models.
 _ARITHMETIC = (
-    "models.mlp.Dense.descend",
+    "models.sgd.descent.descend",
     "models.mlp.Dense.trials",
     "strategies.engine.replies._add",
     "strategies.shared.averaging.server.Averaging.update",

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from data.cleaning.notation import DATES, NUMBERS, Notation
+from data.cleaning.notation import DATES, NUMBERS
 from data.cleaning.totals import refuse_totals
 from data.reading import Reading
 from data.tables.cells import (
@@ -26,7 +26,7 @@ from data.tables.cells import (
     per_value,
 )
 from data.tables.labels import loose_key
-from data.tables.table import Doubt, Table
+from data.tables.table import Doubt, Notation, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200

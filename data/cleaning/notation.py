@@ -4,21 +4,12 @@ A notation gives a cell's two readings in the form that Python parses, or None w
 """
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
 
-Readings: TypeAlias = tuple[str | None, str | None]
-
-
-class Notation(NamedTuple):
-    setting: str
-    ways: tuple[str, str]
-    read: Callable[[str], Readings]
-
+from data.tables.table import Notation, Readings
 
 _GAPS = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _AMOUNT = re.compile(

@@ -2,20 +2,30 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing, suggestion
-from data.cleaning.notation import Notation
 from data.tables.cells import TEXT, parse_numbers, parse_times, spell
 from data.tables.labels import loose_key, respelling
 
 #: The column in which a reader keeps the split that a data set comes with: `train` or `test`.
 GIVEN_SPLIT = "(split)"
+
+
+Readings: TypeAlias = tuple[str | None, str | None]
+
+
+class Notation(NamedTuple):
+    """A kind of cell that can be read in two `ways`, and the `setting` that says which."""
+
+    setting: str
+    ways: tuple[str, str]
+    read: Callable[[str], Readings]
 
 
 class Doubt(NamedTuple):

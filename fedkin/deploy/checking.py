@@ -15,7 +15,7 @@ from cryptography.exceptions import InvalidSignature
 from base.arrays import Json
 from base.errors import FedkinError, at_site, count, listing
 from client_app.hosting import Host
-from client_app.minimum import shortfall
+from client_app.minimum import refusal, shortfall
 from client_app.owner import Owner
 from data.schema.profiles import profile
 from data.schema.splits import Split, Use
@@ -32,7 +32,7 @@ from fedkin.deploy.kits import (
 )
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
-from server_app.run_folder.recording import versions
+from server_app.recording import versions
 from strategies.settings import Settings, project
 
 _NOTICE = timedelta(days=30)
@@ -93,8 +93,8 @@ def _try(subject: str, test: Callable[[], str], possible: bool | None = True) ->
 def _data(kit: SiteKit, config: Json) -> str:
     site = kit.settings.site
     settings = Settings.load(config | {"data.path": AT_NODES})
-    host = Host(settings.data, settings.seed, Owner.read(kit.node_config))
-    table, refusal, data = host.table(site), host.refusal(site), settings.data
+    owner, data = Owner.read(kit.node_config), settings.data
+    table = Host.of(data, settings.seed, owner).table(site)
     with at_site(site):
         profile(table, data)
         # A split by time depends on the other sites.
@@ -102,8 +102,8 @@ def _data(kit: SiteKit, config: Json) -> str:
             seed=settings.seed, test=0 if data.order_by else data.test, column=data.split_column
         )
         fitted = table.take(split.uses(site, table) != Use.TEST)
-        if refusal := refusal or shortfall(fitted, data.target, kit.settings.min_rows):
-            raise FedkinError(f"{refusal}, and would decline. Add rows, or lower min-rows.")
+        if why := refusal(table, owner.least) or shortfall(fitted, data.target, owner.least):
+            raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
     return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
 
 

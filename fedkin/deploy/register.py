@@ -8,7 +8,7 @@ from fedkin.deploy import keys
 from fedkin.deploy.kits import CoordinatorKit, card_name
 from server_app.flower_private import Control
 from server_app.logs import log
-from server_app.run_folder.recording import versions
+from server_app.recording import versions
 
 
 def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str]:

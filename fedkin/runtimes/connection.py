@@ -17,9 +17,9 @@ from data.settings import AT_NODES
 from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.staging import stage
+from server_app import recording
 from server_app.flower_private import Control, Submitted
 from server_app.logs import log
-from server_app.run_folder import recording
 from server_app.run_folder.folder import RESULT, RunFolder
 from strategies.settings import Settings, differences, flatten
 
@@ -83,7 +83,7 @@ class Connection:
             raise
         if not folder.completed:
             cause = f"The run's server ended before the run did: {ended.details or ended.outcome}."
-            cause = folder.result().get("error") or _noted(folder, settings, cause)
+            cause = folder.result().error if folder.written() else _noted(folder, settings, cause)
             raise FedkinError(f"{cause}\n{self._away()}".strip())
 
     def carry_out(self, app: Path, config: Json, folder: RunFolder, deadline: float) -> Submitted:

@@ -2,14 +2,15 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
+from functools import partial
 from uuid import uuid4
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from base.arrays import Json
-from client_app.exit import app
-from client_app.hosting import forget
+from client_app.exit import app, reply
+from client_app.hosting import Host, forget
 from server_app.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve
 from strategies.settings import Settings
@@ -18,8 +19,9 @@ from strategies.settings import Settings
 class EmbeddedGrid(Grid):
     """Arrays are serialised in Flower's records, so server and sites share no memory."""
 
-    def __init__(self, nodes: int | Sequence[Json] = 1) -> None:
+    def __init__(self, nodes: int | Sequence[Json] = 1, at_hand: Host | None = None) -> None:
         """Take the number of nodes to deal sites to, or each node's config."""
+        self._app = partial(reply, at_hand=at_hand) if at_hand else app
         if isinstance(nodes, int):
             nodes = [{"partition-id": node, "num-partitions": nodes} for node in range(nodes)]
         self._run = Run.create_empty(secrets.randbits(63))
@@ -54,7 +56,7 @@ class EmbeddedGrid(Grid):
             set_message_id(message, ids[-1])
             node = message.metadata.dst_node_id
             context = Context(self._run.run_id, node, dict(self._configs[node]), RecordDict(), {})
-            self._replies[ids[-1]] = app(message, context)
+            self._replies[ids[-1]] = self._app(message, context)
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:

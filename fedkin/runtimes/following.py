@@ -1,7 +1,7 @@
 """Following a run that goes on in another process, through its folder."""
 
+from server_app import recording
 from server_app.logs import log
-from server_app.run_folder import recording
 from server_app.run_folder.folder import LOG, RESULT, RunFolder
 from strategies.settings import Settings
 
@@ -35,6 +35,6 @@ class Echo:
 
 def record_failure(folder: RunFolder, settings: Settings, cause: str) -> None:
     """Give the verdict for a server that could not."""
-    if not folder.result():
+    if not folder.written():
         folder.claim(resume=True)
         folder.write_result(recording.failed(settings.flat(), cause))

@@ -16,8 +16,8 @@ from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.sizing import MOST_NODES, Size, divide
 from fedkin.runtimes.staging import stage
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
+from server_app import recording
 from server_app.logs import log
-from server_app.run_folder import recording
 from server_app.run_folder.folder import RESULT, RunFolder
 from strategies.engine.parallel import cores
 from strategies.settings import Settings
@@ -40,7 +40,7 @@ def run_simulation(settings: Settings, cluster: Cluster | None = None) -> None:
     if not folder.completed:
         cause = f"Flower's simulation ended before the run did. {last_words}"
         record_failure(folder, settings, cause)
-        raise FedkinError(folder.result()["error"])
+        raise FedkinError(folder.result().error)
 
 
 def _submit(settings: Settings, folder: RunFolder, cluster: Cluster | None) -> str:

@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from base.errors import FedkinError
-from server_app.result import fits_of
+from server_app.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def scores(result: Json) -> "pd.DataFrame":
+def scores(result: Result) -> "pd.DataFrame":
     import pandas as pd
 
     table = pd.DataFrame(
-        {"site": site, "strategy": name, "group": own["group"]}
-        | {"test_rows": (own["rows"] or {}).get("test"), **own["test"]}
-        for name, fit in fits_of(result).items()
-        for site, own in fit["sites"].items()
+        {"site": site, "strategy": name, "group": x.group, "test_rows": (x.rows or {}).get("test")}
+        | x.test
+        for name, fit in result.fits.items()
+        for site, x in fit.sites.items()
     )
     kinds = dict.fromkeys(table.columns[4:], float) | {"group": "Int64", "test_rows": "Int64"}
     return (
@@ -29,15 +29,15 @@ def scores(result: Json) -> "pd.DataFrame":
     )
 
 
-def comparison(result: Json) -> "pd.DataFrame":
+def comparison(result: Result) -> "pd.DataFrame":
     import pandas as pd
 
-    if not result["comparison"]:
+    if not result.comparison:
         raise FedkinError("This run holds no comparison. Use fedkin.compare, on two sites or more.")
     table = pd.DataFrame(
-        {"site": site, "strategy": name} | own
-        for name, method in result["comparison"]["methods"].items()
-        for site, own in method["sites"].items()
+        {"site": site, "strategy": name} | vars(gain)
+        for name, method in result.comparison.methods.items()
+        for site, gain in method.sites.items()
     )
     table = table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float))
     return table.set_index(["site", "strategy"]).sort_index(level=0, sort_remaining=False)

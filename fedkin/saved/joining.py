@@ -8,39 +8,37 @@ import numpy as np
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site, listing
-from data.newcomers import as_newcomer
+from client_app.hosting import Host
 from data.settings import AT_NODES
 from data.sources.partitions import by_column
 from data.tables.table import Table
 from fedkin.runtimes.connection import Connection
+from fedkin.runtimes.embedded import EmbeddedGrid
 from fedkin.runtimes.staging import stage
-from server_app import joining
+from server_app.joining import Joining
 from server_app.run_folder.folder import RunFolder
 from server_app.run_folder.stored import Stored
-from strategies.engine.contract import Job
-from strategies.engine.direct import carry_out
+
+_OVERFLOW = "That happens when a loss overflows: look for huge values in its rows."
 
 
-def with_file(folder: RunFolder, result: Json, stored: Stored, job: Job, table: Table) -> None:
-    (name,), target = job.sites, job.schema.target.name
+def with_file(joining: Joining, stored: Stored, table: Table) -> None:
+    """The site gets a node in this process."""
+    (name,), target = joining.job.sites, stored.schema.target.name
     with at_site(name):
         table = _own_rows(table, name, stored.site_column(table))
-        site = as_newcomer(name, table, job.schema)
-    with np.errstate(over="ignore", invalid="ignore"):
-        new = carry_out(joining.welcome(job, result, stored), [site])
-    if not new.entry["placed_by"]:
-        places = ", or its coordinates" if stored.description["welcome"].get("places") else ""
-        with at_site(name):
-            table.require(target, f"A site's labels decide its model. Add the column{places}.")
-            raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
-    joining.record(folder, result, stored, name, new)
+        grid = EmbeddedGrid(at_hand=Host(lambda: {name: lambda: table}))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if joining.add(grid, grid.get_node_ids()[0], False, _OVERFLOW):
+                return
+        places = ", or its coordinates" * bool((stored.description.welcome or {}).get("places"))
+        table.require(target, f"A site's labels decide its model. Add the column{places}.")
+        raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
 
 
-def through_node(
-    folder: RunFolder, result: Json, stored: Stored, site: str, runtime: str, more: Json
-) -> None:
+def through_node(folder: RunFolder, site: str, runtime: str, more: Json) -> None:
     more = more | {"data.path": AT_NODES}
-    settings = joining.admit(site, result, stored, more).settings
+    settings = Joining(folder, site, more).job.settings
     connection = Connection.open(runtime)
     if site not in (registered := [node.name for node in connection.control.nodes() if node.name]):
         raise FedkinError(

@@ -8,9 +8,10 @@ import numpy as np
 from base.arrays import Array
 from base.errors import listing
 from data.schema.features import Category, Number
-from data.schema.targets import Classes
+from data.schema.targets import Classes, Clusters
 from data.tables.table import Table
-from models.scores import log_chances
+from models.base import Trainable
+from models.families.categorical import log_probabilities
 from server_app.run_folder.stored import Stored
 
 _TELLING = 10
@@ -26,16 +27,17 @@ class Predictions(NamedTuple):
 def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
     model, schema, target = stored.model, stored.schema, stored.schema.target
     labels = target.decode(np.arange(len(target.labels) if isinstance(target, Classes) else 0))
-    whole = np.intp if target.task != "regression" else np.float64
-    values, chances = np.zeros(len(table), whole), np.zeros((len(table), len(labels)))
-    for name, own in stored.rows_by_site(table, site).items():
-        weights, x = stored.weights_of(name), schema.encode(table.take(own), name)
+    whole = np.intp if isinstance(target, Classes | Clusters) else np.float64
+    values, probabilities = np.zeros(len(table), whole), np.zeros((len(table), len(labels)))
+    for name, rows in stored.rows_by_site(table, site).items():
+        weights, x = stored.weights_of(name), schema.encode(table.take(rows), name)
         if isinstance(target, Classes):
-            chances[own] = np.exp(logs := log_chances(model, weights, x))
-            values[own] = logs.argmax(axis=1)
+            assert isinstance(model, Trainable)
+            probabilities[rows] = np.exp(logs := log_probabilities(model.outputs(weights, x)))
+            values[rows] = logs.argmax(axis=1)
         else:
-            values[own] = model.predict(weights, x)
-    by_label = dict(zip(labels.tolist(), chances.T, strict=True))
+            values[rows] = model.predict(weights, x)
+    by_label = dict(zip(labels.tolist(), probabilities.T, strict=True))
     warnings = [*_new_levels(stored, table), *_empty(stored, table)]
     return Predictions(target.decode(values), by_label, warnings)
 

@@ -14,9 +14,9 @@ from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
 from fedkin.given_rows import Rows, as_table
 from fedkin.saved import dataframes, exporting, joining, output, predicting
-from server_app.joining import admit
+from server_app.joining import Joining
 from server_app.report.summary import summary
-from server_app.run_folder.folder import FORMAT, HISTORY, REPORT, RESULT, RunFolder
+from server_app.run_folder.folder import HISTORY, REPORT, RunFolder
 from server_app.run_folder.stored import Stored
 
 if TYPE_CHECKING:
@@ -36,7 +36,11 @@ class Run:
         self._read()
 
     def _read(self) -> None:
-        self.result: Json = _completed_result(self.path)
+        self._result = RunFolder(self.path).result()
+        if self._result.status != "completed":
+            error = self._result.error
+            raise FedkinError(f"The run in {self.path} failed, and has no models. {error}")
+        self.result: Json = RunFolder(self.path).written()
         """The content of result.json."""
         self._stored = Stored(self.path)
 
@@ -54,17 +58,18 @@ class Run:
 
     @property
     def groups(self) -> dict[str, int | None]:
-        return {name: site["group"] for name, site in self.result["sites"].items()}
+        """Each site's group (its cluster), or None."""
+        return {name: site.group for name, site in self._result.sites.items()}
 
     @property
     def scores(self) -> "pd.DataFrame":
         """A row for each site and fitted strategy, with its test scores."""
-        return dataframes.scores(self.result)
+        return dataframes.scores(self._result)
 
     @property
     def comparison(self) -> "pd.DataFrame":
         """A row for each site and strategy: its gain over `local`, the interval and the verdict."""
-        return dataframes.comparison(self.result)
+        return dataframes.comparison(self._result)
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -73,12 +78,12 @@ class Run:
 
     def summary(self) -> str:
         """Return the verdict, groups and scores as `fedkin run` prints them."""
-        return summary(self.result, self.path)
+        return summary(self._result, self.path / REPORT)
 
     def report(self, again: bool = False) -> Path:
         """Return the path of report.html, which is written again if it is missing."""
         if again or not (self.path / REPORT).exists():
-            RunFolder(self.path).write_report(self.result)
+            RunFolder(self.path).write_report(self._result)
         return self.path / REPORT
 
     def parameters(self, site: str) -> dict[str, Array]:
@@ -105,8 +110,8 @@ class Run:
 
     def probabilities(self, rows: Rows, site: str | None = None, **settings: Any) -> "pd.DataFrame":
         """Return each row's probabilities, with a column for each class."""
-        if self.result["task"] != "classification":
-            raise FedkinError(f"A run of {self.result['task']} has no classes. Use `predict`.")
+        if self._result.task != "classification":
+            raise FedkinError(f"A run of {self._result.task} has no classes. Use `predict`.")
         return dataframes.like(rows, self._predict(rows, site, settings)[1].probabilities)
 
     def write_predictions(
@@ -131,14 +136,12 @@ class Run:
         if (rows is None) != bool(runtime):
             raise FedkinError("Give either the new site's rows, or the runtime where its node is.")
         if runtime:
-            more = file_overrides(settings)
-            joining.through_node(folder, self.result, self._stored, site, runtime, more)
+            joining.through_node(folder, site, runtime, file_overrides(settings))
         else:
             with folder.locked():
-                self._read()  # another site may have joined since
-                job = admit(site, self.result, self._stored)
-                table = self._tables(rows, site, settings, *job.settings.data.coordinates)[1]
-                joining.with_file(folder, self.result, self._stored, job, table)
+                new = Joining(folder, site, {})
+                table = self._tables(rows, site, settings, *new.job.settings.data.coordinates)[1]
+                joining.with_file(new, self._stored, table)
         self._read()
         return self.groups[site]
 
@@ -147,7 +150,7 @@ class Run:
         site = str(site)
         beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
         path = Path(out).expanduser() if out else beside
-        exporting.export(self.path, self.result, self._stored, site, path)
+        exporting.export(self.path, self._result, self._stored, site, path)
         return Run(path)
 
     def _tables(
@@ -171,14 +174,3 @@ class Run:
         for warning in predictions.warnings:
             warnings.warn(warning, stacklevel=3)
         return written, predictions
-
-
-def _completed_result(path: Path) -> Json:
-    result = RunFolder(path).result()
-    if "format" not in result:
-        raise FedkinError(f"{path} has no {RESULT}. Give the folder of a completed run.")
-    if result["format"] > FORMAT:
-        raise FedkinError(f"A later fedkin wrote {path} (format {result['format']}). Upgrade.")
-    if result["status"] != "completed":
-        raise FedkinError(f"The run in {path} failed, and has no models. {result['error']}")
-    return result

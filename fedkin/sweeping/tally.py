@@ -4,19 +4,20 @@ import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from resvg_py import svg_to_bytes
 
 from base.arrays import Json
 from base.files import write_whole
 from fedkin.saved.output import write_csv
-from server_app.report.formatting import aligned, figure
-from server_app.result import fits_of, main_score
+from server_app.report.axes import Scale, error_bars
+from server_app.report.formatting import aligned, as_words, figure
+from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
 from strategies.settings import Settings
 
-TABLE, PLOT = "sweep.csv", "sweep.png"
-_MOST_IN_LEGEND = 12
+TABLE, PLOT, DRAWING = "sweep.csv", "sweep.png", "sweep.svg"
 
 
 class Tally:
@@ -28,15 +29,14 @@ class Tally:
         errors: Mapping[Path, str],
     ) -> None:
         self._out, self._varied = out, varied
-        results = {path: RunFolder(path).result() for path in runs}
+        results = {path: RunFolder(path).result() for path in runs if not errors.get(path)}
         self.table = pd.DataFrame(
-            {key: runs[path].flat()[key] for key in varied} | row | {"run": path.name}
-            for path, result in results.items()
-            for row in _rows(result, errors.get(path, ""))
+            {key: settings.flat()[key] for key in varied} | row | {"run": path.name}
+            for path, settings in runs.items()
+            for row in (_rows(results[path]) if path in results else [{"error": errors[path]}])
         )
-        done = [result for result in results.values() if result.get("status") == "completed"]
-        self._scores = list(dict.fromkeys(name for result in done for name in result["test"]))
-        self._main = next((main_score(result) for result in done if result["test"]), None)
+        self._scores = list(dict.fromkeys(name for x in results.values() for name in x.test))
+        self._main = next((result.headline for result in results.values() if result.test), None)
         failed = [error for error in errors.values() if error]
         self.failures = (
             f"{len(failed)} of {len(runs)} runs failed. The first: {failed[0]}" if failed else ""
@@ -47,16 +47,16 @@ class Tally:
         write_csv(list(self.table), cells.itertuples(index=False), text)
         write_whole(self._out / TABLE, text.getvalue().encode())
         if self._main:
-            self._plot().savefig(picture := io.BytesIO(), format="png", dpi=120)
-            write_whole(self._out / PLOT, picture.getvalue())
+            write_whole(self._out / DRAWING, (drawing := self._plot(self._main)).encode())
+            write_whole(self._out / PLOT, svg_to_bytes(drawing, background="white", zoom=1.5))
 
     def summary(self) -> str:
         lines = []
         if self._main:
             keys = self._keys
             rows = [
-                [*map(str, point), *(_spread(own[name]) for name in self._scores), str(len(own))]
-                for point, own in self._completed.groupby(keys, sort=False)
+                [*map(str, point), *(_spread(runs[name]) for name in self._scores), str(len(runs))]
+                for point, runs in self._completed.groupby(keys, sort=False)
             ]
             lines += ["Test scores, mean ± standard deviation over seeds"]
             lines += [*aligned([[*keys, *self._scores, "runs"], *rows]), ""]
@@ -77,48 +77,35 @@ class Tally:
         several = self._completed["run"].duplicated().any()
         return [*keys, "fit"] if several or not keys else keys
 
-    def _plot(self) -> Figure:
+    def _plot(self, score: str) -> str:
         """The setting with the most values goes across, and the others make the lines."""
-        rows, keys = self._completed, self._keys
+        rows, keys = self._completed.dropna(subset=score), self._keys
         across = max(keys, key=lambda key: rows[key].nunique())
-        others = [key for key in keys if key != across]
-        numeric = pd.api.types.is_any_real_numeric_dtype(rows[across])
-        places = {value: at for at, value in enumerate(rows[across].unique())}
-        picture = Figure(figsize=(7, 4), layout="constrained")
-        axes = picture.subplots()
-        lines = list(rows.groupby(others, sort=False)) if others else [((), rows)]
-        for number, (point, own) in enumerate(lines):
-            scores = own.groupby(across, sort=numeric)[self._main].agg(["mean", "std"])
-            shift = 0.3 * (number - (len(lines) - 1) / 2) / len(lines)
-            x = scores.index if numeric else scores.index.map(places) + shift
-            label = _literal(", ".join(f"{k}={v}" for k, v in zip(others, point, strict=True)))
-            style = "o-" if numeric else "o"
-            axes.errorbar(x, scores["mean"], scores["std"], fmt=style, capsize=3, label=label)
-        if not numeric:
-            axes.set_xticks(range(len(places)), [_literal(str(value)) for value in places])
-        elif rows[across].max() >= 30 * rows[across].min() > 0:
-            axes.set_xscale("log")
-        axes.set(xlabel=across, ylabel=f"test {self._main}, mean ± sd over seeds")
-        if 1 < len(lines) <= _MOST_IN_LEGEND:
-            axes.legend(frameon=False, fontsize="small")
-        return picture
+        values, others = rows[across], [key for key in keys if key != across]
+        if not (numeric := pd.api.types.is_any_real_numeric_dtype(values)):
+            places, names = values.factorize()
+            scale = Scale(-0.5, len(names) - 0.5, dict(enumerate(map(str, names))), across)
+        elif values.max() >= 30 * values.min() > 0:
+            scale = Scale.of_powers([*(places := np.log10(values))], across)
+        else:
+            scale = Scale.over([*(places := values)], across)
+        grouped = rows.assign(place=places).groupby(others or (lambda _: ""), sort=False)
+        lines = {
+            as_words({key: line[key].iloc[0] for key in others}): [
+                (at, x.mean(), np.nan_to_num(x.std())) for at, x in line.groupby("place")[score]
+            ]
+            for _, line in grouped
+        }
+        return error_bars(lines, scale, f"test {score}, mean ± sd over seeds", joined=numeric)
 
 
-def _rows(result: Json, error: str) -> Iterator[Json]:
-    if error:
-        yield {"error": error}
-        return
-    for name, fit in fits_of(result).items():
-        groups = len({site["group"] for site in fit["sites"].values()} - {None})
-        yield {"fit": name, **fit["test"], "groups": groups, "rounds": fit["rounds"], "error": ""}
+def _rows(result: Result) -> Iterator[Json]:
+    for name, fit in result.fits.items():
+        groups = len(fit.groups)
+        yield {"fit": name, **fit.test, "groups": groups, "rounds": fit.rounds, "error": ""}
 
 
 def _spread(values: pd.Series) -> str:
     if not values.count():
         return figure(None)
     return figure(values.mean()) + (f" ± {figure(values.std())}" if values.count() > 1 else "")
-
-
-def _literal(text: str) -> str:
-    """Matplotlib would typeset what stands between dollar signs."""
-    return text.replace("$", r"\$")

@@ -1,85 +1,81 @@
-"""Losses as functions of a model's outputs, of shape (..., rows, columns)."""
+"""What a loss offers to the models, the solvers and the scores."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
-import scipy
 
 from base.arrays import Array
+from data.schema.targets import Target
+
+#: A score that is undefined on some rows is None.
+Scores: TypeAlias = dict[str, float | None]
 
 
-def log_probabilities(outputs: Array) -> Array:
-    """Return (rows, classes) log-probabilities. One column is the second class's logit."""
-    logits = np.hstack([np.zeros_like(outputs), outputs]) if outputs.shape[1] == 1 else outputs
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+class Family(ABC):
+    """A loss as a function of a model's `outputs`, of shape (..., rows, columns).
 
+    `value`, `gradient` and `hessian` take a site's rows whole, each with its `weights` entry, which
+    is 0 for padding. Here they sum over rows. A loss that does not split by row overrides them.
+    """
 
-class Criterion(ABC):
-    least_bend: ClassVar[float]
-    most_bend: ClassVar[float]
-    """Bounds on the eigenvalues of `bends`."""
+    name: ClassVar[str]
+    task: ClassVar[str]
+    loss: ClassVar[str]
+    """The score that is the mean of `errors`."""
+    headline: ClassVar[str]
+    """The score that ranks methods: `as_headline` of that mean."""
+    quadratic: ClassVar[bool] = False
+    """Whether the curvature is constant, so that one Newton step is exact."""
+    curvature_bounds: ClassVar[tuple[float, float]]
+    """The least and the greatest eigenvalue that `curvature` can have."""
 
-    def wanted(self, y: Array, like: Array) -> Array:
-        """Return the targets in the shape and type of the outputs."""
+    def value(self, outputs: Array, response: Array, weights: Array) -> Array:
+        return np.asarray((self.losses(outputs, response) * weights).sum(axis=-1))
+
+    def gradient(self, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return the gradient of `value` with respect to the outputs."""
+        gradient = self.derivatives(outputs, response)
+        gradient *= weights[..., None]
+        return gradient
+
+    def hessian(self, x: Array, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return the Hessian of `value` in the flattened W, where the outputs are x W'."""
+        curvature = self.curvature(outputs) * weights[..., None, None]
+        pairs = range(outputs.shape[-1])
+        blocks = [[x.mT @ (curvature[..., j, k, None] * x) for k in pairs] for j in pairs]
+        return np.concatenate([np.concatenate(row, axis=-1) for row in blocks], axis=-2)
+
+    def columns(self, classes: int) -> int:
+        """Count the outputs that a model needs."""
+        return 1
+
+    def response(self, y: Array, like: Array) -> Array:
+        """Return the encoded targets in the shape and type of the outputs."""
         return y[..., None].astype(like.dtype)
 
+    def as_headline(self, losses: Array) -> Array:
+        return losses
+
     @abstractmethod
-    def losses(self, outputs: Array, wanted: Array) -> Array:
+    def losses(self, outputs: Array, response: Array) -> Array:
         """Return each row's loss."""
 
     @abstractmethod
-    def slopes(self, outputs: Array, wanted: Array) -> Array:
-        """Return the gradient of each row's loss with respect to its outputs."""
+    def derivatives(self, outputs: Array, response: Array) -> Array:
+        """Return the gradient of each row's loss with respect to its outputs, as a new array."""
 
     @abstractmethod
-    def bends(self, outputs: Array) -> Array:
+    def curvature(self, outputs: Array) -> Array:
         """Return its Hessian, of shape (..., rows, columns, columns)."""
 
+    @abstractmethod
+    def predict(self, outputs: Array) -> Array:
+        """Return each row's encoded target."""
 
-class SquaredError(Criterion):
-    least_bend = most_bend = 2
+    @abstractmethod
+    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
+        """Return each row's loss as it is reported, in the user's units."""
 
-    def losses(self, outputs: Array, wanted: Array) -> Array:
-        return np.asarray(np.square(outputs - wanted)[..., 0])
-
-    def slopes(self, outputs: Array, wanted: Array) -> Array:
-        return np.asarray(2 * (outputs - wanted))
-
-    def bends(self, outputs: Array) -> Array:
-        return np.full((*outputs.shape, 1), 2.0)
-
-
-class Logistic(Criterion):
-    least_bend, most_bend = 0, 1 / 4
-
-    def losses(self, outputs: Array, wanted: Array) -> Array:
-        return np.asarray(np.logaddexp(0, outputs * (1 - 2 * wanted))[..., 0])
-
-    def slopes(self, outputs: Array, wanted: Array) -> Array:
-        return np.asarray(scipy.special.expit(outputs) - wanted)
-
-    def bends(self, outputs: Array) -> Array:
-        return np.asarray(scipy.special.expit(outputs) * scipy.special.expit(-outputs))[..., None]
-
-
-class CrossEntropy(Criterion):
-    least_bend, most_bend = 0, 1 / 2
-
-    def wanted(self, y: Array, like: Array) -> Array:
-        return np.equal(y[..., None], np.arange(like.shape[-1]), out=np.empty_like(like))
-
-    def losses(self, outputs: Array, wanted: Array) -> Array:
-        shifted = outputs - outputs.max(axis=-1, keepdims=True)
-        return np.asarray(np.log(np.exp(shifted).sum(axis=-1)) - (shifted * wanted).sum(axis=-1))
-
-    def slopes(self, outputs: Array, wanted: Array) -> Array:
-        chances: Array = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
-        chances /= chances.sum(axis=-1, keepdims=True)
-        chances -= wanted
-        return chances
-
-    def bends(self, outputs: Array) -> Array:
-        chances = scipy.special.softmax(outputs, axis=-1)[..., None]
-        return np.asarray(chances * (np.eye(outputs.shape[-1]) - chances.mT))
+    @abstractmethod
+    def scores(self, outputs: Array, y: Array, target: Target) -> Scores: ...

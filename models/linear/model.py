@@ -1,6 +1,5 @@
 """Linear and logistic regression. They are convex, so a site can solve its problem exactly."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,8 +7,6 @@ import numpy as np
 from base.arrays import Array, Matrix, side_by_side, smaller_gram
 from data.sites import Rows
 from models.mlp import Dense
-from models.sgd import lockstep
-from models.sgd.spec import Descent, Start, Steps
 
 #: A solve goes on from the last one, and ends when the gradient has shrunk to this share.
 _IMPROVEMENT = 1e-4
@@ -19,11 +16,6 @@ class Linear(Dense, frozen=True):
     name: Literal["linear"] = "linear"
 
     dtype = np.float64
-    rates = 0.3, 0.1, 0.03, 1.0
-
-    @property
-    def hidden_widths(self) -> tuple[int, ...]:
-        return ()
 
     @property
     def places(self) -> Array:
@@ -33,11 +25,6 @@ class Linear(Dense, frozen=True):
     def initial(self, rng: np.random.Generator) -> Array:
         # Random weights would survive in the directions that a small site's rows do not span.
         return np.zeros(self.size)
-
-    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-        if all(lockstep.suits(start, steps) for start in starts):
-            return lockstep.descend(self, starts, steps)
-        return super().descend(starts, steps)
 
     def spectrum(self, rows: Rows) -> Array:
         """Return the eigenvalues of the mean of x x', intercept included, in rising order."""

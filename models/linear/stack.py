@@ -7,9 +7,9 @@ import numpy as np
 
 from base.arrays import Array, dense, dots, squares, times
 from data.sites import Rows
-from models.linear.model import Linear, with_intercept
+from models.linear.model import Linear
 
-#: The most parameters for which Hessians are worth forming.
+#: The most parameters for which Hessians are worth forming: one then takes 128 kB.
 SMALL = 128
 _NEWTON_STEPS = 60
 _HALVINGS = 60
@@ -23,23 +23,30 @@ class Design(NamedTuple):
     x: Array
     y: Array
     rows: int
+    offsets: Array
 
     @classmethod
     def of(cls, model: Linear, rows: Rows) -> "Design":
-        x = with_intercept(dense(rows.x))
-        if model.classes or len(rows) <= 4 * model.size:
-            return cls(dense(x), rows.y, len(rows))
+        x = np.ones((len(rows), model.inputs + 1))
+        x[:, :-1] = dense(rows.x)
+        return cls(x, rows.y, len(rows), model.offsets(rows))
+
+    def reduced(self, model: Linear) -> "Design":
+        """Return the design to keep for many solves."""
+        if not model.family.quadratic or self.rows <= 4 * model.size:
+            return self
         # Squared error is a length, which the orthogonal factor does not change.
-        triangle = np.asarray(np.linalg.qr(np.column_stack([x, rows.y]), mode="r"))
-        return cls(triangle[:, :-1], triangle[:, -1], len(rows))
+        triangle = np.asarray(np.linalg.qr(np.column_stack([self.x, self.y]), mode="r"))
+        return self._replace(x=triangle[:, :-1], y=triangle[:, -1])
 
 
 class Stack:
-    """A site without rows has the objective 0."""
-
-    def __init__(self, model: Linear, designs: Sequence[Design]) -> None:
+    def __init__(
+        self, model: Linear, designs: Sequence[Design], always_ridge: bool = False
+    ) -> None:
+        """A site without rows has the objective 0 or, with `always_ridge`, only its ridge."""
         self._model = model
-        xs, ys, counts = zip(*designs, strict=True)
+        xs, ys, counts, offsets = zip(*designs, strict=True)
         heights = np.array([len(y) for y in ys])
         real = np.arange(heights.max()) < heights[:, None]
         self.counts = np.array(counts)
@@ -47,31 +54,30 @@ class Stack:
         if len(designs) > 1:
             self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
             self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
-        self._wanted = model.criterion.wanted(y, np.empty((*real.shape, model.columns)))
+        self._response = model.family.response(y, np.empty((*real.shape, model.columns)))
         self._shares = real / np.maximum(self.counts, 1)[:, None]
-        self._ridges = model.ridge * (self.counts > 0)
-        self._places, self._order = model.places, np.argsort(model.places.ravel())
+        self._ridges = model.ridge * ((self.counts > 0) | always_ridge)
+        self._offsets = np.array(offsets)[:, None]
+        # From the flat vector to a row for each output, and back. With one, they are the same.
+        self._places = model.places.ravel() if model.columns > 1 else slice(None)
+        self._order = np.argsort(model.places.ravel()) if model.columns > 1 else slice(None)
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
         return self.values(weights), self.gradients(weights)
 
     def values(self, weights: Array) -> Array:
-        losses = self._model.criterion.losses(self._outputs(weights), self._wanted)
-        return np.asarray(dots(losses, self._shares) + self._ridges * squares(weights))
+        losses = self._model.family.value(*self._terms(weights))
+        return np.asarray(losses + self._ridges * squares(weights))
 
     def gradients(self, weights: Array) -> Array:
-        slopes = self._model.criterion.slopes(self._outputs(weights), self._wanted)
-        gradients = (slopes * self._shares[..., None]).mT @ self._x
+        gradients = self._model.family.gradient(*self._terms(weights)).mT @ self._x
         flat = gradients.reshape(weights.shape)[:, self._order]
         return np.asarray(flat + 2 * self._ridges[:, None] * weights)
 
     def hessians(self, weights: Array) -> Array:
-        bends = self._model.criterion.bends(self._outputs(weights)) * self._shares[..., None, None]
-        hessians = np.empty((*weights.shape, weights.shape[1]))
-        for first, second in np.ndindex(bends.shape[2:]):
-            block = self._x.mT @ (bends[..., first, second, None] * self._x)
-            hessians[:, self._places[first, :, None], self._places[second]] = block
-        return np.asarray(hessians + _diagonal(2 * self._ridges, weights.shape[1]))
+        hessians = self._model.family.hessian(self._x, *self._terms(weights))
+        ordered = hessians[:, self._order][..., self._order]
+        return np.asarray(ordered + _diagonal(2 * self._ridges, weights.shape[1]))
 
     def moments(self) -> Array:
         """Return the mean of x x', intercept included."""
@@ -95,7 +101,7 @@ class Stack:
             gradients = self.gradients(weights) + times(pulls, weights - centres)
             hessians = self.hessians(weights) + pulls
             steps = np.linalg.solve(hessians, gradients[..., None])[..., 0]
-            if not self._model.classes:
+            if self._model.family.quadratic:
                 return np.asarray(weights - steps)
             before, promises = values(weights), dots(gradients, steps)
             last, shares = promises <= _LAST_STEP * (1 + before), np.ones(len(steps))
@@ -109,8 +115,9 @@ class Stack:
                 break
         return weights
 
-    def _outputs(self, weights: Array) -> Array:
-        return np.asarray(self._x @ weights[:, self._places.T])
+    def _terms(self, weights: Array) -> tuple[Array, Array, Array]:
+        matrices = weights[:, self._places].reshape(len(weights), -1, self._x.shape[2])
+        return self._x @ matrices.mT + self._offsets, self._response, self._shares
 
 
 def _diagonal(values: Array, size: int) -> Array:

@@ -1,66 +1,74 @@
-"""Guarding a site's steps against too large a step size."""
+"""Local training for a few sites: the quickest kernel that applies, guarded against divergence."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress
 
 import numpy as np
 
 from models.base import Trainable
-from models.sgd.spec import Descent, Start, Steps
+from models.linear.model import Linear
+from models.mlp import Dense
+from models.sgd import gram_kernel, numpy_kernel
+from models.sgd.spec import Descent, LocalTraining, Start
+from models.torch.network import Network
 
 #: Steps have diverged if they end this many times above both their start and predicting zero.
+#: This and the next are rules of thumb: divergence is exponential, and soon passes any factor.
 DIVERGED = 25
-#: Noisy steps may raise the objective, but not by this factor.
+#: Stochastic steps may raise the objective, but not by this factor.
 _NOISE = 2
+#: So many halvings span float64's precision.
 _MOST_TRIES = 60
 
 
-class Attempt(NamedTuple):
-    descent: Descent
-    rate: float
-    sound: bool
+def descend(model: Trainable, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
+    """Take the steps, come what may. benchmarks/kernels.py measures what each kernel gains."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(model, Network):
+            from models.sgd import torch_kernel
+
+            return [torch_kernel.descend(model, start, training) for start in starts]
+        if isinstance(model, Linear) and all(numpy_kernel.stackable(x, training) for x in starts):
+            return numpy_kernel.descend_stack(model, starts, training)
+        assert isinstance(model, Dense)
+        paying = [gram_kernel.pays(start, training) for start in starts]
+        stack = [*compress(starts, paying)]
+        stacked = iter(gram_kernel.descend(model, stack, training) if stack else ())
+        return [
+            next(stacked) if pays else numpy_kernel.descend(model, start, training)
+            for start, pays in zip(starts, paying, strict=True)
+        ]
 
 
-def descend(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
-    """Take the steps at the given size."""
-    return [
-        Attempt(descent, steps.rate, not _rose(model, start, descent, DIVERGED))
-        for start, descent in zip(starts, _unguarded(model, starts, steps), strict=True)
-    ]
-
-
-def backtrack(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
-    """Lower each site's step size until its steps succeed. Sites retry in stacks, as they began."""
-    attempts: dict[int, Attempt] = {}
-    due = {steps.rate: list(range(len(starts)))}
-    for _ in range(_MOST_TRIES):
+def guarded(
+    model: Trainable, starts: Sequence[Start], training: LocalTraining
+) -> list[Descent | None]:
+    """Return None for a site whose steps diverge. Sites backtrack in stacks, as they began."""
+    descents: list[Descent | None] = [None] * len(starts)
+    due = {training.lr: list(range(len(starts)))}
+    for _ in range(_MOST_TRIES if training.backtrack else 1):
         failed = defaultdict(list)
-        for rate, stack in due.items():
-            tried = _unguarded(model, [starts[at] for at in stack], replace(steps, rate=rate))
+        for lr, stack in due.items():
+            tried = descend(model, [starts[at] for at in stack], replace(training, lr=lr))
             for at, descent in zip(stack, tried, strict=True):
-                attempts[at] = Attempt(descent, rate, _succeeded(model, starts[at], descent))
-                if not attempts[at].sound:
-                    failed[rate / (2 if np.isfinite(descent.after) else 16)].append(at)
+                if _succeeded(model, starts[at], descent, training.backtrack):
+                    descents[at] = descent._replace(lr=lr)
+                else:
+                    failed[lr / (2 if np.isfinite(descent.after) else 16)].append(at)
         if not (due := failed):
             break
-    return list(attempts.values())
+    return descents
 
 
-def _unguarded(model: Trainable, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return model.descend(starts, steps)
-
-
-def _succeeded(model: Trainable, start: Start, descent: Descent) -> bool:
+def _succeeded(model: Trainable, start: Start, descent: Descent, strictly: bool) -> bool:
+    before, after, factor = descent.before, descent.after, _NOISE if strictly else DIVERGED
     slack = 100 * float(np.finfo(model.dtype).eps)  # rounding must not decide a retry
-    lowered = descent.after <= descent.before + slack * (1 + descent.before)
-    return lowered or not (descent.exact or _rose(model, start, descent, _NOISE))
-
-
-def _rose(model: Trainable, start: Start, descent: Descent, factor: float) -> bool:
-    if descent.after <= factor * descent.before < np.inf:
-        return False
+    lowered = after <= before + slack * (1 + before)
+    if strictly and (lowered or descent.exact):
+        return lowered
+    if after <= factor * before < np.inf:
+        return True
     zeros = np.zeros((len(start.rows), model.columns))
-    return not descent.after <= factor * model.losses(zeros, start.rows).mean()
+    return bool(after <= factor * model.losses(zeros, start.rows).mean())

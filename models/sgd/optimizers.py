@@ -1,44 +1,33 @@
-"""Torch's optimisers, with their default constants, on a flat NumPy vector.
+"""Torch's optimisers, with their default constants, on NumPy's arrays or torch's tensors."""
 
-Each is called with a gradient, and returns the direction to step against.
-"""
+from collections.abc import Generator
+from itertools import count
+from typing import Any
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from models.sgd.spec import Optimizer
 
-import numpy as np
-
-from base.arrays import Array
-from models.sgd.spec import MOMENTUM, Optimizer
-
-_DECAYS, _EPSILON = (0.9, 0.999), 1e-8
+_MOMENTUM, _DECAYS, _EPSILON = 0.9, (0.9, 0.999), 1e-8
 
 
-def directions(optimizer: Optimizer) -> Callable[[Array], Array]:
-    if optimizer == "sgd":
-        return lambda gradient: gradient
-    return _Momentum() if optimizer == "momentum" else _Adam()
+def directions(optimizer: Optimizer) -> Generator[Any, Any, None]:
+    """Return a generator that is sent each gradient, and yields the direction to step against."""
+    steps = _adam() if optimizer == "adam" else _sgd(_MOMENTUM * (optimizer == "momentum"))
+    next(steps)
+    return steps
 
 
-@dataclass
-class _Momentum:
-    velocity: Array | float = 0.0
-
-    def __call__(self, gradient: Array) -> Array:
-        self.velocity = velocity = MOMENTUM * self.velocity + gradient
-        return velocity
+def _sgd(momentum: float) -> Generator[Any, Any, None]:
+    velocity = 0.0
+    while True:
+        gradient = yield velocity
+        velocity = momentum * velocity + gradient if momentum else gradient
 
 
-@dataclass
-class _Adam:
-    steps: int = 0
-    mean: Array | float = 0.0
-    square: Array | float = 0.0
-
-    def __call__(self, gradient: Array) -> Array:
-        first, second = _DECAYS
-        self.steps += 1
-        self.mean += (1 - first) * (gradient - self.mean)
-        self.square += (1 - second) * (gradient * gradient - self.square)
-        spread = np.sqrt(self.square / (1 - second**self.steps)) + _EPSILON
-        return np.asarray(self.mean / (1 - first**self.steps) / spread)
+def _adam() -> Generator[Any, Any, None]:
+    (first, second), mean, square = _DECAYS, 0.0, 0.0
+    gradient = yield None
+    for step in count(1):
+        mean += (1 - first) * (gradient - mean)
+        square += (1 - second) * (gradient * gradient - square)
+        spread = (square / (1 - second**step)) ** 0.5 + _EPSILON
+        gradient = yield mean / (1 - first**step) / spread

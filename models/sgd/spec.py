@@ -1,4 +1,4 @@
-"""A site's gradient steps, as they are asked for and as they turn out."""
+"""A site's local training, as it is asked for and as it turns out."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -9,39 +9,53 @@ from base.arrays import Array
 from data.sites import Rows
 
 Optimizer: TypeAlias = Literal["sgd", "momentum", "adam"]
-MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
-class Steps:
-    rate: float
-    count: int
+class LocalTraining:
+    """Steps down a site's objective + proximal / 2 * |w - centre|^2. Every method asks by this."""
+
+    lr: float
+    """The learning rate."""
+    steps: int
     batch: int = 0
     """Rows in a step; 0 is all."""
     optimizer: Optimizer = "sgd"
+    proximal: float = 0.0
+    """The weight of the pull towards each start's `centre`, as FedProx's mu."""
+    shared: int = 0
+    """All sites share so many leading parameters, the trunk. The rest are a group's head."""
+    backtrack: bool = False
+    """Whether a site whose steps fail lowers the learning rate and tries again."""
+
+    def split(self, weights: Array) -> tuple[Array, Array]:
+        """Return the trunk and the head."""
+        return weights[: self.shared], weights[self.shared :]
 
     def batched(self, rows: Rows) -> bool:
         return 0 < self.batch < len(rows)
+
+    def exact(self, rows: Rows) -> bool:
+        return self.optimizer == "sgd" and not self.batched(rows)
 
     def batches(self, rows: Rows, seed: int) -> Array | None:
         """Return each step's rows, or None for all. An epoch visits no row twice."""
         if not self.batched(rows):
             return None
         rng, per_epoch = np.random.default_rng(seed), len(rows) // self.batch
-        epochs = [rng.permutation(len(rows)) for _ in range(-(-self.count // per_epoch))]
-        return np.array(epochs)[:, : per_epoch * self.batch].reshape(-1, self.batch)[: self.count]
+        epochs = [rng.permutation(len(rows)) for _ in range(-(-self.steps // per_epoch))]
+        return np.array(epochs)[:, : per_epoch * self.batch].reshape(-1, self.batch)[: self.steps]
 
 
 @dataclass(frozen=True)
 class Start:
-    """One site's problem: its objective + pull / 2 * |w - centre|^2, from `weights`."""
+    """Where one site begins."""
 
     weights: Array
     rows: Rows
     seed: int = 0
     """Decides batches and dropout."""
     centre: Array | None = None
-    pull: float = 0.0
     first: Array | None = None
     """`Trial.first`, if these weights have been tried on these rows."""
 
@@ -54,18 +68,6 @@ class Start:
         return np.asarray(self.weights + descent.update / self.weight)
 
 
-class Trial(NamedTuple):
-    """Weights, tried on rows."""
-
-    losses: Array
-    first: Array | None = None
-    """The first layer's outputs, which spare training a product."""
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.sum()) / max(len(self.losses), 1)
-
-
 class Descent(NamedTuple):
     update: Array
     """The change of the weights, times the number of rows: a site's term in an average."""
@@ -74,3 +76,5 @@ class Descent(NamedTuple):
     """The objective at the start and at the end."""
     exact: bool
     """Whether these were plain steps down the very objective, which a small rate must lower."""
+    lr: float = 0.0
+    """The learning rate in the end, after any backtracking."""

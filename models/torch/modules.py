@@ -15,7 +15,7 @@ from base.arrays import Json, Matrix, dense
 from base.errors import FedkinError
 from base.plugins import Plugin, arguments
 from models.torch import architectures
-from models.torch.network import Blueprint
+from models.torch.blueprint import Blueprint
 
 _BUILT_IN: dict[str, Callable[..., object]] = {"cnn": architectures.cnn, "mlp": architectures.mlp}
 # Torch has one generator for all threads.

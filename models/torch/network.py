@@ -1,39 +1,23 @@
-"""Any torch module as a model. Torch is imported only once the module has to run."""
+"""Any torch module as a model."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from base.arrays import Array, Json, Matrix
+from base.arrays import Array, Matrix
 from base.plugins import Plugin
 from data.sites import Rows
 from models.base import Trainable
-from models.sgd.spec import Descent, Start, Steps
+from models.torch.blueprint import Blueprint
 
 if TYPE_CHECKING:
     import torch
 
     from models.torch.modules import Builder
     from models.torch.runner import Runner
-
-
-class Blueprint(BaseModel, frozen=True):
-    """What it takes to build the module."""
-
-    source: str
-    """`cnn`, `mlp` or `FILE.py:function`."""
-    options: Json
-    shape: tuple[int, ...]
-    """An encoded row's: its inputs, or an image's height, width and channels."""
-    classes: int
-
-    @property
-    def outputs(self) -> int:
-        return self.classes or 1
 
 
 class Network(Trainable, frozen=True):
@@ -45,15 +29,11 @@ class Network(Trainable, frozen=True):
     device: str = Field("cpu", exclude=True)
 
     dtype = np.float32
-    rates = 0.1, 0.03, 0.01, 0.3
+    learning_rates = 0.1, 0.03, 0.01, 0.3
 
     @property
     def layout(self) -> dict[str, tuple[int, ...]]:
         return self.tensors
-
-    @property
-    def columns(self) -> int:
-        return self.blueprint.outputs
 
     @property
     def plugin(self) -> Plugin | None:
@@ -69,19 +49,24 @@ class Network(Trainable, frozen=True):
         return self.model_validate(self.model_dump() | {"blueprint": blueprint})
 
     def module(self, weights: Array) -> "torch.nn.Module":
-        return self._runner.copy(weights)
+        return self.runner.copy(weights)
 
     def random(self, rng: np.random.Generator) -> Array:
-        return self._runner.draw(int(rng.integers(2**63)))
+        return self.runner.draw(int(rng.integers(2**63)))
 
     def outputs(self, weights: Array, x: Matrix) -> Array:
-        return self._runner.outputs(weights, x)
+        return self.runner.outputs(weights, x)
 
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
-        return self._runner.objective(weights, rows, self.ridge)
-
-    def descend(self, starts: Sequence[Start], steps: Steps) -> list[Descent]:
-        return [self._runner.descend(start, steps, self.ridge) for start in starts]
+        """Evaluate as in scoring: no dropout, and BatchNorm by its running statistics."""
+        if not len(rows):
+            return 0, np.zeros_like(weights)
+        runner = self.runner
+        runner.load(weights)
+        origin = dict.fromkeys(runner.trained if self.ridge else (), 0.0)
+        criterion = partial(self.backward, rows=rows)
+        value = runner.backward(runner.inputs(rows.x), criterion, 0, self.ridge, origin)
+        return value, runner.gradient()
 
     @cached_property
     def _builder(self) -> "Builder":
@@ -90,7 +75,7 @@ class Network(Trainable, frozen=True):
         return Builder.of(self.blueprint)
 
     @property
-    def _runner(self) -> "Runner":
+    def runner(self) -> "Runner":
         from models.torch.runner import runner
 
         return runner(self._builder, self.device)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Self
 
 from server_app.report.markup import Content, Html, tag
 from server_app.report.style import COLOURS
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 18, 22, 40
+#: The style of a plot outside the report.
+_ALONE = "text { font: 12px Arial, 'DejaVu Sans', sans-serif } .grid { stroke: #dde2e8 }"
 
 
 @dataclass(frozen=True)
@@ -90,3 +93,21 @@ def svg(label: str, width: int, height: int, *marks: Content) -> Html:
 
 def key(text: str, colour: str) -> Html:
     return tag("span.key", svg("", 14, 12, tag("circle", cx=6, cy=6, r=5, fill=colour)), text)
+
+
+def error_bars(
+    lines: Mapping[str, Sequence[tuple[float, ...]]], across: Scale, title: str, joined: bool
+) -> Html:
+    """Return an SVG file of named lines, whose points have a place, a mean and a deviation."""
+    ends = [y + sign * dy for line in lines.values() for _, y, dy in line for sign in (-1, 1)]
+    plot, marks = Plot(across, Scale.over(ends, title), 640, 380), list[Content]()
+    for at, ((name, line), colour) in enumerate(zip(lines.items(), cycle(COLOURS))):
+        shift = 0 if joined else 0.3 * (at - (len(lines) - 1) / 2) / len(lines)
+        marks.append(plot.curve([(x, y) for x, y, _ in line if joined], colour))
+        for x, y, dy in ((x + shift, y, dy) for x, y, dy in line):
+            marks += [plot.curve([(x, y - dy), (x, y + dy)], colour), plot.dot(x, y, 4, colour)]
+        if len(lines) <= len(COLOURS):
+            place = {"x": plot.x(math.inf) - 6, "y": _TOP + 16 * (at + 1), "text_anchor": "end"}
+            marks.append(tag("text", name, fill=colour, **place))
+    drawn = plot.draw(title, tag("style", Html(_ALONE)), marks)
+    return Html(drawn.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1))

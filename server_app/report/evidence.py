@@ -10,19 +10,19 @@ from server_app.report.axes import Plot, Scale, key
 from server_app.report.formatting import NAMES, as_words
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
-from server_app.result import fits_of, main_score
+from server_app.result import Details, FitResult, Result
 
 _COUNTS = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
 _SHRINKING = "gap", "residual", "primal", "dual", "change"
 
 
-def choices(result: Json) -> Html:
-    searches = (_search(name, fit["details"]) for name, fit in fits_of(result).items())
+def choices(result: Result) -> Html:
+    searches = (_search(name, fit.details) for name, fit in result.fits.items())
     return section("The evidence for each choice", _of_auto(result), searches)
 
 
-def convergence(result: Json, history: list[Json]) -> Html:
-    fits = fits_of(result)
+def convergence(result: Result, history: list[Json]) -> Html:
+    fits = result.fits
     charts = {
         x: _progress(x, fits[x], [row for row in history if row["strategy"] == x]) for x in fits
     }
@@ -32,22 +32,20 @@ def convergence(result: Json, history: list[Json]) -> Html:
     return section("Convergence", drawn, others)
 
 
-def _end(fit: Json) -> str:
-    return (
-        f"{'converged in' if fit['converged'] else 'stopped after'} {count(fit['rounds'], 'round')}"
-    )
+def _end(fit: FitResult) -> str:
+    return f"{'converged in' if fit.converged else 'stopped after'} {count(fit.rounds, 'round')}"
 
 
-def _of_auto(result: Json) -> Iterator[Html]:
-    if not (auto := result["auto"]) or not auto["rows"]:
+def _of_auto(result: Result) -> Iterator[Html]:
+    if not (auto := result.auto) or not auto.rows:
         return
-    tried = [row | {"settings": as_words(row["settings"])} for row in auto["evidence"]]
+    tried = [vars(row) | {"settings": as_words(row.settings)} for row in auto.evidence]
     best = {row["strategy"]: row for row in reversed(tried)}
     rows = [row for row in tried if best[row["strategy"]] is row]
     yield tag("h3", "The method")
     yield note(
-        f"Each method's best settings, by the sites' {NAMES[main_score(result)]} on "
-        f"{count(auto['rows'], 'validation row')} in {count(auto['folds'], 'fold')}. "
+        f"Each method's best settings, by the sites' {NAMES[result.headline]} on "
+        f"{count(auto.rows, 'validation row')} in {count(auto.folds, 'fold')}. "
         "No test row took part."
     )
     yield _table(rows, words=2, chosen=0)
@@ -55,12 +53,12 @@ def _of_auto(result: Json) -> Iterator[Html]:
         yield folded("All candidates", _table(tried, words=2, chosen=0))
 
 
-def _search(name: str, details: Json) -> Iterator[Html]:
-    if not (choice := details.get("choice")):
+def _search(name: str, details: Details) -> Iterator[Html]:
+    if not (choice := details.choice):
         return
-    rows, chosen, by = details["evidence"], choice["row"], choice["by"]
-    yield tag("h3", f"{name}: {choice['text']}")
-    yield note(choice["reading"])
+    rows, chosen, by = details.evidence, choice.row, choice.by
+    yield tag("h3", f"{name}: {choice.text}")
+    yield note(choice.reading)
     parts = [_table(rows, words=0, chosen=chosen)]
     if by and len(rows) > 1:
         first = next(iter(rows[0]))
@@ -73,10 +71,10 @@ def _search(name: str, details: Json) -> Iterator[Html]:
         mark = None if chosen is None else plot.dot(chosen, heights[chosen], 5, COLOURS[1])
         parts.append(tag("figure", plot.draw(_title(by), plot.curve(enumerate(heights)), mark)))
     yield tag("div.pair", parts)
-    yield from map(note, details.get("notes", []))
+    yield from map(note, details.notes)
 
 
-def _progress(name: str, fit: Json, history: list[Json]) -> Html:
+def _progress(name: str, fit: FitResult, history: list[Json]) -> Html:
     """Plot the fit's last phase that reports on its rounds."""
     reported = [row for row in history if any(x for k, x in row.items() if k not in _COUNTS)]
     phases = [list(rows) for _, rows in groupby(reported, lambda row: row["phase"])]

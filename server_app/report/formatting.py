@@ -1,11 +1,12 @@
 """Figures and tables as text, for the summary and the report alike."""
 
 from base.arrays import Json
-from server_app.result import share
+from strategies.selection.comparison.maths import Gain
 
 NAMES = {"rmse": "RMSE", "mse": "squared error", "r2": "R²", "auc": "AUC", "log_loss": "log loss"}
 
 NAMES |= {"nmi": "NMI", "rand": "Rand index"}
+ROWS = {"train": "training rows", "test": "test rows"}
 
 
 def figure(value: float | str | None) -> str:
@@ -26,9 +27,10 @@ def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:+.1%}" if abs(value) < 1 else f"{value:+.0%}"
 
 
-def interval(gain: Json) -> str:
-    low, high = share(gain, "low"), share(gain, "high")
-    return "-" if low is None else f"{percent(low)} to {percent(high)}"
+def gain_cells(gain: Gain) -> list[str]:
+    """Return the gain and its interval, as shares of the loss alone."""
+    low, share, high = gain.shares
+    return [percent(share), "-" if low is None else f"{percent(low)} to {percent(high)}"]
 
 
 def aligned(table: list[list[str]]) -> list[str]:

@@ -2,14 +2,13 @@
 
 import cmath
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from base.arrays import Json
 from base.errors import count, listing
 from server_app.report.axes import Plot, Scale, key
 from server_app.report.markup import Cell, Html, note, section, table, tag
 from server_app.report.style import COLOURS
-from server_app.result import fits_of, grouping_fit, members
+from server_app.result import Result
 
 Places: TypeAlias = dict[str, tuple[float, float]]
 
@@ -19,35 +18,35 @@ _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 _GREY = "#aab2bd"
 
 
-def company(result: Json) -> Html:
-    if not (name := grouping_fit(result)):
+def groups_section(result: Result) -> Html:
+    if not (result.data and (name := result.grouping)):
         return Html()
-    fit = fits_of(result)[name]
-    groups, edges = members(fit), fit["details"].get("edges", [])
+    fit = result.fits[name]
+    groups, edges = fit.groups, fit.details.edges
     largest = sorted(groups, key=lambda group: -len(groups[group]))[: len(COLOURS)]
-    colours = dict(zip(sorted(largest), COLOURS, strict=False))
+    colours: dict[int | None, str] = dict(zip(sorted(largest), COLOURS, strict=False))
     rows: list[list[Cell]] = [
-        [key(str(group), colours.get(group, _GREY)), _names(own), len(own)]
-        for group, own in groups.items()
+        [key(str(group), colours.get(group, _GREY)), _names(members), len(members)]
+        for group, members in groups.items()
     ]
-    apart = [site for site, own in fit["sites"].items() if own["group"] is None]
+    apart = [site for site, x in fit.sites.items() if x.group is None]
     rows += [[key("none", _GREY), _names(apart), len(apart)]] * bool(apart)
     places = {
-        site: (own["place"][1], own["place"][0])
-        for site, own in result["data"]["sites"].items()
-        if own["place"] and site in fit["sites"]
+        site: (x.place[1], x.place[0])
+        for site, x in result.data.sites.items()
+        if x.place and site in fit.sites
     }
     picture = None
     if places or edges:
         plot, places = _on_map(places) if places else _without_map(groups)
         picture = _draw(
-            plot, places, edges, {x: colours.get(fit["sites"][x]["group"], _GREY) for x in places}
+            plot, places, edges, {x: colours.get(fit.sites[x].group, _GREY) for x in places}
         )
     said = f"As {name} found them."
     if edges:
         said += " Each site has a model of its own, which a line draws towards a neighbour's."
         said += " A stronger line is a heavier edge. Sites of one group could share a model."
-    if not fit["details"].get("tested", True):
+    if not fit.details.tested:
         said += " The sites were put together without a test of whether they are related."
     return section(
         "Who learns with whom", note(said), picture, table(["group", "sites", "size"], rows, 2)
@@ -80,15 +79,15 @@ def _on_map(places: Places) -> tuple[Plot, Places]:
 
 def _without_map(groups: dict[int, list[str]]) -> tuple[Plot, Places]:
     """A few sites stand in a ring. Many form a disc for each group, and the discs a ring."""
-    sites = [site for own in groups.values() for site in own]
+    sites = [site for members in groups.values() for site in members]
     discs = [[site] for site in sites] if len(sites) <= _MOST_NAMED else list(groups.values())
-    radii = [math.sqrt(len(own)) + 1 for own in discs]
+    radii = [math.sqrt(len(members)) + 1 for members in discs]
     ring, turned = max(sum(radii) / 2.6, 1.2 * max(radii)) * (len(radii) > 1), -radii[0] / 2
     places: Places = {}
-    for own, radius in zip(discs, radii, strict=True):
+    for members, radius in zip(discs, radii, strict=True):
         angle = math.pi + 2 * math.pi * (turned + radius / 2) / sum(radii)
         turned += radius
-        for at, site in enumerate(own):
+        for at, site in enumerate(members):
             place = cmath.rect(ring, angle) + cmath.rect(math.sqrt(at), at * _GOLDEN_ANGLE)
             places[site] = place.real, place.imag
     across, up = (Scale.over(values) for values in zip(*places.values(), strict=True))
@@ -99,18 +98,27 @@ def _without_map(groups: dict[int, list[str]]) -> tuple[Plot, Places]:
     return Plot.inside(*bare, wide / unit + 100, high / unit), places
 
 
-def _draw(plot: Plot, places: Places, edges: list[list[Any]], colours: dict[str, str]) -> Html:
+def _draw(
+    plot: Plot, places: Places, edges: list[tuple[str, str, float]], colours: dict[str, str]
+) -> Html:
     heaviest = max((weight for *_, weight in edges), default=1)
     strokes: dict[int, list[str]] = {}
-    for *ends, weight in (edge for edge in edges if edge[0] in places and edge[1] in places):
+    for source, target, weight in (
+        edge for edge in edges if edge[0] in places and edge[1] in places
+    ):
+        ends = source, target
         line = "L".join(f"{plot.x(places[x][0]):.1f} {plot.y(places[x][1]):.1f}" for x in ends)
         strokes.setdefault(math.ceil(5 * weight / heaviest), []).append(f"M{line}")
     width = f"{min(max(25 / math.sqrt(len(edges) or 1), 0.08), 2.5):.2f}"
     lines = [
         tag(
-            "path", d="".join(own), stroke="#5b6675", stroke_width=width, opacity=f"{level / 8:.2f}"
+            "path",
+            d="".join(members),
+            stroke="#5b6675",
+            stroke_width=width,
+            opacity=f"{level / 8:.2f}",
         )
-        for level, own in strokes.items()
+        for level, members in strokes.items()
     ]
     radius = min(max(60 / math.sqrt(len(places)), 1.8), 9.0)
     dots = [plot.dot(*place, radius, colours[site], site) for site, place in places.items()]

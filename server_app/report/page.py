@@ -7,33 +7,33 @@ from collections.abc import Iterator
 from base.arrays import Json
 from base.errors import count
 from server_app.report.evidence import choices, convergence
-from server_app.report.groups import company
-from server_app.report.markup import Content, Html, folded, note, section, table, tag
+from server_app.report.groups import groups_section
+from server_app.report.markup import Cell, Content, Html, folded, note, section, table, tag
 from server_app.report.scores import gains, scores
 from server_app.report.style import SCRIPT, STYLE
 from server_app.report.verdict import verdict
+from server_app.result import Data, Result
 from strategies.settings import defaults
 
 _MOST_WARNINGS = 10
 
 
-def page(result: Json, history: list[Json]) -> str:
-    if result["status"] != "completed":
-        sentences = ["The run failed.", result["error"]]
+def page(result: Result, history: list[Json]) -> str:
+    if result.status != "completed":
+        sentences = ["The run failed.", result.error]
         return _document(sentences, "fedkin", _warnings(result), _provenance(result))
-    about = f"fedkin · {result['task']}"
-    if data := result["data"]:
-        about += f" of {data['target']}" * (result["task"] != "clustering")
-        rows = sum(site["rows"] for site in data["sites"].values())
-        about += f" · {count(len(data['sites']), 'site')} · {count(rows, 'row')}"
-    warned = [f"See {count(len(result['warnings']), 'warning')} below."] * bool(result["warnings"])
+    about = f"fedkin · {result.task}"
+    if data := result.data:
+        about += f" of {data.target}" * (result.task != "clustering")
+        about += f" · {count(len(data.sites), 'site')} · {count(data.rows, 'row')}"
+    warned = [f"See {count(len(result.warnings), 'warning')} below."] * bool(result.warnings)
     return _document(
         verdict(result) + warned,
         about,
         gains(result),
         _clusters(result),
         scores(result),
-        company(result),
+        groups_section(result),
         convergence(result, history),
         choices(result),
         _top_inputs(result),
@@ -63,24 +63,24 @@ def _document(sentences: list[str], about: str, *sections: Content) -> str:
     return f"<!doctype html>\n{whole}\n"
 
 
-def _top_inputs(result: Json) -> Html:
+def _top_inputs(result: Result) -> Html:
     rows = [
-        ["all" if own["group"] is None else str(own["group"]), end, ", ".join(top)]
-        for own in result.get("top_inputs", [])
-        for end, top in own["towards"].items()
+        ["all" if x.group is None else str(x.group), end, ", ".join(top)]
+        for x in result.top_inputs
+        for end, top in x.towards.items()
     ]
     said = note("The largest weights of a group's mean model, in order. They do not show causes.")
     top = table(["group", "towards", "top words and columns"], rows, words=3)
     return section("What the models go by", (said, top) if rows else None)
 
 
-def _clusters(result: Json) -> Html:
-    if result["task"] != "clustering":
+def _clusters(result: Result) -> Html:
+    if result.task != "clustering":
         return Html()
-    common = result["details"].get("common")
-    sites = {name: site.get("clusters", []) for name, site in result["sites"].items()}
+    common = result.details.common
+    sites = {name: site.clusters for name, site in result.sites.items()}
     rows = [
-        [site, str(number), ", ".join(cluster["top"]), cluster["rows"]]
+        [site, str(number), ", ".join(cluster.top), cluster.rows]
         for site, clusters in ({"all sites": common} if common else sites).items()
         for number, cluster in enumerate(clusters)
     ]
@@ -88,25 +88,27 @@ def _clusters(result: Json) -> Html:
     return section("The clusters", table(header, rows, words=3) if rows else None)
 
 
-def _warnings(result: Json) -> Html:
-    items = [tag("li", warning) for warning in result["warnings"]]
+def _warnings(result: Result) -> Html:
+    items = [tag("li", warning) for warning in result.warnings]
     first, rest = items[:_MOST_WARNINGS], items[_MOST_WARNINGS:]
     more = folded(f"{len(rest)} more", tag("ul", rest)) if rest else None
     return section("Warnings", tag("ul", first) if first else None, more)
 
 
-def _understood(data: Json) -> Iterator[Html]:
-    columns = [[name, own["kind"], own["inputs"]] for name, own in data["columns"].items()]
-    columns += [[name, f"left out: {reason}", 0] for name, reason in data["left_out"].items()]
-    sites = [[name, x["form"], x["digest"][:16], x["rows"]] for name, x in data["sites"].items()]
+def _understood(data: Data) -> Iterator[Html]:
+    columns: list[list[Cell]] = [[name, x.kind, x.inputs] for name, x in data.columns.items()]
+    columns += [[name, f"left out: {reason}", 0] for name, reason in data.left_out.items()]
+    sites: list[list[Cell]] = [
+        [name, x.form, x.digest[:16], x.rows] for name, x in data.sites.items()
+    ]
     yield table(["site", "read as", "SHA-256 of its cells", "rows"], sites, words=3)
     yield table(["column", "kind", "inputs"], columns, words=2)
 
 
-def _provenance(result: Json) -> Html:
-    settings = [[name, str(value)] for name, value in result["settings"].items()]
+def _provenance(result: Result) -> Html:
+    settings = [[name, str(value)] for name, value in result.settings.items()]
     changed = [x for x in settings if x[1] != str(defaults().get(x[0])) or x[0] == "strategy"]
-    versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
+    versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     header = ["setting", "value"]
     tables = (
         table(header, changed, words=2),

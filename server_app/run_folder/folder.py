@@ -13,14 +13,17 @@ from typing import Self
 
 import numpy as np
 from filelock import FileLock, Timeout
+from pydantic import Field
 from safetensors.numpy import save
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import write_whole
+from data.schema.encoding import Schema
 from models.torch.network import Network
 from server_app.report.page import page
-from strategies.engine.contract import Fit, Job
+from server_app.result import Record, Result
+from strategies.engine import Fit, Job
 
 FORMAT = 1
 RESULT = "result.json"
@@ -32,6 +35,18 @@ HISTORY = "history.csv"
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "run.log"
 LOCK = ".lock"
+
+
+class Description(Record):
+    """model.json."""
+
+    model: Json
+    encoding: Schema = Field(alias="schema")
+    site_column: str
+    missing: tuple[str, ...]
+    sites: dict[str, int]
+    """Each one's place in the parameters' stacks."""
+    welcome: Json | None
 
 
 @dataclass(frozen=True)
@@ -66,24 +81,31 @@ class RunFolder:
         except OSError as error:
             raise self._unmade(error) from None
 
-    def result(self) -> Json:
-        """Return result.json, or nothing if the run has not ended."""
+    def written(self) -> Json:
+        """Return the content of result.json, or nothing if the run has not ended."""
         path = self.path / RESULT
-        try:
+        with _undamaged(path):
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except (OSError, TypeError, ValueError):
-            raise FedkinError(f"{path} is damaged. Restore it, or run again.") from None
+
+    def result(self) -> Result:
+        written = self.written()
+        if "format" not in written:
+            raise FedkinError(f"{self.path} has no {RESULT}. Give the folder of a completed run.")
+        if (format := written.pop("format")) > FORMAT:
+            raise FedkinError(f"A later fedkin wrote {self.path} (format {format}). Upgrade.")
+        with _undamaged(self.path / RESULT):
+            return Result.model_validate(written)
 
     @property
     def completed(self) -> bool:
-        return self.result().get("status") == "completed"
+        return self.written().get("status") == "completed"
 
-    def write_result(self, result: Json) -> None:
+    def write_result(self, result: Result) -> None:
         """Write the report first: whoever waits for a run takes result.json as its end."""
         self.write_report(result)
-        self._write_json(RESULT, result)
+        self._write_json(RESULT, result.as_json())
 
-    def write_report(self, result: Json) -> None:
+    def write_report(self, result: Result) -> None:
         path = self.path / HISTORY
         lines = path.read_text("utf-8").splitlines() if path.is_file() else []
         text = page(result, list(csv.DictReader(lines)))
@@ -91,23 +113,23 @@ class RunFolder:
 
     def write_models(self, job: Job, fit: Fit) -> None:
         rows = zip(job.sites, fit.weights.index.tolist(), strict=True)
-        description = {
-            "model": fit.model.model_dump(mode="json"),
-            "schema": job.schema.model_dump(mode="json"),
-            "site_column": job.settings.data.site_column,
-            "missing": job.settings.data.missing,
-            "sites": {site: row for site, row in rows if row >= 0},
-            "welcome": fit.welcome,
-        }
+        description = Description(
+            model=fit.model.model_dump(mode="json"),
+            schema=job.schema,
+            site_column=job.settings.data.site_column,
+            missing=job.settings.data.missing,
+            sites={site: row for site, row in rows if row >= 0},
+            welcome=fit.welcome,
+        )
         if isinstance(fit.model, Network) and fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)
         self.replace_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
 
-    def replace_models(self, description: Json, parameters: dict[str, Array]) -> None:
+    def replace_models(self, description: Description, parameters: dict[str, Array]) -> None:
         """Write the weights first: an earlier description does not mind further rows."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
         write_whole(self.path / WEIGHTS, save(contiguous))
-        self._write_json(MODEL, description)
+        self._write_json(MODEL, description.model_dump(mode="json", by_alias=True))
 
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:
@@ -157,3 +179,11 @@ class RunFolder:
             f"{self.path} already exists, and a run never overwrites anything. Choose another "
             + ("`out`, or go on with the run there by resume=true." if resumable else "`out`.")
         )
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, TypeError, ValueError):
+        raise FedkinError(f"{path} is damaged. Restore it, or run again.") from None

@@ -8,33 +8,28 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from base.errors import FedkinError, listing, suggestion
 from data.cleaning.columns import clean
 from data.formats.bundles import USER
 from data.formats.registry import is_leaf
 from data.reading import Reading
-from data.schema.encoding import Schema
 from data.schema.features import Category, Text
 from data.sources.partitions import by_column
 from data.tables.table import Table
 from models.registry import restore_model
 from models.torch.network import Network
-from server_app.run_folder.folder import MODEL, SOURCE, WEIGHTS
+from server_app.run_folder.folder import MODEL, SOURCE, WEIGHTS, Description
 
 
 class Stored:
     def __init__(self, path: Path) -> None:
         try:
-            self.description: Json = json.loads((path / MODEL).read_bytes())
-            self.model = restore_model(self.description["model"])
+            self.description = Description.model_validate(json.loads((path / MODEL).read_bytes()))
+            self.schema, self.rows = self.description.encoding, self.description.sites
+            self.model = restore_model(self.description.model)
             if isinstance(self.model, Network):
                 self.model = self.model.from_copy(path / SOURCE)
-            self.schema = Schema.model_validate(self.description["schema"])
-            self._site_column: str = self.description["site_column"]
-            self._missing = tuple(self.description["missing"])
-            self.rows: dict[str, int] = self.description["sites"]
-            """Each site's place in the parameters' stacks."""
             self.parameters = load_file(path / WEIGHTS)
             self.weights_of(max(self.rows, key=self.rows.__getitem__))
         except (OSError, LookupError, ValueError, SafetensorError):
@@ -51,29 +46,29 @@ class Stored:
             )
         row = self.rows[site]
         # A parameter that all sites share is stored once.
-        own = {name: stack[row if len(stack) > 1 else 0] for name, stack in self.parameters.items()}
-        return self.model.pack(own)
+        parameters = {
+            name: stack[row if len(stack) > 1 else 0] for name, stack in self.parameters.items()
+        }
+        return self.model.pack(parameters)
 
     def reading(self, *more: str) -> Reading:
         """Say what to expect of a file of rows, which may have `more` columns."""
-        schema = self.schema
-        names = [self._site_column, schema.target.name, schema.split.column, schema.split.order_by]
+        schema, site_column = self.schema, self.description.site_column
+        names = [site_column, schema.target.name, schema.split.column, schema.split.order_by]
         names += [*more, *(feature.name for feature in schema.features)]
         labels, texts = (
             [feature.name for feature in schema.features if isinstance(feature, kind)]
             for kind in (Category, Text)
         )
-        verbatim = self._site_column, *texts
-        return Reading(
-            tuple(filter(None, names)), (schema.target.name, *labels), verbatim, self._missing
-        )
+        known, missing = tuple(filter(None, names)), self.description.missing
+        return Reading(known, (schema.target.name, *labels), (site_column, *texts), missing)
 
     def cleaned(self, table: Table, reading: Reading) -> Table:
         return clean(table, replace(reading, verbatim=(*reading.verbatim, self.site_column(table))))
 
     def site_column(self, table: Table) -> str:
         """Name the column that would give the rows' sites."""
-        return self._site_column or (USER if is_leaf(Path(table.origin)) else "")
+        return self.description.site_column or (USER if is_leaf(Path(table.origin)) else "")
 
     def rows_by_site(self, table: Table, site: str | None) -> dict[str, Array]:
         if site is not None:
@@ -82,7 +77,7 @@ class Stored:
             return by_column(table, named)
         if all(len(stack) == 1 for stack in self.parameters.values()):
             return {next(iter(self.rows)): np.arange(len(table))}
-        column = f", or add the column {self._site_column!r}" if self._site_column else ""
+        column = self.description.site_column and f", or add the column {named!r}"
         raise FedkinError(
             f"Nothing says whose model to use for {table.origin}. "
             f"Name one of {listing(self.rows, 4)} with --site (in Python, site=){column}."

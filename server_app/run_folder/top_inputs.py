@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from base.arrays import Json
 from data.schema.salience import has_sign, strongest
 from data.schema.targets import Classes
 from models.linear.model import Linear
+from server_app.result import TopInputs
 from strategies.shared.method import Outcome
 
 _MOST_GROUPS = 6
 _MOST_CLASSES = 20
 
 
-def top_inputs(outcome: Outcome) -> list[Json]:
+def top_inputs(outcome: Outcome) -> list[TopInputs]:
     """For the mean model of each large group, name what draws it towards each class or end."""
     job, fit, model = outcome.job, outcome.fit, outcome.fit.model
     features, target = job.schema.features, job.schema.target
@@ -39,5 +39,5 @@ def top_inputs(outcome: Outcome) -> list[Json]:
         towards = dict(zip(ends, strongest(features, weights, 0.1), strict=True))
         if len(ends) == 2 and all(map(has_sign, features)):
             del towards[ends[0]]  # it would only mirror the other
-        rows.append({"group": None if fit.groups is None else group, "towards": towards})
+        rows.append(TopInputs(group=None if fit.groups is None else group, towards=towards))
     return rows

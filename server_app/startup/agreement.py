@@ -12,8 +12,9 @@ from data.schema.splits import Split, agree_cuts, hold_out
 from data.schema.targets import Clusters, Target, agree_target
 from data.settings import DataSettings
 from server_app.logs import log
+from server_app.result import Data
 from server_app.startup import column_warnings, data_overview, mismatches
-from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.settings import Settings
@@ -38,7 +39,7 @@ class Agreement(Procedure[Job]):
         self._task = task
 
     @property
-    def understood(self) -> Json:
+    def understood(self) -> Data:
         return data_overview.record(self._profiles, self.outcome.schema, self._left_out)
 
     def summary(self) -> None:

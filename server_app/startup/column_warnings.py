@@ -48,7 +48,7 @@ def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
 
 
 def on_masked(notes: dict[str, Json]) -> Iterator[str]:
-    if sites := [site for site, note in notes.items() if note["masked"]]:
+    if sites := [site for site, note in notes.items() if note.get("masked")]:
         columns = sorted({name for site in sites for name in notes[site]["masked"]})
         yield (
             f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer rows hold than "

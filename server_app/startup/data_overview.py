@@ -3,29 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from base.arrays import Json
 from base.errors import count, listing
 from data.schema.encoding import Schema
 from data.schema.features import Category
 from data.schema.profiles import Profile
 from data.schema.targets import Classes, Clusters
+from server_app.result import Column, Data, SiteData
 
 _MOST_SITES = 12
 _MOST_COLUMNS = 30
 
 
-def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str]) -> Json:
-    target = schema.target
-    return {
-        "sites": {
-            site: profile.model_dump(mode="json", include={"rows", "form", "digest", "place"})
-            for site, profile in profiles.items()
-        },
-        "columns": {f.name: {"kind": f.kind, "inputs": f.width} for f in schema.features},
-        "left_out": left_out,
-        "target": target.name,
-        "classes": list(target.labels) if isinstance(target, Classes) else [],
-    }
+def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str]) -> Data:
+    target, shown = schema.target, set(SiteData.model_fields)
+    return Data(
+        sites={site: SiteData(**x.model_dump(include=shown)) for site, x in profiles.items()},
+        columns={f.name: Column(kind=f.kind, inputs=f.width) for f in schema.features},
+        left_out=left_out,
+        target=target.name,
+        classes=list(target.labels) if isinstance(target, Classes) else [],
+    )
 
 
 def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from base.plugins import Plugin
 from data.settings import AT_NODES
 from data.sources.opening import open_source
 from server_app.logs import log
+from server_app.result import Result
 from strategies.settings import Settings, defaults, differences
 
 DATA = "the data of "
@@ -37,12 +38,12 @@ def refuse_changes(before: Json, now: Json, refusal: str) -> None:
         )
 
 
-def confirm_completed(result: Json, settings: Settings) -> None:
+def confirm_completed(result: Result, settings: Settings) -> None:
     """Refuse to pass a completed run off as that of other settings, files or data."""
     files, refusal = file_digests(settings), f"The completed run in {settings.out} is another one"
-    tables = {site: own["digest"] for site, own in result["data"]["sites"].items()}
-    # 0.1.0 recorded no files' hashes.
-    before = identity(Settings.load(result["settings"]), result.get("files", files), tables)
+    tables = {name: x.digest for name, x in result.data.sites.items()} if result.data else {}
+    recorded = files if result.files is None else result.files  # 0.1.0 kept no files' hashes
+    before = identity(Settings.load(result.settings), recorded, tables)
     news = f"The run in {settings.out} is already complete."
     try:
         if settings.data.path == AT_NODES:

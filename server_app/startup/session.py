@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
-from base.arrays import Json
 from base.errors import listing
 from data.formats.registry import FORMATS
 from server_app.flower_private import pin_nodes_to_workers
 from server_app.logs import log
 from server_app.report.formatting import as_words
+from server_app.result import Data
 from server_app.startup import column_warnings, data_overview
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.roll_call import RollCall, Roster
-from strategies.engine.contract import Job
+from strategies.engine import Job
 from strategies.engine.federation import Federation
 from strategies.engine.journal import Journal
 from strategies.registry import choose_methods
@@ -27,8 +27,7 @@ class Session(NamedTuple):
 
     federation: Federation
     job: Job
-    data: Json
-    """What was understood of the sites' files."""
+    data: Data
 
 
 def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
@@ -62,5 +61,4 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
             f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
         )
     agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
-    agreement.start(grid)
-    return Session(federation, agreement.outcome, agreement.understood)
+    return Session(federation, agreement.outcome_on(grid), agreement.understood)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from strategies.baselines import site
-from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask, personal
+from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask, personal
 from strategies.shared.averaging.server import federated_average
 from strategies.shared.finetuning.server import fine_tuned
 from strategies.shared.method import Method
 from strategies.shared.training import ROUNDS
 
-#: Local training has converged where the gradient is shorter than this.
+#: Local training has converged where the gradient is shorter than this, as in SciPy's L-BFGS-B.
 _FLAT = 1e-5
 
 
@@ -45,21 +45,16 @@ class Local(Method):
         return _alone(self.job)
 
     @staticmethod
-    def receive(job: Job, host: Fit) -> Plan[Arrivals]:
-        own = (yield from _alone(job)).weights
-        rows = np.where(own.index < 0, -1, len(host.weights.options) + own.index)
-        return Arrivals(rows, own.options, None, {})
+    def receive(job: Job, host: Fit) -> Plan[Newcomers]:
+        new = (yield from _alone(job)).weights
+        rows = np.where(new.index < 0, -1, len(host.weights.options) + new.index)
+        return Newcomers(rows, new.options, None, {})
 
 
 def _alone(job: Job) -> Plan[Fit]:
     rounds = job.settings.rounds_or(ROUNDS)
-    request = Request(
-        site.train_alone,
-        shared={"weights": job.initial_weights()},
-        options={"rounds": rounds},
-        own={"weights": (job.model.size,), "rows": (), "slope": ()},
-    )
+    request = Request(site.train_alone, {"weights": job.initial_weights()}, {}, {"rounds": rounds})
     replies = yield from ask(job, request)
     labelled = np.flatnonzero(replies.own["rows"])
     weights = personal(job, replies.index[labelled], replies.own["weights"][labelled])
-    return Fit(job.model, weights, rounds, bool(replies.own["slope"].max() < _FLAT))
+    return Fit(job.model, weights, rounds, bool(replies.own["gradient_norm"].max() < _FLAT))

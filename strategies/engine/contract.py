@@ -1,18 +1,9 @@
-"""What a method is made of. It deals in arrays and site names, and never in messages.
+"""What a method deals in: its job, a site's answer, and the fit that it returns."""
 
-A method is a *plan*: a generator that yields *phases*, and is sent each one's last `State`. A phase
-is two functions over that state, `request` and `update`. A request names a *step*, which runs at
-the sites and returns each one's `Part`.
-
-Sites keep nothing, and neither plans nor phases keep anything that they cannot derive again from
-the states. So a run resumes by running its plans again over the saved states.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,10 +14,6 @@ from models.base import Model, Trainable
 from models.registry import build_model
 from strategies.settings import Settings
 
-if TYPE_CHECKING:
-    from strategies.engine.steps import Step
-
-T = TypeVar("T")
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 
@@ -54,7 +41,7 @@ class Job:
         return self.schema.split.held_out
 
     def varied(self, change: Json) -> "Job":
-        """Return this job with other `settings`, or as a rehearsal on a `fold`."""
+        """Return this job with other `settings`, or for cross-validation on a `fold`."""
         schema = self.schema
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
@@ -70,6 +57,7 @@ class Job:
         return {"settings": settings} | ({} if fold == self.schema.split.fold else {"fold": fold})
 
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
+        """Return the generator that the run's seed gives for these arguments."""
         return stream(self.settings.seed, purpose, site, round)
 
     def initial_weights(self) -> Array:
@@ -92,43 +80,6 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Request:
-    step: "Step"
-    shared: Mapping[str, Array] = field(default_factory=dict)
-    """Arrays that all sites get."""
-    each: Mapping[str, Array | Pick] = field(default_factory=dict)
-    """Arrays with a row for every site, which gets its own."""
-    options: Json = field(default_factory=dict)
-    own: Shapes = field(default_factory=dict)
-    """The arrays that every site must return."""
-    sums: Shapes = field(default_factory=dict)
-    """The sums that a site may add to. The server sees only a node's total."""
-    attendance: Literal["all", "quorum", "sample"] = "quorum"
-    """All must answer; or a quorum of all; or a quorum of a sample, sized by `participation`."""
-    kind: Literal["train", "evaluate"] = "train"
-
-    def asked(self, job: Job, round: int) -> Array:
-        """Return the positions of the sites to ask."""
-        sites = len(job.sites)
-        if self.attendance != "sample":
-            return np.arange(sites)
-        count = max(1, int(np.rint(job.settings.participation * sites)))
-        return np.sort(job.rng("sample", round=round).permutation(sites)[:count])
-
-    def nbytes(self, sites: Array) -> int:
-        """Count the arrays' bytes as if each of these sites were a node."""
-        total = len(sites) * sum(array.nbytes for array in self.shared.values())
-        for rows in self.each.values():
-            if isinstance(rows, Pick):
-                picks = np.sort(rows.index[sites].reshape(len(sites), -1))
-                distinct = len(sites) + int(np.count_nonzero(np.diff(picks)))
-                total += distinct * rows.options[:1].nbytes
-            else:
-                total += len(sites) * rows[:1].nbytes
-        return total
-
-
-@dataclass(frozen=True)
 class Part:
     """One site's answer."""
 
@@ -138,102 +89,7 @@ class Part:
     """JSON."""
 
 
-@dataclass(frozen=True)
-class Replies:
-    """The checked answers of the sites that answered, in name order."""
-
-    index: Array
-    """Their positions in `Job.sites`."""
-    own: dict[str, Array]
-    """Each array, stacked."""
-    sums: dict[str, Array]
-    """In float64. A sum that no site added to is left out."""
-    notes: list[Any]
-
-    def over(self, name: str, previous: Array) -> Array:
-        """Return `previous`, which has a row for every site, with the answered rows replaced."""
-        merged = previous.copy()
-        merged[self.index] = self.own[name]
-        return merged
-
-    def mean(self, name: str, weights: str = "rows") -> float:
-        return float(self.own[name] @ self.own[weights] / max(self.own[weights].sum(), 1))
-
-
-@dataclass(frozen=True)
-class State:
-    """All that a phase remembers. It is never changed in place."""
-
-    arrays: dict[str, Array] = field(default_factory=dict)
-    info: Json = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)
-    """What the last round adds to the history."""
-    converged: bool = False
-    """Ends the phase."""
-    round: int = 0
-    """Rounds completed. The loop counts them."""
-
-    def __getitem__(self, name: str) -> Array:
-        return self.arrays[name]
-
-
-class Phase(ABC):
-    """A run of exchanges, which ends on convergence or after `rounds` of them."""
-
-    name = "train"
-
-    def __init__(self, job: Job, rounds: int) -> None:
-        self.job = job
-        self.rounds = rounds
-
-    def begin(self) -> State:
-        return State()
-
-    def ended(self, state: State) -> bool:
-        return state.converged or state.round >= self.rounds
-
-    @abstractmethod
-    def request(self, state: State) -> Request: ...
-
-    @abstractmethod
-    def update(self, state: State, replies: Replies) -> State: ...
-
-
-Plan: TypeAlias = Generator[Phase, State, T]
-
-
-def ask(job: Job, request: Request) -> Plan[Replies]:
-    """Make a single exchange: `replies = yield from ask(job, request)`."""
-    state = yield _Question(job, request)
-    own = {name: state[f"own/{name}"] for name in request.own}
-    sums = {name: state[f"sums/{name}"] for name in request.sums if f"sums/{name}" in state.arrays}
-    return Replies(state["index"], own, sums, state.info["notes"])
-
-
-class _Question(Phase):
-    def __init__(self, job: Job, request: Request) -> None:
-        super().__init__(job, rounds=1)
-        self.name = request.step.function.__name__.replace("_", " ")
-        self._request = request
-
-    def request(self, state: State) -> Request:
-        return self._request
-
-    def update(self, state: State, replies: Replies) -> State:
-        own = {f"own/{name}": array for name, array in replies.own.items()}
-        sums = {f"sums/{name}": array for name, array in replies.sums.items()}
-        return State({"index": replies.index} | own | sums, {"notes": replies.notes})
-
-
-class Welcome(NamedTuple):
-    """What a site that took no part gets: the best of the first `models`, after so many steps."""
-
-    models: int
-    steps: int = 0
-    rate: float = 0.0
-
-
-class Arrivals(NamedTuple):
+class Newcomers(NamedTuple):
     """What sites get that took no part in a fit."""
 
     rows: Array
@@ -261,9 +117,9 @@ class Fit:
     trunk: Array = field(default_factory=lambda: np.empty(0))
     """Leading parameters that all sites share. `weights` then holds only the rest."""
     welcome: Json | None = None
-    """What the method's `receive` needs to know. Without it, a saved run cannot be joined."""
+    """What a site that comes later needs to know. Without it, a run cannot be joined."""
 
-    def joined(self, new: Arrivals) -> "Fit":
+    def joined(self, new: Newcomers) -> "Fit":
         options = np.concatenate(
             [self.weights.options, new.added], dtype=self.weights.options.dtype
         )

@@ -8,9 +8,10 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from base.errors import FedkinError, listing
-from strategies.engine.contract import Job, Replies, Request
+from strategies.engine.contract import Job
 from strategies.engine.delivery import Delivery, fault_of
 from strategies.engine.journal import Journal
+from strategies.engine.plans import Replies, Request
 from strategies.engine.replies import Batch, batch_fault, combine
 from strategies.engine.wire import Stamp, pack_requests, unpack_batch
 
@@ -26,10 +27,10 @@ class Federation:
     """Whether a network lies between the server and the nodes."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """Each table's hash at the roll call, for nodes that read it again for each message."""
-    recourse: str = ""
-    """What to do once absent sites are back, if it is not to resume."""
+    remedy: str = ""
+    """What to do about absent sites, if it is not to resume once they are back."""
     muted: bool = False
-    """A rehearsal's warnings are not about the run's models."""
+    """A cross-validation fit's warnings are not about the run's models."""
 
     def warn(self, text: str) -> None:
         """Tell the user now, and again in the result."""
@@ -53,7 +54,7 @@ class Exchange:
         self.traffic = {"bytes_down": request.nbytes(asked), "bytes_up": 0}
         for position in asked.tolist():
             hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
-        self._asked = {node: [job.sites[at] for at in own] for node, own in hosted.items()}
+        self._asked = {node: [job.sites[at] for at in some] for node, some in hosted.items()}
         share = 1 if request.attendance == "all" else job.settings.federation.quorum
         self._needed = math.ceil(share * len(asked))
         contents = pack_requests(job, request, self._stamp, hosted, federation.digests)
@@ -108,8 +109,6 @@ class Exchange:
             self._federation.warn(news)
             return
         rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
-        resume = f"run again with resume=true out={self._job.settings.out}"
-        then = self._federation.recourse or resume
-        raise FedkinError(
-            f"{news} {rule} needs {needed} of {asked} sites. Bring them back, then {then}"
-        )
+        resume = f"Bring them back, then run again with resume=true out={self._job.settings.out}"
+        remedy = self._federation.remedy or resume
+        raise FedkinError(f"{news} {rule} needs {needed} of {asked} sites. {remedy}")

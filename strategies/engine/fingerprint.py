@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from base.arrays import Array
 from base.section import Section
-from strategies.engine.contract import Job, Phase
+from strategies.engine.contract import Job
+from strategies.engine.plans import Phase
 from strategies.engine.steps import Step
-from strategies.settings import differences
+from strategies.settings import Settings, differences
 
 #: Another processor or BLAS changes the digits after these.
 _DIGITS = 9
@@ -48,8 +49,9 @@ def _parts(thing: Any) -> Any:
         case Mapping():
             return [x for key in sorted(thing, key=str) for x in (key, thing[key])]
         case Job():
-            now = thing.settings.deciding
-            return {key: now[key] for key in differences({}, now)}, thing.schema, thing.sites
+            return thing.settings, thing.schema, thing.sites
+        case Settings(deciding=now):
+            return [(key, now[key]) for key in differences({}, now)]
         case Section():  # the job has it
             return ()
         case BaseModel():

@@ -4,8 +4,26 @@ Their history says what each state was: the procedure, the phase, its rounds, an
 requests. A state is taken only if these and its shapes fit, and none after one that does not.
 """
 
+import json
+from dataclasses import replace
+
 from base.arrays import Array, Json
-from strategies.engine.contract import Phase, State
+from strategies.engine.plans import Phase, State
+
+#: What these phases are called now, and what these arrays were called then.
+_PHASES = {
+    "race step sizes": "try learning rates",
+    "rehearse": "cross-validate",
+    "lean": "sketch update",
+    "weigh": "sum moments",
+    "settle in": "fit newcomer",
+}
+_NAMES = {
+    "gradients": "slopes",
+    "duals": "forces",
+    "gradient_norm": "slope",
+    "intercept_gradient": "slope",
+}
 
 
 class Phases:
@@ -22,11 +40,13 @@ class Phases:
             return None
         state, rounds = self._states[0], range(first.round + 1, self._states[0].round + 1)
         rows = self._history[: len(rounds)]
-        were = [(row["strategy"], row["phase"], row["round"]) for row in rows]
-        if were != [(procedure, phase.name, round) for round in rounds]:
+        were = [(x["strategy"], _PHASES.get(x["phase"], x["phase"]), x["round"]) for x in rows]
+        if were != [(procedure, _PHASES.get(phase.name, phase.name), x) for x in rounds]:
             return None
         if rows:
-            request, both = phase.request(first), first.arrays.keys() & state.arrays.keys()
+            request = phase.request(first).declared(phase.job)
+            state = _renamed(state, [*first.arrays, *request.own])
+            both = first.arrays.keys() & state.arrays.keys()
             if (
                 state.round > phase.rounds
                 or request.nbytes(request.asked(phase.job, rounds[0])) != rows[0]["bytes_down"]
@@ -34,9 +54,20 @@ class Phases:
             ):
                 return None
         del self._states[0], self._history[: len(rows)]
-        return state if rows else first, rows
+        return state if rows else first, [row | {"phase": phase.name} for row in rows]
 
     def drop(self) -> int:
         """Forget the rest, and count its exchanges."""
         lost, self._states, self._history = len(self._history), [], []
         return lost
+
+
+def _renamed(state: State, wanted: list[str]) -> State:
+    """Use a new name only where the phase has it, in the same lane: a user's may have any."""
+    arrays, info = dict(state.arrays), json.dumps(state.info)
+    for lane, slash, name in (name.rpartition("/") for name in wanted):
+        for stem in (lane + slash, f"{lane}{slash}own/") if name in _NAMES else ():
+            if stem + _NAMES[name] in arrays:
+                arrays[stem + name] = arrays.pop(stem + _NAMES[name])
+        info = info.replace('"pace":', '"lr_factor":') if name == "lr_factor" else info
+    return replace(state, arrays=arrays, info=json.loads(info))

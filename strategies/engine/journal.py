@@ -9,8 +9,8 @@ import numpy as np
 
 from base.arrays import Json
 from strategies.engine import checkpoint, format1
-from strategies.engine.contract import Phase, State
 from strategies.engine.fingerprint import fingerprint
+from strategies.engine.plans import Phase, State
 
 log = logging.getLogger("fedkin")
 

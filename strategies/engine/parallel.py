@@ -4,13 +4,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial, wraps
 from typing import TypeVar
 
 from base.errors import at_site
 from data.sites import Site
 from models.torch.network import Network
-from strategies.engine.contract import Job
+from strategies.engine.contract import Job, Part
+from strategies.engine.steps import Given, SiteFunction, Step, batch_step, given_at
 
 T = TypeVar("T")
 
@@ -49,6 +50,17 @@ def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) ->
             return answer(at)
 
     return in_stacks(job, sites, lambda stack: [named(at) for at in stack])
+
+
+def in_parallel(function: SiteFunction) -> Step:
+    """Do as `step`, on several threads if the model's arithmetic is long enough."""
+
+    @wraps(function)
+    def threaded(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+        given = partial(given_at, common, each)
+        return site_by_site(job, sites, lambda at: function(job, sites[at], given(at)))
+
+    return batch_step(threaded)
 
 
 def stacks(sizes: list[int], most: int = _STACK) -> list[range]:

@@ -11,8 +11,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from strategies.engine.contract import Job, Phase, Plan, Request, State
+from strategies.engine.contract import Job
 from strategies.engine.federation import Exchange, Federation
+from strategies.engine.plans import Phase, Plan, Request, State
 
 log = logging.getLogger("fedkin")
 T = TypeVar("T")
@@ -60,6 +61,10 @@ class Procedure(Strategy, Generic[T]):
                 result.evaluate_metrics_clientapp[round] = metrics or MetricRecord()
         return result
 
+    def outcome_on(self, grid: Grid) -> T:
+        self.start(grid)
+        return self.outcome
+
     def summary(self) -> None:
         log.info("Starting %s", self.name)
 
@@ -102,7 +107,7 @@ class Procedure(Strategy, Generic[T]):
         except StopIteration as end:
             self._pending, self.outcome = None, end.value
         else:
-            self._pending = phase, phase.request(journal.state)
+            self._pending = phase, phase.request(journal.state).declared(phase.job)
 
     def _configure(self, kind: str) -> list[Message]:
         pending = self._next()

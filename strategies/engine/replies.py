@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine.contract import Part, Replies, Shapes
+from strategies.engine.contract import Part, Shapes
+from strategies.engine.plans import Replies
 
 
 @dataclass

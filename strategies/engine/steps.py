@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from base.errors import FedkinError, at_site
 from data.sites import Site
 from strategies.engine.contract import Job, Part
+from strategies.engine.outputs import Outputs
 
 #: What a request carries, by name. The `round` is always there.
 Given: TypeAlias = Mapping[str, Any]
@@ -29,23 +30,24 @@ _HOMES = {
     "oneshot": "baselines.oneshot.site",
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
-    "together": "engine.together",
 }
 _PACKAGE = __name__.partition("strategies")[0] + "strategies"  # a wheel nests it
-_STEPS: dict[str, "Step"] = {}
+STEPS: dict[str, "Step"] = {}
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     function: BatchFunction
+    outputs: Outputs | None = None
+    """Without them, as for a user's step, the request says what to send."""
 
     def __post_init__(self) -> None:
-        _STEPS[self.name] = self
+        STEPS[self.name] = self
 
-    def __reduce__(self) -> tuple[type["Step"], tuple[str, BatchFunction]]:
+    def __reduce__(self) -> tuple[type["Step"], tuple[Any, ...]]:
         """A notebook's step, sent to a sweep's worker, must be found there too."""
-        return Step, (self.name, self.function)
+        return Step, (self.name, self.function, self.outputs)
 
 
 def batch_step(function: BatchFunction) -> Step:
@@ -62,32 +64,43 @@ def step(function: SiteFunction) -> Step:
     @wraps(function)
     def one_by_one(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
         for position, site in enumerate(sites):
-            own = {name: rows[position] for name, rows in each.items()}
             with at_site(site.name):
-                part = function(job, site, {**common, **own})
+                part = function(job, site, given_at(common, each, position))
             yield part
 
     return batch_step(one_by_one)
 
 
-def declare(name: str) -> Callable[[Step | SiteFunction], Step]:
-    """Give one of our steps the name under which it travels, wherever its file lies."""
+def given_at(common: Given, each: Given, at: int | slice) -> Given:
+    return {**common, **{name: rows[at] for name, rows in each.items()}}
 
-    def named(unnamed: Step | SiteFunction) -> Step:
+
+def declare(name: str, **outputs: str) -> Callable[[Step | SiteFunction], Step]:
+    """Give a step the name under which it travels, wherever its file lies, and its `Outputs`.
+
+    Its docstring ends, from the word "Reveals" on, with what they can give away.
+    """
+
+    def declared(unnamed: Step | SiteFunction) -> Step:
         unnamed = unnamed if isinstance(unnamed, Step) else step(unnamed)
-        return Step(name, _STEPS.pop(unnamed.name).function)
+        function = STEPS.pop(unnamed.name).function
+        return Step(name, function, Outputs(**outputs, reveals=reveals(function)))
 
-    return named
+    return declared
+
+
+def reveals(function: Callable[..., Any]) -> str:
+    return " ".join((function.__doc__ or "").partition("Reveals")[2].split())
 
 
 def find_step(name: str) -> Step:
     prefix = name.partition(".")[0]
     for home in _HOMES.get(prefix, f"{prefix}.site").split():
-        if name not in _STEPS and ":" not in name:  # a user's step is known once its file has run
+        if name not in STEPS and ":" not in name:  # a user's step is known once its file has run
             import_module(f"{_PACKAGE}.{home}")
-    if name not in _STEPS:
+    if name not in STEPS:
         raise FedkinError(
             f"A node does not know the step {name.rpartition(':')[2]!r}. Keep a strategy and its "
             "steps in one file, name it as FILE.py:Class, and do not edit it during a run."
         )
-    return _STEPS[name]
+    return STEPS[name]

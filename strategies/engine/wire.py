@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -13,7 +13,9 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.plugins import FOLDER, Plugin
 from data.schema.encoding import Schema
-from strategies.engine.contract import Job, Pick, Request
+from models.registry import restore_model
+from strategies.engine.contract import Job, Pick
+from strategies.engine.plans import Request
 from strategies.engine.replies import Batch
 from strategies.engine.steps import find_step
 from strategies.settings import Settings
@@ -63,6 +65,7 @@ def pack_requests(
         "settings": job.settings.flat(),
         "schema": job.schema.model_dump(mode="json"),
         "joining": job.joining,
+        "saved": job.saved and job.saved.model_dump(mode="json"),
         "options": request.options,
         "own": request.own,
         "sums": request.sums,
@@ -78,8 +81,8 @@ def pack_requests(
             else:
                 each[name] = rows[positions]
         sites = [job.sites[position] for position in positions]
-        own = {"sites": sites, "digests": {x: digests[x] for x in sites if x in digests}}
-        contents[node] = pack(header | own, each=each, picks=picks)
+        hosting = {"sites": sites, "digests": {x: digests[x] for x in sites if x in digests}}
+        contents[node] = pack(header | hosting, each=each, picks=picks)
         contents[node]["shared"] = shared
     return contents
 
@@ -116,10 +119,11 @@ def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
         shared=_arrays(content, "shared"),
         each=each,
         options=header["options"],
-        own=header["own"],
-        sums=header["sums"],
+        own={name: tuple(shape) for name, shape in header["own"].items()},
+        sums={name: tuple(shape) for name, shape in header["sums"].items()},
     )
-    job = Job(settings, schema, tuple(header["sites"]), joining=header["joining"])
+    saved: Any = header["saved"] and restore_model(header["saved"])
+    job = Job(settings, schema, tuple(header["sites"]), saved, header["joining"])
     return Order(job, request, Stamp(**header["stamp"]), header["digests"])
 
 

@@ -10,8 +10,7 @@ from base.arrays import Array, Matrix
 from data.sites import Site
 from models.clustering.feature_maps import Lift
 from models.clustering.model import directions
-from strategies.engine.contract import Request
-from strategies.engine.steps import Given
+from strategies.engine import Given, Request
 
 _LIFTS: TypeAdapter[Lift] = TypeAdapter(Lift)
 
@@ -33,7 +32,8 @@ class Space:
             request,
             shared={**request.shared, **self.parameters},
             each={**request.each, "centre": self.centres},
-            options=request.options | {"lift": self.lift.model_dump()},
+            options=request.options
+            | {"lift": self.lift.model_dump(), "features": self.lift.width, "centred": self.inputs},
         )
 
     @classmethod

@@ -5,7 +5,7 @@
 
     w     Solution.models, (sites, size)     A     Graph.weights
     L_i   the site's mean loss + ridge       B     Graph.incidence, so that B w = w_i - w_j
-    phi   Coupling.penalty                   u     Solution.forces, the edges' dual variables
+    phi   Coupling.penalty                   u     Solution.duals, the edges' dual variables
 
 The source states the problem and leaves the solver open. `server/method.py` is the whole plan,
 and each of `solvers` is one phase of it. The server does all graph work.

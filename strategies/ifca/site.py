@@ -1,4 +1,4 @@
-"""IFCA at a site. Its training rounds are those of `strategies.shared.averaging`."""
+"""IFCA at a site. Its training rounds are those of `shared.averaging`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,58 +6,63 @@ import numpy as np
 
 from base.arrays import Array
 from data.sites import Rows, Site
-from strategies.engine.contract import Job, Part
-from strategies.engine.parallel import site_by_site
-from strategies.engine.steps import Given, batch_step, declare
-from strategies.shared.averaging.site import Turn, menus, searching, take_turns
+from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine.parallel import in_parallel, site_by_site
+from strategies.shared.averaging.site import OWN, UPDATES, Round, local_rounds, offered, search_rows
 from strategies.shared.sketch import sketch
 
 
-@declare("ifca.sketch_gradients")
-@batch_step
-def sketch_gradients(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Sketch each class's summed gradient."""
-
-    def answer(at: int) -> Part:
-        rows = sites[at].holdout[0]
-        groups = [rows.take(members) for members in _by_class(job, rows)]
-        gradients = (len(own) * job.model.objective(common["weights"], own)[1] for own in groups)
-        sketches = [sketch(gradient, job.settings.seed) for gradient in gradients]
-        return Part({"sketches": np.array(sketches), "counts": np.array([*map(len, groups)])})
-
-    return site_by_site(job, sites, answer)
+@declare("ifca.sketch_gradients", own="sketches[classes, length], counts[classes]")
+@in_parallel
+def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, for each class, its summed gradient in up to 256 numbers, and its training rows.
+    For a small linear model this comes close to the class's mean row.
+    """
+    groups = [site.holdout[0].take(members) for members in _by_class(job, site.holdout[0])]
+    gradients = (len(rows) * job.model.objective(given["weights"], rows)[1] for rows in groups)
+    sketches = [sketch(gradient, job.settings.seed) for gradient in gradients]
+    return Part({"sketches": np.array(sketches), "counts": np.array([*map(len, groups)])})
 
 
-@declare("ifca.train_and_validate")
+@declare(
+    "ifca.train_and_validate",
+    own=f"{OWN}, losses[models], counts[classes], sums[classes, models], products[models, models]",
+    sums=UPDATES,
+)
 @batch_step
 def train_and_validate(
     job: Job, sites: Sequence[Site], common: Given, each: Given
 ) -> Iterator[Part]:
-    return take_turns(job, sites, common, each, _validate)
+    """Reveals what `averaging.train_models` does; each model's training loss; and the validation
+    rows of each class, which may be one, with the sums and products of their losses' roots.
+    """
+    return local_rounds(job, sites, common, each, _validate)
 
 
-def _validate(job: Job, turn: Turn) -> dict[str, Array]:
+def _validate(job: Job, done: Round) -> dict[str, Array]:
     """Return the fields of `maths.pruning.Evidence`."""
-    rows = searching(job, turn.site)[1]
-    roots = np.sqrt([trial.losses for trial in turn.menu.trials(job, rows)], dtype=np.float64)
+    rows = search_rows(job, done.site)[1]
+    roots = np.sqrt([trial.losses for trial in done.offer.trials(job, rows)], dtype=np.float64)
     members = _by_class(job, rows)
     return {
-        "losses": np.array(turn.losses),
+        "losses": np.array(done.losses),
         "counts": members.sum(axis=1),
         "sums": members @ roots.T,
         "products": roots @ roots.T,
     }
 
 
-@declare("ifca.choose")
+@declare("ifca.choose", own="losses[models], counts[classes], leads[classes], error")
 @batch_step
 def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report each model's loss, and the best one's lead as `maths.clarity.spread` needs it."""
-    offered = menus(common, each)
+    """Reveals each model's loss; the rows of each class; the best model's lead over the runner-up
+    in each class, and its standard error.
+    """
+    offers = offered(common, each)
 
     def answer(at: int) -> Part:
         rows = sites[at].fitting
-        trials = offered[at].trials(job, rows)
+        trials = offers[at].trials(job, rows)
         losses = np.array([trial.loss for trial in trials])
         best, second = (trials[j].losses for j in np.argsort(losses, kind="stable")[:2])
         members = _by_class(job, rows)

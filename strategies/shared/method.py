@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from base.arrays import Json
 from data.schema.targets import Task
-from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask
+from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
 from strategies.engine.procedure import Procedure
 from strategies.shared.newcomers import choose_among
 from strategies.shared.scoring import offer, score
@@ -22,6 +22,8 @@ class Outcome:
 
 
 class Method(Procedure[Outcome]):
+    """The base of a strategy, which is also a Flower `Strategy`. Write its `fit`."""
+
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
 
     def __init_subclass__(cls) -> None:
@@ -32,7 +34,8 @@ class Method(Procedure[Outcome]):
         """Refuse settings that do not suit this method, before any fit of the run begins."""
 
     @abstractmethod
-    def fit(self) -> Plan[Fit]: ...
+    def fit(self) -> Plan[Fit]:
+        """The plan: yield phases, or `yield from` other plans, and return the `Fit`."""
 
     def warn(self, *warnings: str) -> None:
         """Tell the user now, and again in the result."""
@@ -42,7 +45,7 @@ class Method(Procedure[Outcome]):
             self.federation.warn(f"In the baseline {self.name}: {warning}" if aside else warning)
 
     @staticmethod
-    def receive(job: Job, host: Fit) -> Plan[Arrivals]:
+    def receive(job: Job, host: Fit) -> Plan[Newcomers]:
         """Give models to the job's sites, which took no part in the `host` fit."""
         return choose_among(job, host)
 

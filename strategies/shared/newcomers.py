@@ -4,41 +4,36 @@ import numpy as np
 
 from base.errors import FedkinError
 from data.sites import Site
-from strategies.engine.contract import Arrivals, Fit, Job, Part, Plan, Request, Welcome, ask
-from strategies.engine.steps import Given, declare
-from strategies.shared.averaging.choices import doubts
+from strategies.engine import Fit, Given, Job, Newcomers, Part, Plan, Request, ask, declare
+from strategies.shared.averaging.models import JoinTerms, clarities
 from strategies.shared.finetuning.site import fine_tune
 
 
-def choose_among(job: Job, host: Fit) -> Plan[Arrivals]:
+def choose_among(job: Job, host: Fit) -> Plan[Newcomers]:
     """Do what the run's sites did last: take the model of the lowest loss, and perhaps tune it."""
     if host.welcome is None:
         raise FedkinError(
             "The strategy gives no model to a site that took no part. Unset data.test-sites."
         )
-    welcome, options = Welcome(**host.welcome), host.weights.options
-    request = Request(
-        choose_model,
-        shared={"trunk": host.trunk, "heads": options[: welcome.models]},
-        options={"steps": welcome.steps, "rate": welcome.rate, "usual": _largest(host)},
-        own={"losses": (welcome.models,), "choice": (), "rows": ()}
-        | ({"weights": (job.model.size,)} if welcome.steps else {}),
-        attendance="all",
-    )
+    terms, options = JoinTerms(**host.welcome), host.weights.options
+    shared = {"trunk": host.trunk, "heads": options[: terms.models]}
+    tuning = {"steps": terms.steps, "lr": terms.rate, "usual": _largest(host)}
+    request = Request(choose_model, shared, options=tuning, attendance="all")
     own = (yield from ask(job, request)).own
     details = {
         site: {"placed_by": "rows" if rows else None}
-        | (doubts(losses[None])[0] if rows and welcome.models > 1 else {})
+        | (clarities(losses[None])[0] if rows and terms.models > 1 else {})
         for site, rows, losses in zip(job.sites, own["rows"], own["losses"], strict=True)
     }
     groups = None if host.groups is None else own["choice"]
-    if not welcome.steps:
-        return Arrivals(own["choice"], options[:0], groups, details)
-    return Arrivals(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
+    if not terms.steps:
+        return Newcomers(own["choice"], options[:0], groups, details)
+    return Newcomers(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
 
 
-@declare("newcomers.choose_model")
+@declare("newcomers.choose_model", own="losses[heads], choice, rows, weights[parameters] if steps")
 def choose_model(job: Job, site: Site, given: Given) -> Part:
+    """Reveals each model's loss, the best one, the row count, and any fine-tuned model."""
     rows, heads = site.fitting, given["heads"]
     models = [np.concatenate([given["trunk"], head], dtype=heads.dtype) for head in heads]
     losses = np.array([trial.loss for trial in job.model.trials(models, rows)])
@@ -48,7 +43,7 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
         raise FedkinError(f"the loss on {site.table.origin} overflows. Look for huge values in it.")
     if not given["steps"]:
         return Part(own)
-    tuned = fine_tune(job, site, models[choice], given["steps"], given["rate"])
+    tuned = fine_tune(job, site, models[choice], given["steps"], given["lr"])
     return Part(own | {"weights": tuned})
 
 

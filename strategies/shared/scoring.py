@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from data.schema.splits import Use
-from data.sites import Site
-from models import scores
-from models.base import Model
+from data.schema.targets import Clusters
+from data.sites import Rows, Site
+from models.base import Model, Trainable
+from models.clustering.scores import cluster_scores
+from models.families.base import Scores
 from models.registry import restore_model
-from strategies.engine.contract import Fit, Job, Part
-from strategies.engine.steps import Given, declare
+from strategies.engine import Fit, Given, Job, Part, declare
 
 
 def offer(fit: Fit, label: str = "") -> dict[str, Any]:
@@ -30,15 +31,29 @@ def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     return restore_model(given[f"{label}model"]), weights if given[f"{label}fitted"] else None
 
 
-@declare("scoring.score")
+@declare("scoring.score", note="rows.train, rows.test, train.*, test.*")
 def score(job: Job, site: Site, given: Given) -> Part:
-    return Part(note=site_scores(*offered(given), site))
+    """Reveals the numbers of fitted and of test rows, and the task's scores on each. With one test
+    row, they are that row's error. A null `auc` or `r2` says that all targets are equal.
+    """
+    (model, weights), target = offered(given), site.schema.target
+
+    def scores(rows: Rows) -> Scores:
+        if weights is None or not len(rows):
+            return {}
+        if isinstance(model, Trainable) and not isinstance(target, Clusters):
+            return model.family.scores(model.outputs(weights, rows.x), rows.y, target)
+        return cluster_scores(model, weights, rows, site.fitting)
+
+    parts = {"train": site.fitting, "test": site.rows(Use.TEST)}
+    counts = {name: len(rows) for name, rows in parts.items()}
+    return Part(note={"rows": counts} | {name: scores(rows) for name, rows in parts.items()})
 
 
-def site_scores(model: Model, weights: Array | None, site: Site) -> Json:
-    parts, target = {"train": site.fitting, "test": site.rows(Use.TEST)}, site.schema.target
-    scored = {
-        name: {} if weights is None else scores.score(model, weights, target, rows, site.fitting)
-        for name, rows in parts.items()
-    }
-    return {"rows": {name: len(rows) for name, rows in parts.items()}, **scored}
+def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
+    """Return each test row's loss in the user's units; none, without weights."""
+    rows = site.rows(Use.TEST)
+    if weights is None or not len(rows):
+        return np.empty(0)
+    assert isinstance(model, Trainable)
+    return model.family.errors(model.outputs(weights, rows.x), rows.y, site.schema.target)

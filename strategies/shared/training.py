@@ -1,40 +1,41 @@
-"""Local training as the supervised methods share it."""
+"""Local training as the supervised methods ask for it: from the settings to a `LocalTraining`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from base.arrays import Array
-from base.errors import FedkinError
+from base.errors import FedkinError, at_site
 from base.seeds import derive
 from data.sites import Rows, Site
-from models.sgd.descent import Attempt, backtrack, descend
-from models.sgd.spec import Descent, Start, Steps
-from strategies.engine.contract import Job
+from models.sgd.descent import guarded
+from models.sgd.spec import Descent, LocalTraining, Start
+from strategies.engine import Job
 
 #: The default number of rounds for methods that average gradient steps.
 ROUNDS = 30
-#: Averaging has converged when a round changes the weights by less than this share.
-SETTLED = 1e-7
+#: Half decades around the top of the range that is usual for Adam, as rounds are short.
 _ADAM_RATES = 0.003, 0.001, 0.01, 0.03
 #: Over a round's few steps, momentum goes about this many times as far.
 _MOMENTUM_GAIN = 3
 
 
-def rates(job: Job) -> tuple[float, ...]:
-    """Return the step sizes to try, the usual one first."""
+def learning_rates(job: Job) -> tuple[float, ...]:
+    """Return those to try, the usual one first."""
     train = job.settings.train
     if train.lr != "auto":
         return (train.lr,)
     if train.optimizer == "momentum":
-        return tuple(rate / _MOMENTUM_GAIN for rate in job.model.rates)
-    return _ADAM_RATES if train.optimizer == "adam" else job.model.rates
+        return tuple(lr / _MOMENTUM_GAIN for lr in job.model.learning_rates)
+    return _ADAM_RATES if train.optimizer == "adam" else job.model.learning_rates
 
 
-def steps_in(job: Job, round: int, rate: float) -> Steps:
+def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> LocalTraining:
+    """Return a round's, as `train.*` sets it."""
     train = job.settings.train
-    return Steps(rate * train.decay ** (round - 1), train.steps, train.batch, train.optimizer)
+    lr *= train.decay ** (round - 1)
+    lr /= 1 + lr * proximal  # an implicit step on the proximal term, so that it cannot diverge
+    spec = LocalTraining(lr, train.steps, train.batch, train.optimizer, proximal)
+    return replace(spec, backtrack=train.lr == "auto")
 
 
 def seed_in(job: Job, round: int, site: Site) -> int:
@@ -42,31 +43,26 @@ def seed_in(job: Job, round: int, site: Site) -> int:
     return derive(job.settings.seed, "batches", site.name, round)
 
 
-def attempt(job: Job, starts: Sequence[Start], steps: Steps) -> list[Attempt]:
-    """Take the steps at a few sites. Only `train.lr=auto` may lower their size."""
-    return (backtrack if job.settings.train.lr == "auto" else descend)(job.model, starts, steps)
+def train_sites(
+    job: Job, sites: Sequence[Site], starts: Sequence[Start], training: LocalTraining
+) -> list[Descent]:
+    """Take the steps at a few sites, or name the one at which they fail."""
+    descents = guarded(job.model, starts, training)
+    for site in (site for site, descent in zip(sites, descents, strict=True) if not descent):
+        with at_site(site.name):
+            if job.settings.train.lr != "auto":
+                raise diverged(job.settings.train.lr)
+            raise FedkinError(
+                "no learning rate lowers its loss. Look for huge values in its rows, and for a "
+                "model whose outputs are not finite."
+            )
+    return [*filter(None, descents)]
 
 
-def sound(job: Job, attempt: Attempt) -> Descent:
-    if attempt.sound:
-        return attempt.descent
-    if job.settings.train.lr != "auto":
-        raise diverged(job.settings.train.lr)
-    raise FedkinError(
-        "no step size lowers its loss. Look for huge values in its rows, and for a model whose "
-        "outputs are not finite."
-    )
-
-
-def diverged(rate: float) -> FedkinError:
+def diverged(lr: float) -> FedkinError:
     return FedkinError(
-        f"training diverged with train.lr={rate:g}. Lower train.lr, or set train.lr=auto."
+        f"training diverged with train.lr={lr:g}. Lower train.lr, or set train.lr=auto."
     )
-
-
-def advance(job: Job, start: Start, steps: Steps) -> Array:
-    """Return one site's weights after the steps."""
-    return start.after(sound(job, *attempt(job, [start], steps)))
 
 
 def train(
@@ -81,17 +77,15 @@ def train(
     centre: Array | None = None,
     pull: float = 0.0,
 ) -> Array:
-    """Take a site's steps of `rounds` rounds, from this one on."""
+    """Take a site's local steps of `rounds` rounds, from this one on, and return its weights.
+
+    `rows` are by default `site.fitting`, and `rate` is the learning rate. `pull` adds the proximal
+    term pull / 2 * |w - centre|^2 to the objective.
+    """
     weights = weights.astype(job.model.dtype, copy=False)
-    rows = site.fitting if rows is None else rows
+    rows, proximal = site.fitting if rows is None else rows, 0 if centre is None else pull
     for now in range(round, round + rounds):
-        steps = steps_in(job, now, rate or rates(job)[0])
-        # Treat the pull implicitly, so that a strong one cannot diverge.
-        steps = replace(steps, rate=steps.rate / (1 + steps.rate * pull))
-        start = Start(weights, rows, seed_in(job, now, site), centre, pull)
-        weights = advance(job, start, steps)
+        training = local_training(job, now, rate or learning_rates(job)[0], proximal)
+        start = Start(weights, rows, seed_in(job, now, site), centre)
+        weights = start.after(*train_sites(job, [site], [start], training))
     return weights
-
-
-def relative_change(new: Array, old: Array) -> float:
-    return float(np.linalg.norm(new - old) / (np.linalg.norm(new) or 1))

@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +24,18 @@ from data.tables.cells import TEXT
 from data.tables.table import Table
 from fedkin.checks.case import stored, weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies.engine import steps, wire
+from strategies.engine import ask, federation, steps, together, wire
 from strategies.fmtc.site.labels import _tally
 from strategies.registry import AUTO, METHODS
+from strategies.shared.averaging import site as averaging
 
-from support import ROOT, blobs
+from support import ROOT, blobs, command
 
 PAGE = (ROOT / "docs/privacy.md").read_text("utf-8")
-LANES = "together.run_lanes"
+LANES = "together"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
+NAMED |= {"train", "test"}  # and the scores
 AT_NODES = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "rounds": 2}
 
 
@@ -68,9 +72,10 @@ class Recorder(EmbeddedGrid):
             assert list(reply["header"]) == ["json"]
             if "error" in header or "step" not in request:
                 assert list(reply) == ["header"]
-                yield "error" if "error" in header else "roll_call", set(paths(header))
+                assert "error" not in header or list(header) == ["error"]
+                yield "roll_call", set() if "error" in header else set(paths(header))
                 continue
-            yield "envelope", set(paths(header | {"notes": None}))
+            assert set(header) <= set(quoted(PAGE.partition("Around every step's")[2][:400]))
             arrays = [("own", x) for x in reply["own"]] + [("sum", x) for x in reply["sums"]]
             yield from unpacked(request["step"], request["options"], arrays, header["notes"])
 
@@ -118,13 +123,13 @@ def table_rows(heading):
 
 
 def listed_fields():
-    listed, steps = defaultdict(set), []
-    for first, how, fields, _ in table_rows("Step"):
-        steps = quoted(first) or steps
-        for field in quoted(fields):
-            parts = field.split(".") if how == "note" else [field]
-            for step in steps:
-                listed[step] |= {(how, ".".join(parts[: end + 1])) for end in range(len(parts))}
+    listed = defaultdict(set)
+    for step, sends, _ in table_rows("Step"):
+        for how, _, fields in (kind.partition(": ") for kind in sends.split("<br>")):
+            for field in (field.partition("[")[0] for field in quoted(fields)):
+                parts = field.split(".") if how == "note" else [field]
+                above = (".".join(parts[: end + 1]) for end in range(len(parts)))
+                listed[step.strip("`")] |= {(how, path) for path in above}
     return dict(listed)
 
 
@@ -236,14 +241,12 @@ def test_nothing_is_sent_that_the_page_does_not_list(recorded):
 
 def test_nothing_is_listed_that_is_never_sent(recorded):
     unsent = {step: fields - recorded[0][step] for step, fields in listed_fields().items()}
-    # Only an unsound answer fills `rejected`, as in tests/test_exchange.py.
-    unsent["envelope"].discard(("note", "rejected.*"))
     assert {step: fields for step, fields in unsent.items() if fields} == {}
 
 
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
-    always = {"roll_call", "envelope", "error", "column_survey.summarise", "scoring.score"}
+    always = {"roll_call", "column_survey.summarise", "scoring.score"}
     others = {method.name for method in METHODS} | {AUTO, "local for clustering", "the comparison"}
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
@@ -253,10 +256,61 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         assert own <= used - always <= own | borrowed, name
 
 
-def test_every_step_of_ours_is_on_the_page():
-    declared = {name for name in steps._STEPS if ":" not in name}
-    assert declared - {LANES} == listed_fields().keys() - {"roll_call", "envelope", "error"}
-    assert LANES in quoted(PAGE)
+def test_every_step_of_ours_declares_what_it_sends_and_reveals():
+    ours = {k: x for k, x in steps.STEPS.items() if x.function.__module__.startswith("strategies.")}
+    assert [k for k, x in ours.items() if not (x.outputs and x.outputs.reveals)] == [LANES]
+    assert ours.keys() - {LANES} == listed_fields().keys() - {"roll_call"}
+
+
+def test_a_node_finds_each_step_by_its_name_alone():
+    names = sorted(listed_fields().keys() - {"roll_call"})
+    script = f"from strategies.engine.steps import find_step; [*map(find_step, {names})]"
+    assert command(sys.executable, "-c", script).stderr == ""
+
+
+@pytest.mark.parametrize("settings", [{"train.lr": 0.1}, {}], ids=["alone", "in a lane"])
+@pytest.mark.parametrize(
+    ("leak", "message"),
+    [
+        ({"note": {"rows": ["zebra"]}}, "withheld a note with 'rows'"),
+        ({"note": "zebra"}, "withheld a note with 'a bare value'"),
+        ({"own": {"zebra": 1.0}}, "it sent the arrays"),
+        ({"sums": {"head.0": np.ones(40)}}, "has the shape"),
+    ],
+)
+def test_what_a_step_does_not_declare_stays_on_the_node(run, monkeypatch, settings, leak, message):
+    usual = averaging.local_rounds
+    monkeypatch.setattr(
+        averaging, "local_rounds", lambda *x: (replace(y, **leak) for y in usual(*x))
+    )
+    with pytest.raises(FedkinError, match=message):
+        run(AT_NODES, settings, grid=(grid := nodes({"a": ward(0)})))
+    assert not any(
+        len(reply.get(group, ())) for _, reply in grid.exchanges for group in ("own", "sums")
+    )
+    assert not any(header.get("notes") for header in grid.headers[2:])
+
+
+def test_a_request_cannot_widen_what_a_step_declares(run, monkeypatch):
+    pack = federation.pack_requests
+
+    def asking_for_more(job, request, *rest):
+        return pack(job, replace(request, own={**request.own, "x": (40,)}), *rest)
+
+    monkeypatch.setattr(federation, "pack_requests", asking_for_more)
+    with pytest.raises(FedkinError, match=r"other arrays than its step 'column_survey\.summarise'"):
+        run(AT_NODES, grid=nodes({"a": ward(0)}))
+
+
+def test_the_minimum_holds_inside_a_lane(run, monkeypatch):
+    def in_a_lane(job, request):
+        return (yield from together(job, "survey", [ask(job, request)]))[0]
+
+    monkeypatch.setattr("server_app.startup.agreement.ask", in_a_lane)
+    frame = ward(0)
+    frame.loc[:1, "kind"] = "purple"
+    run(AT_NODES, {"data.test": 0}, grid=(grid := nodes({"a": frame})))
+    assert (b"green" in grid.sent, b"purple" in grid.sent) == (True, False)
 
 
 @pytest.mark.parametrize("least", [5, None], ids=["set", "default"])

@@ -96,6 +96,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
+def test_the_generated_parts_are_up_to_date():
+    pages = dict(runpy.run_path(ROOT / "docs/generate.py")["pages"]())
+    assert {page.name for page in pages} == {"api.md", "privacy.md", "settings.md"}
+    assert [page for page, text in pages.items() if page.read_text("utf-8") != text] == []
+
+
 def test_graph_signal_recovery():
     assert runpy.run_path(ROOT / "examples/graph_signal.py")["error"] < 0.1
 

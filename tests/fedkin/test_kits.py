@@ -17,10 +17,9 @@ from fedkin.deploy.kits import CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
 from fedkin.programs import free_port
 from server_app.flower_private import Node
-from server_app.run_folder.recording import versions
+from server_app.recording import versions
 
-from cluster import edit
-from support import ROOT, command, regressions
+from support import ROOT, command, edit, regressions
 
 HUB, BASEL = Path("kits/coordinator"), Path("kits/sites/basel")
 

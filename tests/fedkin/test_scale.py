@@ -21,7 +21,7 @@ from data.sources.shipping import as_shipped, ship
 from fedkin.programs import free_port
 from fedkin.runtimes import cluster
 from fedkin.runtimes.sizing import divide
-from strategies.engine.contract import Job
+from strategies.engine import Job
 from strategies.ifca.maths import trees
 from strategies.settings import Settings
 
@@ -61,10 +61,10 @@ def test_sites_are_counted_without_reading_them():
 
 def test_a_node_opens_no_other_nodes_file():
     settings = Settings.load(as_folder({"a.csv": TABLE, "b.csv": b"\0"}))
-    host = Host(settings.data, 0, Owner.read({"partition-id": 0, "num-partitions": 2}))
-    assert [len(site.table) for site in host.sites(Job(settings, Schema(), ("a",)))] == [2]
+    host = Host.of(settings.data, 0, Owner.read({"partition-id": 0, "num-partitions": 2}))
+    assert [len(site.table) for site in host.sites(Job(settings, Schema(), ("a",)), 1)] == [2]
     with pytest.raises(fedkin.FedkinError, match=r"b\.csv"):
-        host.sites(Job(settings, Schema(), ("b",)))
+        host.sites(Job(settings, Schema(), ("b",)), 1)
 
 
 def leaf_folder():

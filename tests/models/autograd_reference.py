@@ -26,8 +26,8 @@ def flat(tensors):
 def torch_steps(model, module, x, y, steps, batches=None):
     kind = torch.optim.Adam if steps.optimizer == "adam" else torch.optim.SGD
     options = {"momentum": 0.9} if steps.optimizer == "momentum" else {}
-    optimiser = kind(module.parameters(), steps.rate, **options)
-    for step in range(steps.count):
+    optimiser = kind(module.parameters(), steps.lr, **options)
+    for step in range(steps.steps):
         batch = slice(None) if batches is None else batches[step]
         optimiser.zero_grad()
         torch_objective(model, module, x[batch], y[batch]).backward()

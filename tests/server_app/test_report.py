@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fedkin
+from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
 
 from support import as_file, command, regressions
@@ -84,7 +85,7 @@ def test_thousands_of_sites_stay_light(browser, run):
         part["sites"] = {f"{k}-{n}": site for k, site in part["sites"].items() for n in copies}
     edges = result["details"]["edges"]
     result["details"]["edges"] = [[f"{a}-{n}", f"{b}-{n}", w] for a, b, w in edges for n in copies]
-    RunFolder(small.path).write_report(result)
+    RunFolder(small.path).write_report(Result.model_validate(result))
     page = browser(small.report())
     assert small.report().stat().st_size < 4e6
     assert len(page.text[page.text.index("4000 sites") : page.text.index("Did it help")]) < 6000

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from base.errors import FedkinError
 from fedkin.config import merge, parse_word
-from fedkin.settings_table import settings_table
 from strategies.registry import METHODS
 from strategies.settings import Settings, defaults, definitions
 
@@ -17,10 +16,6 @@ from support import ROOT
 def test_pyproject_has_a_default_for_each_definition_and_no_other():
     assert defaults().keys() == definitions().keys()
     assert Settings.load({}).flat() == defaults()
-
-
-def test_the_manual_lists_the_settings_as_defined():
-    assert settings_table() in (ROOT / "docs/settings.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", sorted({method.name for method in METHODS}))

@@ -15,15 +15,9 @@ from fedkin.deploy.writing import Deployment
 from fedkin.programs import free_port
 from server_app.flower_private import Control
 
-from support import BIN, wait_until
+from support import BIN, edit, wait_until
 
 NGINX = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
 
 
 class Cluster:

@@ -19,8 +19,8 @@ from fedkin.checks.grids import FaultyGrid, silence
 from fedkin.deploy import keys
 from fedkin.runtimes.embedded import EmbeddedGrid
 
-from cluster import NGINX, Cluster, Relay, edit
-from support import BIN, ROOT, as_file, command, regressions, wait_until
+from cluster import NGINX, Cluster, Relay
+from support import BIN, ROOT, as_file, command, edit, regressions, wait_until
 
 pytestmark = [
     pytest.mark.flower,

@@ -153,7 +153,7 @@ def test_a_killed_simulation_leaves_nothing_running_and_resumes(run):
     words = [BIN / "fedkin", "run", "out=out", "checkpoint-seconds=0", "rounds=15"]
     with subprocess.Popen([*words, "--runtime", "simulation"]) as process:
         log = Path("out/run.log")
-        wait_until(lambda: log.exists() and "race step sizes 1/5" in log.read_text())
+        wait_until(lambda: log.exists() and "try learning rates 1/5" in log.read_text())
         assert len(started_here()) > 5
         process.send_signal(signal.SIGKILL)
     wait_until(lambda: not started_here(), seconds=30)

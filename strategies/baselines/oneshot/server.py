@@ -5,7 +5,7 @@ import numpy as np
 from base.errors import count
 from strategies.baselines.oneshot import site
 from strategies.baselines.oneshot.maths import cluster
-from strategies.engine.contract import Fit, Plan, Request, ask
+from strategies.engine import Fit, Plan, Request, ask
 from strategies.ifca.server.start import check_head, pretrained, trunk_size
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, run
@@ -30,15 +30,11 @@ class OneShot(Method):
     def fit(self) -> Plan[Fit]:
         job, clusters, shared = self.job, self.job.settings.ifca.clusters, trunk_size(self.job)
         weights = yield from pretrained(job)
-        request = Request(
-            site.sketch_model,
-            shared={"weights": weights},
-            options={"rounds": _ALONE, "shared": shared},
-            own={"sketch": (sketch_length(len(weights) - shared, LONG),), "rows": ()},
-        )
-        replies = yield from ask(job, request)
+        length = sketch_length(len(weights) - shared, LONG)
+        options = {"rounds": _ALONE, "shared": shared, "length": length}
+        replies = yield from ask(job, Request(site.sketch_model, {"weights": weights}, {}, options))
         labelled, choices = replies.own["rows"] > 0, np.full(len(job.sites), NONE)
-        choices[replies.index[labelled]], tried = cluster(
+        choices[replies.index[labelled]], tried, best = cluster(
             replies.own["sketch"][labelled],
             None if clusters == "auto" else clusters,
             int(job.rng("k-means").integers(2**32)),
@@ -46,7 +42,6 @@ class OneShot(Method):
         start = Models.copies(weights, choices, shared)
         trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
         models = trained.models.tidied()
-        best = max(range(len(tried)), key=lambda at: tried[at]["silhouette"], default=None)
         found = evidence(tried, best, count(len(models), "cluster"), _READING, by="silhouette")
         details = {"clusters": len(models)} | found | trained.details
         return models.as_fit(job, trained.state, details)

@@ -1,25 +1,16 @@
 """One-shot clustering at a site."""
 
-from collections.abc import Iterator, Sequence
-
 from data.sites import Site
-from strategies.engine.contract import Job, Part
-from strategies.engine.parallel import site_by_site
-from strategies.engine.steps import Given, batch_step, declare
+from strategies.engine import Given, Job, Part, declare
+from strategies.engine.parallel import in_parallel
 from strategies.shared.sketch import LONG, sketch
 from strategies.shared.training import train
 
 
-@declare("oneshot.sketch_model")
-@batch_step
-def sketch_model(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Train alone, and sketch what that changed in the layers that groups do not share."""
-
-    def answer(at: int) -> Part:
-        change = train(job, sites[at], common["weights"], 1, rounds=common["rounds"])
-        change = (change - common["weights"])[common["shared"] :]
-        return Part(
-            {"sketch": sketch(change, job.settings.seed, LONG), "rows": len(sites[at].fitting)}
-        )
-
-    return site_by_site(job, sites, answer)
+@declare("oneshot.sketch_model", own="sketch[length], rows")
+@in_parallel
+def sketch_model(job: Job, site: Site, given: Given) -> Part:
+    """Reveals what training alone changed in the head, in up to 4,096 numbers; the row count."""
+    change = train(job, site, given["weights"], 1, rounds=given["rounds"]) - given["weights"]
+    head = sketch(change[given["shared"] :], job.settings.seed, LONG)
+    return Part({"sketch": head, "rows": len(site.fitting)})

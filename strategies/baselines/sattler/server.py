@@ -6,7 +6,7 @@ import numpy as np
 
 from strategies.baselines.sattler import site
 from strategies.baselines.sattler.maths import halves
-from strategies.engine.contract import Fit, Plan, Replies, Request, State
+from strategies.engine import Fit, Plan, Replies, Request, State
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, run
 from strategies.shared.method import Method
@@ -21,8 +21,9 @@ class Splitting(Averaging):
     """Averaging, after which any group whose sites pull apart is cut in two."""
 
     def request(self, state: State) -> Request:
-        request, shape = super().request(state), (sketch_length(self.job.model.size, LONG),)
-        return replace(request, step=site.train_and_sketch, own={**request.own, "sketch": shape})
+        request, length = super().request(state), sketch_length(self.job.model.size, LONG)
+        options = request.options | {"length": length}
+        return replace(request, step=site.train_and_sketch, options=options)
 
     def update(self, state: State, replies: Replies) -> State:
         new, limits = super().update(state, replies), self.job.settings.sattler

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from base.arrays import Array
 from data.sites import Site
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, batch_step, declare
-from strategies.shared.averaging.site import Turn, take_turns
+from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.shared.averaging.site import OWN, UPDATES, Round, local_rounds
 from strategies.shared.sketch import LONG, sketch
 
 
-@declare("sattler.train_and_sketch")
+@declare("sattler.train_and_sketch", own=f"{OWN}, sketch[length]", sums=UPDATES)
 @batch_step
 def train_and_sketch(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    return take_turns(job, sites, common, each, _sketch)
+    """Reveals what `averaging.train_models` does, and the update in up to 4,096 numbers."""
+    return local_rounds(job, sites, common, each, _sketch)
 
 
-def _sketch(job: Job, turn: Turn) -> dict[str, Array]:
-    return {"sketch": sketch(turn.update, job.settings.seed, LONG) / max(len(turn.site.fitting), 1)}
+def _sketch(job: Job, done: Round) -> dict[str, Array]:
+    return {"sketch": sketch(done.update, job.settings.seed, LONG) / max(len(done.site.fitting), 1)}

@@ -6,7 +6,7 @@ import numpy as np
 
 from base.arrays import Array
 from models.clustering.feature_maps import Hidden
-from strategies.engine.contract import Job, Phase, Replies, Request, State
+from strategies.engine import Job, Phase, Replies, Request, State
 from strategies.fmtc.maths.tensor import align, tsvt
 from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.site.training import update_map
@@ -69,9 +69,11 @@ class Consensus(Phase):
         request = Request(
             update_map,
             each=each,
-            options={"clusters": self._clusters, "train_lift": bool(trained), "rough": self._rough},
-            own={"map": state["maps"].shape[1:], "objective": (), "misfit": ()},
-            sums={name: layer.shape for name, layer in trained.items()},
+            options={
+                "clusters": self._clusters,
+                "train_layer": bool(trained),
+                "rough": self._rough,
+            },
             attendance="sample" if state.round else "quorum",
         )
         return self.space(state).attach(request)

@@ -6,7 +6,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
-from strategies.engine.contract import Job, State
+from strategies.engine import Job, State
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.server.labels import Clusters

@@ -9,7 +9,7 @@ from base.arrays import Array
 from base.errors import FedkinError
 from data.schema.features import Text
 from models.clustering.feature_maps import Fourier, Hidden, Identity, Landmarks
-from strategies.engine.contract import Job, Plan, Replies, Request, ask
+from strategies.engine import Job, Plan, Replies, Request, ask
 from strategies.fmtc.maths import landmarks
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
@@ -34,8 +34,7 @@ def agree_centres(job: Job) -> Plan[Space]:
     held = np.array([job.schema.held(site) for site in job.sites])
     centres: Array = np.zeros(held.shape)
     if not any(isinstance(feature, Text) for feature in job.schema.features):
-        own = {"rows": (), "variance": (), "mean": (job.schema.width,)}
-        replies = yield from ask(job, Request(survey.measure_rows, own=own))
+        replies = yield from ask(job, Request(survey.measure_rows))
         centres = _means(job, replies, held)
         if job.schema.width < _WIDE:
             radius = math.sqrt(replies.mean("variance"))
@@ -74,7 +73,7 @@ def _fourier(job: Job, plain: Space) -> Plan[Space]:
         "mean": np.zeros(width),
     }
     space = Space(plain.centres, Fourier(width=width), parameters)
-    request = Request(survey.add_features, own={"rows": ()}, sums={"features": (width,)})
+    request = Request(survey.add_features)
     replies = yield from ask(job, space.attach(request))
     mean = replies.sums["features"] / replies.own["rows"].sum()
     return replace(space, parameters=parameters | {"mean": mean})
@@ -90,8 +89,7 @@ def _network(job: Job, plain: Space) -> Space:
 def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
     most = job.settings.fmtc.width
     each = max(_PROPOSALS, math.ceil(most / len(job.sites)))
-    own = {"means": (each, plain.inputs)}
-    request = Request(survey.propose_landmarks, options={"most": each}, own=own)
+    request = Request(survey.propose_landmarks, options={"most": each})
     means = (yield from ask(job, plain.attach(request))).own["means"]
     chosen = landmarks.choose(means[means.any(axis=2)], most, job.rng("landmarks"))
     if len(chosen) <= _NEAREST_LANDMARKS:
@@ -104,7 +102,6 @@ def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
         survey.join_landmarks,
         shared={"landmarks": chosen},
         options={"nearest": _NEAREST_LANDMARKS},
-        sums={"overlaps": (len(chosen), len(chosen))},
     )
     overlaps = (yield from ask(job, plain.attach(request))).sums["overlaps"]
     coordinates = landmarks.diffusion(overlaps, 3 * clusters)

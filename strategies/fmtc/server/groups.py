@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from base.arrays import Array
-from strategies.engine.contract import Job, Plan, Replies, Request, ask
+from strategies.engine import Job, Plan, Replies, Request, ask
 from strategies.fmtc.maths import mantel
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
@@ -45,8 +45,7 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
     held = np.array([job.schema.held(site) for site in job.sites], dtype=np.float64)
     common = np.triu(held @ held.T, 1)
     if common.max() >= mantel.FEWEST_INPUTS:
-        own = {"sketch": (job.schema.width, _SKETCH_RANK), "rows": (), "clarity": ()}
-        request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK}, own=own)
+        request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK})
         replies = yield from ask(job, space.attach(request))
         if mantel.shuffling_matters(
             replies.own["sketch"], held[replies.index], replies.own["clarity"]

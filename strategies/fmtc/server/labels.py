@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Job, Pick, Plan, Replies, Request, ask, personal
+from strategies.engine import Job, Pick, Plan, Replies, Request, ask, personal
 from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters
@@ -24,7 +24,7 @@ class Clusters:
 
 def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
     k = maps.shape[2]
-    request = Request(find_clusters, each={"map": maps}, own={"centroids": (k, k), "rows": (k,)})
+    request = Request(find_clusters, each={"map": maps}, options={"clusters": k})
     found = yield from ask(job, space.attach(request))
     if job.settings.fmtc.ids == "site":
         return Clusters(personal(job, found.index, found.own["centroids"]), _notes(found))
@@ -32,8 +32,7 @@ def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
     # The maps have one basis, so the sites' centroids can be clustered in their turn.
     rows = found.own["rows"]
     centroids = k_means(found.own["centroids"][rows > 0], k, job.rng("k-means"), rows[rows > 0])
-    sums = {"rows": (k,), "totals": (k, job.schema.width), "counts": (k, job.schema.width)}
-    request = Request(adopt_clusters, {"centroids": centroids}, {"map": maps}, sums=sums)
+    request = Request(adopt_clusters, {"centroids": centroids}, {"map": maps})
     adopted = yield from ask(job, space.attach(request))
     everyone = Pick(centroids[None], np.zeros(len(job.sites), dtype=int))
     return Clusters(everyone, _notes(adopted), describe(job.schema, **adopted.sums))

@@ -9,7 +9,7 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.schema.targets import Task
 from models.clustering.model import ClusterMap
-from strategies.engine.contract import Fit, Job, Plan, Request, State, ask, personal
+from strategies.engine import Fit, Job, Plan, Request, State, ask, personal
 from strategies.engine.federation import Federation
 from strategies.fmtc.server import diagnosis, search
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
@@ -19,6 +19,7 @@ from strategies.fmtc.server.labels import Clusters, label
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.shared.method import Method
+from strategies.shared.search import rank
 
 
 class FMTC(Method):
@@ -49,8 +50,8 @@ class FMTC(Method):
         evidence: list[Json] = []
         if fmtc.clusters == "auto":
             candidates = [admm(k, search.ROUNDS, rough=True) for k in range(2, most + 1)]
-            evidence = yield from search.weigh(job, candidates)
-            clusters = max(evidence, key=lambda row: row["score"])["clusters"]
+            evidence = yield from search.compare(job, candidates)
+            clusters = evidence[rank([-row["score"] for row in evidence])[0]]["clusters"]
             self.warn(*diagnosis.of_search(evidence, clusters))
 
         phase = admm(clusters, job.settings.rounds_or(ROUNDS))
@@ -71,8 +72,7 @@ class FMTC(Method):
 
     def _spectra(self, space: Space, count: int) -> Plan[tuple[Array, Array]]:
         """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""
-        own = {"spectrum": (count,), "rows": ()}
-        request = Request(measure_spectrum, options={"count": count}, own=own)
+        request = Request(measure_spectrum, options={"count": count})
         replies = yield from ask(self.job, space.attach(request))
         largest, needed = replies.own["rows"].argmax(), self.job.settings.fmtc.clusters
         if (rows := replies.own["rows"][largest]) <= (2 if needed == "auto" else needed):
@@ -86,7 +86,7 @@ class FMTC(Method):
         sites = len(self.job.sites)
         spectra, sizes = (
             replies.over(name, np.repeat(replies.own[name].mean(axis=0)[None], sites, axis=0))
-            for name in own
+            for name in ("spectrum", "rows")
         )
         return spectra, sizes
 

@@ -6,8 +6,7 @@ from scipy import sparse
 from base.arrays import Array, Json, dense
 from data.sites import Site
 from models.clustering.model import embed, nearest
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, declare
+from strategies.engine import Given, Job, Part, declare
 from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
@@ -16,10 +15,12 @@ from strategies.fmtc.space import Space
 
 #: A cluster that so many rows miss is too small to sway the choice of k.
 _MOST_JUDGED = 5000
+_NOTE = "clusters.rows, clusters.top, blank"
 
 
-@declare("fmtc.judge_clusters")
-def judge_clusters(job: Job, site: Site, given: Given) -> Part:
+@declare("fmtc.score_clusters", own="modularity, separation")
+def score_clusters(job: Job, site: Site, given: Given) -> Part:
+    """Reveals two scores for each number of clusters."""
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
     # One graph judges every k, and it must be fine enough to show the smallest clusters.
     neighbours = graph(site, Space.of(given), job.settings.fmtc.most_clusters)
@@ -31,15 +32,25 @@ def judge_clusters(job: Job, site: Site, given: Given) -> Part:
     )
 
 
-@declare("fmtc.find_clusters")
+@declare("fmtc.find_clusters", own="centroids[clusters, clusters], rows[clusters]", note=_NOTE)
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
+    """Reveals each cluster's centre under the map, its size, and up to 10 inputs that mark it; and
+    how many rows the map sends to zero. The centre of a cluster of one is that row's embedding.
+    """
     points, centroids = _cluster(job, site, given)
     tally = _tally(site, points, centroids)
     return Part({"centroids": centroids, "rows": tally["rows"]}, note=_note(job, points, tally))
 
 
-@declare("fmtc.adopt_clusters")
+@declare(
+    "fmtc.adopt_clusters",
+    sums="rows[centroids], totals[centroids, inputs], counts[centroids, inputs]",
+    note=_NOTE,
+)
 def adopt_clusters(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, with `fmtc.ids=common`, the sum of the site's encoded rows in each cluster and their
+    counts, and the note of `fmtc.find_clusters`.
+    """
     points = _points(site, given)
     tally = _tally(site, points, given["centroids"])
     return Part(sums=tally, note=_note(job, points, tally))

@@ -5,47 +5,58 @@ import numpy as np
 from base.arrays import dense
 from data.sites import Site
 from models.clustering.feature_maps import shares
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, declare
+from strategies.engine import Given, Job, Part, declare
 from strategies.fmtc.maths import landmarks, mantel
 from strategies.fmtc.maths.eigen import principal
 from strategies.fmtc.space import Space
 
 
-@declare("fmtc.measure_rows")
+@declare("fmtc.measure_rows", own="rows, variance, mean[inputs]")
 def measure_rows(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the row count, the total variance, and the mean row."""
     x = dense(site.fitting.x).astype(np.float64)
     return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
-@declare("fmtc.add_features")
+@declare("fmtc.add_features", own="rows", sums="features[features]")
 def add_features(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, with `fmtc.map=fourier`, the row count and the sum of the rows' random features,
+    against which a guessed row can be tested.
+    """
     features = Space.of(given).features(site)
     return Part({"rows": len(site.fitting)}, sums={"features": features.sum(axis=0)})
 
 
-@declare("fmtc.propose_landmarks")
+@declare("fmtc.propose_landmarks", own="means[most, centred]")
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, with `fmtc.map=landmarks`, means of nearby rows, each of at least 3 and at least the
+    minimum. A mean of a few images is a recognisable image; of text, it has their words.
+    """
     rng, most = job.rng("landmarks", site.name), given["most"]
     means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 
-@declare("fmtc.join_landmarks")
+@declare("fmtc.join_landmarks", sums="overlaps[landmarks, landmarks]")
 def join_landmarks(job: Job, site: Site, given: Given) -> Part:
+    """Reveals which landmarks, of any site, the rows lie near, and which together."""
     shared = shares(Space.of(given).directions(site), given["landmarks"], given["nearest"])
     return Part(sums={"overlaps": dense(shared.T @ shared)})
 
 
-@declare("fmtc.measure_spectrum")
+@declare("fmtc.measure_spectrum", own="spectrum[count], rows")
 def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the leading eigenvalues, and the row count."""
     rng = job.rng("spectrum", site.name)
     factor = principal(Space.of(given).features(site), given["count"], rng)
     return Part({"spectrum": (factor**2).sum(axis=0), "rows": len(site.fitting)})
 
 
-@declare("fmtc.sketch_covariance")
+@declare("fmtc.sketch_covariance", own="sketch[inputs, rank], rows, clarity")
 def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the rows' 10 leading principal directions, which span the rows of a site of up to 11;
+    the row count; and how well two halves of the rows agree.
+    """
     rng, held = job.rng("sketch", site.name), job.schema.held(site.name)
     x = Space.of(given).directions(site)[:, : len(held)]
     order = rng.permutation(x.shape[0])

@@ -9,8 +9,7 @@ from base.arrays import Array
 from base.errors import FedkinError
 from data.sites import Site
 from models.clustering.feature_maps import Landmarks
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, declare
+from strategies.engine import Given, Job, Part, declare
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, neighbours_for
 from strategies.fmtc.maths.network import train_hidden
@@ -22,8 +21,16 @@ _HIDDEN_LR = 0.05
 _DIVERGED = 1.05
 
 
-@declare("fmtc.update_map")
+@declare(
+    "fmtc.update_map",
+    own="map[features, clusters], objective, misfit",
+    sums="hidden.weight[features, centred] if train_layer, hidden.bias[features] if train_layer",
+)
 def update_map(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, in every round, the map W and how well it fits. Its columns are weighted sums of the
+    rows, and a tiny cluster's can be close to its rows. With `fmtc.map=network`, also the layer
+    after training on the site's rows.
+    """
     fmtc, space = job.settings.fmtc, Space.of(given)
     clusters, scale = given["clusters"], given["scale"]
     problem = LocalProblem(
@@ -39,7 +46,7 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
     mapping = problem.mapping(embedding, target)
 
     layer = {}
-    if given["train_lift"]:
+    if given["train_layer"]:
         train = job.settings.train
         lr = _HIDDEN_LR if train.lr == "auto" else train.lr
         rows = space.directions(site)

@@ -17,7 +17,7 @@ from strategies.gtv.maths.metric import Metric
 class Tangents(NamedTuple):
     points: Array
     values: Array
-    slopes: Array
+    gradients: Array
     errors: Array
     """How far each slope may be from the gradient."""
 
@@ -38,16 +38,16 @@ class Bends(NamedTuple):
 def objective(coupling: Coupling, models: Array, tangents: Tangents, ceilings: Array) -> float:
     """Bound the objective at `models` from above."""
     offsets = models - tangents.points
-    rise = dots(tangents.slopes, offsets) + _doubt(offsets, tangents, ceilings)
+    rise = dots(tangents.gradients, offsets) + _doubt(offsets, tangents, ceilings)
     return float(np.sum(tangents.values + rise)) + coupling.value(models)
 
 
 def gap(coupling: Coupling, solution: Solution, tangents: Tangents, bends: Bends) -> float:
-    """Bound (objective - minimum) / objective, by weak duality at the solution's forces."""
+    """Bound (objective - minimum) / objective, by weak duality at the solution's duals."""
     models, labelled = solution.models, bends.ceilings > 0
     upper = max(objective(coupling, models, tangents, bends.ceilings), bends.nothing)
     offsets = models - tangents.points
-    unbalanced = tangents.slopes + coupling.graph.divergence @ solution.forces
+    unbalanced = tangents.gradients + coupling.graph.divergence @ solution.duals
     above = dots(unbalanced, offsets) + _doubt(offsets, tangents, bends.ceilings)
     below = (lengths(unbalanced) + tangents.errors)[labelled] ** 2 / (2 * bends.floors[labelled])
     known = coupling.slack(solution) + max(float(np.sum(above[labelled] + below)), 0)
@@ -71,12 +71,12 @@ def residual(
     def size(rows: Array, exponent: float = 0.5) -> float:
         return float(np.linalg.norm(times(shape.power(exponent), rows) if shape else rows))
 
-    (models, forces), graph = solution, coupling.graph
-    unbalanced = size(tangents.slopes + graph.divergence @ forces, -0.5)
+    (models, duals), graph = solution, coupling.graph
+    unbalanced = size(tangents.gradients + graph.divergence @ duals, -0.5)
     unbalanced += float(np.linalg.norm(tangents.errors))
     differences = graph.incidence @ models
     thresholds = (coupling.strengths / bend).astype(models.dtype)
-    strain = differences - coupling.penalty.prox(differences + forces / bend, thresholds)
+    strain = differences - coupling.penalty.prox(differences + duals / bend, thresholds)
     worst = max(size(models - tangents.points), unbalanced / bend, float(np.linalg.norm(strain)))
     return worst / (size(models) or 1)
 

@@ -13,7 +13,7 @@ from strategies.gtv.maths.penalties import Penalty
 
 class Solution(NamedTuple):
     models: Array
-    forces: Array
+    duals: Array
     """The edges' dual variables."""
 
 
@@ -39,10 +39,10 @@ class Coupling:
         return float(self.penalty.value(self.graph.incidence @ models, self.strengths).sum())
 
     def slack(self, solution: Solution) -> float:
-        """Return the edges' part of the duality gap. It is 0 if the forces are subgradients."""
+        """Return the edges' part of the duality gap. It is 0 if the duals are subgradients."""
         differences, c = self.graph.incidence @ solution.models, self.strengths
-        total = self.penalty.value(differences, c) + self.penalty.conjugate(solution.forces, c)
-        return max(float(np.sum(total - dots(solution.forces, differences))), 0)
+        total = self.penalty.value(differences, c) + self.penalty.conjugate(solution.duals, c)
+        return max(float(np.sum(total - dots(solution.duals, differences))), 0)
 
     def stiffness(self, length: float, size: int) -> Array:
         """Return each edge's penalty on a difference of this length, over its square."""

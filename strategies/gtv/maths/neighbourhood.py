@@ -44,7 +44,7 @@ def reached(graph: Graph, given: Array) -> Array:
     return np.isin(graph.components, graph.components[given])
 
 
-def settle(
+def among_neighbours(
     prox: Callable[[Array, Array, Array], Array],
     anchors: Array,
     penalty: Penalty,
@@ -65,18 +65,18 @@ def settle(
         return np.asarray(edges.reshape(sites, -1, edges.shape[1]).sum(axis=1))
 
     weights, differences = start, start[owners] - anchors
-    forces, most = np.zeros_like(differences), scale
+    duals, most = np.zeros_like(differences), scale
     for iteration in range(iterations):
         if iteration.bit_count() <= 1:  # ever more rarely, and firmer
             most *= 1.5
             sigma = secants(penalty, strengths, differences, most)[:, None]
             pulls = by_site(sigma)
-        centres = by_site(sigma * (anchors + differences) - forces) / pulls
+        centres = by_site(sigma * (anchors + differences) - duals) / pulls
         weights = prox(centres.astype(start.dtype), pulls[:, 0], weights)
         mismatch = weights[owners] - anchors - differences
-        wanted = differences + mismatch + forces / sigma
+        wanted = differences + mismatch + duals / sigma
         differences = penalty.prox(wanted, strengths / sigma[:, 0])
-        forces = sigma * (wanted - differences)
+        duals = sigma * (wanted - differences)
         if abs(mismatch).max() <= 1e-12 * abs(weights).max():
             break
     return weights

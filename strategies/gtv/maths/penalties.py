@@ -20,7 +20,7 @@ class Penalty(ABC):
         """Return argmin over d of c * phi(d) + |d - differences|^2 / 2."""
 
     @abstractmethod
-    def conjugate(self, forces: Array, c: Array) -> Array:
+    def conjugate(self, duals: Array, c: Array) -> Array:
         """Return the convex conjugate of c * phi, for c > 0."""
 
 
@@ -33,8 +33,8 @@ class Squared(Penalty):
     def prox(self, differences: Array, c: Array) -> Array:
         return np.asarray(differences / (1 + 2 * c[:, None]))
 
-    def conjugate(self, forces: Array, c: Array) -> Array:
-        return np.asarray(squares(forces) / (4 * c))
+    def conjugate(self, duals: Array, c: Array) -> Array:
+        return np.asarray(squares(duals) / (4 * c))
 
 
 class L2(Penalty):
@@ -48,8 +48,8 @@ class L2(Penalty):
             (1 - c / np.maximum(lengths(differences), c + _TINY))[:, None] * differences
         )
 
-    def conjugate(self, forces: Array, c: Array) -> Array:
-        return _indicator(lengths(forces), c)
+    def conjugate(self, duals: Array, c: Array) -> Array:
+        return _indicator(lengths(duals), c)
 
 
 class L1(Penalty):
@@ -61,8 +61,8 @@ class L1(Penalty):
     def prox(self, differences: Array, c: Array) -> Array:
         return np.asarray(differences - np.clip(differences, -c[:, None], c[:, None]))
 
-    def conjugate(self, forces: Array, c: Array) -> Array:
-        return _indicator(np.abs(forces).max(axis=1), c)
+    def conjugate(self, duals: Array, c: Array) -> Array:
+        return _indicator(np.abs(duals).max(axis=1), c)
 
 
 PENALTIES: dict[str, Penalty] = {"squared": Squared(), "l2": L2(), "l1": L1()}

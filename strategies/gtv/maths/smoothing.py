@@ -28,7 +28,7 @@ class Quadratics:
     """Each site's slope' (z - point) + (z - point)' metric (z - point) / 2."""
 
     points: Array
-    slopes: Array
+    gradients: Array
     metric: Array
     """A positive number, or a positive definite matrix, for each site."""
     scale: float
@@ -39,8 +39,8 @@ def smooth(
     coupling: Coupling, sites: Quadratics, start: Solution, accuracy: float, iterations: int
 ) -> Solution:
     """Minimise the quadratics plus the coupling, to about `accuracy` in that objective."""
-    graph, penalty, (models, forces) = coupling.graph, coupling.penalty, start
-    right = np.asarray(times(sites.metric, sites.points) - sites.slopes, models.dtype)
+    graph, penalty, (models, duals) = coupling.graph, coupling.penalty, start
+    right = np.asarray(times(sites.metric, sites.points) - sites.gradients, models.dtype)
     differences, most, review = graph.incidence @ models, _FUSED * sites.scale, 0
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
@@ -49,20 +49,20 @@ def smooth(
             solve = system(graph, stiffness, sites.metric, models)
             sigma = stiffness.astype(models.dtype)[:, None]
             thresholds = (coupling.strengths / stiffness).astype(models.dtype)
-            duals = forces / sigma
-        models = solve(right + graph.divergence @ (sigma * (differences - duals)), models)
+            scaled = duals / sigma
+        models = solve(right + graph.divergence @ (sigma * (differences - scaled)), models)
         mismatch = graph.incidence @ models - differences
-        wanted = differences + _RELAXATION * mismatch + duals
+        wanted = differences + _RELAXATION * mismatch + scaled
         before, differences = differences, penalty.prox(wanted, thresholds)
-        duals = wanted - differences
-        forces = sigma * duals
+        scaled = wanted - differences
+        duals = sigma * scaled
         apart = float(squares(mismatch) @ stiffness)
         moving = float(squares(differences - before) @ stiffness**2) / sites.scale
         if apart + moving <= accuracy:
             break
         if iteration + 1 == review and apart > 100 * moving:
             most *= 10  # long chains of equal models agree slowly
-    return Solution(equalised(graph, models, differences), forces)
+    return Solution(equalised(graph, models, differences), duals)
 
 
 def secants(penalty: Penalty, strengths: Array, differences: Array, most: float) -> Array:

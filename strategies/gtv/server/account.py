@@ -7,7 +7,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import listing
-from strategies.engine.contract import State
+from strategies.engine import State
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.neighbourhood import reached
 from strategies.gtv.server.fitting import Fitting

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Plan, Request, ask
-from strategies.engine.together import together
+from strategies.engine import Plan, Request, ask, together
 from strategies.gtv.maths import theorem
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.server.fitting import Fitting, Solved
@@ -35,8 +34,7 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
 
 def _losses(fitting: Fitting, weights: Array) -> Plan[Array]:
     """Return each site's objective; NaN if it did not answer."""
-    options = fitting.losses.options | {"derivatives": 0}
-    request = Request(evaluate, each={"weights": weights}, options=options, own={"loss": ()})
+    request = Request(evaluate, each={"weights": weights}, options=fitting.losses.options)
     replies = yield from ask(fitting.job, request)
     return replies.over("loss", np.full(len(weights), np.nan))
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, lengths
-from strategies.engine.contract import Job, Plan, State
-from strategies.engine.together import together
+from strategies.engine import Job, Plan, State, together
 from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Plan
+from strategies.engine import Plan
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.server.fitting import Fitting
@@ -20,8 +20,6 @@ from strategies.gtv.server.validation import validated
 #: The most partitions to refit; the coarsest are kept.
 _MOST = 12
 _MOST_FOR_NETWORKS = 3
-#: More groups must beat fewer by so many standard errors.
-_ERRORS = 1
 
 
 class Groups(NamedTuple):
@@ -53,7 +51,7 @@ def choose_groups(fitting: Fitting, path: Path) -> Plan[Groups]:
     evidence = [
         {"groups": int(counts[at]), "validation_loss": float(validation.losses[at])} for at in order
     ]
-    return Groups(candidates[order[validation.as_good(_ERRORS)[order].argmax()]], evidence)
+    return Groups(candidates[validation.simplest(order)], evidence)
 
 
 def _proposals(fitting: Fitting, path: Path) -> list[Array]:

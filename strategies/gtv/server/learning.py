@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Job, Plan, Request, Shapes, ask
+from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.steps import Step
 from strategies.gtv.maths import distributions
 from strategies.gtv.maths.graph import Graph
@@ -16,7 +16,7 @@ from strategies.gtv.server.losses import Losses
 from strategies.gtv.site import summaries
 from strategies.shared.sketch import sketch, sketch_length
 
-#: A site leans from the global model against a pull of this share of the typical curvature.
+#: A site's proximal step from the global model has a pull of this share of the typical curvature.
 _SHRINKAGE = 0.1
 #: The alpha of the solution that the graph is rebuilt from, as a share of the balanced one.
 _SMOOTHING = 1 / 3
@@ -28,8 +28,8 @@ def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]
     labelled, rest = np.flatnonzero(losses.labelled), np.flatnonzero(~losses.labelled)
     if not len(rest):
         return graph
-    size = sketch_length(job.schema.width)
-    points = (yield from _ask(job, summaries.average_inputs, {}, {"point": (size,)}))["point"]
+    options = {"length": sketch_length(job.schema.width)}
+    points = (yield from _ask(job, summaries.average_inputs, options))["point"]
     points = np.column_stack([points, np.zeros(len(points))])  # there may be no inputs
     chosen = nearest(points[labelled], points[rest], job.settings.gtv.neighbours).sites
     more = union(graph.sites, rest, labelled[chosen])
@@ -39,7 +39,7 @@ def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]
 
 def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
     """Compare shrunken local models; then those that a fit on the first graph gives."""
-    first = yield from _by_leaning(job, losses, start, _SHRINKAGE * losses.bend)
+    first = yield from _by_updates(job, losses, start, _SHRINKAGE * losses.bend)
     fitting = Fitting(job, losses, first, PENALTIES["squared"], start)
     coupling = fitting.coupling(_SMOOTHING * fitting.balance)
     (solved,) = yield from fitting.explore("rebuild the graph", [coupling])
@@ -47,27 +47,23 @@ def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
 
 
 def _by_gradients(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    return _by_leaning(job, losses, start, pull=0)
+    return _by_updates(job, losses, start, pull=0)
 
 
-def _by_leaning(job: Job, losses: Losses, start: Array, pull: float) -> Plan[Graph]:
-    shapes, options = {"point": (sketch_length(len(start)),)}, losses.options | {"pull": pull}
-    own = yield from _ask(job, summaries.lean, options, shapes, weights=start)
+def _by_updates(job: Job, losses: Losses, start: Array, pull: float) -> Plan[Graph]:
+    options = losses.options | {"pull": pull, "length": sketch_length(len(start))}
+    own = yield from _ask(job, summaries.sketch_update, options, weights=start)
     return _joined(job, losses, own["point"])
 
 
 def _by_mmd(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    options = yield from _scales(job, losses)
-    own = yield from _ask(
-        job, summaries.embed, options, {"point": (2 * distributions.FREQUENCIES,)}
-    )
+    own = yield from _ask(job, summaries.embed, (yield from _scales(job, losses)))
     return _joined(job, losses, own["point"])
 
 
 def _by_kl(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    options, size = (yield from _scales(job, losses)), summaries.gaussian_size(job)
-    shapes = {"mean": (size,), "covariance": (size, size)}
-    own = yield from _ask(job, summaries.fit_gaussian, options, shapes)
+    options = (yield from _scales(job, losses)) | {"length": summaries.gaussian_size(job)}
+    own = yield from _ask(job, summaries.fit_gaussian, options)
     means, spreads, counts = (x[losses.labelled] for x in (*own.values(), losses.counts))
     distances = distributions.divergences(means, distributions.shrunk(means, spreads, counts))
     return _graph(
@@ -86,8 +82,7 @@ LEARNERS: dict[str, Callable[[Job, Losses, Array], Plan[Graph]]] = {
 
 def _scales(job: Job, losses: Losses) -> Plan[Json]:
     """Return the options that scale inputs and targets by their spread over all sites."""
-    shapes = {"x": (job.schema.width,), "y": (job.model.classes or 1,), "squares": (2,)}
-    request = Request(summaries.weigh, options=losses.options, sums=shapes, attendance="all")
+    request = Request(summaries.sum_moments, options=losses.options, attendance="all")
     sums, count = (yield from ask(job, request)).sums, losses.labelled.sum()
     variances = sums["squares"] / count - [sums[z] @ sums[z] / count**2 for z in "xy"]
     return losses.options | {"spreads": [float(v**0.5) if v > 0 else 1.0 for v in variances]}
@@ -103,8 +98,6 @@ def _graph(losses: Losses, found: Nearest) -> Graph:
     return Graph(len(losses.counts), np.flatnonzero(losses.labelled)[inner.edges], inner.weights)
 
 
-def _ask(
-    job: Job, step: Step, options: Json, own: Shapes, **shared: Array
-) -> Plan[Mapping[str, Array]]:
-    request = Request(step, shared=shared, options=options, own=own, attendance="all")
+def _ask(job: Job, step: Step, options: Json, **shared: Array) -> Plan[Mapping[str, Array]]:
+    request = Request(step, shared=shared, options=options, attendance="all")
     return (yield from ask(job, request)).own

@@ -6,7 +6,7 @@ import numpy as np
 
 from base.arrays import Array
 from models.linear.model import Linear
-from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import Bends
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.metric import Metric
@@ -40,7 +40,7 @@ class Losses:
     """The order of the distance between two unrelated models."""
     shape: Metric | None = None
     """If the inputs' scales differ, how the curvature does by direction, relative to `bend`."""
-    rate: float | None = None
+    lr: float | None = None
     """A network's step size."""
 
     @property
@@ -53,7 +53,7 @@ class Losses:
 
     @property
     def options(self) -> dict[str, object]:
-        return {"rows": self.rows, "rate": self.rate}
+        return {"rows": self.rows, "lr": self.lr}
 
     @property
     def unevenness(self) -> float:
@@ -74,27 +74,24 @@ class Losses:
 
 
 def survey(job: Job, rows: Which) -> Plan[Losses]:
-    model, shapes = job.model, dict[str, tuple[int, ...]](rows=())
-    if isinstance(model, Linear):
-        shapes |= {"loss": (), "slope": (), "spread": (3,)}
-        if is_small(job) and not job.settings.data.standardize:
-            shapes["moments"] = 2, model.inputs + 1
-    options = {"rows": rows, "moments": "moments" in shapes}
-    own = (yield from ask(job, Request(measure, options=options, own=shapes, attendance="all"))).own
+    model, unscaled = job.model, is_small(job) and not job.settings.data.standardize
+    moments = job.schema.width + 1 if unscaled else 0
+    options = {"rows": rows, "linear": isinstance(model, Linear), "moments": moments}
+    own = (yield from ask(job, Request(measure, options=options, attendance="all"))).own
     if not isinstance(model, Linear) or not own["rows"].any():
         return Losses(rows, own["rows"])
     return _of_linear(model, rows, own)
 
 
 def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
-    criterion, labelled = model.criterion, own["rows"] > 0
+    (floor, ceiling), labelled = model.family.curvature_bounds, own["rows"] > 0
     bends = Bends(
-        floors=criterion.least_bend * own["spread"][:, 0] + 2 * model.ridge * labelled,
-        ceilings=criterion.most_bend * own["spread"][:, 2] + 2 * model.ridge * labelled,
+        floors=floor * own["spread"][:, 0] + 2 * model.ridge * labelled,
+        ceilings=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
         nothing=_NOTHING * (float(own["loss"].sum()) or 1),
     )
     usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
-    at_zero = criterion.bends(np.zeros(model.columns))[0, 0]
+    at_zero = model.family.curvature(np.zeros(model.columns))[0, 0]
     least, bend, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
     losses = Losses(rows, own["rows"], bends, float(bend), (max(least, bend / 5) * most) ** 0.5 / 2)
@@ -107,7 +104,8 @@ def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
                 losses, bend=bend, rho=bend / 2, shape=Metric(sizes[None] / bend, axes)
             )
     # What a common intercept explains says nothing of how models differ.
-    unexplained = max(usual["loss"] - usual["slope"] ** 2 / (2 * at_zero), 1e-12 * usual["loss"])
+    explained = usual["intercept_gradient"] ** 2 / (2 * at_zero)
+    unexplained = max(usual["loss"] - explained, 1e-12 * usual["loss"])
     return replace(losses, reach=float(unexplained / bend) ** 0.5 or 1.0)
 
 

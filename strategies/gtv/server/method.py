@@ -9,8 +9,7 @@ import numpy as np
 from base.arrays import Json
 from base.errors import FedkinError
 from models.linear.stack import SMALL
-from strategies.engine.contract import Fit, Pick, Plan
-from strategies.engine.together import together
+from strategies.engine import Fit, Pick, Plan, together
 from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.server import account, groups, newcomers
 from strategies.gtv.server.diagnosis import diagnose

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, squares
-from strategies.engine.contract import Arrivals, Fit, Job, Plan, Request, ask
+from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.neighbours import nearest
@@ -15,7 +15,7 @@ from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.preparation import given_graph
-from strategies.gtv.site.newcomers import rank_models, settle_in
+from strategies.gtv.site.newcomers import fit_newcomer, rank_models
 from strategies.gtv.site.summaries import locate
 
 
@@ -58,11 +58,11 @@ def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
         float(np.median(weights)) if len(weights) else 1.0,
         None if alpha == math.inf else alpha or FAINT * fitting.balance,
         losses.rho,
-        losses.rate,
+        losses.lr,
     )
 
 
-def receive(job: Job, host: Fit) -> Plan[Arrivals]:
+def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     assert host.welcome is not None
     assert host.groups is not None
     terms, count = Terms(**host.welcome), len(job.sites)
@@ -81,10 +81,9 @@ def receive(job: Job, host: Fit) -> Plan[Arrivals]:
     own[lost] = models.mean(axis=0)
     if terms.alpha is not None:
         request = Request(
-            settle_in,
+            fit_newcomer,
             each={"start": own, "anchors": models[chosen], "strengths": terms.alpha * weights},
-            options={"rows": "all", "rate": terms.rate, "scale": terms.scale},
-            own={"weights": (job.model.size,)},
+            options={"rows": "all", "lr": terms.rate, "scale": terms.scale},
             attendance="all",
         )
         own = (yield from ask(job, request)).own["weights"].astype(models.dtype)
@@ -95,7 +94,7 @@ def receive(job: Job, host: Fit) -> Plan[Arrivals]:
         site: {"placed_by": by, "neighbours": [terms.sites[at] for at in neighbours if by]}
         for site, (by, neighbours, _) in zip(job.sites, placings, strict=True)
     }
-    return Arrivals(len(host.weights.options) + np.arange(count), own, groups, details)
+    return Newcomers(len(host.weights.options) + np.arange(count), own, groups, details)
 
 
 def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
@@ -107,7 +106,7 @@ def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
         for site in terms.links.keys() & job.sites
     }
     if terms.places:
-        request = Request(locate, options={"needed": False}, own={"point": (3,)}, attendance="all")
+        request = Request(locate, options={"needed": False}, attendance="all")
         points = (yield from ask(job, request)).own["point"]
         chosen = nearest(np.array(terms.places), points, count).sites
         for at in np.flatnonzero(points.any(axis=1)):
@@ -117,7 +116,6 @@ def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
             rank_models,
             shared={"models": models},
             options={"count": count},
-            own={"best": (count,), "rows": ()},
             attendance="all",
         )
         own = (yield from ask(job, request)).own

@@ -9,8 +9,7 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from strategies.engine.contract import Job, Plan, Request, ask
-from strategies.engine.together import together
+from strategies.engine import Job, Plan, Request, ask, together
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbours import join_nearest
 from strategies.gtv.maths.penalties import PENALTIES
@@ -60,7 +59,7 @@ def prepare(job: Job) -> Plan[Prepared]:
         graph = given_graph(job).among(np.arange(len(job.sites)))
     else:
         graph = join_nearest(found["places"], gtv.neighbours)
-    search, final = replace(fitting, graph=graph), replace(found["final"], rate=fitting.losses.rate)
+    search, final = replace(fitting, graph=graph), replace(found["final"], lr=fitting.losses.lr)
     return Prepared(search, replace(search, losses=final), found.get("places"))
 
 
@@ -78,9 +77,9 @@ def _warmed_up(fitting: Fitting) -> Plan[Fitting]:
     averaging = Averaging(job, Models.single(job), _WARM_UP.rounds, Regime(rows=losses.rows))
     trained = yield from run(averaging)
     start = trained.models.weights(0)
-    return replace(fitting, start=start, losses=replace(losses, rate=trained.rate))
+    return replace(fitting, start=start, losses=replace(losses, lr=trained.lr))
 
 
 def _places(job: Job) -> Plan[Array]:
-    request = Request(locate, options={"needed": True}, own={"point": (3,)}, attendance="all")
+    request = Request(locate, options={"needed": True}, attendance="all")
     return (yield from ask(job, request)).own["point"]

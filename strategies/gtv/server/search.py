@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from strategies.engine.contract import Plan
+from strategies.engine import Plan
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.server.validation import Validation, validated
 

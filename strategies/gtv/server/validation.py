@@ -6,8 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, ask
 from strategies.gtv.site.solving import validate
+from strategies.shared.search import rank
+
+#: Losses that differ by less than this share do so by rounding.
+_SAME_LOSS = 1e-6
 
 
 class Validation(NamedTuple):
@@ -20,24 +24,20 @@ class Validation(NamedTuple):
 
     @property
     def best(self) -> int:
-        """Rounding must not decide between equals, so the later one wins."""
-        return int(np.flatnonzero(self.losses <= self.losses.min() * (1 + 1e-6))[-1])
+        """Of equals, the later one wins."""
+        return len(self.losses) - 1 - rank(self.losses[::-1], _SAME_LOSS)[0]
 
-    def as_good(self, errors: float) -> Array:
-        """Mark the candidates within so many standard errors of the best, row against row."""
-        best, own = self.best, self.covariance.diagonal()
-        variances = np.maximum(own + own[best] - 2 * self.covariance[best], 0)
-        return np.asarray(self.losses <= self.losses[best] + errors * np.sqrt(variances))
+    def simplest(self, order: Array) -> int:
+        """The one-standard-error rule: the first in `order` that is as good, row against row."""
+        best, variances = self.best, self.covariance.diagonal()
+        errors = np.sqrt(np.maximum(variances + variances[best] - 2 * self.covariance[best], 0))
+        return int(order[rank(self.losses[order], _SAME_LOSS, errors[order])[0]])
 
 
 def validated(job: Job, candidates: Sequence[Array]) -> Plan[Validation | None]:
     """Return nothing if no site that answered has a validation row."""
-    count = len(candidates)
-    request = Request(
-        validate,
-        each={"candidates": np.stack(candidates, axis=1)},
-        sums={"losses": (count,), "products": (count, count), "rows": ()},
-    )
+    each = {"candidates": np.stack(candidates, axis=1)}
+    request = Request(validate, each=each, options={"count": len(candidates)})
     if not (sums := (yield from ask(job, request)).sums):
         return None
     rows, means = float(sums["rows"]), sums["losses"] / sums["rows"]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from itertools import starmap
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,9 +12,9 @@ from base.arrays import Array
 from data.sites import Rows, Site
 from models.linear.model import Linear
 from models.linear.stack import SMALL, Design, Stack
-from strategies.engine.contract import Job, Part
+from strategies.engine import Given, Job, Part, batch_step
 from strategies.engine.parallel import site_by_site, stacks
-from strategies.engine.steps import Given
+from strategies.engine.steps import Step, given_at
 from strategies.shared.training import train
 
 #: A search holds the validation rows out.
@@ -50,7 +52,7 @@ class Single:
             return centres
         if isinstance(job.model, Linear):
             return job.model.prox(rows, centre, pull, start)[None]
-        steps = {"rows": rows, "rate": self.given["rate"], "centre": centre, "pull": pull}
+        steps = {"rows": rows, "rate": self.given["lr"], "centre": centre, "pull": pull}
         return train(job, self.site, start, self.given["round"], **steps)[None]
 
     @property
@@ -69,23 +71,23 @@ def is_small(job: Job) -> bool:
     return isinstance(job.model, Linear) and job.model.size <= SMALL
 
 
-def answer(
-    job: Job,
-    sites: Sequence[Site],
-    common: Given,
-    work: Callable[[Objectives, slice], Mapping[str, Array]],
-) -> Iterator[Part]:
-    """Yield each site's part. `work` gets some objectives, and their places among the sites."""
-    done: Iterator[Mapping[str, Array]]
-    if is_small(job):
-        done = (work(stack, at) for stack, at in _stacked(job, sites, common["rows"]))
-    else:
-        done = site_by_site(
-            job, sites, lambda at: work(Single(job, sites[at], common), slice(at, at + 1))
-        )
-    for arrays in done:
-        for own in zip(*arrays.values(), strict=True):
-            yield Part(dict(zip(arrays, own, strict=True)))
+def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]]) -> Step:
+    """Make a step of `work`, which gets a few sites at a time and returns a row for each."""
+
+    @wraps(work)
+    def answer(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+        def some(objectives: Objectives, at: slice) -> Mapping[str, Array]:
+            return work(job, objectives, given_at(common, each, at))
+
+        def one(at: int) -> Mapping[str, Array]:
+            return some(Single(job, sites[at], common), slice(at, at + 1))
+
+        stacked = starmap(some, _stacked(job, sites, common["rows"]))
+        for arrays in stacked if is_small(job) else site_by_site(job, sites, one):
+            for rows in zip(*arrays.values(), strict=True):
+                yield Part(dict(zip(arrays, rows, strict=True)))
+
+    return batch_step(answer)
 
 
 def _stacked(job: Job, sites: Sequence[Site], which: Which) -> Iterator[tuple[Stack, slice]]:
@@ -93,7 +95,8 @@ def _stacked(job: Job, sites: Sequence[Site], which: Which) -> Iterator[tuple[St
     assert isinstance(model, Linear)
 
     def design(site: Site) -> Design:
-        return site.remember(("design", which), lambda: Design.of(model, rows_of(site, which)))
+        rows = rows_of(site, which)
+        return site.remember(("design", which), lambda: Design.of(model, rows).reduced(model))
 
     designs = [design(site) for site in sites]
     sizes = [(len(design.y) + model.size) * model.size for design in designs]

@@ -1,95 +1,83 @@
 """What the solvers and the search ask of a site."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
 from base.arrays import Array, lengths, times
 from data.sites import Site
-from models.linear.model import Linear
 from models.linear.stack import Stack
-from strategies.engine.contract import Job, Part
-from strategies.engine.parallel import site_by_site
-from strategies.engine.steps import Given, batch_step, declare
-from strategies.gtv.site.objectives import Objectives, answer
+from strategies.engine import Given, Job, Part, declare
+from strategies.engine.parallel import in_parallel
+from strategies.gtv.site.objectives import Objectives, on_objectives
 
 #: An eigenvalue below this share of the largest is rounding error.
 _FLAT = 1e-12
 
 
-@declare("gtv.measure")
-@batch_step
-def measure(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report the rows; for a linear model, also the inputs' spread and the objective at zero."""
-
-    def work(objectives: Objectives, at: slice) -> dict[str, Array]:
-        if not isinstance(job.model, Linear):
-            return {"rows": objectives.counts}
-        spectra = objectives.spectra()
-        spectra[spectra < _FLAT * spectra[:, -1:]] = 0
-        losses, gradients = objectives.evaluate(np.zeros((len(spectra), job.model.size)))
-        spread = np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]])
-        own = {
-            "rows": objectives.counts,
-            "loss": losses,
-            "slope": gradients[:, -1],
-            "spread": spread,
-        }
-        if common["moments"]:
-            assert isinstance(objectives, Stack)
-            moments = objectives.moments()
-            own["moments"] = np.stack([moments[:, -1], np.linalg.diagonal(moments)], axis=1)
-        return own
-
-    return answer(job, sites, common, work)
-
-
-@declare("gtv.solve")
-@batch_step
-def solve(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Minimise the objective + pull / 2 * |w - centre|^2.
-
-    The gradient there is pull * (centre - w), so its `error` is all that the server lacks.
+@declare(
+    "gtv.measure",
+    own="""rows, loss if linear, intercept_gradient if linear, spread[3] if linear,
+    moments[2, moments] if moments""",
+)
+@on_objectives
+def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
+    """Reveals the row count. For a linear model, also the loss and the intercept's gradient at
+    zero, which give the mean target or a class's share; the inputs' least, mean and largest
+    eigenvalue; and, with `data.standardize=false`, each input's mean and mean square.
     """
-
-    def work(objectives: Objectives, at: slice) -> dict[str, Array]:
-        centres, pulls = each["centre"][at], each["pull"][at]
-        weights = objectives.prox(centres, pulls, each.get("start", each["centre"])[at])
-        losses, gradients = objectives.evaluate(weights)
-        errors = lengths(gradients - times(pulls, centres - weights))
-        return {"weights": weights, "loss": losses, "error": errors}
-
-    return answer(job, sites, common, work)
-
-
-@declare("gtv.evaluate")
-@batch_step
-def evaluate(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report the objective at the weights, and so many `derivatives`."""
-
-    def work(objectives: Objectives, at: slice) -> dict[str, Array]:
-        weights = each["weights"][at]
-        losses, gradients = objectives.evaluate(weights)
-        own = {"loss": losses} | ({"gradient": gradients} if common["derivatives"] else {})
-        if common["derivatives"] == 2:
-            assert isinstance(objectives, Stack)
-            own["hessian"] = objectives.hessians(weights)
-        return own
-
-    return answer(job, sites, common, work)
+    if not given["linear"]:
+        return {"rows": objectives.counts}
+    spectra = objectives.spectra()
+    spectra[spectra < _FLAT * spectra[:, -1:]] = 0
+    losses, gradients = objectives.evaluate(np.zeros((len(spectra), job.model.size)))
+    own = {"rows": objectives.counts, "loss": losses, "intercept_gradient": gradients[:, -1]}
+    own["spread"] = np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]])
+    if given["moments"]:
+        assert isinstance(objectives, Stack)
+        moments = objectives.moments()
+        own["moments"] = np.stack([moments[:, -1], np.linalg.diagonal(moments)], axis=1)
+    return own
 
 
-@declare("gtv.validate")
-@batch_step
-def validate(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Sum each candidate's losses on the validation rows, and their products for a paired test."""
+@declare("gtv.solve", own="weights[parameters], loss, error")
+@on_objectives
+def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
+    """The proximal step: minimise the objective + pull / 2 * |w - centre|^2.
 
-    def one(at: int) -> Part:
-        rows, candidates = sites[at].holdout[1], each["candidates"][at]
-        if not len(rows):
-            return Part()
-        losses = np.array([trial.losses for trial in job.model.trials(candidates, rows)], float)
-        sums = {"losses": losses.sum(axis=1), "products": losses @ losses.T}
-        return Part(sums=sums | {"rows": np.array(len(rows))})
+    Reveals the site's model in every round, which also gives its gradient there, as that is
+    pull * (centre - w); its loss; and how exact the solve was.
+    """
+    centres, pulls = given["centre"], given["pull"]
+    weights = objectives.prox(centres, pulls, given.get("start", centres))
+    losses, gradients = objectives.evaluate(weights)
+    errors = lengths(gradients - times(pulls, centres - weights))
+    return {"weights": weights, "loss": losses, "error": errors}
 
-    return site_by_site(job, sites, one)
+
+@declare(
+    "gtv.evaluate",
+    own="loss, gradient[parameters] if gradient, hessian[parameters, parameters] if hessian",
+)
+@on_objectives
+def evaluate(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
+    """Reveals the loss and its derivatives. With `gtv.solver=newton` and regression, they give
+    X'X and X'y: for two common levels, the count of rows that have both, even if it is 1.
+    """
+    losses, gradients = objectives.evaluate(given["weights"])
+    own = {"loss": losses} | ({"gradient": gradients} if given.get("gradient") else {})
+    if given.get("hessian"):
+        assert isinstance(objectives, Stack)
+        own["hessian"] = objectives.hessians(given["weights"])
+    return own
+
+
+@declare("gtv.validate", sums="losses[count], products[count, count], rows")
+@in_parallel
+def validate(job: Job, site: Site, given: Given) -> Part:
+    """Reveals each candidate's summed loss on the validation rows, the losses' products for a
+    paired test, and the count.
+    """
+    if not len(rows := site.holdout[1]):
+        return Part()
+    losses = np.array([x.losses for x in job.model.trials(given["candidates"], rows)], float)
+    sums = {"losses": losses.sum(axis=1), "products": losses @ losses.T}
+    return Part(sums=sums | {"rows": np.array(len(rows))})

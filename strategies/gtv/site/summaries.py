@@ -1,6 +1,5 @@
 """What a site says of itself, so that the server can find its neighbours."""
 
-from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -10,20 +9,19 @@ from base.errors import FedkinError
 from base.seeds import stream
 from data.schema.splits import Use
 from data.sites import Rows, Site
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, batch_step, declare
+from strategies.engine import Given, Job, Part, declare
 from strategies.gtv.maths import distributions
 from strategies.gtv.maths.neighbours import on_sphere
-from strategies.gtv.site.objectives import Objectives, answer, rows_of
+from strategies.gtv.site.objectives import Objectives, on_objectives, rows_of
 from strategies.shared.sketch import sketch
 
 #: A Gaussian is fitted to at most so many mixtures of the inputs, and of the target's columns.
 _GAUSSIAN = 16, 10
 
 
-@declare("gtv.locate")
+@declare("gtv.locate", own="point[3]")
 def locate(job: Job, site: Site, given: Given) -> Part:
-    """Report the mean of the rows' places as a unit vector; zeros if it has none and need not."""
+    """Reveals the mean place of all rows, test rows included, as a unit vector; or zeros."""
     names, table = job.settings.data.coordinates, site.table
     if not given["needed"] and not table.columns.keys() >= set(names):
         return Part({"point": np.zeros(3)})
@@ -38,33 +36,29 @@ def locate(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": total / (np.linalg.norm(total) or 1)})
 
 
-@declare("gtv.lean")
-@batch_step
-def lean(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Report which way the rows draw the global model: against a `pull`, or by the gradient."""
-
-    def work(objectives: Objectives, at: slice) -> dict[str, Array]:
-        weights = np.tile(common["weights"], (len(objectives.counts), 1))
-        if pull := common["pull"]:
-            moves = objectives.prox(weights, np.full(len(weights), pull), weights) - weights
-        else:
-            moves = objectives.evaluate(weights)[1]
-        return {"point": sketch(moves.T, job.settings.seed).T}
-
-    return answer(job, sites, common, work)
+@declare("gtv.sketch_update", own="point[length]")
+@on_objectives
+def sketch_update(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
+    """Reveals the gradient at the common model, or a proximal step, in up to 256 numbers."""
+    weights = np.tile(given["weights"], (len(objectives.counts), 1))
+    if pull := given["pull"]:
+        moves = objectives.prox(weights, np.full(len(weights), pull), weights) - weights
+    else:
+        moves = objectives.evaluate(weights)[1]
+    return {"point": sketch(moves.T, job.settings.seed).T}
 
 
-@declare("gtv.average_inputs")
+@declare("gtv.average_inputs", own="point[length]")
 def average_inputs(job: Job, site: Site, given: Given) -> Part:
-    """Report the mean of the inputs, which is all that a site without labels has to show."""
+    """Reveals the mean row, in up to 256 numbers. All sites send it if one has no labels."""
     table = site.table.take(job.schema.split.uses(site.name, site.table) != Use.TEST)
     total = np.asarray(job.schema.encode(table, site.name).sum(axis=0))
     return Part({"point": sketch(total / max(len(table), 1), job.settings.seed)})
 
 
-@declare("gtv.weigh")
-def weigh(job: Job, site: Site, given: Given) -> Part:
-    """Report the mean inputs and targets, and their mean squared lengths."""
+@declare("gtv.sum_moments", sums="x[inputs], y[classes], squares[2]")
+def sum_moments(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the mean row, the mean target or the class shares, and their mean squared lengths."""
     rows = rows_of(site, given["rows"])
     if not len(rows):
         return Part()
@@ -75,18 +69,20 @@ def weigh(job: Job, site: Site, given: Given) -> Part:
     )
 
 
-@declare("gtv.embed")
+@declare("gtv.embed", own=f"point[{2 * distributions.FREQUENCIES}]")
 def embed(job: Job, site: Site, given: Given) -> Part:
-    """Report the kernel mean of the rows, targets included."""
+    """Reveals the kernel mean of the rows and targets, against which a guess can be tested."""
     rows = side_by_side(_scaled(job, site, given))
     return Part(
         {"point": distributions.kernel_mean(rows, _frequencies(job.settings.seed, rows.shape[1]))}
     )
 
 
-@declare("gtv.fit_gaussian")
+@declare("gtv.fit_gaussian", own="mean[length], covariance[length, length]")
 def fit_gaussian(job: Job, site: Site, given: Given) -> Part:
-    """Report the mean and covariance of the rows, targets included."""
+    """Reveals the mean and covariance of up to 16 inputs and 10 target columns, or of sketches of
+    more. They give each class's mean row.
+    """
     parts = zip(_scaled(job, site, given), _GAUSSIAN, strict=True)
     rows = np.hstack([sketch(z.T, job.settings.seed, most).T for z, most in parts])
     mean = rows.sum(axis=0) / max(len(rows), 1)

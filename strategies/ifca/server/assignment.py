@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from base.arrays import Json
-from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, ask
 from strategies.ifca import site
 from strategies.ifca.maths.clarity import spread
-from strategies.shared.averaging.choices import doubts
-from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.models import Models, clarities
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,8 @@ class Groups:
 def assign(job: Job, models: Models) -> Plan[Groups]:
     if len(models) == 1:
         return Groups(models.placed())
-    classes = (job.model.classes or 1,)
-    own = {"losses": (len(models),), "counts": classes, "leads": classes, "error": ()}
-    replies = yield from ask(job, Request(site.choose, **models.offer(everything=True), own=own))
+    request = Request(site.choose, **models.offer(everything=True), options={"models": len(models)})
+    replies = yield from ask(job, request)
     labelled = replies.own["counts"].any(axis=1)
     sites, said = replies.index[labelled], {name: x[labelled] for name, x in replies.own.items()}
     choices = models.choices.copy()
@@ -37,7 +35,7 @@ def assign(job: Job, models: Models) -> Plan[Groups]:
     groups = Groups(chosen.only(chosen.used), len(models) - len(chosen.used))
     if len(groups.models) == 1 or not len(sites):
         return groups
-    described = doubts(said["losses"][:, chosen.used])
+    described = clarities(said["losses"][:, chosen.used])
     return replace(
         groups,
         clarity=float(np.median([choice["clarity"] for choice in described])),

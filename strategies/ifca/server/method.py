@@ -6,8 +6,7 @@ import numpy as np
 
 from base.arrays import Json
 from base.errors import FedkinError
-from strategies.engine.contract import Fit, Job, Plan
-from strategies.engine.together import together
+from strategies.engine import Fit, Job, Plan, together
 from strategies.ifca.server import account
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
@@ -52,17 +51,17 @@ class IFCA(Method):
         elif ifca.start == "sketch":
             found = yield from from_sketches(stepping, weights)
             models = found.trained.models
-            regime = replace(regime, rate=None if regime.gradients else found.trained.rate)
+            regime = replace(regime, lr=None if regime.gradients else found.trained.lr)
         elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
             held_out = replace(regime, rows="training")
             best = yield from from_random(job, weights, held_out)
             found = yield from pruned(job, best, held_out)
-            models, regime = found.trained.models, replace(regime, rate=best.rate)
+            models, regime = found.trained.models, replace(regime, lr=best.lr)
         else:  # nothing needs validation rows, so the restarts are the fit
             best = yield from from_random(job, weights, regime)
             return (yield from self._finish(None, best, {}))
         trained, tuning = yield from self._train(models, regime)
-        if found and regime.rate:  # the search holds the evidence for the step size
+        if found and regime.lr:  # the search holds the evidence for the step size
             trained = replace(found.trained, state=trained.state)
         return (yield from self._finish(found, trained, tuning))
 
@@ -74,7 +73,7 @@ class IFCA(Method):
             return (yield from final).sound(job), {}
         twin = run(Choosing(job, models, rounds, replace(regime, rows="training")))
         trained, held_out = yield from together(job, "train", [final, twin])
-        steps, evidence = yield from choose_steps(job, held_out.sound(job).models, trained.rate)
+        steps, evidence = yield from choose_steps(job, held_out.sound(job).models, trained.lr)
         return trained.sound(job), {"finetune_steps": steps, "finetune_evidence": evidence}
 
     def _finish(self, found: Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
@@ -84,7 +83,7 @@ class IFCA(Method):
         details = account.details(found, groups) | trained.details | tuning
         fit = groups.models.as_fit(job, trained.state, details)
         fit = replace(fit, site_details=groups.site_details)
-        return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.rate))
+        return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.lr))
 
 
 def _with_automatic_rate(job: Job) -> Job:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine.contract import Job, Replies, Request, State
+from strategies.engine import Job, Replies, Request, State
 from strategies.ifca import site
 from strategies.ifca.maths.pruning import Evidence, prune, weakest
 from strategies.shared.averaging.models import NONE, Models
@@ -63,13 +63,7 @@ class Pruning(Averaging):
         return True
 
     def request(self, state: State) -> Request:
-        request, k, classes = (
-            super().request(state),
-            len(state["heads"]),
-            self.job.model.classes or 1,
-        )
-        shapes = {"losses": (k,), "counts": (classes,), "sums": (classes, k), "products": (k, k)}
-        return replace(request, step=site.train_and_validate, own={**request.own, **shapes})
+        return replace(super().request(state), step=site.train_and_validate)
 
     def update(self, state: State, replies: Replies) -> State:
         new, fitted = super().update(state, replies), replies.own["rows"] > 0

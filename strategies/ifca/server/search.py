@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Job, Plan, Request, ask
-from strategies.engine.together import together
+from strategies.engine import Job, Plan, Request, ask, together
 from strategies.ifca import site
 from strategies.ifca.maths.grouping import first_groups
 from strategies.ifca.maths.pruning import Verdict
@@ -15,6 +14,7 @@ from strategies.ifca.server.phases import Choosing, Pruning
 from strategies.ifca.server.start import trunk_size
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, Trained, final_loss, run
+from strategies.shared.search import rank
 from strategies.shared.sketch import sketch_length
 from strategies.shared.training import ROUNDS
 
@@ -46,8 +46,8 @@ class Found:
 def from_sketches(job: Job, weights: Array) -> Plan[Found]:
     """Cut the sites into too many groups by their gradients, train these, and prune them."""
     classes, clusters = job.model.classes or 1, job.settings.ifca.clusters
-    own = {"sketches": (classes, sketch_length(len(weights))), "counts": (classes,)}
-    replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, own=own))
+    options = {"length": sketch_length(len(weights))}
+    replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, {}, options))
     counts = replies.over("counts", np.zeros((len(job.sites), classes), dtype=int))
     sketches = replies.own["sketches"][replies.own["counts"].any(axis=1)]
     labelled = counts.any(axis=1)
@@ -79,16 +79,16 @@ def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
         return (yield from restart(0)).sound(job)
     ends = yield from together(job, "restarts", [restart(n) for n in range(ifca.restarts)])
     losses = [final_loss(end.state) for end in ends]
-    return replace(ends[int(np.argmin(losses))], restarts=losses).sound(job)
+    return replace(ends[rank(losses)[0]], restarts=losses).sound(job)
 
 
 def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
     ifca, tried = job.settings.ifca, len(trained.models)
     most = tried if ifca.clusters == "auto" else ifca.clusters
     least = 1 if ifca.prune or ifca.clusters == "auto" else most
-    # The race's winner is barely stable, and a model that stumbles once is dropped for good.
+    # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
     care = 0.5 if job.settings.train.lr == "auto" else 1
-    regime = replace(regime, rate=care * trained.rate, attendance="quorum")
+    regime = replace(regime, lr=care * trained.lr, attendance="quorum")
     state = yield Pruning(job, trained.models, regime, most, least)
     trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
     crowded = ifca.clusters == "auto" and _CROWDED * tried < len(trained.models)

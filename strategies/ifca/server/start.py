@@ -2,7 +2,7 @@
 
 from base.arrays import Array
 from base.errors import FedkinError
-from strategies.engine.contract import Job, Plan
+from strategies.engine import Job, Plan
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, run
 

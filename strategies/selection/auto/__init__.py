@@ -1,1 +1,1 @@
-"""`strategy=auto`: rehearse the methods without the test rows, and take the best for all sites."""
+"""`strategy=auto`: cross-validate the methods, and take the best for all sites."""

@@ -1,10 +1,10 @@
-"""Rehearsing the candidates side by side, and ranking them."""
+"""Cross-validating the candidates side by side, and ranking them."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +12,17 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from models.linear.model import Linear
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.engine.contract import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
-from strategies.engine.together import together
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.selection.auto import site
-from strategies.shared.method import Method
 from strategies.shared.scoring import offer
+from strategies.shared.search import rank
 
 #: Of equals, the first wins.
-CANDIDATES = FedAvg, IFCA, FineTune, GTVMin, Local
+CANDIDATES = {method.name: method for method in (FedAvg, IFCA, FineTune, GTVMin, Local)}
 _RIDGES = 0.001, 0.01, 0.1
 #: A site alone has the fewest rows. It must do its best, or sharing would look better than it is.
 _RIDGES_ALONE = 0.001, 0.01, 0.03, 0.1, 0.3, 1.0
@@ -33,58 +32,58 @@ _ENOUGH = 1000
 _FEW = 3
 
 
-class Candidate(NamedTuple):
-    method: type[Method]
+@dataclass(frozen=True)
+class Candidate:
+    strategy: str
     settings: Json
-    loss: float | None = None
+    validation_loss: float | None = None
 
 
 @dataclass(frozen=True)
-class Ranking:
-    candidates: list[Candidate]
-    """The best first."""
-    folds: int = 0
-    rows: int = 0
+class Selected:
+    """`auto` in result.json."""
+
+    strategy: str
+    settings: Json
+    folds: int
+    rows: int
     """Those that were validated on."""
+    evidence: list[Candidate]
+    """The best first."""
 
-    def settings_of(self, method: type[Method]) -> Json:
-        return next((one.settings for one in self.candidates if one.method is method), {})
+    @classmethod
+    def of(cls, ranked: list[Candidate], folds: int = 0, rows: int = 0) -> "Selected":
+        return cls(ranked[0].strategy, ranked[0].settings, folds, rows, ranked)
 
-    def account(self) -> Json:
-        rows = [
-            {"strategy": method.name, "settings": settings, "validation_loss": loss}
-            for method, settings, loss in self.candidates
-        ]
-        chosen = {
-            "strategy": self.candidates[0].method.name,
-            "settings": self.candidates[0].settings,
-        }
-        return chosen | {"folds": self.folds, "rows": self.rows, "evidence": rows}
+    def settings_of(self, strategy: str) -> Json:
+        return next((one.settings for one in self.evidence if one.strategy == strategy), {})
 
 
-class Selection(Procedure[Ranking]):
+class Selection(Procedure[Selected]):
     """All sites' rows make one choice together: a site's own would mostly choose noise."""
 
     name = "auto"
 
     def __init__(self, federation: Federation, job: Job, rows: int) -> None:
         super().__init__(federation, job)
-        # A network's rehearsal costs too much to repeat.
+        # A network costs too much to fit for several folds.
         linear, split = isinstance(job.model, Linear), job.schema.split
         wanted = math.ceil(_ENOUGH / (rows * (split.validation or 0.2)))
         self._folds = min(wanted, split.folds) if linear else 1
-        self._candidates = [Candidate(x, own) for x in CANDIDATES for own in _settings(x, job)]
+        self._candidates = [
+            Candidate(x, values) for x in CANDIDATES for values in _settings(x, job)
+        ]
 
-    def plan(self) -> Plan[Ranking]:
+    def plan(self) -> Plan[Selected]:
         folds = yield from self._usable_folds()
         if not folds:
             self.federation.warn(
                 "Too few labelled rows are left to compare methods on, so strategy=auto takes "
-                f"{CANDIDATES[0].name}. Add rows, or lower data.test."
+                f"{next(iter(CANDIDATES))}. Add rows, or lower data.test."
             )
-            return Ranking([Candidate(method, {}) for method in CANDIDATES])
-        plans = [self._rehearse(one, fold) for one in self._candidates for fold in folds]
-        ends = yield from together(self.job, "rehearse", plans)
+            return Selected.of([Candidate(name, {}) for name in CANDIDATES])
+        plans = [self._on_fold(one, fold) for one in self._candidates for fold in folds]
+        ends = yield from together(self.job, "cross-validate", plans)
         totals, rows = (
             np.reshape(ends, (-1, len(folds), 2, len(self.job.sites))).sum(axis=1).swapaxes(0, 1)
         )
@@ -93,36 +92,31 @@ class Selection(Procedure[Ranking]):
         if not counts.any():
             raise FedkinError("No site answered for all of strategy=auto's candidates. Run again.")
         means = totals / np.maximum(counts, 1)
-        scores = means if self.job.model.classes else np.sqrt(means)
-        losses = np.average(scores, axis=1, weights=counts / (counts + _FEW)).tolist()
-        # Rounding must not decide between equals.
-        scored = [
-            x._replace(loss=float(f"{loss:.6g}"))
-            for x, loss in zip(self._candidates, losses, strict=True)
-        ]
-        return Ranking(sorted(scored, key=lambda one: one.loss or 0), len(folds), int(counts.sum()))
+        scores = self.job.model.family.as_headline(means)
+        means = np.average(scores, axis=1, weights=counts / (counts + _FEW))
+        losses = [float(f"{loss:.6g}") for loss in means]  # rounding must not decide between equals
+        ranked = [replace(self._candidates[at], validation_loss=losses[at]) for at in rank(losses)]
+        return Selected.of(ranked, len(folds), int(counts.sum()))
 
     def _usable_folds(self) -> Plan[list[int]]:
-        request = Request(
-            site.count_rows, options={"folds": self._folds}, own={"rows": (self._folds, 2)}
-        )
+        request = Request(site.count_rows, options={"folds": self._folds})
         rows = (yield from ask(self.job, request)).own["rows"].sum(axis=0)
         return [fold for fold in range(self._folds) if rows[fold].all()]
 
-    def _rehearse(self, candidate: Candidate, fold: int) -> Plan[Array]:
+    def _on_fold(self, candidate: Candidate, fold: int) -> Plan[Array]:
         """Return each site's total loss on the fold, and its rows there."""
         job = self.job.varied({"settings": candidate.settings, "fold": fold})
-        fit = yield from candidate.method(replace(self.federation, muted=True), job).fit()
-        own = {"loss": (), "rows": ()}
-        replies = yield from ask(job, Request(site.validate, **offer(fit), own=own))
-        return np.array([replies.over(name, np.zeros(len(job.sites))) for name in own])
+        method = CANDIDATES[candidate.strategy](replace(self.federation, muted=True), job)
+        fit = yield from method.fit()
+        replies = yield from ask(job, Request(site.validate, **offer(fit)))
+        return np.array([replies.over(name, np.zeros(len(job.sites))) for name in ("loss", "rows")])
 
 
-def _settings(method: type[Method], job: Job) -> list[Json]:
+def _settings(strategy: str, job: Job) -> list[Json]:
     """Return the settings to try. What the user has changed stays as it is."""
     changed, choices = job.settings.changed(), dict[str, Sequence[Any]]()
     if isinstance(job.model, Linear) and "model.ridge" not in changed:
-        choices["model.ridge"] = _RIDGES_ALONE if method is Local else _RIDGES
-    if isinstance(job.model, Linear) and method is GTVMin and "gtv.penalty" not in changed:
+        choices["model.ridge"] = _RIDGES_ALONE if strategy == Local.name else _RIDGES
+    if isinstance(job.model, Linear) and strategy == GTVMin.name and "gtv.penalty" not in changed:
         choices["gtv.penalty"] = "l2", "squared"
-    return [dict(zip(choices, own, strict=True)) for own in product(*choices.values())]
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]

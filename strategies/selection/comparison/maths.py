@@ -1,6 +1,6 @@
 """Intervals for a mean gain, and what they allow one to say."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 from base.arrays import Array
 
 HELPED, HURT, SAME, UNKNOWN = "helped", "hurt", "no real difference", "too few rows to tell"
+VERDICTS = HELPED, HURT, SAME, UNKNOWN
 LEVEL = 0.95
 #: Losses are skewed, so an interval from fewer rows is not to be trusted.
 FEWEST = 10
@@ -17,7 +18,8 @@ FEWEST_OF_ONE_CLASS = 100
 SLIGHT = 0.05
 
 
-class Gain(NamedTuple):
+@dataclass(frozen=True)
+class Gain:
     """By how much a method's mean loss lies below that of learning alone."""
 
     rows: int
@@ -26,6 +28,13 @@ class Gain(NamedTuple):
     low: float | None = None
     high: float | None = None
     verdict: str = UNKNOWN
+
+    @property
+    def shares(self) -> tuple[float | None, float | None, float | None]:
+        """The interval's low end, the gain and the high end, as shares of the loss alone."""
+        ends = self.low, self.gain, self.high
+        low, gain, high = (x / self.alone if self.alone and x is not None else None for x in ends)
+        return low, gain, high
 
 
 def of_site(rows: int, mean: float, squares: float, alone: float, one_class: bool) -> Gain:

@@ -4,25 +4,17 @@ import numpy as np
 
 from data.schema.moments import Moments
 from data.schema.splits import Use
-from data.schema.targets import Classes
 from data.sites import Site
-from models.scores import row_losses
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, declare
-from strategies.shared.scoring import offered
+from strategies.engine import Given, Job, Part, declare
+from strategies.shared.scoring import held_out_errors, offered
 
 
-@declare("comparison.contrast")
+@declare("comparison.contrast", own="gains[methods, 3], alone, one_class")
 def contrast(job: Job, site: Site, given: Given) -> Part:
-    """Report the moments of each method's gain over the first, which is `local`."""
-    rows, target = site.rows(Use.TEST), job.schema.target
-    models = [offered(given, label) for label in given["labels"]]
-    alone, *others = (None if w is None else row_losses(m, w, target, rows) for m, w in models)
-    gains = [np.empty(0) if alone is None or own is None else alone - own for own in others]
-    return Part(
-        {
-            "gains": np.array([Moments.of(gain) for gain in gains]),
-            "alone": 0 if alone is None else Moments.of(alone).mean,
-            "one_class": isinstance(target, Classes) and len(np.unique(rows.y)) == 1,
-        }
-    )
+    """Reveals, on the test rows: the moments of each method's gain over `local`, which is offered
+    first; the loss under `local`; and whether all have one class.
+    """
+    alone, *others = (held_out_errors(site, *offered(given, label)) for label in given["labels"])
+    gains = [Moments.of(alone - x if len(x) == len(alone) else np.empty(0)) for x in others]
+    one_class = bool(job.model.classes) and len(np.unique(site.rows(Use.TEST).y)) == 1
+    return Part({"gains": np.array(gains), "alone": Moments.of(alone).mean, "one_class": one_class})

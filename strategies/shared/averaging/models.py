@@ -1,15 +1,24 @@
 """A set of models, and which site uses which."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.engine.contract import Fit, Job, Pick, State, Welcome
+from strategies.engine import Fit, Job, Pick, State
 
 #: The choice of a site that has made none.
 NONE = -1
+
+
+class JoinTerms(NamedTuple):
+    """What a site that took no part gets: the best of the first `models`, after so many steps."""
+
+    models: int
+    steps: int = 0
+    rate: float = 0.0
+    """The learning rate of those steps."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +75,8 @@ class Models:
     def offer(self, everything: Array | bool = False) -> dict[str, Any]:
         """Return a request's arrays. A site gets its own model, or all if it is to choose."""
         choosing = np.asarray(everything | (self.choices == NONE))
-        menus = np.where(choosing[:, None], np.arange(len(self)), self.choices[:, None])
-        each = {"heads": Pick(self.heads, menus), "numbers": Pick(np.arange(len(self)), menus)}
+        offered = np.where(choosing[:, None], np.arange(len(self)), self.choices[:, None])
+        each = {"heads": Pick(self.heads, offered), "numbers": Pick(np.arange(len(self)), offered)}
         return {"shared": {"trunk": self.trunk}, "each": each}
 
     def as_fit(self, job: Job, state: State, details: Json) -> Fit:
@@ -79,5 +88,15 @@ class Models:
             groups=self.choices,
             details=details,
             trunk=self.trunk,
-            welcome=Welcome(len(self))._asdict(),
+            welcome=JoinTerms(len(self))._asdict(),
         )
+
+
+def clarities(losses: Array) -> list[Json]:
+    """Describe each site's choice. Its clarity is 1 - best / next best loss: 0 is a tie."""
+    described = []
+    for row in losses.tolist():
+        best, second = np.argsort(row, kind="stable")[:2].tolist()
+        clarity = 1 - row[best] / row[second] if row[second] else 0.0
+        described.append({"clarity": clarity, "runner_up": second, "losses": row})
+    return described

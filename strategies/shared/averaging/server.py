@@ -1,4 +1,4 @@
-"""A round on the server, and the race between step sizes."""
+"""A round on the server, and the search for the learning rate."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -10,22 +10,26 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from models.sgd.descent import DIVERGED
-from strategies.engine.contract import Job, Phase, Plan, Replies, Request, State
-from strategies.engine.together import together
+from strategies.engine import Job, Phase, Plan, Replies, Request, State, together
 from strategies.shared.averaging import site
 from strategies.shared.averaging.models import NONE, Models
-from strategies.shared.training import SETTLED, diverged, rates, relative_change
+from strategies.shared.search import rank
+from strategies.shared.training import diverged, learning_rates
 
-#: The rounds for which step sizes run side by side.
-_RACE = 5
+#: The rounds for which learning rates run side by side.
+_TRIAL_ROUNDS = 5
+#: Float32 losses differ by up to this share with how the sites are dealt to nodes.
+_SAME_LOSS = 1e-4
+#: Averaging has converged when a round changes the weights by less than float32 can tell.
+_SETTLED = 1e-7
 
 
 @dataclass(frozen=True)
 class Regime:
     """How sites train."""
 
-    rate: float | None = None
-    """None leaves it to a race."""
+    lr: float | None = None
+    """The learning rate. None leaves it to a search."""
     rows: Literal["all", "training", "search"] = "all"
     """`training` holds the validation rows out, and `search` also takes class shares as given."""
     gradients: bool = False
@@ -49,15 +53,15 @@ class Averaging(Phase):
     def begin(self) -> State:
         return self._first
 
-    def variant(self, rate: float, rounds: int, first: State | None = None) -> Self:
+    def variant(self, lr: float, rounds: int, first: State | None = None) -> Self:
         """Return this phase at another step size, going on from `first`."""
         other = copy(self)
-        other.regime, other.rounds = replace(self.regime, rate=rate), rounds
+        other.regime, other.rounds = replace(self.regime, lr=lr), rounds
         other._first = first or self._first
         return other
 
     def ended(self, state: State) -> bool:
-        return super().ended(state) or lost(state)
+        return super().ended(state) or has_diverged(state)
 
     def choosing(self, state: State) -> Array | bool:
         """Say which sites get all models, to choose among them anew."""
@@ -65,15 +69,13 @@ class Averaging(Phase):
 
     def request(self, state: State) -> Request:
         models, regime = Models.of(state), self.regime
-        heads = {f"head {j}": head.shape for j, head in enumerate(models.heads)}
-        assert regime.rate is not None
-        rate = regime.rate * state.info.get("brake", 1)
+        assert regime.lr is not None
+        lr, sizes = regime.lr * state.info.get("brake", 1), models.heads.shape
         return Request(
             site.train_models,
             **models.offer(self.choosing(state)),
-            options={"rate": rate, "rows": regime.rows, "gradients": regime.gradients},
-            own=dict.fromkeys(("choice", "loss", "rows", "pace"), ()),
-            sums={"trunk": models.trunk.shape} | heads,
+            options={"lr": lr, "rows": regime.rows, "gradients": regime.gradients}
+            | {"models": sizes[0], "head": sizes[1]},
             attendance=regime.attendance,
         )
 
@@ -84,20 +86,21 @@ class Averaging(Phase):
         if rows.any():
             trunk += replies.sums["trunk"] / rows.sum()
         for j in np.flatnonzero(rows):  # a model that no site took stays as it is
-            heads[j] += replies.sums[f"head {j}"] / (
+            heads[j] += replies.sums[f"head.{j}"] / (
                 rows.sum() if self.regime.gradients else rows[j]
             )
         choices, fitted = old.choices.copy(), own["rows"] > 0
         choices[replies.index[fitted]] = own["choice"][fitted]
 
         before, after = np.append(old.trunk, old.heads), np.append(trunk, heads)
-        loss, change = replies.mean("loss"), relative_change(after, before)
+        loss = replies.mean("loss")
+        change = float(np.linalg.norm(after - before) / (np.linalg.norm(after) or 1))
         moved = int(((choices != old.choices) & (old.choices != NONE)).sum())
         new = State(
             dict(vars(Models(trunk, heads, choices))),
-            {"pace": float(np.median(own["pace"][fitted])) if fitted.any() else 1.0},
+            {"lr_factor": float(np.median(own["lr_factor"][fitted])) if fitted.any() else 1.0},
             metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
-            converged=change < SETTLED and not moved and len(replies.index) == len(choices),
+            converged=change < _SETTLED and not moved and len(replies.index) == len(choices),
         )
         return self._guarded(state, new, after - before) if self.regime.gradients else new
 
@@ -105,27 +108,27 @@ class Averaging(Phase):
         """Sites guard their own steps, but the step along the mean gradient is the server's."""
         loss, brake, last = new.metrics["loss"], old.info.get("brake", 1), old.arrays.get("step")
         first = old.info.get("first_loss", loss)
-        # A step that more than undoes the last one starts a growing swing.
-        swings = last is not None and step @ last < -(last @ last)
-        if swings and self.job.settings.train.lr == "auto":
+        # A step that more than undoes the last starts a growing oscillation, so backtrack.
+        oscillates = last is not None and step @ last < -(last @ last)
+        if oscillates and self.job.settings.train.lr == "auto":
             brake /= 2
         info = {"first_loss": first, "brake": brake, "diverged": loss > DIVERGED * max(first, 1)}
         return replace(new, arrays=new.arrays | {"step": step}, info=new.info | info)
 
 
-def lost(state: State) -> bool:
+def has_diverged(state: State) -> bool:
     return bool(state.info.get("diverged"))
 
 
 def final_loss(state: State) -> float:
-    return np.inf if lost(state) else state.metrics["loss"]
+    return np.inf if has_diverged(state) else state.metrics["loss"]
 
 
 @dataclass(frozen=True)
 class Trained:
     state: State
-    rate: float
-    race: list[Json]
+    lr: float
+    lr_evidence: list[Json]
     """Each step size that was tried, with its loss."""
     restarts: Sequence[float] = ()
     """Each random start's loss."""
@@ -137,38 +140,36 @@ class Trained:
     @property
     def details(self) -> Json:
         restarts = [loss if loss < np.inf else None for loss in self.restarts]
-        evidence = {"lr_evidence": self.race, "restart_losses": restarts}
-        return {"lr": self.rate} | {name: rows for name, rows in evidence.items() if rows}
+        evidence = {"lr_evidence": self.lr_evidence, "restart_losses": restarts}
+        return {"lr": self.lr} | {name: rows for name, rows in evidence.items() if rows}
 
     def sound(self, job: Job) -> Self:
-        if not lost(self.state):
+        if not has_diverged(self.state):
             return self
         if job.settings.train.lr != "auto":
-            raise FedkinError(f"Averaging gradients, {diverged(self.rate)}")
+            raise FedkinError(f"Averaging gradients, {diverged(self.lr)}")
         raise FedkinError(
-            f"Averaging gradients, training diverged with the step size {self.rate:g} that "
+            f"Averaging gradients, training diverged with the step size {self.lr:g} that "
             "train.lr=auto found. Set a lower train.lr, or ifca.averaging=models."
         )
 
 
 def run(phase: Averaging) -> Plan[Trained]:
-    """Carry out a phase. If it has no step size, the candidates race for its first rounds."""
+    """Carry out a phase. Without a learning rate, the candidates share its first rounds."""
     job = phase.job
-    candidates = rates(job) if phase.regime.rate is None else (phase.regime.rate,)
+    candidates = learning_rates(job) if phase.regime.lr is None else (phase.regime.lr,)
     if len(candidates) == 1:
         return Trained((yield phase.variant(candidates[0], phase.rounds)), candidates[0], [])
-    lanes = [_alone(phase.variant(rate, min(_RACE, phase.rounds))) for rate in candidates]
-    states = yield from together(job, "race step sizes", lanes)
-    # Losses that differ only by rounding must not decide, or the dealing would.
-    losses = np.array([final_loss(state) for state in states])
-    best = int(np.argmax(losses <= losses.min() * (1 + 1e-4)))
+    lanes = [_alone(phase.variant(lr, min(_TRIAL_ROUNDS, phase.rounds))) for lr in candidates]
+    states = yield from together(job, "try learning rates", lanes)
+    best = rank([final_loss(state) for state in states], _SAME_LOSS)[0]
     # Unscaled rows may need far smaller steps than any candidate, as the sites have found.
-    rate = candidates[best] * states[best].info["pace"]
-    race = [
-        {"lr": candidate, "loss": None if lost(state) else final_loss(state)}
+    lr = candidates[best] * states[best].info["lr_factor"]
+    tried = [
+        {"lr": candidate, "loss": None if has_diverged(state) else final_loss(state)}
         for candidate, state in sorted(zip(candidates, states, strict=True))
     ]
-    return Trained((yield phase.variant(rate, phase.rounds, states[best])), rate, race)
+    return Trained((yield phase.variant(lr, phase.rounds, states[best])), lr, tried)
 
 
 def federated_average(job: Job, rounds: int) -> Plan[Trained]:

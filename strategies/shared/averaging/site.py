@@ -7,20 +7,21 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from base.arrays import Array
-from base.errors import at_site
 from data.sites import Rows, Site
+from models.base import Trial
 from models.sgd.descent import descend
-from models.sgd.spec import Start, Steps, Trial
-from strategies.engine.contract import Job, Part
+from models.sgd.spec import LocalTraining, Start
+from strategies.engine import Given, Job, Part, batch_step, declare
 from strategies.engine.parallel import in_stacks
-from strategies.engine.steps import Given, batch_step, declare
-from strategies.shared.training import attempt, seed_in, sound, steps_in
+from strategies.shared.training import local_training, seed_in, train_sites
 
-#: The rows that a site's prior grants a class which it has not seen.
+#: The rows that a site's prior grants a class which it has not seen: additive smoothing.
 _UNSEEN = 0.1
+#: What `local_rounds` sends.
+OWN, UPDATES = "choice, loss, rows, lr_factor", "trunk[trunk], head.{models}[head]"
 
 
-class Menu(NamedTuple):
+class Offer(NamedTuple):
     """The models that a site is offered."""
 
     numbers: list[int]
@@ -32,31 +33,29 @@ class Menu(NamedTuple):
         return job.model.trials(self.models, rows, self.shared)
 
 
-class Turn(NamedTuple):
+class Round(NamedTuple):
     """A site's round."""
 
     site: Site
-    menu: Menu
+    offer: Offer
     losses: list[float]
     """Each model's, if there was a choice."""
     update: Array
 
 
 #: What a method's sites send beyond what averaging needs.
-Report: TypeAlias = Callable[[Job, Turn], Mapping[str, Array | float]]
+Report: TypeAlias = Callable[[Job, Round], Mapping[str, Array | float]]
 
 
-def menus(common: Given, each: Given) -> list[Menu]:
+def offered(common: Given, each: Given) -> list[Offer]:
     """The inverse of `Models.offer`."""
     trunk, heads, numbers = common["trunk"], each["heads"], each["numbers"].options.tolist()
     models = [np.concatenate([trunk, head]) for head in heads.options]
-    offered = (sorted(set(row)) for row in heads.index.tolist())
-    return [
-        Menu([numbers[j] for j in row], [models[j] for j in row], len(trunk)) for row in offered
-    ]
+    rows = (sorted(set(row)) for row in heads.index.tolist())
+    return [Offer([numbers[j] for j in row], [models[j] for j in row], len(trunk)) for row in rows]
 
 
-def searching(job: Job, site: Site) -> tuple[Rows, Rows]:
+def search_rows(job: Job, site: Site) -> tuple[Rows, Rows]:
     """Return a search's training and validation rows, with the site's class shares as their prior.
 
     A model then gains nothing by knowing the shares, and cannot win a site that way.
@@ -69,63 +68,58 @@ def searching(job: Job, site: Site) -> tuple[Rows, Rows]:
         prior = np.log(np.bincount(training.y.astype(int), minlength=job.model.classes) + _UNSEEN)
         return replace(training, prior=prior), replace(validation, prior=prior)
 
-    return site.remember("searching", with_prior)
+    return site.remember("search_rows", with_prior)
 
 
-def take_turns(
+def local_rounds(
     job: Job, sites: Sequence[Site], common: Given, each: Given, report: Report | None = None
 ) -> Iterator[Part]:
-    offered, round = menus(common, each), common["round"]
-    steps = steps_in(job, round, common["rate"])
-    if common["gradients"]:
-        steps = Steps(steps.rate, count=1)
+    offers, round, one_gradient = offered(common, each), common["round"], common["gradients"]
+    training = replace(local_training(job, round, common["lr"]), shared=len(common["trunk"]))
+    if one_gradient:
+        training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
-    def begin(site: Site, menu: Menu) -> tuple[int, list[float], Start]:
+    def begin(site: Site, offer: Offer) -> tuple[int, list[float], Start]:
         rows, seed = _rows(job, site, common["rows"]), seed_in(job, round, site)
-        if len(menu.models) == 1:
-            return menu.numbers[0], [], Start(menu.models[0], rows, seed)
-        trials = menu.trials(job, rows)
+        if len(offer.models) == 1:
+            return offer.numbers[0], [], Start(offer.models[0], rows, seed)
+        trials = offer.trials(job, rows)
         losses = [trial.loss for trial in trials]
         best = int(np.argmin(losses))
-        return (
-            menu.numbers[best],
-            losses,
-            Start(menu.models[best], rows, seed, first=trials[best].first),
-        )
+        start = Start(offer.models[best], rows, seed, first=trials[best].first)
+        return offer.numbers[best], losses, start
 
     def work(stack: range) -> list[Part]:
-        begun = [begin(sites[at], offered[at]) for at in stack]
-        starts, single = [start for *_, start in begun], common["gradients"]
-        # A gradient's step is not guarded here: one that overshoots a site may suit their mean.
-        attempts = descend(job.model, starts, steps) if single else attempt(job, starts, steps)
-        parts = []
-        for at, (choice, losses, start), tried in zip(stack, begun, attempts, strict=True):
-            rows, menu = len(start.rows), offered[at]
-            with at_site(sites[at].name):
-                descent = tried.descent if single else sound(job, tried)
-            own = {
-                "choice": choice,
-                "loss": descent.before,
-                "rows": rows,
-                "pace": tried.rate / steps.rate,
-            }
-            more = report(job, Turn(sites[at], menu, losses, descent.update)) if report else {}
-            trunk, head = descent.update[: menu.shared], descent.update[menu.shared :]
-            parts.append(
-                Part({**own, **more}, {"trunk": trunk, f"head {choice}": head} if rows else {})
+        begun = [begin(sites[at], offers[at]) for at in stack]
+        starts, parts = [start for *_, start in begun], []
+        if one_gradient:  # unguarded: a step that overshoots at a site may suit the sites' mean
+            descents = [x._replace(lr=training.lr) for x in descend(job.model, starts, training)]
+        else:
+            descents = train_sites(job, [sites[at] for at in stack], starts, training)
+        for at, (choice, losses, start), descent in zip(stack, begun, descents, strict=True):
+            rows, (trunk, head) = len(start.rows), training.split(descent.update)
+            own = {"choice": choice, "loss": descent.before, "rows": rows}
+            more = (
+                report(job, Round(sites[at], offers[at], losses, descent.update)) if report else {}
             )
+            sums = {"trunk": trunk, f"head.{choice}": head} if rows else {}
+            parts.append(Part({**own, "lr_factor": descent.lr / training.lr, **more}, sums))
         return parts
 
     return in_stacks(job, sites, work)
 
 
-@declare("averaging.train_models")
+@declare("averaging.train_models", own=OWN, sums=UPDATES)
 @batch_step
 def train_models(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    return take_turns(job, sites, common, each)
+    """Reveals, in every round, the model that the site took, its loss, its row count, how far it
+    lowered the learning rate, and its update of the shared layers and of its group's model. With
+    `ifca.averaging=gradients`, the update is one gradient's step.
+    """
+    return local_rounds(job, sites, common, each)
 
 
 def _rows(job: Job, site: Site, which: str) -> Rows:
     if which == "search":
-        return searching(job, site)[0]
+        return search_rows(job, site)[0]
     return site.holdout[0] if which == "training" else site.fitting

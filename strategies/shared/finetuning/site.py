@@ -9,40 +9,40 @@ import numpy as np
 from base.arrays import Array
 from data.sites import Rows, Site
 from models.sgd.spec import Start
-from strategies.engine.contract import Job, Part
-from strategies.engine.steps import Given, declare
-from strategies.shared.training import advance, seed_in, steps_in
+from strategies.engine import Given, Job, Part, declare
+from strategies.shared.training import local_training, seed_in, train_sites
 
 #: The numbers of steps to choose from.
 STEPS = (0, 1, 3, 10, 30, 100)
 
 
-def fine_tune(job: Job, site: Site, weights: Array, steps: int, rate: float) -> Array:
+def fine_tune(job: Job, site: Site, weights: Array, steps: int, lr: float) -> Array:
     stages = [*(count for count in STEPS if count < steps), steps]
-    return list(_path(job, site, site.fitting, weights, stages, rate))[-1]
+    return list(_path(job, site, site.fitting, weights, stages, lr))[-1]
 
 
-@declare("finetuning.tune")
+@declare("finetuning.tune", own="weights[parameters]")
 def tune(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the site's own model."""
     weights = np.concatenate([given["trunk"], given["head"]])
-    return Part({"weights": fine_tune(job, site, weights, given["steps"], given["rate"])})
+    return Part({"weights": fine_tune(job, site, weights, given["steps"], given["lr"])})
 
 
-@declare("finetuning.try_tuning")
+@declare("finetuning.try_tuning", own=f"losses[{len(STEPS)}], rows")
 def try_tuning(job: Job, site: Site, given: Given) -> Part:
-    """Report the validation loss after each of `STEPS` on the training rows."""
+    """Reveals the validation loss after each number of steps, and the validation rows' count."""
     training, validation = site.holdout
     start = np.concatenate([given["trunk"], given["head"]])
-    path = _path(job, site, training, start, STEPS, given["rate"])
+    path = _path(job, site, training, start, STEPS, given["lr"])
     losses = [job.model.loss(weights, validation) for weights in path]
     return Part({"losses": np.array(losses), "rows": len(validation)})
 
 
 def _path(
-    job: Job, site: Site, rows: Rows, weights: Array, stages: Sequence[int], rate: float
+    job: Job, site: Site, rows: Rows, weights: Array, stages: Sequence[int], lr: float
 ) -> Iterator[Array]:
     yield weights
     for done, count in pairwise(stages):
-        steps = replace(steps_in(job, 1, rate), count=count - done)
-        weights = advance(job, Start(weights, rows, seed_in(job, -count, site)), steps)
-        yield weights
+        training = replace(local_training(job, 1, lr), steps=count - done)
+        start = Start(weights, rows, seed_in(job, -count, site))
+        yield (weights := start.after(*train_sites(job, [site], [start], training)))

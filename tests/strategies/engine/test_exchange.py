@@ -12,8 +12,7 @@ from base.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.checks.grids import FaultyGrid, StoppedError, StoppingGrid, silence
 from fedkin.runtimes.embedded import EmbeddedGrid
-from strategies.engine import wire
-from strategies.engine.contract import Part
+from strategies.engine import Part, wire
 from strategies.engine.replies import gather
 
 from support import as_file, crash, regressions
@@ -37,10 +36,10 @@ def tampering(change):
     ("fault", "reason"),
     [
         (crash, "MemoryError: out of memory"),
-        (tampering(lambda b, _: b.sums.update({"head 0": np.full(3, np.nan)})), "is not finite"),
-        (tampering(lambda b, _: b.sums.update({"head 0": np.ones(2)})), "has the shape (2,)"),
+        (tampering(lambda b, _: b.sums.update({"head.0": np.full(3, np.nan)})), "is not finite"),
+        (tampering(lambda b, _: b.sums.update({"head.0": np.ones(2)})), "has the shape (2,)"),
         (tampering(lambda b, _: b.notes.__setitem__(0, {"x": np.nan})), "note is not finite"),
-        (tampering(lambda b, _: b.sums.update({"head 0": np.array([*"abc"])})), "is malformed"),
+        (tampering(lambda b, _: b.sums.update({"head.0": np.array([*"abc"])})), "is malformed"),
         (lambda sent, _: Message(wire.pack({}), reply_to=sent), "is malformed"),
         (tampering(lambda b, _: b.own.clear()), "sent the arrays []"),
         (tampering(lambda b, _: b.sites.append("s00")), "other sites"),

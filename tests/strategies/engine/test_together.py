@@ -3,8 +3,7 @@ import pytest
 
 from fedkin.checks.case import weights_of
 from strategies import registry
-from strategies.engine.contract import Fit, Pick
-from strategies.engine.together import together
+from strategies.engine import Fit, Pick, together
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime
 from strategies.shared.method import Method

@@ -15,8 +15,7 @@ from data.schema.splits import Split, Use
 from data.schema.targets import Classes
 from data.sites import Rows
 from fedkin.checks.case import weights_of
-from models.linear.model import Linear
-from models.scores import score
+from models.families.registry import FAMILIES
 from strategies.selection.comparison import maths
 
 from support import as_file, blobs, regressions
@@ -159,9 +158,7 @@ def test_rows_of_one_class_tell_nothing():
 def test_auc_is_scikit_learns_with_ties_and_undefined_for_one_class(pairs):
     x, y = np.array(pairs, float).T
     rows, target = Rows(x[:, None], y), Classes(name="y", labels=("a", "b"))
-    auc = score(Linear(inputs=1, classes=2, ridge=0), np.array([20.0, 0]), target, rows, rows)[
-        "auc"
-    ]
+    auc = FAMILIES["logistic"].scores(20.0 * rows.x, rows.y, target)["auc"]
     assert auc == (pytest.approx(roc_auc_score(y, x)) if 0 < y.mean() < 1 else None)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from base.arrays import Array, squares, times
-from strategies.engine.contract import Job, Replies, Request, State
+from strategies.engine import Job, Replies, Request, State
 from strategies.gtv.maths.anderson import accelerate
 from strategies.gtv.maths.smoothing import Quadratics, smooth
 from strategies.gtv.server.solvers.base import Effort, Problem, Solver, solution_of
@@ -38,8 +38,10 @@ class ADMM(Solver):
 
     def begin(self) -> State:
         arrays, inverse = super().begin().arrays, self._inverse_root
-        # A start's forces may come from other rows, and a site without any would magnify them.
-        offsets = times(inverse, times(inverse, arrays["slopes"] * self.losses.labelled[:, None]))
+        # A start's duals may come from other rows, and a site without any would magnify them.
+        offsets = times(
+            inverse, times(inverse, arrays["gradients"] * self.losses.labelled[:, None])
+        )
         centres, memory = arrays["points"] + offsets, np.empty((0, *offsets.shape))
         mine = {"centres": centres, "answered": centres, "past": memory, "steps": memory}
         return State(arrays | mine)
@@ -52,7 +54,7 @@ class ADMM(Solver):
         tangents = self.solved(state, replies, state["centres"], self._pulls)
         solution = smooth(
             self.coupling,
-            Quadratics(tangents.points, tangents.slopes, self._pulls, self._scale),
+            Quadratics(tangents.points, tangents.gradients, self._pulls, self._scale),
             solution_of(state.arrays),
             accuracy=self._accuracy * squares(times(root, tangents.points - state["models"])).sum(),
             iterations=_EXACT_ITERATIONS if exact else _ROUGH_ITERATIONS,

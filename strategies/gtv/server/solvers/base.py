@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from base.arrays import Array, times
-from strategies.engine.contract import Job, Phase, Replies, Request, State
+from strategies.engine import Job, Phase, Replies, Request, State
 from strategies.gtv.maths import certificate
 from strategies.gtv.maths.certificate import Tangents
 from strategies.gtv.maths.coupling import Coupling, Solution
@@ -44,10 +44,10 @@ class Solver(Phase):
         """Return the arrays that this round changes."""
 
     def begin(self) -> State:
-        # Until a site answers, it is taken to balance the forces on it, with an unbounded error.
-        models, forces = self.start
+        # Until a site answers, it is taken to balance the duals on it, with an unbounded error.
+        models, duals = self.start
         unknown = np.full(len(models), np.inf)
-        pushes = self.coupling.graph.divergence @ forces
+        pushes = self.coupling.graph.divergence @ duals
         tangents = Tangents(models, np.zeros(len(models)), -pushes, unknown)
         return State(self.start._asdict() | tangents._asdict())
 
@@ -61,31 +61,18 @@ class Solver(Phase):
 
     def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
         each = {"centre": centres, "pull": pulls}
-        if self.job.model.classes or not is_small(self.job):  # the solve is iterative
+        if not (self.job.model.family.quadratic and is_small(self.job)):  # the solve is iterative
             each["start"] = starts
-        return Request(
-            solving.solve,
-            each=each,
-            options=self.losses.options,
-            own={"weights": (self.job.model.size,), "loss": (), "error": ()},
-            attendance="sample",
-        )
+        return Request(solving.solve, {}, each, self.losses.options, attendance="sample")
 
     def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
         own, at = replies.own, replies.index
-        slopes = times(pulls[at], centres[at] - own["weights"])
-        return self.heard(state, at, Tangents(own["weights"], own["loss"], slopes, own["error"]))
+        gradients = times(pulls[at], centres[at] - own["weights"])
+        return self.heard(state, at, Tangents(own["weights"], own["loss"], gradients, own["error"]))
 
-    def evaluating(self, weights: Array, derivatives: int) -> Request:
-        size = self.job.model.size
-        shapes = [("loss", ()), ("gradient", (size,)), ("hessian", (size, size))]
-        return Request(
-            solving.evaluate,
-            each={"weights": weights},
-            options=self.losses.options | {"derivatives": derivatives},
-            own=dict(shapes[: derivatives + 1]),
-            attendance="sample",
-        )
+    def evaluating(self, weights: Array, hessian: bool = False) -> Request:
+        options = self.losses.options | {"gradient": True, "hessian": hessian}
+        return Request(solving.evaluate, {}, {"weights": weights}, options, attendance="sample")
 
     def evaluated(self, state: State, replies: Replies, weights: Array) -> Tangents:
         own, at = replies.own, replies.index

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine.contract import Replies, Request, State
+from strategies.engine import Replies, Request, State
 from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.maths.smoothing import equalised
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.solvers.base import Solver
-from strategies.shared.training import rates
+from strategies.shared.training import learning_rates
 
 
 class _Averaging(Solver):
@@ -32,8 +32,8 @@ class _Averaging(Solver):
     def moved(self, state: State, replies: Replies, weights: Array) -> Solution:
         models = state["models"].copy()
         models[replies.index] = weights[replies.index]
-        forces = 2 * self.coupling.strengths[:, None] * (self.coupling.graph.incidence @ models)
-        return Solution(models, forces.astype(models.dtype))
+        duals = 2 * self.coupling.strengths[:, None] * (self.coupling.graph.incidence @ models)
+        return Solution(models, duals.astype(models.dtype))
 
 
 class FedRelax(_Averaging):
@@ -55,19 +55,23 @@ class FedGD(_Averaging):
     name = "fedgd"
 
     def request(self, state: State) -> Request:
-        return self.evaluating(state["models"], derivatives=1)
+        return self.evaluating(state["models"])
 
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
         models, pulls, bends = state["models"], self.pulls[:, None], self.losses.bends
         tangents = self.evaluated(state, replies, models)
-        gradients = tangents.slopes + pulls * (models - self.centres(state))
-        own = bends.ceilings[:, None] if bends else 1 / (self.losses.rate or rates(self.job)[0])
+        gradients = tangents.gradients + pulls * (models - self.centres(state))
+        own = (
+            bends.ceilings[:, None]
+            if bends
+            else 1 / (self.losses.lr or learning_rates(self.job)[0])
+        )
         stepped = models - gradients / (own + pulls)
         return tangents._asdict() | self.moved(state, replies, stepped)._asdict()
 
 
 class PrimalDual(Solver):
-    """Chambolle and Pock's method: sites yield to their edges' forces, and those to the sites."""
+    """Chambolle and Pock's method: sites yield to their edges' duals, and those to the sites."""
 
     name = "primal-dual"
 
@@ -81,14 +85,14 @@ class PrimalDual(Solver):
         share = len(replies.index) / len(before)
         ahead = tangents.points + (tangents.points - before) / share
         steps = self._steps * 2 * share / (1 + share)
-        wanted = state["forces"] / steps[:, None] + coupling.graph.incidence @ ahead
+        wanted = state["duals"] / steps[:, None] + coupling.graph.incidence @ ahead
         kept = coupling.penalty.prox(wanted, coupling.strengths / steps)
-        forces = (steps[:, None] * (wanted - kept)).astype(before.dtype)
+        duals = (steps[:, None] * (wanted - kept)).astype(before.dtype)
         models = equalised(coupling.graph, tangents.points, kept)
-        return tangents._asdict() | Solution(models, forces)._asdict()
+        return tangents._asdict() | Solution(models, duals)._asdict()
 
     def _centres(self, state: State) -> Array:
-        pushes = self.coupling.graph.divergence @ state["forces"]
+        pushes = self.coupling.graph.divergence @ state["duals"]
         return np.asarray(state["points"] - pushes / self._pulls[:, None])
 
     @cached_property

@@ -3,7 +3,7 @@
 import numpy as np
 
 from base.arrays import Array, dots
-from strategies.engine.contract import Replies, Request, State
+from strategies.engine import Replies, Request, State
 from strategies.gtv.maths.certificate import Tangents
 from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.maths.smoothing import Quadratics, smooth
@@ -31,7 +31,7 @@ class Newton(Solver):
         return State(arrays | line | {"hessians": hessians})
 
     def request(self, state: State) -> Request:
-        return self.evaluating(state["models"], derivatives=2)
+        return self.evaluating(state["models"], hessian=True)
 
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
         coupling, models = self.coupling, state["models"]
@@ -41,19 +41,19 @@ class Newton(Solver):
         height = float(tangents.values.sum()) + coupling.value(models)
         everyone = len(replies.index) == len(models)
         allowed = state["height"] * (1 + 1e-12) + _SUFFICIENT * state["descent"]
-        if everyone and self.job.model.classes and height > allowed:
+        if everyone and not self.job.model.family.quadratic and height > allowed:
             halved = {"models": (state["base"] + models) / 2, "descent": state["descent"] / 2}
             return arrays | halved
 
         solution = self._minimum(state, tangents, hessians, height)
         offsets = solution.models - tangents.points
-        rises = dots(tangents.slopes, offsets)
+        rises = dots(tangents.gradients, offsets)
         descent = rises.sum() + coupling.value(solution.models) - coupling.value(models)
         line = {"height": height if everyone else np.inf, "descent": min(descent, 0)}
-        if not self.job.model.classes:  # the quadratics are exact, so the sites need not be asked
+        if self.job.model.family.quadratic:  # the sites need not be asked
             turns = np.matvec(hessians, offsets)
             values = tangents.values + rises + dots(offsets, turns) / 2
-            moved = Tangents(solution.models, values, tangents.slopes + turns, tangents.errors)
+            moved = Tangents(solution.models, values, tangents.gradients + turns, tangents.errors)
             arrays |= moved._asdict()
         return arrays | solution._asdict() | {"base": models} | line
 
@@ -67,7 +67,7 @@ class Newton(Solver):
         tolerance = self.tolerance ** (1 if losses.bends and losses.bends.floors.all() else 2)
         return smooth(
             self.coupling,
-            Quadratics(tangents.points, tangents.slopes, metric, losses.rho),
+            Quadratics(tangents.points, tangents.gradients, metric, losses.rho),
             solution_of(state.arrays),
             accuracy=max(_MARGIN * tolerance, 1e-26) * height,
             iterations=_ITERATIONS,

@@ -1,16 +1,21 @@
 """Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from base.arrays import Json
 from data.sites import Site
-from strategies.engine.contract import Job, Part, Phase, Plan, Replies, Request, State
-from strategies.engine.steps import Given, batch_step, declare, find_step
+from strategies.engine.contract import Job, Part
+from strategies.engine.plans import Phase, Plan, Replies, Request, State
+from strategies.engine.steps import Step, find_step
 
 T = TypeVar("T")
+Runner: TypeAlias = Callable[[Job, Sequence[Site], Request], Iterator[Part]]
+
+#: Marks a request that holds several. It sends nothing of its own.
+LANES = Step("together", lambda *_: iter(()))
 
 
 def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
@@ -53,7 +58,7 @@ class _Joint(Phase):
         attendances = {request.attendance for request in requests.values()}
         lanes = [(n, r.step.name, r.options, self._changes[n]) for n, r in requests.items()]
         return Request(
-            run_lanes,
+            LANES,
             shared=_merge({lane: request.shared for lane, request in requests.items()}),
             each=_merge({lane: request.each for lane, request in requests.items()}),
             options={"lanes": lanes},
@@ -90,21 +95,23 @@ class _Joint(Phase):
         return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
 
     def _requests(self, states: dict[int, State]) -> dict[int, Request]:
-        return {lane: self._phases[lane].request(states[lane]) for lane in self._running(states)}
+        phases = {lane: self._phases[lane] for lane in self._running(states)}
+        return {lane: x.request(states[lane]).declared(x.job) for lane, x in phases.items()}
 
 
-@declare("together.run_lanes")
-@batch_step
-def run_lanes(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    commons, eaches = _by_lane(common), _by_lane(each)
+def run_lanes(job: Job, sites: Sequence[Site], request: Request, run: Runner) -> Iterator[Part]:
+    """On a node: take a request of `LANES` apart, and `run` each lane as if it had come alone."""
+    groups: list[Any] = [
+        _by_lane(x) for x in (request.shared, request.each, request.own, request.sums)
+    ]
 
     def begin(lane: int, step: str, options: Json, change: Json | None) -> Iterator[Part]:
-        own = job.varied(change) if change else job
-        given = commons[lane] | options | {"round": common["round"]}
-        seen = [site.under(own.schema) for site in sites] if change else sites
-        return find_step(step).function(own, seen, given, eaches[lane])
+        varied = job.varied(change) if change else job
+        seen = [site.under(varied.schema) for site in sites] if change else sites
+        shared, each, own, sums = (group[lane] for group in groups)
+        return run(varied, seen, Request(find_step(step), shared, each, options, own, sums))
 
-    lanes = {lane[0]: begin(*lane) for lane in common["lanes"]}
+    lanes = {lane[0]: begin(*lane) for lane in request.options["lanes"]}
     for _ in sites:
         parts = {lane: next(answers) for lane, answers in lanes.items()}
         yield Part(

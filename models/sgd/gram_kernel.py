@@ -1,7 +1,7 @@
 """Plain gradient steps in Gram form, for a stack of sites at once. It is exact.
 
-A step changes the first layer [W b] by -D'[X 1], where D is the rate times the loss's gradient in
-the layer's outputs. So after any steps the layer is
+A step changes the first layer [W b] by -D'[X 1], where D is the learning rate times the loss's
+gradient in the layer's outputs. So after any steps the layer is
 
     [W b] = s [W0 b0] + A'[X 1],    and its outputs are    Z = s Z0 + G A,    with G = X X' + 1.
 
@@ -10,34 +10,33 @@ each unit in place of 2 * rows * inputs, and no site needs a copy of W.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from base.arrays import Array
-from models.sgd.spec import Descent, Start, Steps
-
-if TYPE_CHECKING:
-    from models.mlp import Dense
+from models.mlp import Dense
+from models.sgd.spec import Descent, LocalTraining, Start
 
 #: G is kept for later rounds, so its size is bounded.
 _MOST_ROWS = 2000
 
 
-def pays(start: Start, steps: Steps) -> bool:
+def pays(start: Start, training: LocalTraining) -> bool:
     """Whether the form applies, and takes fewer operations for each unit than plain steps."""
     (rows, inputs), cells = start.rows.x.shape, start.rows.x.size
-    if steps.optimizer != "sgd" or start.pull or not 0 < rows <= _MOST_ROWS:
+    if training.optimizer != "sgd" or training.proximal or not 0 < rows <= _MOST_ROWS:
         return False
-    share = steps.batch / rows if steps.batched(start.rows) else 1
-    return bool(steps.count * rows**2 + cells < steps.count * (2 * share * cells + 8 * inputs))
+    share = training.batch / rows if training.batched(start.rows) else 1
+    return bool(
+        training.steps * rows**2 + cells < training.steps * (2 * share * cells + 8 * inputs)
+    )
 
 
-def descend(model: "Dense", starts: Sequence[Start], steps: Steps) -> list[Descent]:
+def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
     stack = _Stack(model, starts)
     before = stack.losses()
-    for shares in _shares(starts, steps, stack.shares):
-        stack.step(steps.rate, shares)
+    for shares in _shares(starts, training, stack.shares):
+        stack.step(training.lr, shares)
     after = stack.losses()
     descents = []
     for site, start in enumerate(starts):
@@ -46,18 +45,18 @@ def descend(model: "Dense", starts: Sequence[Start], steps: Steps) -> list[Desce
         if model.ridge:
             ends = start.weights, start.weights + update / len(start.rows)
             ridges = [model.ridge * float(weights @ weights) for weights in ends]
-        exact = not steps.batched(start.rows)
+        exact = training.exact(start.rows)
         descents.append(Descent(update, before[site] + ridges[0], after[site] + ridges[1], exact))
     return descents
 
 
-def _shares(starts: Sequence[Start], steps: Steps, whole: Array) -> Array:
+def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> Array:
     """Return each row's share of the loss in each step: none outside the step's batch."""
-    shares = np.repeat(whole[None], steps.count, axis=0)
+    shares = np.repeat(whole[None], training.steps, axis=0)
     for site, start in enumerate(starts):
-        if (batches := steps.batches(start.rows, start.seed)) is not None:
+        if (batches := training.batches(start.rows, start.seed)) is not None:
             shares[:, site] = 0
-            shares[np.arange(steps.count)[:, None], site, batches] = 1 / steps.batch
+            shares[np.arange(training.steps)[:, None], site, batches] = 1 / training.batch
     return shares
 
 
@@ -67,7 +66,7 @@ class _Stack:
     Short sites are padded with rows that have no share in the loss.
     """
 
-    def __init__(self, model: "Dense", starts: Sequence[Start]) -> None:
+    def __init__(self, model: Dense, starts: Sequence[Start]) -> None:
         self._model = model
         dtype, sites = starts[0].weights.dtype, len(starts)
         rows = max(len(start.rows) for start in starts)
@@ -97,16 +96,14 @@ class _Stack:
         self._spare = np.empty_like(self._start)
         self._zeros = np.zeros(self._start.shape[1:], dtype)  # faster than a scalar in `maximum`
         self._forward()
-        self._wanted = model.criterion.wanted(labels, self._outputs)
+        self._response = model.family.response(labels, self._outputs)
 
     def losses(self) -> list[float]:
-        losses = self._model.criterion.losses(self._outputs, self._wanted)
-        return [float(loss) for loss in (losses * self.shares).sum(axis=1)]
+        return [*map(float, self._model.family.value(self._outputs, self._response, self.shares))]
 
-    def step(self, rate: float, shares: Array) -> None:
-        errors = self._model.criterion.slopes(self._outputs, self._wanted).mT
-        errors *= -rate * shares[:, None, :]
-        decay = 1 - 2 * rate * self._model.ridge
+    def step(self, lr: float, shares: Array) -> None:
+        errors = self._model.family.gradient(self._outputs, self._response, -lr * shares).mT
+        decay = 1 - 2 * lr * self._model.ridge
         for matrix, bias in self._later:
             change, shift = errors @ self._first.mT, errors.sum(axis=2, keepdims=True)
             errors = np.matmul(matrix.mT, errors, out=self._spare)

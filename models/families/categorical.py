@@ -1,0 +1,89 @@
+"""Cross-entropy: logistic regression on one logit, and multinomial on one for each class."""
+
+import numpy as np
+import scipy
+
+from base.arrays import Array
+from data.schema.targets import Target
+from models.families.base import Family, Scores
+
+#: The probability that log loss grants at least, also to a class that no training row holds.
+#: It is the clip that scikit-learn's `log_loss` long had.
+_LEAST_PROBABILITY = 1e-15
+
+
+class Categorical(Family):
+    task, loss, headline = "classification", "log_loss", "log_loss"
+
+    def predict(self, outputs: Array) -> Array:
+        return np.asarray(log_probabilities(outputs).argmax(axis=1))
+
+    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
+        logs = log_probabilities(outputs)[np.arange(len(y)), y.astype(np.intp)]
+        return np.asarray(-np.maximum(np.where(y < 0, -np.inf, logs), np.log(_LEAST_PROBABILITY)))
+
+    def scores(self, outputs: Array, y: Array, target: Target) -> Scores:
+        return {
+            "accuracy": float(np.mean(self.predict(outputs) == y)),
+            "auc": _auc(log_probabilities(outputs), y.astype(np.intp)),
+            "log_loss": float(self.errors(outputs, y, target).mean()),
+        }
+
+
+class Logistic(Categorical):
+    name, curvature_bounds = "logistic", (0, 1 / 4)
+
+    def losses(self, outputs: Array, response: Array) -> Array:
+        return np.asarray(np.logaddexp(0, outputs * (1 - 2 * response))[..., 0])
+
+    def derivatives(self, outputs: Array, response: Array) -> Array:
+        return np.asarray(scipy.special.expit(outputs) - response)
+
+    def curvature(self, outputs: Array) -> Array:
+        return np.asarray(scipy.special.expit(outputs) * scipy.special.expit(-outputs))[..., None]
+
+
+class Multinomial(Categorical):
+    name, curvature_bounds = "multinomial", (0, 1 / 2)  # Böhning's bound
+
+    def columns(self, classes: int) -> int:
+        return classes
+
+    def response(self, y: Array, like: Array) -> Array:
+        return np.equal(y[..., None], np.arange(like.shape[-1]), out=np.empty_like(like))
+
+    def losses(self, outputs: Array, response: Array) -> Array:
+        shifted = outputs - outputs.max(axis=-1, keepdims=True)
+        return np.asarray(np.log(np.exp(shifted).sum(axis=-1)) - (shifted * response).sum(axis=-1))
+
+    def derivatives(self, outputs: Array, response: Array) -> Array:
+        softmax: Array = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
+        softmax /= softmax.sum(axis=-1, keepdims=True)
+        softmax -= response
+        return softmax
+
+    def curvature(self, outputs: Array) -> Array:
+        softmax = scipy.special.softmax(outputs, axis=-1)[..., None]
+        return np.asarray(softmax * (np.eye(outputs.shape[-1]) - softmax.mT))
+
+
+def log_probabilities(outputs: Array) -> Array:
+    """Return (rows, classes) log-probabilities. One column is the second class's logit."""
+    logits = np.hstack([np.zeros_like(outputs), outputs]) if outputs.shape[1] == 1 else outputs
+    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def _auc(logs: Array, true: Array) -> float | None:
+    """Each class against the rest, averaged over the classes that these rows have."""
+    present = np.unique(true)
+    if len(present) < 2:
+        return None
+    if logs.shape[1] == 2:  # the odds tell rows apart where a probability has rounded to 1
+        logs = logs - logs[:, ::-1]
+    areas = []
+    for label in present[present >= 0].tolist():
+        hits, rest = logs[true == label, label], np.sort(logs[true != label, label])
+        beaten = sum(np.searchsorted(rest, hits, side=side).sum() for side in ("left", "right"))
+        areas.append(beaten / (2 * len(hits) * len(rest)))
+    return float(np.mean(areas))

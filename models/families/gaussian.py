@@ -1,0 +1,35 @@
+"""Least squares."""
+
+import numpy as np
+
+from base.arrays import Array
+from data.schema.targets import Target
+from models.families.base import Family, Scores
+
+
+class Gaussian(Family):
+    name, task, loss, headline = "gaussian", "regression", "mse", "rmse"
+    quadratic, curvature_bounds = True, (2, 2)
+
+    def losses(self, outputs: Array, response: Array) -> Array:
+        return np.asarray(np.square(outputs - response)[..., 0])
+
+    def derivatives(self, outputs: Array, response: Array) -> Array:
+        return np.asarray(2 * (outputs - response))
+
+    def curvature(self, outputs: Array) -> Array:
+        return np.full((*outputs.shape, 1), 2.0)
+
+    def predict(self, outputs: Array) -> Array:
+        return outputs[:, 0]
+
+    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
+        return np.asarray((target.decode(outputs[:, 0]) - target.decode(y)) ** 2)
+
+    def scores(self, outputs: Array, y: Array, target: Target) -> Scores:
+        mse, true = float(self.errors(outputs, y, target).mean()), target.decode(y)
+        r2 = 1 - mse / float(true.var()) if np.ptp(true) else None
+        return {"rmse": mse**0.5, "mse": mse, "r2": r2}
+
+    def as_headline(self, losses: Array) -> Array:
+        return np.asarray(np.sqrt(losses))

@@ -1,0 +1,15 @@
+"""The families, by the name that a saved model has."""
+
+from models.families.base import Family
+from models.families.categorical import Logistic, Multinomial
+from models.families.gaussian import Gaussian
+
+FAMILIES: dict[str, Family] = {x.name: x for x in (Gaussian(), Multinomial(), Logistic())}
+
+
+def family_for(task: str, one_logit: bool = False) -> Family:
+    """Return the task's first family. Two classes may share `one_logit`."""
+    task = "regression" if task == "clustering" else task  # a user's strategy may want a model
+    return (
+        FAMILIES["logistic"] if one_logit else next(x for x in FAMILIES.values() if x.task == task)
+    )

@@ -1,0 +1,63 @@
+"""Gradient steps in NumPy, with any optimiser: for one site, or a stack of small ones."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from base.arrays import Array, squares
+from models.base import Trainable
+from models.linear.model import Linear
+from models.linear.stack import Design, Stack
+from models.sgd.optimizers import directions
+from models.sgd.spec import Descent, LocalTraining, Start
+
+#: A stack copies the rows, which pays only while a step is mostly Python's overhead.
+_MOST_CELLS = 20_000
+
+
+def stackable(start: Start, training: LocalTraining) -> bool:
+    x = start.rows.x
+    return isinstance(x, np.ndarray) and x.size <= _MOST_CELLS and not training.batched(start.rows)
+
+
+def descend_stack(model: Linear, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
+    stack = Stack(model, [Design.of(model, start.rows) for start in starts], always_ridge=True)
+    return _descend(stack.values, lambda weights, _: stack.gradients(weights), starts, training)
+
+
+def descend(model: Trainable, start: Start, training: LocalTraining) -> Descent:
+    rows, batches = start.rows, training.batches(start.rows, start.seed)
+
+    def values(weights: Array) -> Array:
+        return np.asarray(model.loss(weights[0], rows) + model.ridge * squares(weights))
+
+    def gradients(weights: Array, step: int) -> Array:
+        return model.objective(weights[0], rows if batches is None else rows.take(batches[step]))[1]
+
+    return _descend(values, gradients, [start], training)[0]
+
+
+def _descend(
+    values: Callable[[Array], Array],
+    gradients: Callable[[Array, int], Array],
+    starts: Sequence[Start],
+    training: LocalTraining,
+) -> list[Descent]:
+    """Weights have a row for each site."""
+    weights, proximal = np.array([start.weights for start in starts]), training.proximal
+    centres = np.array([start.centre for start in starts], weights.dtype) if proximal else 0
+
+    def objectives() -> list[float]:
+        pulls = proximal / 2 * squares(weights - centres) if proximal else 0
+        return list(map(float, values(weights) + pulls))
+
+    before, direction = objectives(), directions(training.optimizer)
+    for step in range(training.steps):
+        gradient = gradients(weights, step)
+        if proximal:
+            gradient = gradient + proximal * (weights - centres)
+        weights -= training.lr * direction.send(gradient)
+    return [
+        Descent(start.weight * (end - start.weights), first, last, training.exact(start.rows))
+        for start, end, first, last in zip(starts, weights, before, objectives(), strict=True)
+    ]

@@ -1,0 +1,48 @@
+"""Gradient steps of any torch module, one site at a time."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from models.sgd.optimizers import directions
+from models.sgd.spec import Descent, LocalTraining, Start
+from models.torch.network import Network
+
+
+def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
+    rows, runner, proximal = start.rows, model.runner, training.proximal
+    if not (len(rows) or proximal):
+        return Descent(np.zeros_like(start.weights), 0, 0, exact=False)
+    inputs, batches = runner.inputs(rows.x), training.batches(rows, start.seed)
+    runner.load(start.weights, batch=len(rows) if batches is None else training.batch)
+    optimizers = {tensor: directions(training.optimizer) for tensor in runner.trained}
+    pairs = () if start.centre is None else runner.pieces(start.centre)
+    centres = {tensor: centre for tensor, centre in pairs if tensor.requires_grad}
+
+    def loss_in(step: int) -> float:
+        """Return the objective of a step's rows. If torch is recording, also set its gradient."""
+        x, labelled = inputs, rows
+        if batches is not None:
+            x, labelled = inputs[torch.from_numpy(batches[step])], rows.take(batches[step])
+        criterion = partial(model.backward, rows=labelled)
+        return runner.backward(x, criterion, start.seed + step, proximal / 2, centres)
+
+    losses = []
+    for step in range(training.steps):
+        losses.append(loss_in(step))
+        with torch.no_grad():
+            for tensor, direction in optimizers.items():
+                if tensor.grad is not None:
+                    gradient, tensor.grad = tensor.grad.to_dense(), None
+                    if model.ridge:
+                        gradient = gradient.add(tensor, alpha=2 * model.ridge)
+                    tensor.sub_(direction.send(gradient), alpha=training.lr)
+    update = runner.weights()
+    update -= start.weights
+    update *= start.weight
+    # The last step's loss stands for the end's, unless it cannot be compared with the first.
+    if batches is not None or runner.draws or training.steps == 1:
+        with torch.no_grad():
+            losses.append(loss_in(0))
+    return Descent(update, losses[0], losses[-1] if np.isfinite(update).all() else np.inf, False)

@@ -1,0 +1,104 @@
+"""Making a run's `Result`."""
+
+import platform
+from importlib.metadata import version
+from statistics import fmean
+
+from base.arrays import Json
+from models.families.base import Scores
+from server_app.fits import Fits
+from server_app.result import Details, FitResult, Result, SiteResult
+from server_app.run_folder.top_inputs import top_inputs
+from server_app.startup.identity import file_digests
+from server_app.startup.session import Session
+from strategies.engine.journal import Journal
+from strategies.registry import AUTO
+from strategies.settings import project
+from strategies.shared.method import Outcome
+
+INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
+
+
+def completed(session: Session, fits: Fits) -> Result:
+    journal = session.federation.journal
+    each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
+    lead, settings = next(iter(each)), session.job.settings
+    return Result(
+        status="completed",
+        strategy=AUTO if fits.auto else lead,
+        **_attempt(settings.flat(), journal),
+        **each[lead].as_json(),
+        task=session.job.schema.target.task,
+        data=session.data,
+        files=file_digests(settings),
+        auto=fits.auto,
+        top_inputs=top_inputs(fits.outcomes[lead]),
+        baselines={name: each[name] for name in fits.baselines},
+        comparison=fits.comparison,
+    )
+
+
+def failed(settings: Json, error: str, journal: Journal | None = None) -> Result:
+    nothing: Json = {"rounds": 0, "converged": False, "sites": {}} | _attempt(settings, journal)
+    return Result(status="failed", error=error, strategy=settings["strategy"], **nothing)
+
+
+def _attempt(settings: Json, journal: Journal | None) -> Json:
+    journal = journal or Journal(None, 0)
+    return {
+        "settings": settings,
+        "versions": versions(),
+        "exchanges": journal.exchanges if journal.identity else 0,
+        "resumed_at": journal.resumed_at,
+        "warnings": journal.warnings,
+    }
+
+
+def versions() -> Json:
+    libraries = {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")}
+    return {"fedkin": project()["version"], "python": platform.python_version()} | libraries
+
+
+def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
+    job, fit = outcome.job, outcome.fit
+    groups = [-1] * len(job.sites) if fit.groups is None else fit.groups.tolist()
+    unscored: Json = {"rows": None, "train": {}, "test": {}}
+    sites = {
+        site: SiteResult.model_validate(
+            {"group": group if group >= 0 else None}
+            | outcome.scores.get(site, unscored)
+            | _plain(fit.site_details.get(site, {}))
+        )
+        for site, group in zip(job.sites, groups, strict=True)
+    }
+    for site in job.held_out:
+        sites[site].held_out = True
+    fitted = [site for site in sites.values() if not site.held_out]
+    test = _means([site.test for site in fitted])
+    history = [row for row in journal.history if row["strategy"] == strategy]
+    record = FitResult(
+        bytes={way: sum(row[f"bytes_{way}"] for row in history) for way in ("down", "up")},
+        model=fit.model.model_dump(mode="json"),
+        rounds=fit.rounds,
+        converged=fit.converged,
+        train=_means([site.train for site in fitted]),
+        test=test,
+        test_undefined={name: sum(x.test.get(name) is None for x in fitted) for name in test},
+        details=Details(**_plain(fit.details)),
+        sites=sites,
+    )
+    if job.held_out:
+        record.test_held_out = _means([sites[site].test for site in job.held_out])
+    return record
+
+
+def _plain(details: Json) -> Json:
+    """A strategy's keys need not be text until they are written."""
+    return {str(key): value for key, value in details.items()}
+
+
+def _means(scores: list[Scores]) -> Scores:
+    """Average each score over the sites where it is defined. Every site counts the same."""
+    names = dict.fromkeys(name for site in scores for name in site)
+    defined = {k: [x for site in scores if (x := site.get(k)) is not None] for k in names}
+    return {name: fmean(values) if values else None for name, values in defined.items()}

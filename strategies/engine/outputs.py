@@ -1,0 +1,79 @@
+"""What a step sends. A node's exit lets nothing else out, and docs/privacy.md is made from this."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from base.arrays import Json
+from strategies.engine.contract import Job, Shapes
+
+_JOB_SIZES: dict[str, Callable[[Job], int]] = {
+    "inputs": lambda job: job.schema.width,
+    "parameters": lambda job: job.model.size,
+    "classes": lambda job: job.model.classes or 1,
+}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The fields are lists such as `loss, gradient[parameters] if derivatives`.
+
+    A size is a number, an option of the request, the length of one of its shared arrays, or one of
+    `_JOB_SIZES`. `if` names an option, and `head.{models}` stands for `head.0`, `head.1` and so on.
+    """
+
+    own: str = ""
+    """Arrays that the server gets from each site."""
+    sums: str = ""
+    """Arrays of which it gets only a node's total."""
+    note: str = ""
+    """The keys of the JSON that it gets from each site: `columns.*.rows`."""
+    reveals: str = ""
+
+    def shapes(self, job: Job, given: Mapping[str, Any]) -> tuple[Shapes, Shapes]:
+        def size(name: str) -> int:
+            if name not in given:
+                return int(name) if name.isdecimal() else _JOB_SIZES[name](job)
+            return len(given[name]) if getattr(given[name], "ndim", 0) else int(given[name])
+
+        own, sums = (
+            {
+                name + str(copy) * bool(copies): tuple(
+                    map(size, sizes.split(", ") if sizes else ())
+                )
+                for name, copies, sizes, option in parsed(fields)
+                if not option or given.get(option)
+                for copy in range(size(copies or "1"))
+            }
+            for fields in (self.own, self.sums)
+        )
+        return own, sums
+
+    def strays(self, note: Any, tree: Json | None = None) -> Iterator[str]:
+        """Yield the keys of a note that are not declared."""
+        if tree is None and not isinstance(note, dict | None):
+            yield "a bare value"
+        elif isinstance(note, list):
+            yield from (key for item in note for key in self.strays(item, tree))
+        elif isinstance(note, dict):
+            tree = self._tree if tree is None else tree
+            for key, item in note.items():
+                branch = tree.get(key, tree.get("*"))
+                yield from [key] if branch is None else self.strays(item, branch)
+
+    @cached_property
+    def _tree(self) -> Json:
+        tree: Json = {}
+        for path, *_ in parsed(self.note):
+            branch = tree
+            for key in path.split("."):
+                branch = branch.setdefault(key, {})
+        return tree
+
+
+@cache
+def parsed(fields: str) -> list[tuple[str, str, str, str]]:
+    """Return each field's name, the number of its copies, its sizes, and the option for it."""
+    return re.findall(r"([\w.*]+)(?:{(\w+)})?(?:\[(.*?)\])?(?: if (\w+))?", fields)
