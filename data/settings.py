@@ -30,13 +30,13 @@ class DataSettings(FileSettings):
     classes: Names
     """Deal out only the rows that have these labels. By default, all rows."""
     partition: Literal["auto", "iid", "dirichlet", "rotate", "swap", "shift", "natural"]
-    """How a built-in set, or one file, is dealt out. `auto` is `rotate` for built-in images, and
-    otherwise the rows' own sites or `iid`."""
+    """How a built-in set, or one file, is dealt out: IID or non-IID. `auto` is `rotate` for
+    built-in images, and otherwise the rows' own sites or `iid`."""
     groups: Counts
     """How many groups `rotate`, `swap` and `shift` plant, or their relative sizes: `56,16,4,4`."""
     skew: PositiveFloat | Auto
-    """Draw each dealt site's class shares from a Dirichlet distribution of this concentration.
-    `auto` is 0.5 for `dirichlet`, and no skew otherwise."""
+    """Label skew: draw each dealt site's class shares from a Dirichlet distribution of this
+    concentration. `auto` is 0.5 for `dirichlet`, and no skew otherwise."""
     sites: PositiveInt | Auto
     """How many sites to deal to. `auto` is 40 for a built-in set; a file needs a number."""
     rows: PositiveInt | Auto

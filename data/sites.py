@@ -16,7 +16,8 @@ from data.tables.table import Table
 
 T = TypeVar("T")
 
-#: A site without validation rows lends a search this share of its training rows.
+#: A site without validation rows lends a search this share of its training rows. It is
+#: `data.validation`'s default.
 _LENT = 0.2
 
 

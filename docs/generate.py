@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import fedkin
+import fedkin.exports  # which declares every step
 from client_app.exit import ROLL_CALL
 from fedkin.settings_table import settings_table
 from strategies.engine.outputs import Outputs, parsed

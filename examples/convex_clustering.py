@@ -1,7 +1,7 @@
 """Convex clustering: 24 points in the plane, each a site, on a complete graph.
 
 The point (a, b) becomes two rows, (x, y) = (1, b + a) and (-1, b - a). Their mean squared error
-is the squared distance from the model's (slope, intercept) to the point.
+is the squared distance from the model's (gradient, intercept) to the point.
 """
 
 from itertools import combinations

@@ -105,7 +105,7 @@ def _named(name: str) -> list[type[Method]]:
 def _checked(method: object, name: str) -> type[Method]:
     if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
         raise FedkinError(f"{name} is not a strategy. Derive it from fedkin.Method, with a `fit`.")
-    if method.name in (AUTO, *(own.name for own in METHODS)) and method not in METHODS:
+    if method.name in (AUTO, *(x.name for x in METHODS)) and method not in METHODS:
         raise FedkinError(f"{name} is called {method.name!r}, as one of ours is. Set its `name`.")
     return method
 

@@ -64,7 +64,7 @@ class Settings(Section):
     """The most training rounds of one fit. `auto` is 10 for `fmtc`, 1000 / `participation` for
     `gtv` with a linear model, and otherwise 30."""
     participation: Fraction
-    """The share of sites asked in a training round."""
+    """The share of sites (clients) sampled for a training round."""
     device: Literal["cpu", "cuda"] | GPU
     """Where sites run a network. Linear models and FMTC always use the CPU."""
     options: Names

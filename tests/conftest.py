@@ -68,5 +68,5 @@ def known(load, given):
 @pytest.fixture
 def real_data():
     if not (folder := os.environ.get("FEDKIN_DATA")) or not Path(folder, "mnist.npz").exists():
-        pytest.skip("set FEDKIN_DATA to the folder of data sets; see docs/benchmarks.md")
+        pytest.skip("set FEDKIN_DATA to the folder of data sets; see benchmarks/datasets/README.md")
     return Path(folder)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from support import ROOT, regressions
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+_PATTERNS = "README.md", "docs/*.md", "benchmarks/*/README.md"
+PAGES = sorted(page.relative_to(ROOT).as_posix() for x in _PATTERNS for page in ROOT.glob(x))
 #: Which test carries out a command, by how it starts. The first match counts.
 CARRIERS = {
     r"fedkin .*--runtime ray:": "test_ray_cluster",

@@ -1,4 +1,4 @@
-"""FMTC's benchmark. It prints the figures of docs/benchmarks.md, and draws its picture."""
+"""FMTC's benchmark. README.md beside it has the figures."""
 
 import sys
 from collections.abc import Iterable, Sequence

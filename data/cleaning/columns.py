@@ -83,7 +83,7 @@ def clean(table: Table, reading: Reading) -> Table:
 def _marks(name: str, missing: Sequence[str]) -> list[str]:
     """`chol:0` is for one column."""
     parts = [mark.rpartition(":") for mark in missing]
-    return [*missing, *(mark for own, _, mark in parts if loose_key(own) == loose_key(name))]
+    return [*missing, *(mark for column, _, mark in parts if loose_key(column) == loose_key(name))]
 
 
 def _blank(cells: Array, marks: list[str]) -> Array:

@@ -9,7 +9,7 @@ from data.tables.cells import TEXT
 from data.tables.table import Table
 
 _LABEL = re.compile(r"(grand )?(totals?|summe|sum|gesamt|average|mean):?", re.IGNORECASE)
-#: With no label, so many rows and columns must add up.
+#: With no label, so many rows and columns must add up. Rule of thumb.
 _ROWS, _COLUMNS = 10, 2
 
 

@@ -45,7 +45,7 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
         for part in ("train", "test")
     }
     if all(parts.values()) and sum(map(len, parts.values())) == len(arrays):
-        table = join_split({part: from_arrays(own, origin) for part, own in parts.items()})
+        table = join_split({part: from_arrays(members, origin) for part, members in parts.items()})
     else:
         table = from_arrays(arrays, origin)
     return replace(table, form="npz")
@@ -56,7 +56,7 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     try:
         users = json.load(text.file)["user_data"].items()
-        own = {
+        by_user = {
             user: {"x": _leaf_features(rows["x"]), "y": np.array(rows["y"])}
             for user, rows in users
             if rows["x"] or rows["y"]
@@ -70,7 +70,7 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
         from_arrays(
             arrays | {USER: np.full(np.shape(arrays["y"])[:1], user)}, f"{origin}, user {user!r}"
         )
-        for user, arrays in own.items()
+        for user, arrays in by_user.items()
     ]
     if not tables:
         raise FedkinError(f"{origin} has no rows. Add its users' rows, or remove it.")

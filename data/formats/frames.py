@@ -20,7 +20,9 @@ from data.tables.table import Table
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
     pairs = [(str(name).strip(), values) for name, values in columns.items()]
-    if single := [name for name, own in pairs if isinstance(own, str) or not np.iterable(own)]:
+    if single := [
+        name for name, values in pairs if isinstance(values, str) or not np.iterable(values)
+    ]:
         raise FedkinError(f"{single[0]!r} of {origin} is one value. Give each column as a list.")
     refuse_repeats([name for name, _ in pairs], origin)
     arrays = {name: _array(values) for name, values in pairs}
@@ -28,7 +30,9 @@ def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
     table = from_arrays(arrays, origin)
     check_shape(len(table), len(arrays), origin)
-    gappy = {loose_key(name) for name, own in pairs if arrays[name].dtype == TEXT and _typed(own)}
+    gappy = {
+        loose_key(name) for name, values in pairs if arrays[name].dtype == TEXT and _typed(values)
+    }
     return replace(table, typed=table.typed | gappy)
 
 

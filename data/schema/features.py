@@ -22,7 +22,7 @@ from data.tables.limits import MOST_LEVELS
 from data.tables.table import Table
 
 _MOST_DENSE_LEVELS = 64
-#: With more levels than this, a column may be an id.
+#: With more levels than this, a column may be an id. Rule of thumb.
 _FEW_LEVELS = 20
 _LARGEST = 1e150
 _DAY = 86_400
@@ -127,8 +127,10 @@ class Category(BaseModel, frozen=True):
         if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
             raise UselessColumnError("it is constant")
         # Sites may all number their rows from 1, so each is also judged alone.
-        own = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
-        unique = distinct > max(_FEW_LEVELS, filled / 2) or (own and all(own))
+        all_distinct = [
+            x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS
+        ]
+        unique = distinct > max(_FEW_LEVELS, filled / 2) or (all_distinct and all(all_distinct))
         if unique and name not in (*settings.categories, *settings.features):
             raise UselessColumnError(
                 "most rows have a value of their own, as in an id. "

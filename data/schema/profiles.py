@@ -18,7 +18,7 @@ _ID_NAME = re.compile(
     r"|(patient|subject|record|case|customer|user|row|sample)[ _.-]?(id|no\.?|nr\.?|number)?)"
     r"|.*[a-z]I[dD]"
 )
-#: Fewer rows may count up by chance.
+#: Fewer rows may count up by chance. Rule of thumb.
 _COUNTED = 20
 
 

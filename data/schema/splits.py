@@ -35,11 +35,11 @@ class Split(BaseModel, frozen=True):
     cuts: tuple[float | None, float | None] = (None, None)
     """With `order_by`, the times at which validation and test begin; None is never."""
     earlier: float | None = None
-    """The time at which a rehearsal's own validation rows begin."""
+    """The time at which the validation rows begin within cross-validation."""
     held_out: tuple[str, ...] = ()
     """Whole sites, in name order. One that would have no test rows has no others."""
     fold: int | None = None
-    """Makes this a rehearsal, which uses no test row and is tested on one fold of the others.
+    """Makes this cross-validation, which uses no test row and is tested on one fold of the others.
     Fold 0 is the validation rows."""
 
     @property
@@ -55,7 +55,7 @@ class Split(BaseModel, frozen=True):
         """Return the `Use` of each row."""
         uses = self._usual(site, table)
         if self.fold is not None:
-            return self._rehearsed(site, table, uses)
+            return self._for_fold(site, table, uses)
         if site in self._held_out and Use.TEST not in uses:
             return np.full(len(table), Use.TEST)
         return uses
@@ -64,13 +64,13 @@ class Split(BaseModel, frozen=True):
     def _held_out(self) -> frozenset[str]:
         return frozenset(self.held_out)
 
-    def _rehearsed(self, site: str, table: Table, uses: Array) -> Array:
-        rehearsed = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
+    def _for_fold(self, site: str, table: Table, uses: Array) -> Array:
+        inner = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
         if self.order_by and self.cuts[0] != self.cuts[1]:
             late = read_times(table, self.order_by) >= (
                 np.inf if self.earlier is None else self.earlier
             )
-            return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, rehearsed)
+            return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, inner)
         # Training rows fill the other folds, or all of them at a site with no validation rows.
         rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
         folds, training = np.zeros(len(uses), int), uses == Use.TRAIN

@@ -21,11 +21,11 @@ from data.tables.table import Table
 
 Task: TypeAlias = Literal["regression", "classification", "clustering"]
 
-#: With `task=auto`, whole numbers that take at most this many values are classes. Images
-#: may have any number of classes.
+#: With `task=auto`, whole numbers that take at most this many values are classes. Images may have
+#: any number of classes. Rule of thumb.
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CLASSES = 1000
-#: A site's deviation is wild at so many times the median site's.
+#: A site's deviation is wild at so many times the median site's. Rule of thumb.
 _WILD = 5
 _THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -177,7 +177,7 @@ def agree_target(
 def _two_sides(
     name: str, summaries: list[Json], labels: list[str], positive: tuple[str, ...], typed: bool
 ) -> Classes:
-    positives, rows = (sum(own[key] for own in summaries) for key in ("positives", "rows"))
+    positives, rows = (sum(x[key] for x in summaries) for key in ("positives", "rows"))
     if positives in (0, rows):
         raise FedkinError(
             f"With data.positive={','.join(positive)}, {'every' if positives else 'no'} training "

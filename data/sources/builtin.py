@@ -77,8 +77,8 @@ def writers(name: str, home: Path) -> Array:
             "known. Choose another partition."
         )
     with np.load(home / "mnist.npz") as arrays:
-        own = "writer_train" in arrays
-        numbers = arrays["writer_train"] if own else _fetched_writers(home, arrays["y_train"])
+        stored = "writer_train" in arrays
+        numbers = arrays["writer_train"] if stored else _fetched_writers(home, arrays["y_train"])
     return np.strings.add("writer-", numbers.astype(TEXT))
 
 

@@ -117,7 +117,7 @@ def _leaf_folder(folder: Path) -> Table:
     parts = leaf_files(folder)
     if not all(parts.values()):
         raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
-    tables = {part: stack([*map(read_table, own)], str(folder)) for part, own in parts.items()}
+    tables = {part: stack([*map(read_table, files)], str(folder)) for part, files in parts.items()}
     return join_split(tables) if len(tables) > 1 else tables[""]
 
 

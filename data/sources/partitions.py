@@ -1,4 +1,7 @@
-"""Ways to deal one table out to sites. Each site's table is made only when it is asked for."""
+"""IID and non-IID ways to deal one table out to sites (clients).
+
+Each site's table is made only when it is asked for.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +32,7 @@ class Deal:
     groups: tuple[int, ...] = (4,)
     """The number of planted groups, or their relative sizes."""
     skew: float | None = None
-    """The concentration of the Dirichlet distribution of a site's class shares."""
+    """Label skew: the concentration of the Dirichlet distribution of a site's class shares."""
 
     def hands(self, table: Table, sites: int, deck: str = "") -> list[Array]:
         """Shuffle the rows, and cut them into `sites` hands that do not overlap."""
@@ -98,14 +101,14 @@ def by_column(table: Table, column: str) -> dict[str, Array]:
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names.tolist()):
         rows.setdefault(name, []).append(row)
-    return {name: np.array(own) for name, own in rows.items()}
+    return {name: np.array(members) for name, members in rows.items()}
 
 
 def sample_sites(
     hands: dict[str, Array], sites: int | None, rows: int | None, seed: int
 ) -> dict[str, Array]:
     """Draw so many of the sites that have so many rows, and that many rows of each."""
-    large = sorted(name for name, own in hands.items() if len(own) >= (rows or 1))
+    large = sorted(name for name, members in hands.items() if len(members) >= (rows or 1))
     if len(large) < (sites or 1):
         raise FedkinError(
             f"Only {len(large)} sites have at least {rows or 1} rows. "

@@ -15,9 +15,9 @@ _FOLDER = "shipped"
 def ship(settings: DataSettings, app: Path) -> None:
     original, copy = Path(_root(settings)).expanduser(), app / _place(settings)
     for file in source_files(settings):
-        (own := copy / file.relative_to(original)).parent.mkdir(parents=True, exist_ok=True)
+        (target := copy / file.relative_to(original)).parent.mkdir(parents=True, exist_ok=True)
         with must_read(file):
-            shutil.copyfile(file, own)
+            shutil.copyfile(file, target)
     for name in passed_over(settings):  # only their names travel, for the warning
         (copy / name).touch()
 

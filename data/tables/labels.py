@@ -30,15 +30,15 @@ def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:
     spellings: dict[str, dict[str, str]] = {}
     apart = set()
     for site in set(map(frozenset, sites)):
-        own: dict[str, str] = {}
+        seen: dict[str, str] = {}
         for label in site:
             loose, key = loose_key(label), label_key(label)
-            if own.setdefault(loose, key) != key:
+            if seen.setdefault(loose, key) != key:
                 apart.add(loose)
             known = spellings.setdefault(loose, {})
             known[key] = min(known.get(key, label), label, key=_plainness)
     kept = (sorted(spellings[loose].values(), key=_plainness) for loose in sorted(spellings))
-    return [x for own in kept for x in (own if loose_key(own[0]) in apart else own[:1])]
+    return [x for forms in kept for x in (forms if loose_key(forms[0]) in apart else forms[:1])]
 
 
 def _plainness(label: str) -> tuple[int, str]:

@@ -32,7 +32,7 @@ class Case:
         y = np.vecdot(x, _WEIGHTS[sites % 2, :3]) + _WEIGHTS[sites % 2, 3]
         y += 0.1 * rng.normal(size=len(y))
         classes = np.array(["low", "mid", "high"])[np.searchsorted([-1, 1], y)]
-        self.columns: dict[str, Array] = {f"x{at}": own for at, own in enumerate(x.T)} | {
+        self.columns: dict[str, Array] = {f"x{at}": cells for at, cells in enumerate(x.T)} | {
             "kind": np.resize(["red", "green", "blue", "red", "red"], len(y)),
             "use": np.resize(["train", "test", "train", "validation"], len(y)),
             "site": np.array([f"s{site:02d}" for site in sites]),
@@ -50,9 +50,9 @@ class Case:
         path = self._folder / f"{number}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:
             write_csv(list(columns), zip(*columns.values(), strict=True), file)
-        own = {"data.path": path, "out": self._folder / more.pop("out", str(number))}
+        paths = {"data.path": path, "out": self._folder / more.pop("out", str(number))}
         try:
-            return api.run(self.settings, own, more, runtime=grid or EmbeddedGrid(), quiet=True)
+            return api.run(self.settings, paths, more, runtime=grid or EmbeddedGrid(), quiet=True)
         finally:
             path.unlink()  # a saved run must not need it
 
@@ -69,4 +69,4 @@ def outcome(run: Run) -> tuple[Json, list[bytes]]:
 def weights_of(run: Run) -> Array:
     """Return every site's parameters as one row."""
     sites = (run.parameters(site).values() for site in run.sites)
-    return np.array([np.concatenate([array.ravel() for array in own]) for own in sites])
+    return np.array([np.concatenate([array.ravel() for array in site]) for site in sites])

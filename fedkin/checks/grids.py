@@ -38,11 +38,13 @@ class StoppingGrid(EmbeddedGrid):
 
 
 class FaultyGrid(EmbeddedGrid):
-    """Passes the replies of the node that hosts `site` through `fault`, in the given rounds."""
+    """Passes the replies of the node that hosts `site` through `fault`, in some rounds."""
 
-    def __init__(self, nodes: int, site: str, rounds: Collection[int], fault: Fault) -> None:
+    def __init__(
+        self, nodes: int, site: str, when: Collection[int], fault: Fault, by: str = "round"
+    ) -> None:
         super().__init__(nodes)
-        self._site, self._rounds, self._fault = site, rounds, fault
+        self._site, self._when, self._fault, self._by = site, when, fault, by
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -50,7 +52,7 @@ class FaultyGrid(EmbeddedGrid):
         messages, replies = list(messages), []
         for sent, reply in zip(messages, super().send_and_receive(messages), strict=True):
             header = wire.read_header(sent.content)
-            due = self._site in header.get("sites", []) and header["stamp"]["round"] in self._rounds
+            due = self._site in header.get("sites", []) and header["stamp"][self._by] in self._when
             if passed := self._fault(sent, reply) if due else reply:
                 replies.append(passed)
         return replies

@@ -14,6 +14,7 @@ from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, Stoppin
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.logs import log, progress
+from strategies.engine.federation import AbsenceError
 from strategies.registry import tasks_of
 from strategies.shared.method import Method
 
@@ -60,8 +61,8 @@ def saved_models_give_the_scores(case: Case) -> Iterator[str]:
     test = {column: cells[shuffled] for column, cells in case.columns.items()}
     predicted = case.plain.predict({k: x for k, x in test.items() if k not in ("y", "use")})
     for site, entry in case.plain.result["sites"].items():
-        own = test["site"] == site
-        if not np.isclose(entry["test"][name], score(test["y"][own], predicted[own])):
+        rows = test["site"] == site
+        if not np.isclose(entry["test"][name], score(test["y"][rows], predicted[rows])):
             yield f"the saved model of {site!r} does not give its reported {name}."
 
 
@@ -78,9 +79,16 @@ def test_rows_change_no_model(case: Case) -> Iterator[str]:
 
 def a_site_may_miss_rounds(case: Case) -> Iterator[str]:
     patchy = case.run(FaultyGrid(6, "s01", {2, 3}, silence), participation=1)
-    scored = all(site["test"] for site in patchy.result["sites"].values())
-    if not (scored and np.isfinite(weights_of(patchy)).all()):
-        yield "a site is left without a sound model. `replies.index` says who answered."
+    runs, excused = [patchy], ""
+    if patchy.history["sites"].min() == 6:  # it has no second round, so miss each exchange in turn
+        excused = "s01"
+        for exchange in range(3, patchy.result["exchanges"]):
+            with suppress(AbsenceError):  # the exchange needs every site
+                runs.append(case.run(FaultyGrid(6, "s01", {exchange}, silence, by="exchange")))
+    for run in runs:
+        scored = all(x["test"] for site, x in run.result["sites"].items() if site != excused)
+        if not (scored and np.isfinite(weights_of(run)).all()):
+            yield "a site is left without a sound model. `replies.index` says who answered."
 
 
 def a_site_may_have_one_row_or_no_labels(case: Case) -> Iterator[str]:

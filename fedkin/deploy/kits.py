@@ -92,8 +92,8 @@ class SiteKit:
 
     @property
     def node_config(self) -> Json:
-        own = self.settings
-        return {"site": own.site, "data": str(self.data), "min-rows": own.min_rows} | own.layout
+        said = self.settings
+        return {"site": said.site, "data": str(self.data), "min-rows": said.min_rows} | said.layout
 
 
 def open_kit(path: Path) -> CoordinatorKit | SiteKit:

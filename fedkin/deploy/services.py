@@ -52,13 +52,13 @@ def start(kit: CoordinatorKit | SiteKit, service: str) -> NoReturn:
 
 
 def _superlink(kit: CoordinatorKit) -> NoReturn:
-    own, port = kit.path / SUPERLINK, kit.control.rpartition(":")[2]
-    keys.load_tls_key(own / KEY)
+    folder, port = kit.path / SUPERLINK, kit.control.rpartition(":")[2]
+    keys.load_tls_key(folder / KEY)
     command = _command(
         "flower-superlink",
         *("--host", "0.0.0.0" if in_container() else "127.0.0.1", "--port", port),
         *("--ssl-ca-certfile", kit.path / AUTHORITY),
-        *("--ssl-certfile", own / CERTIFICATE, "--ssl-keyfile", own / KEY),
+        *("--ssl-certfile", folder / CERTIFICATE, "--ssl-keyfile", folder / KEY),
         "--enable-supernode-auth",
         # With these two, a run outlives a restart of the SuperLink.
         *("--database", kit.path / "state/superlink.db", "--isolation", "process"),

@@ -19,7 +19,7 @@ class Size(NamedTuple):
 def divide(machines: Sequence[int], most: int) -> Size:
     """Use the machines' cores with at `most` so many nodes. Python scales best by processes."""
     sizes = [
-        Size(min(sum(own // cores for own in machines), most), cores)
+        Size(min(sum(cpus // cores for cpus in machines), most), cores)
         for cores in range(1, max(machines) + 1)
     ]
     usable = max(size.nodes * size.cores for size in sizes)

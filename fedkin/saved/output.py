@@ -37,7 +37,7 @@ def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
 
 def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> None:
     added = {"prediction": predictions.values}
-    added |= {f"probability_{label}": own for label, own in predictions.probabilities.items()}
+    added |= {f"probability_{label}": x for label, x in predictions.probabilities.items()}
     columns = {}
     for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
         spare = name  # a column of the user's keeps its cells, under another name

@@ -41,7 +41,9 @@ class Grid(NamedTuple):
     def points(self) -> list[Json]:
         if (size := math.prod(map(len, self.varied.values()))) > _MOST_RUNS:
             raise FedkinError(f"This sweep has {size:,} runs, over {_MOST_RUNS:,}. Vary less.")
-        return [dict(zip(self.varied, own, strict=True)) for own in product(*self.varied.values())]
+        return [
+            dict(zip(self.varied, point, strict=True)) for point in product(*self.varied.values())
+        ]
 
 
 def from_words(configs: Sequence[Path | Json]) -> Grid:
@@ -52,12 +54,12 @@ def from_words(configs: Sequence[Path | Json]) -> Grid:
         for key, value in merge(config).items():
             typed[key] += _values(key, value)
     values |= typed
-    varied = {key: own for key, own in values.items() if len(own) != 1}
-    return checked({key: own[0] for key, own in values.items() if key not in varied}, varied)
+    varied = {key: some for key, some in values.items() if len(some) != 1}
+    return checked({key: some[0] for key, some in values.items() if key not in varied}, varied)
 
 
 def checked(fixed: Json, varied: Json) -> Grid:
-    if not varied or not all(isinstance(own, list) and own for own in varied.values()):
+    if not varied or not all(isinstance(some, list) and some for some in varied.values()):
         raise FedkinError("A sweep needs values to try, as in gtv.alpha=0.1,1,10 seed=0..4.")
     if "out" in varied:
         raise FedkinError("A sweep has one `out`, which holds all its runs. Give one.")

@@ -65,7 +65,7 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
     with progress(quiet):
         log.info("Sweep in %s: %d runs, of which %d remain", out, len(planned), len(due))
     workers = Parallel(min(cores(), len(due) or 1), return_as="generator_unordered")
-    calls = (delayed(_attempt)(own.flat(), _unfiled(own)) for own in due)
+    calls = (delayed(_attempt)(run.flat(), _unfiled(run)) for run in due)
     errors = {}
     for done, (path, error) in enumerate(workers(calls), start=len(planned) - len(due) + 1):
         errors[path] = error

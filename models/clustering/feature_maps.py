@@ -78,4 +78,6 @@ def shares(x: Matrix, landmarks: Array, nearest: int) -> "scipy.sparse.csr_array
     return scipy.sparse.csr_array(margins / np.maximum(margins.sum(axis=1, keepdims=True), 1e-9))
 
 
-Lift: TypeAlias = Annotated[Identity | Fourier | Hidden | Landmarks, Field(discriminator="name")]
+FeatureMap: TypeAlias = Annotated[
+    Identity | Fourier | Hidden | Landmarks, Field(discriminator="name")
+]

@@ -3,30 +3,31 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from base.arrays import Array, Matrix, unit_rows
 from models.base import Model
-from models.clustering.feature_maps import Lift
+from models.clustering.feature_maps import FeatureMap
 
 
-class ClusterMap(Model, frozen=True):
+class ClusterMap(Model, frozen=True, validate_by_name=True, serialize_by_alias=True):
     name: Literal["cluster-map"] = "cluster-map"
     inputs: int
     """The length of the centre."""
     clusters: int
-    lift: Lift
+    feature_map: FeatureMap = Field(alias="lift")  # as stored
 
     @property
     def layout(self) -> dict[str, tuple[int, ...]]:
-        return self.lift.layout(self.inputs) | {
+        return self.feature_map.layout(self.inputs) | {
             "centre": (self.inputs,),
-            "map": (self.lift.width, self.clusters),
+            "map": (self.feature_map.width, self.clusters),
             "centroids": (self.clusters, self.clusters),
         }
 
     def predict(self, weights: Array, x: Matrix) -> Array:
         parameters = self.unpack(weights)
-        features = self.lift.apply(parameters, directions(x, parameters["centre"]))
+        features = self.feature_map.apply(parameters, directions(x, parameters["centre"]))
         return nearest(embed(features, parameters["map"]), parameters["centroids"])
 
 

@@ -8,7 +8,7 @@ from server_app.result import Result
 from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNKNOWN, VERDICTS
 from strategies.selection.comparison.server import Compared
 
-#: With so many sites, some verdicts are wrong by chance.
+#: With so many sites, some verdicts are wrong by chance. It is 1 / 5%.
 _MANY = 20
 _FEW_GROUPS = 4
 

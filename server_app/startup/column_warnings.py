@@ -13,7 +13,7 @@ from data.tables.cells import NOT_AVAILABLE
 from data.tables.labels import finder
 from server_app.startup.mismatches import on_spellings, on_spread
 
-#: With fewer rows, a column may be empty or constant, or a class absent, by chance.
+#: With fewer rows, a column may be empty or constant, or a class absent, by chance. Rule of thumb.
 _TELLING = 20
 
 
@@ -74,15 +74,15 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
     large = {site: note["columns"] for site, note in notes.items() if note["rows"] >= _TELLING}
     empty, constant = defaultdict(list), defaultdict(list)
     for feature in features:
-        held = {site: own[feature.name] for site, own in large.items() if feature.name in own}
+        held = {site: x[feature.name] for site, x in large.items() if feature.name in x}
         if isinstance(feature, Category):
-            yield from _on_levels(feature, {site: own["levels"] for site, own in held.items()})
-            lacking, flat = [site for site, own in held.items() if not own["filled"]], []
+            yield from _on_levels(feature, {site: x["levels"] for site, x in held.items()})
+            lacking, flat = [site for site, x in held.items() if not x["filled"]], []
         elif feature.kind in ("number", "date"):
-            moments = {site: Moments(*own["moments"]) for site, own in held.items()}
-            lacking = [site for site, own in moments.items() if not own.rows]
-            filled = {site: own for site, own in moments.items() if 2 * own.rows > _TELLING}
-            flat = [site for site, own in filled.items() if not own.deviation]
+            moments = {site: Moments(*x["moments"]) for site, x in held.items()}
+            lacking = [site for site, x in moments.items() if not x.rows]
+            filled = {site: x for site, x in moments.items() if 2 * x.rows > _TELLING}
+            flat = [site for site, x in filled.items() if not x.deviation]
             yield from on_spread(feature.name, feature.kind, filled)
         else:
             continue
@@ -128,10 +128,10 @@ def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
         seen = finder([label for summary in summaries.values() for label in summary["labels"]])
         if unseen := [x for x in target.positive if not is_threshold(x) and seen(x) < 0]:
             yield f"data.positive names {listing(unseen)}, which no training row has."
-        lone = [site for site, own in large.items() if own["positives"] in (0, own["rows"])]
+        lone = [site for site, x in large.items() if x["positives"] in (0, x["rows"])]
     else:
-        yield from _on_levels(target, {site: own["labels"] for site, own in large.items()})
-        lone = [site for site, own in large.items() if len(own["labels"]) == 1]
+        yield from _on_levels(target, {site: x["labels"] for site, x in large.items()})
+        lone = [site for site, x in large.items() if len(x["labels"]) == 1]
     if lone:
         yield (
             f"All training rows of {listing(lone, 4)} have one class. Other classes can be "

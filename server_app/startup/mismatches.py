@@ -11,23 +11,23 @@ from data.schema.profiles import Profile
 from data.settings import DataSettings
 from data.tables.labels import finder, loose_key
 
-#: How many times the other sites' spread is suspect.
+#: How many times the other sites' spread is suspect. Rule of thumb.
 _SUSPECT = {"number": 10, "date": 3}
 _CAUSES = {"number": "its unit or decimal mark", "date": "the order of its day, month and year"}
-#: Among more levels, each site may well have its own.
+#: Among more levels, each site may well have its own. Rule of thumb.
 _FEW_LEVELS = 20
 
 
 def on_spread(name: str, kind: str, sites: dict[str, Moments]) -> Iterator[str]:
-    spreads = {site: own.deviation for site, own in sites.items() if own.deviation}
+    spreads = {site: x.deviation for site, x in sites.items() if x.deviation}
     if len(spreads) < 2:
         return
     usual, limit = np.sort([*spreads.values()])[(len(spreads) - 1) // 2], _SUSPECT[kind]
     # A short period is nothing unusual.
     odd = [
         x
-        for x, own in spreads.items()
-        if own > limit * usual or (kind == "number" and limit * own < usual)
+        for x, sd in spreads.items()
+        if sd > limit * usual or (kind == "number" and limit * sd < usual)
     ]
     if 0 < len(odd) <= 2:
         yield (
@@ -41,12 +41,12 @@ def on_spellings(name: str, levels: Sequence[str], sites: dict[str, list[str]]) 
         yield f"{name!r} has both {listing(twins)}, which count as different. If not, correct one."
     elif len(levels) <= _FEW_LEVELS:
         position = finder(levels)
-        held = {site: set(map(position, own)) for site, own in sites.items() if len(own) > 1}
-        holders = Counter(level for own in held.values() for level in own)
-        for site, own in held.items():
-            alone = [levels[at] for at in sorted(own) if holders[at] == 1]
+        held = {site: set(map(position, named)) for site, named in sites.items() if len(named) > 1}
+        holders = Counter(level for codes in held.values() for level in codes)
+        for site, codes in held.items():
+            alone = [levels[at] for at in sorted(codes) if holders[at] == 1]
             lacked = [
-                levels[at] for at in sorted(holders.keys() - own) if holders[at] == len(held) - 1
+                levels[at] for at in sorted(holders.keys() - codes) if holders[at] == len(held) - 1
             ]
             if alone and lacked:
                 yield (
@@ -63,11 +63,11 @@ def on_names(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[s
     for site, profile in profiles.items():
         for name, look in profile.looks.items():
             looks[name].setdefault(look, site)
-    for name, own in looks.items():
-        if {"code", "number"} <= own.keys() and name not in settings.categories:
+    for name, seen in looks.items():
+        if {"code", "number"} <= seen.keys() and name not in settings.categories:
             yield (
-                f"{name!r} has leading zeros at {own['code']!r}, so it holds codes, also at "
-                f"{own['number']!r}. If it holds quantities, remove the zeros."
+                f"{name!r} has leading zeros at {seen['code']!r}, so it holds codes, also at "
+                f"{seen['number']!r}. If it holds quantities, remove the zeros."
             )
     known = {*map(loose_key, (*looks, *settings.reading("").names))}
     for mark in () if settings.features else settings.missing:
@@ -81,4 +81,4 @@ def _twins(names: Iterable[str]) -> list[str]:
     alike = defaultdict(list)
     for name in names:
         alike[loose_key(name).lstrip("0")].append(name)
-    return next((own for own in alike.values() if len(own) > 1), [])
+    return next((twins for twins in alike.values() if len(twins) > 1), [])

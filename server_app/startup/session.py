@@ -50,7 +50,7 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
-    digests = {site: own.digest for site, own in roster.profiles.items() if roster.remote}
+    digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     federation = Federation(roster.nodes, journal, roster.remote, digests)
     for warning in column_warnings.on_declined(roster.declined, len(roster.profiles)):
         federation.warn(warning)

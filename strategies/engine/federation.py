@@ -16,6 +16,10 @@ from strategies.engine.replies import Batch, batch_fault, combine
 from strategies.engine.wire import Stamp, pack_requests, unpack_batch
 
 
+class AbsenceError(FedkinError):
+    """Too few sites answered an exchange."""
+
+
 @dataclass(frozen=True)
 class Federation:
     """What all the fits of one run share."""
@@ -111,4 +115,4 @@ class Exchange:
         rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
         resume = f"Bring them back, then run again with resume=true out={self._job.settings.out}"
         remedy = self._federation.remedy or resume
-        raise FedkinError(f"{news} {rule} needs {needed} of {asked} sites. {remedy}")
+        raise AbsenceError(f"{news} {rule} needs {needed} of {asked} sites. {remedy}")

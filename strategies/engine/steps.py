@@ -90,7 +90,7 @@ def declare(name: str, **outputs: str) -> Callable[[Step | SiteFunction], Step]:
 
 
 def reveals(function: Callable[..., Any]) -> str:
-    return " ".join((function.__doc__ or "").partition("Reveals")[2].split())
+    return " ".join((function.__doc__ or "").partition("Reveals")[2].lstrip(",").split())
 
 
 def find_step(name: str) -> Step:

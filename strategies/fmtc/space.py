@@ -8,20 +8,20 @@ from pydantic import TypeAdapter
 
 from base.arrays import Array, Matrix
 from data.sites import Site
-from models.clustering.feature_maps import Lift
+from models.clustering.feature_maps import FeatureMap
 from models.clustering.model import directions
 from strategies.engine import Given, Request
 
-_LIFTS: TypeAdapter[Lift] = TypeAdapter(Lift)
+_FEATURE_MAPS: TypeAdapter[FeatureMap] = TypeAdapter(FeatureMap)
 
 
 @dataclass(frozen=True)
 class Space:
     centres: Array
     """A row for each site. A site gets only its own."""
-    lift: Lift
+    feature_map: FeatureMap
     parameters: Mapping[str, Array] = field(default_factory=dict)
-    """The lift's."""
+    """The feature map's."""
 
     @property
     def inputs(self) -> int:
@@ -33,14 +33,22 @@ class Space:
             shared={**request.shared, **self.parameters},
             each={**request.each, "centre": self.centres},
             options=request.options
-            | {"lift": self.lift.model_dump(), "features": self.lift.width, "centred": self.inputs},
+            | {
+                "feature_map": self.feature_map.model_dump(),
+                "features": self.feature_map.width,
+                "centred": self.inputs,
+            },
         )
 
     @classmethod
     def of(cls, given: Given) -> Self:
         """At a site, return the space that was attached."""
-        centre, lift = given["centre"], _LIFTS.validate_python(given["lift"])
-        return cls(centre[None], lift, {name: given[name] for name in lift.layout(len(centre))})
+        centre, feature_map = given["centre"], _FEATURE_MAPS.validate_python(given["feature_map"])
+        return cls(
+            centre[None],
+            feature_map,
+            {name: given[name] for name in feature_map.layout(len(centre))},
+        )
 
     def directions(self, site: Site) -> Matrix:
         (centre,) = self.centres
@@ -48,4 +56,4 @@ class Space:
         return site.remember(key, lambda: directions(site.fitting.x, centre))
 
     def features(self, site: Site) -> Matrix:
-        return self.lift.apply(self.parameters, self.directions(site))
+        return self.feature_map.apply(self.parameters, self.directions(site))

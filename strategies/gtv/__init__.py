@@ -8,5 +8,5 @@
     phi   Coupling.penalty                   u     Solution.duals, the edges' dual variables
 
 The source states the problem and leaves the solver open. `server/method.py` is the whole plan,
-and each of `solvers` is one phase of it. The server does all graph work.
+and each of `server/solvers` is one phase of it. The server does all graph work.
 """

@@ -13,7 +13,7 @@ from strategies.engine import Job
 
 #: The default number of rounds for methods that average gradient steps.
 ROUNDS = 30
-#: Half decades around the top of the range that is usual for Adam, as rounds are short.
+#: Half decades from Adam's customary 0.001 up, the usual one first.
 _ADAM_RATES = 0.003, 0.001, 0.01, 0.03
 #: Over a round's few steps, momentum goes about this many times as far.
 _MOMENTUM_GAIN = 3

@@ -1,5 +1,7 @@
 """The examples in the README and the manual run as written."""
 
+import io
+import logging
 import re
 import runpy
 from pathlib import Path
@@ -8,8 +10,9 @@ import numpy as np
 import pytest
 
 import fedkin
+from server_app.logs import logging_to
 
-from manual import PAGES, blocks, carrier, commands, write_hospitals
+from manual import CARRIERS, PAGES, blocks, carrier, commands, write_hospitals
 from support import ROOT
 
 #: What the last command of a page prints.
@@ -18,6 +21,7 @@ ENDS = {
     "docs/answer.md": r"^x0,prediction\n2,(3\.9|4\.0)",
     "docs/data.md": "Run folder",
     "docs/deployment.md": "The key of bern is withdrawn",
+    "docs/extending.md": r"ok +classification, a site may have one row",
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
     "docs/gtv.md": r"\n2,(4\.9|5\.0)",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",
@@ -25,6 +29,7 @@ ENDS = {
     "docs/running.md": "Run folder",
 }
 TUTORIAL = "docs/tutorial.md"
+LINK = re.compile(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)')
 
 
 @pytest.fixture(autouse=True)
@@ -45,9 +50,10 @@ def carry_out(words, cli):
     """Runs on images get few sites and rounds."""
     tables = any(word.startswith("data.path=") and word.endswith("/") for word in words)
     brief = ["rounds=2", "data.sites=8"] * (words[1] == "run" and not tables)
-    code, printed = cli(*words[1:], *brief)
+    with logging_to(logging.StreamHandler(logged := io.StringIO())):
+        code, printed = cli(*words[1:], *brief)
     assert not code, words
-    return printed
+    return printed or logged.getvalue()
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -59,7 +65,20 @@ def test_every_command_has_a_test(page):
 @pytest.mark.parametrize("page", [x for x in PAGES if commands("test_docs", x) and x != TUTORIAL])
 def test_a_pages_commands(page, cli):
     *_, last = (carry_out(words, cli) for words in commands("test_docs", page))
-    assert re.search(ENDS.get(page, ""), last)
+    assert re.search(ENDS[page], last)
+
+
+def test_no_pattern_here_is_idle():
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    assert [x for x in CARRIERS if not any(re.match(x, line) for line in lines)] == []
+    assert ENDS.keys() == {page for page in PAGES if commands("test_docs", page)} - {TUTORIAL}
+    assert len(LINK.findall((ROOT / "README.md").read_text("utf-8"))) > 20
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`((?:\w+/)+\w*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_the_tutorial_prints_what_it_shows(real_data, cli):
@@ -90,7 +109,7 @@ def test_links_lead_somewhere(page):
         return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
     text = (page := ROOT / page).read_text("utf-8")
-    for file, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
+    for file, anchor in LINK.findall(text):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

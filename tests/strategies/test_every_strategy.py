@@ -10,6 +10,7 @@ from flwr.serverapp.strategy import Strategy
 from fedkin.checks import suite
 from fedkin.checks.case import Case, outcome
 from fedkin.checks.suite import CHECKS
+from strategies.engine import personal
 from strategies.registry import METHODS
 from strategies.shared.method import Method
 
@@ -55,6 +56,15 @@ def case(request, tmp_path):
 
 def test_the_common_checks(case):
     assert {check.__name__: faults for check in CHECKS if (faults := list(check(case)))} == {}
+
+
+def test_the_check_of_absence_can_fail_for_a_strategy_of_one_exchange(tmp_path, monkeypatch):
+    def in_order_of_arrival(job, index, weights):
+        return personal(job, np.arange(len(index)), weights)
+
+    monkeypatch.setattr("strategies.baselines.server.personal", in_order_of_arrival)
+    case = Case(tmp_path, {"strategy": "local", "task": "regression"})
+    assert "`replies.index` says who answered" in next(suite.a_site_may_miss_rounds(case))
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "auto"])

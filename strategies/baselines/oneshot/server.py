@@ -14,7 +14,7 @@ from strategies.shared.search import evidence
 from strategies.shared.sketch import LONG, sketch_length
 from strategies.shared.training import ROUNDS
 
-#: Sites first train alone for as many steps as in so many rounds.
+#: Sites first train alone for as many steps as in so many rounds. Rule of thumb.
 _ALONE = 10
 _READING = "The number of clusters. The highest silhouette wins."
 

@@ -34,16 +34,16 @@ class Splitting(Averaging):
         unit = state.info.get("unit") or (float(np.median(lengths)) if len(sites) else 0)
         heads, choices, splits = list(new["heads"]), new["choices"].copy(), []
         for group, head in enumerate(new["heads"]):
-            own = new["choices"][sites] == group
-            if own.sum() < _LEAST_SITES or lengths[own].max() <= limits.apart * unit:
+            members = new["choices"][sites] == group
+            if members.sum() < _LEAST_SITES or lengths[members].max() <= limits.apart * unit:
                 continue
-            mean = np.average(updates[own], axis=0, weights=rows[own])
+            mean = np.average(updates[members], axis=0, weights=rows[members])
             if np.linalg.norm(mean) >= limits.stationary * unit:
                 continue
-            second, cosine = halves(updates[own])
+            second, cosine = halves(updates[members])
             if cosine <= limits.cosine:
                 choices[choices == group] = NONE  # those not asked will choose a half by loss
-                choices[sites[own]] = np.where(second, len(heads), group)
+                choices[sites[members]] = np.where(second, len(heads), group)
                 heads.append(head)
                 sizes = np.bincount(second).tolist()
                 splits.append({"round": state.round + 1, "sites": sizes, "cosine": cosine})

@@ -58,8 +58,8 @@ class LocalProblem:
         """Improve F by projected gradient, with W fixed. Sizes to 1 / (4 + 2 alpha) descend."""
         image = self.x @ mapping
         for _ in range(steps):
-            slope = embedding - self.affinity @ embedding + self.alpha * (embedding - image)
-            embedding = polar(embedding - 2 * size * slope)
+            gradient = embedding - self.affinity @ embedding + self.alpha * (embedding - image)
+            embedding = polar(embedding - 2 * size * gradient)
         return embedding
 
     def mapping(self, embedding: Array, target: Array) -> Array:

@@ -11,9 +11,9 @@ import numpy as np
 
 from base.arrays import Array, Matrix, dense, unit_rows
 
-#: A landmark is the mean of at least this many rows.
+#: A landmark is the mean of at least this many rows. Tuned.
 FEWEST_ROWS = 3
-#: Steps of the random walk. They damp the directions that vary within a cluster.
+#: Steps of the random walk. They damp the directions that vary within a cluster. Tuned.
 _TIME = 5
 
 

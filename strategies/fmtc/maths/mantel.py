@@ -13,13 +13,13 @@ from scipy.spatial.distance import squareform
 
 from base.arrays import Array
 
-#: With fewer inputs, even equal covariances are within chance.
+#: With fewer inputs, even equal covariances are within chance. Tuned.
 FEWEST_INPUTS = 8
-#: Standard deviations above chance that count as evidence.
+#: Standard deviations above chance that count as evidence. Tuned.
 _CLEAR = 3.0
-#: Where a group's own evidence is weak, an outsider needs only this share of it.
+#: Where a group's own evidence is weak, an outsider needs only this share of it. Tuned.
 _SHARE = 0.25
-#: Two sets of sites that are less alike than this, as with rotated images, do better apart.
+#: Two sets of sites that are less alike than this, as with rotated images, do better apart. Tuned.
 _ALIKE = 0.6
 
 
@@ -38,10 +38,10 @@ def evidence(sketches: Array, held: Array) -> Array:
     whole = [((s.T @ columns) ** 2).reshape(rank, sites, rank).sum(axis=(0, 2)) for s in sketches]
     common = held @ held.T
     cells = common * (common - 1)
-    own = np.maximum(cells.diagonal(), 1)
-    mean = -diagonals.sum(axis=1) / own  # the cells of a centred S S' sum to zero
+    pairs = np.maximum(cells.diagonal(), 1)
+    mean = -diagonals.sum(axis=1) / pairs  # the cells of a centred S S' sum to zero
     excess = np.array(whole) - diagonals @ diagonals.T - cells * np.outer(mean, mean)
-    variance = np.maximum(excess.diagonal(), 0) / own
+    variance = np.maximum(excess.diagonal(), 0) / pairs
     spread = np.sqrt(2 * cells * np.outer(variance, variance))
     scores = np.asarray(excess / np.where(spread > 1e-12, spread, np.inf))
     np.fill_diagonal(scores, 0)

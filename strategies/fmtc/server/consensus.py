@@ -47,11 +47,11 @@ class Consensus(Phase):
         # So scaled, X has the same size on all data, and so the same alpha and beta suit it.
         energies = np.array([spectra[group].mean() or 1.0 for group in groups.members])
         self._scales = np.sqrt(energies)[groups.numbers]
-        self._trained = dict(space.parameters) if isinstance(space.lift, Hidden) else {}
+        self._trained = dict(space.parameters) if isinstance(space.feature_map, Hidden) else {}
 
     def begin(self) -> State:
         sites = len(self.job.sites)
-        tensor = np.zeros((sites, self._space.lift.width, self._clusters))
+        tensor = np.zeros((sites, self._space.feature_map.width, self._clusters))
         arrays = dict.fromkeys(("maps", "consensus", "dual"), tensor)
         return State(
             arrays | dict.fromkeys(("objective", "misfit"), np.zeros(sites)) | self._trained

@@ -11,9 +11,9 @@ from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.server.labels import Clusters
 
-#: After the usual rounds, a sound run's residuals are far below this.
+#: After the usual rounds, a sound run's residuals are far below this. Rule of thumb.
 _UNSETTLED = 0.25
-#: A sound run's maps miss far less than this share of their embeddings.
+#: A sound run's maps miss far less than this share of their embeddings. Rule of thumb.
 _MISFIT = 0.75
 
 LANDMARKS_ALONE = (

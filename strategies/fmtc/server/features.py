@@ -1,4 +1,4 @@
-"""Agreeing on the space: the centres of the rows, and the lift that `fmtc.map` names."""
+"""Agreeing on the space: the centres of the rows, and the feature map that `fmtc.map` names."""
 
 import math
 from dataclasses import replace
@@ -15,14 +15,15 @@ from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
 
 #: From this many inputs, as in images and embeddings, rows are best compared by direction alone.
-#: With fewer, a row's distance from the mean says too much to be thrown away.
+#: With fewer, a row's distance from the mean says too much to be thrown away. Set so that the 8 x 8
+#: digits count as wide.
 _WIDE = 64
-#: Sites are shifted if their means vary by this share of what a site's rows do.
+#: Sites are shifted if their means vary by this share of what a site's rows do. Rule of thumb.
 _SHIFTED = 0.25
 #: The kernel of `fourier` is exp(-gamma |x - y|^2). Rows have length 1, so one value serves.
 _GAMMA = 1.0
 _NEAREST_LANDMARKS = 4
-#: Each site may propose this many landmarks, however many sites there are.
+#: Each site may propose this many landmarks, however many sites there are. Tuned.
 _PROPOSALS = 30
 
 
@@ -44,16 +45,16 @@ def agree_centres(job: Job) -> Plan[Space]:
 
 def _means(job: Job, replies: Replies, held: Array) -> Array:
     """Return the federation's mean for each site, or its own. Inputs that it lacks stay zero."""
-    fmtc, rows, own = job.settings.fmtc, replies.own["rows"], replies.own["mean"]
-    means = np.asarray(held * (rows @ own / np.maximum(rows @ held[replies.index], 1)))
-    shift = np.average(((own - means[replies.index]) ** 2).sum(axis=1), weights=rows)
+    fmtc, rows, local = job.settings.fmtc, replies.own["rows"], replies.own["mean"]
+    means = np.asarray(held * (rows @ local / np.maximum(rows @ held[replies.index], 1)))
+    shift = np.average(((local - means[replies.index]) ** 2).sum(axis=1), weights=rows)
     shifted = fmtc.ids == "site" and shift > _SHIFTED * replies.mean("variance")
     if fmtc.centre == "site" or (fmtc.centre == "auto" and shifted):
         return replies.over("mean", means)
     return means
 
 
-def agree_lift(job: Job, plain: Space, name: str, clusters: int) -> Plan[Space]:
+def agree_feature_map(job: Job, plain: Space, name: str, clusters: int) -> Plan[Space]:
     """Return the space of the map `name`, for so many different clusters in all."""
     match name:
         case "fourier":
@@ -105,5 +106,7 @@ def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
     )
     overlaps = (yield from ask(job, plain.attach(request))).sums["overlaps"]
     coordinates = landmarks.diffusion(overlaps, 3 * clusters)
-    lift = Landmarks(width=coordinates.shape[1], landmarks=len(chosen), nearest=_NEAREST_LANDMARKS)
-    return Space(plain.centres, lift, {"landmarks": chosen, "coordinates": coordinates})
+    feature_map = Landmarks(
+        width=coordinates.shape[1], landmarks=len(chosen), nearest=_NEAREST_LANDMARKS
+    )
+    return Space(plain.centres, feature_map, {"landmarks": chosen, "coordinates": coordinates})

@@ -13,7 +13,7 @@ from strategies.engine import Fit, Job, Plan, Request, State, ask, personal
 from strategies.engine.federation import Federation
 from strategies.fmtc.server import diagnosis, search
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
-from strategies.fmtc.server.features import agree_centres, agree_lift
+from strategies.fmtc.server.features import agree_centres, agree_feature_map
 from strategies.fmtc.server.groups import Groups, find_groups
 from strategies.fmtc.server.labels import Clusters, label
 from strategies.fmtc.site.survey import measure_spectrum
@@ -40,7 +40,7 @@ class FMTC(Method):
         self.warn(*diagnosis.of_groups(job, groups))
         if fmtc.ids == "common":
             groups = groups.merged()
-        space = yield from self._lift(space, groups, most)
+        space = yield from self._feature_map(space, groups, most)
         spectra, rows = yield from self._spectra(space, most)
 
         def admm(clusters: int, rounds: int, rough: bool = False) -> Consensus:
@@ -63,12 +63,12 @@ class FMTC(Method):
         self.warn(*diagnosis.of_clusters(job, labels))
         return _as_fit(job, space, groups, state, labels, evidence)
 
-    def _lift(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
+    def _feature_map(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
         name = self.job.settings.fmtc.map
         if name == "landmarks" and groups.alone and len(groups.members) > 1:
             name = "linear"
             self.warn(diagnosis.LANDMARKS_ALONE)
-        return agree_lift(self.job, space, name, clusters * len(groups.members))
+        return agree_feature_map(self.job, space, name, clusters * len(groups.members))
 
     def _spectra(self, space: Space, count: int) -> Plan[tuple[Array, Array]]:
         """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""
@@ -108,7 +108,7 @@ class LocalClustering(FMTC):
 def _as_fit(
     job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, evidence: list[Json]
 ) -> Fit:
-    model = ClusterMap(inputs=space.inputs, clusters=state["maps"].shape[2], lift=space.lift)
+    model = ClusterMap(inputs=space.inputs, clusters=state["maps"].shape[2], lift=space.feature_map)
     fitted = np.flatnonzero(clusters.centroids.index >= 0)
     heads = [
         _flat(space.centres[at], state["maps"][at], clusters.centroids[at])
@@ -131,7 +131,7 @@ def _as_fit(
             site: {"kinship": groups.evidence.get(at), **clusters.sites.get(at, {"clusters": []})}
             for at, site in enumerate(job.sites)
         },
-        trunk=_flat(*(space.parameters[name] for name in space.lift.layout(model.inputs))),
+        trunk=_flat(*(space.parameters[name] for name in space.feature_map.layout(model.inputs))),
     )
 
 

@@ -17,7 +17,8 @@ from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
 
 _HIDDEN_LR = 0.05
-#: Gradient steps have diverged if they multiply the site's objective by more than this.
+#: Gradient steps have diverged if they multiply the site's objective by more than this. Rule of
+#: thumb.
 _DIVERGED = 1.05
 
 
@@ -41,7 +42,7 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
         target = given["target"]
         embedding = _improve(problem, problem.embedding_near(given["start"], rng), target, fmtc)
     else:
-        target = np.zeros((space.lift.width, clusters))
+        target = np.zeros((space.feature_map.width, clusters))
         embedding = problem.first_embedding(clusters, rng, given["rough"])
     mapping = problem.mapping(embedding, target)
 
@@ -64,7 +65,7 @@ def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
     neighbours = neighbours_for(len(site.fitting), clusters)
     key: tuple[Hashable, ...] = "graph", neighbours, space.centres.tobytes()
     rows = space.directions
-    if isinstance(space.lift, Landmarks):
+    if isinstance(space.feature_map, Landmarks):
         key, rows = (*key, hash(space.parameters["coordinates"].tobytes())), space.features
     return site.remember(key, lambda: affinity(rows(site), neighbours))
 

@@ -45,7 +45,7 @@ class Coupling:
         return max(float(np.sum(total - dots(solution.duals, differences))), 0)
 
     def stiffness(self, length: float, size: int) -> Array:
-        """Return each edge's penalty on a difference of this length, over its square."""
+        """Return each edge's secant curvature: its penalty at this length, over the square."""
         probe = np.full((1, size), length / size**0.5)
         return np.asarray(self.strengths * self.penalty.value(probe, np.ones(1)) / length**2)
 

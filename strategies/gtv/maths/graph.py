@@ -57,7 +57,7 @@ class Graph:
 
     @cached_property
     def divergence(self) -> sparse.csr_array:
-        """B', which takes a force per edge to the sum at each site."""
+        """B', which takes a dual variable per edge to the sum at each site."""
         return sparse.csr_array(self.incidence.T)
 
     @cached_property
@@ -69,9 +69,9 @@ class Graph:
         return np.bincount(self.edges.ravel(), np.repeat(values, 2), self.sites).astype(float)
 
     def laplacian(self, weights: Array, diagonal: Array | float = 0.0) -> sparse.csc_array:
-        own, (first, second) = np.arange(self.sites), self.edges.T
+        sites, (first, second) = np.arange(self.sites), self.edges.T
         values = np.concatenate([-weights, -weights, self.at_sites(weights) + diagonal])
-        places = np.concatenate([first, second, own]), np.concatenate([second, first, own])
+        places = np.concatenate([first, second, sites]), np.concatenate([second, first, sites])
         return sparse.csc_array((values, places), (self.sites, self.sites))
 
     def neighbour_means(self, values: Array) -> Array:

@@ -13,7 +13,7 @@ from strategies.gtv.maths.graph import Graph
 _BLOCK = 2_000_000
 #: Up to so many dimensions, a tree beats comparing all pairs.
 _LOW = 10
-#: An edge is too long at so many times the distance to a second-nearest neighbour.
+#: An edge is too long at so many times the distance to a second-nearest neighbour. Tuned.
 _FAR = 1.25
 _FAINTEST = 1e-3
 
@@ -52,9 +52,9 @@ def closest(squared: Callable[[Array], Array], queries: int, points: int, count:
 
 def others(found: Nearest) -> Nearest:
     """Of sites that looked among themselves, take each out of its own row."""
-    own = found.sites == np.arange(len(found.sites))[:, None]
-    own[~own.any(axis=1), -1] = True  # others share its very place
-    return Nearest(*(rows[~own].reshape(len(rows), -1) for rows in found))
+    itself = found.sites == np.arange(len(found.sites))[:, None]
+    itself[~itself.any(axis=1), -1] = True  # others share its very place
+    return Nearest(*(rows[~itself].reshape(len(rows), -1) for rows in found))
 
 
 def join_nearest(points: Array, count: int) -> Graph:

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from base.arrays import Array, lengths
 from strategies.gtv.maths.graph import Graph
 
-#: An edge lies between groups only if it is this many times as long as the next shorter one.
+#: An edge lies between groups only if it is this many times as long as the next shorter one. Tuned.
 _JUMP = 2
 
 

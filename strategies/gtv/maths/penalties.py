@@ -6,7 +6,7 @@ import numpy as np
 
 from base.arrays import Array, lengths, squares
 
-#: Forces come from a proximal map, and may overstep the conjugate's domain by its rounding.
+#: Dual variables come from a proximal map, and may overstep the conjugate's domain by its rounding.
 _ROUNDING = 1e-9
 _TINY = 1e-37
 

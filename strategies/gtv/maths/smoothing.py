@@ -14,8 +14,8 @@ from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.penalties import Penalty
 from strategies.gtv.maths.systems import system
 
-_RELAXATION = 1.6
-#: The stiffness of an edge whose ends have met, as a multiple of a site's.
+_RELAXATION = 1.6  # over-relaxation, at OSQP's default
+#: The stiffness of an edge whose ends have met, as a multiple of a site's. Tuned.
 _FUSED = 3
 #: The iteration at which stiffnesses are first set anew.
 _FIRST_REVIEW = 8
@@ -25,7 +25,7 @@ _ENTRYWISE = 1000
 
 @dataclass(frozen=True)
 class Quadratics:
-    """Each site's slope' (z - point) + (z - point)' metric (z - point) / 2."""
+    """Each site's gradient' (z - point) + (z - point)' metric (z - point) / 2."""
 
     points: Array
     gradients: Array

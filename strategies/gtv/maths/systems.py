@@ -45,11 +45,11 @@ def system(graph: Graph, weights: Array, metric: Array, like: Array) -> System:
 
 
 def _iterative(graph: Graph, weights: Array, metric: Array) -> System:
-    laplacian, own = graph.laplacian(weights).tocsr(), graph.at_sites(weights)
+    laplacian, degrees = graph.laplacian(weights).tocsr(), graph.at_sites(weights)
     if metric.ndim == 1:
-        inverses = 1 / (metric + own)
+        inverses = 1 / (metric + degrees)
     else:
-        inverses = np.linalg.inv(metric + own[:, None, None] * np.eye(metric.shape[1]))
+        inverses = np.linalg.inv(metric + degrees[:, None, None] * np.eye(metric.shape[1]))
 
     def apply(rows: Array) -> Array:
         return np.asarray(times(metric, rows) + laplacian @ rows)

@@ -15,7 +15,8 @@ from strategies.gtv.server.search import Path
 from strategies.gtv.site.objectives import is_small
 from strategies.shared.search import evidence
 
-#: Above this gap, a candidate's validation loss may say more of the solver than of its alpha.
+#: Above this gap, a candidate's validation loss may say more of the solver than of its alpha. Rule
+#: of thumb.
 _UNSOLVED = 0.5
 
 

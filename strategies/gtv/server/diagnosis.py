@@ -17,18 +17,18 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
     job, models = fitting.job, solved.models
     centres = group_means(models, groups)
     asked = [_losses(fitting, weights) for weights in (models, centres[groups])]
-    own, common = yield from together(job, "diagnose", asked)
+    fitted, common = yield from together(job, "diagnose", asked)
     finite = alpha if alpha < math.inf else 0
     terms = theorem.terms(fitting.graph, finite, models, groups, centres, common)
     excuse = _excuse(fitting, alpha, solved)
     rows = []
     for group, values in enumerate(zip(*(column.tolist() for column in terms), strict=True)):
         row: Json = dict(zip(terms._fields, values, strict=True))
-        why = excuse or _own_excuse(row)
+        why = excuse or _group_excuse(row)
         row |= {"epsilon": _known(row["epsilon"]), "bound": None if why else row["bound"]}
         note = f"The bound does not apply: {why}." if why else _looseness(row)
         rows.append({"group": group, **row, "note": note})
-    objective = float(own.sum()) + fitting.coupling(alpha).value(models)
+    objective = float(fitted.sum()) + fitting.coupling(alpha).value(models)
     return {"objective": _known(objective), "theorem": rows}
 
 
@@ -50,7 +50,7 @@ def _excuse(fitting: Fitting, alpha: float, solved: Solved) -> str:
     return "" if solved.state.converged else "it needs the minimum, which the solver did not reach"
 
 
-def _own_excuse(row: Json) -> str:
+def _group_excuse(row: Json) -> str:
     if row["sites"] == 1:
         return "the group has one site"
     if not row["lambda_2"]:

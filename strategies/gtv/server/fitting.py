@@ -21,7 +21,8 @@ from strategies.gtv.server.solvers.base import Effort, Problem
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
-#: Models count as equal within this share of their length, or of the `reach` if that is less.
+#: Models count as equal within this share of their length, or of the `distance` if that is less.
+#: Tuned.
 _EQUAL = 1e-3
 _ROUGH = Effort(rounds=25, tolerance=1e-3)
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)
@@ -51,20 +52,20 @@ class Fitting:
 
     def tying(self, groups: Array) -> Coupling:
         """Return a coupling that allows one model for each group."""
-        strength = _TIGHT * self.losses.bend * self.losses.reach
+        strength = _TIGHT * self.losses.curvature * self.losses.distance
         return Coupling(Graph.stars(groups), PENALTIES["l2"], strength)
 
     @cached_property
     def balance(self) -> float:
         """The alpha at which a typical site's edges are about as stiff as its own objective."""
-        stiffness = self.coupling(1).site_stiffness(self.losses.reach, len(self.start))
+        stiffness = self.coupling(1).site_stiffness(self.losses.distance, len(self.start))
         typical = float(np.median(stiffness[stiffness > 0])) if stiffness.any() else 1
-        return self.losses.bend / typical
+        return self.losses.curvature / typical
 
     def resolution(self, models: Array) -> float:
         """Return the distance below which two of these models count as equal."""
         length = float(lengths(models).mean()) or 1.0
-        return _EQUAL * (min(length, self.losses.reach) if self.losses.exact else length)
+        return _EQUAL * (min(length, self.losses.distance) if self.losses.exact else length)
 
     @property
     def quick_solver(self) -> str:

@@ -17,8 +17,9 @@ from strategies.gtv.site import summaries
 from strategies.shared.sketch import sketch, sketch_length
 
 #: A site's proximal step from the global model has a pull of this share of the typical curvature.
+#: Tuned.
 _SHRINKAGE = 0.1
-#: The alpha of the solution that the graph is rebuilt from, as a share of the balanced one.
+#: The alpha of the solution that the graph is rebuilt from, as a share of the balanced one. Tuned.
 _SMOOTHING = 1 / 3
 
 
@@ -39,7 +40,7 @@ def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]
 
 def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
     """Compare shrunken local models; then those that a fit on the first graph gives."""
-    first = yield from _by_updates(job, losses, start, _SHRINKAGE * losses.bend)
+    first = yield from _by_updates(job, losses, start, _SHRINKAGE * losses.curvature)
     fitting = Fitting(job, losses, first, PENALTIES["squared"], start)
     coupling = fitting.coupling(_SMOOTHING * fitting.balance)
     (solved,) = yield from fitting.explore("rebuild the graph", [coupling])

@@ -7,7 +7,7 @@ import numpy as np
 from base.arrays import Array
 from models.linear.model import Linear
 from strategies.engine import Job, Plan, Request, ask
-from strategies.gtv.maths.certificate import Bends
+from strategies.gtv.maths.certificate import CurvatureBounds
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.metric import Metric
 from strategies.gtv.site.objectives import Which, is_small
@@ -15,9 +15,9 @@ from strategies.gtv.site.solving import measure
 
 #: The least pull, as a share of the balanced one. It keeps a flat objective's problem well-posed.
 FAINT = 1e-9
-#: A site's pull is at most this many times the stiffness of its edges.
+#: A site's pull is at most this many times the stiffness of its edges. Tuned.
 _TENSION = 5
-#: Curvatures that differ by more than this factor get a pull each.
+#: Curvatures that differ by more than this factor get a pull each. Tuned.
 _UNEVEN = 30
 #: An objective below this share of that at zero weights is rounding error.
 _NOTHING = 1e-18
@@ -30,22 +30,22 @@ class Losses:
     rows: Which
     counts: Array
     """Each site's labelled rows."""
-    bends: Bends | None = None
+    bounds: CurvatureBounds | None = None
     """Known for a linear model, whose sites solve their problems exactly."""
-    bend: float = 1.0
+    curvature: float = 1.0
     """The typical curvature."""
     rho: float = 0.2
     """A pull that balances the objectives."""
-    reach: float = 1.0
+    distance: float = 1.0
     """The order of the distance between two unrelated models."""
     shape: Metric | None = None
-    """If the inputs' scales differ, how the curvature does by direction, relative to `bend`."""
+    """If the inputs' scales differ, each direction's curvature, relative to the typical."""
     lr: float | None = None
-    """A network's step size."""
+    """A network's learning rate."""
 
     @property
     def exact(self) -> bool:
-        return self.bends is not None
+        return self.bounds is not None
 
     @property
     def labelled(self) -> Array:
@@ -64,10 +64,10 @@ class Losses:
 
         A site without rows has nothing to say, so the server alone finds its model.
         """
-        bends = self.shape.sizes[0] if self.shape else np.ones(1)
-        # Models differ less in a direction in which the objectives bend more.
-        stiffness = [coupling.site_stiffness(self.reach / bend**0.5, size) for bend in bends]
-        rho = self.rho * bends
+        curvatures = self.shape.sizes[0] if self.shape else np.ones(1)
+        # Models differ less in a direction in which the objectives curve more.
+        stiffness = [coupling.site_stiffness(self.distance / x**0.5, size) for x in curvatures]
+        rho = self.rho * curvatures
         tension = _TENSION * np.column_stack(stiffness) + FAINT * rho
         sizes = tension * rho / (tension + rho) * np.where(self.labelled, 1, FAINT)[:, None]
         return Metric(sizes, self.shape.axes if self.shape else None)
@@ -85,28 +85,33 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
 
 def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
     (floor, ceiling), labelled = model.family.curvature_bounds, own["rows"] > 0
-    bends = Bends(
-        floors=floor * own["spread"][:, 0] + 2 * model.ridge * labelled,
-        ceilings=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
+    bounds = CurvatureBounds(
+        least=floor * own["spread"][:, 0] + 2 * model.ridge * labelled,
+        most=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
         nothing=_NOTHING * (float(own["loss"].sum()) or 1),
     )
     usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
     at_zero = model.family.curvature(np.zeros(model.columns))[0, 0]
-    least, bend, most = at_zero * usual["spread"] + 2 * model.ridge
+    least, curvature, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
-    losses = Losses(rows, own["rows"], bends, float(bend), (max(least, bend / 5) * most) ** 0.5 / 2)
+    losses = Losses(
+        rows, own["rows"], bounds, float(curvature), (max(least, curvature / 5) * most) ** 0.5 / 2
+    )
     if "moments" in usual:
         sizes, axes = np.linalg.eigh(at_zero * _second_moments(model, *usual["moments"]))
         sizes = np.maximum(sizes, 1e-15 * sizes[-1]) + 2 * model.ridge
         if sizes[-1] > _UNEVEN * sizes[0]:
-            bend = float(np.exp(np.log(sizes).mean()))
+            curvature = float(np.exp(np.log(sizes).mean()))
             losses = replace(
-                losses, bend=bend, rho=bend / 2, shape=Metric(sizes[None] / bend, axes)
+                losses,
+                curvature=curvature,
+                rho=curvature / 2,
+                shape=Metric(sizes[None] / curvature, axes),
             )
     # What a common intercept explains says nothing of how models differ.
     explained = usual["intercept_gradient"] ** 2 / (2 * at_zero)
     unexplained = max(usual["loss"] - explained, 1e-12 * usual["loss"])
-    return replace(losses, reach=float(unexplained / bend) ** 0.5 or 1.0)
+    return replace(losses, distance=float(unexplained / curvature) ** 0.5 or 1.0)
 
 
 def _second_moments(model: Linear, means: Array, squares: Array) -> Array:

@@ -75,7 +75,7 @@ class GTVMin(Method):
             details, fused = account.of_path(search, path)
             details["group_evidence"] = evidence
             rows = zip(job.sites, np.column_stack(fused).tolist(), strict=True)
-            sites = {site: {"path": own} for site, own in rows}
+            sites = {site: {"path": numbers} for site, numbers in rows}
         else:
             solved = yield from self._solve(final, alpha, None)
             members = groups.of_solution(final, solved.models)

@@ -77,24 +77,24 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     )
     both = np.concatenate([models, models[chosen].mean(axis=1)])
     stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
-    own = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
-    own[lost] = models.mean(axis=0)
+    fitted = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
+    fitted[lost] = models.mean(axis=0)
     if terms.alpha is not None:
         request = Request(
             fit_newcomer,
-            each={"start": own, "anchors": models[chosen], "strengths": terms.alpha * weights},
+            each={"start": fitted, "anchors": models[chosen], "strengths": terms.alpha * weights},
             options={"rows": "all", "lr": terms.rate, "scale": terms.scale},
             attendance="all",
         )
-        own = (yield from ask(job, request)).own["weights"].astype(models.dtype)
+        fitted = (yield from ask(job, request)).own["weights"].astype(models.dtype)
 
-    closest = chosen[np.arange(count), squares(models[chosen] - own[:, None]).argmin(axis=1)]
+    closest = chosen[np.arange(count), squares(models[chosen] - fitted[:, None]).argmin(axis=1)]
     groups = np.where(lost, np.bincount(host.groups[: len(models)]).argmax(), host.groups[closest])
     details = {
         site: {"placed_by": by, "neighbours": [terms.sites[at] for at in neighbours if by]}
         for site, (by, neighbours, _) in zip(job.sites, placings, strict=True)
     }
-    return Newcomers(len(host.weights.options) + np.arange(count), own, groups, details)
+    return Newcomers(len(host.weights.options) + np.arange(count), fitted, groups, details)
 
 
 def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:

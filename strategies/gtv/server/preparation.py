@@ -69,7 +69,7 @@ def given_graph(job: Job) -> Graph:
 
 
 def _warmed_up(fitting: Fitting) -> Plan[Fitting]:
-    """Start from one model for all sites. A network also gets its step size."""
+    """Start from one model for all sites. A network also gets its learning rate."""
     job, losses = fitting.job, fitting.losses
     if losses.exact:
         solved = yield from fitting.roughly(fitting.coupling(math.inf), _WARM_UP)

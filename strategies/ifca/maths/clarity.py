@@ -14,13 +14,16 @@ def spread(groups: Array, counts: Array, leads: Array, errors: Array) -> float:
     sites vary smoothly, leads run evenly from none at a border to twice their mean: 0.58.
     """
     squares = chance = weight = 0.0
-    for own in groups == np.unique(groups)[:, None]:
-        rows, usual = counts[own].sum(1), leads[own].sum(0) / np.maximum(counts[own].sum(0), 1)
-        if mean := leads[own].sum() / rows.sum():
-            misses = (leads[own].sum(axis=1) - counts[own] @ usual) / rows
+    for group in groups == np.unique(groups)[:, None]:
+        rows, usual = (
+            counts[group].sum(1),
+            leads[group].sum(0) / np.maximum(counts[group].sum(0), 1),
+        )
+        if mean := leads[group].sum() / rows.sum():
+            misses = (leads[group].sum(axis=1) - counts[group] @ usual) / rows
             free = rows * (1 - rows / rows.sum())  # a site draws the usual lead towards its own
             squares += rows @ (misses / mean) ** 2
-            chance += free @ (errors[own] / mean) ** 2
+            chance += free @ (errors[group] / mean) ** 2
             weight += free.sum()
     # Chance itself varies, as a chi-square does: allow it two standard deviations.
     chance *= 1 + 2 * np.sqrt(2 / max(len(groups) - len(np.unique(groups)), 1))

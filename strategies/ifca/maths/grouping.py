@@ -9,7 +9,7 @@ import numpy as np
 from base.arrays import Array, dense, unit_rows
 from strategies.ifca.maths.trees import cuts
 
-#: One in so many of the first groups is a single site that fits no other.
+#: One in so many of the first groups is a single site that fits no other. Tuned.
 _LONE = 8
 
 
@@ -21,8 +21,8 @@ def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
     (groups,) = cuts(dense(unit_rows(residuals(sketches, counts))), [clusters - lone])
     # Ward's rule merges a single site cheaply, however odd it is.
     misfits = np.zeros(len(groups))
-    for own in groups == np.unique(groups)[:, None]:
-        misfits[own] = _misfits(sketches[own], counts[own])
+    for group in groups == np.unique(groups)[:, None]:
+        misfits[group] = _misfits(sketches[group], counts[group])
     groups[np.argsort(-misfits, kind="stable")[:lone]] = clusters + np.arange(lone)
     return np.unique(groups, return_inverse=True)[1]
 

@@ -11,8 +11,8 @@ from scipy.special import stdtr
 
 from base.arrays import Array
 
-#: A model stays if chance would give a gain like its own less often than this.
-LEVEL = 0.05
+#: A model stays if its nominal p is below this. The 5% is by convention, and is no error rate.
+KEEP_BELOW = 0.05
 
 
 class Evidence(NamedTuple):
@@ -33,7 +33,8 @@ class Verdict(NamedTuple):
     sites: int
     gain: float
     """How much lower r is than under each site's next best model. Classes count equally."""
-    p: float
+    nominal_p: float
+    """Of a one-sided paired t-test. It is not adjusted for the many tests on the same rows."""
 
 
 def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
@@ -47,15 +48,17 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
     squares -= 2 * products[sites, best, second]
 
     def verdict(model: int) -> Verdict:
-        own = best == model
-        gain, p = _test(counts[own].sum(axis=0), leads[own].sum(axis=0), squares[own].sum())
-        return Verdict(model, int(own.sum()), gain, p)
+        users = best == model
+        gain, p = _test(counts[users].sum(axis=0), leads[users].sum(axis=0), squares[users].sum())
+        return Verdict(model, int(users.sum()), gain, p)
 
     return [verdict(model) for model in models]
 
 
 def weakest(evidence: Evidence, models: list[int]) -> Verdict:
-    return max(verdicts(evidence, models), key=lambda v: (not v.sites, v.p, -v.gain * v.sites))
+    return max(
+        verdicts(evidence, models), key=lambda v: (not v.sites, v.nominal_p, -v.gain * v.sites)
+    )
 
 
 def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Verdict]]:
@@ -67,7 +70,11 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
     kept, dropped = list(range(evidence.losses.shape[1])), []
     while len(kept) > 1:
         worst = weakest(evidence, kept)
-        if worst.sites and len(kept) <= most and (worst.p < LEVEL or len(kept) <= least):
+        if (
+            worst.sites
+            and len(kept) <= most
+            and (worst.nominal_p < KEEP_BELOW or len(kept) <= least)
+        ):
             break
         kept.remove(worst.model)
         dropped.append(worst)
@@ -75,7 +82,7 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
 
 
 def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
-    """Return the gain, and its one-sided p by Student's t."""
+    """Return the gain, and its nominal p."""
     rows, held = counts.sum(), counts > 0
     if rows < 2:
         return 0.0, 1.0

@@ -14,11 +14,12 @@ from scipy.special import gammaln, logsumexp
 from base.arrays import Array
 from strategies.ifca.maths.trees import cuts
 
-#: By convention, a lead in BIC of this much is very strong evidence.
+#: A lead in BIC of this much is very strong evidence, on Kass and Raftery's scale.
 _DECISIVE = 10
-#: With fewer sites in a part, a mixture only remembers each site's shares.
+#: With fewer sites in a part, a mixture only remembers each site's shares. Tuned.
 _LEAST_SITES = 3
 #: The least concentration for each class. A wider cloud is itself a few groups, of one class each.
+#: Tuned.
 _WIDEST = 0.1
 _STEPS = 30
 

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from base.arrays import Json
 from base.errors import count
-from strategies.ifca.maths.pruning import LEVEL
+from strategies.ifca.maths.pruning import KEEP_BELOW
 from strategies.ifca.server.assignment import Groups
 from strategies.ifca.server.search import Found
 from strategies.ifca.settings import IFCASettings
 from strategies.shared.search import evidence
 
-#: Groups are weak below this median clarity, or above this spread of the sites' leads.
+#: Groups are weak below this median clarity, or above this spread of the sites' leads. Tuned.
 _FAINT, _SMOOTH = 0.1, 0.15
 _SHOWN = 3
 _READING = (
     "Each row tests the least needed of so many models: what its sites gain by it on validation "
-    "rows, and the chance p of that gain by luck. It stays if p is small."
+    "rows, and the nominal p of a paired t-test. It stays if p is below 0.05. That is a pruning "
+    "rule and not an error rate, since the tests are many and share their rows."
 )
 
 
@@ -26,7 +27,12 @@ def details(found: Found | None, groups: Groups) -> Json:
         return said
     verdicts = found.dropped + ([found.weakest] if found.weakest else [])
     tests = [
-        {"models": found.tried - at, "sites": verdict.sites, "gain": verdict.gain, "p": verdict.p}
+        {
+            "models": found.tried - at,
+            "sites": verdict.sites,
+            "gain": verdict.gain,
+            "p": verdict.nominal_p,
+        }
         for at, verdict in enumerate(verdicts)
     ]
     dropped = tests[: len(found.dropped)]
@@ -47,7 +53,7 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
             f"The sites use {used} of the {settings.clusters} models that ifca.clusters allows. "
             "The others were unused or did no better than another, and are dropped."
         )
-    if too_few := any(verdict.p < LEVEL for verdict in dropped):
+    if too_few := any(verdict.nominal_p < KEEP_BELOW for verdict in dropped):
         yield (
             f"Validation rows show a need for more models than ifca.clusters={settings.clusters}, "
             "so some groups share one. Raise it, or set ifca.clusters=auto."

@@ -43,7 +43,7 @@ class IFCA(Method):
     def fit(self) -> Plan[Fit]:
         job, ifca = self.job, self.job.settings.ifca
         regime = Regime(gradients=ifca.averaging == "gradients")
-        # Pretraining and sketching lead to local steps, which a gradient's step size may not suit.
+        # Pretraining and sketching take local steps, which a gradient's learning rate may not suit.
         stepping = _with_automatic_rate(job) if regime.gradients else job
         weights = yield from pretrained(stepping)
         if ifca.clusters == 1 or len(job.sites) == 1:
@@ -61,7 +61,7 @@ class IFCA(Method):
             best = yield from from_random(job, weights, regime)
             return (yield from self._finish(None, best, {}))
         trained, tuning = yield from self._train(models, regime)
-        if found and regime.lr:  # the search holds the evidence for the step size
+        if found and regime.lr:  # the search holds the evidence for the learning rate
             trained = replace(found.trained, state=trained.state)
         return (yield from self._finish(found, trained, tuning))
 

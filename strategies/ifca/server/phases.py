@@ -11,7 +11,7 @@ from strategies.ifca.maths.pruning import Evidence, prune, weakest
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime
 
-#: A choice is stable once a site has made it so many times in a row.
+#: A choice is stable once a site has made it so many times in a row. Rule of thumb.
 _STABLE = 3
 _PRUNING_ROUNDS = 5
 

@@ -1,4 +1,4 @@
-"""Finding the groups, their number and a step size, with the validation rows held out."""
+"""Finding the groups, their number and a learning rate, with the validation rows held out."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,11 +18,11 @@ from strategies.shared.search import rank
 from strategies.shared.sketch import sketch_length
 from strategies.shared.training import ROUNDS
 
-#: A search starts from so many models, or twice as many if they have few parameters.
+#: A search starts from so many models, or twice as many if they have few parameters. Tuned.
 _MODELS, _FEW = 16, 1000
-#: The rounds for which they train before any is judged.
+#: The rounds for which they train before any is judged. Tuned.
 _WARM_UP = 8
-#: If more than this share of them is needed, some may hold two groups.
+#: If more than this share of them is needed, some may hold two groups. Tuned.
 _CROWDED = 0.75
 _MOST_MODELS = 128
 _MOST_PARTS = 10

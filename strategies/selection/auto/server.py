@@ -25,10 +25,11 @@ from strategies.shared.search import rank
 CANDIDATES = {method.name: method for method in (FedAvg, IFCA, FineTune, GTVMin, Local)}
 _RIDGES = 0.001, 0.01, 0.1
 #: A site alone has the fewest rows. It must do its best, or sharing would look better than it is.
+#: Tuned.
 _RIDGES_ALONE = 0.001, 0.01, 0.03, 0.1, 0.3, 1.0
-#: Further folds are validated on until they hold about so many rows.
+#: Further folds are validated on until they hold about so many rows. Rule of thumb.
 _ENOUGH = 1000
-#: A site with so many validation rows counts half as much as a large one.
+#: A site with so many validation rows counts half as much as a large one. Rule of thumb.
 _FEW = 3
 
 

@@ -16,9 +16,9 @@ from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.search import rank
 from strategies.shared.training import diverged, learning_rates
 
-#: The rounds for which learning rates run side by side.
+#: The rounds for which learning rates run side by side. Rule of thumb.
 _TRIAL_ROUNDS = 5
-#: Float32 losses differ by up to this share with how the sites are dealt to nodes.
+#: Far above float32's rounding, so that how sites are dealt to nodes cannot decide.
 _SAME_LOSS = 1e-4
 #: Averaging has converged when a round changes the weights by less than float32 can tell.
 _SETTLED = 1e-7
@@ -54,7 +54,7 @@ class Averaging(Phase):
         return self._first
 
     def variant(self, lr: float, rounds: int, first: State | None = None) -> Self:
-        """Return this phase at another step size, going on from `first`."""
+        """Return this phase at another learning rate, going on from `first`."""
         other = copy(self)
         other.regime, other.rounds = replace(self.regime, lr=lr), rounds
         other._first = first or self._first
@@ -129,7 +129,7 @@ class Trained:
     state: State
     lr: float
     lr_evidence: list[Json]
-    """Each step size that was tried, with its loss."""
+    """Each learning rate that was tried, with its loss."""
     restarts: Sequence[float] = ()
     """Each random start's loss."""
 
@@ -149,7 +149,7 @@ class Trained:
         if job.settings.train.lr != "auto":
             raise FedkinError(f"Averaging gradients, {diverged(self.lr)}")
         raise FedkinError(
-            f"Averaging gradients, training diverged with the step size {self.lr:g} that "
+            f"Averaging gradients, training diverged with the learning rate {self.lr:g} that "
             "train.lr=auto found. Set a lower train.lr, or ifca.averaging=models."
         )
 

@@ -15,7 +15,8 @@ from strategies.engine import Given, Job, Part, batch_step, declare
 from strategies.engine.parallel import in_stacks
 from strategies.shared.training import local_training, seed_in, train_sites
 
-#: The rows that a site's prior grants a class which it has not seen: additive smoothing.
+#: The rows that a site's prior grants a class which it has not seen: additive smoothing. Rule of
+#: thumb.
 _UNSEEN = 0.1
 #: What `local_rounds` sends.
 OWN, UPDATES = "choice, loss, rows, lr_factor", "trunk[trunk], head.{models}[head]"

@@ -275,7 +275,7 @@ def test_wholly_unrelated_sites_get_their_local_models(cluster):
     np.testing.assert_array_equal(weights_of(saved), weights_of(cluster(frame, beta=0)))
 
 
-def test_faint_clusters_are_not_taken_for_kinship(cluster):
+def test_faint_clusters_are_not_taken_for_mantel_(cluster):
     frame = scrambled(blobs(sites=12, rows=60, columns=10, spread=1.5, clusters=4), range(1, 13))
     assert gain(cluster(frame, clusters=4, baselines="local")) > -0.03
 
@@ -325,7 +325,7 @@ def test_a_cluster_at_the_mean_stays_whole(cluster, columns):
     assert cluster(frame).result["test"]["accuracy"] == 1
 
 
-def test_sites_share_where_the_test_of_kinship_has_no_power(cluster):
+def test_sites_share_where_the_test_of_mantel__has_no_power(cluster):
     frame = blobs(sites=10, rows=20, columns=20, clusters=2)
     frame.iloc[:, :20] = np.random.default_rng(0).normal(frame[["y"]], size=(200, 20))
     saved = cluster(frame, clusters=2)
@@ -364,7 +364,7 @@ def test_common_ids_join_sites_that_hold_different_clusters(cluster):
 
 def test_landmarks_give_way_where_a_site_is_alone(cluster):
     saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks")
-    assert saved.result["model"]["lift"]["name"] == "linear"
+    assert saved.result["model"]["feature_map"]["name"] == "linear"
     assert "The map is linear" in saved.result["warnings"][1]
 
 

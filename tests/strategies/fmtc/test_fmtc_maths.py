@@ -168,14 +168,14 @@ def test_principal_directions_are_those_of_an_svd(shape, centred, layout, either
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-3)
 
 
-def test_kinship_is_centred_on_its_mean_over_all_permutations():
+def test_mantel__is_centred_on_its_mean_over_all_permutations():
     first, second = np.random.default_rng(0).normal(size=(2, 6, 3))
     sketches = np.array([first, *(second[list(p)] for p in itertools.permutations(range(6)))])
     assert mantel.evidence(sketches, np.ones((721, 6)))[0, 1:].mean() == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("share", [1, 0.6])
-def test_kinship_of_shuffled_columns_is_a_z_score(share):
+def test_mantel__of_shuffled_columns_is_a_z_score(share):
     rng = np.random.default_rng(0)
     sketch = rng.standard_t(3, size=(60, 5)) + 1
     held = rng.random((80, 60)) < share

@@ -32,7 +32,9 @@ def test_with_one_class_a_verdict_is_a_paired_t_test(seed):
         assert verdict.sites == len(own)
         if len(own):
             pair = roots[own, :, second[own]].ravel(), roots[own, :, best[own]].ravel()
-            assert verdict.p == pytest.approx(stats.ttest_rel(*pair, alternative="greater").pvalue)
+            assert verdict.nominal_p == pytest.approx(
+                stats.ttest_rel(*pair, alternative="greater").pvalue
+            )
 
 
 def test_classes_count_equally_and_a_specialist_has_a_handicap():

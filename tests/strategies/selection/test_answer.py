@@ -43,7 +43,7 @@ def test_the_folds_share_out_the_fitted_rows_and_never_use_a_test_row(rows, vali
     assert (folds[0, uses == Use.VALIDATION] == Use.TEST).all()
 
 
-def test_a_rehearsal_in_time_never_looks_ahead():
+def test_cross_validation_in_time_never_looks_ahead():
     split = Split(order_by="t", cuts=(6, 8), earlier=4, fold=0)
     assert split.uses("a", from_columns({"t": range(10)}, "")).tolist() == [0] * 4 + [
         1,

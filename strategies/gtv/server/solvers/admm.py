@@ -8,8 +8,8 @@ from strategies.gtv.maths.anderson import accelerate
 from strategies.gtv.maths.smoothing import Quadratics, smooth
 from strategies.gtv.server.solvers.base import Effort, Problem, Solver, solution_of
 
-_RELAXATION = 1.6
-#: The server's solve need only be accurate beside what the rounds have yet to do.
+_RELAXATION = 1.6  # over-relaxation, at OSQP's default
+#: The server's solve need only be accurate beside what the rounds have yet to do. Tuned.
 _ACCURACY = 1e-3
 _EXACT_ITERATIONS = 300
 #: A network's replies are rough anyway, and the next round's solve goes on from this one.

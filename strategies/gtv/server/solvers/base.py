@@ -47,8 +47,8 @@ class Solver(Phase):
         # Until a site answers, it is taken to balance the duals on it, with an unbounded error.
         models, duals = self.start
         unknown = np.full(len(models), np.inf)
-        pushes = self.coupling.graph.divergence @ duals
-        tangents = Tangents(models, np.zeros(len(models)), -pushes, unknown)
+        divergence = self.coupling.graph.divergence @ duals
+        tangents = Tangents(models, np.zeros(len(models)), -divergence, unknown)
         return State(self.start._asdict() | tangents._asdict())
 
     def update(self, state: State, replies: Replies) -> State:
@@ -86,18 +86,18 @@ class Solver(Phase):
         return tangents
 
     def _progress(self, solution: Solution, tangents: Tangents) -> dict[str, float]:
-        coupling, bends = self.coupling, self.losses.bends
+        coupling, bounds = self.coupling, self.losses.bounds
         if np.isinf(tangents.errors).any():
             return {}
-        if bends is None:
+        if bounds is None:
             objective = float(tangents.values.sum()) + coupling.value(solution.models)
         else:
-            objective = certificate.objective(coupling, solution.models, tangents, bends.ceilings)
-        if bends is not None and bends.certifiable:
-            gap = certificate.gap(coupling, solution, tangents, bends)
+            objective = certificate.objective(coupling, solution.models, tangents, bounds.most)
+        if bounds is not None and bounds.certifiable:
+            gap = certificate.gap(coupling, solution, tangents, bounds)
             return {"objective": objective, "gap": gap}
         residual = certificate.residual(
-            coupling, solution, tangents, self.losses.bend, self.losses.shape
+            coupling, solution, tangents, self.losses.curvature, self.losses.shape
         )
         return {"objective": objective, "residual": residual}
 

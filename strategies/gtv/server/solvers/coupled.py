@@ -58,20 +58,18 @@ class FedGD(_Averaging):
         return self.evaluating(state["models"])
 
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
-        models, pulls, bends = state["models"], self.pulls[:, None], self.losses.bends
+        models, pulls, bounds = state["models"], self.pulls[:, None], self.losses.bounds
         tangents = self.evaluated(state, replies, models)
         gradients = tangents.gradients + pulls * (models - self.centres(state))
-        own = (
-            bends.ceilings[:, None]
-            if bends
-            else 1 / (self.losses.lr or learning_rates(self.job)[0])
+        smoothness = (
+            bounds.most[:, None] if bounds else 1 / (self.losses.lr or learning_rates(self.job)[0])
         )
-        stepped = models - gradients / (own + pulls)
+        stepped = models - gradients / (smoothness + pulls)
         return tangents._asdict() | self.moved(state, replies, stepped)._asdict()
 
 
 class PrimalDual(Solver):
-    """Chambolle and Pock's method: sites yield to their edges' duals, and those to the sites."""
+    """Chambolle and Pock's method: a proximal step at the sites, then one on the dual variables."""
 
     name = "primal-dual"
 
@@ -92,13 +90,13 @@ class PrimalDual(Solver):
         return tangents._asdict() | Solution(models, duals)._asdict()
 
     def _centres(self, state: State) -> Array:
-        pushes = self.coupling.graph.divergence @ state["duals"]
-        return np.asarray(state["points"] - pushes / self._pulls[:, None])
+        divergence = self.coupling.graph.divergence @ state["duals"]
+        return np.asarray(state["points"] - divergence / self._pulls[:, None])
 
     @cached_property
     def _steps(self) -> Array:
         """A weak edge's step follows its stiffness. A strong one's would freeze its sites."""
-        stiffness = self.coupling.stiffness(self.losses.reach, self.job.model.size)
+        stiffness = self.coupling.stiffness(self.losses.distance, self.job.model.size)
         return np.asarray(1 / (1 / (2 * stiffness) + 2 / self.losses.rho))
 
     @cached_property

@@ -14,19 +14,19 @@ _DAMPING = 1e-11
 #: The server's solve aims this far below the tolerance.
 _MARGIN = 1e-6
 _ITERATIONS = 3000
-#: A step must bring this share of the decrease that its slope promises.
+#: Armijo's condition, with its customary constant.
 _SUFFICIENT = 1e-4
 
 
 class Newton(Solver):
-    """`base` is the last accepted point, `height` its objective and `descent` the step's slope."""
+    """`base` is the last accepted point, `height` its objective, and `descent` its derivative."""
 
     name = "newton"
 
     def begin(self) -> State:
         arrays, size = super().begin().arrays, self.job.model.size
         # Until a site answers, its neighbours must not drag it far.
-        hessians = np.tile(self.losses.bend * np.eye(size), (len(self.job.sites), 1, 1))
+        hessians = np.tile(self.losses.curvature * np.eye(size), (len(self.job.sites), 1, 1))
         line = {"base": arrays["models"], "height": np.array(np.inf), "descent": np.array(0.0)}
         return State(arrays | line | {"hessians": hessians})
 
@@ -64,7 +64,7 @@ class Newton(Solver):
         shape = losses.shape.power(1) if losses.shape else np.eye(hessians.shape[1])
         metric = hessians + _DAMPING * losses.rho * shape
         # Unless every objective is strongly convex, the test grows like the root of the error.
-        tolerance = self.tolerance ** (1 if losses.bends and losses.bends.floors.all() else 2)
+        tolerance = self.tolerance ** (1 if losses.bounds and losses.bounds.least.all() else 2)
         return smooth(
             self.coupling,
             Quadratics(tangents.points, tangents.gradients, metric, losses.rho),
