@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,14 +34,22 @@ def write_whole(path: Path, content: bytes, keep: Path | None = None) -> None:
 
 
 @contextmanager
-def must_read(path: Path, remedy: str = "Check its permissions.") -> Iterator[None]:
-    """Turn the system's refusal to read `path` into a message."""
+def must_be(done: str, path: Path | str, remedy: str = "Check its permissions.") -> Iterator[None]:
+    """Turn the system's refusal into a message: `with must_be("read", path)`."""
     try:
         yield
     except OSError as error:
-        raise FedkinError(f"{path} cannot be read ({error.strerror}). {remedy}") from None
+        raise FedkinError(f"{path} cannot be {done} ({error.strerror}). {remedy}") from None
+
+
+def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:
+    """Give each file the place in `folder` that it has in `root`."""
+    for file in (file for file in files if file.is_file() and file.suffix != ".pyc"):
+        (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+        with must_be("copied", file):
+            shutil.copyfile(file, copy)
 
 
 def file_digest(path: Path) -> str:
-    with must_read(path), path.open("rb") as file:
+    with must_be("read", path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

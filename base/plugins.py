@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from base.errors import FedkinError, listing, suggestion
-from base.files import must_read
+from base.files import must_be
 
 FOLDER = "plugins"
 #: How the modules of such files are named.
@@ -51,7 +51,7 @@ class Plugin:
             if path.is_file():
                 inside = any(map(path.resolve().is_relative_to, folders))
                 shown = direct if path in copies else path.absolute()
-                with must_read(path):
+                with must_be("read", path):
                     return cls(shown, function, path.read_bytes(), inside, name, setting)
         raise FedkinError(
             f"{setting} names the file {file}, which does not exist. Correct the path; for plain "

@@ -15,7 +15,6 @@ from base.errors import FedkinError, at_site
 from client_app import minimum
 from client_app.hosting import Host, host
 from client_app.owner import Owner
-from client_app.threads import threads_for
 from data.schema.profiles import profile
 from data.sites import Site
 from data.sources.discovery import passed_over
@@ -23,6 +22,7 @@ from data.sources.shipping import as_shipped
 from strategies.engine import Job, Part, Request, wire
 from strategies.engine.lanes import LANES, run_lanes
 from strategies.engine.outputs import Outputs
+from strategies.engine.parallel import threads_for
 from strategies.engine.replies import Batch, gather
 from strategies.settings import Settings
 

@@ -11,13 +11,15 @@ from flwr.serverapp import Grid
 
 from base.arrays import Json
 from base.errors import FedkinError
+from base.logs import progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.resuming import offering_resume
+from fedkin.runtimes import cluster
 from fedkin.runtimes.connection import Connection
-from fedkin.runtimes.registry import open_runtime
+from fedkin.runtimes.embedded import run_embedded
+from fedkin.runtimes.simulation import run_simulation
 from fedkin.saved.run import Run
-from server_app.logs import progress
 from server_app.run import prepare, serve
 from server_app.run_folder.folder import RunFolder
 from server_app.startup.identity import confirm_completed
@@ -84,7 +86,7 @@ def _run(
     quiet: bool,
     preparing: Callable[[Json], Settings],
 ) -> Run:
-    carry_out = open_runtime(runtime) if isinstance(runtime, str) else partial(serve, runtime)
+    carry_out = _open(runtime) if isinstance(runtime, str) else partial(serve, runtime)
     if isinstance(carry_out, Connection):
         if sites is not None:
             raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
@@ -97,6 +99,14 @@ def _run(
             with offering_resume(prepared, runtime) if isinstance(runtime, str) else nullcontext():
                 carry_out(prepared)
     return load(prepared.out)
+
+
+def _open(runtime: str) -> Callable[[Settings], object]:
+    if runtime.startswith(cluster.PREFIX):
+        return partial(run_simulation, cluster=cluster.Cluster.open(runtime))
+    if runtime in ("embedded", "simulation"):
+        return run_embedded if runtime == "embedded" else run_simulation
+    return Connection.open(runtime)
 
 
 def _prepare_comparison(config: Json) -> Settings:

@@ -4,10 +4,11 @@ import io
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import fedkin
 from fedkin.deploy.cli import app as deploy
 from fedkin.installation import refuse_shadowing
 
@@ -59,20 +60,14 @@ def _options(
 @app.command()
 def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Say whether learning together helps each site, and with whom."""
-    from fedkin import api
-    from fedkin.config import parse_words
-
-    finished = api.compare(*parse_words(words), {"resume": True} if resume else {}, runtime=runtime)
+    finished = fedkin.compare(_given(words), {"resume": True} if resume else {}, runtime=runtime)
     print(f"\n{finished.summary()}")
 
 
 @app.command()
 def run(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Fit a strategy, and write a run folder. `fedkin settings` lists the keys."""
-    from fedkin import api
-    from fedkin.config import parse_words
-
-    finished = api.run(*parse_words(words), {"resume": True} if resume else {}, runtime=runtime)
+    finished = fedkin.run(_given(words), {"resume": True} if resume else {}, runtime=runtime)
     print(f"\n{finished.summary()}")
 
 
@@ -89,12 +84,9 @@ def predict(
     ] = None,
 ) -> None:
     """Print FILE's rows as CSV, with a `prediction` column and any classes' probabilities."""
-    from fedkin.config import merge, parse_words
-    from fedkin.saved.run import Run
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    Run(run).write_predictions(file, out or sys.stdout, site, **merge(*parse_words(words)))
+    fedkin.load(run).write_predictions(file, out or sys.stdout, site, **_given(words))
 
 
 @app.command()
@@ -108,18 +100,16 @@ def join(
     ] = "",
 ) -> None:
     """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
-    from fedkin.config import merge, parse_words
-    from fedkin.saved.run import Run
-    from server_app.logs import progress
+    from base.logs import progress
     from server_app.report.summary import newcomer
     from server_app.run_folder.folder import RunFolder
 
-    saved = Run(run)
+    saved = fedkin.load(run)
     if runtime and file and "=" in file:
         words = [file, *(words or [])]
         file = None
     with progress(quiet=not runtime):
-        saved.join(file, site, runtime, **merge(*parse_words(words)))
+        saved.join(file, site, runtime, **_given(words))
     print(newcomer(RunFolder(saved.path).result(), site))
 
 
@@ -130,17 +120,13 @@ def export(
     out: Annotated[Path | None, typer.Option(help="The new folder. By default, RUN-SITE.")] = None,
 ) -> None:
     """Write a folder with one site's model, enough for `fedkin predict`, and print its path."""
-    from fedkin.saved.run import Run
-
-    print(Run(run).export(site, out).path)
+    print(fedkin.load(run).export(site, out).path)
 
 
 @app.command()
 def report(run: Folder) -> None:
     """Write RUN's report.html again, and print its path."""
-    from fedkin.saved.run import Run
-
-    print(Run(run).report(again=True))
+    print(fedkin.load(run).report(again=True))
 
 
 @app.command()
@@ -149,14 +135,13 @@ def sweep(words: Words = None) -> None:
 
     Give the same command, with its `out`, to go on after an interruption.
     """
-    from base.errors import FedkinError
     from fedkin.config import parse_words
     from fedkin.sweeping import grid, runs
 
     swept = runs.carry_out(grid.from_words(parse_words(words)), quiet=False)
     print(f"\n{swept.summary()}")
     if swept.failures:
-        raise FedkinError(swept.failures)
+        raise fedkin.FedkinError(swept.failures)
 
 
 @app.command()
@@ -165,10 +150,7 @@ def check(
     words: Words = None,
 ) -> None:
     """Put a strategy through the checks that all of ours pass."""
-    from fedkin.checks import suite
-    from fedkin.config import parse_words
-
-    suite.check(strategy, *parse_words(words))
+    fedkin.check(strategy, _given(words))
 
 
 @app.command()
@@ -177,6 +159,12 @@ def settings() -> None:
     from fedkin.settings_table import settings_table
 
     print(settings_table())
+
+
+def _given(words: list[str] | None) -> dict[str, Any]:
+    from fedkin.config import merge, parse_words
+
+    return merge(*parse_words(words))
 
 
 def main() -> None:

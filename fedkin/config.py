@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from base.arrays import Json
 from base.errors import FedkinError, listing
+from base.files import must_be
 from base.section import PATH
 from data.formats.encodings import open_text
 from data.reading import FileSettings
@@ -85,15 +86,11 @@ def parse_word(word: str) -> Path | Json:
 
 def _read(path: Path) -> Json:
     try:
-        with path.open("rb") as file:
+        with must_be("read", f"The config {path}", "Check the path."), path.open("rb") as file:
             text = re.sub("\r\n?", "\n", open_text(file, str(path)).file.read())
         # TOML would read the `\n` of "C:\new" as a line break.
         text = _WINDOWS_PATH.sub(lambda x: x[1] + '"' + x[2].replace("\\", "\\\\") + '"', text)
         return tomllib.loads(text)
-    except OSError as error:
-        raise FedkinError(
-            f"The config {path} cannot be read ({error.strerror}). Check the path."
-        ) from None
     except ValueError as error:
         raise FedkinError(
             f"The config {path} is not TOML: {error}. "

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from base.errors import FedkinError
+from base.logs import log
 from data.formats import handover
 from fedkin.deploy.kits import in_container
-from server_app.logs import log
 from server_app.run_folder.folder import CHECKPOINT
 from strategies.engine import checkpoint
 from strategies.settings import Settings

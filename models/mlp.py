@@ -23,13 +23,9 @@ if TYPE_CHECKING:
 class Dense(Trainable, frozen=True):
     inputs: int
 
-    @property
-    def hidden_widths(self) -> tuple[int, ...]:
-        return ()
-
     @cached_property
     def widths(self) -> tuple[int, ...]:
-        return self.inputs, *self.hidden_widths, self.columns
+        return self.inputs, self.columns
 
     @cached_property
     def layout(self) -> dict[str, tuple[int, ...]]:
@@ -115,6 +111,6 @@ class MLP(Dense, frozen=True):
 
     dtype = np.float32
 
-    @property
-    def hidden_widths(self) -> tuple[int, ...]:
-        return (self.hidden,)
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        return self.inputs, self.hidden, self.columns

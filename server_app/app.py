@@ -7,7 +7,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from base.errors import FedkinError
-from server_app.logs import log, logging_to
+from base.logs import log, logging_to
 from server_app.report.summary import summary
 from server_app.run import prepare, serve
 from server_app.run_folder.folder import REPORT

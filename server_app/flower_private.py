@@ -16,23 +16,12 @@ from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2
 from flwr.serverapp import Grid
 from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supercore.run import Run
+from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import InMemoryGrid
 
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError
-
-__all__ = [
-    "Control",
-    "Node",
-    "Run",
-    "Submitted",
-    "assume_identity",
-    "may_activate",
-    "pin_nodes_to_workers",
-    "set_message_id",
-]
 
 _SERVER_NODE = 1
 

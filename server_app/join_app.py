@@ -8,8 +8,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site
+from base.logs import LogFile, logging_to
 from server_app.joining import Joining
-from server_app.logs import LogFile, logging_to
 from server_app.run_folder.folder import LOG, RunFolder
 from server_app.startup.roll_call import online
 
@@ -25,10 +25,10 @@ def main(grid: Grid, context: Context) -> None:
 
 def join(grid: Grid, folder: RunFolder, site: str, more: Json) -> None:
     joining = Joining(folder, site, more)
-    up = online(grid, joining.job.settings.federation.deadline)
-    if not (nodes := [node for node, name in up.names.items() if name == site]):
+    names, remote = online(grid, joining.job.settings.federation.deadline)
+    if not (nodes := [node for node, name in names.items() if name == site]):
         raise FedkinError(f"No node is online as {site!r}. Start it, and join again.")
-    if not joining.add(grid, nodes[0], up.remote, "Bring it back, then join again."):
+    if not joining.add(grid, nodes[0], remote, "Bring it back, then join again."):
         with at_site(site):
             target = joining.job.schema.target.name
             raise FedkinError(f"no row of its file has a {target!r}. Add some.")

@@ -9,9 +9,9 @@ from flwr.serverapp import Grid
 from base.arrays import Json
 from base.errors import FedkinError
 from base.files import WriteError
+from base.logs import LogFile, logging_to
 from server_app import recording
 from server_app.fits import fit_all
-from server_app.logs import LogFile, logging_to
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
 from server_app.startup.identity import confirm_completed
 from server_app.startup.session import Session, agree, find_sites

@@ -5,7 +5,7 @@ them. Scales come from training rows alone. No test row reaches a summary.
 """
 
 from collections import Counter
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import scipy
@@ -185,12 +185,14 @@ class Text(BaseModel, frozen=True):
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-        counts = _total(summaries)
+        counts = Counter[str]()
+        for summary in summaries:
+            counts.update(summary["counts"])
         for word in ENGLISH_STOP_WORDS:
             del counts[word]
         if not counts:
             raise UselessColumnError("it has no words, or only short and common ones")
-        kept = sorted(_commonest(counts, settings.vocabulary))
+        kept = sorted(sorted(counts, key=lambda word: (-counts[word], word))[: settings.vocabulary])
         documents = sum(summary["documents"] for summary in summaries)
         idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in kept])))
         return cls(name=name, words=tuple(kept), idf=tuple(idf.tolist()))
@@ -213,22 +215,4 @@ class Text(BaseModel, frozen=True):
 Feature: TypeAlias = Annotated[
     Number | Date | Category | Text | Vector | Image, Field(discriminator="kind")
 ]
-KINDS: dict[str, type[Number | Date | Category | Text | Vector | Image]] = {
-    "number": Number,
-    "date": Date,
-    "category": Category,
-    "text": Text,
-    "vector": Vector,
-    "image": Image,
-}
-
-
-def _total(summaries: list[Json]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for summary in summaries:
-        counts.update(summary["counts"])
-    return counts
-
-
-def _commonest(counts: Counter[str], most: int) -> list[str]:
-    return sorted(counts, key=lambda item: (-counts[item], item))[:most]
+KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Feature)[0])}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from base.errors import FedkinError, count
-from base.files import must_read
+from base.files import must_be
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
 from data.reading import Reading
 from data.settings import DataSettings
@@ -14,7 +14,7 @@ def own_file(path: Path) -> Path:
     """Return `path`, or the one table in it if it is a folder."""
     if not path.is_dir():
         return path
-    with must_read(path):
+    with must_be("read", path):
         # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
         files = _files(path, lambda file: holds_site(file, Reading()))
     if len(files) != 1:

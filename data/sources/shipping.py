@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
-from base.files import must_read
+from base.files import copy_files
 from data.settings import DataSettings
 from data.sources.discovery import passed_over, source_files
 
@@ -14,10 +13,7 @@ _FOLDER = "shipped"
 
 def ship(settings: DataSettings, app: Path) -> None:
     original, copy = Path(_root(settings)).expanduser(), app / _place(settings)
-    for file in source_files(settings):
-        (target := copy / file.relative_to(original)).parent.mkdir(parents=True, exist_ok=True)
-        with must_read(file):
-            shutil.copyfile(file, target)
+    copy_files(source_files(settings), original, copy)
     for name in passed_over(settings):  # only their names travel, for the warning
         (copy / name).touch()
 

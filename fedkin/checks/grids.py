@@ -11,10 +11,8 @@ Fault = Callable[[Message, Message], Message | None]
 
 
 class ReversingGrid(EmbeddedGrid):
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> list[Message]:
-        return super().send_and_receive(messages)[::-1]
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return super().pull_messages(message_ids)[::-1]
 
 
 class StoppedError(Exception):
@@ -28,13 +26,11 @@ class StoppingGrid(EmbeddedGrid):
         super().__init__(nodes)
         self._left = exchanges
 
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> list[Message]:
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
         if not self._left:
             raise StoppedError
         self._left -= 1
-        return super().send_and_receive(messages)
+        return super().push_messages(messages)
 
 
 class FaultyGrid(EmbeddedGrid):
@@ -46,16 +42,10 @@ class FaultyGrid(EmbeddedGrid):
         super().__init__(nodes)
         self._site, self._when, self._fault, self._by = site, when, fault, by
 
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> list[Message]:
-        messages, replies = list(messages), []
-        for sent, reply in zip(messages, super().send_and_receive(messages), strict=True):
-            header = wire.read_header(sent.content)
-            due = self._site in header.get("sites", []) and header["stamp"][self._by] in self._when
-            if passed := self._fault(sent, reply) if due else reply:
-                replies.append(passed)
-        return replies
+    def answer(self, sent: Message) -> Message | None:
+        reply, header = super().answer(sent), wire.read_header(sent.content)
+        due = self._site in header.get("sites", []) and header["stamp"][self._by] in self._when
+        return self._fault(sent, reply) if due and reply else reply
 
 
 def silence(sent: Message, reply: Message) -> None:

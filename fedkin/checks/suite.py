@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from base.errors import FedkinError
+from base.logs import log, progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
 from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
-from server_app.logs import log, progress
 from strategies.engine.federation import AbsenceError
 from strategies.registry import tasks_of
 from strategies.shared.method import Method

@@ -14,22 +14,15 @@ from cryptography.exceptions import InvalidSignature
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site, count, listing
+from base.files import must_be
 from client_app.hosting import Host
 from client_app.minimum import refusal, shortfall
 from client_app.owner import Owner
 from data.schema.profiles import profile
 from data.schema.splits import Split, Use
 from data.settings import AT_NODES
-from fedkin.deploy import keys
-from fedkin.deploy.kits import (
-    AUTHORITY,
-    CERTIFICATE,
-    KEY,
-    SUPERLINK,
-    CoordinatorKit,
-    SiteKit,
-    in_container,
-)
+from fedkin.deploy import keys, kits
+from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
 from server_app.recording import versions
@@ -67,7 +60,7 @@ def _site(kit: SiteKit, config: Json) -> Iterator[Finding]:
 
 def _coordinator(kit: CoordinatorKit) -> Iterator[Finding]:
     hosts, authority = kit.settings.hosts, kit.path / AUTHORITY
-    local = "proxy:8443" if in_container() else f"127.0.0.1:{kit.settings.port}"
+    local = "proxy:8443" if kits.in_container() else f"127.0.0.1:{kit.settings.port}"
     proxy = Proxy(local, authority, hosts[0])
     yield _try("authority", partial(_in_date, authority))
     yield _try("proxy's certificate", partial(_issued, kit, "proxy", hosts))
@@ -77,7 +70,7 @@ def _coordinator(kit: CoordinatorKit) -> Iterator[Finding]:
     yield _try("clock", proxy.clock, reached.passed)
     yield _try("sites", partial(_sites, kit), reached.passed)
     yield _try("versions", _supported)
-    runs = Path("runs") if in_container() else kit.path / "runs"
+    runs = Path("runs") if kits.in_container() else kit.path / "runs"
     yield _try("output folder", partial(_writable, runs))
 
 
@@ -180,14 +173,10 @@ def _release(version: str) -> list[str]:
 
 
 def _writable(folder: Path) -> str:
-    try:
+    remedy = "Make the user who runs fedkin own it; for containers, that is FEDKIN_USER in .env."
+    with must_be("written", folder.absolute(), remedy):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise FedkinError(
-            f"{folder.absolute()} cannot be written ({error.strerror}). Make the user who runs "
-            "fedkin own it; for containers, that is FEDKIN_USER in .env."
-        ) from None
     if (free := shutil.disk_usage(folder).free) < _LEAST_FREE:
         raise FedkinError(f"Only {free >> 20} MB are free in {folder}. Make room on that disk.")
     return f"{folder.absolute()} can be written, with {free / 2**30:.1f} GB free"

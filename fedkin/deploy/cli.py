@@ -95,9 +95,9 @@ def start(
     kit: Kit = Path(),
 ) -> None:
     """Run one of a kit's services in the foreground."""
+    from base.logs import progress
     from fedkin.deploy import services
     from fedkin.deploy.kits import open_kit
-    from server_app.logs import progress
 
     with progress(quiet=False):
         services.start(open_kit(kit), service)

@@ -3,10 +3,13 @@
 import ipaddress
 import re
 import secrets
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar, cast
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -23,7 +26,9 @@ _AUTHORITY_DAYS = 3650
 _CERTIFICATE_DAYS = 825
 _AUTHORITY_KEY = "ca.key"
 _HOST = re.compile(r"(?!-)[a-z\d_-]{1,63}(\.(?!-)[a-z\d_-]{1,63})*", re.IGNORECASE | re.ASCII)
-_UNREADABLE = TypeError, UnsupportedAlgorithm, ValueError
+_OPENSSH = 'in OpenSSH\'s format. Make a pair with: ssh-keygen -t ecdsa -b 384 -N "" -f node.key'
+_KINDS = ec.EllipticCurvePrivateKey, ec.EllipticCurvePublicKey, x509.Certificate
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -91,40 +96,21 @@ def as_registered(key: ec.EllipticCurvePublicKey) -> bytes:
 
 
 def load_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    try:
-        key = serialization.load_ssh_private_key(read_file(path), password=None)
-    except _UNREADABLE:
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise _not_ecdsa(path, "private key without a passphrase")
-    return key
+    read = partial(serialization.load_ssh_private_key, password=None)
+    return _load(path, read, f"an ECDSA private key without a passphrase {_OPENSSH}")
 
 
 def load_public_key(path: Path) -> ec.EllipticCurvePublicKey:
-    try:
-        key = serialization.load_ssh_public_key(read_file(path))
-    except _UNREADABLE:
-        key = None
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise _not_ecdsa(path, "public key")
-    return key
+    return _load(path, serialization.load_ssh_public_key, f"an ECDSA public key {_OPENSSH}")
 
 
 def load_tls_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    try:
-        key = serialization.load_pem_private_key(read_file(path), password=None)
-    except _UNREADABLE:
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise FedkinError(f"{path} is not the key that `fedkin deploy` wrote. Restore it.")
-    return key
+    read = partial(serialization.load_pem_private_key, password=None)
+    return _load(path, read, "the key that `fedkin deploy` wrote. Restore it.")
 
 
 def load_certificate(path: Path) -> x509.Certificate:
-    try:
-        return x509.load_pem_x509_certificate(read_file(path))
-    except ValueError:
-        raise FedkinError(f"{path} is not a certificate. Restore it.") from None
+    return _load(path, x509.load_pem_x509_certificate, "a certificate. Restore it.")
 
 
 def write_secret(path: Path, content: bytes) -> None:
@@ -132,11 +118,11 @@ def write_secret(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
-def _not_ecdsa(path: Path, kind: str) -> FedkinError:
-    return FedkinError(
-        f"{path} is not an ECDSA {kind} in OpenSSH's format. "
-        'Make a pair with: ssh-keygen -t ecdsa -b 384 -N "" -f node.key'
-    )
+def _load(path: Path, read: Callable[[bytes], T | object], wanted: str) -> T:
+    with suppress(TypeError, UnsupportedAlgorithm, ValueError):
+        if isinstance(found := read(read_file(path)), _KINDS):
+            return cast(T, found)
+    raise FedkinError(f"{path} is not {wanted}")
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

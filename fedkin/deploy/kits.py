@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from base.arrays import Json
 from base.errors import FedkinError
-from base.files import must_read
+from base.files import must_be
 from base.section import Section
 from client_app.owner import MIN_ROWS
 from data.reading import Layout
@@ -129,7 +129,7 @@ def check_site_name(site: str) -> None:
 
 
 def read_file(path: Path) -> bytes:
-    with must_read(path, "Restore it."):
+    with must_be("read", path, "Restore it."):
         try:
             return path.read_bytes()
         except PermissionError:

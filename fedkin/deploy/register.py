@@ -4,10 +4,10 @@ import json
 
 from base.errors import FedkinError, UnreachableError
 from base.files import write_whole
+from base.logs import log
 from fedkin.deploy import keys
 from fedkin.deploy.kits import CoordinatorKit, card_name
 from server_app.flower_private import Control
-from server_app.logs import log
 from server_app.recording import versions
 
 

@@ -14,24 +14,15 @@ from typing import NoReturn
 import tomli_w
 
 from base.errors import FedkinError, UnreachableError
+from base.logs import log
 from data.sources.discovery import own_file
-from fedkin.deploy import keys
-from fedkin.deploy.kits import (
-    AUTHORITY,
-    CERTIFICATE,
-    KEY,
-    SUPERLINK,
-    CoordinatorKit,
-    SiteKit,
-    in_container,
-    read_file,
-)
+from fedkin.deploy import keys, kits
+from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
 from fedkin.programs import environment, free_port, program
 from server_app.flower_private import Control, may_activate
-from server_app.logs import log
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.
 READY = Path("/tmp/ready")
@@ -56,7 +47,7 @@ def _superlink(kit: CoordinatorKit) -> NoReturn:
     keys.load_tls_key(folder / KEY)
     command = _command(
         "flower-superlink",
-        *("--host", "0.0.0.0" if in_container() else "127.0.0.1", "--port", port),
+        *("--host", "0.0.0.0" if kits.in_container() else "127.0.0.1", "--port", port),
         *("--ssl-ca-certfile", kit.path / AUTHORITY),
         *("--ssl-certfile", folder / CERTIFICATE, "--ssl-keyfile", folder / KEY),
         "--enable-supernode-auth",
@@ -82,19 +73,19 @@ def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) ->
             if files != done:
                 synchronise(kit, control)
                 done = files
-                if in_container():
+                if kits.in_container():
                     READY.touch()
         with suppress(subprocess.TimeoutExpired):
             link.wait(_POLL_SECONDS if done is not None else 0.3)
 
 
 def _server(kit: CoordinatorKit) -> NoReturn:
-    read_file(kit.secret)
+    kits.read_file(kit.secret)
     _become(
         "flower-superexec",
         *("--runtime-api-address", kit.control, "--root-certificates", kit.path / AUTHORITY),
         *("--superexec-auth-secret-file", kit.secret),
-        *(("--health-server-address", "127.0.0.1:9099") if in_container() else ()),
+        *(("--health-server-address", "127.0.0.1:9099") if kits.in_container() else ()),
     )
 
 
@@ -121,7 +112,7 @@ def _node(kit: SiteKit) -> NoReturn:
         "flower-supernode",
         *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
         *("--auth-supernode-private-key", kit.key, "--node-config", config),
-        *("--port", 9094 if in_container() else free_port()),
+        *("--port", 9094 if kits.in_container() else free_port()),
     )
 
 

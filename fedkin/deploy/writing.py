@@ -12,17 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
+from base.files import copy_files, must_be
 from client_app.owner import MIN_ROWS
-from fedkin.deploy import keys
-from fedkin.deploy.kits import (
-    AUTHORITY,
-    SUPERLINK,
-    CoordinatorKit,
-    SiteKit,
-    address,
-    check_site_name,
-    read_file,
-)
+from fedkin.deploy import keys, kits
+from fedkin.deploy.kits import AUTHORITY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.templating import nginx_config, render
 from fedkin.installation import APP_PACKAGES, APP_ROOT, NESTED
 from strategies.settings import PYPROJECT, project
@@ -85,10 +78,10 @@ class Deployment:
                 raise FedkinError(f"{own_key} is the key of {site!r}. Each site needs its own.")
         if (kit.path / SiteKit.FILE).exists():
             raise FedkinError(f"{kit.path} already exists. Move it away, and add the site again.")
-        reach = address(coordinator.settings.hosts[0], coordinator.settings.port)
+        reach = kits.address(coordinator.settings.hosts[0], coordinator.settings.port)
         with self._writing():
             (kit.path / "data").mkdir(parents=True, exist_ok=True)
-            (kit.path / AUTHORITY).write_bytes(read_file(coordinator.path / AUTHORITY))
+            (kit.path / AUTHORITY).write_bytes(kits.read_file(coordinator.path / AUTHORITY))
             _fill(kit.path, "site", SiteKit.FILE, site=name, coordinator=reach, min_rows=MIN_ROWS)
             public = public or keys.new_node_key(kit.key)
             coordinator.public_key(name).write_bytes(keys.openssh(public))
@@ -114,21 +107,12 @@ class Deployment:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        try:
+        with must_be("written", self.path, "Check the disk's space and permissions."):
             yield
-            if _owner()[0] == IMAGE_USER:
-                self._hand_over()
-        except OSError as error:
-            raise FedkinError(
-                f"{error.filename or self.path} cannot be written ({error.strerror}). "
-                "Check the disk's space and permissions."
-            ) from None
-
-    def _hand_over(self) -> None:
-        for kit in self.coordinator.path, self.path / "sites":
-            for path in (kit, *kit.rglob("*")) if kit.exists() else ():
-                if path.lstat().st_uid == 0:
-                    os.chown(path, IMAGE_USER, IMAGE_USER, follow_symlinks=False)
+            for kit in self.coordinator.path, self.path / "sites":
+                for path in (kit, *kit.rglob("*")) if kit.exists() else ():
+                    if _owner()[0] == IMAGE_USER and path.lstat().st_uid == 0:
+                        os.chown(path, IMAGE_USER, IMAGE_USER, follow_symlinks=False)
 
 
 def _owner() -> tuple[int, int]:
@@ -140,7 +124,7 @@ def _owner() -> tuple[int, int]:
 
 def _check_new(names: Sequence[str], taken: list[str]) -> None:
     for at, name in enumerate(names):
-        check_site_name(name)
+        kits.check_site_name(name)
         if name.casefold() in map(str.casefold, (*taken, *names[:at])):
             raise FedkinError(f"There already is a site {name!r}. Choose another name.")
 
@@ -158,12 +142,8 @@ def _copy_image(folder: Path) -> None:
     """Give a kit this very fedkin, and its libraries' versions, to build its image from."""
     root = APP_ROOT.parent if NESTED else APP_ROOT
     for package in ("fedkin",) if NESTED else ("fedkin", *APP_PACKAGES):
-        for source in (root / package).rglob("*"):
-            ours = source.suffix == ".py" or source.parent.name == "templates" or NESTED
-            if ours and source.is_file() and source.suffix != ".pyc":
-                copy = folder / source.relative_to(root)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, copy)
+        for pattern in ("*",) if NESTED else ("*.py", "templates/*"):
+            copy_files((root / package).rglob(pattern), root, folder)
     shutil.copyfile(APP_ROOT / "Dockerfile", folder / "Dockerfile")
     shutil.copyfile(PYPROJECT, folder / "pyproject.toml")
     names = (re.split(r"[^\w.-]", need)[0] for need in project()["dependencies"])

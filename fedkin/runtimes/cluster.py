@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from base.errors import FedkinError
+from base.logs import log
 from data.settings import DataSettings
 from data.sources.discovery import source_files
 from data.sources.shipping import ship
 from fedkin.programs import environment
-from server_app.logs import log
 
 PREFIX = "ray:"
 #: Ray uploads at most 512 MiB for a job, code included.

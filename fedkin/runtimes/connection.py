@@ -13,13 +13,13 @@ from typing import Self
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError, listing
 from base.files import file_digest, write_whole
+from base.logs import log
 from data.settings import AT_NODES
 from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.staging import stage
 from server_app import recording
 from server_app.flower_private import Control, Submitted
-from server_app.logs import log
 from server_app.run_folder.folder import RESULT, RunFolder
 from strategies.settings import Settings, differences, flatten
 

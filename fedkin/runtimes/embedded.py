@@ -54,10 +54,14 @@ class EmbeddedGrid(Grid):
         for message in messages:
             ids.append(uuid4().hex)
             set_message_id(message, ids[-1])
-            node = message.metadata.dst_node_id
-            context = Context(self._run.run_id, node, dict(self._configs[node]), RecordDict(), {})
-            self._replies[ids[-1]] = self._app(message, context)
+            if answer := self.answer(message):
+                self._replies[ids[-1]] = answer
         return ids
+
+    def answer(self, sent: Message) -> Message | None:
+        node = sent.metadata.dst_node_id
+        context = Context(self._run.run_id, node, dict(self._configs[node]), RecordDict(), {})
+        return self._app(sent, context)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]

@@ -1,7 +1,7 @@
 """Following a run that goes on in another process, through its folder."""
 
+from base.logs import log
 from server_app import recording
-from server_app.logs import log
 from server_app.run_folder.folder import LOG, RESULT, RunFolder
 from strategies.settings import Settings
 

@@ -3,21 +3,22 @@
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
 from base.errors import FedkinError, count
+from base.logs import log
 from data.sources.opening import count_sites
 from fedkin.programs import program
 from fedkin.runtimes.cluster import Cluster
 from fedkin.runtimes.following import Echo, record_failure
-from fedkin.runtimes.sizing import MOST_NODES, Size, divide
 from fedkin.runtimes.staging import stage
 from fedkin.runtimes.superlink import CONNECTION, private_superlink
 from server_app import recording
-from server_app.logs import log
 from server_app.run_folder.folder import RESULT, RunFolder
 from strategies.engine.parallel import cores
 from strategies.settings import Settings
@@ -25,6 +26,26 @@ from strategies.settings import Settings
 _APP = "app"
 _THREADS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _POLL_SECONDS = 0.1
+#: Flower drives its workers from a default thread pool, so further nodes would only wait.
+MOST_NODES = min(32, (os.cpu_count() or 1) + 4)
+#: To have more nodes, this share of the usable cores may stay idle.
+_IDLE = 0.1
+
+
+class Size(NamedTuple):
+    nodes: int
+    cores: int
+    """Each node's."""
+
+
+def divide(machines: Sequence[int], most: int) -> Size:
+    """Use the machines' cores with at `most` so many nodes. Python scales best by processes."""
+    sizes = [
+        Size(min(sum(cpus // cores for cpus in machines), most), cores)
+        for cores in range(1, max(machines) + 1)
+    ]
+    usable = max(size.nodes * size.cores for size in sizes)
+    return max(size for size in sizes if size.nodes * size.cores >= (1 - _IDLE) * usable)
 
 
 def run_simulation(settings: Settings, cluster: Cluster | None = None) -> None:

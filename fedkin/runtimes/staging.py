@@ -1,28 +1,20 @@
 """A Flower app folder for one run: our code and the user's, with nothing to install."""
 
-import shutil
 import tomllib
 from pathlib import Path
 
 import tomli_w
 
 from base import plugins
+from base.files import copy_files
 from fedkin.installation import APP_PACKAGES, APP_ROOT, NESTED
 from strategies.settings import PYPROJECT, Settings
 
 
 def stage(folder: Path, settings: Settings, server: str = "") -> None:
     """Write the app into `folder`. `server` names another of our ServerApps."""
-    if NESTED:
-        sources = list(APP_ROOT.rglob("*.py"))
-    else:
-        folders = "fedkin", *APP_PACKAGES, plugins.FOLDER
-        sources = [path for name in folders for path in (APP_ROOT / name).rglob("*.py")]
-    root = folder / "fedkin" if NESTED else folder
-    for source in sources:
-        copy = root / source.relative_to(APP_ROOT)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
+    for name in ("",) if NESTED else ("fedkin", *APP_PACKAGES, plugins.FOLDER):
+        copy_files((APP_ROOT / name).rglob("*.py"), APP_ROOT, folder / ("fedkin" * NESTED))
     for key, name in settings.plugins:
         (folder / plugins.FOLDER).mkdir(exist_ok=True)
         copy = folder / plugins.FOLDER / plugins.copy_name(name)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from base.arrays import Json
 from base.errors import FedkinError
 from base.files import file_digest
+from base.logs import log, progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
 from fedkin.sweeping.grid import Grid, checked, folder_name
-from server_app.logs import log, progress
 from server_app.report.formatting import as_words
 from server_app.run_folder.folder import RunFolder
 from strategies.engine.parallel import cores

@@ -18,7 +18,7 @@ from safetensors.numpy import save
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.files import write_whole
+from base.files import must_be, write_whole
 from data.schema.encoding import Schema
 from models.torch.network import Network
 from server_app.report.page import page
@@ -67,19 +67,16 @@ class RunFolder:
 
     def claim(self, resume: bool) -> None:
         """Make the folder. Of two runs that start in it at once, only one gets past this."""
-        self.make()
-        try:
-            (self.path / LOG).touch(exist_ok=resume)
-        except FileExistsError:
-            raise self._taken() from None
-        except OSError as error:
-            raise self._unmade(error) from None
+        with must_be("made", f"The folder {self.path}", "Choose another `out`."):
+            self.make()
+            try:
+                (self.path / LOG).touch(exist_ok=resume)
+            except FileExistsError:
+                raise self._taken() from None
 
     def make(self) -> None:
-        try:
+        with must_be("made", f"The folder {self.path}", "Choose another `out`."):
             self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise self._unmade(error) from None
 
     def written(self) -> Json:
         """Return the content of result.json, or nothing if the run has not ended."""
@@ -134,21 +131,15 @@ class RunFolder:
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:
         """Keep other processes from changing the folder meanwhile."""
-        lock = FileLock(self.path / LOCK)
-        try:
-            lock.acquire(blocking=wait)
-        except Timeout:
-            raise FedkinError(
-                f"A run is still going on in {self.path}. Wait for it, or stop it first."
-            ) from None
-        except OSError as error:
-            raise FedkinError(
-                f"{self.path} cannot be changed ({error.strerror}). Check its permissions."
-            ) from None
-        try:
+        with must_be("changed", self.path):
+            try:
+                held = FileLock(self.path / LOCK).acquire(blocking=wait)
+            except Timeout:
+                raise FedkinError(
+                    f"A run is still going on in {self.path}. Wait for it, or stop it first."
+                ) from None
+        with held:
             yield
-        finally:
-            lock.release()
 
     def is_free(self) -> bool:
         try:
@@ -167,11 +158,6 @@ class RunFolder:
     def _write_json(self, name: str, content: Json) -> None:
         text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
         write_whole(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
-
-    def _unmade(self, error: OSError) -> FedkinError:
-        return FedkinError(
-            f"The folder {self.path} cannot be made ({error.strerror}). Choose another `out`."
-        )
 
     def _taken(self) -> FedkinError:
         resumable = (self.path / LOG).exists() and not self.completed

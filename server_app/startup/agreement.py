@@ -1,17 +1,16 @@
 """Column agreement: from the sites' summaries to one encoding for all, before round 1."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from base.arrays import Json
 from base.errors import listing
+from base.logs import log
 from data.schema.encoding import Schema
 from data.schema.features import KINDS, Feature, UselessColumnError
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.splits import Split, agree_cuts, hold_out
 from data.schema.targets import Clusters, Target, agree_target
 from data.settings import DataSettings
-from server_app.logs import log
 from server_app.result import Data
 from server_app.startup import column_warnings, data_overview, mismatches
 from strategies.engine import Job, Plan, Request, ask
@@ -47,8 +46,8 @@ class Agreement(Procedure[Job]):
 
     def plan(self) -> Plan[Job]:
         column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
-        self._warn(column_warnings.on_absent(self._absent, self._task))
-        self._warn(mismatches.on_names(self._profiles, self.job.settings.data))
+        self.federation.warn(*column_warnings.on_absent(self._absent, self._task))
+        self.federation.warn(*mismatches.on_names(self._profiles, self.job.settings.data))
         options = {"kinds": self._kinds, "task": self._task}
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = dict(zip(self.job.sites, replies.notes, strict=True))
@@ -57,15 +56,15 @@ class Agreement(Procedure[Job]):
         held_out = tuple(site for site in self.job.held_out if site not in declined)
         # Held-out sites were asked only so that a bad cell shows now.
         notes = {site: notes[site] for site in self._profiles if site not in held_out}
-        self._warn(column_warnings.on_declined(declined, len(notes)))
-        self._warn(column_warnings.on_masked(notes))
+        self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
+        self.federation.warn(*column_warnings.on_masked(notes))
         schema = Schema(
             split=self.job.schema.split.model_copy(update={"held_out": held_out}),
             features=self._features(notes),
             target=self._target(notes),
             absent=self._absent,
         )
-        self._warn(column_warnings.on_columns(schema.features, notes))
+        self.federation.warn(*column_warnings.on_columns(schema.features, notes))
         for line in data_overview.of_columns(schema):
             log.info("%s", line)
         return replace(self.job, schema=schema, sites=tuple(notes))
@@ -100,12 +99,8 @@ class Agreement(Procedure[Job]):
         if self._task == "clustering":
             return Clusters(name=data.target_column)
         target = agree_target({site: n["target"] for site, n in notes.items()}, data, self._kinds)
-        self._warn(column_warnings.on_target(target, notes, bool(data.order_by)))
+        self.federation.warn(*column_warnings.on_target(target, notes, bool(data.order_by)))
         return target
-
-    def _warn(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            self.federation.warn(warning)
 
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:

@@ -6,10 +6,10 @@ from pathlib import Path
 from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.files import file_digest
+from base.logs import log
 from base.plugins import Plugin
 from data.settings import AT_NODES
 from data.sources.opening import open_source
-from server_app.logs import log
 from server_app.result import Result
 from strategies.settings import Settings, defaults, differences
 

@@ -8,8 +8,8 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from base.errors import FedkinError, listing
+from base.logs import log
 from data.schema.profiles import Profile
-from server_app.logs import log
 from strategies.engine import wire
 from strategies.engine.delivery import LOST, OFFLINE, Delivery, fault_of, in_background
 from strategies.settings import Settings
@@ -17,15 +17,6 @@ from strategies.settings import Settings
 _POLL_SECONDS = 0.2
 _REMOTE_POLL_SECONDS = 1.0
 _DAY = 86_400
-
-
-@dataclass(frozen=True)
-class Online:
-    """The nodes that the SuperLink knows to be up."""
-
-    names: dict[int, str]
-    """The name that each one's key was registered under, if any."""
-    remote: bool
 
 
 @dataclass
@@ -42,7 +33,8 @@ class Roster:
     remote: bool = False
 
 
-def online(grid: Grid, seconds: float) -> Online:
+def online(grid: Grid, seconds: float) -> tuple[dict[int, str], bool]:
+    """Return the nodes that are up, with any names of their keys, and whether they are remote."""
     try:
         nodes = in_background(lambda: list(grid.get_nodes())).result(seconds)
     except TimeoutError:
@@ -58,7 +50,7 @@ def online(grid: Grid, seconds: float) -> Online:
             f"Two nodes are registered as the site {twice!r}. Unregister one with "
             "`flwr supernode unregister`."
         )
-    return Online(names, remote)
+    return names, remote
 
 
 class RollCall:
@@ -82,7 +74,7 @@ class RollCall:
             seconds = end - time.monotonic()
             if seconds <= 0 or 0 < self._dealt_over <= len(self._answered):
                 raise FedkinError(self._shortfall())
-            if self._ask(online(self._grid, deadline), seconds):
+            if self._ask(*online(self._grid, deadline), seconds):
                 continue
             if self._registered and not announced:
                 announced = True
@@ -119,18 +111,18 @@ class RollCall:
             "federation.deadline."
         )
 
-    def _ask(self, up: Online, seconds: float) -> bool:
+    def _ask(self, names: dict[int, str], remote: bool, seconds: float) -> bool:
         """Ask the nodes that have not answered, and say whether any did."""
-        self._roster.remote |= up.remote
-        self._registered |= any(up.names.values())
-        new = {node: name for node, name in sorted(up.names.items()) if node not in self._answered}
+        self._roster.remote |= remote
+        self._registered |= any(names.values())
+        new = {node: name for node, name in sorted(names.items()) if node not in self._answered}
         if self._registered and self._earlier:
             new = {node: name for node, name in new.items() if name in self._earlier}
         if not new:
             return False
         content = wire.pack({"settings": self._settings.flat()})
         messages = [Message(content, node, wire.ROLL_CALL, ttl=seconds) for node in new]
-        if up.remote:
+        if remote:
             hosted = {node: [name or f"node {node}"] for node, name in new.items()}
             replies = Delivery(self._grid, messages, hosted).replies(seconds, needed=0)
         else:

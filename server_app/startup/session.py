@@ -6,9 +6,9 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from base.errors import listing
+from base.logs import log
 from data.formats.registry import FORMATS
 from server_app.flower_private import pin_nodes_to_workers
-from server_app.logs import log
 from server_app.report.formatting import as_words
 from server_app.result import Data
 from server_app.startup import column_warnings, data_overview
@@ -52,8 +52,7 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     federation = Federation(roster.nodes, journal, roster.remote, digests)
-    for warning in column_warnings.on_declined(roster.declined, len(roster.profiles)):
-        federation.warn(warning)
+    federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
     if roster.unread:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +11,8 @@ from safetensors.numpy import load, save
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.files import must_read, write_whole
-
-log = logging.getLogger("fedkin")
+from base.files import must_be, write_whole
+from base.logs import log
 
 FORMAT = 2
 
@@ -29,7 +27,7 @@ def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:
 def read(path: Path) -> tuple[dict[str, Array], Json] | None:
     """Return the latest whole checkpoint, if there is one."""
     for file in filter(Path.exists, (path, _earlier(path))):
-        with must_read(file), suppress(SafetensorError, KeyError, ValueError):
+        with must_be("read", file), suppress(SafetensorError, KeyError, ValueError):
             arrays = {name: array.copy() for name, array in load(file.read_bytes()).items()}
             if arrays.pop("checksum").tobytes() == _checksum(arrays):
                 rest = json.loads(arrays.pop("json").tobytes())

@@ -5,7 +5,6 @@ minutes, and a SuperLink that is down holds up every call. So each call gets a t
 left behind at the deadline.
 """
 
-import logging
 import queue
 import threading
 import time
@@ -17,8 +16,8 @@ from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from base.errors import listing
+from base.logs import log
 
-log = logging.getLogger("fedkin")
 T = TypeVar("T")
 
 #: The codes of a message or reply that was lost on the way, and of a node that is away.

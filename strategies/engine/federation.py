@@ -36,9 +36,9 @@ class Federation:
     muted: bool = False
     """A cross-validation fit's warnings are not about the run's models."""
 
-    def warn(self, text: str) -> None:
+    def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
-        if not self.muted:
+        for text in () if self.muted else texts:
             self.journal.warn(text)
 
 

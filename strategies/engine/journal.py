@@ -1,6 +1,5 @@
 """The whole state of a run: an `Entry` for each phase so far. Saving it is the checkpoint."""
 
-import logging
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from base.arrays import Json
+from base.logs import log
 from strategies.engine import checkpoint, format1
 from strategies.engine.fingerprint import fingerprint
 from strategies.engine.plans import Phase, State
-
-log = logging.getLogger("fedkin")
 
 
 @dataclass

@@ -4,8 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, wraps
-from typing import TypeVar
+from typing import TypeVar, cast
+
+from threadpoolctl import ThreadpoolController
 
 from base.errors import at_site
 from data.sites import Site
@@ -61,6 +64,19 @@ def in_parallel(function: SiteFunction) -> Step:
         return site_by_site(job, sites, lambda at: function(job, sites[at], given(at)))
 
     return batch_step(threaded)
+
+
+def threads_for(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:
+    """Give small sites one thread: it is faster for them, and rounds alike in every runtime."""
+    if max(len(site.table) for site in sites) >= MANY_ROWS:
+        return nullcontext()
+    return cast(AbstractContextManager[object], _pools(step).limit(limits=1))
+
+
+@cache
+def _pools(step: str) -> ThreadpoolController:
+    # Finding the loaded libraries takes milliseconds, and a new step may have loaded more.
+    return ThreadpoolController()
 
 
 def stacks(sizes: list[int], most: int = _STACK) -> list[range]:

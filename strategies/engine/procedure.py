@@ -1,6 +1,5 @@
 """The one round loop: it drives any plan as a Flower strategy."""
 
-import logging
 import time
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -11,11 +10,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from base.logs import log
 from strategies.engine.contract import Job
 from strategies.engine.federation import Exchange, Federation
 from strategies.engine.plans import Phase, Plan, Request, State
 
-log = logging.getLogger("fedkin")
 T = TypeVar("T")
 
 #: Rounds that follow each other faster than this are not all logged.

@@ -25,7 +25,7 @@ _HOMES = {
     "comparison": "selection.comparison.site",
     "finetuning": "shared.finetuning.site",
     "fmtc": "fmtc.site.training fmtc.site.survey fmtc.site.labels",
-    "gtv": "gtv.site.solving gtv.site.summaries gtv.site.newcomers",
+    "gtv": "gtv.site.solving gtv.site.summaries",
     "newcomers": "shared.newcomers",
     "oneshot": "baselines.oneshot.site",
     "sattler": "baselines.sattler.site",

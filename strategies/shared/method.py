@@ -41,8 +41,7 @@ class Method(Procedure[Outcome]):
         """Tell the user now, and again in the result."""
         settings = self.job.settings
         aside = self.name in settings.baselines and self.name != settings.strategy
-        for warning in warnings:
-            self.federation.warn(f"In the baseline {self.name}: {warning}" if aside else warning)
+        self.federation.warn(*(f"In the baseline {self.name}: " * aside + x for x in warnings))
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:

@@ -42,7 +42,9 @@ def qmnist(digits):
 
 def test_mnist_and_its_writers_are_fetched_once(published, monkeypatch):
     published |= {MNIST_URL: mnist(), QMNIST_URL: qmnist([5, 0, 4])}
-    monkeypatch.setattr("data.sources.builtin.MNIST_SHA256", sha256(published[MNIST_URL]).hexdigest())
+    monkeypatch.setattr(
+        "data.sources.builtin.MNIST_SHA256", sha256(published[MNIST_URL]).hexdigest()
+    )
     home = Path("new/home")
     for _ in range(2):
         assert load_builtin("mnist", home)["label"].tolist() == ["5", "0", "4"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fedkin
-from server_app.logs import logging_to
+from base.logs import logging_to
 
 from manual import CARRIERS, PAGES, blocks, carrier, commands, write_hospitals
 from support import ROOT

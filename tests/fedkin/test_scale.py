@@ -20,7 +20,7 @@ from data.sources.opening import count_sites, open_source
 from data.sources.shipping import as_shipped, ship
 from fedkin.programs import free_port
 from fedkin.runtimes import cluster
-from fedkin.runtimes.sizing import divide
+from fedkin.runtimes.simulation import divide
 from strategies.engine import Job
 from strategies.ifca.maths import trees
 from strategies.settings import Settings

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.cluster.hierarchy import cut_tree, single
+from scipy.spatial.distance import squareform
 
+from base.arrays import Array, dense, unit_rows
 from strategies.baselines.sattler import site
-from strategies.baselines.sattler.maths import halves
 from strategies.engine import Fit, Plan, Replies, Request, State
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, run
@@ -66,3 +68,10 @@ class Sattler(Method):
         models = trained.models.tidied()
         details = {"clusters": len(models), "splits": trained.state.info["splits"]}
         return models.as_fit(job, trained.state, details | trained.details)
+
+
+def halves(updates: Array) -> tuple[Array, float]:
+    """Return a mask of one half, such that the largest cosine across is least, and that cosine."""
+    directions = dense(unit_rows(updates))
+    tree = single(np.maximum(squareform(1 - directions @ directions.T, checks=False), 0))
+    return cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from base.arrays import Array, Json
+from data.schema.salience import describe
 from strategies.engine import Job, Pick, Plan, Replies, Request, ask, personal
-from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters
 from strategies.fmtc.space import Space

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from base.arrays import Array, Json, dense
+from data.schema.salience import describe
 from data.sites import Site
 from models.clustering.model import embed, nearest
 from strategies.engine import Given, Job, Part, declare
-from strategies.fmtc.descriptions import describe
 from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
 from strategies.fmtc.site.training import graph

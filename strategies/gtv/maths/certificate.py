@@ -11,7 +11,7 @@ import numpy as np
 
 from base.arrays import Array, dots, lengths, squares, times
 from strategies.gtv.maths.coupling import Coupling, Solution
-from strategies.gtv.maths.metric import Metric
+from strategies.gtv.maths.systems import Metric
 
 
 class Tangents(NamedTuple):

@@ -1,7 +1,7 @@
 """Linear systems (metric + Laplacian) z = right, with a row of z for each site."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,23 @@ System: TypeAlias = Callable[[Array, Array], Array]
 _WIDEST = 400
 #: Conjugate gradients go on from the last solution, and need only improve on it.
 _IMPROVEMENT = 0.03
+
+
+class Metric(NamedTuple):
+    sizes: Array
+    """A row for each site, with an entry for each of the `axes`, or one for all."""
+    axes: Array | None = None
+    """Orthonormal columns, the same at every site."""
+
+    def power(self, exponent: float) -> Array:
+        """Return a number, or a matrix, for each site."""
+        if self.axes is None:
+            return self.sizes[:, 0] ** exponent
+        return np.asarray((self.axes * self.sizes[:, None] ** exponent) @ self.axes.T)
+
+    @property
+    def typical(self) -> Array:
+        return np.asarray(np.exp(np.log(self.sizes).mean(axis=1)))
 
 
 def factorable(graph: Graph, block: int = 1) -> bool:

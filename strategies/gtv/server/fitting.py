@@ -17,7 +17,7 @@ from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.penalties import PENALTIES, Penalty
 from strategies.gtv.server.losses import Losses
 from strategies.gtv.server.solvers import SOLVERS
-from strategies.gtv.server.solvers.base import Effort, Problem
+from strategies.gtv.server.solvers.base import Effort
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
@@ -76,7 +76,7 @@ class Fitting:
         self, coupling: Coupling, solver: str, effort: Effort, start: Solution | None = None
     ) -> Plan[Solved]:
         start = start or coupling.at_rest(np.tile(self.start, (self.graph.sites, 1)))
-        state = yield SOLVERS[solver](self.job, Problem(self.losses, coupling, start), effort)
+        state = yield SOLVERS[solver](self.job, self.losses, coupling, start, effort)
         # Sites without rows hardly show in a weak coupling's objective, so solvers neglect them.
         links = coupling if len(coupling.strengths) else self.coupling(1)
         models = interpolate(links.graph, links.penalty, state["models"], self.losses.labelled)

@@ -14,8 +14,7 @@ from strategies.engine import Plan
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.server.fitting import Fitting
-from strategies.gtv.server.search import Path
-from strategies.gtv.server.validation import validated
+from strategies.gtv.server.search import Path, validated
 
 #: The most partitions to refit; the coarsest are kept.
 _MOST = 12

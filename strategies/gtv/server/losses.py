@@ -9,7 +9,7 @@ from models.linear.model import Linear
 from strategies.engine import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import CurvatureBounds
 from strategies.gtv.maths.coupling import Coupling
-from strategies.gtv.maths.metric import Metric
+from strategies.gtv.maths.systems import Metric
 from strategies.gtv.site.objectives import Which, is_small
 from strategies.gtv.site.solving import measure
 

@@ -15,7 +15,7 @@ from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.preparation import given_graph
-from strategies.gtv.site.newcomers import fit_newcomer, rank_models
+from strategies.gtv.site.solving import fit_newcomer, rank_models
 from strategies.gtv.site.summaries import locate
 
 

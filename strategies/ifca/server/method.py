@@ -10,8 +10,14 @@ from strategies.engine import Fit, Job, Plan, together
 from strategies.ifca.server import account
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
-from strategies.ifca.server.search import Found, from_random, from_sketches, pruned
-from strategies.ifca.server.start import check_head, pretrained
+from strategies.ifca.server.search import (
+    Found,
+    check_head,
+    from_random,
+    from_sketches,
+    pretrained,
+    pruned,
+)
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Regime, Trained, run
 from strategies.shared.finetuning.server import choose_steps, fine_tuned

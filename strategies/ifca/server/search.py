@@ -1,17 +1,17 @@
-"""Finding the groups, their number and a learning rate, with the validation rows held out."""
+"""Finding the start, the groups and a learning rate, with the validation rows held out."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from base.arrays import Array, Json
+from base.errors import FedkinError
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.ifca import site
 from strategies.ifca.maths.grouping import first_groups
 from strategies.ifca.maths.pruning import Verdict
 from strategies.ifca.maths.shares import by_shares
 from strategies.ifca.server.phases import Choosing, Pruning
-from strategies.ifca.server.start import trunk_size
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, Trained, final_loss, run
 from strategies.shared.search import rank
@@ -41,6 +41,27 @@ class Found:
     """Whether more models might have found more groups."""
     splits: list[Json] = field(default_factory=list)
     """The groups that were then cut by class shares."""
+
+
+def pretrained(job: Job) -> Plan[Array]:
+    if not (rounds := job.settings.ifca.pretrain):
+        return job.initial_weights()
+    # A search follows, whose validation rows must be new to the models.
+    trained = yield from run(Averaging(job, Models.single(job), rounds, Regime(rows="training")))
+    return trained.models.weights(0)
+
+
+def trunk_size(job: Job) -> int:
+    head = job.settings.ifca.head
+    return 0 if head == "all" else job.model.trunk_size(head)
+
+
+def check_head(job: Job) -> None:
+    if (head := job.settings.ifca.head) != "all" and not trunk_size(job):
+        raise FedkinError(
+            f"ifca.head={head} leaves no layer of this model to share. Lower or unset it, or "
+            "choose a deeper model.name."
+        )
 
 
 def from_sketches(job: Job, weights: Array) -> Plan[Found]:

@@ -78,7 +78,7 @@ def test_a_fifth_of_the_sites_a_round_reach_a_certified_optimum(solve, solver, p
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_site_that_misses_rounds_does_not_move_the_optimum(solve, solver):
     problem = problem_on(CHAIN, logistic=True, penalty="squared")
-    grid = FaultyGrid(nodes=6, site="s00001", rounds={2, 4}, fault=silence)
+    grid = FaultyGrid(nodes=6, site="s00001", when={2, 4}, fault=silence)
     assert_optimal(problem, solve(problem, solver, grid=grid))
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from strategies.baselines.sattler.maths import halves
+from strategies.baselines.sattler.server import halves
 from strategies.ifca.maths.clarity import spread
 from strategies.ifca.maths.grouping import first_groups, residuals
 from strategies.ifca.maths.pruning import Evidence, prune, verdicts

@@ -5,8 +5,10 @@ import numpy as np
 from base.arrays import Array, squares, times
 from strategies.engine import Job, Replies, Request, State
 from strategies.gtv.maths.anderson import accelerate
+from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.smoothing import Quadratics, smooth
-from strategies.gtv.server.solvers.base import Effort, Problem, Solver, solution_of
+from strategies.gtv.server.losses import Losses
+from strategies.gtv.server.solvers.base import Effort, Solver, solution_of
 
 _RELAXATION = 1.6  # over-relaxation, at OSQP's default
 #: The server's solve need only be accurate beside what the rounds have yet to do. Tuned.
@@ -24,9 +26,10 @@ class ADMM(Solver):
 
     name = "admm"
 
-    def __init__(self, job: Job, problem: Problem, effort: Effort) -> None:
-        super().__init__(job, problem, effort)
-        losses, coupling = self.losses, self.coupling
+    def __init__(
+        self, job: Job, losses: Losses, coupling: Coupling, start: Solution, effort: Effort
+    ) -> None:
+        super().__init__(job, losses, coupling, start, effort)
         metric = losses.pulls(coupling, job.model.size)
         self._pulls, self._root, self._inverse_root = (
             metric.power(exponent).astype(job.model.dtype) for exponent in (1, 0.5, -0.5)

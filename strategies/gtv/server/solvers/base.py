@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -17,13 +16,6 @@ from strategies.gtv.site import solving
 from strategies.gtv.site.objectives import is_small
 
 
-@dataclass(frozen=True)
-class Problem:
-    losses: Losses
-    coupling: Coupling
-    start: Solution
-
-
 class Effort(NamedTuple):
     rounds: int
     tolerance: float
@@ -34,9 +26,11 @@ class Solver(Phase):
 
     squared_only: ClassVar[bool] = False
 
-    def __init__(self, job: Job, problem: Problem, effort: Effort) -> None:
+    def __init__(
+        self, job: Job, losses: Losses, coupling: Coupling, start: Solution, effort: Effort
+    ) -> None:
         super().__init__(job, effort.rounds)
-        self.losses, self.coupling, self.start = problem.losses, problem.coupling, problem.start
+        self.losses, self.coupling, self.start = losses, coupling, start
         self.tolerance = effort.tolerance
 
     @abstractmethod
