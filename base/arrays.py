@@ -24,9 +24,7 @@ def dense(matrix: Matrix) -> Array:
 def side_by_side(blocks: list[Matrix]) -> Matrix:
     """Join blocks of columns. The result is sparse if any block is."""
     if any(map(is_sparse, blocks)):
-        return scipy.sparse.hstack(
-            [scipy.sparse.csr_array(block) for block in blocks], format="csr"
-        )
+        return scipy.sparse.hstack([*map(scipy.sparse.csr_array, blocks)], format="csr")
     return np.hstack(blocks)
 
 

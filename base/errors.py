@@ -13,9 +13,6 @@ class FedkinError(Exception):
         super().__init__(message)
         self.discreet = discreet or message
 
-    def without_cells(self) -> "FedkinError":
-        return FedkinError(self.discreet)
-
 
 class UnreachableError(FedkinError):
     """Another host does not answer, which may pass."""

@@ -5,16 +5,8 @@ import io
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PositiveInt, ValidationInfo
+from pydantic.functional_validators import BeforeValidator, field_validator
 
 
 def _split(value: Any) -> Any:

@@ -51,11 +51,10 @@ def reply(message: Message, context: Context, at_hand: Host | None = None) -> Me
             content = wire.pack(_as_declared(ROLL_CALL, Part(note=note)).note)
         else:
             order = wire.unpack_request(message.content, bundled_only=bool(owner.site))
-            content = _answer(
-                at_hand or host(context.run_id, order.job.settings, owner), order, least
-            )
-    except FedkinError as error:
-        content = wire.pack_error(_for_the_server(error, least))
+            held = at_hand or host(context.run_id, order.job.settings, owner)
+            content = _answer(held, order, least)
+    except FedkinError as error:  # as a reply: Flower would log an exception's traceback
+        content = wire.pack({"error": _for_the_server(error, least)})
     return Message(content, reply_to=message)
 
 
@@ -90,10 +89,7 @@ def _run(round: int, job: Job, sites: Sequence[Site], request: Request) -> Itera
     if step is LANES:
         return run_lanes(job, sites, request, partial(_run, round))
     declared = request.declared(job)
-    if (declared.own, declared.sums) != (
-        request.own,
-        request.sums,
-    ):  # `gather` holds parts to these
+    if declared.own != request.own or declared.sums != request.sums:  # `gather` holds parts to them
         raise FedkinError(
             f"A node was asked for other arrays than its step {step.name!r} declares. "
             "Run the same fedkin on the server and the nodes."
@@ -105,17 +101,14 @@ def _run(round: int, job: Job, sites: Sequence[Site], request: Request) -> Itera
 
 def _as_declared(outputs: Outputs, part: Part) -> Part:
     if part.note is not None and (stray := next(outputs.strays(part.note), None)):
-        raise FedkinError(
-            f"A node withheld a note with {stray!r}, which its step does not declare."
-        )
+        raise FedkinError(f"A node withheld a note with {stray!r}, against its declaration.")
     return part
 
 
-def _for_the_server(error: FedkinError, least: int) -> FedkinError:
-    if least == 1:
-        return error
-    print(f"Error: {error}", file=sys.stderr)  # the node's own log may show the cell
-    return error.without_cells()
+def _for_the_server(error: FedkinError, least: int) -> str:
+    if least > 1:
+        print(f"Error: {error}", file=sys.stderr)  # the node's own log may show the cell
+    return error.discreet if least > 1 else str(error)
 
 
 app = ClientApp()

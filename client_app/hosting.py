@@ -65,10 +65,9 @@ def host(run_id: int, settings: Settings, owner: Owner) -> Host:
     return _host(run_id, settings.data, settings.seed, owner)
 
 
-def forget() -> None:
-    _host.cache_clear()
-
-
 @lru_cache(maxsize=1)
 def _host(run_id: int, settings: DataSettings, seed: int, owner: Owner) -> Host:
     return Host.of(settings, seed, owner)
+
+
+forget = _host.cache_clear

@@ -5,7 +5,7 @@ those of `predict`. A step that groups rows itself, as into clusters, reads `Sit
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -161,9 +161,5 @@ def _blanked(table: Table, name: str, rows: Array) -> Table:
     return replace(table, columns=table.columns | {name: cells})
 
 
-_MASKS: dict[str, Callable[[Table, str, Array, int], Table]] = {
-    "category": _mask_levels,
-    "date": _mask_numbers,
-    "number": _mask_numbers,
-    "text": _mask_words,
-}
+_MASKS = {"category": _mask_levels, "text": _mask_words}
+_MASKS |= dict.fromkeys(("date", "number"), _mask_numbers)

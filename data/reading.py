@@ -53,17 +53,10 @@ class FileSettings(Section):
 
     def settle(self, reading: Reading, *names: str) -> Reading:
         """Add what the settings say of a file, whose stem or site has one of these names."""
-        said: dict[str, Any] = {}
+        said, wanted = dict[str, Any](), (*filter(None, map(loose_key, names)), "")
         for key in FileSettings.model_fields:
             values = {loose_key(name): value for name, value in map(_entry, getattr(self, key))}
-            said[key] = next(
-                (
-                    values[name]
-                    for name in (*filter(None, map(loose_key, names)), "")
-                    if name in values
-                ),
-                "",
-            )
+            said[key] = next((values[name] for name in wanted if name in values), "")
         return replace(reading, **said)
 
     @model_validator(mode="after")

@@ -98,9 +98,8 @@ class DataSettings(FileSettings):
         verbatim = self.site_column, self.text_column
         names = *verbatim, *roles, *self.features, *self.ignore, *self.categories
         labels = self.target_column, *self.categories
-        return self.settle(
-            Reading(tuple(filter(None, names)), labels, verbatim, self.missing), file
-        )
+        reading = Reading(tuple(filter(None, names)), labels, verbatim, self.missing)
+        return self.settle(reading, file)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,7 +1,7 @@
 """A site as its own node sees it."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar, cast
 
@@ -61,9 +61,7 @@ class Site:
         """Return this site in cross-validation, whose schema differs by the fold alone."""
         if (fold := schema.split.fold) == self.schema.split.fold:
             return self
-        return self.remember(
-            ("fold", fold), lambda: Site(self.name, self.table, schema, self.least)
-        )
+        return self.remember(("fold", fold), lambda: replace(self, schema=schema, _cache={}))
 
     def rows(self, *uses: Use) -> Rows:
         """Return the encoded rows that have these uses. A supervised task gets labelled ones."""

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import fedkin
+from fedkin.deploy.cli import Words
 from fedkin.deploy.cli import app as deploy
 from fedkin.installation import refuse_shadowing
 
@@ -21,7 +22,6 @@ app = typer.Typer(
 )
 app.add_typer(deploy, name="deploy")
 
-Words = Annotated[list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")]
 FileWords = Annotated[
     list[str] | None,
     typer.Argument(

@@ -10,24 +10,10 @@ from fedkin.sweeping.runs import sweep
 from strategies.baselines.oneshot.server import OneShot
 from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
-from strategies.engine import (
-    Fit,
-    Given,
-    Job,
-    Part,
-    Phase,
-    Pick,
-    Plan,
-    Replies,
-    Request,
-    State,
-    ask,
-    batch_step,
-    common,
-    personal,
-    step,
-    together,
-)
+from strategies.engine.contract import Fit, Job, Part, Pick, common, personal
+from strategies.engine.lanes import together
+from strategies.engine.plans import Phase, Plan, Replies, Request, State, ask
+from strategies.engine.steps import Given, batch_step, step
 from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA

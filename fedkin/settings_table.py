@@ -10,7 +10,6 @@ def settings_table() -> str:
     for key, value in defaults().items():
         default = json.dumps(value).strip('"')
         meaning = " ".join((fields[key].description or "").split())
-        lines.append(
-            f"| `{key}` | {default and f'`{default}`'} | {accepted(fields[key])} | {meaning} |"
-        )
+        cells = f"`{key}`", default and f"`{default}`", accepted(fields[key]), meaning
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -14,7 +14,7 @@ from server_app import recording
 from server_app.fits import fit_all
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
 from server_app.startup.identity import confirm_completed
-from server_app.startup.session import Session, agree, find_sites
+from server_app.startup.session import agree, find_sites
 from strategies.engine import checkpoint
 from strategies.registry import choose_methods
 from strategies.settings import Settings, defaults, flatten
@@ -50,7 +50,12 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
     journal = None
     try:
         roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
-        _fit(grid, agree(grid, settings, roster, journal), folder)
+        fits = fit_all(grid, session := agree(grid, settings, roster, journal))
+        lead = next(iter(fits.outcomes.values()))
+        folder.write_models(lead.job, lead.fit)
+        folder.write_history(journal.history)
+        folder.write_result(recording.completed(session, fits))
+        checkpoint.discard(folder.path / CHECKPOINT)
     except BaseException as error:
         with suppress(FedkinError):  # a full disk must not hide the first cause
             if journal and journal.history:
@@ -61,15 +66,6 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
         if isinstance(error, WriteError):
             raise FedkinError(_cause(error)) from None
         raise
-
-
-def _fit(grid: Grid, session: Session, folder: RunFolder) -> None:
-    fits = fit_all(grid, session)
-    chosen = next(iter(fits.outcomes.values()))
-    folder.write_models(chosen.job, chosen.fit)
-    folder.write_history(session.federation.journal.history)
-    folder.write_result(recording.completed(session, fits))
-    checkpoint.discard(folder.path / CHECKPOINT)
 
 
 def _record_refusal(given: Json, error: FedkinError) -> None:

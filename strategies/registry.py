@@ -54,13 +54,10 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
     candidates = [_for_task(name, task) for name in names]
     baselines = [_for_task(name, task) for name in settings.baselines]
     _check_task(settings, task)
-    if len({method.name for method in {*candidates, *baselines}}) < len({*candidates, *baselines}):
-        raise FedkinError(
-            "Two of the run's strategies have one name. Give each class its own `name`."
-        )
-    if settings.keywords and not (
-        settings.model.from_file or {*candidates, *baselines} - {*METHODS}
-    ):
+    chosen = {*candidates, *baselines}
+    if len({method.name for method in chosen}) < len(chosen):
+        raise FedkinError("Two of the run's strategies have one name. Give each its own `name`.")
+    if settings.keywords and not (settings.model.from_file or chosen - {*METHODS}):
         raise FedkinError(
             "`options` is for a model or strategy of yours, and this run has none. "
             "Unset it, or set model.name=FILE.py:function."

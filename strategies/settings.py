@@ -7,16 +7,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from base.arrays import Json
 from base.errors import FedkinError, suggestion
@@ -127,9 +120,7 @@ class Settings(Section):
         paths = {"out": self.out, "data.path": self.data.path} | self.files
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
-        absolute = {
-            key: _anchored(path) for key, path in paths.items() if path not in ("", AT_NODES)
-        }
+        absolute = {key: _anchored(x) for key, x in paths.items() if x not in ("", AT_NODES)}
         return self.load(self.with_plugins(lambda plugin: plugin.address) | absolute)
 
     def varied(self, overrides: Json) -> "Settings":
@@ -234,12 +225,7 @@ def _in_words(schema: Json) -> str:
         return str(schema["title"])
     if schema["type"] == "array":
         return f"comma-separated {'names' if schema['items']['type'] == 'string' else 'counts'}"
-    kinds = {
-        "boolean": "true or false",
-        "integer": "a whole number",
-        "number": "a number",
-        "string": "text",
-    }
+    kinds = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
     signs = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
     bounds = " and ".join(f"{sign} {schema[key]}" for key, sign in signs.items() if key in schema)
-    return f"{kinds[schema['type']]} {bounds}".strip()
+    return f"{kinds.get(schema['type'], 'text')} {bounds}".strip()

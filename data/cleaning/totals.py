@@ -28,10 +28,8 @@ def refuse_totals(table: Table) -> None:
         if np.isnan(last) or np.count_nonzero(above) < 2:
             continue
         summed = np.isclose(last, above.sum(), rtol=1e-3, atol=0) and abs(last) > abs(above).max()
-        averaged = (
-            labelled and last not in above and np.isclose(last, above.mean(), rtol=1e-3, atol=0)
-        )
-        hits.append(summed or averaged)
+        averaged = last not in above and np.isclose(last, above.mean(), rtol=1e-3, atol=0)
+        hits.append(summed or (labelled and averaged))
         if not (labelled or summed):
             return
     if sum(hits) >= (1 if labelled else _COLUMNS):

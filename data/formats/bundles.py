@@ -37,11 +37,7 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
             "Save it with numpy.savez, without Python objects."
         ) from None
     parts = {
-        part: {
-            name.removesuffix(f"_{part}"): array
-            for name, array in arrays.items()
-            if name.endswith(f"_{part}")
-        }
+        part: {k.removesuffix(f"_{part}"): x for k, x in arrays.items() if k.endswith(f"_{part}")}
         for part in ("train", "test")
     }
     if all(parts.values()) and sum(map(len, parts.values())) == len(arrays):
@@ -67,10 +63,8 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
             "lists `x` and `y`, with rows of one length. Save other JSON as .jsonl, a row a line."
         ) from None
     tables = [
-        from_arrays(
-            arrays | {USER: np.full(np.shape(arrays["y"])[:1], user)}, f"{origin}, user {user!r}"
-        )
-        for user, arrays in by_user.items()
+        from_arrays(x | {USER: np.full(np.shape(x["y"])[:1], user)}, f"{origin}, user {user!r}")
+        for user, x in by_user.items()
     ]
     if not tables:
         raise FedkinError(f"{origin} has no rows. Add its users' rows, or remove it.")

@@ -20,9 +20,7 @@ from data.tables.table import Table
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
     pairs = [(str(name).strip(), values) for name, values in columns.items()]
-    if single := [
-        name for name, values in pairs if isinstance(values, str) or not np.iterable(values)
-    ]:
+    if single := [name for name, x in pairs if isinstance(x, str) or not np.iterable(x)]:
         raise FedkinError(f"{single[0]!r} of {origin} is one value. Give each column as a list.")
     refuse_repeats([name for name, _ in pairs], origin)
     arrays = {name: _array(values) for name, values in pairs}
@@ -30,9 +28,7 @@ def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
     table = from_arrays(arrays, origin)
     check_shape(len(table), len(arrays), origin)
-    gappy = {
-        loose_key(name) for name, values in pairs if arrays[name].dtype == TEXT and _typed(values)
-    }
+    gappy = {loose_key(name) for name, x in pairs if arrays[name].dtype == TEXT and _typed(x)}
     return replace(table, typed=table.typed | gappy)
 
 
@@ -40,26 +36,23 @@ def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
     import pyarrow
     from pyarrow import parquet
 
+    def values(column: Any) -> Array:
+        whole = pyarrow.types.is_integer(column.type) and not column.null_count
+        plain = whole or pyarrow.types.is_floating(column.type)
+        return np.asarray(column.to_numpy()) if plain else _array(column.to_pylist())
+
     try:
         stored = parquet.ParquetFile(file)
         # pandas saves an index with no name as a column.
         names = [x for x in stored.schema_arrow.names if not x.startswith("__index_level_")]
         check_shape(stored.metadata.num_rows, len(names), origin)
         refuse_repeats([name.strip() for name in names], origin)
-        columns = {name: _values(stored.read([name])[name]) for name in names}
+        columns = {name: values(stored.read([name])[name]) for name in names}
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise FedkinError(
             f"{origin} is not a Parquet file that can be opened ({error}). Save it again."
         ) from None
     return replace(from_columns(columns, origin), form="Parquet")
-
-
-def _values(column: Any) -> Array:
-    from pyarrow import types
-
-    if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count):
-        return np.asarray(column.to_numpy())
-    return _array(column.to_pylist())
 
 
 def _array(values: Any) -> Array:

@@ -31,10 +31,8 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
             f"The rows of {origin} may be on any of the sheets {listing([name, *others])}. "
             "Name one with data.sheet=NAME."
         )
-    table, line = (
-        assemble(sheets[name], headers[name], len(sheets[name]), origin),
-        headers[name].line,
-    )
+    table = assemble(sheets[name], headers[name], len(sheets[name]), origin)
+    line = headers[name].line
     return replace(table, form=f"sheet {name!r}" + f", header in line {line}" * (line > 1))
 
 

@@ -127,10 +127,8 @@ class Category(BaseModel, frozen=True):
         if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
             raise UselessColumnError("it is constant")
         # Sites may all number their rows from 1, so each is also judged alone.
-        all_distinct = [
-            x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS
-        ]
-        unique = distinct > max(_FEW_LEVELS, filled / 2) or (all_distinct and all(all_distinct))
+        ids = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
+        unique = distinct > max(_FEW_LEVELS, filled / 2) or (ids and all(ids))
         if unique and name not in (*settings.categories, *settings.features):
             raise UselessColumnError(
                 "most rows have a value of their own, as in an id. "
@@ -155,9 +153,8 @@ class Category(BaseModel, frozen=True):
         if self.width <= _MOST_DENSE_LEVELS:
             return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
         rows = np.flatnonzero(codes >= 0)
-        return scipy.sparse.csr_array(
-            (np.ones(len(rows)), (rows, codes[rows])), (len(table), self.width)
-        )
+        cells = np.ones(len(rows)), (rows, codes[rows])
+        return scipy.sparse.csr_array(cells, (len(table), self.width))
 
 
 class Text(BaseModel, frozen=True):
@@ -207,9 +204,8 @@ class Text(BaseModel, frozen=True):
         ]
         rows, columns, counts = np.array(found, dtype=np.int64).reshape(-1, 3).T
         weights = (1 + np.log(counts)) * np.array(self.idf)[columns]
-        return unit_rows(
-            scipy.sparse.csr_array((weights, (rows, columns)), (len(table), self.width))
-        )
+        shape = len(table), self.width
+        return unit_rows(scipy.sparse.csr_array((weights, (rows, columns)), shape))
 
 
 Feature: TypeAlias = Annotated[

@@ -67,18 +67,16 @@ class Split(BaseModel, frozen=True):
     def _for_fold(self, site: str, table: Table, uses: Array) -> Array:
         inner = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
         if self.order_by and self.cuts[0] != self.cuts[1]:
-            late = read_times(table, self.order_by) >= (
-                np.inf if self.earlier is None else self.earlier
-            )
+            cut = np.inf if self.earlier is None else self.earlier
+            late = read_times(table, self.order_by) >= cut
             return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, inner)
         # Training rows fill the other folds, or all of them at a site with no validation rows.
         rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
         folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
         turns = rng.permutation(training.sum()) + rng.integers(self._parts - first)
         folds[training] = first + turns % (self._parts - first)
-        return np.where(
-            uses == Use.TEST, Use.NONE, np.where(folds == self.fold, Use.TEST, Use.TRAIN)
-        )
+        inner = np.where(folds == self.fold, Use.TEST, Use.TRAIN)
+        return np.where(uses == Use.TEST, Use.NONE, inner)
 
     def _usual(self, site: str, table: Table) -> Array:
         if self.column:

@@ -2,7 +2,6 @@
 
 import gzip
 import zlib
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -129,9 +128,4 @@ def _subject_and_body(post: str) -> str:
     return "\n".join([*subjects, body])
 
 
-_SETS: dict[str, Callable[[Path], Table]] = {
-    "digits": _digits,
-    "mnist": _mnist,
-    "newsgroups": _newsgroups,
-    "yale": _yale,
-}
+_SETS = {"digits": _digits, "mnist": _mnist, "newsgroups": _newsgroups, "yale": _yale}

@@ -31,10 +31,16 @@ def download(url: str, sha256: str = "") -> bytes:
 
 def provide(path: Path, make: Callable[[], bytes], how: str = "") -> Path:
     """Return `path`, which `make` fills if it is absent. `how` tells a person how to do that."""
+    from filelock import FileLock
+
     try:
         # Before the lock, so that a folder which has its files may be read-only.
         if not path.is_file():
-            _write_once(path, make)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Simulated nodes start together: one fetches, and the others wait for its file.
+            with FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
+                if not path.is_file():
+                    write_whole(path, make())
     except FedkinError as error:
         cause = str(error)
     except OSError as error:
@@ -42,13 +48,3 @@ def provide(path: Path, make: Callable[[], bytes], how: str = "") -> Path:
     else:
         return path
     raise FedkinError(f"{cause} Put the file at {path} by hand. {how}".strip())
-
-
-def _write_once(path: Path, make: Callable[[], bytes]) -> None:
-    from filelock import FileLock
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Simulated nodes start together: one fetches, and the others wait for its file.
-    with FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
-        if not path.is_file():
-            write_whole(path, make())

@@ -148,15 +148,9 @@ def _dealt(table: Table, settings: DataSettings, seed: int, most: int | None) ->
     if settings.classes:
         table = _of_classes(table, settings.target_column, settings.classes)
     usual = "rotate" if not settings.path and IMAGE in table.columns else "iid"
-    deal = Deal(
-        _number(settings.sites) or _BUILTIN_SITES,
-        _number(settings.rows),
-        most,
-        seed,
-        settings.target_column,
-        settings.groups,
-        None if settings.skew == "auto" else settings.skew,
-    )
+    sites, rows = _number(settings.sites) or _BUILTIN_SITES, _number(settings.rows)
+    skew = None if settings.skew == "auto" else settings.skew
+    deal = Deal(sites, rows, most, seed, settings.target_column, settings.groups, skew)
     return PARTITIONS[usual if settings.partition == "auto" else settings.partition](table, deal)
 
 

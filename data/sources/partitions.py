@@ -190,6 +190,4 @@ def _relabelled(
     }
 
 
-PARTITIONS: dict[str, Callable[[Table, Deal], Source]] = {
-    partition.__name__: partition for partition in (iid, dirichlet, rotate, swap, shift)
-}
+PARTITIONS = {partition.__name__: partition for partition in (iid, dirichlet, rotate, swap, shift)}

@@ -12,7 +12,7 @@ _FOLDER = "shipped"
 
 
 def ship(settings: DataSettings, app: Path) -> None:
-    original, copy = Path(_root(settings)).expanduser(), app / _place(settings)
+    original, copy = Path(settings.path or settings.home).expanduser(), app / _place(settings)
     copy_files(source_files(settings), original, copy)
     for name in passed_over(settings):  # only their names travel, for the warning
         (copy / name).touch()
@@ -25,10 +25,6 @@ def as_shipped(settings: DataSettings) -> DataSettings:
     return settings.model_copy(update={"path" if settings.path else "home": str(copy)})
 
 
-def _root(settings: DataSettings) -> str:
-    return settings.path or settings.home
-
-
 def _place(settings: DataSettings) -> Path:
-    root = _root(settings)
+    root = settings.path or settings.home
     return Path(_FOLDER, hashlib.sha256(os.fsencode(root)).hexdigest()[:8], Path(root).name)

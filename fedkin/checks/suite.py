@@ -122,16 +122,13 @@ def check(
             case = Case(Path(folder), given | {"task": task})
             _ = case.plain  # if even this fails, its own error says most
             for one in CHECKS:
-                name, fault = f"{task}, {one.__name__.replace('_', ' ')}", _first_fault(one, case)
+                name = f"{task}, {one.__name__.replace('_', ' ')}"
+                try:
+                    fault = next(one(case), "")
+                except Exception as error:  # the strategy is the user's code
+                    fault = f"{type(error).__name__}: {error}"
                 with progress(quiet):
                     log.info("%s  %s", "FAILED" if fault else "ok    ", name)
                 failures += [f"\n  {name}: {fault}"] * bool(fault)
     if failures:
         raise FedkinError(f"{given['strategy']} fails these checks:{''.join(failures)}")
-
-
-def _first_fault(one: Callable[[Case], Iterator[str]], case: Case) -> str:
-    try:
-        return next(one(case), "")
-    except Exception as error:  # the strategy is the user's code
-        return f"{type(error).__name__}: {error}"

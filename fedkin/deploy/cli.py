@@ -10,6 +10,7 @@ app = typer.Typer(help="Run across hosts: write, check and start the kits.", no_
 
 _PRIVATELY = " privately, as it holds their key"
 
+Words = Annotated[list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")]
 Folder = Annotated[Path, typer.Argument(help="The folder that `fedkin deploy init` wrote.")]
 Kit = Annotated[Path, typer.Option(envvar="FEDKIN_KIT", help="The coordinator's kit, or a site's.")]
 
@@ -70,12 +71,7 @@ def renew(folder: Folder) -> None:
 
 
 @app.command()
-def check(
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[CONFIG.toml] [KEY=VALUE ...]")
-    ] = None,
-    kit: Kit = Path(),
-) -> None:
+def check(words: Words = None, kit: Kit = Path()) -> None:
     """Test all that a kit needs. At a site, a run's settings say how to read the file."""
     from fedkin.config import merge, parse_words
     from fedkin.deploy import checking

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,18 +113,6 @@ def in_container() -> bool:
 
 def card_name(public_key: bytes) -> str:
     return hashlib.sha256(public_key).hexdigest()
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def check_site_name(site: str) -> None:
-    if not re.fullmatch(r"\w([\w.-]{0,60}\w)?", site):
-        raise FedkinError(
-            f"{site!r} cannot name a site, as it also names a folder. "
-            "Use letters, digits and _, with - or . between them."
-        )
 
 
 def read_file(path: Path) -> bytes:

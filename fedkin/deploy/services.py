@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -156,8 +155,4 @@ def _become(name: str, *arguments: object) -> NoReturn:
     os.execve(command[0], command, environment())
 
 
-_COORDINATORS: dict[str, Callable[[CoordinatorKit], NoReturn]] = {
-    SUPERLINK: _superlink,
-    "server": _server,
-    "proxy": _proxy,
-}
+_COORDINATORS = {SUPERLINK: _superlink, "server": _server, "proxy": _proxy}

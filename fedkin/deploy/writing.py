@@ -78,7 +78,8 @@ class Deployment:
                 raise FedkinError(f"{own_key} is the key of {site!r}. Each site needs its own.")
         if (kit.path / SiteKit.FILE).exists():
             raise FedkinError(f"{kit.path} already exists. Move it away, and add the site again.")
-        reach = kits.address(coordinator.settings.hosts[0], coordinator.settings.port)
+        host, port = coordinator.settings.hosts[0], coordinator.settings.port
+        reach = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         with self._writing():
             (kit.path / "data").mkdir(parents=True, exist_ok=True)
             (kit.path / AUTHORITY).write_bytes(kits.read_file(coordinator.path / AUTHORITY))
@@ -124,7 +125,11 @@ def _owner() -> tuple[int, int]:
 
 def _check_new(names: Sequence[str], taken: list[str]) -> None:
     for at, name in enumerate(names):
-        kits.check_site_name(name)
+        if not re.fullmatch(r"\w([\w.-]{0,60}\w)?", name):
+            raise FedkinError(
+                f"{name!r} cannot name a site, as it also names a folder. "
+                "Use letters, digits and _, with - or . between them."
+            )
         if name.casefold() in map(str.casefold, (*taken, *names[:at])):
             raise FedkinError(f"There already is a site {name!r}. Choose another name.")
 

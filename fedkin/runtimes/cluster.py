@@ -18,7 +18,7 @@ from fedkin.programs import environment
 PREFIX = "ray:"
 #: Ray uploads at most 512 MiB for a job, code included.
 MOST_BYTES = 500 * 2**20
-_CONNECT_SECONDS, _CENSUS_SECONDS = 10, 120
+_CONNECTING, _ASKING = 10, 120  # seconds
 #: In another process, as the caller's may use Ray for something else.
 _CENSUS = """
 import json, sys, ray
@@ -40,7 +40,7 @@ class Cluster:
         host, _, port = address.rpartition(":")
         try:
             # Ray itself would try for many minutes.
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECTING).close()
         except (OSError, OverflowError, ValueError) as error:
             raise FedkinError(
                 f"No Ray cluster answers at {address!r} ({error}). Give the head as "
@@ -65,13 +65,8 @@ class Cluster:
 
 def _census(address: str) -> list[int]:
     try:
-        asked = subprocess.run(
-            [sys.executable, "-P", "-c", _CENSUS, address],
-            capture_output=True,
-            text=True,
-            env=environment(),
-            timeout=_CENSUS_SECONDS,
-        )
+        command, env = [sys.executable, "-P", "-c", _CENSUS, address], environment()
+        asked = subprocess.run(command, capture_output=True, text=True, env=env, timeout=_ASKING)
     except subprocess.TimeoutExpired:
         cause = "it does not answer as a Ray head does"
     else:

@@ -163,9 +163,8 @@ class Connection:
             if not (heard or echo.heard) and reached - begun > _START_SECONDS:
                 self.control.stop(run)
                 idle = "No server has taken the run up. Start it: `fedkin deploy start server`."
-                raise FedkinError(
-                    f"The run's log is silent. {_UNSHARED}" if state.started else idle
-                )
+                silent = f"The run's log is silent. {_UNSHARED}"
+                raise FedkinError(silent if state.started else idle)
 
 
 def _wait(echo: Echo, seconds: float, until: Callable[[], bool]) -> None:

@@ -66,10 +66,8 @@ def run_simulation(settings: Settings, cluster: Cluster | None = None) -> None:
 
 def _submit(settings: Settings, folder: RunFolder, cluster: Cluster | None) -> str:
     size = _size(settings, cluster.cores if cluster else [cores()])
-    log.info(
-        "Starting Flower's simulation: %s of %s",
-        *(count(size.nodes, "node"), count(size.cores, "core")),
-    )
+    shape = f"{count(size.nodes, 'node')} of {count(size.cores, 'core')}"
+    log.info("Starting Flower's simulation: %s", shape)
     federation = f"num-supernodes={size.nodes} client-resources-num-cpus={size.cores}"
     if not cluster:
         federation += f" init-args-num-cpus={size.nodes * size.cores}"

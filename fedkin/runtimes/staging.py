@@ -27,8 +27,6 @@ def stage(folder: Path, settings: Settings, server: str = "") -> None:
     app["components"]["serverapp"] = server or app["components"]["serverapp"]
     if NESTED:
         app["components"] = {role: f"fedkin.{name}" for role, name in app["components"].items()}
-    project = {
-        key: original["project"][key] for key in ("name", "version", "description", "license")
-    }
+    project = {k: original["project"][k] for k in ("name", "version", "description", "license")}
     staged = {"project": project | {"dependencies": []}, "tool": {"flwr": {"app": app}}}
     (folder / "pyproject.toml").write_text(tomli_w.dumps(staged), "utf-8")

@@ -22,11 +22,7 @@ def scores(result: Result) -> "pd.DataFrame":
         for site, x in fit.sites.items()
     )
     kinds = dict.fromkeys(table.columns[4:], float) | {"group": "Int64", "test_rows": "Int64"}
-    return (
-        table.astype(kinds)
-        .set_index(["site", "strategy"])
-        .sort_index(level=0, sort_remaining=False)
-    )
+    return _by_site(table.astype(kinds))
 
 
 def comparison(result: Result) -> "pd.DataFrame":
@@ -39,7 +35,10 @@ def comparison(result: Result) -> "pd.DataFrame":
         for name, method in result.comparison.methods.items()
         for site, gain in method.sites.items()
     )
-    table = table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float))
+    return _by_site(table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float)))
+
+
+def _by_site(table: "pd.DataFrame") -> "pd.DataFrame":
     return table.set_index(["site", "strategy"]).sort_index(level=0, sort_remaining=False)
 
 

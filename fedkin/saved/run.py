@@ -158,11 +158,8 @@ class Run:
     ) -> tuple[Table, Table]:
         """Return the rows as they were written, and cleaned."""
         stored, given = self._stored, file_settings(settings)
-        names = (
-            stem(Path(rows)) if isinstance(rows, str | PathLike) else "",
-            "" if site is None else str(site),
-        )
-        reading = given.settle(stored.reading(*more), *names)
+        file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
+        reading = given.settle(stored.reading(*more), file, "" if site is None else str(site))
         table = as_table(rows, reading, stored.schema.target.name)
         return table, stored.cleaned(table, reading)
 

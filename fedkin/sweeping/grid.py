@@ -41,16 +41,15 @@ class Grid(NamedTuple):
     def points(self) -> list[Json]:
         if (size := math.prod(map(len, self.varied.values()))) > _MOST_RUNS:
             raise FedkinError(f"This sweep has {size:,} runs, over {_MOST_RUNS:,}. Vary less.")
-        return [
-            dict(zip(self.varied, point, strict=True)) for point in product(*self.varied.values())
-        ]
+        return [dict(zip(self.varied, x, strict=True)) for x in product(*self.varied.values())]
 
 
 def from_words(configs: Sequence[Path | Json]) -> Grid:
     """Commas or a TOML array vary a setting, unless it is a list. Repeating a key varies any."""
-    values = {key: _values(key, x) for key, x in merge(*filter(_is_file, configs)).items()}
+    files = [config for config in configs if isinstance(config, Path)]
+    values = {key: _values(key, x) for key, x in merge(*files).items()}
     typed: defaultdict[str, list[Any]] = defaultdict(list)
-    for config in (config for config in configs if not _is_file(config)):
+    for config in (config for config in configs if config not in files):
         for key, value in merge(config).items():
             typed[key] += _values(key, value)
     values |= typed
@@ -77,10 +76,6 @@ def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
         deciding |= {key: digest(Path(path)) for key, path in settings.files.items()}
     deciding |= {"out": "", "resume": True}
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _is_file(config: Path | Json) -> bool:
-    return isinstance(config, Path)
 
 
 def _values(key: str, value: Any) -> list[Any]:

@@ -18,15 +18,12 @@ from server_app.run_folder.folder import RunFolder
 from strategies.settings import Settings
 
 TABLE, PLOT, DRAWING = "sweep.csv", "sweep.png", "sweep.svg"
+_CAUTION = "The best of these was picked on test rows; strategy=auto picks without them."
 
 
 class Tally:
     def __init__(
-        self,
-        out: Path,
-        varied: list[str],
-        runs: Mapping[Path, Settings],
-        errors: Mapping[Path, str],
+        self, out: Path, varied: list[str], runs: Mapping[Path, Settings], errors: dict[Path, str]
     ) -> None:
         self._out, self._varied = out, varied
         results = {path: RunFolder(path).result() for path in runs if not errors.get(path)}
@@ -60,9 +57,7 @@ class Tally:
             ]
             lines += ["Test scores, mean ± standard deviation over seeds"]
             lines += [*aligned([[*keys, *self._scores, "runs"], *rows]), ""]
-            lines += [
-                "The best of these was picked on test rows; strategy=auto picks without them."
-            ]
+            lines += [_CAUTION]
         files = [self._out / TABLE, *[self._out / PLOT] * bool(self._main)]
         return "\n".join([*lines, *map(str, files)])
 

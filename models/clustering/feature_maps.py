@@ -48,9 +48,8 @@ class Hidden(BaseModel, frozen=True):
         return {"hidden.weight": (self.width, inputs), "hidden.bias": (self.width,)}
 
     def apply(self, parameters: Parameters, x: Matrix) -> Matrix:
-        return unit_rows(
-            np.maximum(x @ parameters["hidden.weight"].T + parameters["hidden.bias"], 0)
-        )
+        hidden = x @ parameters["hidden.weight"].T + parameters["hidden.bias"]
+        return unit_rows(np.maximum(hidden, 0))
 
 
 class Landmarks(BaseModel, frozen=True):
@@ -65,9 +64,8 @@ class Landmarks(BaseModel, frozen=True):
         return {"landmarks": (self.landmarks, inputs), "coordinates": (self.landmarks, self.width)}
 
     def apply(self, parameters: Parameters, x: Matrix) -> Matrix:
-        return unit_rows(
-            shares(x, parameters["landmarks"], self.nearest) @ parameters["coordinates"]
-        )
+        shared = shares(x, parameters["landmarks"], self.nearest)
+        return unit_rows(shared @ parameters["coordinates"])
 
 
 def shares(x: Matrix, landmarks: Array, nearest: int) -> "scipy.sparse.csr_array":

@@ -10,6 +10,5 @@ FAMILIES: dict[str, Family] = {x.name: x for x in (Gaussian(), Multinomial(), Lo
 def family_for(task: str, one_logit: bool = False) -> Family:
     """Return the task's first family. Two classes may share `one_logit`."""
     task = "regression" if task == "clustering" else task  # a user's strategy may want a model
-    return (
-        FAMILIES["logistic"] if one_logit else next(x for x in FAMILIES.values() if x.task == task)
-    )
+    first = next(family for family in FAMILIES.values() if family.task == task)
+    return FAMILIES["logistic"] if one_logit else first

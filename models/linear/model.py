@@ -44,9 +44,8 @@ class Linear(Dense, frozen=True):
             return value + pull / 2 * float(offset @ offset), gradient + pull * offset
 
         options = {"gtol": _IMPROVEMENT * abs(objective(start)[1]).max(), "ftol": 0, "maxiter": 500}
-        return np.asarray(
-            minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-        )
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+        return np.asarray(found.x)
 
 
 def with_intercept(x: Matrix) -> Matrix:

@@ -27,9 +27,8 @@ def pays(start: Start, training: LocalTraining) -> bool:
     if training.optimizer != "sgd" or training.proximal or not 0 < rows <= _MOST_ROWS:
         return False
     share = training.batch / rows if training.batched(start.rows) else 1
-    return bool(
-        training.steps * rows**2 + cells < training.steps * (2 * share * cells + 8 * inputs)
-    )
+    plain = training.steps * (2 * share * cells + 8 * inputs)
+    return bool(training.steps * rows**2 + cells < plain)
 
 
 def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:

@@ -14,7 +14,3 @@ class Blueprint(BaseModel, frozen=True):
     shape: tuple[int, ...]
     """An encoded row's: its inputs, or an image's height, width and channels."""
     classes: int
-
-    @property
-    def outputs(self) -> int:
-        return self.classes or 1

@@ -48,7 +48,7 @@ class Builder:
     def of(cls, blueprint: Blueprint) -> Self:
         plugin = None if blueprint.source in _BUILT_IN else Plugin.read(blueprint.source)
         options = json.dumps(blueprint.options)
-        return cls(blueprint.source, plugin, options, blueprint.shape, blueprint.outputs)
+        return cls(blueprint.source, plugin, options, blueprint.shape, blueprint.classes or 1)
 
     def blamed(self, complaint: str) -> AbstractContextManager[None]:
         return self.plugin.blamed(complaint) if self.plugin else nullcontext()
@@ -96,13 +96,9 @@ class Builder:
 def _call(builder: Builder) -> tuple[Callable[..., object], Json]:
     """Return the function that builds the module, and its arguments."""
     function = builder.plugin.load() if builder.plugin else _BUILT_IN[builder.source]
-    *grid, channels = builder.shape
-    offered = {
-        "shape": (channels, *grid),
-        "inputs": math.prod(builder.shape),
-        "outputs": builder.outputs,
-    }
-    return function, arguments(function, offered, json.loads(builder.options))
+    (*grid, channels), outputs = builder.shape, {"outputs": builder.outputs}
+    offered = {"shape": (channels, *grid), "inputs": math.prod(builder.shape)}
+    return function, arguments(function, offered | outputs, json.loads(builder.options))
 
 
 @lru_cache(maxsize=4)

@@ -71,12 +71,8 @@ class Plot:
 
     def draw(self, label: str, *marks: Content) -> Html:
         left, right, top, bottom = _LEFT, self.width - _RIGHT, _TOP, self.height - _BOTTOM
-        frame = [
-            tag("text", self.up.title, x=2, y=12),
-            tag(
-                "text", self.across.title, x=(left + right) / 2, y=bottom + 34, text_anchor="middle"
-            ),
-        ]
+        below = {"x": (left + right) / 2, "y": bottom + 34, "text_anchor": "middle"}
+        frame = [tag("text", self.up.title, x=2, y=12), tag("text", self.across.title, **below)]
         for tick, text in self.across.ticks.items():
             frame.append(tag("path.grid", d=f"M{self.x(tick):.1f} {top}V{bottom}"))
             frame.append(tag("text", text, x=self.x(tick), y=bottom + 16, text_anchor="middle"))

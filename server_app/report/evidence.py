@@ -23,9 +23,7 @@ def choices(result: Result) -> Html:
 
 def convergence(result: Result, history: list[Json]) -> Html:
     fits = result.fits
-    charts = {
-        x: _progress(x, fits[x], [row for row in history if row["strategy"] == x]) for x in fits
-    }
+    charts = {name: _progress(name, fit, history) for name, fit in fits.items()}
     said = note("How far each fit still was from its end, round by round. A falling line is good.")
     drawn = (said, tag("div.charts", charts.values())) if any(charts.values()) else None
     others = [note(f"{name}: {_end(fits[name])}") for name, chart in charts.items() if not chart]
@@ -63,10 +61,8 @@ def _search(name: str, details: Details) -> Iterator[Html]:
     if by and len(rows) > 1:
         first = next(iter(rows[0]))
         values, heights = ([row[column] for row in rows] for column in (first, by))
-        ticks: dict[float, str] = {
-            at: f"{x:g}" if isinstance(x, float) else str(x) for at, x in enumerate(values)
-        }
-        shown = dict(list(ticks.items())[:: -math.ceil(len(ticks) / 4)])
+        ticks = [f"{x:g}" if isinstance(x, float) else str(x) for x in values]
+        shown = dict[float, str]([*enumerate(ticks)][:: -math.ceil(len(ticks) / 4)])
         plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, _title(by)))
         mark = None if chosen is None else plot.dot(chosen, heights[chosen], 5, COLOURS[1])
         parts.append(tag("figure", plot.draw(_title(by), plot.curve(enumerate(heights)), mark)))
@@ -76,6 +72,7 @@ def _search(name: str, details: Details) -> Iterator[Html]:
 
 def _progress(name: str, fit: FitResult, history: list[Json]) -> Html:
     """Plot the fit's last phase that reports on its rounds."""
+    history = [row for row in history if row["strategy"] == name]
     reported = [row for row in history if any(x for k, x in row.items() if k not in _COUNTS)]
     phases = [list(rows) for _, rows in groupby(reported, lambda row: row["phase"])]
     rows = phases[-1] if phases else []

@@ -4,7 +4,6 @@ from base.arrays import Json
 from strategies.selection.comparison.maths import Gain
 
 NAMES = {"rmse": "RMSE", "mse": "squared error", "r2": "R²", "auc": "AUC", "log_loss": "log loss"}
-
 NAMES |= {"nmi": "NMI", "rand": "Rand index"}
 ROWS = {"train": "training rows", "test": "test rows"}
 

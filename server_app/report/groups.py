@@ -39,18 +39,16 @@ def groups_section(result: Result) -> Html:
     picture = None
     if places or edges:
         plot, places = _on_map(places) if places else _without_map(groups)
-        picture = _draw(
-            plot, places, edges, {x: colours.get(fit.sites[x].group, _GREY) for x in places}
-        )
+        painted = {x: colours.get(fit.sites[x].group, _GREY) for x in places}
+        picture = _draw(plot, places, edges, painted)
     said = f"As {name} found them."
     if edges:
         said += " Each site has a model of its own, which a line draws towards a neighbour's."
         said += " A stronger line is a heavier edge. Sites of one group could share a model."
     if not fit.details.tested:
         said += " The sites were put together without a test of whether they are related."
-    return section(
-        "Who learns with whom", note(said), picture, table(["group", "sites", "size"], rows, 2)
-    )
+    listed = table(["group", "sites", "size"], rows, 2)
+    return section("Who learns with whom", note(said), picture, listed)
 
 
 def _names(sites: list[str]) -> str:
@@ -72,9 +70,8 @@ def _on_map(places: Places) -> tuple[Plot, Places]:
         return Scale.over([middle - span / 2, middle + span / 2], title)
 
     across = scale(east, width * unit / narrowing, "longitude, ° east")
-    return Plot.inside(
-        across, scale(north, height * unit, "latitude, ° north"), width, height
-    ), places
+    up = scale(north, height * unit, "latitude, ° north")
+    return Plot.inside(across, up, width, height), places
 
 
 def _without_map(groups: dict[int, list[str]]) -> tuple[Plot, Places]:
@@ -103,23 +100,12 @@ def _draw(
 ) -> Html:
     heaviest = max((weight for *_, weight in edges), default=1)
     strokes: dict[int, list[str]] = {}
-    for source, target, weight in (
-        edge for edge in edges if edge[0] in places and edge[1] in places
-    ):
-        ends = source, target
+    for *ends, weight in (x for x in edges if x[0] in places and x[1] in places):
         line = "L".join(f"{plot.x(places[x][0]):.1f} {plot.y(places[x][1]):.1f}" for x in ends)
         strokes.setdefault(math.ceil(5 * weight / heaviest), []).append(f"M{line}")
     width = f"{min(max(25 / math.sqrt(len(edges) or 1), 0.08), 2.5):.2f}"
-    lines = [
-        tag(
-            "path",
-            d="".join(members),
-            stroke="#5b6675",
-            stroke_width=width,
-            opacity=f"{level / 8:.2f}",
-        )
-        for level, members in strokes.items()
-    ]
+    look = {"stroke": "#5b6675", "stroke_width": width}
+    lines = [tag("path", d="".join(x), **look, opacity=f"{k / 8:.2f}") for k, x in strokes.items()]
     radius = min(max(60 / math.sqrt(len(places)), 1.8), 9.0)
     dots = [plot.dot(*place, radius, colours[site], site) for site, place in places.items()]
     names = [

@@ -54,10 +54,7 @@ def folded(title: str, *content: Content) -> Html:
 
 
 def table(
-    header: Sequence[str],
-    rows: Iterable[Sequence[Cell]],
-    words: int = 1,
-    chosen: int | None = None,
+    header: Sequence[str], rows: Iterable[Sequence[Cell]], words: int = 1, chosen: int | None = None
 ) -> Html:
     """The first `words` columns are text, and the others figures. One row may be `chosen`."""
 

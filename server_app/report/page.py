@@ -51,13 +51,11 @@ def _document(sentences: list[str], about: str, *sections: Content) -> str:
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     )
-    opening = tag(
-        "header", note(about), tag("h1", sentences[0]), (tag("p", x) for x in sentences[1:])
-    )
+    opening = note(about), tag("h1", sentences[0]), (tag("p", x) for x in sentences[1:])
     whole = tag(
         "html",
         tag("head", head, tag("title", about), tag("style", Html(STYLE))),
-        tag("body", opening, sections, tag("script", Html(SCRIPT))),
+        tag("body", tag("header", opening), sections, tag("script", Html(SCRIPT))),
         lang="en",
     )
     return f"<!doctype html>\n{whole}\n"
@@ -98,9 +96,7 @@ def _warnings(result: Result) -> Html:
 def _understood(data: Data) -> Iterator[Html]:
     columns: list[list[Cell]] = [[name, x.kind, x.inputs] for name, x in data.columns.items()]
     columns += [[name, f"left out: {reason}", 0] for name, reason in data.left_out.items()]
-    sites: list[list[Cell]] = [
-        [name, x.form, x.digest[:16], x.rows] for name, x in data.sites.items()
-    ]
+    sites: list[list[Cell]] = [[k, x.form, x.digest[:16], x.rows] for k, x in data.sites.items()]
     yield table(["site", "read as", "SHA-256 of its cells", "rows"], sites, words=3)
     yield table(["column", "kind", "inputs"], columns, words=2)
 
@@ -109,9 +105,6 @@ def _provenance(result: Result) -> Html:
     settings = [[name, str(value)] for name, value in result.settings.items()]
     changed = [x for x in settings if x[1] != str(defaults().get(x[0])) or x[0] == "strategy"]
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
-    header = ["setting", "value"]
-    tables = (
-        table(header, changed, words=2),
-        folded("All settings", table(header, settings, words=2)),
-    )
+    some, every = (table(["setting", "value"], rows, words=2) for rows in (changed, settings))
+    tables = some, folded("All settings", every)
     return section("Settings and versions", tables if settings else None, note(versions))

@@ -14,6 +14,7 @@ from strategies.selection.comparison.server import Gains
 
 _STYLES = {HELPED: "helped", HURT: "hurt", SAME: "same", UNKNOWN: "unknown"}
 _MARKS = {HELPED: "▲ ", HURT: "▼ "}
+_LEGEND = "Lower is better. ▲ marks a method that helped the site, ▼ one that hurt it."
 _BAR = 190
 
 
@@ -75,9 +76,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
             yield tag("h3", title)
             yield _by_site(result, part, name, methods)
             if methods:
-                yield note(
-                    "Lower is better. ▲ marks a method that helped the site, ▼ one that hurt it."
-                )
+                yield note(_LEGEND)
         else:
             yield folded(title, _by_site(result, part, name, {}))
 

@@ -46,10 +46,7 @@ class Stored:
             )
         row = self.rows[site]
         # A parameter that all sites share is stored once.
-        parameters = {
-            name: stack[row if len(stack) > 1 else 0] for name, stack in self.parameters.items()
-        }
-        return self.model.pack(parameters)
+        return self.model.pack({k: x[row if len(x) > 1 else 0] for k, x in self.parameters.items()})
 
     def reading(self, *more: str) -> Reading:
         """Say what to expect of a file of rows, which may have `more` columns."""

@@ -8,8 +8,8 @@ from models.linear.model import Linear
 from server_app.result import TopInputs
 from strategies.shared.method import Outcome
 
-_MOST_GROUPS = 6
-_MOST_CLASSES = 20
+#: The most that are described.
+_GROUPS, _CLASSES = 6, 20
 
 
 def top_inputs(outcome: Outcome) -> list[TopInputs]:
@@ -18,24 +18,17 @@ def top_inputs(outcome: Outcome) -> list[TopInputs]:
     features, target = job.schema.features, job.schema.target
     # The weights of unscaled inputs cannot be compared, and single pixels say nothing.
     comparable = job.settings.data.standardize and all(x.kind != "image" for x in features)
-    if not (
-        isinstance(model, Linear)
-        and comparable
-        and model.inputs > 0
-        and model.classes <= _MOST_CLASSES
-    ):
+    if not (isinstance(model, Linear) and comparable and model.inputs) or model.classes > _CLASSES:
         return []
     ends = target.labels if isinstance(target, Classes) else ("lower", "higher")
     groups = np.zeros(len(job.sites), int) if fit.groups is None else fit.groups
     groups = np.where(fit.weights.index < 0, -1, groups)
     numbers, sizes = np.unique(groups[groups >= 0], return_counts=True)
     rows = []
-    for group in sorted(numbers[np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]].tolist()):
+    for group in sorted(numbers[np.argsort(-sizes, kind="stable")[:_GROUPS]].tolist()):
         head = fit.weights.options[fit.weights.index[groups == group]].mean(axis=0)
         weights = np.concatenate([fit.trunk, head])[model.places[:, :-1]]
-        weights = (
-            np.vstack([-weights, weights]) if len(weights) == 1 else weights - weights.mean(axis=0)
-        )
+        weights = np.vstack([-weights, weights]) if len(weights) == 1 else weights - weights.mean(0)
         towards = dict(zip(ends, strongest(features, weights, 0.1), strict=True))
         if len(ends) == 2 and all(map(has_sign, features)):
             del towards[ends[0]]  # it would only mirror the other

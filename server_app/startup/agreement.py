@@ -26,9 +26,8 @@ class Agreement(Procedure[Job]):
     def __init__(
         self, federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
     ) -> None:
-        super().__init__(
-            federation, Job(settings, Schema(split=_split(settings, profiles)), tuple(profiles))
-        )
+        schema = Schema(split=_split(settings, profiles))
+        super().__init__(federation, Job(settings, schema, tuple(profiles)))
         self._profiles = in_one_spelling(profiles)
         self._kinds = agree_kinds(self._profiles, settings.data)
         self._left_out = dict.fromkeys(settings.data.ignore, "data.ignore names it")

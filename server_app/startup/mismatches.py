@@ -24,11 +24,8 @@ def on_spread(name: str, kind: str, sites: dict[str, Moments]) -> Iterator[str]:
         return
     usual, limit = np.sort([*spreads.values()])[(len(spreads) - 1) // 2], _SUSPECT[kind]
     # A short period is nothing unusual.
-    odd = [
-        x
-        for x, sd in spreads.items()
-        if sd > limit * usual or (kind == "number" and limit * sd < usual)
-    ]
+    least = usual / limit if kind == "number" else 0
+    odd = [site for site, sd in spreads.items() if not least <= sd <= limit * usual]
     if 0 < len(odd) <= 2:
         yield (
             f"{name!r} varies {spreads[odd[0]] / usual:.2g} times as much at {odd[0]!r} as "
@@ -45,9 +42,8 @@ def on_spellings(name: str, levels: Sequence[str], sites: dict[str, list[str]]) 
         holders = Counter(level for codes in held.values() for level in codes)
         for site, codes in held.items():
             alone = [levels[at] for at in sorted(codes) if holders[at] == 1]
-            lacked = [
-                levels[at] for at in sorted(holders.keys() - codes) if holders[at] == len(held) - 1
-            ]
+            absent = sorted(holders.keys() - codes)
+            lacked = [levels[at] for at in absent if holders[at] == len(held) - 1]
             if alone and lacked:
                 yield (
                     f"In {name!r}, only {site!r} has {listing(alone, 4)}, and it lacks the others' "

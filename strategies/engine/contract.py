@@ -120,9 +120,8 @@ class Fit:
     """What a site that comes later needs to know. Without it, a run cannot be joined."""
 
     def joined(self, new: Newcomers) -> "Fit":
-        options = np.concatenate(
-            [self.weights.options, new.added], dtype=self.weights.options.dtype
-        )
+        old = self.weights.options
+        options = np.concatenate([old, new.added], dtype=old.dtype)
         grouped = self.groups is not None and new.groups is not None
         return replace(
             self,

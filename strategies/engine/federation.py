@@ -79,13 +79,10 @@ class Exchange:
         """Return the sound answers, or raise if there are too few."""
         # An error from the SuperLink names no node, only the message that it answers.
         replies = {message.metadata.reply_to_message_id: message for message in messages}
-        batches = []
-        for sent in self.messages:
-            asked = self._asked[sent.metadata.dst_node_id]
-            batches.append(self._check(replies.get(sent.metadata.message_id), asked))
+        sent = zip(self.messages, self._asked.values(), strict=True)
+        batches = [self._check(replies.get(x.metadata.message_id), asked) for x, asked in sent]
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
-        absent = {site: why for batch in batches for site, why in batch.rejected.items()}
-        if absent:
+        if absent := {site: why for batch in batches for site, why in batch.rejected.items()}:
             self._report(absent)
         return combine(batches, self._job.sites)
 

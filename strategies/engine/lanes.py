@@ -54,7 +54,9 @@ class _Joint(Phase):
         return replace(self._join(states), round=min(state.round for state in states.values()))
 
     def request(self, state: State) -> Request:
-        requests = self._requests(self.split(state))
+        states = self.split(state)
+        phases = {lane: self._phases[lane] for lane in self._running(states)}
+        requests = {lane: x.request(states[lane]).declared(x.job) for lane, x in phases.items()}
         attendances = {request.attendance for request in requests.values()}
         lanes = [(n, r.step.name, r.options, self._changes[n]) for n, r in requests.items()]
         return Request(
@@ -94,16 +96,11 @@ class _Joint(Phase):
     def _running(self, states: dict[int, State]) -> list[int]:
         return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
 
-    def _requests(self, states: dict[int, State]) -> dict[int, Request]:
-        phases = {lane: self._phases[lane] for lane in self._running(states)}
-        return {lane: x.request(states[lane]).declared(x.job) for lane, x in phases.items()}
-
 
 def run_lanes(job: Job, sites: Sequence[Site], request: Request, run: Runner) -> Iterator[Part]:
     """On a node: take a request of `LANES` apart, and `run` each lane as if it had come alone."""
-    groups: list[Any] = [
-        _by_lane(x) for x in (request.shared, request.each, request.own, request.sums)
-    ]
+    fields: list[Any] = [request.shared, request.each, request.own, request.sums]
+    groups: list[Any] = [*map(_by_lane, fields)]
 
     def begin(lane: int, step: str, options: Json, change: Json | None) -> Iterator[Part]:
         varied = job.varied(change) if change else job

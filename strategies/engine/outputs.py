@@ -38,18 +38,15 @@ class Outputs:
                 return int(name) if name.isdecimal() else _JOB_SIZES[name](job)
             return len(given[name]) if getattr(given[name], "ndim", 0) else int(given[name])
 
-        own, sums = (
-            {
-                name + str(copy) * bool(copies): tuple(
-                    map(size, sizes.split(", ") if sizes else ())
-                )
+        def listed(fields: str) -> Shapes:
+            return {
+                name + str(copy) * bool(copies): tuple(map(size, re.findall(r"\w+", sizes)))
                 for name, copies, sizes, option in parsed(fields)
                 if not option or given.get(option)
                 for copy in range(size(copies or "1"))
             }
-            for fields in (self.own, self.sums)
-        )
-        return own, sums
+
+        return listed(self.own), listed(self.sums)
 
     def strays(self, note: Any, tree: Json | None = None) -> Iterator[str]:
         """Yield the keys of a note that are not declared."""

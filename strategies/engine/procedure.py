@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -16,6 +16,8 @@ from strategies.engine.federation import Exchange, Federation
 from strategies.engine.plans import Phase, Plan, Request, State
 
 T = TypeVar("T")
+Messages = Iterable[Message]
+Metrics = MetricRecord | None
 
 #: Rounds that follow each other faster than this are not all logged.
 _PROGRESS_SECONDS = 1.0
@@ -67,24 +69,16 @@ class Procedure(Strategy, Generic[T]):
     def summary(self) -> None:
         log.info("Starting %s", self.name)
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
+    def configure_train(self, *unused: Any, **named: Any) -> list[Message]:
         return self._configure("train")
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
+    def configure_evaluate(self, *unused: Any, **named: Any) -> list[Message]:
         return self._configure("evaluate")
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[None, MetricRecord | None]:
+    def aggregate_train(self, server_round: int, replies: Messages) -> tuple[None, Metrics]:
         return None, self._aggregate(replies)
 
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
+    def aggregate_evaluate(self, server_round: int, replies: Messages) -> Metrics:
         return self._aggregate(replies)
 
     def _next(self) -> tuple[Phase, Request] | None:
@@ -117,24 +111,19 @@ class Procedure(Strategy, Generic[T]):
         self._exchange = Exchange(self.federation, phase.job, request, round, phase.name)
         return self._exchange.messages
 
-    def _deliver(self, grid: Grid) -> Iterable[Message]:
+    def _deliver(self, grid: Grid) -> Messages:
         assert self._exchange is not None
         return self._exchange.deliver(grid)
 
-    def _aggregate(self, messages: Iterable[Message]) -> MetricRecord | None:
+    def _aggregate(self, messages: Messages) -> Metrics:
         exchange, self._exchange = self._exchange, None
         if exchange is None or self._pending is None:
             return None
         phase, journal = self._pending[0], self.federation.journal
         replies = exchange.collect(messages)
         state = replace(phase.update(journal.state, replies), round=journal.state.round + 1)
-        row = {
-            "exchange": journal.exchanges + 1,
-            "strategy": self.name,
-            "phase": phase.name,
-            "round": state.round,
-            "sites": len(replies.index),
-        }
+        row = {"exchange": journal.exchanges + 1, "strategy": self.name, "phase": phase.name}
+        row |= {"round": state.round, "sites": len(replies.index)}
         journal.record(state, row | exchange.traffic | state.metrics)
         self._log(phase, state)
         self._advance(phase)

@@ -84,13 +84,10 @@ def declare(name: str, **outputs: str) -> Callable[[Step | SiteFunction], Step]:
     def declared(unnamed: Step | SiteFunction) -> Step:
         unnamed = unnamed if isinstance(unnamed, Step) else step(unnamed)
         function = STEPS.pop(unnamed.name).function
-        return Step(name, function, Outputs(**outputs, reveals=reveals(function)))
+        reveals = " ".join((function.__doc__ or "").partition("Reveals")[2].lstrip(",").split())
+        return Step(name, function, Outputs(**outputs, reveals=reveals))
 
     return declared
-
-
-def reveals(function: Callable[..., Any]) -> str:
-    return " ".join((function.__doc__ or "").partition("Reveals")[2].lstrip(",").split())
 
 
 def find_step(name: str) -> Step:

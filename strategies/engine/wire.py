@@ -38,11 +38,6 @@ def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
     return content
 
 
-def pack_error(error: FedkinError) -> RecordDict:
-    """Carry bad input to the server as a reply. Flower would log a traceback for an exception."""
-    return pack({"error": str(error)})
-
-
 def read_header(content: RecordDict) -> Json:
     """Return the header, or raise the error that it carries."""
     header: Json = json.loads(cast(str, content.config_records["header"]["json"]))

@@ -28,27 +28,17 @@ class Space:
         return int(self.centres.shape[1])
 
     def attach(self, request: Request) -> Request:
-        return replace(
-            request,
-            shared={**request.shared, **self.parameters},
-            each={**request.each, "centre": self.centres},
-            options=request.options
-            | {
-                "feature_map": self.feature_map.model_dump(),
-                "features": self.feature_map.width,
-                "centred": self.inputs,
-            },
-        )
+        shared, each = {**request.shared, **self.parameters}, {"centre": self.centres}
+        sizes = {"features": self.feature_map.width, "centred": self.inputs}
+        options = request.options | sizes | {"feature_map": self.feature_map.model_dump()}
+        return replace(request, shared=shared, each={**request.each, **each}, options=options)
 
     @classmethod
     def of(cls, given: Given) -> Self:
         """At a site, return the space that was attached."""
         centre, feature_map = given["centre"], _FEATURE_MAPS.validate_python(given["feature_map"])
-        return cls(
-            centre[None],
-            feature_map,
-            {name: given[name] for name in feature_map.layout(len(centre))},
-        )
+        parameters = {name: given[name] for name in feature_map.layout(len(centre))}
+        return cls(centre[None], feature_map, parameters)
 
     def directions(self, site: Site) -> Matrix:
         (centre,) = self.centres

@@ -17,7 +17,9 @@ def choose_among(job: Job, host: Fit) -> Plan[Newcomers]:
         )
     terms, options = JoinTerms(**host.welcome), host.weights.options
     shared = {"trunk": host.trunk, "heads": options[: terms.models]}
-    tuning = {"steps": terms.steps, "lr": terms.rate, "usual": _largest(host)}
+    # A newcomer that has no labelled rows joins the largest group.
+    usual = 0 if host.groups is None else np.bincount(host.groups[host.groups >= 0]).argmax()
+    tuning = {"steps": terms.steps, "lr": terms.rate, "usual": int(usual)}
     request = Request(choose_model, shared, options=tuning, attendance="all")
     own = (yield from ask(job, request)).own
     details = {
@@ -45,8 +47,3 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
         return Part(own)
     tuned = fine_tune(job, site, models[choice], given["steps"], given["lr"])
     return Part(own | {"weights": tuned})
-
-
-def _largest(host: Fit) -> int:
-    """Return the group of a newcomer that has no labelled rows."""
-    return 0 if host.groups is None else int(np.bincount(host.groups[host.groups >= 0]).argmax())

@@ -29,6 +29,5 @@ def _hashes(size: int, seed: int, length: int) -> "scipy.sparse.csr_array":
     rng = stream(seed, "sketch")
     buckets = rng.integers(length, size=size).astype(np.int32)
     signs = rng.choice([-1.0, 1.0], size).astype(np.float32)
-    return scipy.sparse.csr_array(
-        (signs, (buckets, np.arange(size, dtype=np.int32))), (length, size)
-    )
+    places = buckets, np.arange(size, dtype=np.int32)
+    return scipy.sparse.csr_array((signs, places), (length, size))

@@ -1,7 +1,6 @@
 """Local training as the supervised methods ask for it: from the settings to a `LocalTraining`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from base.arrays import Array
 from base.errors import FedkinError, at_site
@@ -34,8 +33,8 @@ def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> Lo
     train = job.settings.train
     lr *= train.decay ** (round - 1)
     lr /= 1 + lr * proximal  # an implicit step on the proximal term, so that it cannot diverge
-    spec = LocalTraining(lr, train.steps, train.batch, train.optimizer, proximal)
-    return replace(spec, backtrack=train.lr == "auto")
+    auto = train.lr == "auto"
+    return LocalTraining(lr, train.steps, train.batch, train.optimizer, proximal, backtrack=auto)
 
 
 def seed_in(job: Job, round: int, site: Site) -> int:
@@ -51,7 +50,7 @@ def train_sites(
     for site in (site for site, descent in zip(sites, descents, strict=True) if not descent):
         with at_site(site.name):
             if job.settings.train.lr != "auto":
-                raise diverged(job.settings.train.lr)
+                raise FedkinError(diverged(job.settings.train.lr))
             raise FedkinError(
                 "no learning rate lowers its loss. Look for huge values in its rows, and for a "
                 "model whose outputs are not finite."
@@ -59,10 +58,8 @@ def train_sites(
     return [*filter(None, descents)]
 
 
-def diverged(lr: float) -> FedkinError:
-    return FedkinError(
-        f"training diverged with train.lr={lr:g}. Lower train.lr, or set train.lr=auto."
-    )
+def diverged(lr: float) -> str:
+    return f"training diverged with train.lr={lr:g}. Lower train.lr, or set train.lr=auto."
 
 
 def train(

@@ -24,7 +24,7 @@ LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
 OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards", "files"
 WHOLE = "settings", "model", "versions"
 #: Members that only our own modules use.
-INTERNAL = "without_cells joined change_to nbytes asked declared under rows plan receive"
+INTERNAL = "joined change_to nbytes asked declared under rows plan receive"
 
 
 def listed(kind):

@@ -94,7 +94,7 @@ def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
     ("name", "value", "kept", "phase"),
     [
         ("strategies.ifca.server.search._WARM_UP", 7, 8, "average"),
-        ("strategies.ifca.server.search.trunk_size", lambda job: 0, 3, "try learning rates"),
+        ("models.base.Trainable.trunk_size", lambda model, head: 10, 3, "try learning rates"),
         ("strategies.ifca.server.phases.Pruning.name", "thin out", 11, "thin out"),
         ("strategies.ifca.server.method.IFCA.revision", 2, 2, "sketch gradients"),
     ],

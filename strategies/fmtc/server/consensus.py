@@ -53,9 +53,8 @@ class Consensus(Phase):
         sites = len(self.job.sites)
         tensor = np.zeros((sites, self._space.feature_map.width, self._clusters))
         arrays = dict.fromkeys(("maps", "consensus", "dual"), tensor)
-        return State(
-            arrays | dict.fromkeys(("objective", "misfit"), np.zeros(sites)) | self._trained
-        )
+        scores = dict.fromkeys(("objective", "misfit"), np.zeros(sites))
+        return State({**arrays, **scores, **self._trained})
 
     def request(self, state: State) -> Request:
         each = {"scale": self._scales}
@@ -66,16 +65,9 @@ class Consensus(Phase):
             each["target"] = state["consensus"] - state["dual"]
         # The layer waits for aligned maps, and rests in the last round so that the maps fit it.
         trained = self._trained if 0 < state.round < self.rounds - 1 else {}
-        request = Request(
-            update_map,
-            each=each,
-            options={
-                "clusters": self._clusters,
-                "train_layer": bool(trained),
-                "rough": self._rough,
-            },
-            attendance="sample" if state.round else "quorum",
-        )
+        options = {"clusters": self._clusters, "train_layer": bool(trained), "rough": self._rough}
+        request = Request(update_map, {}, each, options)
+        request = replace(request, attendance="sample") if state.round else request
         return self.space(state).attach(request)
 
     def update(self, state: State, replies: Replies) -> State:

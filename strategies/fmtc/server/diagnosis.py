@@ -84,11 +84,7 @@ def of_clusters(job: Job, clusters: Clusters) -> Iterator[str]:
             "as a known word, so their cluster means nothing. Check them, and data.vocabulary."
         )
     k = clusters.centroids.options.shape[1]
-    small = [
-        position
-        for position, note in clusters.sites.items()
-        if sum(cluster["rows"] for cluster in note["clusters"]) <= k
-    ]
+    small = [at for at, x in clusters.sites.items() if sum(c["rows"] for c in x["clusters"]) <= k]
     if small and not clusters.common:
         yield (
             f"With no more rows than the {k} clusters, each row is a cluster at "

@@ -22,7 +22,7 @@ _WIDE = 64
 _SHIFTED = 0.25
 #: The kernel of `fourier` is exp(-gamma |x - y|^2). Rows have length 1, so one value serves.
 _GAMMA = 1.0
-_NEAREST_LANDMARKS = 4
+_NEAREST = 4  # landmarks that share a row
 #: Each site may propose this many landmarks, however many sites there are. Tuned.
 _PROPOSALS = 30
 
@@ -60,7 +60,10 @@ def agree_feature_map(job: Job, plain: Space, name: str, clusters: int) -> Plan[
         case "fourier":
             return (yield from _fourier(job, plain))
         case "network":
-            return _network(job, plain)
+            width = job.settings.model.hidden
+            weight = job.rng("network").normal(size=(width, plain.inputs))
+            layer = {"hidden.weight": weight, "hidden.bias": np.zeros(width)}
+            return Space(plain.centres, Hidden(width=width), layer)
         case "landmarks":
             return (yield from _landmarks(job, plain, clusters))
     return plain
@@ -74,17 +77,9 @@ def _fourier(job: Job, plain: Space) -> Plan[Space]:
         "mean": np.zeros(width),
     }
     space = Space(plain.centres, Fourier(width=width), parameters)
-    request = Request(survey.add_features)
-    replies = yield from ask(job, space.attach(request))
+    replies = yield from ask(job, space.attach(Request(survey.add_features)))
     mean = replies.sums["features"] / replies.own["rows"].sum()
     return replace(space, parameters=parameters | {"mean": mean})
-
-
-def _network(job: Job, plain: Space) -> Space:
-    width = job.settings.model.hidden
-    weight = job.rng("network").normal(size=(width, plain.inputs))
-    parameters = {"hidden.weight": weight, "hidden.bias": np.zeros(width)}
-    return Space(plain.centres, Hidden(width=width), parameters)
 
 
 def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
@@ -93,20 +88,14 @@ def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
     request = Request(survey.propose_landmarks, options={"most": each})
     means = (yield from ask(job, plain.attach(request))).own["means"]
     chosen = landmarks.choose(means[means.any(axis=2)], most, job.rng("landmarks"))
-    if len(chosen) <= _NEAREST_LANDMARKS:
+    if len(chosen) <= _NEAREST:
         raise FedkinError(
-            f"fmtc.map=landmarks needs over {_NEAREST_LANDMARKS} different landmarks, each the "
+            f"fmtc.map=landmarks needs over {_NEAREST} different landmarks, each the "
             f"mean of {landmarks.FEWEST_ROWS} rows, and has {len(chosen)}. Set fmtc.map=linear."
         )
 
-    request = Request(
-        survey.join_landmarks,
-        shared={"landmarks": chosen},
-        options={"nearest": _NEAREST_LANDMARKS},
-    )
+    request = Request(survey.join_landmarks, {"landmarks": chosen}, {}, {"nearest": _NEAREST})
     overlaps = (yield from ask(job, plain.attach(request))).sums["overlaps"]
     coordinates = landmarks.diffusion(overlaps, 3 * clusters)
-    feature_map = Landmarks(
-        width=coordinates.shape[1], landmarks=len(chosen), nearest=_NEAREST_LANDMARKS
-    )
+    feature_map = Landmarks(width=coordinates.shape[1], landmarks=len(chosen), nearest=_NEAREST)
     return Space(plain.centres, feature_map, {"landmarks": chosen, "coordinates": coordinates})

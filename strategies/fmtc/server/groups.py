@@ -34,9 +34,6 @@ class Groups:
             numbers[members] = number
         return numbers
 
-    def merged(self) -> "Groups":
-        return Groups([list(range(len(self.numbers)))], self.evidence)
-
 
 def find_groups(job: Job, space: Space) -> Plan[Groups]:
     """Test which sites are related. Where no test can tell, those with common columns share."""
@@ -47,9 +44,8 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
     if common.max() >= mantel.FEWEST_INPUTS:
         request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK})
         replies = yield from ask(job, space.attach(request))
-        if mantel.shuffling_matters(
-            replies.own["sketch"], held[replies.index], replies.own["clarity"]
-        ):
+        own = replies.own
+        if mantel.shuffling_matters(own["sketch"], held[replies.index], own["clarity"]):
             return _tested(replies, held)
     count, numbers = connected_components(common, directed=False)
     members = [np.flatnonzero(numbers == number).tolist() for number in range(count)]

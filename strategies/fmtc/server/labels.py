@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from base.arrays import Array, Json
 from data.schema.salience import describe
-from strategies.engine import Job, Pick, Plan, Replies, Request, ask, personal
+from strategies.engine import Job, Pick, Plan, Replies, Request, ask, common, personal
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters
 from strategies.fmtc.space import Space
@@ -34,8 +32,7 @@ def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
     centroids = k_means(found.own["centroids"][rows > 0], k, job.rng("k-means"), rows[rows > 0])
     request = Request(adopt_clusters, {"centroids": centroids}, {"map": maps})
     adopted = yield from ask(job, space.attach(request))
-    everyone = Pick(centroids[None], np.zeros(len(job.sites), dtype=int))
-    return Clusters(everyone, _notes(adopted), describe(job.schema, **adopted.sums))
+    return Clusters(common(job, centroids), _notes(adopted), describe(job.schema, **adopted.sums))
 
 
 def _notes(replies: Replies) -> dict[int, Json]:

@@ -6,20 +6,25 @@ from typing import ClassVar
 import numpy as np
 
 from base.arrays import Array, Json
-from base.errors import FedkinError
+from base.errors import FedkinError, count
 from data.schema.targets import Task
 from models.clustering.model import ClusterMap
-from strategies.engine import Fit, Job, Plan, Request, State, ask, personal
+from strategies.engine import Fit, Job, Plan, Request, State, ask, personal, together
 from strategies.engine.federation import Federation
-from strategies.fmtc.server import diagnosis, search
+from strategies.fmtc.server import diagnosis
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.features import agree_centres, agree_feature_map
 from strategies.fmtc.server.groups import Groups, find_groups
 from strategies.fmtc.server.labels import Clusters, label
+from strategies.fmtc.site.labels import score_clusters
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.shared.method import Method
-from strategies.shared.search import rank
+from strategies.shared.search import evidence, rank
+
+#: With `fmtc.clusters=auto`, each k gets a fit of so many rounds.
+_SEARCH_ROUNDS = 5
+_READING = "The number of clusters. The highest score wins."
 
 
 class FMTC(Method):
@@ -39,20 +44,19 @@ class FMTC(Method):
         groups = yield from find_groups(job, space)
         self.warn(*diagnosis.of_groups(job, groups))
         if fmtc.ids == "common":
-            groups = groups.merged()
+            groups = replace(groups, members=[list(range(len(job.sites)))])
         space = yield from self._feature_map(space, groups, most)
         spectra, rows = yield from self._spectra(space, most)
 
         def admm(clusters: int, rounds: int, rough: bool = False) -> Consensus:
             return Consensus(job, rounds, space, groups, spectra[:, :clusters], rows, rough)
 
-        clusters = most
-        evidence: list[Json] = []
+        clusters, tried = most, list[Json]()
         if fmtc.clusters == "auto":
-            candidates = [admm(k, search.ROUNDS, rough=True) for k in range(2, most + 1)]
-            evidence = yield from search.compare(job, candidates)
-            clusters = evidence[rank([-row["score"] for row in evidence])[0]]["clusters"]
-            self.warn(*diagnosis.of_search(evidence, clusters))
+            candidates = [admm(k, _SEARCH_ROUNDS, rough=True) for k in range(2, most + 1)]
+            tried = yield from together(job, "search", [_scored(job, x) for x in candidates])
+            clusters = tried[rank([-row["score"] for row in tried])[0]]["clusters"]
+            self.warn(*diagnosis.of_search(tried, clusters))
 
         phase = admm(clusters, job.settings.rounds_or(ROUNDS))
         state = yield phase
@@ -61,7 +65,7 @@ class FMTC(Method):
         space = phase.space(state)
         labels = yield from label(job, space, state["maps"])
         self.warn(*diagnosis.of_clusters(job, labels))
-        return _as_fit(job, space, groups, state, labels, evidence)
+        return _as_fit(job, space, groups, state, labels, tried)
 
     def _feature_map(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
         name = self.job.settings.fmtc.map
@@ -70,9 +74,9 @@ class FMTC(Method):
             self.warn(diagnosis.LANDMARKS_ALONE)
         return agree_feature_map(self.job, space, name, clusters * len(groups.members))
 
-    def _spectra(self, space: Space, count: int) -> Plan[tuple[Array, Array]]:
+    def _spectra(self, space: Space, most: int) -> Plan[tuple[Array, Array]]:
         """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""
-        request = Request(measure_spectrum, options={"count": count})
+        request = Request(measure_spectrum, options={"count": most})
         replies = yield from ask(self.job, space.attach(request))
         largest, needed = replies.own["rows"].argmax(), self.job.settings.fmtc.clusters
         if (rows := replies.own["rows"][largest]) <= (2 if needed == "auto" else needed):
@@ -97,23 +101,28 @@ class LocalClustering(FMTC):
     name = "local"
 
     def __init__(self, federation: Federation, job: Job) -> None:
-        fmtc = job.settings.fmtc
-        unlearned = "fourier" if fmtc.map == "fourier" else "linear"
-        alone = fmtc.model_copy(update={"beta": 0.0, "ids": "site", "map": unlearned})
-        super().__init__(
-            federation, replace(job, settings=job.settings.model_copy(update={"fmtc": alone}))
-        )
+        unlearned = "fourier" if job.settings.fmtc.map == "fourier" else "linear"
+        alone = {"fmtc.beta": 0.0, "fmtc.ids": "site", "fmtc.map": unlearned}
+        super().__init__(federation, job.varied({"settings": alone}))
+
+
+def _scored(job: Job, candidate: Consensus) -> Plan[Json]:
+    state = yield candidate
+    request = Request(score_clusters, each={"map": state["maps"]})
+    replies = yield from ask(job, candidate.space(state).attach(request))
+    means = {name: round(float(values.mean()), 6) for name, values in replies.own.items()}
+    # Modularity alone would cut up a large cluster, and separation alone would always say two.
+    score = round(means["modularity"] * means["separation"], 6)
+    return {"clusters": state["maps"].shape[2], **means, "score": score}
 
 
 def _as_fit(
-    job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, evidence: list[Json]
+    job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, tried: list[Json]
 ) -> Fit:
-    model = ClusterMap(inputs=space.inputs, clusters=state["maps"].shape[2], lift=space.feature_map)
-    fitted = np.flatnonzero(clusters.centroids.index >= 0)
-    heads = [
-        _flat(space.centres[at], state["maps"][at], clusters.centroids[at])
-        for at in fitted.tolist()
-    ]
+    k = state["maps"].shape[2]
+    model = ClusterMap(inputs=space.inputs, clusters=k, lift=space.feature_map)
+    fitted = np.flatnonzero((centroids := clusters.centroids).index >= 0)
+    heads = [_flat(space.centres[at], state["maps"][at], centroids[at]) for at in fitted.tolist()]
     sharing = groups.numbers < len(groups.members) - len(groups.alone)
     return Fit(
         model,
@@ -122,8 +131,8 @@ def _as_fit(
         state.converged,
         groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
         details={
-            "clusters": model.clusters,
-            **search.details(evidence, model.clusters),
+            "clusters": k,
+            **evidence(tried, k - 2, count(k, "cluster"), _READING, by="score"),
             "common": clusters.common,
             "tested": bool(groups.evidence),
         },

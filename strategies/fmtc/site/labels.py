@@ -24,12 +24,8 @@ def score_clusters(job: Job, site: Site, given: Given) -> Part:
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
     # One graph judges every k, and it must be fine enough to show the smallest clusters.
     neighbours = graph(site, Space.of(given), job.settings.fmtc.most_clusters)
-    return Part(
-        {
-            "modularity": modularity(neighbours, nearest(points, centroids)),
-            "separation": separation(points, centroids),
-        }
-    )
+    inside = modularity(neighbours, nearest(points, centroids))
+    return Part({"modularity": inside, "separation": separation(points, centroids)})
 
 
 @declare("fmtc.find_clusters", own="centroids[clusters, clusters], rows[clusters]", note=_NOTE)

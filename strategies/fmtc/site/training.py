@@ -17,8 +17,7 @@ from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
 
 _HIDDEN_LR = 0.05
-#: Gradient steps have diverged if they multiply the site's objective by more than this. Rule of
-#: thumb.
+#: Gradient steps have diverged if they raise the objective by this factor. Rule of thumb.
 _DIVERGED = 1.05
 
 
@@ -34,9 +33,8 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
     """
     fmtc, space = job.settings.fmtc, Space.of(given)
     clusters, scale = given["clusters"], given["scale"]
-    problem = LocalProblem(
-        space.features(site) / scale, graph(site, space, clusters), fmtc.alpha, fmtc.rho
-    )
+    features, neighbours = space.features(site) / scale, graph(site, space, clusters)
+    problem = LocalProblem(features, neighbours, fmtc.alpha, fmtc.rho)
     rng = job.rng("embedding", site.name)
     if "start" in given and given["start"].any():
         target = given["target"]
@@ -52,12 +50,8 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
         lr = _HIDDEN_LR if train.lr == "auto" else train.lr
         rows = space.directions(site)
         layer = train_hidden(space.parameters, rows, mapping / scale, embedding, lr, train.steps)
-    own: dict[str, Array | float] = {
-        "map": mapping,
-        "objective": problem.objective(embedding, mapping),
-        "misfit": problem.misfit(embedding, mapping),
-    }
-    return Part(own, sums=layer)
+    objective, misfit = problem.objective(embedding, mapping), problem.misfit(embedding, mapping)
+    return Part({"map": mapping, "objective": objective, "misfit": misfit}, sums=layer)
 
 
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:

@@ -1,8 +1,8 @@
 """How far a solution is from the optimum, by what the sites last said of their objectives.
 
-A site's tangent, with bounds on its Hessian's eigenvalues, gives a quadratic below
-the objective and one above. Neither depends on when or where the tangent was taken. So the
-certificate needs no exchange of its own, and no round in which every site answers.
+A site's tangent, with bounds on its Hessian's eigenvalues, gives a quadratic below the objective
+and one above. Neither depends on when or where the tangent was taken. So the certificate needs no
+exchange of its own, and no round in which every site answers.
 """
 
 from typing import NamedTuple
@@ -52,9 +52,9 @@ def gap(
     upper = max(objective(coupling, models, tangents, bounds.most), bounds.nothing)
     offsets = models - tangents.points
     unbalanced = tangents.gradients + coupling.graph.divergence @ solution.duals
-    above = dots(unbalanced, offsets) + _doubt(offsets, tangents, bounds.most)
+    above = dots(unbalanced, offsets) * labelled + _doubt(offsets, tangents, bounds.most)
     below = (lengths(unbalanced) + tangents.errors)[labelled] ** 2 / (2 * bounds.least[labelled])
-    known = coupling.slack(solution) + max(float(np.sum(above[labelled] + below)), 0)
+    known = coupling.slack(solution) + max(float(above.sum() + below.sum()), 0)
     # A site without rows has no such quadratic. But at some optimum, it lies in the box around the
     # others, and strong convexity says how far those are from theirs. Each bound gives a better.
     total, loose = upper, np.abs(unbalanced[~labelled]).sum(axis=0)
@@ -65,15 +65,11 @@ def gap(
 
 
 def residual(
-    coupling: Coupling,
-    solution: Solution,
-    tangents: Tangents,
-    curvature: float,
-    shape: Metric | None,
+    coupling: Coupling, solution: Solution, tangents: Tangents, scale: float, shape: Metric | None
 ) -> float:
     """Return how far the conditions of a stationary point fail, relative to the models' size.
 
-    With a `shape`, lengths are those in which the curvature is the same in all directions.
+    `scale` is the typical curvature. With a `shape`, lengths are those in which it is uniform.
     """
 
     def size(rows: Array, exponent: float = 0.5) -> float:
@@ -83,11 +79,9 @@ def residual(
     unbalanced = size(tangents.gradients + graph.divergence @ duals, -0.5)
     unbalanced += float(np.linalg.norm(tangents.errors))
     differences = graph.incidence @ models
-    thresholds = (coupling.strengths / curvature).astype(models.dtype)
-    strain = differences - coupling.penalty.prox(differences + duals / curvature, thresholds)
-    worst = max(
-        size(models - tangents.points), unbalanced / curvature, float(np.linalg.norm(strain))
-    )
+    thresholds = (coupling.strengths / scale).astype(models.dtype)
+    strain = differences - coupling.penalty.prox(differences + duals / scale, thresholds)
+    worst = max(size(models - tangents.points), unbalanced / scale, float(np.linalg.norm(strain)))
     return worst / (size(models) or 1)
 
 

@@ -90,6 +90,5 @@ def union(sites: int, choosers: Array, chosen: Array, weights: Array | float = 1
 def on_sphere(latitudes: Array, longitudes: Array) -> Array:
     """Return unit vectors. Their distances have the order of great-circle distances."""
     north, east = np.radians(latitudes), np.radians(longitudes)
-    return np.column_stack(
-        [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
-    )
+    across = np.cos(north)
+    return np.column_stack([across * np.cos(east), across * np.sin(east), np.sin(north)])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from base.arrays import Array, lengths, squares
+from base.arrays import Array, lengths, squares, times
 
 #: Dual variables come from a proximal map, and may overstep the conjugate's domain by its rounding.
 _ROUNDING = 1e-9
@@ -44,9 +44,8 @@ class L2(Penalty):
         return np.asarray(c * lengths(differences))
 
     def prox(self, differences: Array, c: Array) -> Array:
-        return np.asarray(
-            (1 - c / np.maximum(lengths(differences), c + _TINY))[:, None] * differences
-        )
+        kept = 1 - c / np.maximum(lengths(differences), c + _TINY)
+        return times(kept, differences)
 
     def conjugate(self, duals: Array, c: Array) -> Array:
         return _indicator(lengths(duals), c)

@@ -4,7 +4,7 @@ It is solved by an ADMM on the edges' differences, which needs only the penalty'
 proximal map.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _FIRST_REVIEW = 8
 _ENTRYWISE = 1000
 
 
-@dataclass(frozen=True)
-class Quadratics:
+class Quadratics(NamedTuple):
     """Each site's gradient' (z - point) + (z - point)' metric (z - point) / 2."""
 
     points: Array

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from base.arrays import Array, Json
-from base.errors import listing
+from base.errors import count, listing
 from strategies.engine import State
 from strategies.gtv.maths import partitions
 from strategies.gtv.maths.neighbourhood import reached
@@ -15,8 +15,7 @@ from strategies.gtv.server.search import Path
 from strategies.gtv.site.objectives import is_small
 from strategies.shared.search import evidence
 
-#: Above this gap, a candidate's validation loss may say more of the solver than of its alpha. Rule
-#: of thumb.
+#: Above this gap, a validation loss may say more of the solver than of alpha. Rule of thumb.
 _UNSOLVED = 0.5
 
 
@@ -41,7 +40,7 @@ def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
     fused = [np.arange(sites), *inner, np.zeros(sites, int)]
     losses = path.validation.losses.tolist() if path.validation else [None] * len(fused)
     rows = [
-        {"alpha": _label(alpha), "distinct_models": int(groups.max()) + 1, "validation_loss": loss}
+        {"alpha": label(alpha), "distinct_models": int(groups.max()) + 1, "validation_loss": loss}
         for alpha, groups, loss in zip(path.alphas, fused, losses, strict=True)
     ]
     alpha = path.alphas[path.best]
@@ -52,15 +51,10 @@ def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
     return found | {"validation_loss": losses[path.best]}, fused
 
 
-def of_solve(alpha: float, state: State) -> Json:
-    proof = {name: state.metrics.get(name) for name in ("gap", "residual")}
-    return {"alpha": _label(alpha), **proof}
-
-
 def notes(details: Json) -> list[str]:
     """Return the sentences for the summary."""
     edges, parts, gap = len(details["edges"]), details["components"], details["gap"]
-    lines = [f"Graph: {edges} edge{'s' * (edges != 1)}, {parts} component{'s' * (parts != 1)}."]
+    lines = [f"Graph: {count(edges, 'edge')}, {count(parts, 'component')}."]
     if gap is not None:
         lines.append(f"Certified: the objective is within {gap:.1e} of its minimum, relatively.")
     elif details["residual"] is not None:
@@ -120,7 +114,7 @@ def unconverged(fitting: Fitting, solver: str, state: State) -> str:
     return f"GTVMin did not reach gtv.tolerance in {state.round} rounds. To get there, {advice}."
 
 
-def _label(alpha: float) -> float | str:
+def label(alpha: float) -> float | str:
     return "global" if alpha == math.inf else alpha
 
 

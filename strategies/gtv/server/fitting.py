@@ -21,8 +21,7 @@ from strategies.gtv.server.solvers.base import Effort
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
-#: Models count as equal within this share of their length, or of the `distance` if that is less.
-#: Tuned.
+#: Models are equal within this share of their length, or of the `distance` if less. Tuned.
 _EQUAL = 1e-3
 _ROUGH = Effort(rounds=25, tolerance=1e-3)
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)

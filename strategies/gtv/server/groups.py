@@ -5,8 +5,6 @@ groups towards each other. So the path only proposes partitions. Each gets a mod
 of the penalty, and those are validated.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from base.arrays import Array, Json
@@ -21,11 +19,6 @@ _MOST = 12
 _MOST_FOR_NETWORKS = 3
 
 
-class Groups(NamedTuple):
-    members: Array
-    evidence: list[Json]
-
-
 def of_solution(fitting: Fitting, models: Array) -> Array:
     """Without a search: equal models or, where the fit makes none equal, close ones."""
     fusing = fitting.losses.exact and fitting.job.settings.gtv.penalty != "squared"
@@ -33,24 +26,24 @@ def of_solution(fitting: Fitting, models: Array) -> Array:
     return cut(fitting.graph, models, fitting.resolution(models))
 
 
-def choose_groups(fitting: Fitting, path: Path) -> Plan[Groups]:
-    """Return the fewest groups that validate about as well as any."""
+def choose_groups(fitting: Fitting, path: Path) -> Plan[tuple[Array, list[Json]]]:
+    """Return the fewest groups that validate about as well as any, and the evidence."""
     sites, best = fitting.graph.sites, path.solved[path.best].models
     if path.validation is None:
-        return Groups(of_solution(fitting, best), [])
+        return of_solution(fitting, best), []
     proposed = _proposals(fitting, path)
     starts = [group_means(best, groups)[groups] for groups in proposed]
     refits = yield from fitting.explore("refit groups", [*map(fitting.tying, proposed)], starts)
     candidates = [np.zeros(sites, int), *proposed, np.arange(sites)]
     models = [one.models for one in (path.solved[-1], *refits, path.solved[0])]
     if (validation := (yield from validated(fitting.job, models))) is None:
-        return Groups(of_solution(fitting, best), [])
+        return of_solution(fitting, best), []
     counts = np.array([groups.max() + 1 for groups in candidates])
     order = np.lexsort((validation.losses, counts))
     evidence = [
         {"groups": int(counts[at]), "validation_loss": float(validation.losses[at])} for at in order
     ]
-    return Groups(candidates[validation.simplest(order)], evidence)
+    return candidates[validation.simplest(order)], evidence
 
 
 def _proposals(fitting: Fitting, path: Path) -> list[Array]:

@@ -16,8 +16,7 @@ from strategies.gtv.server.losses import Losses
 from strategies.gtv.site import summaries
 from strategies.shared.sketch import sketch, sketch_length
 
-#: A site's proximal step from the global model has a pull of this share of the typical curvature.
-#: Tuned.
+#: The pull of a proximal step from the global model, as a share of the typical curvature. Tuned.
 _SHRINKAGE = 0.1
 #: The alpha of the solution that the graph is rebuilt from, as a share of the balanced one. Tuned.
 _SMOOTHING = 1 / 3
@@ -47,11 +46,8 @@ def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
     return _joined(job, losses, sketch((solved.models - start).T, job.settings.seed).T)
 
 
-def _by_gradients(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    return _by_updates(job, losses, start, pull=0)
-
-
-def _by_updates(job: Job, losses: Losses, start: Array, pull: float) -> Plan[Graph]:
+def _by_updates(job: Job, losses: Losses, start: Array, pull: float = 0) -> Plan[Graph]:
+    """Compare proximal steps or, with no pull, gradients."""
     options = losses.options | {"pull": pull, "length": sketch_length(len(start))}
     own = yield from _ask(job, summaries.sketch_update, options, weights=start)
     return _joined(job, losses, own["point"])
@@ -67,18 +63,13 @@ def _by_kl(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
     own = yield from _ask(job, summaries.fit_gaussian, options)
     means, spreads, counts = (x[losses.labelled] for x in (*own.values(), losses.counts))
     distances = distributions.divergences(means, distributions.shrunk(means, spreads, counts))
-    return _graph(
-        losses, closest(distances, len(means), len(means), job.settings.gtv.neighbours + 1)
-    )
+    found = closest(distances, len(means), len(means), job.settings.gtv.neighbours + 1)
+    return _graph(losses, found)
 
 
 #: Each joins only the sites that have labels.
-LEARNERS: dict[str, Callable[[Job, Losses, Array], Plan[Graph]]] = {
-    "models": _by_models,
-    "gradients": _by_gradients,
-    "mmd": _by_mmd,
-    "kl": _by_kl,
-}
+LEARNERS: dict[str, Callable[[Job, Losses, Array], Plan[Graph]]]
+LEARNERS = {"models": _by_models, "gradients": _by_updates, "mmd": _by_mmd, "kl": _by_kl}
 
 
 def _scales(job: Job, losses: Losses) -> Plan[Json]:

@@ -94,20 +94,15 @@ def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
     at_zero = model.family.curvature(np.zeros(model.columns))[0, 0]
     least, curvature, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
-    losses = Losses(
-        rows, own["rows"], bounds, float(curvature), (max(least, curvature / 5) * most) ** 0.5 / 2
-    )
+    rho = (max(least, curvature / 5) * most) ** 0.5 / 2
+    losses = Losses(rows, own["rows"], bounds, float(curvature), rho)
     if "moments" in usual:
         sizes, axes = np.linalg.eigh(at_zero * _second_moments(model, *usual["moments"]))
         sizes = np.maximum(sizes, 1e-15 * sizes[-1]) + 2 * model.ridge
         if sizes[-1] > _UNEVEN * sizes[0]:
             curvature = float(np.exp(np.log(sizes).mean()))
-            losses = replace(
-                losses,
-                curvature=curvature,
-                rho=curvature / 2,
-                shape=Metric(sizes[None] / curvature, axes),
-            )
+            shape = Metric(sizes[None] / curvature, axes)
+            losses = replace(losses, curvature=curvature, rho=curvature / 2, shape=shape)
     # What a common intercept explains says nothing of how models differ.
     explained = usual["intercept_gradient"] ** 2 / (2 * at_zero)
     unexplained = max(usual["loss"] - explained, 1e-12 * usual["loss"])

@@ -11,9 +11,10 @@ from base.errors import FedkinError
 from models.linear.stack import SMALL
 from strategies.engine import Fit, Pick, Plan, together
 from strategies.gtv.maths.coupling import Solution
-from strategies.gtv.server import account, groups, newcomers
+from strategies.gtv.server import account, newcomers
 from strategies.gtv.server.diagnosis import diagnose
 from strategies.gtv.server.fitting import Fitting, Solved
+from strategies.gtv.server.groups import choose_groups, of_solution
 from strategies.gtv.server.preparation import given_graph, prepare
 from strategies.gtv.server.search import walk
 from strategies.gtv.server.solvers import SOLVERS
@@ -67,10 +68,7 @@ class GTVMin(Method):
             path = yield from walk(search)
             self.warn(*account.path_warnings(path))
             alpha, start = path.alphas[path.best], solution_of(path.solved[path.best].state.arrays)
-            plans: list[Plan[Any]] = [
-                self._solve(final, alpha, start),
-                groups.choose_groups(search, path),
-            ]
+            plans: list[Plan[Any]] = [self._solve(final, alpha, start), choose_groups(search, path)]
             solved, (members, evidence) = yield from together(job, "fit", plans, lead=True)
             details, fused = account.of_path(search, path)
             details["group_evidence"] = evidence
@@ -78,10 +76,11 @@ class GTVMin(Method):
             sites = {site: {"path": numbers} for site, numbers in rows}
         else:
             solved = yield from self._solve(final, alpha, None)
-            members = groups.of_solution(final, solved.models)
+            members = of_solution(final, solved.models)
 
         state = solved.state
-        details = account.of_solve(alpha, state) | details
+        proof = {name: state.metrics.get(name) for name in ("gap", "residual")}
+        details = {"alpha": account.label(alpha), **proof} | details
         details |= (yield from diagnose(final, alpha, solved, members)) | account.of_graph(final)
         return Fit(
             job.model,

@@ -72,20 +72,16 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     lost = np.array([placing.by is None for placing in placings])
 
     # The newcomers start where their neighbours alone would put them.
-    edges = np.column_stack(
-        [len(models) + np.arange(count).repeat(chosen.shape[1]), chosen.ravel()]
-    )
+    owners = len(models) + np.arange(count).repeat(chosen.shape[1])
+    edges = np.column_stack([owners, chosen.ravel()])
     both = np.concatenate([models, models[chosen].mean(axis=1)])
     stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
     fitted = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
     fitted[lost] = models.mean(axis=0)
     if terms.alpha is not None:
-        request = Request(
-            fit_newcomer,
-            each={"start": fitted, "anchors": models[chosen], "strengths": terms.alpha * weights},
-            options={"rows": "all", "lr": terms.rate, "scale": terms.scale},
-            attendance="all",
-        )
+        each = {"start": fitted, "anchors": models[chosen], "strengths": terms.alpha * weights}
+        options = {"rows": "all", "lr": terms.rate, "scale": terms.scale}
+        request = Request(fit_newcomer, {}, each, options, attendance="all")
         fitted = (yield from ask(job, request)).own["weights"].astype(models.dtype)
 
     closest = chosen[np.arange(count), squares(models[chosen] - fitted[:, None]).argmin(axis=1)]
@@ -112,12 +108,7 @@ def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
         for at in np.flatnonzero(points.any(axis=1)):
             found[job.sites[at]] = Placing("coordinates", chosen[at], usual)
     if len(found) < len(job.sites):
-        request = Request(
-            rank_models,
-            shared={"models": models},
-            options={"count": count},
-            attendance="all",
-        )
+        request = Request(rank_models, {"models": models}, {}, {"count": count}, attendance="all")
         own = (yield from ask(job, request)).own
         for site, best, rows in zip(job.sites, own["best"], own["rows"], strict=True):
             found.setdefault(site, Placing("rows" if rows else None, best, usual))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +26,11 @@ from strategies.shared.averaging.server import Averaging, Regime, run
 _WARM_UP = Effort(rounds=3, tolerance=1e-2)
 
 
-class Prepared(NamedTuple):
-    search: Fitting
-    """If there is a search, neither this nor the graph has seen a validation row."""
-    final: Fitting
-    places: Array | None
-    """The sites', if they make the graph."""
+def prepare(job: Job) -> Plan[tuple[Fitting, Fitting, Array | None]]:
+    """Return the problems of the search and of the final fit, and any places that make the graph.
 
-
-def prepare(job: Job) -> Plan[Prepared]:
+    If there is a search, neither its problem nor the graph has seen a validation row.
+    """
     gtv, data = job.settings.gtv, job.settings.data
     source, plans = gtv.source(data), dict[str, Plan[Any]](final=survey(job, "all"))
     if gtv.alpha == "auto":
@@ -60,7 +56,7 @@ def prepare(job: Job) -> Plan[Prepared]:
     else:
         graph = join_nearest(found["places"], gtv.neighbours)
     search, final = replace(fitting, graph=graph), replace(found["final"], lr=fitting.losses.lr)
-    return Prepared(search, replace(search, losses=final), found.get("places"))
+    return search, replace(search, losses=final), found.get("places")
 
 
 def given_graph(job: Job) -> Graph:

@@ -67,13 +67,9 @@ def walk(fitting: Fitting) -> Plan[Path]:
     # With unscaled inputs, each direction has a balance of its own.
     more = min(round(math.log10(fitting.losses.unevenness)), _MOST_MORE)
     ladder = range(ladder.start - more, ladder.stop + more, ladder.step)
-    alphas = [0, *(_rung(middle + step) for step in ladder if len(fitting.graph.edges)), math.inf]
+    halves = [middle + step for step in ladder if len(fitting.graph.edges)]
+    alphas = [0, *(float(f"{3 if x % 2 else 1}e{x // 2}") for x in halves), math.inf]  # 0.3, 1, 3
     solved = yield from fitting.explore("try alphas", [*map(fitting.coupling, alphas)])
     validation = yield from validated(fitting.job, [one.models for one in solved])
     balanced = int(np.argmin(abs(np.array(alphas) - fitting.balance)))
     return Path(alphas, solved, validation, validation.best if validation else balanced)
-
-
-def _rung(half_decades: int) -> float:
-    """Count ..., 0.1, 0.3, 1, 3, 10, ..."""
-    return float(f"{3 if half_decades % 2 else 1}e{half_decades // 2}")

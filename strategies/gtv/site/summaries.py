@@ -64,18 +64,16 @@ def sum_moments(job: Job, site: Site, given: Given) -> Part:
         return Part()
     parts = {"x": rows.x.astype(float), "y": _targets(job, rows)}
     means = {name: np.asarray(part.mean(axis=0)) for name, part in parts.items()}
-    return Part(
-        sums=means | {"squares": np.array([(z * z).sum() / len(rows) for z in parts.values()])}
-    )
+    squares = np.array([(z * z).sum() / len(rows) for z in parts.values()])
+    return Part(sums=means | {"squares": squares})
 
 
 @declare("gtv.embed", own=f"point[{2 * distributions.FREQUENCIES}]")
 def embed(job: Job, site: Site, given: Given) -> Part:
     """Reveals the kernel mean of the rows and targets, against which a guess can be tested."""
     rows = side_by_side(_scaled(job, site, given))
-    return Part(
-        {"point": distributions.kernel_mean(rows, _frequencies(job.settings.seed, rows.shape[1]))}
-    )
+    frequencies = _frequencies(job.settings.seed, rows.shape[1])
+    return Part({"point": distributions.kernel_mean(rows, frequencies)})
 
 
 @declare("gtv.fit_gaussian", own="mean[length], covariance[length, length]")

@@ -15,10 +15,8 @@ def spread(groups: Array, counts: Array, leads: Array, errors: Array) -> float:
     """
     squares = chance = weight = 0.0
     for group in groups == np.unique(groups)[:, None]:
-        rows, usual = (
-            counts[group].sum(1),
-            leads[group].sum(0) / np.maximum(counts[group].sum(0), 1),
-        )
+        rows = counts[group].sum(1)
+        usual = leads[group].sum(0) / np.maximum(counts[group].sum(0), 1)
         if mean := leads[group].sum() / rows.sum():
             misses = (leads[group].sum(axis=1) - counts[group] @ usual) / rows
             free = rows * (1 - rows / rows.sum())  # a site draws the usual lead towards its own

@@ -56,9 +56,8 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
 
 
 def weakest(evidence: Evidence, models: list[int]) -> Verdict:
-    return max(
-        verdicts(evidence, models), key=lambda v: (not v.sites, v.nominal_p, -v.gain * v.sites)
-    )
+    tested = verdicts(evidence, models)
+    return max(tested, key=lambda v: (not v.sites, v.nominal_p, -v.gain * v.sites))
 
 
 def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Verdict]]:
@@ -70,11 +69,8 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
     kept, dropped = list(range(evidence.losses.shape[1])), []
     while len(kept) > 1:
         worst = weakest(evidence, kept)
-        if (
-            worst.sites
-            and len(kept) <= most
-            and (worst.nominal_p < KEEP_BELOW or len(kept) <= least)
-        ):
+        needed = worst.nominal_p < KEEP_BELOW or len(kept) <= least
+        if worst.sites and needed and len(kept) <= most:
             break
         kept.remove(worst.model)
         dropped.append(worst)

@@ -18,8 +18,7 @@ from strategies.ifca.maths.trees import cuts
 _DECISIVE = 10
 #: With fewer sites in a part, a mixture only remembers each site's shares. Tuned.
 _LEAST_SITES = 3
-#: The least concentration for each class. A wider cloud is itself a few groups, of one class each.
-#: Tuned.
+#: The least concentration per class. A wider cloud is itself groups of one class each. Tuned.
 _WIDEST = 0.1
 _STEPS = 30
 

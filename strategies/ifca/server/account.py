@@ -27,13 +27,8 @@ def details(found: Found | None, groups: Groups) -> Json:
         return said
     verdicts = found.dropped + ([found.weakest] if found.weakest else [])
     tests = [
-        {
-            "models": found.tried - at,
-            "sites": verdict.sites,
-            "gain": verdict.gain,
-            "p": verdict.nominal_p,
-        }
-        for at, verdict in enumerate(verdicts)
+        {"models": found.tried - at, "sites": x.sites, "gain": x.gain, "p": x.nominal_p}
+        for at, x in enumerate(verdicts)
     ]
     dropped = tests[: len(found.dropped)]
     shown, models = tests[max(len(dropped) - _SHOWN, 0) :][::-1], len(groups.models)

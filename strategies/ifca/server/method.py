@@ -6,18 +6,10 @@ import numpy as np
 
 from base.arrays import Json
 from base.errors import FedkinError
-from strategies.engine import Fit, Job, Plan, together
-from strategies.ifca.server import account
+from strategies.engine import Fit, Plan, together
+from strategies.ifca.server import account, search
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
-from strategies.ifca.server.search import (
-    Found,
-    check_head,
-    from_random,
-    from_sketches,
-    pretrained,
-    pruned,
-)
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Regime, Trained, run
 from strategies.shared.finetuning.server import choose_steps, fine_tuned
@@ -32,7 +24,7 @@ class IFCA(Method):
 
     def check(self) -> None:
         ifca, optimizer = self.job.settings.ifca, self.job.settings.train.optimizer
-        check_head(self.job)
+        search.check_head(self.job)
         if ifca.averaging == "gradients" and optimizer != "sgd":
             raise FedkinError(
                 f"With ifca.averaging=gradients, sites take no steps for {optimizer} to shape. "
@@ -50,21 +42,21 @@ class IFCA(Method):
         job, ifca = self.job, self.job.settings.ifca
         regime = Regime(gradients=ifca.averaging == "gradients")
         # Pretraining and sketching take local steps, which a gradient's learning rate may not suit.
-        stepping = _with_automatic_rate(job) if regime.gradients else job
-        weights = yield from pretrained(stepping)
+        stepping = job.varied({"settings": {"train.lr": "auto"}}) if regime.gradients else job
+        weights = yield from search.pretrained(stepping)
         if ifca.clusters == 1 or len(job.sites) == 1:
             found, models = None, Models.copies(weights, np.zeros(len(job.sites), dtype=int))
         elif ifca.start == "sketch":
-            found = yield from from_sketches(stepping, weights)
+            found = yield from search.from_sketches(stepping, weights)
             models = found.trained.models
             regime = replace(regime, lr=None if regime.gradients else found.trained.lr)
         elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
             held_out = replace(regime, rows="training")
-            best = yield from from_random(job, weights, held_out)
-            found = yield from pruned(job, best, held_out)
+            best = yield from search.from_random(job, weights, held_out)
+            found = yield from search.pruned(job, best, held_out)
             models, regime = found.trained.models, replace(regime, lr=best.lr)
         else:  # nothing needs validation rows, so the restarts are the fit
-            best = yield from from_random(job, weights, regime)
+            best = yield from search.from_random(job, weights, regime)
             return (yield from self._finish(None, best, {}))
         trained, tuning = yield from self._train(models, regime)
         if found and regime.lr:  # the search holds the evidence for the learning rate
@@ -82,7 +74,7 @@ class IFCA(Method):
         steps, evidence = yield from choose_steps(job, held_out.sound(job).models, trained.lr)
         return trained.sound(job), {"finetune_steps": steps, "finetune_evidence": evidence}
 
-    def _finish(self, found: Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
+    def _finish(self, found: search.Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
         job = self.job
         groups = yield from assign(job, trained.models)
         self.warn(*account.warnings(job.settings.ifca, found, groups))
@@ -90,7 +82,3 @@ class IFCA(Method):
         fit = groups.models.as_fit(job, trained.state, details)
         fit = replace(fit, site_details=groups.site_details)
         return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.lr))
-
-
-def _with_automatic_rate(job: Job) -> Job:
-    return replace(job, settings=job.settings.load(job.settings.flat() | {"train.lr": "auto"}))

@@ -24,8 +24,7 @@ from strategies.shared.search import rank
 #: Of equals, the first wins.
 CANDIDATES = {method.name: method for method in (FedAvg, IFCA, FineTune, GTVMin, Local)}
 _RIDGES = 0.001, 0.01, 0.1
-#: A site alone has the fewest rows. It must do its best, or sharing would look better than it is.
-#: Tuned.
+#: A site alone has the fewest rows. Unless it does its best, sharing looks too good. Tuned.
 _RIDGES_ALONE = 0.001, 0.01, 0.03, 0.1, 0.3, 1.0
 #: Further folds are validated on until they hold about so many rows. Rule of thumb.
 _ENOUGH = 1000
@@ -71,9 +70,7 @@ class Selection(Procedure[Selected]):
         linear, split = isinstance(job.model, Linear), job.schema.split
         wanted = math.ceil(_ENOUGH / (rows * (split.validation or 0.2)))
         self._folds = min(wanted, split.folds) if linear else 1
-        self._candidates = [
-            Candidate(x, values) for x in CANDIDATES for values in _settings(x, job)
-        ]
+        self._candidates = [Candidate(x, some) for x in CANDIDATES for some in _settings(x, job)]
 
     def plan(self) -> Plan[Selected]:
         folds = yield from self._usable_folds()
@@ -85,9 +82,8 @@ class Selection(Procedure[Selected]):
             return Selected.of([Candidate(name, {}) for name in CANDIDATES])
         plans = [self._on_fold(one, fold) for one in self._candidates for fold in folds]
         ends = yield from together(self.job, "cross-validate", plans)
-        totals, rows = (
-            np.reshape(ends, (-1, len(folds), 2, len(self.job.sites))).sum(axis=1).swapaxes(0, 1)
-        )
+        by_fold = np.reshape(ends, (-1, len(folds), 2, len(self.job.sites)))
+        totals, rows = by_fold.sum(axis=1).swapaxes(0, 1)
         # A site that missed an exchange must not flatter the candidates that it did not score.
         counts = np.where((rows == rows[0]).all(axis=0), rows[0], 0)
         if not counts.any():

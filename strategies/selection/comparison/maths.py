@@ -12,8 +12,7 @@ VERDICTS = HELPED, HURT, SAME, UNKNOWN
 LEVEL = 0.95
 #: Losses are skewed, so an interval from fewer rows is not to be trusted. Rule of thumb.
 FEWEST = 10
-#: Nor is one from rows of one class, unless they are so many that the others must be very rare.
-#: Rule of thumb.
+#: Nor is one from rows of one class, unless the others must be very rare. Rule of thumb.
 FEWEST_OF_ONE_CLASS = 100
 #: A gain or loss within this share of the loss alone is no real difference. Rule of thumb.
 SLIGHT = 0.05

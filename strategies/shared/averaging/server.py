@@ -80,15 +80,13 @@ class Averaging(Phase):
         )
 
     def update(self, state: State, replies: Replies) -> State:
-        old, own = Models.of(state), replies.own
+        old, own, regime = Models.of(state), replies.own, self.regime
         rows = np.bincount(own["choice"], own["rows"], len(old))
         trunk, heads = old.trunk.copy(), old.heads.copy()
         if rows.any():
             trunk += replies.sums["trunk"] / rows.sum()
         for j in np.flatnonzero(rows):  # a model that no site took stays as it is
-            heads[j] += replies.sums[f"head.{j}"] / (
-                rows.sum() if self.regime.gradients else rows[j]
-            )
+            heads[j] += replies.sums[f"head.{j}"] / (rows.sum() if regime.gradients else rows[j])
         choices, fitted = old.choices.copy(), own["rows"] > 0
         choices[replies.index[fitted]] = own["choice"][fitted]
 
@@ -102,7 +100,7 @@ class Averaging(Phase):
             metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
             converged=change < _SETTLED and not moved and len(replies.index) == len(choices),
         )
-        return self._guarded(state, new, after - before) if self.regime.gradients else new
+        return self._guarded(state, new, after - before) if regime.gradients else new
 
     def _guarded(self, old: State, new: State, step: Array) -> State:
         """Sites guard their own steps, but the step along the mean gradient is the server's."""

@@ -15,8 +15,7 @@ from strategies.engine import Given, Job, Part, batch_step, declare
 from strategies.engine.parallel import in_stacks
 from strategies.shared.training import local_training, seed_in, train_sites
 
-#: The rows that a site's prior grants a class which it has not seen: additive smoothing. Rule of
-#: thumb.
+#: Additive smoothing: the rows that a site's prior grants an unseen class. Rule of thumb.
 _UNSEEN = 0.1
 #: What `local_rounds` sends.
 OWN, UPDATES = "choice, loss, rows, lr_factor", "trunk[trunk], head.{models}[head]"
@@ -100,11 +99,10 @@ def local_rounds(
         for at, (choice, losses, start), descent in zip(stack, begun, descents, strict=True):
             rows, (trunk, head) = len(start.rows), training.split(descent.update)
             own = {"choice": choice, "loss": descent.before, "rows": rows}
-            more = (
-                report(job, Round(sites[at], offers[at], losses, descent.update)) if report else {}
-            )
+            done = Round(sites[at], offers[at], losses, descent.update)
             sums = {"trunk": trunk, f"head.{choice}": head} if rows else {}
-            parts.append(Part({**own, "lr_factor": descent.lr / training.lr, **more}, sums))
+            own["lr_factor"] = descent.lr / training.lr
+            parts.append(Part({**own, **(report(job, done) if report else {})}, sums))
         return parts
 
     return in_stacks(job, sites, work)

@@ -17,12 +17,8 @@ def choose_steps(job: Job, models: Models, lr: float) -> Plan[tuple[int, list[Js
     The models must not have seen validation rows. All sites' rows decide together: one site's
     are too few.
     """
-    request = Request(
-        site.try_tuning,
-        shared={"trunk": models.trunk},
-        each={"head": Pick(models.heads, models.placed().choices)},
-        options={"lr": lr},
-    )
+    heads = Pick(models.heads, models.placed().choices)
+    request = Request(site.try_tuning, {"trunk": models.trunk}, {"head": heads}, {"lr": lr})
     own = (yield from ask(job, request)).own
     losses = own["rows"] @ own["losses"] / max(own["rows"].sum(), 1)
     evidence = [{"steps": n, "loss": x} for n, x in zip(site.STEPS, losses.tolist(), strict=True)]
@@ -33,12 +29,8 @@ def fine_tuned(job: Job, fit: Fit, steps: int, lr: float) -> Plan[Fit]:
     """Give each site a model of its own. The groups' models stay, for absent sites and new ones."""
     if not steps:
         return fit
-    request = Request(
-        site.tune,
-        shared={"trunk": fit.trunk},
-        each={"head": fit.weights},
-        options={"steps": steps, "lr": lr},
-    )
+    options = {"steps": steps, "lr": lr}
+    request = Request(site.tune, {"trunk": fit.trunk}, {"head": fit.weights}, options)
     replies = yield from ask(job, request)
     common = [np.concatenate([fit.trunk, head]) for head in fit.weights.options]
     index = fit.weights.index.copy()

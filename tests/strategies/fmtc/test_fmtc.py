@@ -364,7 +364,7 @@ def test_common_ids_join_sites_that_hold_different_clusters(cluster):
 
 def test_landmarks_give_way_where_a_site_is_alone(cluster):
     saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks")
-    assert saved.result["model"]["feature_map"]["name"] == "linear"
+    assert saved.result["model"]["lift"]["name"] == "linear"
     assert "The map is linear" in saved.result["warnings"][1]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -53,6 +53,7 @@ def test_anderson_solves_a_linear_iteration_in_as_many_steps_as_it_has_rates():
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @given(seeds, penalties, st.sampled_from([1e-3, 0.03, 1]))
+@example(736, "squared", 1)  # most of the doubt is at sites without rows
 def test_the_certificate_holds_for_stale_and_inexact_tangents(seed, name, noise):
     rng, penalty = np.random.default_rng(seed), PENALTIES[name]
     graph, counts = random_graph(rng, 5), [8, *rng.choice([0, 1, 8], 4)]

@@ -42,9 +42,8 @@ class ADMM(Solver):
     def begin(self) -> State:
         arrays, inverse = super().begin().arrays, self._inverse_root
         # A start's duals may come from other rows, and a site without any would magnify them.
-        offsets = times(
-            inverse, times(inverse, arrays["gradients"] * self.losses.labelled[:, None])
-        )
+        gradients = arrays["gradients"] * self.losses.labelled[:, None]
+        offsets = times(inverse, times(inverse, gradients))
         centres, memory = arrays["points"] + offsets, np.empty((0, *offsets.shape))
         mine = {"centres": centres, "answered": centres, "past": memory, "steps": memory}
         return State(arrays | mine)

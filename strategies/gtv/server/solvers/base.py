@@ -90,9 +90,8 @@ class Solver(Phase):
         if bounds is not None and bounds.certifiable:
             gap = certificate.gap(coupling, solution, tangents, bounds)
             return {"objective": objective, "gap": gap}
-        residual = certificate.residual(
-            coupling, solution, tangents, self.losses.curvature, self.losses.shape
-        )
+        curvature, shape = self.losses.curvature, self.losses.shape
+        residual = certificate.residual(coupling, solution, tangents, curvature, shape)
         return {"objective": objective, "residual": residual}
 
 

@@ -61,9 +61,8 @@ class FedGD(_Averaging):
         models, pulls, bounds = state["models"], self.pulls[:, None], self.losses.bounds
         tangents = self.evaluated(state, replies, models)
         gradients = tangents.gradients + pulls * (models - self.centres(state))
-        smoothness = (
-            bounds.most[:, None] if bounds else 1 / (self.losses.lr or learning_rates(self.job)[0])
-        )
+        lr = self.losses.lr or learning_rates(self.job)[0]
+        smoothness = bounds.most[:, None] if bounds else 1 / lr
         stepped = models - gradients / (smoothness + pulls)
         return tangents._asdict() | self.moved(state, replies, stepped)._asdict()
 
