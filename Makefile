@@ -1,19 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup
 
-.PHONY: run test test-compose bench lint .venv
+.PHONY: run test test-system test-compose docs bench lint .venv
 
 run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
+test: lint
+	$(PYTEST) --numprocesses auto -m 'not slow'
+
 # The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
 # A deployment spends much of its time waiting, so three workers suit even two cores.
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup
+test-system: .venv
+	$(PYTEST) --numprocesses 3 -m slow
+	@if docker info >/dev/null 2>&1; then $(MAKE) test-compose; \
+	else echo "Docker is not running, so the run through compose is left out."; fi
 
 test-compose:
 	tests/system/compose.sh
+
+docs: .venv
+	$(BIN)/python docs/generate.py
 
 # The deployment's part needs Docker, and has a compose project of its own.
 bench: export COMPOSE_PROJECT_NAME := fedkin-bench

@@ -233,17 +233,20 @@ def recorded(tmp_path_factory):
     return fields, steps
 
 
+@pytest.mark.xdist_group("recorded")
 def test_nothing_is_sent_that_the_page_does_not_list(recorded):
     listed = listed_fields()
     unlisted = {step: sent - listed.get(step, set()) for step, sent in recorded[0].items()}
     assert {step: fields for step, fields in unlisted.items() if fields} == {}
 
 
+@pytest.mark.xdist_group("recorded")
 def test_nothing_is_listed_that_is_never_sent(recorded):
     unsent = {step: fields - recorded[0][step] for step, fields in listed_fields().items()}
     assert {step: fields for step, fields in unsent.items() if fields} == {}
 
 
+@pytest.mark.xdist_group("recorded")
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
     always = {"roll_call", "column_survey.summarise", "scoring.score"}

@@ -62,6 +62,7 @@ def test_every_command_has_a_test(page):
     assert [line for line in lines if not carrier(line)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [x for x in PAGES if commands("test_docs", x) and x != TUTORIAL])
 def test_a_pages_commands(page, cli):
     *_, last = (carry_out(words, cli) for words in commands("test_docs", page))
@@ -81,6 +82,7 @@ def test_the_files_that_the_architecture_names_exist():
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(real_data, cli):
     (_, script), *others = commands("test_docs", TUTORIAL)
     runpy.run_path(script)
@@ -90,6 +92,7 @@ def test_the_tutorial_prints_what_it_shows(real_data, cli):
     assert Path("predictions.csv").read_text("utf-8-sig").count("positive,") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_a_pages_python(page):
     names = {}

@@ -45,6 +45,7 @@ def test_each_row_is_the_run_of_its_settings_and_a_sweep_can_grow(settings, run)
     assert Path("out/sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_goes_on(settings):
     words = [BIN / "fedkin", "sweep", *OWN, "strategy=gtv,ifca", "seed=0..4", "out=out"]
     two = os.environ | {"OMP_NUM_THREADS": "2"}

@@ -12,6 +12,7 @@ import fedkin
 from fedkin.checks.case import weights_of
 from strategies.engine import checkpoint
 from strategies.registry import AUTO, METHODS
+from strategies.shared.averaging.models import Models
 
 from support import ROOT
 
@@ -90,11 +91,15 @@ def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
     assert predicts_as_it_did(resumed(saved), saved)
 
 
+def sharing_nothing(weights, choices, shared=0, copies=Models.copies):
+    return copies(weights, choices)
+
+
 @pytest.mark.parametrize(
     ("name", "value", "kept", "phase"),
     [
         ("strategies.ifca.server.search._WARM_UP", 7, 8, "average"),
-        ("models.base.Trainable.trunk_size", lambda model, head: 10, 3, "try learning rates"),
+        ("strategies.ifca.server.search.Models.copies", sharing_nothing, 3, "try learning rates"),
         ("strategies.ifca.server.phases.Pruning.name", "thin out", 11, "thin out"),
         ("strategies.ifca.server.method.IFCA.revision", 2, 2, "sketch gradients"),
     ],

@@ -44,7 +44,11 @@ VARIANTS = {
 }
 CASES = [
     *({"strategy": method.name, "task": task} for method in METHODS for task in method.tasks),
-    *({"strategy": name} | variant for name in VARIANTS for variant in VARIANTS[name]),
+    *(
+        pytest.param({"strategy": name} | variant, marks=pytest.mark.slow)
+        for name in VARIANTS
+        for variant in VARIANTS[name]
+    ),
 ]
 
 

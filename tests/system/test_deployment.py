@@ -23,7 +23,6 @@ from cluster import NGINX, Cluster, Relay
 from support import BIN, ROOT, as_file, command, edit, regressions, wait_until
 
 pytestmark = [
-    pytest.mark.flower,
     pytest.mark.xdist_group("deployment"),
     pytest.mark.skipif(not NGINX, reason="install nginx"),
 ]

@@ -22,7 +22,7 @@ from fedkin.programs import free_port
 from manual import commands
 from support import BIN, ROOT, as_file, command, regressions, wait_until
 
-pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
+pytestmark = pytest.mark.xdist_group("flower")
 
 # Flower has no setting for its 15 s wait, which a SuperLink can exceed while other tests run.
 PATIENT_FLWR = """

@@ -51,7 +51,6 @@ def source():
     return source
 
 
-@pytest.mark.flower
 @pytest.mark.xdist_group("flower")
 def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
     succeed(sys.executable, "-m", "build", "--no-isolation", source)  # by way of the sdist

@@ -20,7 +20,7 @@ from strategies.engine.parallel import cores
 from manual import commands, write_hospitals
 from support import BIN, ROOT, as_file, command, regressions, wait_until
 
-pytestmark = [pytest.mark.flower, pytest.mark.xdist_group("flower")]
+pytestmark = pytest.mark.xdist_group("flower")
 
 UNSHARE = "unshare", "--map-root-user", "--mount"
 # The environment may lie in a folder that is hidden, so it is put back from the working directory.

@@ -38,6 +38,7 @@ def saved_since(stamp):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["auto", "fmtc"])
 def test_a_search_that_is_killed_again_and_again_gives_the_unbroken_models(settings, run, strategy):
     settings |= {"strategy": strategy}

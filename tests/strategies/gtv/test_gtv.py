@@ -217,6 +217,7 @@ def unscaled(problem):
     )
 
 
+@pytest.mark.slow
 def test_unscaled_features_do_not_mislead_the_search(run):
     with as_settings(unscaled(three_blocks(1, rows=20))) as settings:
         runs = [run(settings, gtv={"alpha": "auto", "solver": x}) for x in ("admm", "newton")]

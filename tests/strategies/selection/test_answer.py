@@ -172,6 +172,7 @@ def test_an_undefined_score_is_left_out_of_the_mean_and_counted(run):
     assert "auc is undefined at 1 of these" in saved.summary()
 
 
+@pytest.mark.slow
 def test_the_four_hospitals_saved_in_four_ways(real_data, cli, tmp_path):
     heart = pd.read_csv(real_data / "heart_4_hospitals.csv")
     (folder := tmp_path / "hospitals").mkdir()
