@@ -37,6 +37,24 @@ _VALUES = {
     "Given": "What a step gets of its request: the arrays and options by name, and the `round`.",
     "Plan": "`Plan[T]` is a generator that yields phases, gets their last states, and returns T.",
 }
+#: The same for members.
+_MEMBERS = {
+    "Run": {"path": "Its folder."},
+    "Job": {"model": "The model to fit.", "settings": "As attributes: `settings.train.lr`."},
+    "Method": {
+        "tasks": "Those that it can do.",
+        "federation": "The sites' nodes, and the `journal` with the run's `warnings`.",
+        "job": "Its `Job`.",
+        "outcome": "After `start`, its `fit` and each site's `scores`.",
+        "start": "Run it to its end on a ServerApp's grid.",
+    },
+    "Phase": {
+        "name": "Its label in the log and the history.",
+        "ended": "Say whether there are no more rounds.",
+        "job": "Its `Job`.",
+        "rounds": "The most that it takes.",
+    },
+}
 
 
 def pages() -> Iterator[tuple[Path, str]]:
@@ -97,14 +115,15 @@ def _api() -> str:
 
 
 def _members(name: str, kind: type) -> Iterator[str]:
-    """Those that tests/public_names.txt lists, and that have a docstring."""
+    """Those that tests/public_names.txt lists, with any docstring."""
     listed = (_DOCS.parent / "tests/public_names.txt").read_text("utf-8")
-    fields = getattr(kind, "__dataclass_fields__", {})
-    for member, text in _docstrings(kind):
-        if member in fields or re.search(rf" {name}\.{member}\b", listed):
-            value = vars(kind).get(member)
-            call = _signature(value) if inspect.isfunction(value) else ""
-            yield f"- `{member}{call}`: {' '.join(text.split())}"
+    fields, texts = getattr(kind, "__dataclass_fields__", {}), dict(_docstrings(kind))
+    texts = _MEMBERS.get(name, {}) | texts
+    public = re.findall(rf" {name}\.(\w+)", listed) if name not in _SECTIONS["Strategies"] else []
+    for member in dict.fromkeys([*(x for x in texts if x in fields or x in public), *public]):
+        value = getattr(kind, member, None)
+        call = _signature(value) if inspect.isfunction(value) else ""
+        yield f"- `{member}{call}`: {' '.join(texts[member].split())}"
 
 
 def _docstrings(kind: type) -> Iterator[tuple[str, str]]:

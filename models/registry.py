@@ -59,9 +59,9 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
 def restore_model(description: Json) -> Model:
     """The inverse of `model.model_dump()`."""
     if "classes" in description and "family" not in description:  # as 0.1.0 stored it
-        task = "classification" if description["classes"] else "regression"
+        family = "multinomial" if description["classes"] else "gaussian"
         one_logit = description["classes"] == 2 and description["name"] != "network"
-        description = description | {"family": family_for(task, one_logit)}
+        description = description | {"family": "logistic" if one_logit else family}
     return _MODELS.validate_python(description)
 
 

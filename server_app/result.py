@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from base.arrays import Json
 from models.families.base import Scores
-from models.families.registry import family_for
+from models.families.registry import FAMILIES, family_for
 from strategies.selection.auto.server import Selected
 from strategies.selection.comparison.server import Compared
 
@@ -151,7 +151,8 @@ class Result(FitResult, Attempt):
     @property
     def headline(self) -> str:
         """The score that is shown first."""
-        return "accuracy" if self.task == "clustering" else family_for(self.task).headline
+        family = FAMILIES.get(self.model.get("family", "")) or family_for(self.task)
+        return "accuracy" if self.task == "clustering" else family.headline
 
     @property
     def parts(self) -> list[str]:

@@ -38,7 +38,7 @@ def sweep(
 ) -> "pd.DataFrame":
     """Run every combination of the values in `vary`, and return a row for each fit.
 
-    fedkin.sweep(strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)}, out="alphas")
+    For example: `fedkin.sweep(strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)})`.
     """
     lists = {key: list(x) if hasattr(x, "shape") else x for key, x in vary.items()}
     with handed_over(sites, merge(*configs, settings)) as fixed:

@@ -28,7 +28,7 @@ class Family(ABC):
     quadratic: ClassVar[bool] = False
     """Whether the curvature is constant, so that one Newton step is exact."""
     curvature_bounds: ClassVar[tuple[float, float]]
-    """The least and the greatest eigenvalue that `curvature` can have."""
+    """The least and the greatest eigenvalue that `curvature` can have. GTVMin's gap needs both."""
 
     def value(self, outputs: Array, response: Array, weights: Array) -> Array:
         return np.asarray((self.losses(outputs, response) * weights).sum(axis=-1))
@@ -59,7 +59,7 @@ class Family(ABC):
 
     @abstractmethod
     def losses(self, outputs: Array, response: Array) -> Array:
-        """Return each row's loss."""
+        """Return each row's loss. It is never negative: for a likelihood, use the deviance."""
 
     @abstractmethod
     def derivatives(self, outputs: Array, response: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import groupby
 from base.arrays import Json
 from base.errors import count
 from server_app.report.axes import Plot, Scale, key
-from server_app.report.formatting import NAMES, as_words
+from server_app.report.formatting import as_words, name_of
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
 from server_app.result import Details, FitResult, Result
@@ -42,7 +42,7 @@ def _of_auto(result: Result) -> Iterator[Html]:
     rows = [row for row in tried if best[row["strategy"]] is row]
     yield tag("h3", "The method")
     yield note(
-        f"Each method's best settings, by the sites' {NAMES[result.headline]} on "
+        f"Each method's best settings, by the sites' {name_of(result.headline)} on "
         f"{count(auto.rows, 'validation row')} in {count(auto.folds, 'fold')}. "
         "No test row took part."
     )
@@ -63,9 +63,9 @@ def _search(name: str, details: Details) -> Iterator[Html]:
         values, heights = ([row[column] for row in rows] for column in (first, by))
         ticks = [f"{x:g}" if isinstance(x, float) else str(x) for x in values]
         shown = dict[float, str]([*enumerate(ticks)][:: -math.ceil(len(ticks) / 4)])
-        plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, _title(by)))
+        plot = Plot(Scale(-0.5, len(rows) - 0.5, shown, first), Scale.over(heights, name_of(by)))
         mark = None if chosen is None else plot.dot(chosen, heights[chosen], 5, COLOURS[1])
-        parts.append(tag("figure", plot.draw(_title(by), plot.curve(enumerate(heights)), mark)))
+        parts.append(tag("figure", plot.draw(name_of(by), plot.curve(enumerate(heights)), mark)))
     yield tag("div.pair", parts)
     yield from map(note, details.notes)
 
@@ -100,8 +100,4 @@ def _progress(name: str, fit: FitResult, history: list[Json]) -> Html:
 
 def _table(rows: list[Json], words: int, chosen: int | None) -> Html:
     cells = [[f"{x:.4g}" if isinstance(x, float) else x for x in row.values()] for row in rows]
-    return table([*map(_title, rows[0])], cells, words, chosen)
-
-
-def _title(name: str) -> str:
-    return name.replace("_", " ")
+    return table([*map(name_of, rows[0])], cells, words, chosen)

@@ -3,9 +3,13 @@
 from base.arrays import Json
 from strategies.selection.comparison.maths import Gain
 
-NAMES = {"rmse": "RMSE", "mse": "squared error", "r2": "R²", "auc": "AUC", "log_loss": "log loss"}
-NAMES |= {"nmi": "NMI", "rand": "Rand index"}
+_NAMES = {"mse": "squared error", "r2": "R²", "rand": "Rand index"}
+_NAMES |= {name: name.upper() for name in ("auc", "nmi", "rmse")}
 ROWS = {"train": "training rows", "test": "test rows"}
+
+
+def name_of(score: str) -> str:
+    return _NAMES.get(score, score.replace("_", " "))
 
 
 def figure(value: float | str | None) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from base.errors import count
 from server_app.report.axes import Plot, Scale, svg
-from server_app.report.formatting import NAMES, ROWS, figure, gain_cells
+from server_app.report.formatting import ROWS, figure, gain_cells, name_of
 from server_app.report.markup import LONG, Cell, Html, folded, note, section, table, tag
 from server_app.result import Result
 from strategies.selection.comparison.maths import FEWEST, HELPED, HURT, SAME, SLIGHT, UNKNOWN, Gain
@@ -21,7 +21,7 @@ _BAR = 190
 def gains(result: Result) -> Html:
     if not (comparison := result.comparison):
         return Html()
-    name, loss = comparison.strategy, NAMES[comparison.loss]
+    name, loss = comparison.strategy, name_of(comparison.loss)
     sites = comparison.methods[name].sites
     scale = _scale(list(sites.values()), f"gain in {loss}")
     header = ["site", "verdict", "test rows", "gain", "95% interval"]
@@ -51,7 +51,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
     fits, rows = result.fits, ROWS[part]
     names = sorted(getattr(result, part).keys() - {"mse"}, key=lambda x: (x != result.headline, x))
     methods = result.comparison.methods if result.comparison and part == "test" else {}
-    header = ["strategy", *(NAMES.get(name, name) for name in names)]
+    header = ["strategy", *(name_of(name) for name in names)]
     header += ["gain", "95% interval", "helped", "hurt"] * bool(methods)
     means = [
         [strategy, *(getattr(fit, part).get(name) for name in names)]
@@ -63,7 +63,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
     undefined = result.test_undefined if part == "test" else {}
     for name in (name for name in names if undefined.get(name)):
         yield note(
-            f"{NAMES.get(name, name)} is undefined (-) at {count(undefined[name], 'site')}, which "
+            f"{name_of(name)} is undefined (-) at {count(undefined[name], 'site')}, which "
             "its mean leaves out: there are no test rows, or their targets are all the same."
         )
     if part == "test" and result.test_held_out:
@@ -71,7 +71,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
         held = [[x, *(fit.test_held_out.get(name) for name in names)] for x, fit in fits.items()]
         yield table(header[: len(names) + 1], held)
     for name in names:
-        title = f"Each site's {NAMES.get(name, name)} on {rows}"
+        title = f"Each site's {name_of(name)} on {rows}"
         if name == result.headline:
             yield tag("h3", title)
             yield _by_site(result, part, name, methods)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from base.errors import count, listing
-from server_app.report.formatting import NAMES, ROWS, aligned, figure, gain_cells
+from server_app.report.formatting import ROWS, aligned, figure, gain_cells, name_of
 from server_app.report.verdict import verdict
 from server_app.result import Details, Result
 
@@ -110,7 +110,7 @@ def _score_table(result: Result, means: str) -> list[str]:
 def _gains(result: Result) -> list[str]:
     if not (comparison := result.comparison):
         return []
-    name, loss = comparison.strategy, NAMES[comparison.loss]
+    name, loss = comparison.strategy, name_of(comparison.loss)
     sites = comparison.methods[name].sites
     table = [[repr(site), str(x.rows), *gain_cells(x), x.verdict] for site, x in sites.items()]
     header = ["site", "test rows", "gain", "95% interval", "verdict"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from base.errors import count, listing
-from server_app.report.formatting import NAMES, as_words, figure, percent
+from server_app.report.formatting import as_words, figure, name_of, percent
 from server_app.result import Result
 from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNKNOWN, VERDICTS
 from strategies.selection.comparison.server import Compared
@@ -26,7 +26,7 @@ def _compared(result: Result, comparison: Compared) -> Iterator[str]:
     if gain is not None:
         reach = f" (95% interval: {_change(low)} to {_change(high)})" if low and high else ""
         yield (
-            f"On average, a site's {NAMES[comparison.loss]} is {_change(gain)} with {name} "
+            f"On average, a site's {name_of(comparison.loss)} is {_change(gain)} with {name} "
             f"than alone{reach}."
         )
     phrases = {
@@ -74,7 +74,7 @@ def _alone(result: Result) -> Iterator[str]:
     else:
         yield f"{lead} fitted models for {sites}."
     shown = [key for key in ("rmse", "r2", "accuracy", "auc") if result.test.get(key) is not None]
-    if scores := [f"{NAMES.get(key, key)} {figure(result.test[key])}" for key in shown]:
+    if scores := [f"{name_of(key)} {figure(result.test[key])}" for key in shown]:
         yield f"On test rows, a site has on average {' and '.join(scores)}."
     if result.task == "clustering" or result.exported:
         return

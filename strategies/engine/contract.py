@@ -117,7 +117,7 @@ class Fit:
     trunk: Array = field(default_factory=lambda: np.empty(0))
     """Leading parameters that all sites share. `weights` then holds only the rest."""
     welcome: Json | None = None
-    """What a site that comes later needs to know. Without it, a run cannot be joined."""
+    """What a later site needs for its cold start. Without it, a run cannot be joined."""
 
     def joined(self, new: Newcomers) -> "Fit":
         old = self.weights.options

@@ -8,9 +8,9 @@ import scipy
 from base.arrays import Array, Matrix, dense
 from base.seeds import stream
 
-LENGTH = 256
+LENGTH = 256  # a squared distance then errs by about sqrt(2 / 256), or 9%
 #: For a method that stands or falls by one sketch of each site.
-LONG = 4096
+LONG = 4096  # 2%
 
 
 def sketch_length(size: int, length: int = LENGTH) -> int:

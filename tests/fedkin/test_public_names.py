@@ -2,11 +2,14 @@
 
 import dataclasses
 import inspect
+import json
 import re
 import tomllib
 from operator import attrgetter
+from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import typer
 
 import fedkin
@@ -89,9 +92,14 @@ def result_fields(run):
             {"fmtc.most-clusters": 3, "fmtc.ids": "common"},
             strategy="fmtc",
         ),
+        run(as_file(sites), {"ifca.start": "random", "ifca.restarts": 2}, rounds=2),
+        run(as_file(sites), {"sattler.stationary": 1, "sattler.cosine": 1}, strategy="sattler"),
     ]
     runs[2].join(sites.head(60).drop(columns="site"), "new")
     results = [x.result for x in (*runs, runs[1].export("s00"))]
+    with pytest.raises(fedkin.FedkinError):
+        run(usual, target="absent", out="failed")
+    results.append(json.loads(Path("failed/result.json").read_text()))
     # A baseline's entry repeats fields of the run itself.
     return {x for own in results for x in fields(own, "") if not x.startswith("baselines.*.")}
 
@@ -122,7 +130,7 @@ def test_the_fields_of_a_result(run):
 
 
 def test_the_manual_has_every_field_of_a_result():
-    pages = "run-folder", "fmtc", "gtv", "ifca"
+    pages = "run-folder", "baselines", "fmtc", "gtv", "ifca"
     text = " ".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
     upper = (re.sub(r"^(details|sites\.\*)\.", "", field) for field in listed("result"))
     assert {name for name in upper if name.isidentifier() and f"`{name}`" not in text} == set()

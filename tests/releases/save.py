@@ -1,6 +1,7 @@
 """Save what this version stores, for later ones to open: `python tests/releases/save.py`.
 
-Run it once for a release that changes a format. Never change an earlier release's folder.
+Run it once for a release that changes a format or adds a strategy, which then needs an entry in
+`RUNS`. Never change an earlier release's folder.
 """
 
 import json

@@ -73,7 +73,7 @@ def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
     succeed(fedkin, "deploy", "init", "kits", "--host", "localhost", "--site", "basel")
     image = {"PYTHONPATH": str(Path("kits/sites/basel/image").absolute())}
     checked = command(sys.executable, "-Pm", "fedkin", "deploy", "add", "kits", "bern", env=image)
-    assert Path("kits/sites/bern/image/fedkin/strategies/wire.py").exists(), checked.stderr
+    assert Path("kits/sites/bern/image/fedkin/strategies/engine/wire.py").exists(), checked.stderr
 
 
 def test_it_installs_from_a_git_url(source):

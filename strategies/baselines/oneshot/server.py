@@ -17,7 +17,7 @@ from strategies.shared.training import ROUNDS
 #: Sites first train alone for as many steps as in so many rounds. Rule of thumb.
 _ALONE = 10
 _READING = "The number of clusters. The highest silhouette wins."
-_MOST_CLUSTERS = 16
+_MOST_CLUSTERS = 16  # as many as IFCA's search starts from
 
 
 class OneShot(Method):

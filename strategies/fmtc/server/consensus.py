@@ -14,7 +14,7 @@ from strategies.fmtc.space import Space
 
 #: Labels settle in about five rounds, long before the residuals are small.
 ROUNDS = 10
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # of the relative residuals; rule of thumb
 
 
 class Consensus(Phase):

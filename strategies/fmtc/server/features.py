@@ -22,7 +22,7 @@ _WIDE = 64
 _SHIFTED = 0.25
 #: The kernel of `fourier` is exp(-gamma |x - y|^2). Rows have length 1, so one value serves.
 _GAMMA = 1.0
-_NEAREST = 4  # landmarks that share a row
+_NEAREST = 4  # landmarks that share a row; rule of thumb
 #: Each site may propose this many landmarks, however many sites there are. Tuned.
 _PROPOSALS = 30
 

@@ -11,7 +11,7 @@ from strategies.fmtc.maths import mantel
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
 
-_SKETCH_RANK = 10
+_SKETCH_RANK = 10  # and so the fewest rows by which a site can be judged; rule of thumb
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from strategies.shared.method import Method
 from strategies.shared.search import evidence, rank
 
 #: With `fmtc.clusters=auto`, each k gets a fit of so many rounds.
-_SEARCH_ROUNDS = 5
+_SEARCH_ROUNDS = 5  # in which labels settle
 _READING = "The number of clusters. The highest score wins."
 
 

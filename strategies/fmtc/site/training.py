@@ -16,7 +16,7 @@ from strategies.fmtc.maths.network import train_hidden
 from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
 
-_HIDDEN_LR = 0.05
+_HIDDEN_LR = 0.05  # Adam's learning rate; rule of thumb
 #: Gradient steps have diverged if they raise the objective by this factor. Rule of thumb.
 _DIVERGED = 1.05
 

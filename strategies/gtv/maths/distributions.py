@@ -6,9 +6,9 @@ import numpy as np
 
 from base.arrays import Array, Matrix
 
-FREQUENCIES = 256
+FREQUENCIES = 256  # a budget
 #: The kernel is the mean of Gaussians of these widths, since no one width suits all data.
-_WIDTHS = 0.5, 1.0, 2.0
+_WIDTHS = 0.5, 1.0, 2.0  # rule of thumb
 
 
 def frequencies(rng: np.random.Generator, size: int) -> Array:

@@ -15,7 +15,7 @@ _BLOCK = 2_000_000
 _LOW = 10
 #: An edge is too long at so many times the distance to a second-nearest neighbour. Tuned.
 _FAR = 1.25
-_FAINTEST = 1e-3
+_FAINTEST = 1e-3  # an edge's least weight; rule of thumb
 
 
 class Nearest(NamedTuple):

@@ -23,8 +23,8 @@ from strategies.gtv.server.solvers.base import Effort
 _TIGHT = 1e6
 #: Models are equal within this share of their length, or of the `distance` if less. Tuned.
 _EQUAL = 1e-3
-_ROUGH = Effort(rounds=25, tolerance=1e-3)
-_ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)
+_ROUGH = Effort(rounds=25, tolerance=1e-3)  # a budget
+_ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)  # a budget
 
 
 class Solved(NamedTuple):

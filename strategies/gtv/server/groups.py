@@ -15,8 +15,8 @@ from strategies.gtv.server.fitting import Fitting
 from strategies.gtv.server.search import Path, validated
 
 #: The most partitions to refit; the coarsest are kept.
-_MOST = 12
-_MOST_FOR_NETWORKS = 3
+_MOST = 12  # a budget
+_MOST_FOR_NETWORKS = 3  # a budget
 
 
 def of_solution(fitting: Fitting, models: Array) -> Array:

@@ -16,7 +16,7 @@ from strategies.gtv.site.solving import measure
 #: The least pull, as a share of the balanced one. It keeps a flat objective's problem well-posed.
 FAINT = 1e-9
 #: A site's pull is at most this many times the stiffness of its edges. Tuned.
-_TENSION = 5
+_MOST_PULL = 5
 #: Curvatures that differ by more than this factor get a pull each. Tuned.
 _UNEVEN = 30
 #: An objective below this share of that at zero weights is rounding error.
@@ -68,8 +68,8 @@ class Losses:
         # Models differ less in a direction in which the objectives curve more.
         stiffness = [coupling.site_stiffness(self.distance / x**0.5, size) for x in curvatures]
         rho = self.rho * curvatures
-        tension = _TENSION * np.column_stack(stiffness) + FAINT * rho
-        sizes = tension * rho / (tension + rho) * np.where(self.labelled, 1, FAINT)[:, None]
+        most = _MOST_PULL * np.column_stack(stiffness) + FAINT * rho
+        sizes = most * rho / (most + rho) * np.where(self.labelled, 1, FAINT)[:, None]
         return Metric(sizes, self.shape.axes if self.shape else None)
 
 

@@ -13,11 +13,11 @@ from strategies.gtv.site.solving import validate
 from strategies.shared.search import rank
 
 #: In half decades from the balanced alpha.
-_LADDER = range(-4, 6)
+_LADDER = range(-4, 6)  # a budget
 #: The most further steps at each end.
 _MOST_MORE = 5
 #: Each of a network's candidates costs as much as a whole fit.
-_NETWORK_LADDER = range(-2, 3, 2)
+_NETWORK_LADDER = range(-2, 3, 2)  # a budget
 #: Losses that differ by less than this share do so by rounding.
 _SAME_LOSS = 1e-6
 

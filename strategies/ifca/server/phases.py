@@ -13,7 +13,7 @@ from strategies.shared.averaging.server import Averaging, Regime
 
 #: A choice is stable once a site has made it so many times in a row. Rule of thumb.
 _STABLE = 3
-_PRUNING_ROUNDS = 5
+_PRUNING_ROUNDS = 5  # a budget
 
 
 class Choosing(Averaging):

@@ -24,8 +24,8 @@ _MODELS, _FEW = 16, 1000
 _WARM_UP = 8
 #: If more than this share of them is needed, some may hold two groups. Tuned.
 _CROWDED = 0.75
-_MOST_MODELS = 128
-_MOST_PARTS = 10
+_MOST_MODELS = 128  # a budget
+_MOST_PARTS = 10  # into which class shares may cut a group; a budget
 _SEARCH = Regime(rows="search", attendance="quorum")
 
 
@@ -108,7 +108,7 @@ def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
     most = tried if ifca.clusters == "auto" else ifca.clusters
     least = 1 if ifca.prune or ifca.clusters == "auto" else most
     # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
-    care = 0.5 if job.settings.train.lr == "auto" else 1
+    care = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
     regime = replace(regime, lr=care * trained.lr, attendance="quorum")
     state = yield Pruning(job, trained.models, regime, most, least)
     trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")

@@ -23,7 +23,7 @@ from strategies.shared.search import rank
 
 #: Of equals, the first wins.
 CANDIDATES = {method.name: method for method in (FedAvg, IFCA, FineTune, GTVMin, Local)}
-_RIDGES = 0.001, 0.01, 0.1
+_RIDGES = 0.001, 0.01, 0.1  # in decades from the default
 #: A site alone has the fewest rows. Unless it does its best, sharing looks too good. Tuned.
 _RIDGES_ALONE = 0.001, 0.01, 0.03, 0.1, 0.3, 1.0
 #: Further folds are validated on until they hold about so many rows. Rule of thumb.

@@ -103,7 +103,7 @@ class Averaging(Phase):
         return self._guarded(state, new, after - before) if regime.gradients else new
 
     def _guarded(self, old: State, new: State, step: Array) -> State:
-        """Sites guard their own steps, but the step along the mean gradient is the server's."""
+        """The step along the mean gradient is the server's. `brake` scales its learning rate."""
         loss, brake, last = new.metrics["loss"], old.info.get("brake", 1), old.arrays.get("step")
         first = old.info.get("first_loss", loss)
         # A step that more than undoes the last starts a growing oscillation, so backtrack.

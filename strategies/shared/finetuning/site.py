@@ -12,7 +12,7 @@ from models.sgd.spec import Start
 from strategies.engine import Given, Job, Part, declare
 from strategies.shared.training import local_training, seed_in, train_sites
 
-#: The numbers of steps to choose from.
+#: The numbers of steps to choose from, in half decades.
 STEPS = (0, 1, 3, 10, 30, 100)
 
 
