@@ -126,7 +126,7 @@ class RunFolder:
         """Write the weights first: an earlier description does not mind further rows."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
         write_whole(self.path / WEIGHTS, save(contiguous))
-        self._write_json(MODEL, description.model_dump(mode="json", by_alias=True))
+        self._write_json(MODEL, description.model_dump(by_alias=True))
 
     @contextmanager
     def locked(self, wait: bool = True) -> Iterator[None]:

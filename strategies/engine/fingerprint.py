@@ -55,7 +55,7 @@ def _parts(thing: Any) -> Any:
         case Section():  # the job has it
             return ()
         case BaseModel():
-            return [thing.model_dump_json(exclude_defaults=True)]
+            return [ascii(thing.model_dump(exclude_defaults=True))]
         case Step():
             return [thing.name]
         case Phase():

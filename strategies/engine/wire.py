@@ -58,7 +58,7 @@ def pack_requests(
         "step": request.step.name,
         "stamp": vars(stamp),
         "settings": job.settings.flat(),
-        "schema": job.schema.model_dump(mode="json"),
+        "schema": job.schema.model_dump(),  # JSON mode would garble a name that is not Unicode
         "joining": job.joining,
         "saved": job.saved and job.saved.model_dump(mode="json"),
         "options": request.options,
