@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fedkin
+from server_app.report.markup import tag
 from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
 
@@ -136,3 +137,7 @@ def test_the_report_follows_a_join_and_can_be_written_again(run, cli):
     assert cli("report", saved.path) == (0, f"{saved.path / 'report.html'}\n")
     assert saved.report().read_text() == before
     assert "basel (joined)" in before
+
+
+def test_an_attribute_stays_text():
+    assert tag("svg", aria_label='"><b') == '<svg aria-label="&quot;&gt;&lt;b"></svg>'

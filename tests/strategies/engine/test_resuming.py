@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -162,6 +163,11 @@ class Shift(Scale):
         return fedkin.State({"value": self.factor + abs(replies.own["mean"]).sum()})
 
 
+class Sampled(Scale):
+    def request(self, state):
+        return replace(super().request(state), attendance="sample")
+
+
 def chain(*links):
     class Chain(fedkin.Method):
         def fit(self):
@@ -187,6 +193,7 @@ A, B, C = (Scale, 1.0), (Scale, 2.0), (Scale, 3.0)
         ((A, B), 2, True),
         ((A, B, (Scale, 3.001)), 2, True),
         ((A, (Shift, 2.0), C), 1, True),
+        ((A, (Sampled, 2.0), C), 1, True),
     ],
 )
 def test_a_changed_plan_keeps_the_phases_before_the_change(settings, run, links, kept, warned):

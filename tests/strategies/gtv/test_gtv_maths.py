@@ -16,6 +16,7 @@ from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server.search import Validation
 
 seeds = st.integers(0, 2**32 - 1)
 penalties = st.sampled_from(list(PENALTIES))
@@ -170,3 +171,10 @@ def test_partitions_of_a_chain():
     assert partitions.fused(chain, models, 1e-3).tolist() == [0, 0, 1, 2, 3, 3]
     assert partitions.separated(chain, models, 1e-3).tolist() == [0, 0, 0, 1, 1, 1]
     assert not partitions.separated(chain, np.arange(6.0)[:, None], 1e-3).any()
+
+
+@pytest.mark.parametrize(("correlation", "chosen"), [(0, 1), (0.99, 2)])
+def test_the_one_standard_error_rule_is_paired(correlation, chosen):
+    """Each mean has the error 0.1, so a difference has 0.14 or, if they move together, 0.014."""
+    covariance = 0.01 * np.where(np.eye(3), 1, correlation)
+    assert Validation(np.array([1.2, 1.1, 1.0]), covariance).simplest(np.arange(3)) == chosen
