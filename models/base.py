@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from base.arrays import Array, Matrix
+from base.arrays import Array, Matrix, dots
 from base.errors import FedkinError
 from data.sites import Rows
 from models.families.base import Family
@@ -79,7 +79,10 @@ _FamilyByName = Annotated[
 
 
 class Trainable(Model, frozen=True):
-    """A model fitted by gradients. A site's objective is its mean loss + ridge * |weights|^2."""
+    """A model fitted by gradients.
+
+    A site's objective is its mean loss + ridge * sum(penalised * weights^2).
+    """
 
     family: _FamilyByName
     classes: int
@@ -94,6 +97,19 @@ class Trainable(Model, frozen=True):
     def columns(self) -> int:
         """The number of outputs."""
         return self.family.columns(self.classes)
+
+    @cached_property
+    def penalised(self) -> Array:
+        """1 for each weight that the ridge shrinks, and 0 for the others. It is read-only."""
+        return np.broadcast_to(self.dtype(1), self.size)
+
+    def __eq__(self, other: object) -> bool:
+        # Pydantic would also compare the cached arrays.
+        return isinstance(other, type(self)) and self.model_dump() == other.model_dump()
+
+    def penalty(self, weights: Array) -> Array:
+        """Return the ridge's term, for a flat vector or a stack of them."""
+        return self.ridge * dots(self.penalised * weights, weights) if self.ridge else np.zeros(())
 
     @abstractmethod
     def random(self, rng: np.random.Generator) -> Array:

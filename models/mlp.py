@@ -77,8 +77,8 @@ class Dense(Trainable, frozen=True):
             if layer:
                 errors = (errors @ layers[layer][0]) * (first > 0)
         if self.ridge:
-            loss += self.ridge * float(weights @ weights)
-            gradient += 2 * self.ridge * weights
+            loss += float(self.penalty(weights))
+            gradient += 2 * self.ridge * (self.penalised * weights)
         return loss, gradient
 
     def layers(self, weights: Array) -> list[tuple[Array, Array]]:

@@ -27,7 +27,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     classes = len(schema.target.labels) if isinstance(schema.target, Classes) else 0
     images = any(isinstance(feature, Image) for feature in schema.features)
     name = settings.name if settings.name != "auto" else "mlp" if images else "linear"
-    usual_ridge = 1e-3 if name == "linear" else 0
+    usual_ridge = _usual_ridge(schema) if name == "linear" else 0
     ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
     dense = name == "linear" or (name == "mlp" and device == "cpu")
     family = family_for(schema.target.task, one_logit=dense and classes == 2)
@@ -63,6 +63,11 @@ def restore_model(description: Json) -> Model:
         one_logit = description["classes"] == 2 and description["name"] != "network"
         description = description | {"family": "logistic" if one_logit else family}
     return _MODELS.validate_python(description)
+
+
+def _usual_ridge(schema: Schema) -> float:
+    """Like a prior, the ridge counts for less the more rows a site has."""
+    return min(1e-3, 0.1 / (schema.rows / schema.sites)) if schema.rows else 1e-3
 
 
 def _row_shape(schema: Schema) -> tuple[int, ...]:

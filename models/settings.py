@@ -17,8 +17,9 @@ class ModelSettings(Section):
     hidden: PositiveInt
     """The hidden units of `mlp` and `cnn`."""
     ridge: NonNegativeFloat | Auto
-    """The weight of the squared length of all parameters in a site's loss. `auto` is 0.001 for
-    `linear` and 0 for networks."""
+    """The weight of the squared length of the parameters in a site's loss; `linear` leaves its
+    intercepts out. `auto` is 0 for networks. For `linear` it is 0.1 over the mean number of
+    labelled rows that a site fits, and at most 0.001."""
 
     @property
     def from_file(self) -> bool:

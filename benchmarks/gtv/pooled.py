@@ -26,7 +26,7 @@ class Pooled:
         for (x, y), w in zip(self.sites, models, strict=True):
             z = x @ w[:-1] + w[-1]
             losses = np.logaddexp(0, z) - y * z if self.logistic else (z - y) ** 2
-            total += losses.mean() + self.ridge * w @ w if len(y) else 0
+            total += losses.mean() + self.ridge * w[:-1] @ w[:-1] if len(y) else 0
         first, second = self.edges[:, :2].T.astype(int)
         sizes = np.linalg.norm(models[first] - models[second], 1 if self.penalty == "l1" else 2, 1)
         return float(
@@ -51,6 +51,6 @@ class Pooled:
             variation = cp.sum_squares(sparse.diags_array(np.sqrt(weights)) @ differences)
         else:
             variation = weights @ cp.norm(differences, 1 if self.penalty == "l1" else 2, axis=1)
-        ridge = self.ridge * cp.sum_squares(w[np.flatnonzero(counts)])
+        ridge = self.ridge * cp.sum_squares(w[np.flatnonzero(counts), :-1])
         cp.Problem(cp.Minimize(losses + ridge + self.alpha * variation)).solve(cp.CLARABEL)
         return np.asarray(w.value)

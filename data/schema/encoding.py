@@ -18,6 +18,10 @@ class Schema(BaseModel, frozen=True):
     target: Target = Clusters()
     absent: dict[str, list[str]] = {}
     """The features that a site lacks. They are missing in its rows or, for clustering, zero."""
+    rows: int = 0
+    """The labelled rows that all sites fit, which leaves out test rows and held-out sites."""
+    sites: int = 0
+    """The sites that have any of them."""
 
     @property
     def width(self) -> int:

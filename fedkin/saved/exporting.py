@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from base.errors import FedkinError
-from data.schema.splits import Split
+from data.schema.encoding import Schema
 from server_app.result import Result
 from server_app.run_folder.folder import SOURCE, RunFolder
 from server_app.run_folder.stored import Stored
@@ -24,7 +24,7 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
     absent = {site: schema.absent[site]} if site in schema.absent else {}
-    encoding = schema.model_copy(update={"split": Split(), "absent": absent})
+    encoding = Schema(features=schema.features, target=schema.target, absent=absent)
     alone = {"encoding": encoding, "sites": {site: 0}, "welcome": None}
     parameters = stored.model.unpack(weights[None])
     folder.replace_models(stored.description.model_copy(update=alone), parameters)

@@ -1,5 +1,6 @@
 """Linear and logistic regression. They are convex, so a site can solve its problem exactly."""
 
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -21,6 +22,13 @@ class Linear(Dense, frozen=True):
     def places(self) -> Array:
         """Where each output's weights, and then its intercept, lie in the flat vector."""
         return np.column_stack(self.layers(np.arange(self.size))[0])
+
+    @cached_property
+    def penalised(self) -> Array:
+        """The intercepts are free, so that a fit's mean prediction is its rows' mean target."""
+        return np.broadcast_to(
+            np.repeat([1.0, 0.0], [self.size - self.columns, self.columns]), self.size
+        )
 
     def initial(self, rng: np.random.Generator) -> Array:
         # Random weights would survive in the directions that a small site's rows do not span.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from base.arrays import Array, dense, dots, squares, times
+from base.arrays import Array, dense, dots, times
 from data.sites import Rows
 from models.linear.model import Linear
 
@@ -56,7 +56,7 @@ class Stack:
             self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
         self._response = model.family.response(y, np.empty((*real.shape, model.columns)))
         self._shares = real / np.maximum(self.counts, 1)[:, None]
-        self._ridges = model.ridge * ((self.counts > 0) | always_ridge)
+        self._ridges = model.ridge * np.outer((self.counts > 0) | always_ridge, model.penalised)
         self._offsets = np.array(offsets)[:, None]
         # From the flat vector to a row for each output, and back. With one, they are the same.
         self._places = model.places.ravel() if model.columns > 1 else slice(None)
@@ -67,17 +67,17 @@ class Stack:
 
     def values(self, weights: Array) -> Array:
         losses = self._model.family.value(*self._terms(weights))
-        return np.asarray(losses + self._ridges * squares(weights))
+        return np.asarray(losses + dots(self._ridges * weights, weights))
 
     def gradients(self, weights: Array) -> Array:
         gradients = self._model.family.gradient(*self._terms(weights)).mT @ self._x
         flat = gradients.reshape(weights.shape)[:, self._order]
-        return np.asarray(flat + 2 * self._ridges[:, None] * weights)
+        return np.asarray(flat + 2 * self._ridges * weights)
 
     def hessians(self, weights: Array) -> Array:
         hessians = self._model.family.hessian(self._x, *self._terms(weights))
         ordered = hessians[:, self._order][..., self._order]
-        return np.asarray(ordered + _diagonal(2 * self._ridges, weights.shape[1]))
+        return np.asarray(ordered + 2 * self._ridges[..., None] * np.eye(weights.shape[1]))
 
     def moments(self) -> Array:
         """Return the mean of x x', intercept included."""

@@ -6,7 +6,8 @@ gradient in the layer's outputs. So after any steps the layer is
     [W b] = s [W0 b0] + A'[X 1],    and its outputs are    Z = s Z0 + G A,    with G = X X' + 1.
 
 A sums the steps' -D, and s is what the ridge has left of the start. A step then costs rows^2 for
-each unit in place of 2 * rows * inputs, and no site needs a copy of W.
+each unit in place of 2 * rows * inputs, and no site needs a copy of W. Where the ridge spares the
+intercepts, what s and A take from them is added back.
 """
 
 from collections.abc import Sequence
@@ -43,7 +44,7 @@ def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> l
         ridges = [0.0, 0.0]
         if model.ridge:
             ends = start.weights, start.weights + update / len(start.rows)
-            ridges = [model.ridge * float(weights @ weights) for weights in ends]
+            ridges = [float(model.penalty(weights)) for weights in ends]
         exact = training.exact(start.rows)
         descents.append(Descent(update, before[site] + ridges[0], after[site] + ridges[1], exact))
     return descents
@@ -90,6 +91,9 @@ class _Stack:
             for layer in later
         ]
         self._kept = 1.0
+        self._biases = np.array([model.layers(start.weights)[0][1] for start in starts])[..., None]
+        self._spared = np.zeros_like(self._biases)
+        self._free = not model.layers(model.penalised)[0][1].any()
         self._sums = np.zeros_like(self._start)
         self._first = self._start.copy()
         self._spare = np.empty_like(self._start)
@@ -110,12 +114,17 @@ class _Stack:
             matrix[:] = decay * matrix + change
             bias[:] = decay * bias + shift
         if decay != 1:
+            if self._free:
+                biases = self._kept * self._biases + self._sums.sum(axis=2, keepdims=True)
+                self._spared += (1 - decay) * biases
             self._kept *= decay
             self._sums *= decay
             self._start *= decay
         self._sums += errors
         np.matmul(self._sums, self._gram, out=self._first)
         self._first += self._start
+        if self._free:
+            self._first += self._spared
         self._forward()
 
     def update(self, site: int, start: Start) -> Array:
@@ -129,6 +138,7 @@ class _Stack:
         else:
             matrix[:] = sums @ x
         sums.sum(axis=1, out=bias)
+        bias += count * self._spared[site, :, 0]
         if self._kept != 1:
             size = matrix.size + bias.size
             update[:size] += count * (self._kept - 1) * start.weights[:size]

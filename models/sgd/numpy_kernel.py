@@ -29,7 +29,7 @@ def descend(model: Trainable, start: Start, training: LocalTraining) -> Descent:
     rows, batches = start.rows, training.batches(start.rows, start.seed)
 
     def values(weights: Array) -> Array:
-        return np.asarray(model.loss(weights[0], rows) + model.ridge * squares(weights))
+        return np.array([model.loss(weights[0], rows) + model.penalty(weights[0])])
 
     def gradients(weights: Array, step: int) -> Array:
         return model.objective(weights[0], rows if batches is None else rows.take(batches[step]))[1]

@@ -57,11 +57,14 @@ class Agreement(Procedure[Job]):
         notes = {site: notes[site] for site in self._profiles if site not in held_out}
         self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
         self.federation.warn(*column_warnings.on_masked(notes))
+        labelled = [note["target"]["rows"] for note in notes.values() if "target" in note]
         schema = Schema(
             split=self.job.schema.split.model_copy(update={"held_out": held_out}),
             features=self._features(notes),
             target=self._target(notes),
             absent=self._absent,
+            rows=sum(labelled),
+            sites=sum(rows > 0 for rows in labelled),
         )
         self.federation.warn(*column_warnings.on_columns(schema.features, notes))
         for line in data_overview.of_columns(schema):

@@ -16,7 +16,8 @@ def torch_objective(model, module, x, y):
         loss = torch.nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], y)
     else:
         loss = torch.nn.functional.mse_loss(outputs[:, 0], y)
-    return loss + model.ridge * sum(p.square().sum() for p in module.parameters())
+    penalised = [module[0].weight] if model.name == "linear" else module.parameters()
+    return loss + model.ridge * sum(p.square().sum() for p in penalised)
 
 
 def flat(tensors):
