@@ -105,11 +105,15 @@ def _mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
     labels = [label for label in summary["labels"] if counts[label] >= least]
     if "moments" in summary and 2 * sum(counts[label] for label in labels) < summary["rows"]:
         # Whole numbers that seldom repeat are a quantity.
-        return {key: value for key, value in summary.items() if key != "labels"}, False
+        return {
+            key: value for key, value in summary.items() if key not in ("labels", "counts")
+        }, False
     rare = labels != summary["labels"]
     if "positives" in summary:
         sides = summary["positives"], summary["rows"] - summary["positives"]
         rare = any(0 < rows < least for rows in sides)
+    if "counts" in summary:
+        summary = summary | {"counts": [counts[label] for label in labels]}
     return summary | {"labels": labels}, rare
 
 

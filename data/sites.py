@@ -27,12 +27,14 @@ class Rows:
     y: Array
     prior: Array | None = None
     """Log class shares to add to a model's logits, so that it need not learn them."""
+    smoothing: Array | None = None
+    """Each class's share of every row's label, in a linear model's objective."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.x[rows], self.y[rows], self.prior)
+        return type(self)(self.x[rows], self.y[rows], self.prior, self.smoothing)
 
     @cached_property
     def gram(self) -> Array:

@@ -14,6 +14,7 @@ from base.arrays import Array, Matrix, dots
 from base.errors import FedkinError
 from data.sites import Rows
 from models.families.base import Family
+from models.families.categorical import smoothed
 from models.families.registry import FAMILIES
 
 if TYPE_CHECKING:
@@ -145,7 +146,10 @@ class Trainable(Model, frozen=True):
     def backward(self, outputs: Array, rows: Rows) -> tuple[float, Array]:
         """Return the mean loss, and its gradient with respect to the outputs."""
         outputs = outputs + self.offsets(rows)
-        terms = outputs, self.family.response(rows.y, outputs), np.ones(len(rows), outputs.dtype)
+        response = self.family.response(rows.y, outputs)
+        if rows.smoothing is not None:
+            response = smoothed(response, rows.smoothing)
+        terms = outputs, response, np.ones(len(rows), outputs.dtype)
         count = max(len(rows), 1)
         return float(self.family.value(*terms)) / count, self.family.gradient(*terms) / count
 

@@ -23,10 +23,14 @@ _MODELS: TypeAdapter[Model] = TypeAdapter(
 )
 
 
+def model_name(settings: ModelSettings, images: bool) -> str:
+    return settings.name if settings.name != "auto" else "mlp" if images else "linear"
+
+
 def build_model(settings: ModelSettings, schema: Schema, options: Json, device: str) -> Trainable:
     classes = len(schema.target.labels) if isinstance(schema.target, Classes) else 0
     images = any(isinstance(feature, Image) for feature in schema.features)
-    name = settings.name if settings.name != "auto" else "mlp" if images else "linear"
+    name = model_name(settings, images)
     usual_ridge = _usual_ridge(schema) if name == "linear" else 0
     ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
     dense = name == "linear" or (name == "mlp" and device == "cpu")

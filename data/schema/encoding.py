@@ -22,6 +22,8 @@ class Schema(BaseModel, frozen=True):
     """The labelled rows that all sites fit, which leaves out test rows and held-out sites."""
     sites: int = 0
     """The sites that have any of them."""
+    counts: tuple[int, ...] = ()
+    """Those rows, class by class."""
 
     @property
     def width(self) -> int:

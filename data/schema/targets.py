@@ -6,6 +6,7 @@ An encoded target is NaN where a row has no label.
 import json
 import operator
 import re
+from collections import Counter
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -124,20 +125,39 @@ def _summarise(table: Table, name: str, training: Array, task: str, kinds: Json)
     worded = words.sum() > known.sum() or has_codes(cells)
     if task == "classification" or (task == "auto" and worded):
         labelled = cells != "" if words.any() or has_codes(cells) else known
-        return {"rows": int(labelled.sum()), "labels": sorted(set(cells[labelled].tolist()))}
+        return {"rows": int(labelled.sum()), **_tally(cells[labelled])}
     remedy = (
         "Correct it, add it to data.missing if it marks a missing value, "
         "or set task=classification."
     )
-    summary = {
+    summary: Json = {
         "rows": int(known.sum()),
         "moments": Moments.of(table.numbers(name, remedy)[training]),
         "fitted": Moments.of(values),
     }
     distinct = np.unique(values[known])
     if task == "auto" and len(distinct) <= _most_numbered(kinds) and not (distinct % 1).any():
-        summary["labels"] = sorted(set(cells[known].tolist()))
+        summary |= _tally(cells[known])
     return summary
+
+
+def _tally(cells: Array) -> Json:
+    counts = Counter(cells.tolist())
+    return {"labels": sorted(counts), "counts": [counts[label] for label in sorted(counts)]}
+
+
+def class_counts(target: Target, summaries: list[Json]) -> tuple[int, ...]:
+    """Add up the sites' rows of each class."""
+    if not isinstance(target, Classes):
+        return ()
+    if target.positive:
+        positives, rows = (sum(x[key] for x in summaries) for key in ("positives", "rows"))
+        return rows - positives, positives
+    totals, position = Counter[int](), finder(target.labels)
+    for summary in summaries:
+        for label, count in zip(summary.get("labels", ()), summary.get("counts", ()), strict=False):
+            totals[position(label)] += count
+    return tuple(totals[at] for at in range(len(target.labels)))
 
 
 def agree_target(

@@ -54,6 +54,10 @@ class Family(ABC):
         """Return the encoded targets in the shape and type of the outputs."""
         return y[..., None].astype(like.dtype)
 
+    def link(self, means: Array) -> Array:
+        """Return the constant outputs that fit this mean response best."""
+        return means
+
     def as_headline(self, losses: Array) -> Array:
         return losses
 

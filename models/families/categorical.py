@@ -34,7 +34,12 @@ class Logistic(Categorical):
     name, curvature_bounds = "logistic", (0, 1 / 4)
 
     def losses(self, outputs: Array, response: Array) -> Array:
-        return np.asarray(np.logaddexp(0, outputs * (1 - 2 * response))[..., 0])
+        # This form loses no digits to a large logit, and allows a response between 0 and 1.
+        wrong = ((outputs > 0) - response) * outputs
+        return np.asarray((np.logaddexp(0, -abs(outputs)) + wrong)[..., 0])
+
+    def link(self, means: Array) -> Array:
+        return np.asarray(np.log(means / (1 - means)))
 
     def derivatives(self, outputs: Array, response: Array) -> Array:
         return np.asarray(scipy.special.expit(outputs) - response)
@@ -48,6 +53,9 @@ class Multinomial(Categorical):
 
     def columns(self, classes: int) -> int:
         return classes
+
+    def link(self, means: Array) -> Array:
+        return np.asarray(np.log(means) - np.log(means).mean())
 
     def response(self, y: Array, like: Array) -> Array:
         return np.equal(y[..., None], np.arange(like.shape[-1]), out=np.empty_like(like))
@@ -65,6 +73,19 @@ class Multinomial(Categorical):
     def curvature(self, outputs: Array) -> Array:
         softmax = scipy.special.softmax(outputs, axis=-1)[..., None]
         return np.asarray(softmax * (np.eye(outputs.shape[-1]) - softmax.mT))
+
+
+def lacking(counts: Array) -> Array:
+    """Return the share that half a row makes for each class that has none, and 0 for the others."""
+    halves = (counts == 0) / 2
+    return np.asarray(halves / (counts + halves).sum(axis=-1, keepdims=True))
+
+
+def smoothed(response: Array, shares: Array) -> Array:
+    """Give each class this share of every row's label. One column is the second class's."""
+    shares = shares[..., None, :]
+    kept = 1 - shares.sum(axis=-1, keepdims=True)
+    return np.asarray(kept * response + shares[..., -response.shape[-1] :])
 
 
 def log_probabilities(outputs: Array) -> Array:

@@ -1,11 +1,12 @@
 """Linear and logistic regression. They are convex, so a site can solve its problem exactly."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from base.arrays import Array, Matrix, side_by_side, smaller_gram
+from base.arrays import Array, Matrix, dense, side_by_side, smaller_gram
 from data.sites import Rows
 from models.mlp import Dense
 
@@ -34,6 +35,17 @@ class Linear(Dense, frozen=True):
         # Random weights would survive in the directions that a small site's rows do not span.
         return np.zeros(self.size)
 
+    def log_odds(self, counts: Sequence[int]) -> Array:
+        """Return the intercepts that predict these counts, taking each as at least half a row."""
+        rows = np.maximum(counts, 0.5)
+        return self.family.link(rows[-self.columns :] / rows.sum())
+
+    def flatness(self, counts: Sequence[int]) -> float:
+        """Return how many times less the objective curves at the `log_odds` than at zero."""
+        outputs = np.stack([np.zeros(self.columns), self.log_odds(counts)])
+        even, skewed = np.linalg.eigvalsh(self.family.curvature(outputs))[:, -1] + 2 * self.ridge
+        return float(even / skewed)
+
     def spectrum(self, rows: Rows) -> Array:
         """Return the eigenvalues of the mean of x x', intercept included, in rising order."""
         spectrum = np.zeros(self.inputs + 1)
@@ -41,6 +53,21 @@ class Linear(Dense, frozen=True):
             values = np.linalg.eigvalsh(smaller_gram(with_intercept(rows.x)) / len(rows))
             spectrum[-len(values) :] = values
         return spectrum
+
+    def least_curvature(self, rows: Rows) -> float:
+        """Return the least eigenvalue of a quadratic objective's Hessian."""
+        x, (floor, _) = rows.x.astype(float), self.family.curvature_bounds
+        if len(rows) < self.inputs:  # the rows' span, and one of the directions outside it
+            values, vectors = np.linalg.eigh(smaller_gram(x))
+            x = np.column_stack([vectors * np.maximum(values, 0) ** 0.5, np.zeros(len(rows))])
+        x = with_intercept(x)
+        ridges = np.append(np.full(x.shape[1] - 1, 2 * self.ridge), 0)
+        hessian = floor * dense(x.T @ x) / max(len(rows), 1) + np.diag(ridges)
+        return float(np.linalg.eigvalsh(hessian)[0])
+
+    def intercept_hessian(self, weights: Array, rows: Rows) -> Array:
+        curvature = self.family.curvature(self.outputs(weights, rows.x) + self.offsets(rows))
+        return np.asarray(curvature.sum(axis=0) / max(len(rows), 1))
 
     def prox(self, rows: Rows, centre: Array, pull: float, start: Array) -> Array:
         """Minimise the site's objective + pull / 2 * |weights - centre|^2, with no Hessian."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from base.arrays import Array, dense, dots, times
 from data.sites import Rows
+from models.families.categorical import smoothed
 from models.linear.model import Linear
 
 #: The most parameters for which Hessians are worth forming: one then takes 128 kB.
@@ -42,9 +43,16 @@ class Design(NamedTuple):
 
 class Stack:
     def __init__(
-        self, model: Linear, designs: Sequence[Design], always_ridge: bool = False
+        self,
+        model: Linear,
+        designs: Sequence[Design],
+        always_ridge: bool = False,
+        smoothing: Array | None = None,
     ) -> None:
-        """A site without rows has the objective 0 or, with `always_ridge`, only its ridge."""
+        """A site without rows has the objective 0 or, with `always_ridge`, only its ridge.
+
+        `smoothing` has a row for each site, as `Rows.smoothing`.
+        """
         self._model = model
         xs, ys, counts, offsets = zip(*designs, strict=True)
         heights = np.array([len(y) for y in ys])
@@ -55,6 +63,8 @@ class Stack:
             self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
             self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
         self._response = model.family.response(y, np.empty((*real.shape, model.columns)))
+        if smoothing is not None:
+            self._response = smoothed(self._response, smoothing)
         self._shares = real / np.maximum(self.counts, 1)[:, None]
         self._ridges = model.ridge * np.outer((self.counts > 0) | always_ridge, model.penalised)
         self._offsets = np.array(offsets)[:, None]
@@ -78,6 +88,9 @@ class Stack:
         hessians = self._model.family.hessian(self._x, *self._terms(weights))
         ordered = hessians[:, self._order][..., self._order]
         return np.asarray(ordered + 2 * self._ridges[..., None] * np.eye(weights.shape[1]))
+
+    def intercept_hessians(self, weights: Array) -> Array:
+        return self._model.family.hessian(self._x[..., -1:], *self._terms(weights))
 
     def moments(self) -> Array:
         """Return the mean of x x', intercept included."""

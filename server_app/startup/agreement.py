@@ -9,8 +9,9 @@ from data.schema.encoding import Schema
 from data.schema.features import KINDS, Feature, UselessColumnError
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.splits import Split, agree_cuts, hold_out
-from data.schema.targets import Clusters, Target, agree_target
+from data.schema.targets import Clusters, Target, agree_target, class_counts
 from data.settings import DataSettings
+from models.registry import model_name
 from server_app.result import Data
 from server_app.startup import column_warnings, data_overview, mismatches
 from strategies.engine import Job, Plan, Request, ask
@@ -40,6 +41,13 @@ class Agreement(Procedure[Job]):
     def understood(self) -> Data:
         return data_overview.record(self._profiles, self.outcome.schema, self._left_out)
 
+    def revised(self) -> int:
+        """A 0.1.0 checkpoint lacks the class counts that a linear model starts from, and its fits
+        shrank the intercepts. Nothing after a refused phase is kept, so this refuses both.
+        """
+        name = model_name(self.job.settings.model, "image" in self._kinds.values())
+        return self.revision + (self._task != "clustering" and name == "linear")
+
     def summary(self) -> None:
         log.info("Agreeing on columns")
 
@@ -57,14 +65,16 @@ class Agreement(Procedure[Job]):
         notes = {site: notes[site] for site in self._profiles if site not in held_out}
         self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
         self.federation.warn(*column_warnings.on_masked(notes))
-        labelled = [note["target"]["rows"] for note in notes.values() if "target" in note]
+        features, target = self._features(notes), self._target(notes)
+        targets = [note["target"] for note in notes.values() if "target" in note]
         schema = Schema(
             split=self.job.schema.split.model_copy(update={"held_out": held_out}),
-            features=self._features(notes),
-            target=self._target(notes),
+            features=features,
+            target=target,
             absent=self._absent,
-            rows=sum(labelled),
-            sites=sum(rows > 0 for rows in labelled),
+            rows=sum(summary["rows"] for summary in targets),
+            sites=sum(summary["rows"] > 0 for summary in targets),
+            counts=class_counts(target, targets),
         )
         self.federation.warn(*column_warnings.on_columns(schema.features, notes))
         for line in data_overview.of_columns(schema):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from models.linear.model import Linear
 from strategies.baselines import site
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask, personal
 from strategies.shared.averaging.server import federated_average
@@ -11,7 +12,7 @@ from strategies.shared.finetuning.server import fine_tuned
 from strategies.shared.method import Method
 from strategies.shared.training import ROUNDS
 
-#: Local training has converged where the gradient is shorter than this, as in SciPy's L-BFGS-B.
+#: A network has converged where the gradient is shorter than this, as in SciPy's L-BFGS-B.
 _FLAT = 1e-5
 
 
@@ -37,7 +38,7 @@ class FineTune(FedAvg):
 
 
 class Local(Method):
-    """Each site alone, with as many steps as it takes in the other methods."""
+    """Each site alone: a linear model to convergence, a network for as many steps as in FedAvg."""
 
     name = "local"
 
@@ -52,9 +53,12 @@ class Local(Method):
 
 
 def _alone(job: Job) -> Plan[Fit]:
-    rounds = job.settings.rounds_or(ROUNDS)
-    request = Request(site.train_alone, {"weights": job.initial_weights()}, {}, {"rounds": rounds})
+    exact = isinstance(job.model, Linear)
+    rounds = 1 if exact else job.settings.rounds_or(ROUNDS)
+    start = {} if exact else {"weights": job.initial_weights()}
+    request = Request(site.train_alone, start, {}, {"rounds": rounds, "exact": exact})
     replies = yield from ask(job, request)
     labelled = np.flatnonzero(replies.own["rows"])
     weights = personal(job, replies.index[labelled], replies.own["weights"][labelled])
-    return Fit(job.model, weights, rounds, bool(replies.own["gradient_norm"].max() < _FLAT))
+    converged = replies.own["converged"] if exact else replies.own["gradient_norm"] < _FLAT
+    return Fit(job.model, weights, rounds, bool(converged.all()))

@@ -6,20 +6,33 @@ import numpy as np
 
 from base.arrays import Array
 from data.sites import Site
+from models.linear.model import Linear
+from models.linear.solving import solve_alone
 from models.sgd.spec import Start
 from strategies.engine import Given, Job, Part, batch_step, declare
-from strategies.engine.parallel import in_stacks
+from strategies.engine.parallel import in_stacks, site_by_site
 from strategies.shared.search import rank
 from strategies.shared.training import learning_rates, local_training, seed_in, train_sites
 
 
-@declare("baselines.train_alone", own="weights[parameters], rows, gradient_norm")
+@declare(
+    "baselines.train_alone", own="weights[parameters], rows, gradient_norm, converged if exact"
+)
 @batch_step
 def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Take all rounds' steps in one exchange. The first round settles a site's learning rate.
+    """Solve a linear model. A network takes all rounds' steps, and the first settles its rate.
 
-    Reveals a model of this site's rows alone, the row count, and the gradient's length.
+    Reveals a model of this site's rows alone, the row count, and how near that is to the optimum.
     """
+
+    def solve(at: int) -> Part:
+        assert isinstance(job.model, Linear)
+        weights, converged = solve_alone(job.model, sites[at].fitting)
+        return Part(described(at, weights) | {"converged": float(converged)})
+
+    def described(at: int, weights: Array) -> dict[str, Array | float]:
+        norm = float(np.linalg.norm(objective(at, weights)[1]))
+        return {"weights": weights, "rows": len(sites[at].fitting), "gradient_norm": norm}
 
     def one_round(weights: dict[int, Array], round: int, lr: float) -> dict[int, Array]:
         some = [sites[at] for at in weights]
@@ -32,16 +45,15 @@ def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> 
         return job.model.objective(weights, sites[at].fitting)
 
     def work(stack: range) -> list[Part]:
-        begun, parts = dict.fromkeys(stack, common["weights"].astype(job.model.dtype)), {}
+        begun = dict.fromkeys(stack, common["weights"].astype(job.model.dtype))
+        parts: dict[int, Part] = {}
         firsts = [one_round(begun, 1, lr) for lr in learning_rates(job)]
         best = {at: rank([objective(at, first[at])[0] for first in firsts])[0] for at in stack}
         for choice, lr in enumerate(learning_rates(job)):
             weights = {at: firsts[choice][at] for at in stack if best[at] == choice}
             for round in range(2, common["rounds"] + 1) if weights else ():
                 weights = one_round(weights, round, lr)
-            for at, w in weights.items():
-                norm, rows = float(np.linalg.norm(objective(at, w)[1])), len(sites[at].fitting)
-                parts[at] = Part({"weights": w, "rows": rows, "gradient_norm": norm})
+            parts |= {at: Part(described(at, w)) for at, w in weights.items()}
         return [parts[at] for at in stack]
 
-    return in_stacks(job, sites, work)
+    return site_by_site(job, sites, solve) if common["exact"] else in_stacks(job, sites, work)

@@ -11,6 +11,7 @@ from base.arrays import Array, Json
 from base.seeds import stream
 from data.schema.encoding import Schema
 from models.base import Model, Trainable
+from models.linear.model import Linear
 from models.registry import build_model
 from strategies.settings import Settings
 
@@ -62,7 +63,10 @@ class Job:
 
     def initial_weights(self) -> Array:
         """Return the start that all methods share."""
-        return self.model.initial(self.rng("initial"))
+        weights = self.model.initial(self.rng("initial"))
+        if isinstance(self.model, Linear) and self.schema.counts:
+            weights[-self.model.columns :] = self.model.log_odds(self.schema.counts)
+        return weights
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class Procedure(Strategy, Generic[T]):
     @abstractmethod
     def plan(self) -> Plan[T]: ...
 
+    def revised(self) -> int:
+        """Return this run's `revision`, for a change that touched only some runs."""
+        return self.revision
+
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Run the plan to its end. Flower's other arguments are settings here."""
         result, round = Result(), 0
@@ -85,7 +89,7 @@ class Procedure(Strategy, Generic[T]):
         """Return the pending phase and its request, or None once the plan has ended."""
         if self._plan is None:
             self._plan = self.plan()
-            self.federation.journal.begin(self.name, self.revision)
+            self.federation.journal.begin(self.name, self.revised())
             self._advance(None)
         return self._pending
 

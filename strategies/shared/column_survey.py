@@ -14,8 +14,8 @@ from strategies.engine import Given, Job, Part, declare
     "column_survey.summarise",
     note="""declined, rows, masked, columns.*.moments, columns.*.levels, columns.*.rows,
     columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.documents, columns.*.shape,
-    columns.*.brightest, target.labels, target.typed, target.rows, target.positives, target.moments,
-    target.fitted""",
+    columns.*.brightest, target.labels, target.counts, target.typed, target.rows, target.positives,
+    target.moments, target.fitted""",
 )
 def summarise(job: Job, site: Site, given: Given) -> Part:
     """Reveals the number of fitted rows, or that they are too few, and the columns that had rare
@@ -23,8 +23,8 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     category, its levels as written and its counts of rows, filled cells and levels. For a text,
     every word with the number of rows that hold it. For a vector or an image, its shape and the
     brightest pixel. For the target, its classes, whether they came as numbers, and the counts of
-    labelled and of positive rows; or its moments over the training and over the fitted rows, and
-    so over the validation rows.
+    labelled rows and of each class's; or its moments over the training and over the fitted rows,
+    and so over the validation rows.
     """
     uses = job.schema.split.uses(site.name, site.table)
     fitted, whole = uses != Use.TEST, site.table.renamed(given["kinds"])

@@ -1,11 +1,13 @@
 """Local training as the supervised methods ask for it: from the settings to a `LocalTraining`."""
 
+import math
 from collections.abc import Sequence
 
 from base.arrays import Array
 from base.errors import FedkinError, at_site
 from base.seeds import derive
 from data.sites import Rows, Site
+from models.linear.model import Linear
 from models.sgd.descent import guarded
 from models.sgd.spec import Descent, LocalTraining, Start
 from strategies.engine import Job
@@ -23,9 +25,14 @@ def learning_rates(job: Job) -> tuple[float, ...]:
     train = job.settings.train
     if train.lr != "auto":
         return (train.lr,)
-    if train.optimizer == "momentum":
-        return tuple(lr / _MOMENTUM_GAIN for lr in job.model.learning_rates)
-    return _ADAM_RATES if train.optimizer == "adam" else job.model.learning_rates
+    if train.optimizer == "adam":
+        return _ADAM_RATES
+    rates = job.model.learning_rates
+    if isinstance(job.model, Linear) and job.schema.counts:
+        # Rare events flatten the loss, so the steps grow to match, in half decades.
+        halves = max(int(2 * math.log10(job.model.flatness(job.schema.counts))), 0)
+        rates = tuple(lr * (3 if halves % 2 else 1) * 10 ** (halves // 2) for lr in rates)
+    return tuple(lr / _MOMENTUM_GAIN for lr in rates) if train.optimizer == "momentum" else rates
 
 
 def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> LocalTraining:

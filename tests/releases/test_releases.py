@@ -69,9 +69,24 @@ def test_a_site_can_join_a_saved_run(saved):
         assert run.join(north, "twin") == run.groups["north"]
 
 
-def test_a_saved_checkpoint_resumes_exactly(saved):
+def is_outdated(saved):
+    """0.1.0 had the intercepts of a linear model in its ridge."""
+    result = fedkin.load(saved).result
+    return result["versions"]["fedkin"] == "0.1.0" and result["model"]["name"] == "linear"
+
+
+def assert_fitted_again(run, saved):
+    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+    np.testing.assert_array_equal(weights_of(run), weights_of(unbroken))
+    assert "from there on it is fitted again" in "".join(run.result["warnings"])
+
+
+def test_a_saved_checkpoint_resumes_exactly_unless_its_objective_has_changed(saved):
     exchanges = 1 + len(checkpoint.read(saved.with_suffix(".checkpoint"))[1]["history"])
     run, before = resumed(saved), fedkin.load(saved)
+    if is_outdated(saved):
+        assert_fitted_again(run, saved)
+        return
     assert run.result["resumed_at"] == exchanges
     assert run.result["warnings"] == before.result["warnings"]
     assert run.result["exchanges"] == before.result["exchanges"]
@@ -87,7 +102,8 @@ def test_a_saved_export_predicts_as_its_run(release):
 
 
 def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
-    assert predicts_as_it_did(resumed(saved), saved)
+    run = resumed(saved)
+    assert run.result["resumed_at"] if is_outdated(saved) else predicts_as_it_did(run, saved)
 
 
 def sharing_nothing(weights, choices, shared=0, copies=Models.copies):

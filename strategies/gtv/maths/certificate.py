@@ -3,6 +3,9 @@
 A site's tangent, with bounds on its Hessian's eigenvalues, gives a quadratic below the objective
 and one above. Neither depends on when or where the tangent was taken. So the certificate needs no
 exchange of its own, and no round in which every site answers.
+
+Cross-entropy is not strongly convex in its intercepts, which have no ridge. Their curvature at the
+tangent's point stands in for that.
 """
 
 from typing import NamedTuple
@@ -20,6 +23,8 @@ class Tangents(NamedTuple):
     gradients: Array
     errors: Array
     """How far each of those may be from the true gradient."""
+    curvatures: Array
+    """The least curvature in the intercepts at each point, where the bounds leave those out."""
 
 
 class CurvatureBounds(NamedTuple):
@@ -31,6 +36,8 @@ class CurvatureBounds(NamedTuple):
     """The gradient's Lipschitz constant."""
     nothing: float
     """An objective below this counts as zero."""
+    intercepts: int = 0
+    """So many last entries are cross-entropy's intercepts, for which `least` does not hold."""
 
     @property
     def certifiable(self) -> bool:
@@ -51,17 +58,42 @@ def gap(
     models, labelled = solution.models, bounds.most > 0
     upper = max(objective(coupling, models, tangents, bounds.most), bounds.nothing)
     offsets = models - tangents.points
-    unbalanced = tangents.gradients + coupling.graph.divergence @ solution.duals
+    forces = coupling.graph.divergence @ solution.duals
+    unbalanced = tangents.gradients + forces
+    # What no curvature holds in check is `loose`: a force on an entry whose optimum is only known
+    # to lie within a box. The box grows with the other sites' distances, as their errors do.
+    loose = np.abs(unbalanced[~labelled]).sum(axis=0)
+    corners = np.concatenate([models, tangents.points[labelled]])
+    boxed, errors = float(loose @ np.ptp(corners, axis=0)), np.linalg.norm(loose) + tangents.errors
+    if (free := bounds.intercepts) > 1:
+        # Softmax ignores a shift of a site's intercepts. Shifts that close the gaps between the
+        # sites' ranges lower every penalty, so at some optimum those ranges overlap and contain 0.
+        flat = float(np.abs(forces[labelled, -free:].sum(axis=1)).sum())
+        unbalanced[:, -free:] -= unbalanced[:, -free:].mean(axis=1, keepdims=True)
+        if (flat := flat + float(loose[-free:].sum())) > 0:
+            span = np.ptp(tangents.points[labelled, -free:], axis=1).sum()
+            boxed += flat * float(span + np.abs(models[:, -free:]).max())
+            errors = errors + 2**0.5 * flat
     above = dots(unbalanced, offsets) * labelled + _doubt(offsets, tangents, bounds.most)
-    below = (lengths(unbalanced) + tangents.errors)[labelled] ** 2 / (2 * bounds.least[labelled])
-    known = coupling.slack(solution) + max(float(above.sum() + below.sum()), 0)
-    # A site without rows has no such quadratic. But at some optimum, it lies in the box around the
-    # others, and strong convexity says how far those are from theirs. Each bound gives a better.
-    total, loose = upper, np.abs(unbalanced[~labelled]).sum(axis=0)
-    for _ in range(5):
-        reach = np.sqrt(2 * total / bounds.least[labelled].min(initial=np.inf))
-        total = min(total, known + float(loose @ (np.ptp(models, axis=0) + reach)))
-    return total / upper
+    some = bounds._replace(least=bounds.least[labelled], most=bounds.most[labelled])
+    below = _fall(unbalanced[labelled], errors[labelled], tangents.curvatures[labelled], some)
+    total = coupling.slack(solution) + max(float(above.sum() + below.sum()), 0) + boxed
+    return min(total, upper) / upper
+
+
+def _fall(slopes: Array, errors: Array, curvatures: Array, bounds: CurvatureBounds) -> Array:
+    """Bound how far each objective, tilted to these slopes, falls below its tangent's point."""
+    if not (free := bounds.intercepts):
+        return np.asarray((lengths(slopes) + errors) ** 2 / (2 * bounds.least))
+    # First move the intercepts alone to their optimum. Over a distance t, their curvature keeps
+    # exp(-rate * t) of itself: the generalised self-concordance of cross-entropy.
+    slope, rate = lengths(slopes[:, -free:]) + errors, 1 if free == 1 else 2**0.5
+    if (rate * slope >= curvatures).any():
+        return np.full(len(slopes), np.inf)
+    work = slope * -np.log1p(-rate * slope / curvatures) / rate
+    # By cocoercivity, that changes the weights' slopes by at most the root. The ridge holds those.
+    rest = lengths(slopes[:, :-free]) + errors + np.sqrt(bounds.most * work)
+    return np.asarray(work / 2 + rest**2 / (2 * bounds.least))
 
 
 def residual(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from base.arrays import Array
+from models.families.categorical import lacking
 from models.linear.model import Linear
 from strategies.engine import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import CurvatureBounds
@@ -42,6 +43,8 @@ class Losses:
     """If the inputs' scales differ, each direction's curvature, relative to the typical."""
     lr: float | None = None
     """A network's learning rate."""
+    classes: Array | None = None
+    """For a linear classifier, each site's rows of each class."""
 
     @property
     def exact(self) -> bool:
@@ -58,6 +61,19 @@ class Losses:
     @property
     def unevenness(self) -> float:
         return float(self.shape.sizes.max() / self.shape.sizes.min()) if self.shape else 1.0
+
+    def smoothing(self, coupling: Coupling) -> dict[str, Array]:
+        """Give half a row to a class that a whole part of the graph lacks, as a site alone does.
+
+        Its intercepts would otherwise have no finite optimum.
+        """
+        if self.classes is None:
+            return {}
+        parts = coupling.graph.components
+        counts = np.zeros((parts.max() + 1, self.classes.shape[1]))
+        np.add.at(counts, parts, self.classes)
+        shares = lacking(counts)[parts] * self.labelled[:, None]
+        return {"smoothing": shares} if shares.any() else {}
 
     def pulls(self, coupling: Coupling, size: int) -> Metric:
         """Return ADMM's pull on each site. Weak edges need only a weak one.
@@ -77,6 +93,8 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
     model, unscaled = job.model, is_small(job) and not job.settings.data.standardize
     moments = job.schema.width + 1 if unscaled else 0
     options = {"rows": rows, "linear": isinstance(model, Linear), "moments": moments}
+    if isinstance(model, Linear):
+        options |= {"outputs": model.columns, "quadratic": model.family.quadratic}
     own = (yield from ask(job, Request(measure, options=options, attendance="all"))).own
     if not isinstance(model, Linear) or not own["rows"].any():
         return Losses(rows, own["rows"])
@@ -84,29 +102,53 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
 
 
 def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
-    (floor, ceiling), labelled = model.family.curvature_bounds, own["rows"] > 0
+    ceiling, labelled = model.family.curvature_bounds[1], own["rows"] > 0
     bounds = CurvatureBounds(
-        least=floor * own["spread"][:, 0] + 2 * model.ridge * labelled,
+        least=_convexity(model, own) * labelled,
         most=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
         nothing=_NOTHING * (float(own["loss"].sum()) or 1),
+        intercepts=model.columns if model.classes else 0,
     )
     usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
     at_zero = model.family.curvature(np.zeros(model.columns))[0, 0]
     least, curvature, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
     rho = (max(least, curvature / 5) * most) ** 0.5 / 2
-    losses = Losses(rows, own["rows"], bounds, float(curvature), rho)
+    losses = Losses(
+        rows, own["rows"], bounds, float(curvature), rho, classes=_class_counts(model, own)
+    )
     if "moments" in usual:
-        sizes, axes = np.linalg.eigh(at_zero * _second_moments(model, *usual["moments"]))
-        sizes = np.maximum(sizes, 1e-15 * sizes[-1]) + 2 * model.ridge
+        hessian = at_zero * _second_moments(model, *usual["moments"])
+        sizes, axes = np.linalg.eigh(hessian + np.diag(2 * model.ridge * model.penalised))
+        sizes = np.maximum(sizes, 1e-15 * sizes[-1])
         if sizes[-1] > _UNEVEN * sizes[0]:
             curvature = float(np.exp(np.log(sizes).mean()))
             shape = Metric(sizes[None] / curvature, axes)
             losses = replace(losses, curvature=curvature, rho=curvature / 2, shape=shape)
     # What a common intercept explains says nothing of how models differ.
-    explained = usual["intercept_gradient"] ** 2 / (2 * at_zero)
+    explained = usual["intercept_gradient"][-1] ** 2 / (2 * at_zero)
     unexplained = max(usual["loss"] - explained, 1e-12 * usual["loss"])
     return replace(losses, distance=float(unexplained / curvature) ** 0.5 or 1.0)
+
+
+def _convexity(model: Linear, own: dict[str, Array]) -> Array:
+    """Return each constant of strong convexity; a classifier's is that of its weights alone."""
+    if model.classes:
+        return np.full(len(own["rows"]), 2 * model.ridge)
+    # Where rounding hides the least eigenvalue, the ridge still bounds it: the objective curves by
+    # the floor along the intercept at the mean row, whose squared length is below `largest`.
+    floor, ridge, largest = model.family.curvature_bounds[0], 2 * model.ridge, own["spread"][:, 2]
+    assured = floor * ridge / (ridge + floor * largest) if ridge else 0
+    return np.asarray(np.maximum(own.get("convexity", floor * own["spread"][:, 0]), assured))
+
+
+def _class_counts(model: Linear, own: dict[str, Array]) -> Array | None:
+    """At zero, an intercept's gradient is an even share less the class's."""
+    if not model.classes:
+        return None
+    shares = 1 / model.classes - own["intercept_gradient"]
+    shares = np.hstack([1 - shares, shares]) if model.columns == 1 else shares
+    return np.asarray(np.round(shares * own["rows"][:, None]))
 
 
 def _second_moments(model: Linear, means: Array, squares: Array) -> Array:

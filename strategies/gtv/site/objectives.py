@@ -1,7 +1,7 @@
 """The sites' objectives L_i, a few at a time. Every array has a row for each of them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from itertools import starmap
 from typing import Literal, TypeAlias
@@ -31,23 +31,24 @@ class Single:
     job: Job
     site: Site
     given: Given
+    smoothing: Array | None = None
 
     @property
     def counts(self) -> Array:
-        return np.array([len(self._rows)])
+        return np.array([len(self.rows)])
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
-        if not len(self._rows):
+        if not len(self.rows):
             return np.zeros(1), np.zeros_like(weights)
-        value, gradient = self.job.model.objective(weights[0], self._rows)
+        value, gradient = self.job.model.objective(weights[0], self.rows)
         return np.array([value]), gradient[None]
 
     def spectra(self) -> Array:
         assert isinstance(self.job.model, Linear)
-        return self.job.model.spectrum(self._rows)[None]
+        return self.job.model.spectrum(self.rows)[None]
 
     def prox(self, centres: Array, pulls: Array, weights: Array) -> Array:
-        job, rows, centre, pull, start = self.job, self._rows, centres[0], pulls.item(), weights[0]
+        job, rows, centre, pull, start = self.job, self.rows, centres[0], pulls.item(), weights[0]
         if not len(rows):
             return centres
         if isinstance(job.model, Linear):
@@ -56,8 +57,8 @@ class Single:
         return train(job, self.site, start, self.given["round"], **steps)[None]
 
     @property
-    def _rows(self) -> Rows:
-        return rows_of(self.site, self.given["rows"])
+    def rows(self) -> Rows:
+        return replace(rows_of(self.site, self.given["rows"]), smoothing=self.smoothing)
 
 
 Objectives: TypeAlias = Stack | Single
@@ -65,6 +66,26 @@ Objectives: TypeAlias = Stack | Single
 
 def rows_of(site: Site, which: Which) -> Rows:
     return site.holdout[0] if which == "training" else site.fitting
+
+
+def least_curvatures(job: Job, objectives: Objectives) -> Array:
+    """Return the least eigenvalue of each quadratic objective's Hessian."""
+    assert isinstance(job.model, Linear)
+    if isinstance(objectives, Single):
+        return np.array([job.model.least_curvature(objectives.rows)])
+    zeros = np.zeros((len(objectives.counts), job.model.size))
+    return np.linalg.eigvalsh(objectives.hessians(zeros))[:, 0]
+
+
+def intercept_curvatures(job: Job, objectives: Objectives, weights: Array) -> Array:
+    """Return each least curvature in the intercepts, but for a shift that softmax ignores."""
+    model = job.model
+    assert isinstance(model, Linear)
+    if isinstance(objectives, Single):
+        hessians = model.intercept_hessian(weights[0], objectives.rows)[None]
+    else:
+        hessians = objectives.intercept_hessians(weights)
+    return np.linalg.eigvalsh(hessians)[:, int(model.columns > 1)]
 
 
 def is_small(job: Job) -> bool:
@@ -76,13 +97,16 @@ def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]])
 
     @wraps(work)
     def answer(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
+        smoothing = each.get("smoothing")
+
         def some(objectives: Objectives, at: slice) -> Mapping[str, Array]:
             return work(job, objectives, given_at(common, each, at))
 
         def one(at: int) -> Mapping[str, Array]:
-            return some(Single(job, sites[at], common), slice(at, at + 1))
+            shares = None if smoothing is None else smoothing[at]
+            return some(Single(job, sites[at], common, shares), slice(at, at + 1))
 
-        stacked = starmap(some, _stacked(job, sites, common["rows"]))
+        stacked = starmap(some, _stacked(job, sites, common["rows"], smoothing))
         for arrays in stacked if is_small(job) else site_by_site(job, sites, one):
             for rows in zip(*arrays.values(), strict=True):
                 yield Part(dict(zip(arrays, rows, strict=True)))
@@ -90,7 +114,9 @@ def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]])
     return batch_step(answer)
 
 
-def _stacked(job: Job, sites: Sequence[Site], which: Which) -> Iterator[tuple[Stack, slice]]:
+def _stacked(
+    job: Job, sites: Sequence[Site], which: Which, smoothing: Array | None
+) -> Iterator[tuple[Stack, slice]]:
     model = job.model
     assert isinstance(model, Linear)
 
@@ -102,4 +128,4 @@ def _stacked(job: Job, sites: Sequence[Site], which: Which) -> Iterator[tuple[St
     sizes = [(len(design.y) + model.size) * model.size for design in designs]
     for stack in stacks(sizes, _STACK):
         at = slice(stack.start, stack.stop)
-        yield Stack(model, designs[at]), at
+        yield Stack(model, designs[at], smoothing=None if smoothing is None else smoothing[at]), at

@@ -10,7 +10,12 @@ from strategies.engine import Given, Job, Part, declare
 from strategies.engine.parallel import in_parallel
 from strategies.gtv.maths.neighbourhood import among_neighbours
 from strategies.gtv.maths.penalties import PENALTIES
-from strategies.gtv.site.objectives import Objectives, on_objectives
+from strategies.gtv.site.objectives import (
+    Objectives,
+    intercept_curvatures,
+    least_curvatures,
+    on_objectives,
+)
 from strategies.shared.training import ROUNDS
 
 #: An eigenvalue below this share of the largest is rounding error.
@@ -20,22 +25,26 @@ _EXACT_ITERATIONS = 1000
 
 @declare(
     "gtv.measure",
-    own="""rows, loss if linear, intercept_gradient if linear, spread[3] if linear,
-    moments[2, moments] if moments""",
+    own="""rows, loss if linear, intercept_gradient[outputs] if linear, spread[3] if linear,
+    convexity if quadratic, moments[2, moments] if moments""",
 )
 @on_objectives
 def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
-    """Reveals the row count. For a linear model, also the loss and the intercept's gradient at
-    zero, which give the mean target or a class's share; the inputs' least, mean and largest
-    eigenvalue; and, with `data.standardize=false`, each input's mean and mean square.
+    """Reveals the row count. For a linear model, also the loss and the intercepts' gradient at
+    zero, which give the mean target or the class shares; the inputs' least, mean and largest
+    eigenvalue; for regression, the Hessian's least; and, with `data.standardize=false`, each
+    input's mean and mean square.
     """
     if not given["linear"]:
         return {"rows": objectives.counts}
     spectra = objectives.spectra()
     spectra[spectra < _FLAT * spectra[:, -1:]] = 0
     losses, gradients = objectives.evaluate(np.zeros((len(spectra), job.model.size)))
-    own = {"rows": objectives.counts, "loss": losses, "intercept_gradient": gradients[:, -1]}
+    own = {"rows": objectives.counts, "loss": losses}
+    own["intercept_gradient"] = gradients[:, -job.model.columns :]
     own["spread"] = np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]])
+    if given.get("quadratic"):
+        own["convexity"] = least_curvatures(job, objectives) - _FLAT * spectra[:, -1]
     if given["moments"]:
         assert isinstance(objectives, Stack)
         moments = objectives.moments()
@@ -43,24 +52,27 @@ def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     return own
 
 
-@declare("gtv.solve", own="weights[parameters], loss, error")
+@declare("gtv.solve", own="weights[parameters], loss, error, curvature if curvature")
 @on_objectives
 def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     """The proximal step: minimise the objective + pull / 2 * |w - centre|^2.
 
     Reveals the site's model in every round, which also gives its gradient there, as that is
-    pull * (centre - w); its loss; and how exact the solve was.
+    pull * (centre - w); its loss; how exact the solve was; and, for a linear classifier, the
+    curvature in its intercepts.
     """
     centres, pulls = given["centre"], given["pull"]
     weights = objectives.prox(centres, pulls, given.get("start", centres))
     losses, gradients = objectives.evaluate(weights)
     errors = lengths(gradients - times(pulls, centres - weights))
-    return {"weights": weights, "loss": losses, "error": errors}
+    own = {"weights": weights, "loss": losses, "error": errors}
+    return own | _curvature(job, objectives, given, weights)
 
 
 @declare(
     "gtv.evaluate",
-    own="loss, gradient[parameters] if gradient, hessian[parameters, parameters] if hessian",
+    own="""loss, gradient[parameters] if gradient, hessian[parameters, parameters] if hessian,
+    curvature if curvature""",
 )
 @on_objectives
 def evaluate(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
@@ -72,7 +84,12 @@ def evaluate(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]
     if given.get("hessian"):
         assert isinstance(objectives, Stack)
         own["hessian"] = objectives.hessians(given["weights"])
-    return own
+    return own | _curvature(job, objectives, given, given["weights"])
+
+
+def _curvature(job: Job, objectives: Objectives, given: Given, weights: Array) -> dict[str, Array]:
+    asked = given.get("curvature")
+    return {"curvature": intercept_curvatures(job, objectives, weights)} if asked else {}
 
 
 @declare("gtv.validate", sums="losses[count], products[count, count], rows")

@@ -160,7 +160,7 @@ def test_a_newcomer_solves_gtvmin_with_its_neighbours_held_fixed(run, stations, 
 
     w = cp.Variable(2)
     pull = 0.05 * sum(PHI[penalty](w - before[int(site[1:])]) for site in entry["neighbours"])
-    own = cp.sum_squares(x @ w - y) / 4 + 1e-3 * cp.sum_squares(w) if labels else 0
+    own = cp.sum_squares(x @ w - y) / 4 + 1e-3 * cp.sum_squares(w[:-1]) if labels else 0
     cp.Problem(cp.Minimize(own + pull)).solve(cp.CLARABEL)
     np.testing.assert_allclose(weights_of(saved)[-1], w.value, atol=1e-3)
 
@@ -268,7 +268,7 @@ def test_a_held_out_site_keeps_the_edges_of_the_file(run, penalty, alpha):
             z[split.uses(site, from_columns({"row": range(10)}, site)) != Use.TEST]
             for z in problem.sites[at]
         )
-        own = cp.sum_squares(x @ w[:-1] + w[-1] - y) / len(y) + 1e-3 * cp.sum_squares(w)
+        own = cp.sum_squares(x @ w[:-1] + w[-1] - y) / len(y) + 1e-3 * cp.sum_squares(w[:-1])
         total = own + alpha * sum(c * PHI[penalty](w - models[other]) for other, c in ends.items())
         best = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
         w.value = models[site]

@@ -63,14 +63,17 @@ def test_the_certificate_holds_for_stale_and_inexact_tangents(seed, name, noise)
     best, coupling = problem.solve(), Coupling(graph, penalty, 0.3)
     models, points, errors = (base + noise * rng.normal(size=(5, 3)) for base in (best, best, 0))
     values, gradients, bounds = np.zeros(5), np.zeros((5, 3)), np.zeros((2, 5))
+    ridges = np.diag([0.2, 0.2, 0])
     for at in np.flatnonzero(counts):
         x, y, w = np.column_stack([sites[at][0], np.ones(counts[at])]), sites[at][1], points[at]
-        values[at] = np.mean((x @ w - y) ** 2) + 0.1 * w @ w
-        gradients[at] = 2 * x.T @ (x @ w - y) / len(y) + 0.2 * w + errors[at]
-        bounds[:, at] = np.linalg.eigvalsh(2 * x.T @ x / len(y) + 0.2 * np.eye(3))[[0, -1]]
+        values[at] = np.mean((x @ w - y) ** 2) + 0.1 * w[:2] @ w[:2]
+        gradients[at] = 2 * x.T @ (x @ w - y) / len(y) + ridges @ w + errors[at]
+        bounds[:, at] = np.linalg.eigvalsh(2 * x.T @ x / len(y) + ridges)[[0, -1]]
     wanted = graph.incidence @ best - np.linalg.lstsq(graph.divergence.toarray(), gradients)[0]
     solution = Solution(models, wanted - penalty.prox(wanted, coupling.strengths))
-    tangents = certificate.Tangents(points, values, gradients, np.linalg.norm(errors, axis=1))
+    tangents = certificate.Tangents(
+        points, values, gradients, np.linalg.norm(errors, axis=1), np.zeros(5)
+    )
     gap = certificate.gap(coupling, solution, tangents, certificate.CurvatureBounds(*bounds, 0))
     assert 1 - problem.objective(best) / problem.objective(models) <= gap + 1e-9
 

@@ -1,7 +1,9 @@
 """Every solver against CVXPY, closed forms and limiting cases."""
 
 from dataclasses import replace
+from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +18,7 @@ from strategies.gtv.maths import systems
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.solvers import SOLVERS
 
-from support import RAW, as_file, regressions
+from support import RAW, as_file, designs, regressions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -53,9 +55,11 @@ def assert_optimal(problem, saved, atol=1e-3):
 
 
 def least_squares(sites, ridge):
-    designs = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in sites]
-    hessian = sum(x.T @ x / len(x) + ridge * np.eye(x.shape[1]) for x, _ in designs)
-    return np.linalg.solve(hessian, sum(x.T @ y / len(x) for x, y in designs))
+    parts = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in sites]
+    hessian = sum(
+        x.T @ x / len(x) + ridge * np.diag([1] * (x.shape[1] - 1) + [0]) for x, _ in designs
+    )
+    return np.linalg.solve(hessian, sum(x.T @ y / len(x) for x, y in parts))
 
 
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
@@ -136,12 +140,10 @@ def test_many_classes_match_scikit_learn_when_all_is_fused(run, solver):
     frame["y"] = pd.cut(frame["y"], [-np.inf, -1, 1, np.inf], labels=list("abc"))
     gtv = {"alpha": 1e4, "solver": solver, "tolerance": 1e-12, "graph": "gradients"}
     saved = run(as_file(frame), RAW, {"model.ridge": 0.01}, strategy="gtv", gtv=gtv)
-    x = frame[["x0", "x1"]].assign(one=1)
-    fit = LogisticRegression(C=1 / (0.02 * len(x)), fit_intercept=False, tol=1e-10).fit(
-        x, frame["y"]
-    )
+    x = frame[["x0", "x1"]]
+    fit = LogisticRegression(C=1 / (0.02 * len(x)), tol=1e-10).fit(x, frame["y"])
     found = np.column_stack(list(saved.parameters("s02").values()))
-    np.testing.assert_allclose(found, fit.coef_, atol=1e-4)
+    np.testing.assert_allclose(found, np.column_stack([fit.coef_, fit.intercept_]), atol=1e-4)
 
 
 @pytest.mark.parametrize("logistic", [False, True])
@@ -160,11 +162,11 @@ def test_a_graph_too_wide_to_factor_gives_the_same(solve, solver, monkeypatch):
 def test_newton_takes_one_round_however_the_features_are_scaled(solve):
     problem = problem_on(CHAIN, penalty="squared")
     problem = replace(problem, sites=[(x * [0.01, 100] + 50, y) for x, y in problem.sites])
-    designs = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in problem.sites]
+    parts = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in problem.sites]
     incidence = np.diff(np.eye(6), axis=0)
-    hessian = block_diag(*(x.T @ x / len(x) + 0.05 * np.eye(3) for x, _ in designs))
+    hessian = block_diag(*(x.T @ x / len(x) + np.diag([0.05, 0.05, 0]) for x, _ in parts))
     hessian += 0.2 * np.kron(incidence.T @ np.diag(CHAIN[:, 2]) @ incidence, np.eye(3))
-    exact = np.linalg.solve(hessian, np.concatenate([x.T @ y / len(x) for x, y in designs]))
+    exact = np.linalg.solve(hessian, np.concatenate([x.T @ y / len(x) for x, y in parts]))
     saved = solve(problem, "newton", 1e-8)
     assert saved.result["rounds"] == 1
     np.testing.assert_allclose(models_of(saved).ravel(), exact, atol=1e-5)
@@ -245,3 +247,31 @@ def test_the_greatest_alpha_still_gives_the_global_fit(solve):
     saved = solve(problem)
     assert saved.result["converged"]
     np.testing.assert_allclose(models_of(saved)[0], least_squares(problem.sites, 0.05), atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["admm", "newton"])
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_every_rounds_gap_bounds_a_classifiers_true_one(run, solver, penalty, classes):
+    # One site has a single class, one has no labels, and the graph has a cycle.
+    frame = regressions([[2, -1, 0], [1, 1, 1], [0, 1, -1], [1, 0, 0], [1, 1, 0]], noise=1)
+    frame["y"] = pd.qcut(frame["y"], classes, labels=False).where(frame["site"] != "s03", 0)
+    frame["y"] = frame["y"].where(frame["site"] != "s04")
+    edges = [(0, 1), (1, 2), (2, 0), (2, 3), (3, 4), (4, 0)]
+    Path("edges.csv").write_text("source,target\n" + "".join(f"s0{i},s0{j}\n" for i, j in edges))
+    gtv = {"alpha": 0.03, "solver": solver, "penalty": penalty, "graph": "edges.csv"}
+    saved = run(as_file(frame), RAW, {"model.ridge": 0.01}, strategy="gtv", gtv=gtv)
+
+    w, total = [cp.Variable((3, 1 if classes == 2 else 3)) for _ in range(5)], 0
+    for (x, y), own in zip(designs(frame)[:4], w, strict=False):
+        z = x @ own if classes > 2 else cp.hstack([np.zeros((len(y), 1)), x @ own])
+        hits = cp.sum(cp.multiply(np.eye(classes)[y.astype(int)], z))
+        total += (cp.sum(cp.log_sum_exp(z, axis=1)) - hits) / len(y)
+        total += 0.01 * cp.sum_squares(own[:-1])
+    phi = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}[penalty]
+    total += 0.03 * sum(phi(cp.vec(w[i] - w[j], order="C")) for i, j in edges)
+    least = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
+    rounds = saved.history.query("phase == @solver")
+    assert (1 - least / rounds["objective"] <= rounds["gap"] + 1e-7).all()
+    assert saved.result["details"]["gap"] <= 1e-6
+    assert saved.result["rounds"] < 100

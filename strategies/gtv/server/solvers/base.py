@@ -32,6 +32,9 @@ class Solver(Phase):
         super().__init__(job, effort.rounds)
         self.losses, self.coupling, self.start = losses, coupling, start
         self.tolerance = effort.tolerance
+        self._smoothing, bounds = losses.smoothing(coupling), losses.bounds
+        local = bounds is not None and bounds.certifiable and bounds.intercepts > 0
+        self._options = losses.options | ({"curvature": True} if local else {})
 
     @abstractmethod
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
@@ -42,7 +45,8 @@ class Solver(Phase):
         models, duals = self.start
         unknown = np.full(len(models), np.inf)
         divergence = self.coupling.graph.divergence @ duals
-        tangents = Tangents(models, np.zeros(len(models)), -divergence, unknown)
+        zeros = np.zeros(len(models))
+        tangents = Tangents(models, zeros, -divergence, unknown, zeros)
         return State(self.start._asdict() | tangents._asdict())
 
     def update(self, state: State, replies: Replies) -> State:
@@ -54,23 +58,27 @@ class Solver(Phase):
         return State(arrays, metrics=metrics, converged=converged)
 
     def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
-        each = {"centre": centres, "pull": pulls}
+        each = {"centre": centres, "pull": pulls} | self._smoothing
         if not (self.job.model.family.quadratic and is_small(self.job)):  # the solve is iterative
             each["start"] = starts
-        return Request(solving.solve, {}, each, self.losses.options, attendance="sample")
+        return Request(solving.solve, {}, each, self._options, attendance="sample")
 
     def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
         own, at = replies.own, replies.index
         gradients = times(pulls[at], centres[at] - own["weights"])
-        return self.heard(state, at, Tangents(own["weights"], own["loss"], gradients, own["error"]))
+        fresh = Tangents(own["weights"], own["loss"], gradients, own["error"], _curvatures(replies))
+        return self.heard(state, at, fresh)
 
     def evaluating(self, weights: Array, hessian: bool = False) -> Request:
-        options = self.losses.options | {"gradient": True, "hessian": hessian}
-        return Request(solving.evaluate, {}, {"weights": weights}, options, attendance="sample")
+        options = self._options | {"gradient": True, "hessian": hessian}
+        each = {"weights": weights} | self._smoothing
+        return Request(solving.evaluate, {}, each, options, attendance="sample")
 
     def evaluated(self, state: State, replies: Replies, weights: Array) -> Tangents:
         own, at = replies.own, replies.index
-        fresh = Tangents(weights[at], own["loss"], own["gradient"], np.zeros(len(at)))
+        fresh = Tangents(
+            weights[at], own["loss"], own["gradient"], np.zeros(len(at)), _curvatures(replies)
+        )
         return self.heard(state, at, fresh)
 
     def heard(self, state: State, sites: Array, fresh: Tangents) -> Tangents:
@@ -95,9 +103,15 @@ class Solver(Phase):
         return {"objective": objective, "residual": residual}
 
 
+def _curvatures(replies: Replies) -> Array:
+    return replies.own.get("curvature", np.zeros(len(replies.index)))
+
+
 def solution_of(arrays: Mapping[str, Array]) -> Solution:
     return Solution(*(arrays[name] for name in Solution._fields))
 
 
 def tangents_of(arrays: Mapping[str, Array]) -> Tangents:
-    return Tangents(*(arrays[name] for name in Tangents._fields))
+    # A network's checkpoint may be from before there were curvatures.
+    known = {"curvatures": np.zeros(len(arrays["values"])), **arrays}
+    return Tangents(*(known[name] for name in Tangents._fields))

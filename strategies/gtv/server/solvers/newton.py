@@ -11,6 +11,8 @@ from strategies.gtv.server.solvers.base import Solver, solution_of
 
 #: Added to the Hessians, as a share of the balanced pull, so that flat directions stay put.
 _DAMPING = 1e-11
+#: The same, along a shift of all intercepts. Rule of thumb.
+_SHIFT = 1e-3
 #: The server's solve aims this far below the tolerance.
 _MARGIN = 1e-6
 _ITERATIONS = 3000
@@ -53,8 +55,8 @@ class Newton(Solver):
         if self.job.model.family.quadratic:  # the sites need not be asked
             turns = np.matvec(hessians, offsets)
             values = tangents.values + rises + dots(offsets, turns) / 2
-            moved = Tangents(solution.models, values, tangents.gradients + turns, tangents.errors)
-            arrays |= moved._asdict()
+            gradients = tangents.gradients + turns
+            arrays |= {"points": solution.models, "values": values, "gradients": gradients}
         return arrays | solution._asdict() | {"base": models} | line
 
     def _minimum(
@@ -63,6 +65,9 @@ class Newton(Solver):
         losses = self.losses
         shape = losses.shape.power(1) if losses.shape else np.eye(hessians.shape[1])
         metric = hessians + _DAMPING * losses.rho * shape
+        if (classes := self.job.model.columns) > 1:
+            # Softmax ignores a shift of all intercepts, along which rounding would carry them off.
+            metric[:, -classes:, -classes:] += _SHIFT * losses.rho / classes
         # Unless every objective is strongly convex, the test grows like the root of the error.
         tolerance = self.tolerance ** (1 if losses.bounds and losses.bounds.least.all() else 2)
         return smooth(
