@@ -20,7 +20,7 @@ from data.sites import Site
 from data.sources.discovery import passed_over
 from data.sources.shipping import as_shipped
 from strategies.engine import Job, Part, Request, wire
-from strategies.engine.lanes import LANES, run_lanes
+from strategies.engine.lanes import LANE_ROUND, LANES, run_lanes
 from strategies.engine.outputs import Outputs
 from strategies.engine.parallel import threads_for
 from strategies.engine.replies import Batch, gather
@@ -28,15 +28,17 @@ from strategies.settings import Settings
 
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
-    profiles.*.timeline, profiles.*.place, declined.*, nodes, unread""",
+    profiles.*.timeline, profiles.*.place, declined.*, summaries, nodes, unread""",
     reveals="""the site's name and row count, or that it is below its minimum and what that is; the
     name and kind of each column that may be a feature; the file's format, encoding, header line or
     sheet's name; and a SHA-256 hash of the table, which confirms a guess of all of it. With
     `data.order-by`, up to 256 real values of that column, with row counts: it can be any column of
     numbers or dates with no gaps, such as dates of birth. With `data.coordinates`, the median of
     each of the two columns, which can be one person's home. In a simulation, the number of nodes
-    and the names of files passed over.""",
+    and the names of files passed over. And whether its owner allows summaries.""",
 )
+#: The fields that an owner can forbid, in any step and lane.
+_SUMMARIES = {"hessian", "total_hessian", "histograms", "grid"}
 
 
 def reply(message: Message, context: Context, at_hand: Host | None = None) -> Message:
@@ -51,6 +53,7 @@ def reply(message: Message, context: Context, at_hand: Host | None = None) -> Me
             content = wire.pack(_as_declared(ROLL_CALL, Part(note=note)).note)
         else:
             order = wire.unpack_request(message.content, bundled_only=bool(owner.site))
+            _refuse_forbidden(order.request, owner)
             held = at_hand or host(context.run_id, order.job.settings, owner)
             content = _answer(held, order, least)
     except FedkinError as error:  # as a reply: Flower would log an exception's traceback
@@ -68,7 +71,18 @@ def _roll_call(held: Host, settings: Settings, owner: Owner) -> Json:
             else:
                 profiles[name] = profile(held.table(name), settings.data).model_dump()
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
-    return {"nodes": nodes, "profiles": profiles, "declined": declined, "unread": unread}
+    note = {"nodes": nodes, "profiles": profiles, "declined": declined, "unread": unread}
+    return note | {"summaries": owner.summaries}
+
+
+def _refuse_forbidden(request: Request, owner: Owner) -> None:
+    asked = {name.rpartition("/")[2] for name in (*request.own, *request.sums)}
+    if asked & _SUMMARIES and not owner.summaries:
+        raise FedkinError(
+            f"The owner of {repr(owner.site) if owner.site else 'a node'} forbids summaries, and "
+            "the run asked for a Hessian or a histogram. Set summaries=false, and no "
+            "gtv.solver=newton."
+        )
 
 
 def _answer(held: Host, order: wire.Order, least: int) -> RecordDict:
@@ -85,7 +99,7 @@ def _answer(held: Host, order: wire.Order, least: int) -> RecordDict:
 
 
 def _run(round: int, job: Job, sites: Sequence[Site], request: Request) -> Iterator[Part]:
-    step = request.step
+    step, round = request.step, request.options.get(LANE_ROUND, round)
     if step is LANES:
         return run_lanes(job, sites, request, partial(_run, round))
     declared = request.declared(job)

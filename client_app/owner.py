@@ -20,6 +20,8 @@ class Owner(Layout):
     data: str = ""
     """The site's file, or a folder that holds it alone."""
     min_rows: PositiveInt | None = None
+    summaries: bool = True
+    """Whether the node sends Hessians and histograms."""
     partition_id: NonNegativeInt | None = None
     """In place of a site: the node takes its share of whatever data a run names."""
     num_partitions: PositiveInt = 1

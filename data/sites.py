@@ -60,10 +60,16 @@ class Site:
         return cast(T, self._cache[key])
 
     def under(self, schema: Schema) -> "Site":
-        """Return this site in cross-validation, whose schema differs by the fold alone."""
-        if (fold := schema.split.fold) == self.schema.split.fold:
+        """Return this site in a search, whose schema differs by the fold or the rules alone."""
+        key = schema.split.fold, schema.rules
+        if key == (self.schema.split.fold, self.schema.rules):
             return self
-        return self.remember(("fold", fold), lambda: replace(self, schema=schema, _cache={}))
+        views: dict[Any, Site] = self.remember("views", dict)
+        if key not in views:
+            for old in [x for x in views if x[1] and schema.rules and x[1] != schema.rules]:
+                del views[old]  # rules grow in stages, and each stage's rows are large
+            views[key] = replace(self, schema=schema, _cache={})
+        return views[key]
 
     def rows(self, *uses: Use) -> Rows:
         """Return the encoded rows that have these uses. A supervised task gets labelled ones."""
@@ -89,12 +95,31 @@ class Site:
         lent = rng.permutation(count) < share if share else rng.random(count) < _LENT
         return training.take(~lent), training.take(lent)
 
-    def _encode(self, uses: tuple[Use, ...]) -> Rows:
-        labels = self.schema.target.encode(self.table)
-        parts = self.remember("uses", lambda: self.schema.split.uses(self.name, self.table))
+    def marked(self, *uses: Use) -> Array:
+        """Mark in the table the rows that `rows` returns."""
+        labels, parts = self._labels, self.remember("uses", self._uses)
         keep = np.array([use in uses for use in Use])[parts]
         if not isinstance(self.schema.target, Clusters):
             keep &= ~np.isnan(labels)
         if isinstance(self.schema.target, Classes) and Use.TEST not in uses:
             keep &= labels >= 0  # a site that was held out may have a class that the run lacks
-        return Rows(self.schema.encode(self.table.take(keep), self.name), labels[keep])
+        return np.asarray(keep)
+
+    def masked(self, rows: Rows) -> Rows:
+        """Blank, in place, the rules that hold for fewer of these rows than the node's minimum."""
+        if self.schema.rules and self.least > 1:
+            rules = rows.x[:, self.schema.plain :]
+            rules[:, rules.sum(axis=0) < self.least] = 0
+        return rows
+
+    @property
+    def _labels(self) -> Array:
+        return self.remember("labels", lambda: self.schema.target.encode(self.table))
+
+    def _uses(self) -> Array:
+        return self.schema.split.uses(self.name, self.table)
+
+    def _encode(self, uses: tuple[Use, ...]) -> Rows:
+        keep = self.marked(*uses)
+        rows = Rows(self.schema.encode(self.table.take(keep), self.name), self._labels[keep])
+        return rows if Use.TEST in uses else self.masked(rows)

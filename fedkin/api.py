@@ -20,6 +20,7 @@ from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.embedded import run_embedded
 from fedkin.runtimes.simulation import run_simulation
 from fedkin.saved.run import Run
+from server_app.fits import with_rules
 from server_app.run import prepare, serve
 from server_app.run_folder.folder import RunFolder
 from server_app.startup.identity import confirm_completed
@@ -27,7 +28,7 @@ from server_app.startup.session import agree, find_sites
 from strategies.engine import Job
 from strategies.engine.federation import Federation
 from strategies.registry import AUTO
-from strategies.selection.auto.server import CANDIDATES
+from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
 
 
@@ -59,7 +60,7 @@ def compare(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Do as `run`, with local, FedAvg, fine-tuning, IFCA and GTVMin all fitted and compared."""
+    """Do as `run`, with all of `auto`'s candidates fitted and compared."""
     config = merge({"strategy": AUTO}, *configs, settings)
     return _run(config, sites, runtime, quiet, _prepare_comparison)
 
@@ -71,7 +72,8 @@ def connect(
     prepared = Settings.load(merge(*configs, settings)).anchored()
     with progress(quiet):
         session = agree(grid, prepared, *find_sites(grid, prepared, checkpoint=None))
-    return session.federation, session.job
+        job, _ = with_rules(grid, session.federation, session.job)
+    return session.federation, job
 
 
 def load(path: str | PathLike[str]) -> Run:

@@ -18,6 +18,7 @@ from models.settings import ModelSettings
 from models.torch.blueprint import Blueprint
 from models.torch.network import Network
 
+LINEAR = "linear", "trees"
 _MODELS: TypeAdapter[Model] = TypeAdapter(
     Annotated[Linear | MLP | Network | ClusterMap, Field(discriminator="name")]
 )
@@ -31,18 +32,19 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     classes = len(schema.target.labels) if isinstance(schema.target, Classes) else 0
     images = any(isinstance(feature, Image) for feature in schema.features)
     name = model_name(settings, images)
-    usual_ridge = _usual_ridge(schema) if name == "linear" else 0
+    linear = name in LINEAR
+    usual_ridge = _usual_ridge(schema) if linear else 0
     ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
-    dense = name == "linear" or (name == "mlp" and device == "cpu")
+    dense = linear or (name == "mlp" and device == "cpu")
     family = family_for(schema.target.task, one_logit=dense and classes == 2)
     common: Json = {"family": family, "classes": classes, "ridge": ridge}
-    if name == "linear":
+    if linear:
         if device != "cpu":
             raise FedkinError(
                 f"device={device} is for networks, and this run's model is linear. "
                 "Unset device, or set model.name."
             )
-        return Linear(inputs=schema.width, **common)
+        return Linear(inputs=schema.width, **common | {"name": name})
     if dense:
         return MLP(inputs=schema.width, hidden=settings.hidden, **common)
 

@@ -11,8 +11,9 @@ InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")
 
 
 class ModelSettings(Section):
-    name: Annotated[Literal["auto", "linear", "mlp", "cnn"] | InFile, PATH]
-    """`linear` is logistic for classes. `auto` is `mlp` for images and `linear` otherwise. A
+    name: Annotated[Literal["auto", "linear", "trees", "mlp", "cnn"] | InFile, PATH]
+    """`linear` is logistic for classes, and `trees` adds rules to its inputs. `auto` is `mlp` for
+    images and otherwise `linear`, or the better of that and `trees` under `strategy=auto`. A
     function in a file of yours returns any torch module."""
     hidden: PositiveInt
     """The hidden units of `mlp` and `cnn`."""

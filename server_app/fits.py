@@ -1,14 +1,24 @@
-"""A run's sequence of fits: the choice, the strategy, its baselines, and their comparison."""
+"""A run's sequence: the rules, the choice, the strategy, its baselines, and their comparison."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
+from base.arrays import Json
 from server_app.startup.session import Session
+from strategies.engine import Job, Plan
+from strategies.engine.federation import Federation
+from strategies.engine.lanes import abreast
+from strategies.engine.procedure import Procedure
 from strategies.registry import AUTO, choose_methods
-from strategies.selection.auto.server import Candidate, Selected, Selection
+from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
+from strategies.selection.auto.on_summaries import SelectionOnSummaries
+from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison
-from strategies.shared.method import Outcome
+from strategies.shared.method import Method, Outcome
+from strategies.shared.summaries.server import searchable
+from strategies.trees.server import TREES, Grown, Growth
 
 
 class Fits(NamedTuple):
@@ -21,19 +31,39 @@ class Fits(NamedTuple):
 
 def fit_all(grid: Grid, session: Session) -> Fits:
     federation, job, data = session
-    _, candidates, baselines = choose_methods(job.settings)
-    methods = {kind.name: kind for kind in candidates + baselines}
-    for kind in methods.values():
+    _, candidates, others = choose_methods(job.settings)
+    kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
+    for kind in kinds.values():
         kind(federation, job).check()
-    selected = Selected.of([Candidate(candidates[0].name, {})])
-    if len(candidates) > 1:
+    job, grown = with_rules(grid, federation, job)
+    selected, summaries = Selected.of([Candidate(candidates[0].name, {})]), None
+    if len(candidates) > 1 and searchable(federation, job):
+        selection = SelectionOnSummaries(federation, job, grown)
+        selected, summaries, grown = (
+            selection.outcome_on(grid),
+            selection.summaries,
+            selection.grown,
+        )
+        kinds = ON_SUMMARIES | kinds
+        if CANDIDATES.keys() <= set(baselines):  # as in `compare`: every candidate is wanted
+            baselines = [*dict.fromkeys([*ON_SUMMARIES, *baselines])]
+    elif len(candidates) > 1:
         selected = Selection(federation, job, data.rows).outcome_on(grid)
 
-    auto, lead, outcomes = job.settings.strategy == AUTO, selected.strategy, {}
-    for name in dict.fromkeys([lead, *(kind.name for kind in baselines)]):
+    auto, lead, methods = job.settings.strategy == AUTO, selected.strategy, dict[str, Method]()
+    for name in dict.fromkeys([lead, *baselines]):
         chosen = selected.settings_of(name) | ({"strategy": lead} if auto else {})
-        method = methods[name](federation, job.varied({"settings": chosen}))
-        outcomes[name] = method.outcome_on(grid)
+        change: Json = {"settings": chosen}
+        if grown and chosen.get("model.name", job.settings.model.name) == TREES:
+            change = {"settings": grown.best.ridge(kinds[name].pools) | chosen}
+            change["rules"] = grown.best.job.schema.rules
+        methods[name] = method = kinds[name](federation, job.varied(change))
+        if name in ON_SUMMARIES and method.job.schema == job.schema:
+            method.summaries = summaries
+    if auto and len(methods) > 1:
+        outcomes = _SideBySide(federation, job, methods).outcome_on(grid)
+    else:
+        outcomes = {name: method.outcome_on(grid) for name, method in methods.items()}
 
     compared = None
     shared = len(outcomes) > 1 and len(job.sites) > 1
@@ -42,5 +72,31 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         ranked = [*(one.strategy for one in selected.evidence), *outcomes]
         first = next(name for name in ranked if name in outcomes and name != ALONE)
         compared = Comparison(federation, outcomes, first).outcome_on(grid)
-    names = [kind.name for kind in baselines if auto or kind.name != lead]
+    names = [name for name in baselines if auto or name != lead]
     return Fits(outcomes, names, selected if auto else None, compared)
+
+
+def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:
+    """Grow the rules first, if the user has named that model."""
+    if job.settings.model.name != TREES or job.schema.target.task == "clustering":
+        return job, None
+    grown = Growth(federation, job).outcome_on(grid)
+    if not (rules := grown.best.job.schema.rules):
+        federation.warn(
+            "No rule lowered the loss on validation rows, so the trees are a linear model."
+        )
+    return job.varied({"settings": {}, "rules": rules}), grown
+
+
+class _SideBySide(Procedure[dict[str, Outcome]]):
+    name = "all"
+
+    def __init__(self, federation: Federation, job: Job, methods: Mapping[str, Method]) -> None:
+        super().__init__(federation, job)
+        self._methods = methods
+
+    def revised(self) -> int:
+        return sum(method.revised() for method in self._methods.values())
+
+    def plan(self) -> Plan[dict[str, Outcome]]:
+        return abreast(self.job, "fit", {name: x.plan() for name, x in self._methods.items()})

@@ -12,6 +12,7 @@ from server_app.run_folder.top_inputs import top_inputs
 from server_app.startup.identity import file_digests
 from server_app.startup.session import Session
 from strategies.engine.journal import Journal
+from strategies.engine.lanes import of_plan
 from strategies.registry import AUTO
 from strategies.settings import project
 from strategies.shared.method import Outcome
@@ -75,7 +76,7 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
         sites[site].held_out = True
     fitted = [site for site in sites.values() if not site.held_out]
     test = _means([site.test for site in fitted])
-    history = [row for row in journal.history if row["strategy"] == strategy]
+    history = of_plan(journal.history, strategy)
     record = FitResult(
         bytes={way: sum(row[f"bytes_{way}"] for row in history) for way in ("down", "up")},
         model=fit.model.model_dump(mode="json"),

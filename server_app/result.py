@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, SkipValidation
 from base.arrays import Json
 from models.families.base import Scores
 from models.families.registry import FAMILIES, family_for
-from strategies.selection.auto.server import Selected
+from strategies.selection.auto.candidates import Selected
 from strategies.selection.comparison.server import Compared
 
 T = TypeVar("T")

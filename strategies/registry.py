@@ -12,7 +12,8 @@ from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
-from strategies.selection.auto.server import CANDIDATES
+from strategies.mixed.server import Mixed, Pooled
+from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
 from strategies.shared.method import Method
 
@@ -22,6 +23,8 @@ METHODS: tuple[type[Method], ...] = (
     FMTC,
     IFCA,
     GTVMin,
+    Mixed,
+    Pooled,
     Local,
     LocalClustering,
     FedAvg,

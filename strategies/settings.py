@@ -44,8 +44,8 @@ class FederationSettings(Section):
 
 class Settings(Section):
     strategy: Annotated[str, PATH]
-    """`auto`, `fmtc`, `ifca`, `gtv`, `local`, `fedavg`, `finetune`, `oneshot`, `sattler`, or
-    `FILE.py:Class` for your own."""
+    """`auto`, `fmtc`, `ifca`, `gtv`, `mixed`, `pooled`, `local`, `fedavg`, `finetune`, `oneshot`,
+    `sattler`, or `FILE.py:Class` for your own."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "clustering"]
@@ -55,9 +55,12 @@ class Settings(Section):
     """Decides all that is random."""
     rounds: PositiveInt | Auto
     """The most training rounds of one fit. `auto` is 10 for `fmtc`, 1000 / `participation` for
-    `gtv` with a linear model, and otherwise 30."""
+    `gtv` with a linear model, 12 for `mixed` and `pooled` on summaries, and otherwise 30."""
     participation: Fraction
     """The share of sites (clients) sampled for a training round."""
+    summaries: bool
+    """Whether sites may send their loss as a quadratic. `false` takes the slower path, as a site's
+    owner can demand too."""
     device: Literal["cpu", "cuda"] | GPU
     """Where sites run a network. Linear models and FMTC always use the CPU."""
     options: Names

@@ -3,8 +3,9 @@
 import numpy as np
 from pydantic import BaseModel
 
-from base.arrays import Array, Matrix, side_by_side
+from base.arrays import Array, Matrix, dense, side_by_side
 from data.schema.features import Feature
+from data.schema.rules import Rule, holding
 from data.schema.splits import Split
 from data.schema.targets import Clusters, Target
 from data.tables.table import Table
@@ -24,9 +25,16 @@ class Schema(BaseModel, frozen=True):
     """The sites that have any of them."""
     counts: tuple[int, ...] = ()
     """Those rows, class by class."""
+    rules: tuple[Rule, ...] = ()
+    """Each is a further input, after those of the features."""
 
     @property
     def width(self) -> int:
+        return self.plain + len(self.rules)
+
+    @property
+    def plain(self) -> int:
+        """Count the inputs that are not rules."""
         return sum(feature.width for feature in self.features)
 
     def held(self, site: str) -> Array:
@@ -44,4 +52,5 @@ class Schema(BaseModel, frozen=True):
             np.zeros((len(table), f.width)) if f.name in absent else f.encode(table)
             for f in self.features
         ]
-        return side_by_side(blocks) if blocks else np.empty((len(table), 0))
+        x = side_by_side(blocks) if blocks else np.empty((len(table), 0))
+        return np.hstack([dense(x), holding(self.rules, x).T]) if self.rules else x

@@ -25,7 +25,7 @@ _MOST_DENSE_LEVELS = 64
 #: With more levels than this, a column may be an id. Rule of thumb.
 _FEW_LEVELS = 20
 _LARGEST = 1e150
-_DAY = 86_400
+DAY = 86_400
 
 
 class UselessColumnError(Exception):
@@ -93,7 +93,7 @@ class Date(_Scaled, frozen=True):
 
     @staticmethod
     def read(table: Table, name: str, remedy: str = "") -> Array:
-        return table.times(name, remedy) / _DAY
+        return table.times(name, remedy) / DAY
 
 
 class Category(BaseModel, frozen=True):

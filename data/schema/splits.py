@@ -60,6 +60,13 @@ class Split(BaseModel, frozen=True):
             return np.full(len(table), Use.TEST)
         return uses
 
+    def fold_numbers(self, site: str, table: Table, folds: int) -> Array:
+        """Validation rows are fold 0, and in time fold 1 precedes it. The others are dealt out."""
+        uses = self.uses(site, table)
+        if self.order_by and self.cuts[0] != self.cuts[1]:
+            return np.where(uses == Use.TRAIN, np.where(self._late(table), 1, folds - 1), 0)
+        return self._dealt(site, uses, folds)
+
     @cached_property
     def _held_out(self) -> frozenset[str]:
         return frozenset(self.held_out)
@@ -67,16 +74,22 @@ class Split(BaseModel, frozen=True):
     def _for_fold(self, site: str, table: Table, uses: Array) -> Array:
         inner = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
         if self.order_by and self.cuts[0] != self.cuts[1]:
-            cut = np.inf if self.earlier is None else self.earlier
-            late = read_times(table, self.order_by) >= cut
-            return np.where(late & (uses == Use.TRAIN), Use.VALIDATION, inner)
-        # Training rows fill the other folds, or all of them at a site with no validation rows.
+            return np.where(self._late(table) & (uses == Use.TRAIN), Use.VALIDATION, inner)
+        inner = np.where(self._dealt(site, uses, self._parts) == self.fold, Use.TEST, Use.TRAIN)
+        return np.where(uses == Use.TEST, Use.NONE, inner)
+
+    def _late(self, table: Table) -> Array:
+        return read_times(table, self.order_by) >= (
+            np.inf if self.earlier is None else self.earlier
+        )
+
+    def _dealt(self, site: str, uses: Array, count: int) -> Array:
+        """Training rows fill the other folds, or all of them at a site with no validation rows."""
         rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
         folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
-        turns = rng.permutation(training.sum()) + rng.integers(self._parts - first)
-        folds[training] = first + turns % (self._parts - first)
-        inner = np.where(folds == self.fold, Use.TEST, Use.TRAIN)
-        return np.where(uses == Use.TEST, Use.NONE, inner)
+        turns = rng.permutation(training.sum()) + rng.integers(count - first)
+        folds[training] = first + turns % (count - first)
+        return folds
 
     def _usual(self, site: str, table: Table) -> Array:
         if self.column:

@@ -42,6 +42,7 @@ class SiteSettings(Layout):
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
     data: str = "data"
     min_rows: PositiveInt = MIN_ROWS
+    summaries: bool = True
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class SiteKit:
     @property
     def node_config(self) -> Json:
         said = self.settings
-        return {"site": said.site, "data": str(self.data), "min-rows": said.min_rows} | said.layout
+        limits = {"min-rows": said.min_rows} | ({} if said.summaries else {"summaries": False})
+        return {"site": said.site, "data": str(self.data)} | limits | said.layout
 
 
 def open_kit(path: Path) -> CoordinatorKit | SiteKit:

@@ -15,7 +15,8 @@ _IMPROVEMENT = 1e-4
 
 
 class Linear(Dense, frozen=True):
-    name: Literal["linear"] = "linear"
+    name: Literal["linear", "trees"] = "linear"
+    """`trees` has rules among its inputs."""
 
     dtype = np.float64
 

@@ -11,6 +11,7 @@ from server_app.report.formatting import as_words, name_of
 from server_app.report.markup import Html, folded, note, section, table, tag
 from server_app.report.style import COLOURS
 from server_app.result import Details, FitResult, Result
+from strategies.engine.lanes import of_plan
 
 _COUNTS = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
 _SHRINKING = "gap", "residual", "primal", "dual", "change"
@@ -72,7 +73,7 @@ def _search(name: str, details: Details) -> Iterator[Html]:
 
 def _progress(name: str, fit: FitResult, history: list[Json]) -> Html:
     """Plot the fit's last phase that reports on its rounds."""
-    history = [row for row in history if row["strategy"] == name]
+    history = of_plan(history, name)
     reported = [row for row in history if any(x for k, x in row.items() if k not in _COUNTS)]
     phases = [list(rows) for _, rows in groupby(reported, lambda row: row["phase"])]
     rows = phases[-1] if phases else []

@@ -18,7 +18,11 @@ def top_inputs(outcome: Outcome) -> list[TopInputs]:
     features, target = job.schema.features, job.schema.target
     # The weights of unscaled inputs cannot be compared, and single pixels say nothing.
     comparable = job.settings.data.standardize and all(x.kind != "image" for x in features)
-    if not (isinstance(model, Linear) and comparable and model.inputs) or model.classes > _CLASSES:
+    if (
+        not (isinstance(model, Linear) and comparable and model.inputs)
+        or job.schema.rules
+        or model.classes > _CLASSES
+    ):
         return []
     ends = target.labels if isinstance(target, Classes) else ("lower", "higher")
     groups = np.zeros(len(job.sites), int) if fit.groups is None else fit.groups

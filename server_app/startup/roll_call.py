@@ -28,6 +28,8 @@ class Roster:
     """The sites below their node's minimum, with the reason."""
     silent: dict[str, str] = field(default_factory=dict)
     """The registered sites that were asked and did not answer, with the reason."""
+    withholding: list[str] = field(default_factory=list)
+    """The sites whose owners forbid summaries."""
     unread: list[str] = field(default_factory=list)
     """The files beside the sites' that hold no table."""
     remote: bool = False
@@ -158,4 +160,5 @@ class RollCall:
         roster.silent.pop(name, None)
         roster.declined |= header["declined"]
         roster.unread += header["unread"]
+        roster.withholding += [] if header["summaries"] else header["profiles"]
         roster.profiles |= {k: Profile.model_validate(v) for k, v in header["profiles"].items()}

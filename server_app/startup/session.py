@@ -51,7 +51,8 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
-    federation = Federation(roster.nodes, journal, roster.remote, digests)
+    withholding = tuple(sorted(roster.withholding))
+    federation = Federation(roster.nodes, journal, roster.remote, digests, withholding)
     federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")

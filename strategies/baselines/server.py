@@ -4,12 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from base.arrays import Array
 from models.linear.model import Linear
 from strategies.baselines import site
+from strategies.baselines.on_summaries import averaged, best_rate
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask, personal
-from strategies.shared.averaging.server import federated_average
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Averaging, Regime, federated_average, run
 from strategies.shared.finetuning.server import fine_tuned
 from strategies.shared.method import Method
+from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 #: A network has converged where the gradient is shorter than this, as in SciPy's L-BFGS-B.
@@ -20,16 +24,34 @@ class FedAvg(Method):
     """One model for all sites."""
 
     name = "fedavg"
+    _tuned = False
 
     def fit(self) -> Plan[Fit]:
-        trained = yield from federated_average(self.job, self.job.settings.rounds_or(ROUNDS))
-        return replace(trained.models.as_fit(self.job, trained.state, trained.details), groups=None)
+        job = self.job
+        if self.summaries:  # `auto` has found the pooled model, and a learning rate
+            holdout, choices = self.summaries.holdout(), np.zeros(len(job.sites), int)
+            start, lr = (
+                Models.copies(holdout.pooled(job), choices),
+                best_rate(job, holdout, self._tuned),
+            )
+            trained = yield from run(
+                Averaging(job, start, job.settings.rounds_or(WARM_ROUNDS), Regime(lr))
+            )
+        else:
+            trained = yield from federated_average(job, job.settings.rounds_or(ROUNDS))
+        return replace(trained.models.as_fit(job, trained.state, trained.details), groups=None)
+
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        yield from ()
+        lr = best_rate(self.job, holdout, self._tuned)
+        return averaged(self.job, holdout.whole, holdout.pooled(self.job), lr, self._tuned)
 
 
 class FineTune(FedAvg):
     """FedAvg, then one round of steps at each site."""
 
     name = "finetune"
+    _tuned = True
 
     def fit(self) -> Plan[Fit]:
         fit = yield from super().fit()
@@ -41,6 +63,7 @@ class Local(Method):
     """Each site alone: a linear model to convergence, a network for as many steps as in FedAvg."""
 
     name = "local"
+    pools = False
 
     def fit(self) -> Plan[Fit]:
         return _alone(self.job)

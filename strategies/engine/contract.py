@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from base.arrays import Array, Json
 from base.seeds import stream
 from data.schema.encoding import Schema
+from data.schema.rules import Condition
 from models.base import Model, Trainable
 from models.linear.model import Linear
 from models.registry import build_model
@@ -42,8 +44,11 @@ class Job:
         return self.schema.split.held_out
 
     def varied(self, change: Json) -> "Job":
-        """Return this job with other `settings`, or for cross-validation on a `fold`."""
+        """Return this job with other `settings` or `rules`, or for cross-validation on a `fold`."""
         schema = self.schema
+        if "rules" in change:
+            rules = tuple(tuple(starmap(Condition, rule)) for rule in change["rules"])
+            schema = schema.model_copy(update={"rules": rules})
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
             schema = schema.model_copy(update={"split": split})
@@ -55,7 +60,9 @@ class Job:
             return None
         before, fold = self.settings.flat(), other.schema.split.fold
         settings = {k: value for k, value in other.settings.flat().items() if value != before[k]}
-        return {"settings": settings} | ({} if fold == self.schema.split.fold else {"fold": fold})
+        change: Json = {"settings": settings}
+        change |= {} if other.schema.rules == self.schema.rules else {"rules": other.schema.rules}
+        return change | ({} if fold == self.schema.split.fold else {"fold": fold})
 
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
         """Return the generator that the run's seed gives for these arguments."""

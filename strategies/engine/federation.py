@@ -31,6 +31,8 @@ class Federation:
     """Whether a network lies between the server and the nodes."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """Each table's hash at the roll call, for nodes that read it again for each message."""
+    withholding: tuple[str, ...] = ()
+    """The sites whose owners forbid summaries."""
     remedy: str = ""
     """What to do about absent sites, if it is not to resume once they are back."""
     muted: bool = False

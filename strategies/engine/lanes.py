@@ -16,6 +16,8 @@ Runner: TypeAlias = Callable[[Job, Sequence[Site], Request], Iterator[Part]]
 
 #: Marks a request that holds several. It sends nothing of its own.
 LANES = Step("together", lambda *_: iter(()))
+#: The option by which a lane has a round of its own.
+LANE_ROUND = "lane/round"
 
 
 def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
@@ -38,6 +40,43 @@ def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) 
         states = joint.split((yield joint))
 
 
+def abreast(job: Job, name: str, plans: Mapping[str, Plan[T]]) -> Plan[dict[str, T]]:
+    """Do as `together` for plans that differ: none waits for another's phase to end.
+
+    The history gets each plan's metrics, round and bytes, as `NAME/loss`.
+    """
+    names, results, phases, firsts = [*plans], {}, {}, dict[int, State]()
+    due: dict[int, Any] = dict.fromkeys(range(len(plans)))
+    while True:
+        for lane, state in due.items():
+            try:
+                phases[lane] = plans[names[lane]].send(state)
+                while phases[lane].ended(state := phases[lane].begin()):
+                    phases[lane] = plans[names[lane]].send(state)
+                firsts[lane] = state
+            except StopIteration as end:
+                results[names[lane]] = end.value
+                phases.pop(lane, None)
+        if not phases:
+            return {name: results[name] for name in names}
+        joint = _Abreast(job, name, dict(phases), firsts, names)
+        firsts = joint.split((yield joint))
+        due = {lane: state for lane, state in firsts.items() if phases[lane].ended(state)}
+
+
+def of_plan(history: Sequence[Json], name: str) -> list[Json]:
+    """Return a strategy's rows of history, also those of exchanges that it shared."""
+    rows, phase = [], 0
+    for row in history:
+        if row["strategy"] == name:
+            rows.append(row)
+        elif row.get(f"{name}/round"):
+            own = {k.partition("/")[2]: x for k, x in row.items() if k.startswith(f"{name}/")}
+            phase += int(own["round"]) == 1
+            rows.append(own | {"phase": phase})
+    return rows
+
+
 class _Joint(Phase):
     """A phase of each lane. It goes on until all have ended."""
 
@@ -58,7 +97,10 @@ class _Joint(Phase):
         phases = {lane: self._phases[lane] for lane in self._running(states)}
         requests = {lane: x.request(states[lane]).declared(x.job) for lane, x in phases.items()}
         attendances = {request.attendance for request in requests.values()}
-        lanes = [(n, r.step.name, r.options, self._changes[n]) for n, r in requests.items()]
+        lanes = [
+            (n, r.step.name, self._options(r, states[n]), self._changes[n])
+            for n, r in requests.items()
+        ]
         return Request(
             LANES,
             shared=_merge({lane: request.shared for lane, request in requests.items()}),
@@ -81,6 +123,9 @@ class _Joint(Phase):
         metrics = states[0].metrics if self._lead and 0 in running else {}
         return replace(self._join(states), metrics=metrics)
 
+    def _options(self, request: Request, state: State) -> Json:
+        return request.options
+
     def split(self, state: State) -> dict[int, State]:
         arrays = _by_lane(state.arrays)
         return {lane: State(arrays[lane], **state.info[str(lane)]) for lane in self._phases}
@@ -95,6 +140,45 @@ class _Joint(Phase):
 
     def _running(self, states: dict[int, State]) -> list[int]:
         return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
+
+
+class _Abreast(_Joint):
+    """It ends with the first of its phases. The others go on in the next, from `firsts`."""
+
+    def __init__(
+        self,
+        job: Job,
+        name: str,
+        phases: dict[int, Phase],
+        firsts: dict[int, State],
+        names: list[str],
+    ) -> None:
+        super().__init__(job, name, phases, lead=False)
+        self._firsts, self._names = {lane: firsts[lane] for lane in phases}, names
+
+    def begin(self) -> State:
+        states = self._firsts
+        return replace(self._join(states), round=min(state.round for state in states.values()))
+
+    def ended(self, state: State) -> bool:
+        return any(
+            x.ended(one)
+            for x, one in zip(self._phases.values(), self.split(state).values(), strict=True)
+        )
+
+    def update(self, state: State, replies: Replies) -> State:
+        before, new, metrics = self.split(state), super().update(state, replies), {}
+        own, sums = _by_lane(replies.own), _by_lane(replies.sums)
+        for lane, after in self.split(new).items():
+            up = sum(x.nbytes for x in own[lane].values())
+            up += len(replies.index) * sum(x.nbytes for x in sums[lane].values())
+            down = self._phases[lane].request(before[lane]).nbytes(replies.index)
+            row = {"round": after.round, "bytes_down": down, "bytes_up": up} | after.metrics
+            metrics |= {f"{self._names[lane]}/{key}": value for key, value in row.items()}
+        return replace(new, metrics=metrics)
+
+    def _options(self, request: Request, state: State) -> Json:
+        return request.options | {LANE_ROUND: state.round + 1}
 
 
 def run_lanes(job: Job, sites: Sequence[Site], request: Request, run: Runner) -> Iterator[Part]:

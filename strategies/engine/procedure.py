@@ -138,5 +138,6 @@ class Procedure(Strategy, Generic[T]):
         if due or state.round == 1 or phase.ended(state):
             self._logged = time.monotonic()
             count = f" {state.round}/{phase.rounds}" if phase.rounds > 1 else ""
-            metrics = "".join(f"  {name} {value:.4g}" for name, value in state.metrics.items())
+            shown = {name: value for name, value in state.metrics.items() if "/" not in name}
+            metrics = "".join(f"  {name} {value:.4g}" for name, value in shown.items())
             log.info("  %s%s%s", phase.name, count, metrics)

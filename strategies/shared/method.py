@@ -4,12 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from base.arrays import Json
+from base.arrays import Array, Json
 from data.schema.targets import Task
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
 from strategies.engine.procedure import Procedure
 from strategies.shared.newcomers import choose_among
 from strategies.shared.scoring import offer, score
+from strategies.shared.summaries.server import Holdout, Summaries, searchable, summarise
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Method(Procedure[Outcome]):
 
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
 
+    summaries: Summaries | None = None
+    """Those of `auto`'s search, from which the fit goes on."""
+    pools: ClassVar[bool] = True
+    """Whether a model rests on the rows of several sites."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
@@ -36,6 +42,16 @@ class Method(Procedure[Outcome]):
     @abstractmethod
     def fit(self) -> Plan[Fit]:
         """The plan: yield phases, or `yield from` other plans, and return the `Fit`."""
+
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        """Return each site's weights, as the server finds them from the quadratics."""
+        raise NotImplementedError
+
+    def holdout(self) -> Plan[Holdout | None]:
+        """Return the summaries to search on, if the run can have them."""
+        if not self.summaries and not searchable(self.federation, self.job):
+            return None
+        return (self.summaries or (yield from summarise(self.job))).holdout()
 
     def warn(self, *warnings: str) -> None:
         """Tell the user now, and again in the result."""

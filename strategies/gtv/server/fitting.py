@@ -15,6 +15,7 @@ from strategies.gtv.maths.coupling import Coupling, Solution
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.penalties import PENALTIES, Penalty
+from strategies.gtv.maths.smoothing import Quadratics, smooth
 from strategies.gtv.server.losses import Losses
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort
@@ -23,6 +24,10 @@ from strategies.gtv.server.solvers.base import Effort
 _TIGHT = 1e6
 #: Models are equal within this share of their length, or of the `distance` if less. Tuned.
 _EQUAL = 1e-3
+#: Added to the Hessians, as a share of the balanced pull, so that flat directions stay put.
+_DAMPING = 1e-9
+#: A solve on summaries aims this far below the tolerance, with so many iterations for a round.
+_MARGIN, _ITERATIONS = 1e-3, 4
 _ROUGH = Effort(rounds=25, tolerance=1e-3)  # a budget
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)  # a budget
 
@@ -75,11 +80,26 @@ class Fitting:
         self, coupling: Coupling, solver: str, effort: Effort, start: Solution | None = None
     ) -> Plan[Solved]:
         start = start or coupling.at_rest(np.tile(self.start, (self.graph.sites, 1)))
-        state = yield SOLVERS[solver](self.job, self.losses, coupling, start, effort)
+        if self.losses.quadratics:
+            state = State(self._on_summaries(coupling, effort, start)._asdict(), converged=True)
+        else:
+            state = yield SOLVERS[solver](self.job, self.losses, coupling, start, effort)
         # Sites without rows hardly show in a weak coupling's objective, so solvers neglect them.
         links = coupling if len(coupling.strengths) else self.coupling(1)
         models = interpolate(links.graph, links.penalty, state["models"], self.losses.labelled)
         return Solved(models, state)
+
+    def _on_summaries(self, coupling: Coupling, effort: Effort, start: Solution) -> Solution:
+        objectives, losses, points = self.losses.quadratics, self.losses, start.models
+        assert objectives is not None
+        shape = losses.shape.power(1) if losses.shape else np.eye(points.shape[1])
+        metric = objectives.hessian + _DAMPING * losses.rho * shape
+        sites = Quadratics(points, objectives.gradients(points), metric, losses.rho)
+        # No solution has a lower objective than that of every site alone.
+        steps = np.linalg.solve(metric, sites.gradients[..., None])[..., 0]
+        floor, ceiling = (abs(objectives.at(x)).sum() for x in (points - steps, points))
+        accuracy = _MARGIN * effort.tolerance * max(floor, 1e-3 * ceiling)
+        return smooth(coupling, sites, start, accuracy, _ITERATIONS * effort.rounds)
 
     def roughly(
         self, coupling: Coupling, effort: Effort, start: Array | None = None
@@ -92,7 +112,7 @@ class Fitting:
         return self.solve(coupling, self.quick_solver, effort, begun)
 
     def explore(
-        self, name: str, couplings: Sequence[Coupling], starts: Sequence[Array] = ()
+        self, name: str, couplings: Sequence[Coupling], starts: Sequence[Array | None] = ()
     ) -> Plan[list[Solved]]:
         """Solve several problems side by side, just well enough to rank them."""
         effort = _ROUGH if self.losses.exact else _ROUGH_NETWORK

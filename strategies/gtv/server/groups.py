@@ -36,7 +36,7 @@ def choose_groups(fitting: Fitting, path: Path) -> Plan[tuple[Array, list[Json]]
     refits = yield from fitting.explore("refit groups", [*map(fitting.tying, proposed)], starts)
     candidates = [np.zeros(sites, int), *proposed, np.arange(sites)]
     models = [one.models for one in (path.solved[-1], *refits, path.solved[0])]
-    if (validation := (yield from validated(fitting.job, models))) is None:
+    if (validation := (yield from validated(fitting, models))) is None:
         return of_solution(fitting, best), []
     counts = np.array([groups.max() + 1 for groups in candidates])
     order = np.lexsort((validation.losses, counts))

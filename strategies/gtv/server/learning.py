@@ -48,6 +48,12 @@ def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
 
 def _by_updates(job: Job, losses: Losses, start: Array, pull: float = 0) -> Plan[Graph]:
     """Compare proximal steps or, with no pull, gradients."""
+    if objectives := losses.quadratics:
+        moves = objectives.gradients(start)
+        if pull:
+            metric = objectives.hessian + pull * np.eye(len(start))
+            moves = -np.linalg.solve(metric, moves[..., None])[..., 0]
+        return _joined(job, losses, sketch(moves.T, job.settings.seed).T)
     options = losses.options | {"pull": pull, "length": sketch_length(len(start))}
     own = yield from _ask(job, summaries.sketch_update, options, weights=start)
     return _joined(job, losses, own["point"])

@@ -13,6 +13,7 @@ from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.systems import Metric
 from strategies.gtv.site.objectives import Which, is_small
 from strategies.gtv.site.solving import measure
+from strategies.shared.summaries.quadratics import Quadratic
 
 #: The least pull, as a share of the balanced one. It keeps a flat objective's problem well-posed.
 FAINT = 1e-9
@@ -45,6 +46,15 @@ class Losses:
     """A network's learning rate."""
     classes: Array | None = None
     """For a linear classifier, each site's rows of each class."""
+    quadratics: Quadratic | None = None
+    """The objectives themselves, if the sites have sent summaries. No solve then needs them."""
+    validation: Quadratic | None = None
+
+    def summarised(
+        self, job: Job, sites: Quadratic, validation: Quadratic | None = None
+    ) -> "Losses":
+        objectives = sites.ridged(job.model.ridge * job.model.penalised).per_row()
+        return replace(self, counts=sites.rows, quadratics=objectives, validation=validation)
 
     @property
     def exact(self) -> bool:

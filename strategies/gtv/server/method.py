@@ -1,12 +1,12 @@
 """GTVMin from start to end: the graph, alpha, the fit, the groups and the diagnosis."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from base.arrays import Json
+from base.arrays import Array, Json
 from base.errors import FedkinError
 from models.linear.stack import SMALL
 from strategies.engine import Fit, Pick, Plan, together
@@ -21,10 +21,13 @@ from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort, solution_of
 from strategies.gtv.site.objectives import is_small
 from strategies.shared.method import Method
+from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 #: A linear model stops by its tolerance, so its cap can be generous.
 _EXACT_ROUNDS = 1000
+#: The effort for the solution on summaries, and its share of the tolerance. Budgets.
+_ON_SUMMARIES, _ON_SUMMARIES_MARGIN = 250, 1e-3
 
 
 class GTVMin(Method):
@@ -60,7 +63,11 @@ class GTVMin(Method):
 
     def fit(self) -> Plan[Fit]:
         job, alpha = self.job, self.job.settings.gtv.alpha
-        search, final, places = yield from prepare(job)
+        # These two graphs are learned at the sites, from rows that no summary's fold matches.
+        searching = alpha == "auto" and job.settings.gtv.graph not in ("mmd", "kl")
+        holdout = (yield from self.holdout()) if searching or self.summaries else None
+        holdout = holdout if holdout and holdout.training.rows.any() else None
+        search, final, places = yield from prepare(job, holdout)
         self.warn(*account.graph_warnings(final))
         details: Json = {}
         sites: dict[str, Json] = {}
@@ -68,14 +75,17 @@ class GTVMin(Method):
             path = yield from walk(search)
             self.warn(*account.path_warnings(path))
             alpha, start = path.alphas[path.best], solution_of(path.solved[path.best].state.arrays)
-            plans: list[Plan[Any]] = [self._solve(final, alpha, start), choose_groups(search, path)]
+            plans: list[Plan[Any]] = [
+                self._solve(final, alpha, start, holdout),
+                choose_groups(search, path),
+            ]
             solved, (members, evidence) = yield from together(job, "fit", plans, lead=True)
             details, fused = account.of_path(search, path)
             details["group_evidence"] = evidence
             rows = zip(job.sites, np.column_stack(fused).tolist(), strict=True)
             sites = {site: {"path": numbers} for site, numbers in rows}
         else:
-            solved = yield from self._solve(final, alpha, None)
+            solved = yield from self._solve(final, alpha, None, holdout)
             members = of_solution(final, solved.models)
 
         state = solved.state
@@ -95,9 +105,27 @@ class GTVMin(Method):
 
     receive = staticmethod(newcomers.receive)
 
-    def _solve(self, fitting: Fitting, alpha: float, start: Solution | None) -> Plan[Solved]:
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        search, final, _ = yield from prepare(self.job, holdout)
+        alpha, start = self.job.settings.gtv.alpha, None
+        if alpha == "auto":
+            path = yield from walk(search)
+            alpha, start = path.alphas[path.best], path.solved[path.best].models
+        final = replace(final, losses=final.losses.summarised(self.job, holdout.whole))
+        (solved,) = yield from final.explore("fit", [final.coupling(alpha)], [start])
+        return solved.models
+
+    def _solve(
+        self, fitting: Fitting, alpha: float, start: Solution | None, holdout: Holdout | None
+    ) -> Plan[Solved]:
         settings, exact = self.job.settings, fitting.losses.exact
-        usual = math.ceil(_EXACT_ROUNDS / settings.participation) if exact else ROUNDS
+        if holdout:  # the sites go on from the solution on their summaries
+            known = replace(fitting, losses=fitting.losses.summarised(self.job, holdout.whole))
+            effort = Effort(_ON_SUMMARIES, settings.gtv.tolerance * _ON_SUMMARIES_MARGIN)
+            ahead = yield from known.solve(fitting.coupling(alpha), "", effort, start)
+            start = solution_of(ahead.state.arrays)
+        usual = WARM_ROUNDS if self.summaries else _EXACT_ROUNDS
+        usual = math.ceil(usual / settings.participation) if exact else ROUNDS
         effort = Effort(settings.rounds_or(usual), settings.gtv.tolerance)
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
         solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)

@@ -21,24 +21,28 @@ from strategies.gtv.server.solvers.base import Effort
 from strategies.gtv.site.summaries import locate
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.summaries.server import Holdout
 
 #: The global model can be rough.
 _WARM_UP = Effort(rounds=3, tolerance=1e-2)
 
 
-def prepare(job: Job) -> Plan[tuple[Fitting, Fitting, Array | None]]:
+def prepare(job: Job, holdout: Holdout | None) -> Plan[tuple[Fitting, Fitting, Array | None]]:
     """Return the problems of the search and of the final fit, and any places that make the graph.
 
     If there is a search, neither its problem nor the graph has seen a validation row.
     """
     gtv, data = job.settings.gtv, job.settings.data
     source, plans = gtv.source(data), dict[str, Plan[Any]](final=survey(job, "all"))
-    if gtv.alpha == "auto":
+    if gtv.alpha == "auto" and not holdout:
         plans["search"] = survey(job, "training")
     if source == "coordinates":
         plans["places"] = _places(job)
     found = dict(zip(plans, (yield from together(job, "survey", [*plans.values()])), strict=True))
     losses: Losses = found.get("search", found["final"])
+    if holdout:
+        searched = holdout.training if gtv.alpha == "auto" else holdout.whole
+        losses = losses.summarised(job, searched, holdout.validation)
     if not losses.labelled.any():
         raise FedkinError(
             "Every labelled row is held out for validation, which leaves none to try alphas on. "

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine import Job, Plan, Request, ask
+from strategies.engine import Plan, Request, ask
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.site.solving import validate
 from strategies.shared.search import rank
+from strategies.shared.summaries.server import paired
 
 #: In half decades from the balanced alpha.
 _LADDER = range(-4, 6)  # a budget
@@ -42,9 +43,15 @@ class Validation(NamedTuple):
         return int(order[rank(self.losses[order], _SAME_LOSS, errors[order])[0]])
 
 
-def validated(job: Job, candidates: Sequence[Array]) -> Plan[Validation | None]:
+def validated(fitting: Fitting, candidates: Sequence[Array]) -> Plan[Validation | None]:
     """Return nothing if no site that answered has a validation row."""
-    each = {"candidates": np.stack(candidates, axis=1)}
+    job, each = fitting.job, {"candidates": np.stack(candidates, axis=1)}
+    if held := fitting.losses.validation:
+        best = np.argmin([held.at(models).sum() for models in candidates])
+        totals, covariances = paired(job, held, each["candidates"], np.full(len(job.sites), best))
+        count = held.rows.sum()
+        means = np.maximum(totals.sum(axis=0), 0) / max(count, 1)
+        return Validation(means, covariances.sum(axis=0) / count**2) if count else None
     request = Request(validate, each=each, options={"count": len(candidates)})
     if not (sums := (yield from ask(job, request)).sums):
         return None
@@ -70,6 +77,6 @@ def walk(fitting: Fitting) -> Plan[Path]:
     halves = [middle + step for step in ladder if len(fitting.graph.edges)]
     alphas = [0, *(float(f"{3 if x % 2 else 1}e{x // 2}") for x in halves), math.inf]  # 0.3, 1, 3
     solved = yield from fitting.explore("try alphas", [*map(fitting.coupling, alphas)])
-    validation = yield from validated(fitting.job, [one.models for one in solved])
+    validation = yield from validated(fitting, [one.models for one in solved])
     balanced = int(np.argmin(abs(np.array(alphas) - fitting.balance)))
     return Path(alphas, solved, validation, validation.best if validation else balanced)

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from base.arrays import Json
+from base.arrays import Array, Json
 from base.errors import FedkinError
 from strategies.engine import Fit, Plan, together
-from strategies.ifca.server import account, search
+from strategies.ifca.server import account, on_summaries, search
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Regime, Trained, run
 from strategies.shared.finetuning.server import choose_steps, fine_tuned
 from strategies.shared.method import Method
+from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 
@@ -44,7 +45,12 @@ class IFCA(Method):
         # Pretraining and sketching take local steps, which a gradient's learning rate may not suit.
         stepping = job.varied({"settings": {"train.lr": "auto"}}) if regime.gradients else job
         weights = yield from search.pretrained(stepping)
-        if ifca.clusters == 1 or len(job.sites) == 1:
+        one = ifca.clusters == 1 or len(job.sites) == 1
+        searching = ifca.start == "sketch" and not ifca.pretrain and (self.summaries or not one)
+        holdout = (yield from self.holdout()) if searching else None
+        if holdout and holdout.training.rows.any():
+            found, models = self._search(holdout)
+        elif one:
             found, models = None, Models.copies(weights, np.zeros(len(job.sites), dtype=int))
         elif ifca.start == "sketch":
             found = yield from search.from_sketches(stepping, weights)
@@ -63,9 +69,25 @@ class IFCA(Method):
             trained = replace(found.trained, state=trained.state)
         return (yield from self._finish(found, trained, tuning))
 
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        yield from ()
+        models = self._search(holdout)[1].placed()
+        return np.asarray(models.heads[models.choices])
+
+    def _search(self, holdout: Holdout) -> tuple[search.Found | None, Models]:
+        if self.job.settings.ifca.clusters == 1 or len(self.job.sites) == 1:
+            return None, on_summaries.refitted(
+                self.job, holdout, np.zeros(len(self.job.sites), int)
+            )
+        found = on_summaries.search(self.job, holdout)
+        return found, found.trained.models
+
     def _train(self, models: Models, regime: Regime) -> Plan[tuple[Trained, Json]]:
         """Fit on all rows. To choose fine-tuning's steps, a twin runs without validation rows."""
-        job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)
+        job, rounds = (
+            self.job,
+            self.job.settings.rounds_or(WARM_ROUNDS if self.summaries else ROUNDS),
+        )
         final = run(Choosing(job, models, rounds, regime))
         if not job.settings.ifca.finetune:
             return (yield from final).sound(job), {}

@@ -42,6 +42,10 @@ class Found:
     splits: list[Json] = field(default_factory=list)
     """The groups that were then cut by class shares."""
 
+    def holding(self, models: Models) -> "Found":
+        state = replace(self.trained.state, arrays=dict(vars(models)))
+        return replace(self, trained=replace(self.trained, state=state))
+
 
 def pretrained(job: Job) -> Plan[Array]:
     if not (rounds := job.settings.ifca.pretrain):
@@ -66,23 +70,31 @@ def check_head(job: Job) -> None:
 
 def from_sketches(job: Job, weights: Array) -> Plan[Found]:
     """Cut the sites into too many groups by their gradients, train these, and prune them."""
-    classes, clusters = job.model.classes or 1, job.settings.ifca.clusters
+    classes = job.model.classes or 1
     options = {"length": sketch_length(len(weights))}
     replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, {}, options))
     counts = replies.over("counts", np.zeros((len(job.sites), classes), dtype=int))
     sketches = replies.own["sketches"][replies.own["counts"].any(axis=1)]
     labelled = counts.any(axis=1)
 
-    models = max(_first_models(job), 0 if clusters == "auto" else 2 * clusters)
-    while True:
+    for models in sizes_to_try(job):
         choices = np.full(len(job.sites), NONE)
         choices[labelled] = first_groups(sketches, counts[labelled], models)
         start = Models.copies(weights, choices, trunk_size(job))
         trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
         found = yield from pruned(job, trained, _SEARCH)
-        if not found.crowded or 2 * models > _MOST_MODELS:
-            return _split_by_shares(job, found, counts)
-        models *= 2
+        if not found.crowded:
+            break
+    return split_by_shares(job, found, counts)
+
+
+def sizes_to_try(job: Job) -> list[int]:
+    """Return the numbers of models to start from, each for when the one before proves too few."""
+    clusters = job.settings.ifca.clusters
+    sizes = [max(_first_models(job), 0 if clusters == "auto" else 2 * clusters)]
+    while 2 * sizes[-1] <= _MOST_MODELS:
+        sizes.append(2 * sizes[-1])
+    return sizes
 
 
 def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
@@ -104,25 +116,34 @@ def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
 
 
 def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
-    ifca, tried = job.settings.ifca, len(trained.models)
-    most = tried if ifca.clusters == "auto" else ifca.clusters
-    least = 1 if ifca.prune or ifca.clusters == "auto" else most
+    tried = len(trained.models)
     # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
     care = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
     regime = replace(regime, lr=care * trained.lr, attendance="quorum")
-    state = yield Pruning(job, trained.models, regime, most, least)
+    state = yield Pruning(job, trained.models, regime, *bounds(job, tried))
     trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
-    crowded = ifca.clusters == "auto" and _CROWDED * tried < len(trained.models)
     dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]
-    lumped = bool((trained.models.choices != NONE).sum() > tried)
-    return Found(trained, tried, dropped, weakest and Verdict(*weakest), crowded and lumped)
+    crowded = is_crowded(job, trained.models, tried)
+    return Found(trained, tried, dropped, weakest and Verdict(*weakest), crowded)
+
+
+def bounds(job: Job, tried: int) -> tuple[int, int]:
+    """Return the most models that pruning may leave, and the fewest."""
+    ifca = job.settings.ifca
+    most = tried if ifca.clusters == "auto" else ifca.clusters
+    return most, 1 if ifca.prune or ifca.clusters == "auto" else most
+
+
+def is_crowded(job: Job, kept: Models, tried: int) -> bool:
+    lumped = (kept.choices != NONE).sum() > tried
+    return bool(job.settings.ifca.clusters == "auto" and _CROWDED * tried < len(kept) and lumped)
 
 
 def _first_models(job: Job) -> int:
     return _MODELS * (2 if job.model.size <= _FEW else 1)
 
 
-def _split_by_shares(job: Job, found: Found, counts: Array) -> Found:
+def split_by_shares(job: Job, found: Found, counts: Array) -> Found:
     """The search is blind to class shares, so look at them now, within each group."""
     models, clusters = found.trained.models, job.settings.ifca.clusters
     heads, choices, splits = list(models.heads), models.choices.copy(), []
@@ -134,6 +155,4 @@ def _split_by_shares(job: Job, found: Found, counts: Array) -> Found:
             choices[members] = np.where(labels, len(heads) + labels - 1, group)
             heads += [head] * labels.max()
             splits.append({"sites": np.bincount(labels).tolist(), "bic_lead": lead})
-    split = Models(models.trunk, np.array(heads), choices)
-    state = replace(found.trained.state, arrays=dict(vars(split)))
-    return replace(found, trained=replace(found.trained, state=state), splits=splits)
+    return replace(found.holding(Models(models.trunk, np.array(heads), choices)), splits=splits)

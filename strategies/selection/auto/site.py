@@ -4,8 +4,11 @@ import numpy as np
 
 from data.schema.splits import Use
 from data.sites import Site
+from models.linear.model import Linear
+from models.linear.solving import solve_alone
 from strategies.engine import Given, Job, Part, declare
 from strategies.shared.scoring import held_out_errors, offered
+from strategies.shared.summaries.folds import FOLDS, in_folds
 
 
 @declare("auto.count_rows", own="rows[folds, 2]")
@@ -25,3 +28,24 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     model, weights = offered(given)
     errors = held_out_errors(site, model, job.initial_weights() if weights is None else weights)
     return Part({"loss": errors.sum(), "rows": len(errors)})
+
+
+@declare("auto.score_folds", own="losses[folds, candidates], rows[folds]")
+def score_folds(job: Job, site: Site, given: Given) -> Part:
+    """Score the weights that the server has fitted, and then the site's own under some ridges.
+
+    Reveals each candidate's summed loss on each fold, and the fold's count.
+    """
+    model, losses, counts = job.model, [], []
+    assert isinstance(model, Linear)
+    for fold, offered_weights in zip(given["folds"], given["weights"], strict=True):
+        held, training = (in_folds(site, (np.arange(FOLDS) == fold) == x) for x in (True, False))
+        weights, own = [*offered_weights], job.initial_weights()
+        for ridge in given["ridges"]:
+            if len(held):
+                own = solve_alone(model.model_copy(update={"ridge": ridge}), training, own)[0]
+            weights.append(own)
+        outputs = (model.outputs(one, held.x) for one in weights)
+        losses.append([model.family.errors(x, held.y, site.schema.target).sum() for x in outputs])
+        counts.append(len(held))
+    return Part({"losses": np.array(losses), "rows": np.array(counts)})

@@ -37,7 +37,9 @@ class Comparison(Procedure[Compared]):
     name = "comparison"
 
     def __init__(self, federation: Federation, outcomes: Mapping[str, Outcome], lead: str) -> None:
-        super().__init__(federation, outcomes[ALONE].job)
+        super().__init__(
+            federation, max((x.job for x in outcomes.values()), key=lambda job: job.schema.width)
+        )
         self._fits = {name: outcomes[name].fit for name in (ALONE, *outcomes)}
         self._lead = lead
 

@@ -16,7 +16,7 @@ from strategies.engine.parallel import in_stacks
 from strategies.shared.training import local_training, seed_in, train_sites
 
 #: Additive smoothing: the rows that a site's prior grants an unseen class. Rule of thumb.
-_UNSEEN = 0.1
+UNSEEN = 0.1
 #: What `local_rounds` sends.
 OWN, UPDATES = "choice, loss, rows, lr_factor", "trunk[trunk], head.{models}[head]"
 
@@ -65,7 +65,7 @@ def search_rows(job: Job, site: Site) -> tuple[Rows, Rows]:
         training, validation = site.holdout
         if not job.model.classes:
             return training, validation
-        prior = np.log(np.bincount(training.y.astype(int), minlength=job.model.classes) + _UNSEEN)
+        prior = np.log(np.bincount(training.y.astype(int), minlength=job.model.classes) + UNSEEN)
         return replace(training, prior=prior), replace(validation, prior=prior)
 
     return site.remember("search_rows", with_prior)

@@ -1,0 +1,143 @@
+"""`pooled` and `mixed` on the server."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from base.arrays import Array, Json
+from base.errors import FedkinError, listing
+from data.schema.rules import units
+from data.schema.targets import Quantity
+from models.linear.model import Linear
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, ask, common
+from strategies.mixed import gradients
+from strategies.mixed.gradients import Descended
+from strategies.mixed.site import fit_deviation
+from strategies.shared.averaging.models import JoinTerms
+from strategies.shared.method import Method
+from strategies.shared.summaries import newton
+from strategies.shared.summaries.quadratics import Summary
+from strategies.shared.summaries.server import Holdout, allowed, narrow, varying_inputs
+
+_ROUNDS = 12  # a budget
+#: Newton's method stops once the outputs change by less. The mixed model's converges only linearly.
+_EXACT, _CLOSE = 1e-6, 1e-3
+#: A fit that runs out of rounds has still converged if its last step changed them by less.
+_NEAR = 1e-2
+
+
+class Pooled(Method):
+    """The one linear model that pooling all rows would give."""
+
+    name = "pooled"
+
+    def check(self) -> None:
+        if not isinstance(self.job.model, Linear):
+            raise FedkinError(
+                f"strategy={self.name} is for linear models and trees. Set model.name=linear, or "
+                f"for a network, strategy={'fedavg' if self.name == 'pooled' else 'finetune'}."
+            )
+
+    def fit(self) -> Plan[Fit]:
+        job = self.job
+        if job.settings.model.ridge == "auto" and narrow(job):  # as a statistician expects
+            job = job.varied({"settings": {"model.ridge": 0}})
+        found = yield from self._solve(job, np.empty(0, int), newton.Pooling, _EXACT)
+        weights, welcome = common(job, found.point.common), JoinTerms(1)._asdict()
+        return Fit(job.model, weights, found.rounds, found.converged, welcome=welcome)
+
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        yield from ()
+        return np.tile(holdout.pooled(self.job), (len(self.job.sites), 1))
+
+    def _solve(
+        self, job: Job, varying: Array, kind: type[newton.Newton], tolerance: float
+    ) -> Plan[Descended]:
+        if not allowed(self.federation, job):
+            found = yield from gradients.descend(
+                job, varying, job.settings.rounds_or(gradients.ROUNDS)
+            )
+        else:
+            phase = kind(job, job.settings.rounds_or(_ROUNDS), varying, tolerance)
+            state = yield phase.after(self.summaries.folds.sum()) if self.summaries else phase
+            variances, dispersion = (
+                state.info.get("prior", [[]])[0],
+                state.info.get("dispersion", 1),
+            )
+            ending = max(state.round, 1), state.info["change"] <= _NEAR
+            found = Descended(newton.point_of(state), np.array(variances), dispersion, *ending)
+        if not found.converged:
+            self.warn(
+                f"{self.name} did not converge in {found.rounds} rounds. Raise `rounds`"
+                + (
+                    " or, if the columns separate the classes, set model.ridge."
+                    if job.model.classes
+                    else "."
+                )
+            )
+        return found
+
+
+class Mixed(Pooled):
+    """Common weights, and at each site a deviation whose variances the rows decide."""
+
+    name = "mixed"
+
+    def fit(self) -> Plan[Fit]:
+        job = self.job
+        varying = newton.varying_weights(job, varying_inputs(job))
+        found = yield from self._solve(job, varying, newton.Mixing, _CLOSE)
+        models = np.vstack([found.point.common, found.point.models(varying)])
+        return Fit(
+            job.model,
+            Pick(models, 1 + np.arange(len(job.sites))),
+            found.rounds,
+            found.converged,
+            details=_spread(job, found.variances * found.dispersion),
+            welcome={"variances": found.variances.tolist()},
+        )
+
+    def on_summaries(self, holdout: Holdout) -> Plan[Array]:
+        yield from ()
+        summary = Summary(holdout.whole.sum(), holdout.whole, np.arange(self.job.model.size))
+        found = newton.fit_mixed(self.job, summary).posterior
+        return np.asarray(found.common + found.deviations)
+
+    @staticmethod
+    def receive(job: Job, host: Fit) -> Plan[Newcomers]:
+        """The run's common weights and variances are a newcomer's prior."""
+        assert host.welcome is not None
+        variances, options = np.array(host.welcome["variances"]), host.weights.options
+        varying = newton.varying_weights(job, len(variances) // job.model.columns - 1)
+        shared = {"common": options[0], "varying": varying, "precisions": 1 / variances}
+        request = Request(fit_deviation, shared, {}, {"apart": True, "derivatives": False})
+        own = (yield from ask(job, replace(request, attendance="all"))).own
+        details = {
+            site: {"placed_by": "rows" if rows else "common"}
+            for site, rows in zip(job.sites, own["rows"], strict=True)
+        }
+        models = newton.Point(options[0], own["deviation"]).models(varying)
+        return Newcomers(len(options) + np.arange(len(models)), models, None, details)
+
+
+def _spread(job: Job, variances: Array) -> Json:
+    """Return each weight's standard deviation between the sites, in the user's units."""
+    schema, columns = job.schema, job.model.columns
+    inputs = len(variances) // columns - 1
+    # With several outputs, each input has the root of its weights' mean variance.
+    deviations = (
+        np.append(
+            variances[:-columns].reshape(columns, inputs).mean(axis=0), variances[-columns:].mean()
+        )
+        ** 0.5
+    )
+    names = [*[x for feature in schema.features for x in feature.inputs][:inputs], "(intercept)"]
+    scale = schema.target.scale if isinstance(schema.target, Quantity) else 1
+    spread = scale * deviations / np.append(units(schema.features)[:inputs, 1], 1)
+    order = np.argsort(-deviations, kind="stable")[:4]
+    most = [names[at] for at in order if deviations[at] > max(0.1 * deviations.max(), 1e-3)]
+    said = f"The weights that vary most between sites: {listing(most)}."
+    return {
+        "spread": dict(zip(names, spread.tolist(), strict=True)),
+        "notes": [said if most else "No weight varies between the sites."],
+    }

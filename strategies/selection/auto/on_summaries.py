@@ -1,0 +1,151 @@
+"""Cross-validating on summaries: the server fits the candidates, and the sites score them once."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from base.arrays import Array
+from data.schema.targets import Quantity
+from strategies.baselines.server import Local
+from strategies.engine import Job, Plan, Request, ask, together
+from strategies.engine.federation import Federation
+from strategies.engine.lanes import abreast
+from strategies.engine.procedure import Procedure
+from strategies.mixed.server import Mixed, Pooled
+from strategies.selection.auto import site
+from strategies.selection.auto.candidates import (
+    ENOUGH,
+    ON_SUMMARIES,
+    Candidate,
+    Selected,
+    candidates_for,
+)
+from strategies.selection.auto.server import unvalidated
+from strategies.shared.summaries.folds import FOLDS
+from strategies.shared.summaries.server import Holdout, Summaries, summarise
+from strategies.trees.server import TREES, Grown, grow
+
+#: With fewer rows to fit, rules are not tried. Rule of thumb.
+_ROWS_FOR_RULES = 200
+#: On rules, a site alone needs a ridge, and each try costs it more.
+_LEAST_RIDGE_ON_RULES = 1e-4
+
+
+class _Scored(NamedTuple):
+    candidates: list[Candidate]
+    losses: Array
+    """(sites, folds, candidates), each summed over its rows."""
+    rows: Array
+    """(sites, folds)."""
+
+
+class SelectionOnSummaries(Procedure[Selected]):
+    name = "auto"
+    summaries: Summaries
+
+    def __init__(self, federation: Federation, job: Job, grown: Grown | None) -> None:
+        """Rules are `grown` already if the user has named the model."""
+        super().__init__(federation, job)
+        self.grown, self._folds = grown, list[int]()
+
+    def plan(self) -> Plan[Selected]:
+        job, plans = self.job, dict[str, Plan[Any]](inputs=self._on_inputs())
+        if job.settings.model.name == "auto" and job.schema.rows >= _ROWS_FOR_RULES:
+            plans["rules"] = self._on_rules()
+        found = yield from abreast(job, "cross-validate", plans)
+        if not (plain := found["inputs"]) or not (rows := plain.rows.sum()):
+            return unvalidated(self.federation, ON_SUMMARIES)
+        candidates, losses = plain.candidates, plain.losses.sum(axis=(0, 1)) / rows
+        if (ruled := found.get("rules")) and self._folds[0] == 0:
+            candidates, losses = (
+                candidates + ruled.candidates,
+                np.append(losses, self._scaled(ruled, plain)),
+            )
+        return Selected.by(
+            candidates, job.model.family.as_headline(losses), len(self._folds), int(rows)
+        )
+
+    def _on_inputs(self) -> Plan[_Scored | None]:
+        job, muted = self.job, replace(self.federation, muted=True)
+        self.summaries = yield from summarise(job)
+        self._folds = self._usable_folds()
+        if not self._folds:
+            return None
+        candidates = [
+            x for name in ON_SUMMARIES if name != Local.name for x in candidates_for(name, job)
+        ]
+        if self.grown:  # the mixed model would take its ridge from rows that have chosen the rules
+            ridge = self.grown.best.ridge()
+            candidates = [
+                replace(x, settings=ridge) if x.strategy == Mixed.name else x for x in candidates
+            ]
+        holdouts = [self.summaries.holdout(without=fold) for fold in self._folds]
+
+        def fitted(one: Candidate, holdout: Holdout) -> Plan[Array]:
+            method = ON_SUMMARIES[one.strategy](muted, job.varied({"settings": one.settings}))
+            return method.on_summaries(holdout)
+
+        plans = [fitted(one, holdout) for holdout in holdouts for one in candidates]
+        weights = np.stack((yield from together(job, "fit", plans)), axis=1)
+        return (yield from _scored(job, candidates, weights, self._folds))
+
+    def _on_rules(self) -> Plan[_Scored | None]:
+        self.grown = yield from grow(self.job)
+        stage = self.grown.best
+        if not stage.job.schema.rules:
+            return None
+        penalised, varying = stage.job.model.penalised, stage.training.varying
+        total = stage.training.total
+        pooled = total.ridged(stage.prior.ridge / max(total.rows, 1) * penalised).minimum(penalised)
+        weights = np.stack(np.broadcast_arrays(pooled, stage.point.models(varying)), axis=1)
+        candidates = [Candidate(x.name, stage.ridge()) for x in (Pooled, Mixed)]
+        scored = yield from _scored(stage.job, candidates, weights, [0])
+        named = [replace(x, settings={"model.name": TREES} | x.settings) for x in scored.candidates]
+        return scored._replace(candidates=named)
+
+    def _usable_folds(self) -> list[int]:
+        """Rules have seen every fold but the first, and so has the future, if rows are in order."""
+        schema, rows = self.job.schema, self.summaries.folds.total.rows
+        one = schema.rules or schema.split.order_by or self.summaries.laid_down
+        wanted = 1 if one else min(math.ceil(ENOUGH * FOLDS / schema.rows), FOLDS)
+        return [
+            x for x in range(wanted) if rows[x] and rows.sum() > rows[[x, (x + 1) % FOLDS]].sum()
+        ]
+
+    def _scaled(self, ruled: _Scored, plain: _Scored) -> Array:
+        """Rules have one fold. Put their losses on the others' scale, by the mixed model's.
+
+        That fold has also chosen their number and ridge, so they are charged one standard error.
+        """
+        assert self.grown is not None
+        target, mixed = (
+            self.job.schema.target,
+            [x.strategy for x in plain.candidates].index(Mixed.name),
+        )
+        doubt = self.grown.doubt * (target.scale**2 if isinstance(target, Quantity) else 1)
+        both = (ruled.rows[:, 0] > 0) & (plain.rows[:, 0] > 0)
+        if not (usual := plain.losses[both, 0, mixed].sum()):
+            return np.full(len(ruled.candidates), plain.losses.sum())
+        shares = (ruled.losses[both, 0].sum(axis=0) + doubt) / usual
+        return np.asarray(shares * plain.losses[..., mixed].sum() / plain.rows.sum())
+
+
+def _scored(
+    job: Job, candidates: list[Candidate], weights: Array, folds: list[int]
+) -> Plan[_Scored]:
+    """Score these candidates, whose weights come fold by fold, and each site alone."""
+    least = _LEAST_RIDGE_ON_RULES if job.schema.rules else 0
+    alone = candidates_for(Local.name, job)[::-1]  # each solve starts from that with more ridge
+    alone = [x for x in alone if x.settings.get("model.ridge", least) >= least]
+    ridges = [x.settings.get("model.ridge", job.model.ridge) for x in alone]
+    each = {"weights": weights.reshape(len(job.sites), len(folds), len(candidates), -1)}
+    options = {"ridges": ridges, "candidates": len(candidates) + len(alone)}
+    replies = yield from ask(
+        job, Request(site.score_folds, {"folds": np.array(folds)}, each, options)
+    )
+    losses, rows = (
+        replies.over(x, np.zeros((len(job.sites), *y.shape[1:]))) for x, y in replies.own.items()
+    )
+    return _Scored(candidates + alone, losses, rows)

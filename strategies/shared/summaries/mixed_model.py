@@ -1,0 +1,108 @@
+"""The linear mixed model on quadratics: its posterior, and its variances by MacKay's rule.
+
+Variances are relative to the dispersion, as in lme4. The rule sets each to its weights' sum of
+squares over their effective degrees of freedom. Its fixed point is the REML estimate.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array, dots
+from strategies.shared.summaries.quadratics import Summary
+
+#: This share of the Hessian's diagonal settles weights that are collinear, as one-hot levels are.
+_JITTER = 1e-9
+#: Bounds on a variance, as multiples of the one with which a typical site's weight is half its own.
+_LEAST, _MOST = 1e-8, 1e10
+#: The variances have converged when no weight's share of a degree of freedom changes by more.
+_SETTLED = 1e-5
+#: A large model gets fewer iterations: so many multiplications, but this many at least. Budgets.
+_WORK, _FEWEST = 3_000_000_000, 30
+
+
+class Prior(NamedTuple):
+    variances: Array
+    """Of each varying weight, between the sites."""
+    ridge: float
+    """The weight of the common weights' squared length, beside the loss of all rows."""
+
+
+class Posterior(NamedTuple):
+    common: Array
+    deviations: Array
+    """(sites, varying)."""
+    freedom: Array
+    """Each varying weight's effective degrees of freedom, over all sites."""
+    common_freedom: Array
+
+
+class Estimate(NamedTuple):
+    posterior: Posterior
+    prior: Prior
+    dispersion: float
+    converged: bool
+
+
+def balanced(summary: Summary) -> Array:
+    """Return the variances at which a typical site's rows weigh as much as the prior."""
+    curvatures = summary.total.hessian.diagonal()[summary.varying]
+    curvatures = np.where(curvatures > 1e-20 * curvatures.max(initial=0), curvatures, 1)
+    return np.asarray(max(np.count_nonzero(summary.sites.rows), 1) / curvatures)
+
+
+def posteriors(
+    summary: Summary, variances: Array, ridges: list[float], penalised: Array
+) -> list[Posterior]:
+    """Return one for each ridge. The deviations are eliminated first, by Schur's complement."""
+    total, sites, size = summary.total, summary.sites, len(penalised)
+    inverses = np.linalg.inv(sites.hessian[..., summary.varying] + np.diag(1 / variances))
+    gains, alone = inverses @ sites.hessian, -np.matvec(inverses, sites.gradient)
+    stacked, diagonal = gains.reshape(-1, size), total.hessian.diagonal()
+    hessian = total.hessian - sites.hessian.reshape(-1, size).T @ stacked
+    hessian += np.diag(_JITTER * np.where(diagonal > 0, diagonal, 1))
+    gradient = total.gradient - sites.gradient.ravel() @ stacked
+
+    def posterior(ridge: float) -> Posterior:
+        covariance = np.linalg.inv(hessian + np.diag(2 * ridge * penalised))
+        common = -covariance @ gradient
+        doubts = np.linalg.diagonal(inverses) + dots(stacked @ covariance, stacked).reshape(
+            alone.shape
+        )
+        freedom = 1 - 2 * ridge * penalised * covariance.diagonal()
+        return Posterior(common, alone - gains @ common, (1 - doubts / variances).sum(0), freedom)
+
+    return [*map(posterior, ridges)]
+
+
+def estimate(
+    summary: Summary,
+    penalised: Array,
+    prior: Prior,
+    *,
+    dispersed: bool,
+    tune_ridge: bool,
+    iterations: int = 300,
+) -> Estimate:
+    """Go on from `prior`. A `dispersed` loss is a squared error, whose variance is not known."""
+    work = summary.sites.hessian.size * len(penalised) + len(penalised) ** 3
+    iterations = min(iterations, max(_WORK // work, _FEWEST))
+    unit, sites, before = balanced(summary), max(np.count_nonzero(summary.sites.rows), 1), np.inf
+    for iteration in range(iterations + 1):
+        (found,) = posteriors(summary, prior.variances, [prior.ridge], penalised)
+        dispersion = 1.0
+        if dispersed:
+            left = summary.total.rows - found.freedom.sum() - found.common_freedom.sum()
+            loss = max(summary.at(found.common, found.deviations), 1e-12 * summary.total.value)
+            dispersion = float(2 * loss / max(left, 1)) or 1.0
+        shares = np.append(found.freedom / sites, found.common_freedom.mean())
+        if (converged := bool(abs(shares - before).max() < _SETTLED)) or iteration == iterations:
+            break
+        squares = np.square(found.deviations).sum(axis=0)
+        variances = squares / np.maximum(found.freedom, 1e-12) / dispersion
+        ridge, before = prior.ridge, shares
+        if tune_ridge and (length := float(penalised @ found.common**2)):
+            ridge = dispersion * max(float(penalised @ found.common_freedom), 1e-12) / (2 * length)
+            ridge = min(ridge, _MOST * float(summary.total.hessian.diagonal().max()))
+        prior = Prior(np.clip(variances, _LEAST * unit, _MOST * unit), ridge)
+    return Estimate(found, prior, dispersion, converged)

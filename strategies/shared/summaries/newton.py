@@ -1,0 +1,162 @@
+"""Asking for summaries, and Newton's method on them: for one model, or for the mixed model."""
+
+from abc import abstractmethod
+from dataclasses import fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from base.arrays import Array, Json
+from models.linear.model import Linear
+from strategies.engine import Job, Phase, Replies, Request, State
+from strategies.shared.summaries import mixed_model, site
+from strategies.shared.summaries.folds import FOLDS
+from strategies.shared.summaries.mixed_model import Prior
+from strategies.shared.summaries.quadratics import Quadratic, Summary
+
+#: Which folds make each part of a summary.
+WHOLE, BY_FOLD = np.ones((1, FOLDS), bool), np.eye(FOLDS, dtype=bool)
+#: How far one row may draw its logit, at first: LogitBoost's customary bound.
+REACH = 4.0
+_FIELDS = [field.name for field in fields(Quadratic)]
+#: The first ridge of the mixed model, before the rows say more. It hardly shrinks anything.
+_FAINT = 1e-6
+#: The change that is assumed of the step after a search.
+_WARM = 0.1
+
+
+class Point(NamedTuple):
+    """Every site's weights."""
+
+    common: Array
+    deviations: Array
+    """(sites, varying)."""
+
+    @classmethod
+    def first(cls, job: Job, varying: Array) -> "Point":
+        return cls(job.initial_weights(), np.zeros((len(job.sites), len(varying))))
+
+    def models(self, varying: Array) -> Array:
+        models = np.tile(self.common, (len(self.deviations), 1))
+        models[:, varying] += self.deviations
+        return models
+
+    def offer(self, varying: Array, **shared: Array) -> Json:
+        shared |= {"common": self.common, "varying": varying}
+        return {"shared": shared, "each": {"deviation": self.deviations}}
+
+
+def varying_weights(job: Job, inputs: int) -> Array:
+    """Return the places of the intercepts, and of the weights of so many first inputs."""
+    assert isinstance(job.model, Linear)
+    return np.sort(job.model.places[:, [*range(inputs), -1]].ravel())
+
+
+def asking(job: Job, point: Point, varying: Array, parts: Array, reach: float) -> Request:
+    """Sites are told apart only as far as weights vary between them."""
+    options = {"apart": len(varying) > 0, "summed": len(varying) < job.model.size, "reach": reach}
+    return Request(site.summarise, **point.offer(varying, parts=parts), options=options)
+
+
+def received(job: Job, replies: Replies, varying: Array) -> dict[str, Array]:
+    """Return the replies' arrays part by part. A site that did not answer has no rows."""
+    parts, sites, size = len(replies.sums["loss"]), len(job.sites), len(varying)
+    shapes = {"value": (), "gradient": (size,), "hessian": (size, job.model.size), "rows": ()}
+    shapes["counts"] = (job.model.classes or 1,)
+    arrays = {name: np.zeros((parts, sites, *shape)) for name, shape in shapes.items()}
+    for name in shapes if size else ():
+        arrays[name][:, replies.index] = replies.own[name].swapaxes(0, 1)
+    totals = {f"total_{name}": arrays[name].sum(axis=1) for name in _FIELDS}
+    laid_down = np.array(size > 0 and replies.own["laid_down"].any())
+    return arrays | totals | replies.sums | {"laid_down": laid_down}
+
+
+def summary_of(arrays: dict[str, Array], varying: Array) -> Summary:
+    total, sites = (Quadratic(*(arrays[x + name] for name in _FIELDS)) for x in ("total_", ""))
+    return Summary(total, sites, varying)
+
+
+class Newton(Phase):
+    """Sites expand their loss at their weights, and the server minimises over the expansions."""
+
+    name = "summarise"
+
+    def __init__(
+        self, job: Job, rounds: int, varying: Array, tolerance: float, parts: Array = WHOLE
+    ) -> None:
+        """It ends when the outputs' root mean square change is within the `tolerance`."""
+        super().__init__(job, rounds)
+        self.varying, self._tolerance, self._parts = varying, tolerance, parts
+        self._first = State(Point.first(job, varying)._asdict(), {"change": 1.0})
+
+    def after(self, summary: Summary) -> Self:
+        """Go on from a summary that the server has already."""
+        (point, info), exact = self.minimise(summary, self._first), self.job.model.family.quadratic
+        info["change"] = 0.0 if exact else _WARM
+        self._first = State(point._asdict(), info, converged=exact)
+        return self
+
+    @abstractmethod
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        """Return the next point, and what else to remember."""
+
+    def begin(self) -> State:
+        return self._first
+
+    def request(self, state: State) -> Request:
+        # As the steps shrink, the bound on them gives way to the true Hessian.
+        reach = REACH / float(np.clip(state.info["change"], 1e-6, 1))
+        return asking(self.job, point_of(state), self.varying, self._parts, reach)
+
+    def update(self, state: State, replies: Replies) -> State:
+        arrays = received(self.job, replies, self.varying)
+        summary = summary_of(arrays, self.varying).sum()
+        point, info = self.minimise(summary, state)
+        change = self._change(summary, point_of(state), point)
+        everyone = len(replies.index) == len(self.job.sites)
+        exact = self.job.model.family.quadratic
+        return State(
+            arrays | point._asdict(),
+            info | {"change": 0.0 if exact else change},
+            {"loss": float(arrays["loss"].sum() / max(summary.total.rows, 1)), "change": change},
+            converged=(exact or change <= self._tolerance) and (everyone or state.round > 0),
+        )
+
+    def _change(self, summary: Summary, old: Point, new: Point) -> float:
+        intercepts = summary.total.hessian.diagonal()[-self.job.model.columns :].sum()
+        return float(summary.distance(old, new) / (intercepts or 1)) ** 0.5
+
+
+class Pooling(Newton):
+    """One model, from the sums alone."""
+
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        model = self.job.model
+        common = summary.total.ridged(model.ridge * model.penalised).minimum(model.penalised)
+        return Point(common, state["deviations"]), {}
+
+
+class Mixing(Newton):
+    """The mixed model. Beyond least squares, this is penalised quasi-likelihood."""
+
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        known = state.info.get("prior")
+        found = fit_mixed(self.job, summary, known and Prior(np.array(known[0]), known[1]))
+        prior = [found.prior.variances.tolist(), found.prior.ridge]
+        info = {"prior": prior, "dispersion": found.dispersion, "settled": found.converged}
+        return Point(*found.posterior[:2]), info
+
+
+def fit_mixed(job: Job, summary: Summary, start: Prior | None = None) -> mixed_model.Estimate:
+    """Unless the ridge is set, the rows decide it as they do the variances."""
+    model, tuned = job.model, job.settings.model.ridge == "auto"
+    ridge = _FAINT if tuned else model.ridge * float(summary.total.rows)
+    prior = start or Prior(mixed_model.balanced(summary), ridge)
+    dispersed = model.family.quadratic
+    return mixed_model.estimate(
+        summary, model.penalised, prior, dispersed=dispersed, tune_ridge=tuned
+    )
+
+
+def point_of(state: State) -> Point:
+    return Point(state["common"], state["deviations"])

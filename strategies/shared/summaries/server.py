@@ -1,0 +1,125 @@
+"""The summaries that a search runs on, and when a run can have them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from base.arrays import Array, dots
+from base.errors import listing
+from models.linear.model import Linear
+from strategies.engine import Job, Plan, State, ask
+from strategies.engine.federation import Federation
+from strategies.shared.summaries import newton
+from strategies.shared.summaries.folds import FOLDS
+from strategies.shared.summaries.quadratics import Quadratic, Summary
+
+#: The most parameters whose Hessian is sent, without rules and with them. Budgets.
+MOST_PLAIN, MOST_PARAMETERS = 400, 1000
+#: The most numbers that the server holds of the sites' own Hessians, for one fold. A budget.
+MOST_NUMBERS = 10_000_000
+#: A search needs the quadratics only to hold near the fit. Budgets.
+_ROUNDS, _TOLERANCE = 6, 0.03
+#: A site's residual variance is drawn to that of all, as if by so many rows. Rule of thumb.
+_PRIOR_ROWS = 5
+#: The most rounds at the sites of a fit that goes on from `auto`'s search. A budget.
+WARM_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Each site's loss on the rows that a search trains on, chooses by, and fits in the end."""
+
+    training: Quadratic
+    validation: Quadratic
+    whole: Quadratic
+    counts: Array
+    """(sites, classes): the training rows."""
+
+    def pooled(self, job: Job, training: bool = False) -> Array:
+        """Return the one model of all rows, or of the training rows."""
+        model, total = job.model, (self.training if training else self.whole).sum()
+        return total.ridged(model.ridge * model.penalised).minimum(model.penalised)
+
+
+def paired(job: Job, validation: Quadratic, models: Array, usual: Array) -> tuple[Array, Array]:
+    """Return each site's summed loss under each of its `models`, and those sums' covariances.
+
+    No row's own loss is at hand. But where a site's `usual` model holds, the difference of two
+    losses has the variance dispersion * (v - w)' H (v - w): that is the information identity.
+    """
+    sites = np.arange(len(usual))
+    offsets = models - models[sites, usual][:, None]
+    near, turns = validation.shifted(models[sites, usual]), offsets @ validation.hessian
+    losses = near.value[:, None] + dots(offsets, near.gradient[:, None] + turns / 2)
+    dispersions = np.ones(len(usual))
+    if job.model.family.quadratic:
+        overall = near.value.sum() / max(near.rows.sum(), 1)
+        dispersions = (
+            2 * np.maximum(near.value + _PRIOR_ROWS * overall, 0) / (near.rows + _PRIOR_ROWS)
+        )
+    return losses, dispersions[:, None, None] * (turns @ offsets.mT)
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """Each site's loss on each fold, near its weights under the mixed model."""
+
+    folds: Summary
+    counts: Array
+    """(folds, sites, classes)."""
+    laid_down: bool
+    """Whether the user's split column marks validation rows."""
+
+    def holdout(self, without: int | None = None) -> Holdout:
+        """Validate on the first fold or, in cross-validation, on that after the one left out."""
+        numbers, inner = np.arange(FOLDS), 0 if without is None else (without + 1) % FOLDS
+        whole, sites = numbers != without, self.folds.sites
+        training = whole & (numbers != inner)
+        counts = self.counts[training].sum(axis=0)
+        return Holdout(sites.sum(training), sites[inner], sites.sum(whole), counts)
+
+
+def narrow(job: Job) -> bool:
+    """Whether the model is linear, and small enough for the sum of the sites' Hessians."""
+    model = job.model
+    plain = model.columns * (job.schema.plain + 1)
+    return isinstance(model, Linear) and plain <= MOST_PLAIN and model.size <= MOST_PARAMETERS
+
+
+def allowed(federation: Federation, job: Job) -> bool:
+    """Whether the run may ask for summaries. If only an owner forbids it, say so."""
+    if not (job.settings.summaries and narrow(job)):
+        return False
+    if forbidding := [site for site in federation.withholding if site in job.sites]:
+        federation.warn(
+            f"The owner of {listing(forbidding, 4)} forbids summaries, so the run takes the "
+            "slower path, which needs many more exchanges."
+        )
+    return not forbidding
+
+
+def searchable(federation: Federation, job: Job) -> bool:
+    """Whether it may ask for every site's whole Hessian. Cross-validation at the sites does not."""
+    fits = len(job.sites) * job.model.size**2 <= MOST_NUMBERS
+    return fits and job.schema.split.fold is None and allowed(federation, job)
+
+
+def varying_inputs(job: Job, more_rules: int = 0) -> int:
+    """Count the inputs whose weights the mixed model lets vary. A rule's does not."""
+    model, plain = job.model, job.schema.plain
+    size = model.size + model.columns * more_rules
+    numbers = len(job.sites) * model.columns * (plain + 1) * size
+    return plain if narrow(job) and numbers <= MOST_NUMBERS else 0
+
+
+def summarise(job: Job) -> Plan[Summaries]:
+    varying = np.arange(job.model.size)
+    if job.model.family.quadratic:
+        request = newton.asking(job, newton.Point.first(job, varying), varying, newton.BY_FOLD, 1)
+        arrays = newton.received(job, (yield from ask(job, request)), varying)
+    else:
+        state: State = yield newton.Mixing(job, _ROUNDS, varying, _TOLERANCE, newton.BY_FOLD)
+        arrays = state.arrays
+    return Summaries(
+        newton.summary_of(arrays, varying), arrays["counts"], bool(arrays["laid_down"])
+    )

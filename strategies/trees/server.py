@@ -1,0 +1,179 @@
+"""Growing the rules, stage by stage."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from data.schema.rules import Rule, units
+from strategies.engine import Job, Plan, Request, ask, together
+from strategies.engine.procedure import Procedure
+from strategies.shared.search import rank
+from strategies.shared.summaries import mixed_model, newton
+from strategies.shared.summaries.mixed_model import Prior
+from strategies.shared.summaries.newton import REACH, Point
+from strategies.shared.summaries.quadratics import Summary
+from strategies.shared.summaries.server import MOST_PARAMETERS, MOST_PLAIN, narrow, varying_inputs
+from strategies.trees import maths, site
+
+TREES = "trees"
+#: Each stage takes two exchanges, and adds at most so many rules. Budgets.
+_STAGES, _RULES = 9, 40
+#: Growth ends after so many stages that validate no better. Tuned.
+_PATIENCE = 3
+#: Further rules must lower the validation loss by this share. Rule of thumb.
+_SLIGHT = 1e-3
+#: Beside the loss of all rows, in half decades.
+_RIDGES = [0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0]
+#: The most numbers in a histogram, and in all sites' encoded rules. Budgets.
+_MOST_CELLS, _MOST_ENCODED = 2_000_000, 100_000_000
+#: A stage's variances go on from the last stage's, and so need few iterations.
+_ITERATIONS = 5
+_PARTS = np.array([site.GROWING, ~site.GROWING])
+
+
+class Stage(NamedTuple):
+    job: Job
+    """Its schema has the rules so far."""
+    training: Summary
+    validation: Summary
+    prior: Prior
+    point: Point
+    """The mixed model of the training rows."""
+    dispersion: float
+
+    @property
+    def loss(self) -> float:
+        return max(self.validation.at(*self.point), 0)
+
+    def ridge(self, pools: bool = True) -> Json:
+        """Return the setting that has this stage's ridge, for all rows or for one site's."""
+        schema = self.job.schema
+        ridge = self.prior.ridge / schema.rows * (1 if pools else schema.sites)
+        return (
+            {"model.ridge": float(f"{ridge:.1g}")}
+            if self.job.settings.model.ridge == "auto"
+            else {}
+        )
+
+
+class Grown(NamedTuple):
+    best: Stage
+    doubt: float
+    """The standard error of its validation loss, against that without rules."""
+
+
+class Growth(Procedure[Grown]):
+    """For a run that names the model. Sites whose owners forbid histograms are left out of it."""
+
+    name = TREES
+
+    def plan(self) -> Plan[Grown]:
+        job = self.job
+        allowing = tuple(x for x in job.sites if x not in self.federation.withholding)
+        if not (allowing and job.settings.summaries):
+            who = "every site's owner" if job.settings.summaries else "summaries=false"
+            raise FedkinError(
+                f"model.name=trees needs histograms, which {who} forbids. Set model.name=linear."
+            )
+        if not narrow(job):
+            raise FedkinError(
+                f"model.name=trees takes at most {MOST_PLAIN} weights before its rules, and the "
+                f"columns need {job.model.size}. Leave some out, or set model.name=linear."
+            )
+        if len(allowing) < len(job.sites):
+            self.federation.warn(
+                f"The rules are grown at the {len(allowing)} sites whose owners allow histograms."
+            )
+        job = replace(job, sites=allowing)
+        # In a lane, a node keeps its sites from stage to stage.
+        return (yield from together(job, "grow rules", [grow(job)]))[0]
+
+
+def grow(job: Job) -> Plan[Grown]:
+    room = MOST_PARAMETERS // job.model.columns - job.schema.plain - 1
+    most = min(_STAGES * _RULES, room, max(_MOST_ENCODED // job.schema.rows, _RULES))
+    inputs, bins = varying_inputs(job, most), None
+    stages = [(yield from _fitted(job, (), inputs, None))]
+    while job.schema.plain and len(stages) <= _STAGES:
+        last, rules = stages[-1], stages[-1].job.schema.rules
+        if len(rules) >= most or _best(stages) + _PATIENCE < len(stages):
+            break
+        if bins is None:
+            fine, parents = maths.grid(*_moments(last)), [()]
+            histograms = yield from _histograms(last, fine, parents)
+            bins, histograms = maths.coarsened(fine, histograms, units(job.schema.features))
+        else:
+            parents = maths.parents(rules, _MOST_CELLS // histograms[0].size)
+            histograms = yield from _histograms(last, bins, parents)
+        splits = maths.best_splits(histograms, bins, parents, last.prior.ridge, rules)
+        if not (new := tuple(islice(splits, min(_RULES, most - len(rules))))):
+            break
+        stages.append((yield from _fitted(job, rules + new, inputs, last)))
+    best = stages[_best(stages)]
+    distance = best.validation.distance(best.point, _widened(stages[0], best.job))
+    return Grown(best, (best.dispersion * distance) ** 0.5)
+
+
+def _best(stages: list[Stage]) -> int:
+    return rank([stage.loss for stage in stages], _SLIGHT)[0]
+
+
+def _fitted(base: Job, rules: tuple[Rule, ...], inputs: int, last: Stage | None) -> Plan[Stage]:
+    """Take one Newton step on all weights, with the ridge that validates best."""
+    job = base.varied({"settings": {"model.name": TREES}, "rules": rules})
+    varying, model = newton.varying_weights(job, inputs), job.model
+    start = _widened(last, job) if last else Point.first(job, varying)
+    replies = yield from ask(job, newton.asking(job, start, varying, _PARTS, REACH))
+    both = newton.summary_of(newton.received(job, replies, varying), varying)
+    training, validation = both[0], both[1]
+    given = job.settings.model.ridge != "auto"
+    ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
+    prior = last.prior if last else Prior(mixed_model.balanced(training), ridges[-1])
+    found = mixed_model.estimate(
+        training,
+        model.penalised,
+        prior,
+        dispersed=model.family.quadratic,
+        tune_ridge=False,
+        iterations=_ITERATIONS,
+    )
+    variances = found.prior.variances
+    points = [
+        Point(*x[:2]) for x in mixed_model.posteriors(training, variances, ridges, model.penalised)
+    ]
+    best = rank([max(validation.at(*point), 0) for point in points], 1e-9)[0]
+    return Stage(
+        job, training, validation, Prior(variances, ridges[best]), points[best], found.dispersion
+    )
+
+
+def _widened(stage: Stage, job: Job) -> Point:
+    """Return the stage's weights for a job with further rules, whose weights are 0."""
+    parameters = stage.job.model.unpack(stage.point.common)
+    more = job.schema.width - stage.job.schema.width
+    parameters["0.weight"] = np.pad(parameters["0.weight"], ((0, 0), (0, more)))
+    return stage.point._replace(common=job.model.pack(parameters))
+
+
+def _moments(stage: Stage) -> tuple[Array, Array]:
+    """Read the inputs' means and deviations off the Hessian. Its rounding must not move a cut."""
+    hessian, plain = stage.training.total.hessian, stage.job.schema.plain
+    intercept = -stage.job.model.columns
+    means, squares = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]]) / (
+        hessian[intercept, intercept] or 1
+    )
+    deviations = np.sqrt(np.maximum(squares - means**2, 1e-12 * squares))
+    deviations = 2 ** np.round(np.log2(np.where(deviations > 0, deviations, 1)) + 0.1)
+    return np.round(8 * means / deviations + 0.1) * deviations / 8, deviations
+
+
+def _histograms(stage: Stage, bins: maths.Bins, parents: list[Rule]) -> Plan[Array]:
+    options = {"parents": parents, "count": len(parents), "reach": REACH}
+    options["figures"] = 1 + 2 * stage.job.model.columns
+    offer = stage.point.offer(stage.training.varying, **bins._asdict())
+    request = Request(site.tabulate, **offer, options=options)
+    return (yield from ask(stage.job, request)).sums["histograms"]

@@ -1,0 +1,73 @@
+"""Histograms at a site."""
+
+from itertools import starmap
+
+import numpy as np
+import scipy
+
+from base.arrays import Array, dense
+from data.schema.rules import Condition, holding
+from data.sites import Site
+from models.linear.model import Linear
+from strategies.engine import Given, Job, Part, declare
+from strategies.shared.summaries.folds import FOLDS, in_folds
+from strategies.shared.summaries.site import chunks, derivatives, weights_of
+from strategies.trees.maths import Bins
+
+#: Rules grow on all folds but the first, which says when to stop.
+GROWING = np.arange(FOLDS) > 0
+
+
+@declare("trees.tabulate", sums="histograms[count, cuts, figures]")
+def tabulate(job: Job, site: Site, given: Given) -> Part:
+    """Reveals, under each rule and for each input's bins, the count of training rows and the sums
+    of their gradients and curvatures, which give their mean target. The first histogram has 1,025
+    bins for each input, and so gives its distribution; later ones have up to 64.
+    """
+    model, weights, bins = job.model, weights_of(given), Bins(given["cuts"], given["starts"])
+    assert isinstance(model, Linear)
+    parents = [tuple(starmap(Condition, rule)) for rule in given["parents"]]
+    histograms = np.zeros((given["figures"], len(bins.cuts), len(parents)), np.float32)
+    for rows in chunks(in_folds(site, GROWING)):
+        x, outputs = dense(rows.x[:, : job.schema.plain]), model.outputs(weights, rows.x)
+        _, gradients, factors = derivatives(model, outputs, rows.y, given["reach"])
+        curvatures = np.linalg.diagonal(model.family.curvature(outputs)) * factors[:, None]
+        figures = np.vstack([np.ones(len(rows)), gradients.T, curvatures.T], dtype=np.float32)
+        places = [
+            at.start + np.searchsorted(bins.cuts[at], column)
+            for at, column in zip(bins.spans, x.T, strict=True)
+        ]
+        where = np.column_stack(places).ravel(), x.shape[1] * np.arange(len(rows) + 1)
+        under = np.ascontiguousarray(holding(parents, x).T, np.float32)
+        for total, figure in zip(histograms, figures, strict=True):
+            cells = figure.repeat(x.shape[1]), *where
+            total += scipy.sparse.csc_array(cells, (len(bins.cuts), len(rows))) @ under
+    if site.least > 1:
+        histograms = np.concatenate(
+            [_merged(histograms[:, at], site.least) for at in bins.spans], axis=1
+        )
+    return Part(sums={"histograms": histograms.T})
+
+
+def _merged(histograms: Array, least: int) -> Array:
+    """Gather one input's bins in runs of at least `least` rows, each in the bin of its median row.
+
+    `histograms` is (figures, bins, parents). A parent with too few rows gets nothing.
+    """
+    counts, parents = histograms[0].astype(int), np.arange(histograms.shape[2])
+    so_far, ends = np.cumsum(counts, axis=0), np.zeros(counts.shape, bool)
+    total, closed = so_far[-1], np.zeros(len(parents), int)
+    for at, rows in enumerate(so_far):
+        ends[at] = (rows - closed >= least) & ((total - rows >= least) | (total == rows))
+        closed = np.where(ends[at], rows, closed)
+    before = np.maximum.accumulate(np.where(np.roll(ends, 1, axis=0), so_far - counts, 0), axis=0)
+    after = np.minimum.accumulate(np.where(ends, so_far, total)[::-1], axis=0)[::-1]
+    # With the parents' rows laid end to end, one search finds every run's median.
+    apart = (total.max() + 1) * parents
+    medians = np.searchsorted((so_far + apart).T.ravel(), (before + after + 1) // 2 + apart)
+    merged = np.zeros_like(histograms)
+    bins, kept = np.nonzero((counts > 0) & (total >= least))
+    np.add.at(
+        merged, (slice(None), medians[bins, kept] % len(counts), kept), histograms[:, bins, kept]
+    )
+    return merged
