@@ -5,7 +5,7 @@ The Newton system is factored if it is small, and otherwise solved by conjugate 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ from models.linear.model import Linear
 #: The most unknowns whose Hessian is factored, and the most cells of dense rows. Budgets.
 _FACTORED = 1000
 _CELLS = 20_000_000
+#: Products are quicker with sparse rows if less than this share of cells is filled. Rule of thumb.
+_SPARSE = 0.2
 #: Below this share of the inputs' total variance, a ridge is lost in the rounding of X'X.
 _FAINT = 1e-9
 #: A spread below this share of the largest is rounding error.
@@ -77,8 +79,7 @@ class _Problem:
     """Whether x has orthogonal columns that are not the model's inputs."""
 
     def on(self, centred: Array, rotated: bool) -> "_Problem":
-        zeros = np.zeros(centred.shape[1])
-        return _Problem(self.model, centred, zeros, self.response, self.offsets, rotated)
+        return replace(self, x=centred, mean=np.zeros(centred.shape[1]), rotated=rotated)
 
     def null(self) -> Array:
         """Return the intercepts' own fit."""
@@ -176,6 +177,8 @@ def _reduced(problem: _Problem) -> tuple[_Problem, Callable[[Array], Array]]:
         kept = sizes > _FLAT * sizes.max(initial=0)
         return problem.on((left * sizes)[:, kept], True), lambda w: w @ right[kept] / units
     if faint or (rank + 1) * model.columns > _FACTORED:
+        if isinstance(x, np.ndarray) and np.count_nonzero(x) < _SPARSE * x.size:
+            problem = replace(problem, x=scipy.sparse.csr_array(x))
         return problem, lambda w: w
     if rows >= inputs:
         return problem.on(dense(x) - mean, False) if fits else problem, lambda w: w

@@ -16,7 +16,8 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
     """Return the `objective` as the sites compute it, and the `theorem`'s terms for each group."""
     job, models = fitting.job, solved.models
     centres = group_means(models, groups)
-    asked = [_losses(fitting, weights) for weights in (models, centres[groups])]
+    smoothing = fitting.losses.smoothing(fitting.coupling(alpha))
+    asked = [_losses(fitting, {"weights": w} | smoothing) for w in (models, centres[groups])]
     fitted, common = yield from together(job, "diagnose", asked)
     finite = alpha if alpha < math.inf else 0
     terms = theorem.terms(fitting.graph, finite, models, groups, centres, common)
@@ -32,11 +33,11 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
     return {"objective": _known(objective), "theorem": rows}
 
 
-def _losses(fitting: Fitting, weights: Array) -> Plan[Array]:
+def _losses(fitting: Fitting, each: dict[str, Array]) -> Plan[Array]:
     """Return each site's objective; NaN if it did not answer."""
-    request = Request(evaluate, each={"weights": weights}, options=fitting.losses.options)
+    request = Request(evaluate, each=each, options=fitting.losses.options)
     replies = yield from ask(fitting.job, request)
-    return replies.over("loss", np.full(len(weights), np.nan))
+    return replies.over("loss", np.full(len(each["weights"]), np.nan))
 
 
 def _excuse(fitting: Fitting, alpha: float, solved: Solved) -> str:
