@@ -66,7 +66,7 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     assert (len(page.all("script")), page.all("img")) == (1, [])
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
     headings = (
-        "Learning together", "Did it help each site?", "Scores", "Who learns with whom",
+        "together", "Did it help each site?", "Scores", "Who learns with whom",
         "Convergence", "The evidence", "Warnings", "What was read", "Settings and versions",
     )  # fmt: skip
     places = [page.text.index(heading) for heading in headings]

@@ -57,7 +57,7 @@ def assert_optimal(problem, saved, atol=1e-3):
 def least_squares(sites, ridge):
     parts = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in sites]
     hessian = sum(
-        x.T @ x / len(x) + ridge * np.diag([1] * (x.shape[1] - 1) + [0]) for x, _ in designs
+        x.T @ x / len(x) + ridge * np.diag([1] * (x.shape[1] - 1) + [0]) for x, _ in parts
     )
     return np.linalg.solve(hessian, sum(x.T @ y / len(x) for x, y in parts))
 
