@@ -1,1 +1,1 @@
-"""From files to an answer: strategy=auto, the verdicts, and a large site."""
+"""From files to an answer: strategy=auto, the verdicts, real tables, and a large site."""
