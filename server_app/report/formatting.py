@@ -1,7 +1,7 @@
 """Figures and tables as text, for the summary and the report alike."""
 
 from base.arrays import Json
-from strategies.selection.comparison.maths import Gain
+from strategies.selection.comparison.maths import Average, Gain
 
 _NAMES = {"mse": "squared error", "r2": "R²", "rand": "Rand index"}
 _NAMES |= {name: name.upper() for name in ("auc", "nmi", "rmse")}
@@ -30,7 +30,7 @@ def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:+.1%}" if abs(value) < 1 else f"{value:+.0%}"
 
 
-def gain_cells(gain: Gain) -> list[str]:
+def gain_cells(gain: Gain | Average) -> list[str]:
     """Return the gain and its interval, as shares of the loss alone."""
     low, share, high = gain.shares
     return [percent(share), "-" if low is None else f"{percent(low)} to {percent(high)}"]

@@ -9,10 +9,19 @@ from server_app.report.axes import Plot, Scale, svg
 from server_app.report.formatting import ROWS, figure, gain_cells, name_of
 from server_app.report.markup import LONG, Cell, Html, folded, note, section, table, tag
 from server_app.result import Result
-from strategies.selection.comparison.maths import FEWEST, HELPED, HURT, SAME, SLIGHT, UNKNOWN, Gain
+from strategies.selection.comparison.maths import (
+    FEWEST,
+    HELPED,
+    HURT,
+    SAME,
+    SLIGHT,
+    UNCONVERGED,
+    UNKNOWN,
+    Gain,
+)
 from strategies.selection.comparison.server import Gains
 
-_STYLES = {HELPED: "helped", HURT: "hurt", SAME: "same", UNKNOWN: "unknown"}
+_STYLES = {HELPED: "helped", HURT: "hurt", SAME: "same", UNKNOWN: "unknown", UNCONVERGED: "unknown"}
 _MARKS = {HELPED: "▲ ", HURT: "▼ "}
 _LEGEND = "Lower is better. ▲ marks a method that helped the site, ▼ one that hurt it."
 _BAR = 190
@@ -38,7 +47,8 @@ def gains(result: Result) -> Html:
         note(
             f"A gain is the share of a site's {loss} alone that {name} removes, on the same test "
             f"rows. A site needs {FEWEST} of them for an interval. One that holds 0 and reaches "
-            f"beyond {SLIGHT:.0%} says only that more rows are needed."
+            f"beyond {SLIGHT:.0%} says only that more rows are needed. Each interval is for its "
+            "site alone, so one that just misses 0 may not be enough for a verdict."
         ),
     )
 
@@ -84,7 +94,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
 def _against(gains: Gains | None) -> list[Cell]:
     if not gains:
         return [""] * 4
-    return [*gain_cells(gains.overall), *(len(gains.sites_with(word)) for word in _MARKS)]
+    return [*gain_cells(gains.headline), *(len(gains.sites_with(word)) for word in _MARKS)]
 
 
 def _by_site(result: Result, part: str, score: str, methods: dict[str, Gains]) -> Html:
@@ -151,5 +161,6 @@ def _ranked(gains: Gains, scale: Scale) -> Html:
     keys = (
         tag("span.key", tag(f"span.{style}", f"● {word}: {len(gains.sites_with(word))}"))
         for word, style in _STYLES.items()
+        if word != UNCONVERGED or gains.sites_with(word)
     )
     return tag("figure", plot.draw("Each site's gain", zero, marks), tag("figcaption", keys))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from base.errors import count, listing
 from server_app.report.formatting import ROWS, aligned, figure, gain_cells, name_of
-from server_app.report.verdict import verdict
+from server_app.report.verdict import unconverged, verdict
 from server_app.result import Details, Result
 
 _MOST_GROUPS = 24
@@ -23,7 +23,7 @@ def summary(result: Result, report: Path) -> str:
         *_scores(result),
         _gains(result),
         warnings,
-        verdict(result) if result.comparison or result.auto else [],
+        verdict(result) if result.comparison or result.auto else [*unconverged(result)],
         [f"Run folder: {report.parent}", f"Report: {report}"],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -2,60 +2,95 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from base.errors import count, listing
 from server_app.report.formatting import as_words, figure, name_of, percent
 from server_app.result import Result
-from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNKNOWN, VERDICTS
-from strategies.selection.comparison.server import Compared
+from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNCONVERGED, UNKNOWN
+from strategies.selection.comparison.server import ALONE, Compared, Gains
 
-#: With so many sites, some verdicts are wrong by chance. It is 1 / 5%.
-_MANY = 20
 _FEW_GROUPS = 4
+_PHRASES = {
+    HELPED: "Learning together helped {}.",
+    HURT: "It hurt {}.",
+    SAME: "It made no real difference for {}.",
+    UNKNOWN: "There are too few rows to tell for {}.",
+}
 
 
 def verdict(result: Result) -> list[str]:
     answer = _compared(result, result.comparison) if result.comparison else _alone(result)
-    return [*answer, *_choice(result), *_groups(result)]
+    return [*answer, *unconverged(result), *_choice(result), *_groups(result)]
+
+
+def unconverged(result: Result) -> Iterator[str]:
+    names = [name for name, fit in result.fits.items() if not fit.converged]
+    # In 0.1.0, `converged` meant that the weights had stopped moving, which they seldom do.
+    if not names or result.versions.get("fedkin") == "0.1.0":
+        return
+    said = f"{_joined(names)} did not converge"
+    if result.task == "clustering":
+        yield f"{said}, though clusters mostly settle sooner. Raise `rounds` to check."
+    elif result.comparison:
+        whom = "any method" if ALONE in names else "them" if names[1:] else "it"
+        yield f"{said}, so there is no verdict on {whom}. Raise `rounds`."
+    else:
+        yield f"{said}, so the models may yet change. Raise `rounds`."
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _compared(result: Result, comparison: Compared) -> Iterator[str]:
     name, gains = comparison.strategy, comparison.methods[comparison.strategy]
-    said, sites = {word: gains.sites_with(word) for word in VERDICTS}, gains.sites
-    yield _headline(said, len(sites), gains.overall.verdict)
-    low, gain, high = gains.overall.shares
+    if gains.headline.verdict == UNCONVERGED:
+        yield "There is no verdict on learning together, because a fit has not converged."
+        return
+    yield headline(gains)
+    low, gain, high = gains.headline.shares
     if gain is not None:
         reach = f" (95% interval: {_change(low)} to {_change(high)})" if low and high else ""
         yield (
             f"On average, a site's {name_of(comparison.loss)} is {_change(gain)} with {name} "
             f"than alone{reach}."
         )
-    phrases = {
-        HELPED: "Learning together helped {}.",
-        HURT: "It hurt {}.",
-        SAME: "It made no real difference for {}.",
-        UNKNOWN: "There are too few rows to tell for {}.",
-    }
     yield " ".join(
-        phrases[word].format(listing(names) if len(names) <= 4 else count(len(names), "site"))
-        for word, names in filter(all, said.items())
+        phrase.format(listing(names) if len(names) <= 4 else count(len(names), "site"))
+        for word, phrase in _PHRASES.items()
+        if (names := gains.sites_with(word))
     )
     if result.settings["data.order-by"]:
         yield "Rows that are close in time tend to err alike, so the intervals may be too narrow."
-    if len(sites) >= _MANY and (said[HELPED] or said[HURT]):
+    doubted = (gains.sites[site] for site in gains.sites_with(UNKNOWN))
+    if any(x.low and x.high and x.low * x.high > 0 for x in doubted):
+        yield (
+            "An interval can miss 0 by chance, so a verdict also allows for the number of sites "
+            "and for rare large errors."
+        )
+    if not gains.average and (gains.sites_with(HELPED) or gains.sites_with(HURT)):
         yield "By chance alone, about 1 site in 40 can be called helped, and as many hurt."
 
 
-def _headline(said: dict[str, list[str]], sites: int, overall: str) -> str:
-    if len(said[HELPED]) == sites:
+def headline(gains: Gains) -> str:
+    """Speak of the average only where most sites go its way, and name any that it hides."""
+    sites, overall = len(gains.sites), gains.headline.verdict
+    said = {word: len(gains.sites_with(word)) for word in (HELPED, HURT)}
+    if said[HELPED] == sites:
         return "Learning together helped every site."
-    if overall in (HELPED, HURT):
-        return f"On average, sites did better {'together' if overall == HELPED else 'alone'}."
-    # Among many sites, a few verdicts mean nothing.
-    clear = [
-        f"{word} {len(said[word])}" for word in (HELPED, HURT) if _MANY * len(said[word]) > sites
-    ]
-    if clear:
+    if len(gains.sites_with(SAME)) == sites:
+        return "Learning together made no real difference at any site."
+    if overall in said:
+        way, sign, other = ("together", 1, HURT) if overall == HELPED else ("alone", -1, HELPED)
+        leaning = sum(sign * np.sign(gain.gain or 0) for gain in gains.sites.values())
+        if leaning > 0 and said[overall] >= said[other]:
+            but = f", but learning together {other} {said[other]} of {sites}" * bool(said[other])
+            return f"On average, sites did better {way}{but}."
+    if clear := [f"{word} {number}" for word, number in said.items() if number]:
         return f"Learning together {' and '.join(clear)} of {count(sites, 'site')}."
+    if overall in said:
+        return "Some sites did better together and some alone, none of them clearly."
     if overall == SAME:
         return "On average, learning together made no real difference."
     return "There are too few test rows to tell whether learning together helped."

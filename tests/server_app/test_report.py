@@ -60,13 +60,13 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
     frame = frame.assign(y=np.where(frame["y"] > 0, NASTY, "no"), **{f"{NASTY}!": 1})
     frame = frame.rename(columns={"x0": f"{NASTY}x", "y": f"{NASTY}y"})
-    settings = as_file(frame) | {"data.target": f"{NASTY}y", "model.ridge": 0.01, "rounds": 3}
+    settings = as_file(frame) | {"data.target": f"{NASTY}y", "model.ridge": 0.1, "rounds": 10}
     page = browser(fedkin.compare(settings, quiet=True).report())
     assert {NASTY, f"{NASTY}x", f"{NASTY}!"} <= set(page.texts)
     assert (len(page.all("script")), page.all("img")) == (1, [])
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
     headings = (
-        "together", "Did it help each site?", "Scores", "Who learns with whom",
+        "On average", "Did it help each site?", "Scores", "Who learns with whom",
         "Convergence", "The evidence", "Warnings", "What was read", "Settings and versions",
     )  # fmt: skip
     places = [page.text.index(heading) for heading in headings]

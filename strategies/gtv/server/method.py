@@ -20,6 +20,7 @@ from strategies.gtv.server.search import walk
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort, solution_of
 from strategies.gtv.site.objectives import is_small
+from strategies.shared.convergence import levelled
 from strategies.shared.method import Method
 from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
@@ -96,7 +97,7 @@ class GTVMin(Method):
             job.model,
             Pick(solved.models, np.arange(len(job.sites))),
             state.round,
-            state.converged,
+            state.converged or levelled(job, state.info.get("losses", [])),
             groups=members,
             details={"notes": account.notes(details)} | details,
             site_details=sites,

@@ -1,14 +1,16 @@
 """Intervals for a mean gain, and what they allow one to say."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
 from base.arrays import Array
 
 HELPED, HURT, SAME, UNKNOWN = "helped", "hurt", "no real difference", "too few rows to tell"
-VERDICTS = HELPED, HURT, SAME, UNKNOWN
+UNCONVERGED = "not converged"
+VERDICTS = HELPED, HURT, SAME, UNKNOWN, UNCONVERGED
 LEVEL = 0.95
 #: Losses are skewed, so an interval from fewer rows is not to be trusted. Rule of thumb.
 FEWEST = 10
@@ -16,6 +18,11 @@ FEWEST = 10
 FEWEST_OF_ONE_CLASS = 100
 #: A gain or loss within this share of the loss alone is no real difference. Rule of thumb.
 SLIGHT = 0.05
+#: In the average, no site's ratio is further than this factor from the median. Rule of thumb.
+_WILD = 10
+#: A loss below this share of the other model's is as good as 0.
+_NOTHING = 1e-6
+_HALVINGS = 30
 
 
 @dataclass(frozen=True)
@@ -34,18 +41,128 @@ class Gain:
         """The interval's low end, the gain and the high end, as shares of the loss alone."""
         ends = self.low, self.gain, self.high
         low, gain, high = (x / self.alone if self.alone and x is not None else None for x in ends)
+        return low, gain, high and min(high, 1.0)  # no more than all of a loss can go
+
+
+@dataclass(frozen=True)
+class Average:
+    """The geometric mean over the sites of a method's loss, divided by that of learning alone."""
+
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str = UNKNOWN
+
+    @property
+    def shares(self) -> tuple[float | None, float | None, float | None]:
+        """As those of a `Gain`."""
+        low, gain, high = (x if x is None else 1 - x for x in (self.high, self.ratio, self.low))
         return low, gain, high
 
 
 def of_site(rows: int, mean: float, squares: float, alone: float, one_class: bool) -> Gain:
-    """Student's paired interval."""
+    """Student's paired interval, and what it would say if this were the only site."""
     if rows < (FEWEST_OF_ONE_CLASS if one_class else FEWEST):
         return Gain(rows, alone, mean) if rows else Gain(0)
     return _judged(rows, alone, mean, squares / (rows - 1) / rows, rows - 1)
 
 
+def p_value(gains: Array, worst: float) -> float:
+    """Test, one-sided, that the mean gain is not above 0, where a row could lose `worst`.
+
+    A few rows seldom hold the rare large losses that offset many small gains, and Student's test
+    is then far too sure. The empirical likelihood ratio may put weight on such a row, seen or not.
+    The larger of the two tests' p-values counts.
+    """
+    if len(gains) < FEWEST or gains.mean() <= 0:
+        return 1.0
+    gains, rows = gains / max(worst, -gains.min(), _NOTHING * gains.max()), len(gains)
+    low, high = 0.0, 1.0  # the ratio's Lagrange multiplier, by bisection
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if (gains / (1 + middle * gains)).sum() > 0 else (low, middle)
+    root = np.sqrt(2 * max(np.log1p(low * gains).sum(), 0))
+    error = gains.std(ddof=1) / rows**0.5
+    return float(max(ndtr(-root), stdtr(rows - 1, -gains.mean() / error) if error else 0))
+
+
+def controlled(sites: Sequence[Gain], p: Array) -> list[Gain]:
+    """Keep the verdicts that pass Holm's test. `p` has each site's p-values for helped and hurt."""
+    tested = np.flatnonzero([gain.low is not None for gain in sites])
+    both = 2 * p.min(axis=1)
+    order = tested[np.argsort(both[tested], kind="stable")]
+    passed = np.zeros(len(sites), dtype=bool)
+    passed[order] = np.logical_and.accumulate(
+        both[order] * np.arange(len(order), 0, -1) <= 1 - LEVEL
+    )
+    return [
+        gain if sure or gain.verdict == SAME else replace(gain, verdict=UNKNOWN)
+        for gain, sure in zip(sites, passed, strict=True)
+    ]
+
+
+def mean_ratio(sites: Sequence[Gain]) -> float | None:
+    """Return `Average.ratio`, for which the sites' means suffice."""
+    scored = [gain for gain in sites if gain.rows]
+    return float(np.exp(_log_ratios(scored)[0].mean())) if scored else None
+
+
+def average(sites: Sequence[Gain], gain_squares: Array, loss_squares: Array) -> Average:
+    """The interval is by the delta method, and reaches further on the side that bias may hide.
+
+    Each site has sums of squared deviations: of its gains, and of its losses alone and together.
+    """
+    if all(gain.low is None for gain in sites):
+        return Average(mean_ratio(sites))
+    scored = np.array([gain.rows > 0 for gain in sites])
+    sites = [gain for gain in sites if gain.rows]
+    (rows, losses, few), (logs, pooled) = _table(sites), _log_ratios(sites)
+    freedom, mean = np.maximum(rows - 1, 1), float(logs.mean())
+    squares = loss_squares[scored] / (rows * freedom)[:, None]
+    twice_covariance = squares.sum(axis=1) - gain_squares[scored] / (rows * freedom)
+    alone, together = (squares / losses**2).T
+    variances = np.maximum(alone + together - twice_covariance / losses.prod(axis=1), 0)
+    parts, freedom = variances[~few], freedom[~few]
+    if few.any():
+        # These have no variance to trust, so their spread stands in for it: that of their ratios,
+        # or that of their shares in the pooled ratio, which they all lean on.
+        shares = np.diff(losses[few] / losses[few].mean(axis=0))
+        spread = max(((logs[few] - mean) ** 2).sum(), (shares**2).sum())
+        parts, freedom = np.append(parts, spread), np.append(freedom, max(len(sites) - 1, 1))
+    reach = _reach(parts.sum(), _freedom(parts, freedom)) / len(sites)
+    # The log of a mean is too low by half its relative variance, which skewed rows understate.
+    unbiased = float(np.where(few, pooled, logs + together - alone).mean())
+    low, high = np.exp([min(mean, unbiased) - reach, max(mean, unbiased) + reach]).tolist()
+    return Average(float(np.exp(mean)), low, high, _verdict(1 - high, 1 - low, 1))
+
+
+def _table(sites: Sequence[Gain]) -> tuple[Array, Array, Array]:
+    """Return each site's rows, its two losses, made positive, and whether it lacks an interval."""
+    rows, alone, gains = np.array([(x.rows, x.alone, x.gain) for x in sites], dtype=float).T
+    losses = np.column_stack([alone, alone - gains])
+    floors = np.maximum(_NOTHING * losses.max(axis=1, keepdims=True), 1e-100)
+    return rows, np.maximum(losses, floors), np.array([gain.low is None for gain in sites])
+
+
+def _log_ratios(sites: Sequence[Gain]) -> tuple[Array, float]:
+    """Return each site's, and that of the sites without an interval taken together.
+
+    A few rows' ratio is wild, so such a site gets one more row, of a usual loss and that ratio.
+    """
+    (rows, losses, few), pooled = _table(sites), 1.0
+    if few.any():
+        alone, together = losses[few].sum(axis=0)
+        pooled, usual = together / alone, np.quantile(losses[:, 0], 0.5, method="lower")
+        losses[few] += np.outer(usual / rows[few], [1, pooled])
+    logs = np.log(losses[:, 1] / losses[:, 0])
+    # Of an even number's two medians, that nearer to no difference.
+    middle = np.clip(0, *(np.quantile(logs, 0.5, method=x) for x in ("lower", "higher")))
+    ends = middle - np.log(_WILD), middle + np.log(_WILD)
+    return np.clip(logs, *ends), float(np.clip(np.log(pooled), *ends))
+
+
 def overall(moments: Array, alone: Array) -> Gain:
-    """The mean over these sites, each counting the same, with Satterthwaite's degrees of freedom.
+    """The mean of the sites' gains in the loss's units, in which the largest losses weigh most.
 
     A site with one row has no variance of its own. Its distance from the mean overstates it.
     """
@@ -57,15 +174,25 @@ def overall(moments: Array, alone: Array) -> Gain:
     if rows.sum() < FEWEST:
         return Gain(int(rows.sum()), usual, mean)
     parts = np.where(rows > 1, squares / freedom / rows, (means - mean) ** 2) / len(rows) ** 2
-    shares = parts / parts.sum() if parts.any() else np.ones(len(parts))
-    return _judged(int(rows.sum()), usual, mean, parts.sum(), 1 / (shares**2 / freedom).sum())
+    return _judged(int(rows.sum()), usual, mean, parts.sum(), _freedom(parts, freedom))
+
+
+def _freedom(variances: Array, freedoms: Array) -> float:
+    """Return Satterthwaite's degrees of freedom for a sum."""
+    shares = variances / variances.sum() if variances.any() else np.ones(len(variances))
+    return max(float(1 / (shares**2 / freedoms).sum()), 1.0)
 
 
 def _judged(rows: int, alone: float, mean: float, variance: float, freedom: float) -> Gain:
-    reach = float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
-    low, high = mean - reach, mean + reach
+    low, high = mean - _reach(variance, freedom), mean + _reach(variance, freedom)
+    return Gain(rows, alone, mean, low, high, _verdict(low, high, alone))
+
+
+def _reach(variance: float, freedom: float) -> float:
+    return float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
+
+
+def _verdict(low: float, high: float, alone: float) -> str:
     if max(-low, high) <= SLIGHT * alone:
-        verdict = SAME
-    else:
-        verdict = HELPED if low > 0 else HURT if high < 0 else UNKNOWN
-    return Gain(rows, alone, mean, low, high, verdict)
+        return SAME
+    return HELPED if low > 0 else HURT if high < 0 else UNKNOWN

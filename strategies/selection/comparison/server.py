@@ -1,9 +1,8 @@
 """The exchange that ends a run with `local` among its fits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from base.arrays import Array
 from strategies.engine import Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
@@ -18,6 +17,12 @@ ALONE = "local"
 class Gains:
     overall: maths.Gain
     sites: dict[str, maths.Gain]
+    average: maths.Average | None = None
+    """Runs of 0.1.0 have none."""
+
+    @property
+    def headline(self) -> maths.Average:
+        return self.average or maths.Average(maths.mean_ratio([*self.sites.values()]))
 
     def sites_with(self, verdict: str) -> list[str]:
         return [name for name, gain in self.sites.items() if gain.verdict == verdict]
@@ -35,6 +40,7 @@ class Compared:
 
 class Comparison(Procedure[Compared]):
     name = "comparison"
+    revision = 2
 
     def __init__(self, federation: Federation, outcomes: Mapping[str, Outcome], lead: str) -> None:
         super().__init__(
@@ -53,18 +59,23 @@ class Comparison(Procedure[Compared]):
             {key: value for one in offers.values() for key, value in one[part].items()}
             for part in ("shared", "each", "options")
         )
-        options |= {"labels": list(offers), "methods": len(names)}
+        options |= {"labels": list(offers), "methods": len(names), "fits": len(offers)}
         request = Request(site.contrast, shared, each, options, kind="evaluate")
         replies = yield from ask(self.job, request)
-        alone, one_class = replies.own["alone"], replies.own["one_class"]
+        own, sites = replies.own, [self.job.sites[at] for at in replies.index]
 
-        def judged(gains: Array) -> Gains:
-            rows = zip(replies.index, gains.tolist(), alone.tolist(), one_class, strict=True)
-            sites = {
-                self.job.sites[at]: maths.of_site(int(count), mean, squares, loss, lone)
-                for at, (count, mean, squares), loss, lone in rows
-            }
-            return Gains(maths.overall(gains, alone), sites)
+        def judged(at: int, name: str) -> Gains:
+            gains, alone = own["gains"][:, at], own["alone"]
+            rows = zip(gains.tolist(), alone.tolist(), own["one_class"], strict=True)
+            plain = [maths.of_site(int(n), x, sq, loss, lone) for (n, x, sq), loss, lone in rows]
+            each = maths.controlled(plain, own["p"][:, at])
+            overall = maths.overall(gains, alone)
+            average = maths.average(each, gains[:, 2], own["squares"][:, [0, at + 1]])
+            if not (self._fits[ALONE].converged and self._fits[name].converged):
+                each = [replace(gain, verdict=maths.UNCONVERGED) for gain in each]
+                overall = replace(overall, verdict=maths.UNCONVERGED)
+                average = replace(average, verdict=maths.UNCONVERGED)
+            return Gains(overall, dict(zip(sites, each, strict=True)), average)
 
-        methods = {name: judged(replies.own["gains"][:, at]) for at, name in enumerate(names)}
+        methods = {name: judged(at, name) for at, name in enumerate(names)}
         return Compared(self._lead, self.job.model.family.loss, methods)

@@ -1,20 +1,78 @@
 """Pairing two models' losses row by row, which only the site can do."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from base.arrays import Array
 from data.schema.moments import Moments
 from data.schema.splits import Use
 from data.sites import Site
+from models.base import Model, Trainable
 from strategies.engine import Given, Job, Part, declare
-from strategies.shared.scoring import held_out_errors, offered
+from strategies.selection.comparison.maths import p_value
+from strategies.shared.scoring import offered
+
+#: A new row's residual may be so many times the largest seen. Tuned, on skewed noise.
+_UNSEEN = 3
+#: Outputs are equal within this share of their spread, or within so many units in the last place.
+_EQUAL, _ULPS = 1e-5, 100
 
 
-@declare("comparison.contrast", own="gains[methods, 3], alone, one_class")
+class _Tested(NamedTuple):
+    outputs: Array
+    losses: Array
+    by_class: Array
+    """Each row's loss, had it been of each class."""
+
+
+@declare(
+    "comparison.contrast", own="gains[methods, 3], p[methods, 2], squares[fits], alone, one_class"
+)
 def contrast(job: Job, site: Site, given: Given) -> Part:
     """Reveals, on the test rows: the moments of each method's gain over `local`, which is offered
-    first; the loss under `local`; and whether all have one class.
+    first, and its p-values for helped and hurt; the spread of each fit's losses; the loss under
+    `local`; and whether all have one class.
     """
-    alone, *others = (held_out_errors(site, *offered(given, label)) for label in given["labels"])
-    gains = [Moments.of(alone - x if len(x) == len(alone) else np.empty(0)) for x in others]
+    alone, *others = (_tested(site, *offered(given, label)) for label in given["labels"])
+    gains, p = np.zeros((len(others), 3)), np.ones((len(others), 2))
+    others = [alone if alone and x and _equal(alone.outputs, x.outputs) else x for x in others]
+    for at, other in enumerate(others):
+        if alone and other:
+            gains[at] = Moments.of(alone.losses - other.losses)
+            p[at] = _p_of_beating(other, alone), _p_of_beating(alone, other)
+    losses = [Moments.of(x.losses if x else np.empty(0)) for x in (alone, *others)]
     one_class = bool(job.model.classes) and len(np.unique(site.rows(Use.TEST).y)) == 1
-    return Part({"gains": np.array(gains), "alone": Moments.of(alone).mean, "one_class": one_class})
+    own = {"gains": gains, "p": p, "squares": np.array([x.squares for x in losses])}
+    return Part({**own, "alone": losses[0].mean, "one_class": one_class})
+
+
+def _tested(site: Site, model: Model, weights: Array | None) -> _Tested | None:
+    rows = site.rows(Use.TEST)
+    if weights is None or not len(rows):
+        return None
+    assert isinstance(model, Trainable)
+    outputs, labels = model.outputs(weights, rows.x), range(model.classes)
+    targets = rows.y, *(np.full(len(rows), label) for label in labels)
+    losses = np.array([model.family.errors(outputs, y, site.schema.target) for y in targets], float)
+    return _Tested(outputs, losses[0], losses[1:])
+
+
+def _equal(first: Array, second: Array) -> bool:
+    """Where a model fits all but exactly, rounding is a large share of its loss."""
+    if first.shape != second.shape:
+        return False
+    unit = max(float(np.finfo(x.dtype).eps) for x in (first, second))
+    slack = _EQUAL * first.std() + _ULPS * unit * abs(first).max()
+    return bool(abs(first - second).max() <= slack)
+
+
+def _p_of_beating(one: _Tested, rival: _Tested) -> float:
+    """At worst a row is of another class, or lies far out on the rival's side."""
+    if len(one.by_class):
+        worst = (one.by_class - rival.by_class).max()
+    else:
+        residuals, rivals = np.sqrt(one.losses), np.sqrt(rival.losses)
+        far, apart = _UNSEEN * residuals.max(), np.sqrt(np.mean((residuals - rivals) ** 2))
+        worst = far**2 - max(far - apart, 0) ** 2
+    return p_value(rival.losses - one.losses, float(worst))

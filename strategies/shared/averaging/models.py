@@ -7,6 +7,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from strategies.engine import Fit, Job, Pick, State
+from strategies.shared.convergence import levelled
 
 #: The choice of a site that has made none.
 NONE = -1
@@ -80,11 +81,13 @@ class Models:
         return {"shared": {"trunk": self.trunk}, "each": each}
 
     def as_fit(self, job: Job, state: State, details: Json) -> Fit:
+        losses, norms = (state.info.get(name, []) for name in ("losses", "norms"))
+        noisy = bool(state.info.get("absent") or job.settings.train.batch)
         return Fit(
             job.model,
             Pick(self.heads, self.choices),
             state.round,
-            state.converged,
+            state.converged or levelled(job, losses, norms, noisy),
             groups=self.choices,
             details=details,
             trunk=self.trunk,

@@ -20,7 +20,7 @@ from strategies.shared.training import diverged, learning_rates
 _TRIAL_ROUNDS = 5
 #: Far above float32's rounding, so that how sites are dealt to nodes cannot decide.
 _SAME_LOSS = 1e-4
-#: Averaging has converged when a round changes the weights by less than float32 can tell.
+#: Averaging ends early when a round changes the weights by less than float32 can tell.
 _SETTLED = 1e-7
 
 
@@ -94,9 +94,16 @@ class Averaging(Phase):
         loss = replies.mean("loss")
         change = float(np.linalg.norm(after - before) / (np.linalg.norm(after) or 1))
         moved = int(((choices != old.choices) & (old.choices != NONE)).sum())
+        length = float(np.linalg.norm(after)) / len(heads) ** 0.5  # a split adds none
+        info = {
+            "lr_factor": float(np.median(own["lr_factor"][fitted])) if fitted.any() else 1.0,
+            "losses": [*state.info.get("losses", []), loss],
+            "norms": [*state.info.get("norms", []), length],
+            "absent": state.info.get("absent", False) or len(replies.index) < len(choices),
+        }
         new = State(
             dict(vars(Models(trunk, heads, choices))),
-            {"lr_factor": float(np.median(own["lr_factor"][fitted])) if fitted.any() else 1.0},
+            info,
             metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
             converged=change < _SETTLED and not moved and len(replies.index) == len(choices),
         )

@@ -198,7 +198,7 @@ def test_a_network_is_coupled_by_inexact_steps(run, solver, penalty):
     details = saved.result["details"]
     assert spreads[1] < spreads[0] / 3
     assert saved.result["train"]["r2"] > 0.9
-    assert (saved.result["converged"], details["gap"]) == (False, None)
+    assert (saved.result["converged"], details["gap"]) == (True, None)
     assert details["residual"] > 0
 
 

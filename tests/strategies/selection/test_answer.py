@@ -5,18 +5,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import fedkin
 from data.formats.frames import from_columns
-from data.schema.moments import Moments
 from data.schema.splits import Split, Use
 from data.schema.targets import Classes
 from data.sites import Rows
 from fedkin.checks.case import weights_of
 from models.families.registry import FAMILIES
-from strategies.selection.comparison import maths
 
 from support import as_file, blobs, regressions
 
@@ -89,69 +86,6 @@ def test_auto_clusters_if_there_is_no_target(run):
         as_file(blobs(sites=3)), {"data.target": "", "data.ignore": "y"}, strategy="auto"
     ).result
     assert (result["auto"]["strategy"], result["details"]["clusters"]) == ("fmtc", 3)
-
-
-@pytest.mark.parametrize("rows", [[1, 1], [1] * 12, [2, 40]])
-def test_compare_copes_with_very_few_rows(rows):
-    settings = as_file(regressions([[1, 2]] * len(rows), rows=rows)) | RIDGE
-    verdicts = fedkin.compare(settings, quiet=True).comparison["verdict"]
-    assert set(verdicts) == {maths.UNKNOWN}
-
-
-@pytest.mark.parametrize("rows", [1, 60])
-def test_one_site_gets_no_verdict(rows):
-    saved = fedkin.compare(as_file(regressions([[1, 2]], rows=rows)), RIDGE, quiet=True)
-    assert saved.result["comparison"] is None
-    assert "only one site" in saved.summary()
-
-
-def test_a_sites_interval_is_scipys_on_its_paired_errors(run):
-    frame, settings = with_uses(regressions([[1, 2], [1.3, 2], [1, 1]], rows=[60, 80, 20], noise=1))
-    shared, alone = (
-        run(settings, strategy="fedavg", baselines="local"),
-        run(settings, strategy="local"),
-    )
-    for site, rows in frame[frame["use"] == "test"].groupby("site"):
-        errors = [(one.predict(rows) - rows["y"]) ** 2 for one in (alone, shared)]
-        said = shared.comparison.loc[site, "fedavg"]
-        assert (said["alone"], said["gain"]) == pytest.approx(
-            (errors[0].mean(), np.mean(errors[0] - errors[1]))
-        )
-        expected = (
-            stats.ttest_rel(*errors).confidence_interval() if len(rows) >= 10 else [np.nan] * 2
-        )
-        assert [said["low"], said["high"]] == pytest.approx(list(expected), nan_ok=True)
-
-
-def test_each_verdict_is_given_where_it_is_the_truth(run):
-    usual = np.ones(13)
-    weights, training, tests = [usual, usual, usual, -usual], [8, 3000, 8, 100], [200, 3000, 4, 50]
-    frame = regressions(weights, rows=np.add(training, tests), noise=30**-0.5)
-    frame["y"] += np.where(
-        frame["site"] == "s03", frame.filter(regex="^x").sum(axis=1) * 1.9 + 2, 0
-    )
-    frame["use"] = np.repeat(["train", "test"] * 4, np.column_stack([training, tests]).ravel())
-    saved = run(as_file(frame), {"data.split-column": "use"}, strategy="fedavg", baselines="local")
-    assert saved.comparison["verdict"].tolist() == [
-        maths.HELPED,
-        maths.SAME,
-        maths.UNKNOWN,
-        maths.HURT,
-    ]
-    assert "Learning together helped 's00'. It hurt 's03'." in saved.summary()
-
-
-def test_the_overall_interval_is_welchs_for_two_sites():
-    rng = np.random.default_rng(0)
-    first, second = rng.normal(1, 1, 8), rng.normal(0, 3, 20)
-    said = maths.overall(np.array([Moments.of(first), Moments.of(second)]), np.ones(2))
-    welch = stats.ttest_ind(first, -second, equal_var=False).confidence_interval()
-    assert (2 * said.low, 2 * said.high) == pytest.approx(welch)
-
-
-def test_rows_of_one_class_tell_nothing():
-    assert maths.of_site(30, 0.1, 0.01, 0.2, one_class=False).verdict == maths.HELPED
-    assert maths.of_site(30, 0.1, 0.01, 0.2, one_class=True).verdict == maths.UNKNOWN
 
 
 @given(st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=1))

@@ -55,7 +55,11 @@ class Solver(Phase):
         converged = metrics.get("gap", metrics.get("residual", np.inf)) <= self.tolerance
         if converged or state.round + 1 >= self.rounds:
             arrays = solution_of(arrays)._asdict()
-        return State(arrays, metrics=metrics, converged=converged)
+        info = {}
+        if not self.losses.exact and "objective" in metrics:  # a network never meets the tolerance
+            loss = metrics["objective"] / max(int(self.losses.labelled.sum()), 1)
+            info["losses"] = [*state.info.get("losses", []), loss]
+        return State(arrays, info, metrics, converged)
 
     def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
         each = {"centre": centres, "pull": pulls} | self._smoothing
