@@ -11,6 +11,7 @@ from strategies.baselines.on_summaries import averaged, best_rate
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask, personal
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, federated_average, run
+from strategies.shared.convergence import levelled_alone
 from strategies.shared.finetuning.server import fine_tuned
 from strategies.shared.method import Method
 from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
@@ -84,4 +85,4 @@ def _alone(job: Job) -> Plan[Fit]:
     labelled = np.flatnonzero(replies.own["rows"])
     weights = personal(job, replies.index[labelled], replies.own["weights"][labelled])
     converged = replies.own["converged"] if exact else replies.own["gradient_norm"] < _FLAT
-    return Fit(job.model, weights, rounds, bool(converged.all()))
+    return Fit(job.model, weights, rounds, bool(converged.all()) or levelled_alone(job, replies))

@@ -16,14 +16,18 @@ from strategies.shared.training import learning_rates, local_training, seed_in, 
 
 
 @declare(
-    "baselines.train_alone", own="weights[parameters], rows, gradient_norm, converged if exact"
+    "baselines.train_alone",
+    own="weights[parameters], rows, gradient_norm, converged if exact",
+    note="losses",
 )
 @batch_step
 def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Solve a linear model. A network takes all rounds' steps, and the first settles its rate.
 
-    Reveals a model of this site's rows alone, the row count, and how near that is to the optimum.
+    Reveals a model of this site's rows alone, the row count, how near that is to the optimum, and
+    a network's loss in each round.
     """
+    losses: list[dict[int, float]] = [{} for _ in sites]
 
     def solve(at: int) -> Part:
         assert isinstance(job.model, Linear)
@@ -39,6 +43,8 @@ def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> 
         pairs = zip(weights.values(), some, strict=True)
         starts = [Start(w, site.fitting, seed_in(job, round, site)) for w, site in pairs]
         descents = train_sites(job, some, starts, local_training(job, round, lr))
+        for at, descent in zip(weights, descents, strict=True):
+            losses[at][round] = float(descent.before)
         return dict(zip(weights, map(Start.after, starts, descents), strict=True))
 
     def objective(at: int, weights: Array) -> tuple[float, Array]:
@@ -53,7 +59,8 @@ def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> 
             weights = {at: firsts[choice][at] for at in stack if best[at] == choice}
             for round in range(2, common["rounds"] + 1) if weights else ():
                 weights = one_round(weights, round, lr)
-            parts |= {at: Part(described(at, w)) for at, w in weights.items()}
+            for at, w in weights.items():
+                parts[at] = Part(described(at, w), note={"losses": [*losses[at].values()]})
         return [parts[at] for at in stack]
 
     return site_by_site(job, sites, solve) if common["exact"] else in_stacks(job, sites, work)

@@ -11,7 +11,6 @@ from data.sites import Rows, Site
 from models.base import Model, Trainable
 from models.clustering.scores import cluster_scores
 from models.families.base import Scores
-from models.linear.model import Linear
 from models.registry import restore_model
 from strategies.engine import Fit, Given, Job, Part, declare
 
@@ -57,6 +56,4 @@ def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
     if weights is None or not len(rows):
         return np.empty(0)
     assert isinstance(model, Trainable)
-    # A linear model that is compared with one on rules does not take those.
-    x = rows.x[:, : model.inputs] if isinstance(model, Linear) else rows.x
-    return model.family.errors(model.outputs(weights, x), rows.y, site.schema.target)
+    return model.family.errors(model.outputs(weights, rows.x), rows.y, site.schema.target)

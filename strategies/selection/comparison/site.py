@@ -9,6 +9,7 @@ from data.schema.moments import Moments
 from data.schema.splits import Use
 from data.sites import Site
 from models.base import Model, Trainable
+from models.linear.model import Linear
 from strategies.engine import Given, Job, Part, declare
 from strategies.selection.comparison.maths import p_value
 from strategies.shared.scoring import offered
@@ -52,7 +53,9 @@ def _tested(site: Site, model: Model, weights: Array | None) -> _Tested | None:
     if weights is None or not len(rows):
         return None
     assert isinstance(model, Trainable)
-    outputs, labels = model.outputs(weights, rows.x), range(model.classes)
+    # A linear model that is compared with one on rules does not take those.
+    x = rows.x[:, : model.inputs] if isinstance(model, Linear) else rows.x
+    outputs, labels = model.outputs(weights, x), range(model.classes)
     targets = rows.y, *(np.full(len(rows), label) for label in labels)
     losses = np.array([model.family.errors(outputs, y, site.schema.target) for y in targets], float)
     return _Tested(outputs, losses[0], losses[1:])
