@@ -44,7 +44,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
                 f"device={device} is for networks, and this run's model is linear. "
                 "Unset device, or set model.name."
             )
-        return Linear(inputs=schema.width, **common | {"name": name})
+        return Linear(inputs=schema.width, name="trees" if name == "trees" else "linear", **common)
     if dense:
         return MLP(inputs=schema.width, hidden=settings.hidden, **common)
 

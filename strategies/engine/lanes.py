@@ -167,7 +167,8 @@ class _Abreast(_Joint):
         )
 
     def update(self, state: State, replies: Replies) -> State:
-        before, new, metrics = self.split(state), super().update(state, replies), {}
+        before, new = self.split(state), super().update(state, replies)
+        metrics: dict[str, float] = {}
         own, sums = _by_lane(replies.own), _by_lane(replies.sums)
         for lane, after in self.split(new).items():
             up = sum(x.nbytes for x in own[lane].values())

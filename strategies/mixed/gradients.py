@@ -44,7 +44,7 @@ def descend(job: Job, varying: Array, rounds: int) -> Plan[Descended]:
     """With nothing `varying`, this is the pooled fit."""
     rows, sites = job.schema.rows, max(job.schema.sites, 1)
     point, variances = Point.first(job, varying), np.full(len(varying), sites / rows)
-    done, settled, before, dispersion = 0, not len(varying), np.inf, 1.0
+    done, settled, before, dispersion = 0, not len(varying), np.array(np.inf), 1.0
     while True:
         effort = (
             (rounds - done, _LAST_STEP) if settled else (min(_ROUGH_ROUNDS, rounds - done), _ROUGH)

@@ -9,7 +9,7 @@ from base.errors import FedkinError, listing
 from data.schema.rules import units
 from data.schema.targets import Quantity
 from models.linear.model import Linear
-from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, ask, common
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, State, ask, common
 from strategies.mixed import gradients
 from strategies.mixed.gradients import Descended
 from strategies.mixed.site import fit_deviation
@@ -24,6 +24,8 @@ _ROUNDS = 12  # a budget
 _EXACT, _CLOSE = 1e-6, 1e-3
 #: A fit that runs out of rounds has still converged if its last step changed them by less.
 _NEAR = 1e-2
+#: Under separation, each of Newton's steps moves a logit by about 1.
+_RUNNING = 0.2
 
 
 class Pooled(Method):
@@ -66,6 +68,12 @@ class Pooled(Method):
             )
             ending = max(state.round, 1), state.info["change"] <= _NEAR
             found = Descended(newton.point_of(state), np.array(variances), dispersion, *ending)
+            if self.name == Pooled.name and (inputs := _separating(job, state)):
+                self.warn(
+                    f"The classes are separated by {listing(inputs, 4)}, so the pooled weights have "
+                    "no finite estimate. Set model.ridge, merge rare levels, or use strategy=mixed."
+                )
+                return found._replace(converged=False)
         if not found.converged:
             self.warn(
                 f"{self.name} did not converge in {found.rounds} rounds. Raise `rounds`"
@@ -118,6 +126,19 @@ class Mixed(Pooled):
         }
         models = newton.Point(options[0], own["deviation"]).models(varying)
         return Newcomers(len(options) + np.arange(len(models)), models, None, details)
+
+
+def _separating(job: Job, state: State) -> list[str]:
+    """Name the inputs whose weights still run off, although the loss has settled."""
+    model = job.model
+    assert isinstance(model, Linear)
+    if model.ridge or model.family.quadratic or state.round < _ROUNDS:
+        return []
+    moved = np.array(state.info["moved"])[model.places[:, : job.schema.plain]].max(axis=0)
+    names = [name for feature in job.schema.features for name in feature.inputs]
+    return [
+        x for x, step in zip(names, moved, strict=True) if step > max(_RUNNING, moved.max() / 2)
+    ]
 
 
 def _spread(job: Job, variances: Array) -> Json:

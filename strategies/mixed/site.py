@@ -29,7 +29,8 @@ def fit_deviation(job: Job, site: Site, given: Given) -> Part:
         given["precisions"],
     )
     assert isinstance(model, Linear)
-    outputs, own, freedom = model.outputs(given["common"], rows.x), {}, np.empty(0)
+    outputs, freedom = model.outputs(given["common"], rows.x), np.empty(0)
+    own: dict[str, Array | float] = {}
     if given["apart"]:
         deviation, outputs, doubts = _posterior(model, rows, outputs, precisions)
         own, freedom = {"deviation": deviation, "rows": len(rows)}, 1 - doubts * precisions
@@ -50,7 +51,7 @@ def _posterior(
     """Return the deviation's mode, the outputs there, and its relative variances."""
     inputs, family = len(precisions) // model.columns - 1, model.family
     x = dense(with_intercept(rows.x[:, :inputs]))
-    places = Linear(**model.model_dump() | {"inputs": inputs}).places.ravel()
+    places = Linear.model_validate(model.model_dump() | {"inputs": inputs}).places.ravel()
     precisions, response = precisions[places], family.response(rows.y, offsets)
 
     def terms(deviation: Array) -> tuple[Array, Array, Array]:

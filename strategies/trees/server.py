@@ -103,7 +103,7 @@ def grow(job: Job) -> Plan[Grown]:
         if len(rules) >= most or _best(stages) + _PATIENCE < len(stages):
             break
         if bins is None:
-            fine, parents = maths.grid(*_moments(last)), [()]
+            fine, parents = maths.grid(*_moments(last)), maths.parents((), 1)
             histograms = yield from _histograms(last, fine, parents)
             bins, histograms = maths.coarsened(fine, histograms, units(job.schema.features))
         else:

@@ -67,7 +67,6 @@ def _merged(histograms: Array, least: int) -> Array:
     medians = np.searchsorted((so_far + apart).T.ravel(), (before + after + 1) // 2 + apart)
     merged = np.zeros_like(histograms)
     bins, kept = np.nonzero((counts > 0) & (total >= least))
-    np.add.at(
-        merged, (slice(None), medians[bins, kept] % len(counts), kept), histograms[:, bins, kept]
-    )
+    for figure, before_merging in zip(merged, histograms, strict=True):
+        np.add.at(figure, (medians[bins, kept] % len(counts), kept), before_merging[bins, kept])
     return merged

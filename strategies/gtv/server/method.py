@@ -27,6 +27,8 @@ from strategies.shared.training import ROUNDS
 
 #: A linear model stops by its tolerance, so its cap can be generous.
 _EXACT_ROUNDS = 1000
+#: Under `auto` it has few rounds, and this is far below any real difference between methods.
+_WARM_TOLERANCE = 1e-3
 #: The effort for the solution on summaries, and its share of the tolerance. Budgets.
 _ON_SUMMARIES, _ON_SUMMARIES_MARGIN = 250, 1e-3
 
@@ -128,6 +130,8 @@ class GTVMin(Method):
         usual = WARM_ROUNDS if self.summaries else _EXACT_ROUNDS
         usual = math.ceil(usual / settings.participation) if exact else ROUNDS
         effort = Effort(settings.rounds_or(usual), settings.gtv.tolerance)
+        if self.summaries and "gtv.tolerance" not in settings.changed():
+            effort = effort._replace(tolerance=_WARM_TOLERANCE)
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
         solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)
         if exact and not solved.state.converged:

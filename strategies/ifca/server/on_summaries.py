@@ -18,7 +18,13 @@ from strategies.shared.summaries.server import Holdout, paired
 #: So many rows like all others' draw a small group's model to the pooled one. Rule of thumb.
 _PRIOR_ROWS = 1.0
 #: Rounds of choosing and solving before any model is judged, and the most in all. Budgets.
-_WARM_UP, _ROUNDS = 2, 12
+_WARM_UP, _ROUNDS = 2, 60
+#: The share of the models that a round keeps at least. Tuned.
+_KEPT = 0.8
+#: How often, and how many, sites start anew. Budgets.
+_RESEEDINGS, _RESEEDED = 3, 8
+#: The share by which a further model must then lower the validation loss. Rule of thumb.
+_REAL = 0.1
 
 
 def search(job: Job, holdout: Holdout) -> Found:
@@ -37,6 +43,7 @@ def search(job: Job, holdout: Holdout) -> Found:
         found = _pruned(job, blind, first_groups(points, np.ones((len(own), 1)), models), pooled)
         if not found.crowded:
             break
+    found = _reseeded(job, blind, found, pooled)
     choices = np.full(len(job.sites), NONE)
     choices[labelled] = found.trained.models.choices
     found = split_by_shares(
@@ -56,6 +63,25 @@ def refitted(job: Job, holdout: Holdout, choices: Array) -> Models:
     return Models(np.empty(0), heads, choices)
 
 
+def _reseeded(job: Job, holdout: Holdout, found: Found, pooled: Array) -> Found:
+    """A group that lost its model early hides in another. Let the worst-fitting sites start anew."""
+
+    def misfits(sites: Quadratic, found: Found) -> Array:
+        return sites.at(found.trained.models.heads[found.trained.models.choices])
+
+    for _ in range(_RESEEDINGS):
+        models, training = found.trained.models, holdout.training
+        choices, count = models.choices.copy(), min(len(models.choices) // 4, _RESEEDED)
+        worst = np.argsort(-misfits(training, found) / training.rows, kind="stable")[:count]
+        choices[worst] = len(models) + np.arange(count)
+        again = _pruned(job, holdout, np.unique(choices, return_inverse=True)[1], pooled)
+        before, after = (misfits(holdout.validation, x).sum() for x in (found, again))
+        if len(again.trained.models) <= len(models) or after > (1 - _REAL) * before:
+            break
+        found = replace(again, crowded=found.crowded)
+    return found
+
+
 def _pruned(job: Job, holdout: Holdout, choices: Array, pooled: Array) -> Found:
     tried, dropped, least_needed = choices.max() + 1, list[Verdict](), None
     for round in range(_ROUNDS):
@@ -63,15 +89,19 @@ def _pruned(job: Job, holdout: Holdout, choices: Array, pooled: Array) -> Found:
         losses, kept = _losses(holdout.training, heads), list(range(len(heads)))
         if round >= _WARM_UP:
             evidence = _evidence(job, holdout.validation, heads, losses)
-            kept, verdicts = prune(evidence, *bounds(job, tried))
+            # Few at a time, so that the models left are solved again before they are judged.
+            (most, least), left = bounds(job, tried), int(_KEPT * len(heads))
+            kept, verdicts = prune(evidence, max(most, left), max(least, left))
             dropped += verdicts
             least_needed = weakest(evidence, kept) if len(kept) > 1 else None
         used, after = np.unique(losses[:, kept].argmin(axis=1), return_inverse=True)
-        heads, same, choices = heads[kept][used], (after == choices).all(), after
+        same = len(used) == len(heads) and (after == choices).all()
+        heads, choices = heads[kept][used], after
         if same and round >= _WARM_UP:
             break
     trained = Trained(State(dict(vars(Models(np.empty(0), heads, choices)))), 0, [])
-    return Found(trained, int(tried), dropped, least_needed, is_crowded(job, trained.models, tried))
+    crowded = is_crowded(job, trained.models, tried)
+    return Found(trained, len(heads) + len(dropped), dropped, least_needed, crowded)
 
 
 def _evidence(job: Job, validation: Quadratic, heads: Array, losses: Array) -> Evidence:

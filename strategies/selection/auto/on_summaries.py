@@ -23,6 +23,7 @@ from strategies.selection.auto.candidates import (
     candidates_for,
 )
 from strategies.selection.auto.server import unvalidated
+from strategies.selection.comparison.maths import SLIGHT
 from strategies.shared.summaries.folds import FOLDS
 from strategies.shared.summaries.server import Holdout, Summaries, summarise
 from strategies.trees.server import TREES, Grown, grow
@@ -98,7 +99,9 @@ class SelectionOnSummaries(Procedure[Selected]):
             return None
         penalised, varying = stage.job.model.penalised, stage.training.varying
         total = stage.training.total
-        pooled = total.ridged(stage.prior.ridge / max(total.rows, 1) * penalised).minimum(penalised)
+        pooled = total.ridged(stage.prior.ridge / max(float(total.rows), 1) * penalised).minimum(
+            penalised
+        )
         weights = np.stack(np.broadcast_arrays(pooled, stage.point.models(varying)), axis=1)
         candidates = [Candidate(x.name, stage.ridge()) for x in (Pooled, Mixed)]
         scored = yield from _scored(stage.job, candidates, weights, [0])
@@ -118,6 +121,8 @@ class SelectionOnSummaries(Procedure[Selected]):
         """Rules have one fold. Put their losses on the others' scale, by the mixed model's.
 
         That fold has also chosen their number and ridge, so they are charged one standard error.
+        A site alone can learn its rows by heart through them, which flatters it where rows depend
+        on each other, as a day's do. So it must be ahead by a real difference.
         """
         assert self.grown is not None
         target, mixed = (
@@ -129,6 +134,7 @@ class SelectionOnSummaries(Procedure[Selected]):
         if not (usual := plain.losses[both, 0, mixed].sum()):
             return np.full(len(ruled.candidates), plain.losses.sum())
         shares = (ruled.losses[both, 0].sum(axis=0) + doubt) / usual
+        shares *= [1 + SLIGHT * (x.strategy == Local.name) for x in ruled.candidates]
         return np.asarray(shares * plain.losses[..., mixed].sum() / plain.rows.sum())
 
 

@@ -86,14 +86,18 @@ def estimate(
 ) -> Estimate:
     """Go on from `prior`. A `dispersed` loss is a squared error, whose variance is not known."""
     work = summary.sites.hessian.size * len(penalised) + len(penalised) ** 3
-    iterations = min(iterations, max(_WORK // work, _FEWEST))
-    unit, sites, before = balanced(summary), max(np.count_nonzero(summary.sites.rows), 1), np.inf
+    share = 1 if dispersed else 5  # other families come back for each of Newton's steps
+    iterations = min(iterations, max(_WORK // work, _FEWEST) // share)
+    unit, sites = balanced(summary), max(np.count_nonzero(summary.sites.rows), 1)
+    before = np.array(np.inf)
     for iteration in range(iterations + 1):
         (found,) = posteriors(summary, prior.variances, [prior.ridge], penalised)
         dispersion = 1.0
         if dispersed:
             left = summary.total.rows - found.freedom.sum() - found.common_freedom.sum()
-            loss = max(summary.at(found.common, found.deviations), 1e-12 * summary.total.value)
+            loss = max(
+                summary.at(found.common, found.deviations), 1e-12 * float(summary.total.value)
+            )
             dispersion = float(2 * loss / max(left, 1)) or 1.0
         shares = np.append(found.freedom / sites, found.common_freedom.mean())
         if (converged := bool(abs(shares - before).max() < _SETTLED)) or iteration == iterations:

@@ -113,6 +113,7 @@ class Newton(Phase):
         summary = summary_of(arrays, self.varying).sum()
         point, info = self.minimise(summary, state)
         change = self._change(summary, point_of(state), point)
+        info["moved"] = abs(point.common - state["common"]).round(3).tolist()
         everyone = len(replies.index) == len(self.job.sites)
         exact = self.job.model.family.quadratic
         return State(
@@ -124,7 +125,7 @@ class Newton(Phase):
 
     def _change(self, summary: Summary, old: Point, new: Point) -> float:
         intercepts = summary.total.hessian.diagonal()[-self.job.model.columns :].sum()
-        return float(summary.distance(old, new) / (intercepts or 1)) ** 0.5
+        return float(np.sqrt(summary.distance(old, new) / (intercepts or 1)))
 
 
 class Pooling(Newton):
