@@ -22,12 +22,14 @@ _BLOCK = re.compile(r"(<!-- make docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 _TOPICS = {
     "In every run": ("roll_call", "column_survey", "scoring"),
     "Supervised training": (),
+    "Summaries, the mixed model and trees": ("summaries", "mixed", "trees"),
     "GTVMin": ("gtv",),
     "FMTC": ("fmtc",),
 }
 _SECTIONS = {
     "Running": "run compare sweep load Run FedkinError __version__",
-    "Strategies": "FMTC IFCA GTVMin FedAvg FineTune Local OneShot Sattler connect site_app",
+    "Strategies": "FMTC IFCA GTVMin Mixed Pooled FedAvg FineTune Local OneShot Sattler connect "
+    "site_app",
     "Writing a strategy": "",
 }
 #: Names that have no docstring of their own, as the manual introduces them.

@@ -17,6 +17,7 @@ from strategies.engine.steps import Given, batch_step, step
 from strategies.fmtc.server.method import FMTC
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
+from strategies.mixed.server import Mixed, Pooled
 from strategies.settings import project
 from strategies.shared.method import Method
 from strategies.shared.training import train
@@ -25,7 +26,8 @@ __version__: str = project()["version"]
 
 __all__ = [
     "FMTC", "IFCA", "FedAvg", "FedkinError", "FineTune", "Fit", "GTVMin", "Given", "Job", "Local",
-    "Method", "OneShot", "Part", "Phase", "Pick", "Plan", "Replies", "Request", "Run", "Sattler",
-    "Site", "State", "__version__", "ask", "batch_step", "check", "common", "compare", "connect",
-    "load", "personal", "run", "site_app", "step", "sweep", "together", "train",
+    "Method", "Mixed", "OneShot", "Part", "Phase", "Pick", "Plan", "Pooled", "Replies", "Request",
+    "Run", "Sattler", "Site", "State", "__version__", "ask", "batch_step", "check", "common",
+    "compare", "connect", "load", "personal", "run", "site_app", "step", "sweep", "together",
+    "train",
 ]  # fmt: skip

@@ -16,6 +16,7 @@ from strategies.engine import Fit, Job, Pick, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.journal import Journal
 from strategies.engine.procedure import Procedure
+from strategies.mixed.server import Mixed
 from strategies.registry import choose_methods
 from strategies.settings import Settings
 from strategies.shared.scoring import offer, score
@@ -60,6 +61,20 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
             self._folder.replace_models(stored.description, parameters)
             self._folder.write_result(self._result)
         return bool(entry.placed_by)
+
+    @property
+    def needs_rows(self) -> bool:
+        return self._result.lead != Mixed.name
+
+    def add_common(self) -> None:
+        """Give a site that has no rows yet the mixed model's common weights, which come first."""
+        (site,), stored, rows = self.job.sites, self._stored, {"train": 0, "test": 0}
+        entry = SiteResult(
+            group=None, rows=rows, train={}, test={}, placed_by="common", joined=True
+        )
+        stored.rows[site], self._result.sites[site] = 0, entry
+        self._folder.replace_models(stored.description, stored.parameters)
+        self._folder.write_result(self._result)
 
     def plan(self) -> Plan[tuple[Fit, SiteResult]]:
         job, host = self.job, self._host()

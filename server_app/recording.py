@@ -8,7 +8,7 @@ from base.arrays import Json
 from models.families.base import Scores
 from server_app.fits import Fits
 from server_app.result import Details, FitResult, Result, SiteResult
-from server_app.run_folder.top_inputs import top_inputs
+from server_app.run_folder.top_inputs import rules, top_inputs
 from server_app.startup.identity import file_digests
 from server_app.startup.session import Session
 from strategies.engine.journal import Journal
@@ -34,6 +34,7 @@ def completed(session: Session, fits: Fits) -> Result:
         files=file_digests(settings),
         auto=fits.auto,
         top_inputs=top_inputs(fits.outcomes[lead]),
+        rules=rules(fits.outcomes[lead]),
         baselines={name: each[name] for name in fits.baselines},
         comparison=fits.comparison,
     )

@@ -70,6 +70,7 @@ class Details(Record):
     edges: SkipValidation[list[tuple[str, str, float]]] = []
     clusters: SkipValidation[int | None] = None
     common: Open[list[Cluster]] = []
+    between_sites: SkipValidation[dict[str, float]] = {}
     tested: SkipValidation[bool] = True
 
 
@@ -90,6 +91,12 @@ class SiteResult(Record):
 class TopInputs(Record):
     group: int | None
     towards: dict[str, list[str]]
+
+
+class RuleResult(Record):
+    rule: str
+    adds: dict[str, float]
+    """To the target, or to each class's log-odds, where the rule holds."""
 
 
 class FitResult(Record):
@@ -134,6 +141,7 @@ class Result(FitResult, Attempt):
     files: dict[str, str] | None = None
     auto: Selected | None = None
     top_inputs: list[TopInputs] = []
+    rules: list[RuleResult] = []
     baselines: dict[str, FitResult] = {}
     comparison: Compared | None = None
     exported: bool = False

@@ -90,6 +90,8 @@ class Settings(Section):
             hint = suggestion(key, known) or " Check its spelling."
             raise FedkinError(f"There is no setting {key!r}.{hint} `fedkin settings` lists them.")
         flat = defaults() | {key: value for key, value in given.items() if value != ""}
+        if flat["strategy"] in ("pooled", "mixed") and flat["model.name"] == "auto":
+            flat["model.name"] = "linear"  # also for images: these two fit no network
         nested: Json = {}
         for key, value in flat.items():
             section, _, name = key.rpartition(".")

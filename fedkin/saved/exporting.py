@@ -24,7 +24,9 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
     absent = {site: schema.absent[site]} if site in schema.absent else {}
-    encoding = Schema(features=schema.features, target=schema.target, absent=absent)
+    encoding = Schema(
+        features=schema.features, rules=schema.rules, target=schema.target, absent=absent
+    )
     alone = {"encoding": encoding, "sites": {site: 0}, "welcome": None}
     parameters = stored.model.unpack(weights[None])
     folder.replace_models(stored.description.model_copy(update=alone), parameters)

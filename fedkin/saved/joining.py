@@ -19,11 +19,17 @@ from server_app.joining import Joining
 from server_app.run_folder.folder import RunFolder
 from server_app.run_folder.stored import Stored
 
+EITHER = "Give either the new site's rows, or the runtime where its node is."
 _OVERFLOW = "That happens when a loss overflows: look for huge values in its rows."
 
 
-def with_file(joining: Joining, stored: Stored, table: Table) -> None:
+def with_file(joining: Joining, stored: Stored, table: Table | None) -> None:
     """The site gets a node in this process."""
+    if not joining.needs_rows and (table is None or not len(table)):
+        joining.add_common()
+        return
+    if table is None:
+        raise FedkinError(EITHER)
     (name,), target = joining.job.sites, stored.schema.target.name
     with at_site(name):
         table = _own_rows(table, name, stored.site_column(table))

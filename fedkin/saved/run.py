@@ -130,17 +130,19 @@ class Run:
         """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
 
         Return its group. No other site's model changes. In place of rows, `runtime` names a
-        deployment in which the site has a node.
+        deployment in which the site has a node. A run of `mixed` needs neither, and then gives the
+        common weights.
         """
         folder, site = RunFolder(self.path), str(site)
-        if (rows is None) != bool(runtime):
-            raise FedkinError("Give either the new site's rows, or the runtime where its node is.")
+        if rows is not None and runtime:
+            raise FedkinError(joining.EITHER)
         if runtime:
             joining.through_node(folder, site, runtime, file_overrides(settings))
         else:
             with folder.locked():
                 new = Joining(folder, site, {})
-                table = self._tables(rows, site, settings, *new.job.settings.data.coordinates)[1]
+                places = new.job.settings.data.coordinates
+                table = None if rows is None else self._tables(rows, site, settings, *places)[1]
                 joining.with_file(new, self._stored, table)
         self._read()
         return self.groups[site]

@@ -53,6 +53,12 @@ def _of_auto(result: Result) -> Iterator[Html]:
 
 
 def _search(name: str, details: Details) -> Iterator[Html]:
+    if name == "mixed" and (spread := details.between_sites):
+        yield tag("h3", f"{name}: how far each weight varies between sites")
+        yield note(
+            "Standard deviations, in the target's units or in log-odds, per unit of the input."
+        )
+        yield table(["input", "standard deviation"], spread.items())
     if not (choice := details.choice):
         return
     rows, chosen, by = details.evidence, choice.row, choice.by

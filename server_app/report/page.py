@@ -37,6 +37,7 @@ def page(result: Result, history: list[Json]) -> str:
         convergence(result, history),
         choices(result),
         _top_inputs(result),
+        _rules(result),
         _warnings(result),
         section("What was read", _understood(data) if data else None),
         _provenance(result),
@@ -70,6 +71,21 @@ def _top_inputs(result: Result) -> Html:
     said = note("The largest weights of a group's mean model, in order. They do not show causes.")
     top = table(["group", "towards", "top words and columns"], rows, words=3)
     return section("What the models go by", (said, top) if rows else None)
+
+
+def _rules(result: Result) -> Html:
+    if not result.rules:
+        return Html()
+    what = "the log-odds of " * (result.task == "classification")
+    header = ["where", *(f"added to {what}{name}" for name in result.rules[0].adds)]
+    said = note(
+        "A prediction is a linear part plus the weights of all rules that hold, here in the sites' "
+        "mean model. Rules overlap, so one weight alone is no effect. A missing number counts as "
+        "its column's mean."
+    )
+    return section(
+        "The rules", said, table(header, ([x.rule, *x.adds.values()] for x in result.rules))
+    )
 
 
 def _clusters(result: Result) -> Html:

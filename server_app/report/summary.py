@@ -35,7 +35,8 @@ def newcomer(result: Result, name: str) -> str:
     place = "the run" if site.group is None else f"group {site.group}"
     by_place = site.placed_by == "coordinates"
     evidence = "its coordinates" if by_place else count(rows["train"], "row")
-    lines = [f"{name!r} has joined {place}, by {evidence}."]
+    how = "with the common weights" if site.placed_by == "common" else f"by {evidence}"
+    lines = [f"{name!r} has joined {place}, {how}."]
     if site.neighbours is not None:
         lines.append(f"Its neighbours: {listing(site.neighbours)}")
     if site.clarity is not None:

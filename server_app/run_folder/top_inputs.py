@@ -1,11 +1,12 @@
-"""The words and columns that weigh most in a run's linear models."""
+"""The words, columns and rules that weigh most in a run's linear models."""
 
 import numpy as np
 
+from data.schema.rules import in_words
 from data.schema.salience import has_sign, strongest
-from data.schema.targets import Classes
+from data.schema.targets import Classes, Quantity
 from models.linear.model import Linear
-from server_app.result import TopInputs
+from server_app.result import RuleResult, TopInputs
 from strategies.shared.method import Outcome
 
 #: The most that are described.
@@ -38,3 +39,24 @@ def top_inputs(outcome: Outcome) -> list[TopInputs]:
             del towards[ends[0]]  # it would only mirror the other
         rows.append(TopInputs(group=None if fit.groups is None else group, towards=towards))
     return rows
+
+
+def rules(outcome: Outcome) -> list[RuleResult]:
+    """Describe the rules by their weights in the sites' mean model, the largest first."""
+    schema, fit, model = outcome.job.schema, outcome.fit, outcome.fit.model
+    if not (schema.rules and isinstance(model, Linear)):
+        return []
+    head = fit.weights.options[fit.weights.index[fit.weights.index >= 0]].mean(axis=0)
+    weights = np.concatenate([fit.trunk, head])[model.places[:, schema.plain : -1]].T
+    if isinstance(target := schema.target, Classes):
+        names = target.labels[-model.columns :]
+    else:
+        names, weights = (
+            (target.name,),
+            weights * (target.scale if isinstance(target, Quantity) else 1),
+        )
+    texts = in_words(schema.rules, schema.features)
+    return [
+        RuleResult(rule=texts[at], adds=dict(zip(names, weights[at].tolist(), strict=True)))
+        for at in np.argsort(-abs(weights).max(axis=1), kind="stable")
+    ]

@@ -59,9 +59,12 @@ def abreast(job: Job, name: str, plans: Mapping[str, Plan[T]]) -> Plan[dict[str,
                 phases.pop(lane, None)
         if not phases:
             return {name: results[name] for name in names}
-        joint = _Abreast(job, name, dict(phases), firsts, names)
-        firsts = joint.split((yield joint))
-        due = {lane: state for lane, state in firsts.items() if phases[lane].ended(state)}
+        # An exchange is for one set of sites. Plans that have come to the held-out ones wait.
+        sites = min((x.job.sites for x in phases.values()), key=lambda x: (x != job.sites, len(x)))
+        ready = {lane: phase for lane, phase in sorted(phases.items()) if phase.job.sites == sites}
+        joint = _Abreast(replace(job, sites=sites), name, ready, firsts, names)
+        firsts |= joint.split((yield joint))
+        due = {lane: firsts[lane] for lane, phase in ready.items() if phase.ended(firsts[lane])}
 
 
 def of_plan(history: Sequence[Json], name: str) -> list[Json]:
@@ -161,10 +164,7 @@ class _Abreast(_Joint):
         return replace(self._join(states), round=min(state.round for state in states.values()))
 
     def ended(self, state: State) -> bool:
-        return any(
-            x.ended(one)
-            for x, one in zip(self._phases.values(), self.split(state).values(), strict=True)
-        )
+        return len(self._running(self.split(state))) < len(self._phases)
 
     def update(self, state: State, replies: Replies) -> State:
         before, new = self.split(state), super().update(state, replies)

@@ -70,8 +70,8 @@ class Pooled(Method):
             found = Descended(newton.point_of(state), np.array(variances), dispersion, *ending)
             if self.name == Pooled.name and (inputs := _separating(job, state)):
                 self.warn(
-                    f"The classes are separated by {listing(inputs, 4)}, so the pooled weights have "
-                    "no finite estimate. Set model.ridge, merge rare levels, or use strategy=mixed."
+                    f"The classes are separated by {listing(inputs, 4)}, so the pooled weights "
+                    "are not finite. Set model.ridge, merge rare levels, or use strategy=mixed."
                 )
                 return found._replace(converged=False)
         if not found.converged:
@@ -159,6 +159,6 @@ def _spread(job: Job, variances: Array) -> Json:
     most = [names[at] for at in order if deviations[at] > max(0.1 * deviations.max(), 1e-3)]
     said = f"The weights that vary most between sites: {listing(most)}."
     return {
-        "spread": dict(zip(names, spread.tolist(), strict=True)),
+        "between_sites": dict(zip(names, spread.tolist(), strict=True)),
         "notes": [said if most else "No weight varies between the sites."],
     }

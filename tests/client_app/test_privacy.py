@@ -185,7 +185,7 @@ def tour():
         for site in "ab"
     }
     points = {k: x.drop(columns="site") for k, x in blobs(sites=3).groupby("site")}
-    held, fixed = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}
+    held, fixed, slow = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}, {"summaries": False}
     places = {"data.coordinates": "lat,lon", "data.order-by": "day"}
     newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
     search = {"fmtc.most-clusters": 3, "fmtc.width": 20, "rounds": 3}
@@ -195,11 +195,20 @@ def tour():
         ("fedavg", arrays, {"model.name": "linear"}),
         ("finetune", numbers, held),
         ("local", numbers, held),
+        ("local", numbers, {"model.name": "mlp", "model.hidden": 2}),
+        ("pooled", numbers, held),
+        ("pooled", numbers, slow),
+        ("mixed", classes, held),
+        ("mixed", numbers, slow),
+        ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
         ("oneshot", numbers, held),
         ("sattler", numbers, held),
         ("ifca", classes, held),
-        ("ifca", numbers, {"ifca.finetune": True, "train.lr": 0.01}),
+        ("ifca", classes, slow),
+        ("ifca", numbers, slow | {"ifca.finetune": True, "train.lr": 0.01}),
         ("gtv", unlabelled, {}),
+        ("gtv", classes, slow | {"gtv.solver": "newton"}),
+        ("gtv", classes, fixed),
         ("gtv", placed, held | fixed | places | newton),
         ("gtv", numbers, held | fixed | {"gtv.graph": "mmd"}),
         ("gtv", numbers, fixed | {"gtv.graph": "kl", "model.name": "mlp", "model.hidden": 2}),
@@ -208,6 +217,7 @@ def tour():
         ("fmtc", points, three | {"fmtc.map": "network", "model.hidden": 8}),
         ("local for clustering", points, search | {"fmtc.map": "fourier", "task": "clustering"}),
         ("auto", numbers, fixed | {"model.ridge": 0.02, "data.validation": 0.4}),
+        ("auto", numbers, fixed | slow | {"model.ridge": 0.02, "data.validation": 0.4}),
         ("the comparison", numbers, {"strategy": "fedavg", "baselines": "local"}),
     ]
 
@@ -250,7 +260,12 @@ def test_nothing_is_listed_that_is_never_sent(recorded):
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
     always = {"roll_call", "column_survey.summarise", "scoring.score"}
-    others = {method.name for method in METHODS} | {AUTO, "local for clustering", "the comparison"}
+    others = {method.name for method in METHODS} | {
+        AUTO,
+        "local for clustering",
+        "the comparison",
+        "trees",
+    }
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
     for name, used in recorded[1].items():
@@ -325,7 +340,7 @@ def test_a_site_below_its_minimum_declines_and_the_run_goes_on(run, least):
     assert any("'tiny' declined" in warning for warning in done.result["warnings"])
     reason = "it has fewer than 5 rows, its node's minimum"
     assert [header for header in grid.headers if "tiny" in json.dumps(header)] == [
-        {"nodes": 0, "profiles": {}, "declined": {"tiny": reason}, "unread": []}
+        {"nodes": 0, "profiles": {}, "declined": {"tiny": reason}, "unread": [], "summaries": True}
     ]
     assert not re.search(b"secret|zebra", grid.sent)
     without = run(AT_NODES, grid=nodes(others, "others"))
@@ -391,6 +406,7 @@ def test_weights_do_not_show_which_rows_hold_a_rare_value(run, strategy, column)
 def test_with_no_rare_values_the_minimum_changes_nothing(run, strategy):
     grid = nodes({site: ward(at) for at, site in enumerate("abc")})
     settings = AT_NODES | {"strategy": strategy, "data.text": "note", "fmtc.clusters": 2}
+    settings["summaries"] = False  # a value can be rare in one of their folds
     deployed = run(settings, grid=grid)
     usual = run(settings | {"data.path": Path("sites").absolute()}, grid=EmbeddedGrid(3))
     assert stored(deployed) == stored(usual)

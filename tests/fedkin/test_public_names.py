@@ -25,9 +25,11 @@ from support import ROOT, as_file, blobs, regressions
 LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
 #: The keys of these are the user's names, or settings.
 OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards", "files"
+OPEN += "adds", "between_sites"
 WHOLE = "settings", "model", "versions"
 #: Members that only our own modules use.
-INTERNAL = "joined change_to nbytes asked declared under rows plan receive"
+INTERNAL = "joined change_to nbytes asked declared under rows plan receive revised marked masked"
+INTERNAL += " summaries pools holdout on_summaries"
 
 
 def listed(kind):
@@ -86,6 +88,7 @@ def result_fields(run):
         run(usual, fixed, strategy="auto", baselines="local"),
         run(usual, strategy="gtv"),
         run(usual, {"ifca.finetune": True}),
+        run(as_file(sites.assign(y=sites["x0"] > 1)), {"model.name": "trees"}, strategy="mixed"),
         run(as_file(sites), strategy="median.py:Median", rounds=1),
         run(
             as_file(blobs(sites=3)),

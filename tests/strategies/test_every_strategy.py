@@ -28,13 +28,16 @@ VARIANTS = {
         {"fmtc.map": "landmarks", "fmtc.consensus": "average"},
     ],
     "ifca": [
+        {"summaries": False},
         {"ifca.start": "random", "ifca.restarts": 2, "participation": 0.7, "ifca.recheck": 2},
         {"ifca.start": "random", "ifca.prune": False, "ifca.averaging": "gradients"},
         NETWORK | {"ifca.clusters": "auto", "ifca.head": 1, "ifca.pretrain": 1, "train.lr": 0.1},
         {"ifca.finetune": True, "train.optimizer": "adam", "train.lr": 0.03, "train.steps": 2},
     ],
+    "mixed": [{"model.name": "trees", "task": "regression"}, {"summaries": False}],
     "sattler": [{"sattler.stationary": 1, "sattler.cosine": 1, "participation": 0.7}],
     "gtv": [
+        {"summaries": False},
         {"gtv.solver": "fedrelax", "gtv.penalty": "squared", "gtv.alpha": 0.1, "gtv.graph": "kl"},
         {"gtv.solver": "primal-dual", "gtv.graph": "mmd", "participation": 0.7},
         {"gtv.solver": "newton", "gtv.penalty": "l1", "data.test-sites": 0.2},

@@ -42,7 +42,7 @@ def prepare(job: Job, holdout: Holdout | None) -> Plan[tuple[Fitting, Fitting, A
     losses: Losses = found.get("search", found["final"])
     if holdout:
         searched = holdout.training if gtv.alpha == "auto" else holdout.whole
-        losses = losses.summarised(job, searched, holdout.validation)
+        losses = replace(losses, rows="training").summarised(job, searched, holdout.validation)
     if not losses.labelled.any():
         raise FedkinError(
             "Every labelled row is held out for validation, which leaves none to try alphas on. "

@@ -27,6 +27,14 @@ class Evidence(NamedTuple):
     products: Array
     """(sites, k, k): their sum of r_p * r_q, which gives the variance of any difference."""
 
+    centred = False
+
+
+class Centred(Evidence):
+    """As summaries give it: r is the loss itself, and `products` has the sums' covariances."""
+
+    centred = True
+
 
 class Verdict(NamedTuple):
     model: int
@@ -49,7 +57,14 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
 
     def verdict(model: int) -> Verdict:
         users = best == model
-        gain, p = _test(counts[users].sum(axis=0), leads[users].sum(axis=0), squares[users].sum())
+        rows, lead, square = (
+            counts[users].sum(axis=0),
+            leads[users].sum(axis=0),
+            squares[users].sum(),
+        )
+        gain, p = _test(
+            rows, lead, square - (not evidence.centred) * lead.sum() ** 2 / max(rows.sum(), 1)
+        )
         return Verdict(model, int(users.sum()), gain, p)
 
     return [verdict(model) for model in models]
@@ -78,13 +93,13 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
 
 
 def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
-    """Return the gain, and its nominal p."""
+    """Return the gain, and its nominal p. `square` is the leads' sum of squared deviations."""
     rows, held = counts.sum(), counts > 0
     if rows < 2:
         return 0.0, 1.0
     # Among few classes, a model leads just by never naming the others.
     handicap = 1 / held.sum() - 1 / len(held)
     gain = float(np.mean(leads[held] / counts[held]) - handicap)
-    variance = max(square - leads.sum() ** 2 / rows, 0) / (rows - 1)
+    variance = max(square, 0) / (rows - 1)
     error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
     return gain, float(stdtr(rows - 1, -gain / error) if error else gain <= 0)

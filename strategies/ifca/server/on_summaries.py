@@ -7,7 +7,7 @@ import numpy as np
 from base.arrays import Array
 from strategies.engine import Job, State
 from strategies.ifca.maths.grouping import first_groups
-from strategies.ifca.maths.pruning import Evidence, Verdict, prune, weakest
+from strategies.ifca.maths.pruning import Centred, Evidence, Verdict, prune, weakest
 from strategies.ifca.server.search import Found, bounds, is_crowded, sizes_to_try, split_by_shares
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Trained
@@ -21,10 +21,6 @@ _PRIOR_ROWS = 1.0
 _WARM_UP, _ROUNDS = 2, 60
 #: The share of the models that a round keeps at least. Tuned.
 _KEPT = 0.8
-#: How often, and how many, sites start anew. Budgets.
-_RESEEDINGS, _RESEEDED = 3, 8
-#: The share by which a further model must then lower the validation loss. Rule of thumb.
-_REAL = 0.1
 
 
 def search(job: Job, holdout: Holdout) -> Found:
@@ -43,7 +39,6 @@ def search(job: Job, holdout: Holdout) -> Found:
         found = _pruned(job, blind, first_groups(points, np.ones((len(own), 1)), models), pooled)
         if not found.crowded:
             break
-    found = _reseeded(job, blind, found, pooled)
     choices = np.full(len(job.sites), NONE)
     choices[labelled] = found.trained.models.choices
     found = split_by_shares(
@@ -61,25 +56,6 @@ def refitted(job: Job, holdout: Holdout, choices: Array) -> Models:
     late = ~placed & (whole.rows > 0)
     choices[late] = _losses(whole[late], heads).argmin(axis=1)
     return Models(np.empty(0), heads, choices)
-
-
-def _reseeded(job: Job, holdout: Holdout, found: Found, pooled: Array) -> Found:
-    """A group that lost its model early hides in another. Let the worst-fitting sites start anew."""
-
-    def misfits(sites: Quadratic, found: Found) -> Array:
-        return sites.at(found.trained.models.heads[found.trained.models.choices])
-
-    for _ in range(_RESEEDINGS):
-        models, training = found.trained.models, holdout.training
-        choices, count = models.choices.copy(), min(len(models.choices) // 4, _RESEEDED)
-        worst = np.argsort(-misfits(training, found) / training.rows, kind="stable")[:count]
-        choices[worst] = len(models) + np.arange(count)
-        again = _pruned(job, holdout, np.unique(choices, return_inverse=True)[1], pooled)
-        before, after = (misfits(holdout.validation, x).sum() for x in (found, again))
-        if len(again.trained.models) <= len(models) or after > (1 - _REAL) * before:
-            break
-        found = replace(again, crowded=found.crowded)
-    return found
 
 
 def _pruned(job: Job, holdout: Holdout, choices: Array, pooled: Array) -> Found:
@@ -107,9 +83,7 @@ def _pruned(job: Job, holdout: Holdout, choices: Array, pooled: Array) -> Found:
 def _evidence(job: Job, validation: Quadratic, heads: Array, losses: Array) -> Evidence:
     models = np.broadcast_to(heads, (len(losses), *heads.shape))
     sums, covariances = paired(job, validation, models, losses.argmin(axis=1))
-    means = sums / np.maximum(validation.rows, 1)[:, None]
-    products = covariances + sums[:, :, None] * means[:, None]
-    return Evidence(losses, validation.rows[:, None], sums[:, None], products)
+    return Centred(losses, validation.rows[:, None], sums[:, None], covariances)
 
 
 def _solved(

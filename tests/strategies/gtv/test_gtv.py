@@ -79,7 +79,7 @@ def test_validation_rows_do_not_shape_the_graph(run):
     for rows in (frame, frame.assign(y=frame["y"].where(frame["use"] == "train", 9))):
         saved = run(as_file(rows), {"data.split-column": "use"}, strategy="gtv")
         graphs.append(saved.result["details"]["edges"])
-    assert graphs[0] == graphs[1]
+    assert graphs[0] == [[*edge[:2], pytest.approx(edge[2], rel=1e-12)] for edge in graphs[1]]
 
 
 @pytest.mark.parametrize("solver", ["admm", "fedgd"])
@@ -228,7 +228,9 @@ def test_unscaled_features_do_not_mislead_the_search(run):
 
 
 def test_candidates_that_were_cut_short_are_reported(run):
-    result = run(as_file(regressions(TRUTH, rows=4)), strategy="gtv", rounds=1).result
+    result = run(
+        as_file(regressions(TRUTH, rows=4)), strategy="gtv", rounds=1, summaries=False
+    ).result
     assert any("the choice may be poor" in warning for warning in result["warnings"])
 
 

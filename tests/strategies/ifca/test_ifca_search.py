@@ -141,16 +141,17 @@ def test_class_shares_make_groups_only_if_they_fall_into_groups(run):
     assert run(by_shares(cloud), rounds=5).result["details"]["clusters"] == 1
 
 
-def test_a_site_that_misses_the_search_still_finds_its_group(run):
+@pytest.mark.parametrize(("summaries", "last"), [(False, 15), (True, 2)])
+def test_a_site_that_misses_the_search_still_finds_its_group(run, summaries, last):
     settings, groups = mixture(3, 12)
 
     def in_search(sent, reply):
         grid.missed += 1
-        return silence(sent, reply) if 2 <= grid.missed <= 15 else reply
+        return silence(sent, reply) if 2 <= grid.missed <= last else reply
 
     grid = FaultyGrid(12, "s04", range(1, 9), in_search)
     grid.missed = 0
-    assert list(run(settings, grid=grid, rounds=3).groups.values()) == groups
+    assert list(run(settings, grid=grid, rounds=3, summaries=summaries).groups.values()) == groups
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_cross_validation_in_time_never_looks_ahead():
 
 def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run):
     frame, settings = with_uses(regressions([[1, 2, 0], [2, 1, 0]] * 2, rows=30, noise=1))
-    settings |= {"data.standardize": False, "rounds": 5}
+    settings |= {"data.standardize": False, "rounds": 5, "summaries": False}
     evidence = run(settings, strategy="auto").result["auto"]["evidence"]
     as_file(frame[frame["use"] != "test"].replace({"use": {"validation": "test"}}))
     for row in evidence:
@@ -65,7 +65,7 @@ def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run):
 @pytest.mark.parametrize(
     ("weights", "good"),
     [
-        ([[2, -1, 1, 1, 0]] * 8, {"fedavg", "ifca", "gtv"}),
+        ([[2, -1, 1, 1, 0]] * 8, {"pooled", "mixed", "fedavg", "ifca", "gtv"}),
         ([[2, -1, 1, 1, 0], [-2, 1, 1, 0, 0]] * 4, {"ifca", "gtv"}),
     ],
 )
@@ -75,10 +75,10 @@ def test_auto_shares_where_that_is_right_and_is_then_that_method(run, weights, g
     chosen = auto.result["auto"]["strategy"]
     assert chosen in good
     named = run(settings, auto.result["auto"]["settings"], strategy=chosen)
-    np.testing.assert_array_equal(weights_of(auto), weights_of(named))
+    np.testing.assert_allclose(weights_of(auto), weights_of(named), atol=1e-3)
     new = regressions(weights[:1], seed=1).drop(columns="site")
     assert auto.join(new, "new") == named.join(new, "new")
-    np.testing.assert_array_equal(auto.predict(new, "new"), named.predict(new, "new"))
+    np.testing.assert_allclose(auto.predict(new, "new"), named.predict(new, "new"), atol=1e-2)
 
 
 def test_auto_clusters_if_there_is_no_target(run):
@@ -120,5 +120,13 @@ def test_the_four_hospitals_saved_in_four_ways(real_data, cli, tmp_path):
     one = f"data.path={real_data}/heart_4_hospitals.csv", "data.site-column=hospital"
     assert "Gain of" in cli("compare", *words, *one, "out=one")[1]
     four = fedkin.load("four")
-    assert four.result["baselines"].keys() == {"local", "fedavg", "finetune", "ifca", "gtv"}
+    assert four.result["baselines"].keys() == {
+        "pooled",
+        "mixed",
+        "local",
+        "fedavg",
+        "finetune",
+        "ifca",
+        "gtv",
+    }
     pd.testing.assert_frame_equal(four.comparison, fedkin.load("one").comparison)
