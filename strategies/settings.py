@@ -21,6 +21,7 @@ from strategies.baselines.sattler.settings import SattlerSettings
 from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
+from strategies.mixed.settings import MixedSettings
 
 # Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
@@ -79,6 +80,7 @@ class Settings(Section):
     fmtc: FMTCSettings
     ifca: IFCASettings
     gtv: GTVSettings
+    mixed: MixedSettings
     sattler: SattlerSettings
 
     @classmethod

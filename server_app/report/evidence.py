@@ -46,6 +46,8 @@ def _of_auto(result: Result) -> Iterator[Html]:
         f"Each method's best settings, by the sites' {name_of(result.headline)} on "
         f"{count(auto.rows, 'validation row')} in {count(auto.folds, 'fold')}. "
         "No test row took part."
+        + " A mixed model wins if it is within one standard error of the lowest."
+        * ("mixed" in best)
     )
     yield _table(rows, words=2, chosen=0)
     if len(tried) > len(rows):

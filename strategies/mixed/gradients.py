@@ -11,6 +11,7 @@ import numpy as np
 from base.arrays import Array
 from strategies.engine import Job, Plan, Request, ask
 from strategies.mixed.site import fit_deviation
+from strategies.shared.summaries.mixed_model import updated
 from strategies.shared.summaries.newton import Point
 
 ROUNDS = 300  # a budget
@@ -59,8 +60,9 @@ def descend(job: Job, varying: Array, rounds: int) -> Plan[Descended]:
             left = rows - freedom.sum() - min(job.model.size, rows / 2)
             dispersion = 2 * float(at.sums["loss"]) / max(left, 1) or 1.0
         settled, before = abs(freedom - before).max() < _SETTLED * sites, freedom
-        squares = np.square(point.deviations).sum(axis=0)
-        variances = np.clip(squares / freedom / dispersion, 1e-8 * sites / rows, 1e8)
+        is_slope, slopes = job.model.penalised[varying] > 0, job.settings.mixed.slopes
+        variances = updated(point.deviations, freedom, np.ones(len(varying)), is_slope, slopes)
+        variances = np.clip(variances / dispersion, 1e-8 * sites / rows, 1e8)
 
 
 def _minimise(

@@ -108,8 +108,9 @@ class Mixed(Pooled):
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
         yield from ()
         summary = Summary(holdout.whole.sum(), holdout.whole, np.arange(self.job.model.size))
-        found = newton.fit_mixed(self.job, summary).posterior
-        return np.asarray(found.common + found.deviations)
+        varying = newton.varying_weights(self.job, varying_inputs(self.job))
+        found = newton.fit_mixed(self.job, summary.within(varying)).posterior
+        return newton.Point(found.common, found.deviations).models(varying)
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:

@@ -47,7 +47,7 @@ class Method(Procedure[Outcome]):
         """Return each site's weights, as the server finds them from the quadratics."""
         raise NotImplementedError
 
-    def holdout(self) -> Plan[Holdout | None]:
+    def summarised(self) -> Plan[Holdout | None]:
         """Return the summaries to search on, if the run can have them."""
         if not self.summaries and not searchable(self.federation, self.job):
             return None

@@ -109,7 +109,7 @@ def _splits(
         shares = curvatures / np.maximum(curvatures[:, -1:], 1e-300)
         # The parent's own weight is fitted too, so only the contrast of the two sides counts.
         contrasts = gradients - shares * gradients[:, -1:]
-        gains = (contrasts**2 / (np.maximum(curvatures * (1 - shares), 0) + 2 * ridge)).sum(axis=2)
+        gains = (contrasts**2 / (np.maximum(curvatures * (1 - shares), 0) + ridge)).sum(axis=2)
         gains *= np.minimum(rows, rows[:, -1:] - rows) >= _FEWEST
         gains[0] *= span.stop - span.start > 2  # an input of two values is such a rule already
         gains = gains.astype(np.float32)  # how sites are dealt to nodes must not decide

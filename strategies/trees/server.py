@@ -20,18 +20,22 @@ from strategies.shared.summaries.server import MOST_PARAMETERS, MOST_PLAIN, narr
 from strategies.trees import maths, site
 
 TREES = "trees"
-#: Each stage takes two exchanges, and adds at most so many rules. Budgets.
-_STAGES, _RULES = 9, 40
+#: The most rules that each stage adds, in two exchanges. Simple tables stop early. Tuned.
+_RULES = range(30, 120, 10)
 #: Growth ends after so many stages that validate no better. Tuned.
 _PATIENCE = 3
 #: Further rules must lower the validation loss by this share. Rule of thumb.
 _SLIGHT = 1e-3
+#: A real difference in that loss, as in a verdict.
+_REAL = 0.05
 #: Beside the loss of all rows, in half decades.
 _RIDGES = [0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0]
 #: The most numbers in a histogram, and in all sites' encoded rules. Budgets.
 _MOST_CELLS, _MOST_ENCODED = 2_000_000, 100_000_000
 #: A stage's variances go on from the last stage's, and so need few iterations.
 _ITERATIONS = 5
+#: The validation rows choose the stage, the ridge, and whether slopes vary.
+_CHOICES = 3
 _PARTS = np.array([site.GROWING, ~site.GROWING])
 
 
@@ -63,7 +67,8 @@ class Stage(NamedTuple):
 class Grown(NamedTuple):
     best: Stage
     doubt: float
-    """The standard error of its validation loss, against that without rules."""
+    """What luck may have taken off its validation loss: a standard error against the loss without
+    rules, and as in Akaike's criterion, something for each choice that those rows have made."""
 
 
 class Growth(Procedure[Grown]):
@@ -95,10 +100,10 @@ class Growth(Procedure[Grown]):
 
 def grow(job: Job) -> Plan[Grown]:
     room = MOST_PARAMETERS // job.model.columns - job.schema.plain - 1
-    most = min(_STAGES * _RULES, room, max(_MOST_ENCODED // job.schema.rows, _RULES))
-    inputs, bins = varying_inputs(job, most), None
-    stages = [(yield from _fitted(job, (), inputs, None))]
-    while job.schema.plain and len(stages) <= _STAGES:
+    most = min(sum(_RULES), room, max(_MOST_ENCODED // job.schema.rows, _RULES[0]))
+    bins = None
+    stages = [(yield from _first(job, varying_inputs(job, most)))]
+    while job.schema.plain and len(stages) <= len(_RULES):
         last, rules = stages[-1], stages[-1].job.schema.rules
         if len(rules) >= most or _best(stages) + _PATIENCE < len(stages):
             break
@@ -110,41 +115,58 @@ def grow(job: Job) -> Plan[Grown]:
             parents = maths.parents(rules, _MOST_CELLS // histograms[0].size)
             histograms = yield from _histograms(last, bins, parents)
         splits = maths.best_splits(histograms, bins, parents, last.prior.ridge, rules)
-        if not (new := tuple(islice(splits, min(_RULES, most - len(rules))))):
+        if not (new := tuple(islice(splits, min(_RULES[len(stages) - 1], most - len(rules))))):
             break
-        stages.append((yield from _fitted(job, rules + new, inputs, last)))
+        stages.append((yield from _next(last, rules + new)))
     best = stages[_best(stages)]
     distance = best.validation.distance(best.point, _widened(stages[0], best.job))
-    return Grown(best, (best.dispersion * distance) ** 0.5)
+    return Grown(best, (best.dispersion * distance) ** 0.5 + _CHOICES * best.dispersion)
 
 
 def _best(stages: list[Stage]) -> int:
     return rank([stage.loss for stage in stages], _SLIGHT)[0]
 
 
-def _fitted(base: Job, rules: tuple[Rule, ...], inputs: int, last: Stage | None) -> Plan[Stage]:
+def _first(base: Job, inputs: int) -> Plan[Stage]:
+    """Fit the mixed model without rules, and settle whether its slopes vary.
+
+    Random slopes take up much that rules would explain better, and so must make a real difference.
+    """
+    job = base.varied({"settings": {"model.name": TREES}})
+    varying = newton.varying_weights(job, inputs)
+    both = yield from _summaries(job, Point.first(job, varying), varying)
+    stage = _fitted(job, both, None)
+    if not inputs or "mixed.slopes" in job.settings.changed():
+        return stage
+    job = job.varied({"settings": {"mixed.slopes": "none"}})
+    plain = _fitted(job, both.within(newton.varying_weights(job, 0)), None)
+    return stage if stage.loss < (1 - _REAL) * plain.loss else plain
+
+
+def _next(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
+    job = last.job.varied({"settings": {}, "rules": rules})
+    varying = newton.varying_weights(job, len(last.training.varying) // job.model.columns - 1)
+    return _fitted(job, (yield from _summaries(job, _widened(last, job), varying)), last.prior)
+
+
+def _summaries(job: Job, point: Point, varying: Array) -> Plan[Summary]:
+    replies = yield from ask(job, newton.asking(job, point, varying, _PARTS, REACH))
+    return newton.summary_of(newton.received(job, replies, varying), varying)
+
+
+def _fitted(job: Job, both: Summary, prior: Prior | None) -> Stage:
     """Take one Newton step on all weights, with the ridge that validates best."""
-    job = base.varied({"settings": {"model.name": TREES}, "rules": rules})
-    varying, model = newton.varying_weights(job, inputs), job.model
-    start = _widened(last, job) if last else Point.first(job, varying)
-    replies = yield from ask(job, newton.asking(job, start, varying, _PARTS, REACH))
-    both = newton.summary_of(newton.received(job, replies, varying), varying)
-    training, validation = both[0], both[1]
+    training, validation, model = both[0], both[1], job.model
     given = job.settings.model.ridge != "auto"
     ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
-    prior = last.prior if last else Prior(mixed_model.balanced(training), ridges[-1])
+    start = prior or Prior(mixed_model.balanced(training), ridges[-1])
+    terms = mixed_model.Terms(model.family.quadratic, job.settings.mixed.slopes, tune_ridge=False)
     found = mixed_model.estimate(
-        training,
-        model.penalised,
-        prior,
-        dispersed=model.family.quadratic,
-        tune_ridge=False,
-        iterations=_ITERATIONS,
+        training, model.penalised, start, terms, _ITERATIONS if prior else 50
     )
     variances = found.prior.variances
-    points = [
-        Point(*x[:2]) for x in mixed_model.posteriors(training, variances, ridges, model.penalised)
-    ]
+    posteriors = mixed_model.posteriors(training, variances, ridges, model.penalised)
+    points = [Point(one.common, one.deviations) for one in posteriors]
     best = rank([max(validation.at(*point), 0) for point in points], 1e-9)[0]
     return Stage(
         job, training, validation, Prior(variances, ridges[best]), points[best], found.dispersion

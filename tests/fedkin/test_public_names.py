@@ -29,7 +29,7 @@ OPEN += "adds", "between_sites"
 WHOLE = "settings", "model", "versions"
 #: Members that only our own modules use.
 INTERNAL = "joined change_to nbytes asked declared under rows plan receive revised marked masked"
-INTERNAL += " summaries pools holdout on_summaries"
+INTERNAL += " summaries pools summarised on_summaries"
 
 
 def listed(kind):

@@ -68,7 +68,7 @@ class GTVMin(Method):
         job, alpha = self.job, self.job.settings.gtv.alpha
         # These two graphs are learned at the sites, from rows that no summary's fold matches.
         searching = alpha == "auto" and job.settings.gtv.graph not in ("mmd", "kl")
-        holdout = (yield from self.holdout()) if searching or self.summaries else None
+        holdout = (yield from self.summarised()) if searching or self.summaries else None
         holdout = holdout if holdout and holdout.training.rows.any() else None
         search, final, places = yield from prepare(job, holdout)
         self.warn(*account.graph_warnings(final))

@@ -47,7 +47,7 @@ class IFCA(Method):
         weights = yield from search.pretrained(stepping)
         one = ifca.clusters == 1 or len(job.sites) == 1
         searching = ifca.start == "sketch" and not ifca.pretrain and (self.summaries or not one)
-        holdout = (yield from self.holdout()) if searching else None
+        holdout = (yield from self.summarised()) if searching else None
         if holdout and holdout.training.rows.any():
             found, models = self._search(holdout)
         elif one:

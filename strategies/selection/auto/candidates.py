@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from base.arrays import Array, Json
 from models.linear.model import Linear
 from strategies.baselines.server import FedAvg, FineTune, Local
@@ -18,7 +20,7 @@ from strategies.shared.search import rank
 #: Of equals, the first wins.
 CANDIDATES: dict[str, type[Method]] = {x.name: x for x in (FedAvg, IFCA, FineTune, GTVMin, Local)}
 #: These two take part where there are summaries. Without them they would cost too many exchanges.
-ON_SUMMARIES: dict[str, type[Method]] = {x.name: x for x in (Pooled, Mixed)} | CANDIDATES
+ON_SUMMARIES: dict[str, type[Method]] = {x.name: x for x in (Mixed, Pooled)} | CANDIDATES
 #: Further folds are validated on until they hold about so many rows. Rule of thumb.
 ENOUGH = 1000
 _RIDGES = "auto", 0.01, 0.1  # in decades from the default
@@ -52,11 +54,20 @@ class Selected:
         return cls(ranked[0].strategy, ranked[0].settings, folds, rows, ranked)
 
     @classmethod
-    def by(cls, candidates: list[Candidate], losses: Array, folds: int, rows: int) -> "Selected":
+    def by(
+        cls,
+        candidates: list[Candidate],
+        losses: Array,
+        folds: int,
+        rows: int,
+        margins: ArrayLike = 0,
+    ) -> "Selected":
         rounded = [
             float(f"{loss:.6g}") for loss in losses
         ]  # rounding must not decide between equals
-        ranked = [replace(candidates[at], validation_loss=rounded[at]) for at in rank(rounded)]
+        ranked = [
+            replace(candidates[at], validation_loss=rounded[at]) for at in rank(rounded, 0, margins)
+        ]
         return cls.of(ranked, folds, rows)
 
     def settings_of(self, strategy: str) -> Json:
@@ -72,5 +83,7 @@ def candidates_for(strategy: str, job: Job) -> list[Candidate]:
         choices["model.ridge"] = ridges.get(strategy, _RIDGES)
     if isinstance(job.model, Linear) and strategy == GTVMin.name and "gtv.penalty" not in changed:
         choices["gtv.penalty"] = "l2", "squared"
+    if strategy == Mixed.name and "mixed.slopes" not in changed:
+        choices["mixed.slopes"] = "none", "alike", "each"
     every = product(*choices.values())
     return [Candidate(strategy, dict(zip(choices, values, strict=True))) for values in every]

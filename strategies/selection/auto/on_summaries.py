@@ -40,6 +40,14 @@ class _Scored(NamedTuple):
     """(sites, folds, candidates), each summed over its rows."""
     rows: Array
     """(sites, folds)."""
+    squares: Array
+    """(the mixed models, candidates): the rows' summed squared differences of loss."""
+
+    def margins(self, best: int) -> Array:
+        """Return the standard error of each mixed model's mean loss against the best's."""
+        rows, totals, simple = self.rows.sum(), self.losses.sum(axis=(0, 1)), len(self.squares)
+        deviations = self.squares[:, best] - (totals[:simple] - totals[best]) ** 2 / rows
+        return np.asarray(np.sqrt(np.maximum(deviations, 0)) / rows)
 
 
 class SelectionOnSummaries(Procedure[Selected]):
@@ -64,9 +72,17 @@ class SelectionOnSummaries(Procedure[Selected]):
                 candidates + ruled.candidates,
                 np.append(losses, self._scaled(ruled, plain)),
             )
-        return Selected.by(
-            candidates, job.model.family.as_headline(losses), len(self._folds), int(rows)
+        # Among so many, the lowest loss is partly luck. By the one-standard-error rule, the
+        # plainest mixed model wins if it comes that close.
+        headline, best, errors = (
+            job.model.family.as_headline,
+            losses.argmin(),
+            np.zeros(len(losses)),
         )
+        if best < len(plain.candidates):
+            errors[: len(plain.squares)] = plain.margins(int(best))
+        margins = headline(losses[best] + errors) - headline(losses[best])
+        return Selected.by(candidates, headline(losses), len(self._folds), int(rows), margins)
 
     def _on_inputs(self) -> Plan[_Scored | None]:
         job, muted = self.job, replace(self.federation, muted=True)
@@ -80,7 +96,8 @@ class SelectionOnSummaries(Procedure[Selected]):
         if self.grown:  # the mixed model would take its ridge from rows that have chosen the rules
             ridge = self.grown.best.ridge()
             candidates = [
-                replace(x, settings=ridge) if x.strategy == Mixed.name else x for x in candidates
+                replace(x, settings=x.settings | ridge) if x.strategy == Mixed.name else x
+                for x in candidates
             ]
         holdouts = [self.summaries.holdout(without=fold) for fold in self._folds]
 
@@ -102,8 +119,12 @@ class SelectionOnSummaries(Procedure[Selected]):
         pooled = total.ridged(stage.prior.ridge / max(float(total.rows), 1) * penalised).minimum(
             penalised
         )
-        weights = np.stack(np.broadcast_arrays(pooled, stage.point.models(varying)), axis=1)
-        candidates = [Candidate(x.name, stage.ridge()) for x in (Pooled, Mixed)]
+        weights = np.stack(np.broadcast_arrays(stage.point.models(varying), pooled), axis=1)
+        slopes = {"mixed.slopes": stage.job.settings.mixed.slopes}
+        candidates = [
+            Candidate(Mixed.name, stage.ridge() | slopes),
+            Candidate(Pooled.name, stage.ridge()),
+        ]
         scored = yield from _scored(stage.job, candidates, weights, [0])
         named = [replace(x, settings={"model.name": TREES} | x.settings) for x in scored.candidates]
         return scored._replace(candidates=named)
@@ -120,15 +141,13 @@ class SelectionOnSummaries(Procedure[Selected]):
     def _scaled(self, ruled: _Scored, plain: _Scored) -> Array:
         """Rules have one fold. Put their losses on the others' scale, by the mixed model's.
 
-        That fold has also chosen their number and ridge, so they are charged one standard error.
+        That fold has also chosen their number and ridge, so they are charged their `doubt`.
         A site alone can learn its rows by heart through them, which flatters it where rows depend
         on each other, as a day's do. So it must be ahead by a real difference.
         """
         assert self.grown is not None
-        target, mixed = (
-            self.job.schema.target,
-            [x.strategy for x in plain.candidates].index(Mixed.name),
-        )
+        target = self.job.schema.target
+        mixed = plain.losses.sum(axis=(0, 1))[: len(plain.squares)].argmin()
         doubt = self.grown.doubt * (target.scale**2 if isinstance(target, Quantity) else 1)
         both = (ruled.rows[:, 0] > 0) & (plain.rows[:, 0] > 0)
         if not (usual := plain.losses[both, 0, mixed].sum()):
@@ -148,10 +167,11 @@ def _scored(
     ridges = [x.settings.get("model.ridge", job.model.ridge) for x in alone]
     each = {"weights": weights.reshape(len(job.sites), len(folds), len(candidates), -1)}
     options = {"ridges": ridges, "candidates": len(candidates) + len(alone)}
+    options["simple"] = sum(x.strategy == Mixed.name for x in candidates)
     replies = yield from ask(
         job, Request(site.score_folds, {"folds": np.array(folds)}, each, options)
     )
     losses, rows = (
         replies.over(x, np.zeros((len(job.sites), *y.shape[1:]))) for x, y in replies.own.items()
     )
-    return _Scored(candidates + alone, losses, rows)
+    return _Scored(candidates + alone, losses, rows, replies.sums["squares"])

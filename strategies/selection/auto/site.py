@@ -30,22 +30,34 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     return Part({"loss": errors.sum(), "rows": len(errors)})
 
 
-@declare("auto.score_folds", own="losses[folds, candidates], rows[folds]")
+@declare(
+    "auto.score_folds",
+    own="losses[folds, candidates], rows[folds]",
+    sums="squares[simple, candidates]",
+)
 def score_folds(job: Job, site: Site, given: Given) -> Part:
     """Score the weights that the server has fitted, and then the site's own under some ridges.
 
-    Reveals each candidate's summed loss on each fold, and the fold's count.
+    Reveals each candidate's summed loss on each fold, and the fold's count; and for paired tests,
+    the rows' squared differences from the losses of the first few.
     """
-    model, losses, counts = job.model, [], []
+    model, errors = job.model, []
     assert isinstance(model, Linear)
-    for fold, offered_weights in zip(given["folds"], given["weights"], strict=True):
+    for fold, fitted in zip(given["folds"], given["weights"], strict=True):
         held, training = (in_folds(site, (np.arange(FOLDS) == fold) == x) for x in (True, False))
-        weights, own = [*offered_weights], job.initial_weights()
+        weights, own = [*fitted], job.initial_weights()
         for ridge in given["ridges"]:
             if len(held):
                 own = solve_alone(model.model_copy(update={"ridge": ridge}), training, own)[0]
             weights.append(own)
         outputs = (model.outputs(one, held.x) for one in weights)
-        losses.append([model.family.errors(x, held.y, site.schema.target).sum() for x in outputs])
-        counts.append(len(held))
-    return Part({"losses": np.array(losses), "rows": np.array(counts)})
+        errors.append(
+            np.array([model.family.errors(x, held.y, site.schema.target) for x in outputs])
+        )
+    rows = np.hstack(errors)
+    squares = np.array([np.square(rows - one).sum(axis=1) for one in rows[: given["simple"]]])
+    own_parts = {
+        "losses": np.array([x.sum(axis=1) for x in errors]),
+        "rows": np.array([x.shape[1] for x in errors]),
+    }
+    return Part(own_parts, {"squares": squares})

@@ -28,6 +28,14 @@ class Prior(NamedTuple):
     """The weight of the common weights' squared length, beside the loss of all rows."""
 
 
+class Terms(NamedTuple):
+    dispersed: bool
+    """Whether the loss is a squared error, whose variance is not known."""
+    slopes: str
+    """As `mixed.slopes`."""
+    tune_ridge: bool
+
+
 class Posterior(NamedTuple):
     common: Array
     deviations: Array
@@ -75,16 +83,21 @@ def posteriors(
     return [*map(posterior, ridges)]
 
 
+def updated(deviations: Array, freedom: Array, unit: Array, is_slope: Array, slopes: str) -> Array:
+    """Apply MacKay's rule. Slopes that are `alike` have one variance, as a multiple of `unit`."""
+    squares = np.square(deviations).sum(axis=0)
+    variances = squares / np.maximum(freedom, 1e-12)
+    if slopes == "alike":
+        shared = (squares / unit)[is_slope].sum() / max(freedom[is_slope].sum(), 1e-12)
+        variances[is_slope] = unit[is_slope] * shared
+    return np.asarray(variances)
+
+
 def estimate(
-    summary: Summary,
-    penalised: Array,
-    prior: Prior,
-    *,
-    dispersed: bool,
-    tune_ridge: bool,
-    iterations: int = 300,
+    summary: Summary, penalised: Array, prior: Prior, terms: Terms, iterations: int = 300
 ) -> Estimate:
-    """Go on from `prior`. A `dispersed` loss is a squared error, whose variance is not known."""
+    """Go on from `prior`, until the variances have settled."""
+    dispersed, slopes, tune_ridge = terms
     work = summary.sites.hessian.size * len(penalised) + len(penalised) ** 3
     share = 1 if dispersed else 5  # other families come back for each of Newton's steps
     iterations = min(iterations, max(_WORK // work, _FEWEST) // share)
@@ -102,8 +115,8 @@ def estimate(
         shares = np.append(found.freedom / sites, found.common_freedom.mean())
         if (converged := bool(abs(shares - before).max() < _SETTLED)) or iteration == iterations:
             break
-        squares = np.square(found.deviations).sum(axis=0)
-        variances = squares / np.maximum(found.freedom, 1e-12) / dispersion
+        is_slope = penalised[summary.varying] > 0
+        variances = updated(found.deviations, found.freedom, unit, is_slope, slopes) / dispersion
         ridge, before = prior.ridge, shares
         if tune_ridge and (length := float(penalised @ found.common**2)):
             ridge = dispersion * max(float(penalised @ found.common_freedom), 1e-12) / (2 * length)

@@ -91,7 +91,10 @@ class Newton(Phase):
 
     def after(self, summary: Summary) -> Self:
         """Go on from a summary that the server has already."""
-        (point, info), exact = self.minimise(summary, self._first), self.job.model.family.quadratic
+        (point, info), exact = (
+            self.minimise(summary.within(self.varying), self._first),
+            self.job.model.family.quadratic,
+        )
         info["change"] = 0.0 if exact else _WARM
         self._first = State(point._asdict(), info, converged=exact)
         return self
@@ -153,10 +156,8 @@ def fit_mixed(job: Job, summary: Summary, start: Prior | None = None) -> mixed_m
     model, tuned = job.model, job.settings.model.ridge == "auto"
     ridge = _FAINT if tuned else model.ridge * float(summary.total.rows)
     prior = start or Prior(mixed_model.balanced(summary), ridge)
-    dispersed = model.family.quadratic
-    return mixed_model.estimate(
-        summary, model.penalised, prior, dispersed=dispersed, tune_ridge=tuned
-    )
+    terms = mixed_model.Terms(model.family.quadratic, job.settings.mixed.slopes, tuned)
+    return mixed_model.estimate(summary, model.penalised, prior, terms)
 
 
 def point_of(state: State) -> Point:

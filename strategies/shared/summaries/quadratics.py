@@ -1,6 +1,6 @@
 """Losses as quadratics. They add up over folds and over sites."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +85,14 @@ class Summary:
 
     def sum(self, shares: Array | None = None) -> Self:
         return type(self)(self.total.sum(shares), self.sites.sum(shares), self.varying)
+
+    def within(self, varying: Array) -> Self:
+        """Return this summary for models in which only some of its weights vary."""
+        kept, sites = np.isin(self.varying, varying), self.sites
+        cut = replace(
+            sites, gradient=sites.gradient[..., kept], hessian=sites.hessian[..., kept, :]
+        )
+        return type(self)(self.total, cut, varying)
 
     def at(self, common: Array, deviations: Array) -> float:
         """Return the loss of all sites' rows."""

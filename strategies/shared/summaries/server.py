@@ -109,11 +109,12 @@ def varying_inputs(job: Job, more_rules: int = 0) -> int:
     model, plain = job.model, job.schema.plain
     size = model.size + model.columns * more_rules
     numbers = len(job.sites) * model.columns * (plain + 1) * size
-    return plain if narrow(job) and numbers <= MOST_NUMBERS else 0
+    possible = narrow(job) and numbers <= MOST_NUMBERS
+    return plain if possible and job.settings.mixed.slopes != "none" else 0
 
 
 def summarise(job: Job) -> Plan[Summaries]:
-    varying = np.arange(job.model.size)
+    varying, job = np.arange(job.model.size), job.varied({"settings": {"mixed.slopes": "each"}})
     if job.model.family.quadratic:
         request = newton.asking(job, newton.Point.first(job, varying), varying, newton.BY_FOLD, 1)
         arrays = newton.received(job, (yield from ask(job, request)), varying)

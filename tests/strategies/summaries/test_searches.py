@@ -69,7 +69,7 @@ def test_compare_fits_all_side_by_side_within_forty_exchanges(classes):
         as_file(frame.assign(y=frame["y"] > 1) if classes else frame), quiet=True
     )
     fits = saved.result["baselines"]
-    assert [*fits] == ["pooled", "mixed", "fedavg", "ifca", "finetune", "gtv", "local"]
+    assert [*fits] == ["mixed", "pooled", "fedavg", "ifca", "finetune", "gtv", "local"]
     assert saved.result["exchanges"] <= 40
     assert all(fit["converged"] and fit["bytes"]["up"] > 0 for fit in fits.values())
     assert "Convergence of ifca" in saved.report().read_text("utf-8")
