@@ -25,6 +25,8 @@ ENDS = {
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
     "docs/gtv.md": r"\n2,(4\.9|5\.0)",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",
+    "docs/mixed.md": "'bern' has joined the run, with the common weights",
+    "docs/trees.md": "Run folder",
     "docs/models.md": "Run folder",
     "docs/running.md": "Run folder",
 }

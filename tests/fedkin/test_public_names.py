@@ -133,7 +133,7 @@ def test_the_fields_of_a_result(run):
 
 
 def test_the_manual_has_every_field_of_a_result():
-    pages = "run-folder", "baselines", "fmtc", "gtv", "ifca"
+    pages = "run-folder", "baselines", "fmtc", "gtv", "ifca", "mixed"
     text = " ".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
     upper = (re.sub(r"^(details|sites\.\*)\.", "", field) for field in listed("result"))
     assert {name for name in upper if name.isidentifier() and f"`{name}`" not in text} == set()
