@@ -75,14 +75,12 @@ class Pooled(Method):
                 )
                 return found._replace(converged=False)
         if not found.converged:
-            self.warn(
-                f"{self.name} did not converge in {found.rounds} rounds. Raise `rounds`"
-                + (
-                    " or, if the columns separate the classes, set model.ridge."
-                    if job.model.classes
-                    else "."
-                )
-            )
+            remedy = "Raise `rounds`"
+            if not job.settings.data.standardize:
+                remedy = "Set data.standardize=true, or raise `rounds`"
+            if job.model.classes:
+                remedy += "; if the columns separate the classes, set model.ridge"
+            self.warn(f"{self.name} did not converge in {found.rounds} rounds. {remedy}.")
         return found
 
 
@@ -134,6 +132,8 @@ def _separating(job: Job, state: State) -> list[str]:
     model = job.model
     assert isinstance(model, Linear)
     if model.ridge or model.family.quadratic or state.round < _ROUNDS:
+        return []
+    if not job.settings.data.standardize:  # steps in unlike units cannot be compared
         return []
     moved = np.array(state.info["moved"])[model.places[:, : job.schema.plain]].max(axis=0)
     names = [name for feature in job.schema.features for name in feature.inputs]

@@ -27,13 +27,9 @@ class Evidence(NamedTuple):
     products: Array
     """(sites, k, k): their sum of r_p * r_q, which gives the variance of any difference."""
 
-    centred = False
-
 
 class Centred(Evidence):
     """As summaries give it: r is the loss itself, and `products` has the sums' covariances."""
-
-    centred = True
 
 
 class Verdict(NamedTuple):
@@ -63,7 +59,9 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
             squares[users].sum(),
         )
         gain, p = _test(
-            rows, lead, square - (not evidence.centred) * lead.sum() ** 2 / max(rows.sum(), 1)
+            rows,
+            lead,
+            square - (not isinstance(evidence, Centred)) * lead.sum() ** 2 / max(rows.sum(), 1),
         )
         return Verdict(model, int(users.sum()), gain, p)
 

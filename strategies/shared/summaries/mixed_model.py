@@ -17,6 +17,8 @@ _JITTER = 1e-9
 _LEAST, _MOST = 1e-8, 1e10
 #: The variances have converged when no weight's share of a degree of freedom changes by more.
 _SETTLED = 1e-5
+#: The fewest degrees of freedom that the residual variance rests on. Rule of thumb.
+_RESIDUAL_FREEDOM = 2
 #: A large model gets fewer iterations: so many multiplications, but this many at least. Budgets.
 _WORK, _FEWEST = 3_000_000_000, 30
 
@@ -68,16 +70,17 @@ def posteriors(
     gains, alone = inverses @ sites.hessian, -np.matvec(inverses, sites.gradient)
     stacked, diagonal = gains.reshape(-1, size), total.hessian.diagonal()
     hessian = total.hessian - sites.hessian.reshape(-1, size).T @ stacked
-    hessian += np.diag(_JITTER * np.where(diagonal > 0, diagonal, 1))
+    jitter = _JITTER * np.where(diagonal > 0, diagonal, 1)
     gradient = total.gradient - sites.gradient.ravel() @ stacked
 
     def posterior(ridge: float) -> Posterior:
-        covariance = np.linalg.inv(hessian + np.diag(2 * ridge * penalised))
+        precisions = 2 * ridge * penalised + jitter
+        covariance = np.linalg.inv(hessian + np.diag(precisions))
         common = -covariance @ gradient
         doubts = np.linalg.diagonal(inverses) + dots(stacked @ covariance, stacked).reshape(
             alone.shape
         )
-        freedom = 1 - 2 * ridge * penalised * covariance.diagonal()
+        freedom = 1 - precisions * covariance.diagonal()
         return Posterior(common, alone - gains @ common, (1 - doubts / variances).sum(0), freedom)
 
     return [*map(posterior, ridges)]
@@ -91,6 +94,19 @@ def updated(deviations: Array, freedom: Array, unit: Array, is_slope: Array, slo
         shared = (squares / unit)[is_slope].sum() / max(freedom[is_slope].sum(), 1e-12)
         variances[is_slope] = unit[is_slope] * shared
     return np.asarray(variances)
+
+
+def _dispersion(summary: Summary, found: Posterior) -> float:
+    """Return the residual variance. Degrees of freedom that are lacking count as unexplained.
+
+    Otherwise a model with more weights than rows would take its exact fit for an absence of noise.
+    """
+    total = summary.total
+    left = total.rows - found.freedom.sum() - found.common_freedom.sum()
+    loss = max(summary.at(found.common, found.deviations), 1e-12 * total.value)
+    at_mean = total.value - total.gradient[-1] ** 2 / (2 * total.hessian[-1, -1] or 1)
+    loss += max(_RESIDUAL_FREEDOM - left, 0) * max(at_mean, 0) / max(total.rows, 1)
+    return float(2 * loss / max(left, _RESIDUAL_FREEDOM)) or 1.0
 
 
 def estimate(
@@ -107,11 +123,7 @@ def estimate(
         (found,) = posteriors(summary, prior.variances, [prior.ridge], penalised)
         dispersion = 1.0
         if dispersed:
-            left = summary.total.rows - found.freedom.sum() - found.common_freedom.sum()
-            loss = max(
-                summary.at(found.common, found.deviations), 1e-12 * float(summary.total.value)
-            )
-            dispersion = float(2 * loss / max(left, 1)) or 1.0
+            dispersion = _dispersion(summary, found)
         shares = np.append(found.freedom / sites, found.common_freedom.mean())
         if (converged := bool(abs(shares - before).max() < _SETTLED)) or iteration == iterations:
             break

@@ -147,3 +147,12 @@ def test_a_newcomer_with_no_rows_or_no_labels_gets_the_common_weights(run, cli):
     assert "with the common weights" in cli("join", saved.path, "--site", "none")[1]
     for site in "empty", "unlabelled", "none":
         assert fedkin.load(saved.path).export(site).predict(new) == pytest.approx(common, abs=1e-3)
+
+
+@pytest.mark.parametrize(("sites", "rows", "columns"), [(4, 8, 50), (1, 25, 60), (10, 6, 20)])
+def test_mixed_does_not_take_an_exact_fit_of_few_rows_for_an_absence_of_noise(
+    run, sites, rows, columns
+):
+    weights = np.tile(np.arange(columns + 1) < 3, (sites, 1))  # the mean's error is 2
+    saved = run(as_file(regressions(weights, rows, noise=1)), strategy="mixed")
+    assert saved.result["test"]["rmse"] < 3
