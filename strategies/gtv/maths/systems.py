@@ -15,6 +15,8 @@ System: TypeAlias = Callable[[Array, Array], Array]
 
 #: A factor is about dense in a block of the graph's width. Past this, iterating is cheaper.
 _WIDEST = 400
+#: A sparse factorisation is slow on dense blocks. Past this, inverting each is cheaper. Measured.
+_LARGEST_BLOCK = 50
 #: Conjugate gradients go on from the last solution, and need only improve on it.
 _IMPROVEMENT = 0.03
 
@@ -37,7 +39,8 @@ class Metric(NamedTuple):
 
 
 def factorable(graph: Graph, block: int = 1) -> bool:
-    return graph.sites * block <= _WIDEST or graph.width * block <= _WIDEST
+    narrow = graph.width * block <= _WIDEST and block <= _LARGEST_BLOCK
+    return narrow or graph.sites * block <= _WIDEST
 
 
 def system(graph: Graph, weights: Array, metric: Array, like: Array) -> System:
