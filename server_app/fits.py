@@ -6,6 +6,7 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from base.arrays import Json
+from base.logs import log
 from server_app.startup.session import Session
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
@@ -94,6 +95,9 @@ class _SideBySide(Procedure[dict[str, Outcome]]):
     def __init__(self, federation: Federation, job: Job, methods: Mapping[str, Method]) -> None:
         super().__init__(federation, job)
         self._methods = methods
+
+    def summary(self) -> None:
+        log.info("Starting %s, side by side", ", ".join(self._methods))
 
     def revised(self) -> int:
         return sum(method.revised() for method in self._methods.values())

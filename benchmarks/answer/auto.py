@@ -14,7 +14,7 @@ from benchmarks.tools import completed, print_table, result_of
 from server_app.report.formatting import figure
 from server_app.result import Result
 
-_METHODS = "local", "fedavg", "finetune", "ifca", "gtv"
+_METHODS = "local", "fedavg", "finetune", "ifca", "gtv", "pooled", "mixed"
 
 
 class Trial(NamedTuple):

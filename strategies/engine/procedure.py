@@ -138,6 +138,9 @@ class Procedure(Strategy, Generic[T]):
         if due or state.round == 1 or phase.ended(state):
             self._logged = time.monotonic()
             count = f" {state.round}/{phase.rounds}" if phase.rounds > 1 else ""
+            # Plans that run abreast each have a round of their own.
+            if abreast := [x.removesuffix("/round") for x in state.metrics if x.endswith("/round")]:
+                count = f" {', '.join(abreast)}  exchange {self.federation.journal.exchanges}"
             shown = {name: value for name, value in state.metrics.items() if "/" not in name}
             metrics = "".join(f"  {name} {value:.4g}" for name, value in shown.items())
             log.info("  %s%s%s", phase.name, count, metrics)
