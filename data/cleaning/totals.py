@@ -14,11 +14,15 @@ _ROWS, _COLUMNS = 10, 2
 
 
 def refuse_totals(table: Table) -> None:
-    """A label alone proves nothing: a knee replacement may be `Total`."""
+    """A label alone proves nothing: a knee replacement may be `Total`.
+
+    One that other rows have too is a level, such as an `Average` grade.
+    """
     if len(table) < 3:
         return
     plain = {k: x for k, x in table.columns.items() if x.ndim == 1 and k not in table.doubts}
-    labelled = any(x.dtype == TEXT and _LABEL.fullmatch(x[-1]) for x in plain.values())
+    texts = [x for x in plain.values() if x.dtype == TEXT]
+    labelled = any(_LABEL.fullmatch(x[-1]) and x[-1] not in x[:-1] for x in texts)
     if not labelled and len(table) <= _ROWS:
         return
     hits = []

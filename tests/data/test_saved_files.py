@@ -204,6 +204,11 @@ def test_a_row_of_totals_is_refused_if_it_adds_up(last, refused):
         assert len(cleaned(content)) == 13
 
 
+def test_an_average_grade_in_the_last_row_is_no_row_of_means():
+    content = "year,grade\n1990,Average\n2010,Good\n2001,Average\n"
+    assert len(cleaned(content)) == 3
+
+
 def test_the_other_settings_settle_their_doubts():
     assert list(cleaned("a,b;c\n1,5;2\n", separator="semicolon").columns) == ["a,b", "c"]
     assert list(cleaned("Made by,us\na,b\nx,y\n", header="2").columns) == ["a", "b"]
