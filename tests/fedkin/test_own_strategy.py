@@ -88,6 +88,7 @@ def test_options_reach_it_and_an_edit_stops_a_resume(run):
         run(settings, out="out", resume=True)
 
 
+@pytest.mark.slow
 def test_a_class_that_is_in_no_file_runs_and_sweeps():
     as_file(regressions([[1, 2]] * 2))
     script = EXAMPLE + (

@@ -135,6 +135,7 @@ def test_help_loads_no_heavy_library():
     assert imported_by("--help") & {"flwr", "numpy", "pydantic", "typer"} == {"typer"}
 
 
+@pytest.mark.slow
 def test_no_linear_method_imports_torch():
     words = [f"{key}={x}" for key, x in as_file(regressions([[1, 2], [2, 1]] * 2)).items()]
     every = "baselines=local,fedavg,finetune,gtv,oneshot,sattler"

@@ -73,6 +73,7 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     assert places == sorted(places)
 
 
+@pytest.mark.slow
 def test_thousands_of_sites_stay_light(browser, run):
     small = run(as_file(regressions([[1, 2]] * 4, rows=60)), strategy="gtv", baselines="local")
     result, copies = small.result, range(1000)

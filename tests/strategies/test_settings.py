@@ -19,6 +19,7 @@ def test_pyproject_has_a_default_for_each_definition_and_no_other():
 
 
 @pytest.mark.parametrize("name", sorted({method.name for method in METHODS}))
+@pytest.mark.slow
 def test_each_strategy_runs_on_the_demo_data_and_has_an_example(run, name):
     for config in ({"strategy": name}, ROOT / f"configs/{name}.toml"):
         result = run(config, rounds=3).result

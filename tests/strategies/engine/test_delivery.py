@@ -66,6 +66,7 @@ def broken():
     raise ConnectionError("the line broke")
 
 
+@pytest.mark.slow
 def test_a_call_that_hangs_ends_at_the_deadline_and_the_other_replies_count(run):
     release = threading.Event()
     hung = run(SETTINGS, {"federation.deadline": 6}, grid=Remote(at("b", 4, release.wait)))
@@ -94,6 +95,7 @@ def test_what_is_lost_or_needed_is_sent_again(run, fault, quorum):
     assert mended.result["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_node_that_stays_away_fails_the_run_at_the_deadline(run):
     grid = Remote(at("b", 4, lambda: delivery.OFFLINE, attempts=np.inf))
     with pytest.raises(FedkinError, match=r"'b', its node is offline.*needs 3 of 3"):

@@ -306,6 +306,7 @@ def test_sites_share_through_the_columns_that_they_have_in_common(run):
 @pytest.mark.parametrize(
     ("name", "least"), [("fourier", 0.02), ("network", 0.02), ("landmarks", 0.06)]
 )
+@pytest.mark.slow
 def test_a_non_linear_map_beats_the_linear_one_on_digits(run, name, least):
     linear, lifted = (
         run(ROOT / "configs/fmtc.toml", {"fmtc.map": x}, seed=7) for x in ("linear", name)
@@ -459,6 +460,7 @@ def test_a_site_that_never_returns_gets_a_model_only_with_common_ids(cluster):
     assert adjusted_rand_score(frame["y"], common.predict(frame)) == 1
 
 
+@pytest.mark.slow
 def test_much_text_is_never_dense(cluster):
     rng, rows = np.random.default_rng(0), 4000
     words = np.array(["".join(rng.choice(list("bcdfgklmpqz"), 7)) for _ in range(8000)])
@@ -475,6 +477,7 @@ def test_much_text_is_never_dense(cluster):
     assert peak < rows * rows * 8
 
 
+@pytest.mark.slow
 def test_sharing_helps_on_the_newsgroups(run, real_data):
     classes = "comp.graphics,rec.motorcycles,rec.sport.baseball,sci.space,talk.politics.mideast"
     data = {"name": "newsgroups", "home": real_data, "classes": classes, "sites": 15, "rows": 100}

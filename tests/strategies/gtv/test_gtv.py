@@ -252,6 +252,7 @@ def test_groups_do_not_depend_on_the_targets_offset(run):
 
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("alpha", [0, 0.05, 5])
+@pytest.mark.slow
 def test_a_held_out_site_keeps_the_edges_of_the_file(run, penalty, alpha):
     problem = replace(unscaled(three_blocks(2, rows=10)), penalty=penalty, alpha=alpha)
     problem.edges[:, 2] = np.random.default_rng(0).uniform(0.5, 2, len(problem.edges))

@@ -78,6 +78,7 @@ def test_the_demo_finds_the_rotations_and_beats_its_baselines(run):
         assert saved.result["test"]["accuracy"] > baseline["test"]["accuracy"] + 0.05
 
 
+@pytest.mark.slow
 def test_it_finds_the_rotations_of_mnist(run, real_data):
     saved = run({"data": {"name": "mnist", "home": real_data, "sites": 16, "rows": 100}}, rounds=2)
     assert list(saved.groups.values()) == [0, 1, 2, 3] * 4

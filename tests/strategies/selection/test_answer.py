@@ -52,6 +52,7 @@ def test_cross_validation_in_time_never_looks_ahead():
     ]
 
 
+@pytest.mark.slow
 def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run):
     frame, settings = with_uses(regressions([[1, 2, 0], [2, 1, 0]] * 2, rows=30, noise=1))
     settings |= {"data.standardize": False, "rounds": 5, "summaries": False}

@@ -131,6 +131,7 @@ def test_small_gains_prove_nothing_where_an_unseen_row_could_undo_them():
 
 
 @pytest.mark.parametrize("case", ["skewed noise", "rare events"])
+@pytest.mark.slow
 def test_where_sharing_cannot_help_no_site_is_called_helped(case):
     runs = np.array([verdicts.futile(case, 20, 100, seed) for seed in range(4)])
     by_verdict, by_interval = runs.mean(axis=0)

@@ -83,7 +83,9 @@ def test_held_out_sites_are_scored_as_in_a_run_of_each_strategy(run):
         assert fits[name]["test_held_out"] == pytest.approx(alone)
 
 
-@pytest.mark.parametrize("strategy", ["pooled", "mixed", "ifca", "gtv", "auto"])
+@pytest.mark.parametrize(
+    "strategy", ["pooled", "mixed", "ifca", "gtv", pytest.param("auto", marks=pytest.mark.slow)]
+)
 def test_an_owner_can_forbid_summaries(run, strategy):
     settings = as_file(regressions(GROUPS[:3], rows=100)) | {"model.ridge": 0.01, "rounds": 12}
     grid = Listening(3, allowed=False)
