@@ -101,11 +101,11 @@ def _dispersion(summary: Summary, found: Posterior) -> float:
 
     Otherwise a model with more weights than rows would take its exact fit for an absence of noise.
     """
-    total = summary.total
-    left = total.rows - found.freedom.sum() - found.common_freedom.sum()
-    loss = max(summary.at(found.common, found.deviations), 1e-12 * total.value)
-    at_mean = total.value - total.gradient[-1] ** 2 / (2 * total.hessian[-1, -1] or 1)
-    loss += max(_RESIDUAL_FREEDOM - left, 0) * max(at_mean, 0) / max(total.rows, 1)
+    total, rows, at_zero = summary.total, float(summary.total.rows), float(summary.total.value)
+    left = rows - found.freedom.sum() - found.common_freedom.sum()
+    loss = max(summary.at(found.common, found.deviations), 1e-12 * at_zero)
+    at_mean = at_zero - total.gradient[-1] ** 2 / (2 * total.hessian[-1, -1] or 1)
+    loss += max(_RESIDUAL_FREEDOM - left, 0) * max(at_mean, 0) / max(rows, 1)
     return float(2 * loss / max(left, _RESIDUAL_FREEDOM)) or 1.0
 
 
