@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -63,7 +64,9 @@ def submit(cluster, out, settings, *more):
     words = [f"{key}={value}" for key, value in settings.items()]
     with Path(f"{out}.txt").open("a") as printed:
         line = [BIN / "fedkin", "run", "--runtime", cluster.kit, f"out={out}", *words, *more]
-        return subprocess.Popen(line, stdout=printed, stderr=printed)
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(line, stdout=printed, stderr=printed, preexec_fn=heed)
 
 
 def printed(out):
