@@ -121,21 +121,21 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_generated_parts_are_up_to_date():
-    pages = dict(runpy.run_path(ROOT / "docs/generate.py")["pages"]())
+    pages = dict(runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]())
     assert {page.name for page in pages} == {"api.md", "privacy.md", "settings.md"}
     assert [page for page, text in pages.items() if page.read_text("utf-8") != text] == []
 
 
 def test_graph_signal_recovery():
-    assert runpy.run_path(ROOT / "examples/graph_signal.py")["error"] < 0.1
+    assert runpy.run_path(str(ROOT / "examples/graph_signal.py"))["error"] < 0.1
 
 
 def test_the_network_lasso_minds_wrong_edges_less():
-    errors = runpy.run_path(ROOT / "examples/network_lasso.py")["errors"]
+    errors = runpy.run_path(str(ROOT / "examples/network_lasso.py"))["errors"]
     assert errors["l2"] < errors["squared"] / 4
 
 
 def test_convex_clustering_goes_from_points_to_one_cluster():
-    clusters = runpy.run_path(ROOT / "examples/convex_clustering.py")["clusters"]
+    clusters = runpy.run_path(str(ROOT / "examples/convex_clustering.py"))["clusters"]
     assert clusters[0.2] == [0] * 8 + [1] * 8 + [2] * 8
     assert (max(clusters[0.01]) > 20, max(clusters[1])) == (True, 0)
