@@ -15,7 +15,7 @@ System: TypeAlias = Callable[[Array, Array], Array]
 
 #: A factor is about dense in a block of the graph's width. Past this, iterating is cheaper.
 _WIDEST = 400
-#: A sparse factorisation is slow on dense blocks. Past this, inverting each is cheaper. Measured.
+#: A sparse factorisation is slow on dense blocks. Rule of thumb: at 200, iterating was faster.
 _LARGEST_BLOCK = 50
 #: Conjugate gradients go on from the last solution, and need only improve on it.
 _IMPROVEMENT = 0.03
