@@ -28,9 +28,11 @@ from strategies.settings import Settings
 
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
-    profiles.*.timeline, profiles.*.place, declined.*, summaries, nodes, unread""",
+    profiles.*.timeline, profiles.*.place, profiles.*.ids.*,
+    declined.*, summaries, nodes, unread""",
     reveals="""the site's name and row count, or that it is below its minimum and what that is; the
-    name and kind of each column that may be a feature; the file's format, encoding, header line or
+    name and kind of each column that may be a feature; the names of columns of ids, and whether
+    these repeat; the file's format, encoding, header line or
     sheet's name; and a SHA-256 hash of the table, which confirms a guess of all of it. With
     `data.order-by`, up to 256 real values of that column, with row counts: it can be any column of
     numbers or dates with no gaps, such as dates of birth. With `data.coordinates`, the median of
@@ -38,7 +40,7 @@ ROLL_CALL = Outputs(
     and the names of files passed over. And whether its owner allows summaries.""",
 )
 #: The fields that an owner can forbid, in any step and lane.
-_SUMMARIES = {"hessian", "total_hessian", "histograms", "grid"}
+_SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance"}
 
 
 def reply(message: Message, context: Context, at_hand: Host | None = None) -> Message:
@@ -49,10 +51,12 @@ def reply(message: Message, context: Context, at_hand: Host | None = None) -> Me
         least = owner.least
         if message.metadata.message_type == wire.ROLL_CALL:
             settings = Settings.load(wire.read_header(message.content)["settings"])
-            note = _roll_call(host(context.run_id, settings, owner), settings, owner)
+            least = max(least, settings.federation.min_rows)
+            note = _roll_call(host(context.run_id, settings, owner), settings, owner, least)
             content = wire.pack(_as_declared(ROLL_CALL, Part(note=note)).note)
         else:
             order = wire.unpack_request(message.content, bundled_only=bool(owner.site))
+            least = max(least, order.job.settings.federation.min_rows)
             _refuse_forbidden(order.request, owner)
             held = at_hand or host(context.run_id, order.job.settings, owner)
             content = _answer(held, order, least)
@@ -61,12 +65,12 @@ def reply(message: Message, context: Context, at_hand: Host | None = None) -> Me
     return Message(content, reply_to=message)
 
 
-def _roll_call(held: Host, settings: Settings, owner: Owner) -> Json:
+def _roll_call(held: Host, settings: Settings, owner: Owner, least: int) -> Json:
     node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
     profiles, declined = {}, {}
     for name in held.names[node :: nodes or 1]:
         with at_site(name):
-            if refusal := minimum.refusal(held.table(name), owner.least):
+            if refusal := minimum.refusal(held.table(name), settings.data, least):
                 declined[name] = refusal
             else:
                 profiles[name] = profile(held.table(name), settings.data).model_dump()
@@ -92,7 +96,7 @@ def _answer(held: Host, order: wire.Order, least: int) -> RecordDict:
     except FedkinError as error:  # a file that is away for now is no worse than a node that is
         why = f"its data is not as at the roll call ({_for_the_server(error, least)})"
         return wire.pack_batch(Batch(rejected=dict.fromkeys(job.sites, why)), stamp)
-    sites = [minimum.admitted(site) for site in held.sites(job, least)]
+    sites = [minimum.admitted(site, job.settings.data) for site in held.sites(job, least)]
     with threads_for(request.step.name, sites):
         parts = zip(job.sites, _run(stamp.round, job, sites, request), strict=True)
         return wire.pack_batch(gather(parts, request.own, request.sums), stamp)

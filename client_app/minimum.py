@@ -1,12 +1,15 @@
-"""A node's minimum of rows: what fewer rows hold is blanked before any summary or fit.
+"""A node's minimum: a value that fewer people hold is blanked before any summary or fit.
 
-Rows are counted among those that are fitted. Test rows stay as they are, so that their scores are
-those of `predict`. A step that groups rows itself, as into clusters, reads `Site.least`.
+No row is ever left out, and no outcome blanked: that would bias the fit. A site takes part whole,
+or declines. People are counted among the fitted rows, and without `data.person` each row is one.
+Test rows stay as they are, so that their scores are those of `predict`. A step that groups rows
+itself, as into clusters, reads `Site.least_rows`.
 """
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,38 +17,46 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError, at_site
 from data.schema.encoding import Schema
+from data.schema.events import NO, YES
 from data.schema.moments import Moments
+from data.schema.people import head_count, holders, people_in
 from data.schema.splits import Use
-from data.schema.targets import Classes, Clusters
-from data.schema.words import words
+from data.settings import DataSettings
 from data.sites import Site
 from data.tables.cells import TEXT
+from data.tables.labels import loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
-from strategies.shared.column_survey import summarise
+from strategies.shared.column_survey import labelled, summarise, value_holders, values_of
 
 
-def refusal(table: Table, least: int) -> str:
+def refusal(table: Table, data: DataSettings, least: int) -> str:
     """Say why a site takes no part at all, if it does not."""
-    return f"it has fewer than {least} rows, its node's minimum" if 0 < len(table) < least else ""
+    person = data.person * (data.person in table.columns)
+    if least == 1 or not 0 < head_count(people_in(table, person)) < least:
+        return ""
+    return f"it has fewer than {least} {'people' if person else 'rows'}, its node's minimum"
 
 
-def shortfall(table: Table, target: str, least: int) -> str:
+def shortfall(table: Table, data: DataSettings, supervised: bool, least: int) -> str:
     """Say why these rows to fit are too few, if they are. None at all give nothing away."""
-    labelled = int((table[target] != "").sum()) if target in table.columns else 0
-    for kind, rows in (("rows", len(table)), ("labelled rows", labelled)):
-        if 0 < rows < least:
+    person = data.person * (data.person in table.columns)
+    people, unit = people_in(table, person), "people" if person else "rows"
+    has_labels = supervised and data.target_column in table.columns
+    known = labelled(table, data) if has_labels else np.zeros(len(table), bool)
+    for kind, some in ((unit, people), (f"labelled {unit}", people[known])):
+        if 0 < head_count(some) < least:
             return f"it has fewer than {least} {kind} to fit, its node's minimum"
     return ""
 
 
-def admitted(site: Site) -> Site:
+def admitted(site: Site, data: DataSettings) -> Site:
     """Return the site as a step may see it. Before the agreement, `guarded` does the masking."""
     if site.least == 1:
         return site
     with at_site(site.name):
-        return site.remember("admitted", lambda: _masked(site))
+        return site.remember("admitted", lambda: _masked(site, data))
 
 
 def guarded(asked: Step, least: int) -> Step:
@@ -53,32 +64,28 @@ def guarded(asked: Step, least: int) -> Step:
     return _survey if asked is summarise and least > 1 else asked
 
 
-def _masked(site: Site) -> Site:
-    schema, least, target = site.schema, site.least, site.schema.target
-    fitted, agreed = _fitted(site), schema != Schema(split=schema.split)
-    labels = "" if isinstance(target, Clusters) else target.name
-    too_few = shortfall(site.table.take(fitted), labels, least) if agreed else ""
-    if why := refusal(site.table, least) or too_few:
+def _masked(site: Site, data: DataSettings) -> Site:
+    schema, least, fitted = site.schema, site.least, _fitted(site)
+    agreed, supervised = schema != Schema(split=schema.split), schema.target.task != "clustering"
+    too_few = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
+    if why := refusal(site.table, data, least) or too_few:
         raise FedkinError(f"{why}. Add rows, or ask its owner to lower min-rows.")
     kinds = {feature.name: feature.kind for feature in schema.features}
-    table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, least)
-    if isinstance(target, Classes):
-        table = _blanked(table, target.name, _rare(target.encode(table), fitted, least))
+    table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
     return Site(site.name, table, schema, least)
 
 
 @step
 def _survey(job: Job, site: Site, given: Given) -> Part:
-    kinds, fitted, least = given["kinds"], _fitted(site), site.least
-    table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, least)
-    target = job.settings.data.target_column if given["task"] != "clustering" else ""
-    if why := shortfall(table.take(fitted), target, least):
+    kinds, fitted, least, data = given["kinds"], _fitted(site), site.least, job.settings.data
+    table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
+    if why := shortfall(table.take(fitted), data, given["task"] != "clustering", least):
         return Part(note={"declined": why})
     (part,) = summarise.function(job, [Site(site.name, table, site.schema)], given, {})
-    if target:
-        part.note["target"], rare = _mask_classes(part.note["target"], table[target][fitted], least)
-        masked += [target] * rare
-    return Part(note=_mask_moments(part.note | {"masked": masked}, least))
+    if "labels" in (target := part.note.get("target", {})):
+        rows = values_of(table.take(fitted), data.target_column, "category")
+        part.note["target"] = _unnamed(target, value_holders(rows, site.people[fitted]), least)
+    return Part(note=_mask_moments(part.note | {"masked": masked}, site.least_rows))
 
 
 def _fitted(site: Site) -> Array:
@@ -86,35 +93,25 @@ def _fitted(site: Site) -> Array:
 
 
 def mask_columns(
-    table: Table, kinds: Mapping[str, str], fitted: Array, least: int
+    table: Table, kinds: Mapping[str, str], fitted: Array, people: Array, least: int
 ) -> tuple[Table, list[str]]:
     """Return the table without its rare values, and the columns that had some."""
     changed = []
     for name, kind in kinds.items():
         if least > 1 and name in table.columns and kind in _MASKS:
-            before, table = table, _MASKS[kind](table, name, fitted, least)
+            before, table = table, _MASKS[kind](table, name, fitted, people, least)
             changed += [name] * (table is not before)
     return table, changed
 
 
-def _mask_classes(summary: Json, cells: Array, least: int) -> tuple[Json, bool]:
-    """Take the rare labels out of a target's summary, and say whether a fit will lose rows."""
-    if "labels" not in summary:
-        return summary, False
-    counts = Counter(cells.tolist())
-    labels = [label for label in summary["labels"] if counts[label] >= least]
-    if "moments" in summary and 2 * sum(counts[label] for label in labels) < summary["rows"]:
-        # Whole numbers that seldom repeat are a quantity.
-        return {
-            key: value for key, value in summary.items() if key not in ("labels", "counts")
-        }, False
-    rare = labels != summary["labels"]
-    if "positives" in summary:
-        sides = summary["positives"], summary["rows"] - summary["positives"]
-        rare = any(0 < rows < least for rows in sides)
-    if "counts" in summary:
-        summary = summary | {"counts": [counts[label] for label in labels]}
-    return summary | {"labels": labels}, rare
+def _unnamed(summary: Json, holding: Counter[str], least: int) -> Json:
+    """Withhold the names of rare classes. Their rows stay, and are fitted if another site names
+    the class.
+    """
+    named = [holding[x] >= least or loose_key(x) in (*NO, *YES) for x in summary["labels"]]
+    kept = {x: [*compress(summary[x], named)] for x in ("labels", "counts") if x in summary}
+    withheld = sum(summary.get("counts", ())) - sum(kept.get("counts", ()))
+    return summary | kept | ({"withheld": withheld} if withheld else {})
 
 
 def _mask_moments(note: Any, least: int) -> Any:
@@ -128,28 +125,22 @@ def _mask_moments(note: Any, least: int) -> Any:
     return note
 
 
-def _rare(values: Array, fitted: Array, least: int) -> Array:
-    _, position, counts = np.unique(values[fitted], return_inverse=True, return_counts=True)
-    rare = np.zeros(len(values), bool)
-    rare[fitted] = counts[position] < least
-    return rare
+def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
+    cells, rare = table[name], np.zeros(len(table), bool)
+    rare[fitted] = holders(cells[fitted], people[fitted]) < least
+    return _blanked(table, name, rare & (cells != ""))
 
 
-def _mask_levels(table: Table, name: str, fitted: Array, least: int) -> Table:
-    cells = table[name]
-    return _blanked(table, name, _rare(cells, fitted, least) & (cells != ""))
-
-
-def _mask_numbers(table: Table, name: str, fitted: Array, least: int) -> Table:
+def _mask_numbers(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
     """The mean of a nearly empty column is one row's value."""
     values, others = table.parsed(name)
     filled = fitted & (~np.isnan(values) | others)
-    return _blanked(table, name, filled) if filled.sum() < least else table
+    return _blanked(table, name, filled) if head_count(people[filled]) < least else table
 
 
-def _mask_words(table: Table, name: str, fitted: Array, least: int) -> Table:
-    documents = [words(cell) for cell in table[name][fitted].tolist()]
-    counts = Counter(word for document in documents for word in set(document))
+def _mask_words(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
+    documents = values_of(table.take(fitted), name, "text")
+    counts = value_holders(documents, people[fitted])
     if min(counts.values(), default=least) >= least:
         return table
     cells = table[name].copy()

@@ -15,16 +15,17 @@ def as_newcomer(name: str, table: Table, schema: Schema, least: int = 1) -> Site
         raise FedkinError(f"{table.origin} has no rows. Add some.")
     # Without labels no row is encoded, so the features may be missing too.
     plain = [x.name for x in schema.features if x.kind not in ("image", "vector")]
-    unneeded = [] if target.name in table.columns else [target.name, *plain]
+    unneeded = [] if target.name in table.columns else [*schema.outcome_columns, *plain]
     site = Site(name, table.with_blanks(unneeded), schema, least)
-    needed = {schema.split.column, schema.split.order_by} - {""}
+    split = schema.split
+    needed = {split.column, split.order_by, split.person} - {""}
     if needed - table.columns.keys() or not len(site.fitting):
-        whole = schema.model_copy(update={"split": Split(seed=schema.split.seed)})
-        site = Site(name, site.table, whole, least)
+        whole = Split(seed=split.seed, person=split.person * (split.person in table.columns))
+        site = Site(name, site.table, schema.model_copy(update={"split": whole}), least)
     if isinstance(target, Classes):
         fitted = site.schema.split.uses(name, site.table) != Use.TEST
         unknown = fitted & (target.encode(site.table) < 0)
-        if unknown.sum() >= least:  # a class of fewer rows is masked, as in the run
+        if unknown.any():
             known = listing(target.labels, 10)
             remedy = "Correct it, or run again with it."
             table.refuse(target.name, unknown, f"is not among the run's classes, {known}. {remedy}")

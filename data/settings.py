@@ -44,7 +44,19 @@ class DataSettings(FileSettings):
     target: str
     """The column to predict. Clustering needs none, and uses it only for scoring."""
     positive: Names
-    """The classes that count as positive, as `1,2,3,4` or `>0`. All others are negative."""
+    """The classes that count as positive, as `1,2,3,4` or `>0`. All others are negative. For
+    survival, what counts as the event."""
+    time: str
+    """For `task=survival`, the column of durations: until the event, or the end of follow-up."""
+    exposure: str
+    """For `task=count`, a column that the count grows in step with, such as person-years."""
+    weight: str
+    """A column of sampling weights for the rows. Only their ratios matter."""
+    person: str
+    """A column of ids, if a person can have several rows. Splits, folds, intervals and a node's
+    minimum then go by person."""
+    reference: Names
+    """The levels that effects are measured against, as `treat:placebo`. By default, the first."""
     features: Names
     """The columns to learn from. By default, all that have no other role."""
     ignore: Names
@@ -86,6 +98,10 @@ class DataSettings(FileSettings):
         """The columns that are not features, by the setting that names them."""
         named = {
             "data.target": (self.target_column,),
+            "data.time": (self.time,),
+            "data.exposure": (self.exposure,),
+            "data.weight": (self.weight,),
+            "data.person": (self.person,),
             "data.split-column": (self.split_column,),
             "data.order-by": (self.order_by,),
             "data.coordinates": self.coordinates,
@@ -95,7 +111,7 @@ class DataSettings(FileSettings):
     def reading(self, file: str) -> Reading:
         """Say how to read a file, given its stem."""
         roles = [name for names in self.roles.values() for name in names]
-        verbatim = self.site_column, self.text_column
+        verbatim = self.site_column, self.text_column, self.person
         names = *verbatim, *roles, *self.features, *self.ignore, *self.categories
         labels = self.target_column, *self.categories
         reading = Reading(tuple(filter(None, names)), labels, verbatim, self.missing)
@@ -116,10 +132,18 @@ class DataSettings(FileSettings):
             raise FedkinError(
                 "data.split-column and data.order-by both decide the split. Set only one."
             )
-        if self.target and self.target in (*self.features, self.text):
+        taken = dict.fromkeys(filter(None, (*self.features, self.text)), "a feature")
+        for role in "target", "time", "person":
+            if (name := getattr(self, role)) in taken:
+                raise FedkinError(
+                    f"The {role} {name!r} cannot also be {taken[name]}. "
+                    f"Correct data.{role}, or take it out of the other setting."
+                )
+            taken |= {name: f"the {role}"} if name else {}
+        if self.person and self.person == self.site_column:
             raise FedkinError(
-                f"The target {self.target!r} cannot also be a feature. "
-                "Take it out of data.features and data.text."
+                "data.person is the site column, so each site would be one person and could not "
+                "be split. Unset it, and hold whole sites out with data.test-sites."
             )
         if not self.path and (self.site_column or self.target not in ("", LABEL)):
             raise FedkinError(

@@ -10,6 +10,7 @@ import numpy as np
 from base.arrays import Array, Matrix, dense
 from base.seeds import stream
 from data.schema.encoding import Schema
+from data.schema.people import people_in
 from data.schema.splits import Use
 from data.schema.targets import Classes, Clusters
 from data.tables.table import Table
@@ -29,12 +30,35 @@ class Rows:
     """Log class shares to add to a model's logits, so that it need not learn them."""
     smoothing: Array | None = None
     """Each class's share of every row's label, in a linear model's objective."""
+    weight: Array | None = None
+    person: Array | None = None
+    """A number for each row's person."""
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: Array) -> Self:
-        return type(self)(self.x[rows], self.y[rows], self.prior, self.smoothing)
+    def take(self, rows: Array | slice) -> Self:
+        weight, person = (x if x is None else x[rows] for x in (self.weight, self.person))
+        return type(self)(self.x[rows], self.y[rows], self.prior, self.smoothing, weight, person)
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def people(self) -> Array:
+        """Number the rows' people from 0."""
+        if self.person is None:
+            return np.arange(len(self))
+        return np.unique(self.person, return_inverse=True)[1]
+
+    def by_person(self, values: Array) -> Array:
+        """Add up each person's rows, along the first axis. People are independent; rows are not."""
+        if self.person is None:
+            return values
+        sums = np.zeros(((people := self.people).max(initial=-1) + 1, *values.shape[1:]))
+        np.add.at(sums, people, values)
+        return sums
 
     @cached_property
     def gram(self) -> Array:
@@ -44,13 +68,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Site:
-    """One client, on its node. Rows come as `x`, the encoded features, and the target `y`."""
+    """One client, on its node. Rows come as `x`, the encoded features, and the target `y`.
+
+    For counts and survival, `y` has two columns: the events, and the exposure or the time.
+    """
 
     name: str
     table: Table
     schema: Schema
     least: int = 1
-    """Its node's minimum of rows behind whatever is reported."""
+    """Its node's minimum of people behind whatever is reported."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -58,6 +85,18 @@ class Site:
         if key not in self._cache:
             self._cache[key] = compute()
         return cast(T, self._cache[key])
+
+    @property
+    def people(self) -> Array:
+        """A number for the person of each row of the table."""
+        return self.remember("people", lambda: people_in(self.table, self.schema.split.person))
+
+    @property
+    def least_rows(self) -> int:
+        """So many rows, whichever they are, belong to at least the minimum of people."""
+        if self.least == 1 or not self.schema.split.person:
+            return self.least
+        return max(int(np.sort(np.bincount(self.people))[1 - self.least :].sum()) + 1, self.least)
 
     def under(self, schema: Schema) -> "Site":
         """Return this site in a search, whose schema differs by the fold or the rules alone."""
@@ -89,6 +128,10 @@ class Site:
         training, validation = self._encode((Use.TRAIN,)), self._encode((Use.VALIDATION,))
         if len(validation):
             return training, validation
+        if self.schema.split.person:
+            # The lots' leading digits have dealt the folds.
+            lent = 16 * self.schema.split.lots(self.table)[self.marked(Use.TRAIN)] % 1 < _LENT
+            return training.take(~lent), training.take(lent)
         rng, count = stream(self.schema.split.seed, "lend", self.name), len(training)
         # Sites too small to spare a share lend by chance, or one-row sites could choose nothing.
         share = round(_LENT * count)
@@ -100,7 +143,9 @@ class Site:
         labels, parts = self._labels, self.remember("uses", self._uses)
         keep = np.array([use in uses for use in Use])[parts]
         if not isinstance(self.schema.target, Clusters):
-            keep &= ~np.isnan(labels)
+            keep &= ~np.isnan(labels if labels.ndim == 1 else labels[:, 0])
+        if (weights := self._weights) is not None:
+            keep &= weights > 0
         if isinstance(self.schema.target, Classes) and Use.TEST not in uses:
             keep &= labels >= 0  # a site that was held out may have a class that the run lacks
         return np.asarray(keep)
@@ -109,17 +154,26 @@ class Site:
         """Blank, in place, the rules that hold for fewer of these rows than the node's minimum."""
         if self.schema.rules and self.least > 1:
             rules = rows.x[:, self.schema.plain :]
-            rules[:, rules.sum(axis=0) < self.least] = 0
+            rules[:, rules.sum(axis=0) < self.least_rows] = 0
         return rows
 
     @property
     def _labels(self) -> Array:
         return self.remember("labels", lambda: self.schema.target.encode(self.table))
 
+    @property
+    def _weights(self) -> Array | None:
+        return self.remember("weights", lambda: self.schema.weights(self.table))
+
     def _uses(self) -> Array:
         return self.schema.split.uses(self.name, self.table)
 
     def _encode(self, uses: tuple[Use, ...]) -> Rows:
         keep = self.marked(*uses)
-        rows = Rows(self.schema.encode(self.table.take(keep), self.name), self._labels[keep])
+        rows = Rows(
+            self.schema.encode(self.table.take(keep), self.name),
+            self._labels[keep],
+            weight=None if self._weights is None else self._weights[keep],
+            person=self.people[keep] if self.schema.split.person else None,
+        )
         return rows if Use.TEST in uses else self.masked(rows)

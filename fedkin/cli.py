@@ -4,7 +4,7 @@ import io
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -37,6 +37,7 @@ Runtime = Annotated[
     ),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")]
+Out = Annotated[Path | None, typer.Option(help="A new file to write, as Excel expects it.")]
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
 
 
@@ -79,14 +80,27 @@ def predict(
     site: Annotated[
         str | None, typer.Option(help="Whose model to use. By default, the site column says.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="A new file to write, as Excel expects it.")
+    out: Out = None,
+    times: Annotated[
+        str | None, typer.Option(help="Add the survival until these times, as in 90,365.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="For --times, the site's own past rows. By default, FILE.")
     ] = None,
 ) -> None:
     """Print FILE's rows as CSV, with a `prediction` column and any classes' probabilities."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", newline="")
-    fedkin.load(run).write_predictions(file, out or sys.stdout, site, **_given(words))
+    from fedkin.config import file_overrides
+
+    saved, settings = fedkin.load(run), file_overrides(_given(words))
+    saved.write_predictions(
+        file, out or _for_csv(), site, times=times, baseline=baseline, **settings
+    )
+
+
+@app.command()
+def effects(run: Folder, out: Out = None) -> None:
+    """Print each column's effect with its 95% interval as CSV, after `pooled` or `mixed`."""
+    print(*fedkin.load(run).write_effects(out or _for_csv()), sep="\n", file=sys.stderr)
 
 
 @app.command()
@@ -159,6 +173,12 @@ def settings() -> None:
     from fedkin.settings_table import settings_table
 
     print(settings_table())
+
+
+def _for_csv() -> TextIO:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    return sys.stdout
 
 
 def _given(words: list[str] | None) -> dict[str, Any]:

@@ -141,7 +141,8 @@ class Trainable(Model, frozen=True):
 
     def losses(self, outputs: Array, rows: Rows) -> Array:
         outputs = outputs + self.offsets(rows)
-        return self.family.losses(outputs, self.family.response(rows.y, outputs))
+        response, weights = self.family.response(rows.y, outputs), rows.weights
+        return self.family.parts(outputs, response, weights.astype(outputs.dtype))
 
     def backward(self, outputs: Array, rows: Rows) -> tuple[float, Array]:
         """Return the mean loss, and its gradient with respect to the outputs."""
@@ -149,7 +150,7 @@ class Trainable(Model, frozen=True):
         response = self.family.response(rows.y, outputs)
         if rows.smoothing is not None:
             response = smoothed(response, rows.smoothing)
-        terms = outputs, response, np.ones(len(rows), outputs.dtype)
+        terms = outputs, response, rows.weights.astype(outputs.dtype)
         count = max(len(rows), 1)
         return float(self.family.value(*terms)) / count, self.family.gradient(*terms) / count
 

@@ -1,25 +1,32 @@
 """A run's sequence: the rules, the choice, the strategy, its baselines, and their comparison."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from flwr.serverapp import Grid
 
 from base.arrays import Json
 from base.logs import log
 from server_app.startup.session import Session
+from strategies.effects.server import estimate
+from strategies.effects.table import Effects
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import abreast
 from strategies.engine.procedure import Procedure
+from strategies.mixed.server import Mixed, Pooled
 from strategies.registry import AUTO, choose_methods
 from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
 from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison
 from strategies.shared.method import Method, Outcome
-from strategies.shared.summaries.server import searchable
+from strategies.shared.summaries.server import Summaries, allowed, searchable
 from strategies.trees.server import TREES, Grown, Growth
+
+#: Their name in the history. A class of a user's cannot have it.
+EFFECTS = "(effects)"
 
 
 class Fits(NamedTuple):
@@ -28,10 +35,11 @@ class Fits(NamedTuple):
     baselines: list[str]
     auto: Selected | None
     comparison: Compared | None
+    effects: Effects | None
 
 
 def fit_all(grid: Grid, session: Session) -> Fits:
-    federation, job, data = session
+    federation, job, data, _ = session
     _, candidates, others = choose_methods(job.settings)
     kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
     for kind in kinds.values():
@@ -61,10 +69,7 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         methods[name] = method = kinds[name](federation, job.varied(change))
         if name in ON_SUMMARIES and method.job.schema == job.schema:
             method.summaries = summaries
-    if auto and len(methods) > 1:
-        outcomes = _SideBySide(federation, job, methods).outcome_on(grid)
-    else:
-        outcomes = {name: method.outcome_on(grid) for name, method in methods.items()}
+    outcomes, effects = _carry_out(grid, session._replace(job=job), methods, summaries)
 
     compared = None
     shared = len(outcomes) > 1 and len(job.sites) > 1
@@ -74,7 +79,33 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         first = next(name for name in ranked if name in outcomes and name != ALONE)
         compared = Comparison(federation, outcomes, first).outcome_on(grid)
     names = [name for name in baselines if auto or name != lead]
-    return Fits(outcomes, names, selected if auto else None, compared)
+    return Fits(outcomes, names, selected if auto else None, compared, effects)
+
+
+def _carry_out(
+    grid: Grid, session: Session, methods: dict[str, Method], summaries: Summaries | None
+) -> tuple[dict[str, Outcome], Effects | None]:
+    """Effects are estimated in the exchanges of `pooled` or `mixed`, if either is among the fits.
+
+    Under `auto` they are always the mixed model's, so that the search has chosen nothing of them.
+    """
+    federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
+    host = next((name for name in methods if name in (Mixed.name, Pooled.name)), None)
+    by_site = auto or host == Mixed.name
+    possible = (searchable if by_site else allowed)(replace(federation, muted=True), job)
+    study = None
+    if host and possible and job.settings.model.name != TREES:
+        study = estimate(job, by_site, summaries)
+    found: dict[str, Any] = {}
+    for names in [[*methods]] if auto else [[name] for name in methods]:
+        beside = {EFFECTS: study} if study and host in names else {}
+        if beside or len(names) > 1:
+            found |= _SideBySide(
+                federation, job, {x: methods[x] for x in names}, beside
+            ).outcome_on(grid)
+        else:
+            found[names[0]] = methods[names[0]].outcome_on(grid)
+    return {name: found[name] for name in methods}, found.get(EFFECTS)
 
 
 def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:
@@ -89,18 +120,25 @@ def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown
     return job.varied({"settings": {}, "rules": rules}), grown
 
 
-class _SideBySide(Procedure[dict[str, Outcome]]):
+class _SideBySide(Procedure[Json]):
     name = "all"
 
-    def __init__(self, federation: Federation, job: Job, methods: Mapping[str, Method]) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        job: Job,
+        methods: Mapping[str, Method],
+        more: Mapping[str, Plan[Any]],
+    ) -> None:
         super().__init__(federation, job)
-        self._methods = methods
+        self._methods, self._more = methods, more
 
     def summary(self) -> None:
-        log.info("Starting %s, side by side", ", ".join(self._methods))
+        log.info("Starting %s, side by side", ", ".join([*self._methods, *self._more]))
 
     def revised(self) -> int:
         return sum(method.revised() for method in self._methods.values())
 
-    def plan(self) -> Plan[dict[str, Outcome]]:
-        return abreast(self.job, "fit", {name: x.plan() for name, x in self._methods.items()})
+    def plan(self) -> Plan[Json]:
+        plans = {name: x.plan() for name, x in self._methods.items()}
+        return abreast(self.job, "fit", {**plans, **self._more})

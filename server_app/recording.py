@@ -5,6 +5,7 @@ from importlib.metadata import version
 from statistics import fmean
 
 from base.arrays import Json
+from models.families import calibration
 from models.families.base import Scores
 from server_app.fits import Fits
 from server_app.result import Details, FitResult, Result, SiteResult
@@ -24,6 +25,7 @@ def completed(session: Session, fits: Fits) -> Result:
     journal = session.federation.journal
     each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
     lead, settings = next(iter(each)), session.job.settings
+    sums = fits.outcomes[lead].calibration
     return Result(
         status="completed",
         strategy=AUTO if fits.auto else lead,
@@ -37,6 +39,8 @@ def completed(session: Session, fits: Fits) -> Result:
         rules=rules(fits.outcomes[lead]),
         baselines={name: each[name] for name in fits.baselines},
         comparison=fits.comparison,
+        effects=fits.effects,
+        calibration=[] if sums is None else calibration.points(sums),
     )
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from pydantic import BaseModel, Field, SkipValidation
 
 from base.arrays import Json
-from models.families.base import Scores
+from models.families.base import Family, Scores
 from models.families.registry import FAMILIES, family_for
+from strategies.effects.table import Effects
 from strategies.selection.auto.candidates import Selected
 from strategies.selection.comparison.server import Compared
 
@@ -144,6 +145,9 @@ class Result(FitResult, Attempt):
     rules: list[RuleResult] = []
     baselines: dict[str, FitResult] = {}
     comparison: Compared | None = None
+    effects: Effects | None = None
+    calibration: list[tuple[float, float, float]] = []
+    """Groups of rows: their number, their mean predicted probability, and the observed share."""
     exported: bool = False
 
     @property
@@ -157,10 +161,19 @@ class Result(FitResult, Attempt):
         return {self.lead: self} | {k: x for k, x in self.baselines.items() if k != self.lead}
 
     @property
+    def family(self) -> Family:
+        return FAMILIES.get(self.model.get("family", "")) or family_for(self.task)
+
+    @property
     def headline(self) -> str:
         """The score that is shown first."""
-        family = FAMILIES.get(self.model.get("family", "")) or family_for(self.task)
-        return "accuracy" if self.task == "clustering" else family.headline
+        shown = {"clustering": "accuracy", "survival": "concordance"}
+        return shown.get(self.task, self.family.headline)
+
+    @property
+    def unit(self) -> str:
+        """What a comparison counts."""
+        return "people" if self.settings.get("data.person") else "rows"
 
     @property
     def parts(self) -> list[str]:

@@ -52,7 +52,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
         roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
         fits = fit_all(grid, session := agree(grid, settings, roster, journal))
         lead = next(iter(fits.outcomes.values()))
-        folder.write_models(lead.job, lead.fit)
+        folder.write_models(lead.job, lead.fit, session.rare)
         folder.write_history(journal.history)
         folder.write_result(recording.completed(session, fits))
         checkpoint.discard(folder.path / CHECKPOINT)

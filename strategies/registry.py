@@ -54,6 +54,8 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
         names = [FMTC.name] if unlabelled else [*CANDIDATES]
     if task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
+    if task == AUTO:
+        task = "survival" if settings.data.time else "count" if settings.data.exposure else AUTO
     candidates = [_for_task(name, task) for name in names]
     baselines = [_for_task(name, task) for name in settings.baselines]
     _check_task(settings, task)
@@ -80,8 +82,15 @@ def _check_task(settings: Settings, task: str) -> None:
             f"The strategy {settings.strategy!r} needs a column to predict. Set data.target, "
             "or cluster the rows with strategy=fmtc."
         )
-    if settings.data.positive and task in ("regression", "clustering"):
+    if settings.data.positive and task in ("regression", "count", "clustering"):
         raise FedkinError(f"data.positive makes two classes, and the task is {task}. Unset one.")
+    if task == "survival" and not settings.data.time:
+        raise FedkinError("task=survival needs the column of durations. Set data.time.")
+    for key, its in (("time", "survival"), ("exposure", "count")):
+        if getattr(settings.data, key) and task != its:
+            raise FedkinError(f"data.{key} is for task={its}, and the task is {task}. Unset one.")
+    if task == "clustering" and settings.data.weight:
+        raise FedkinError("Clustering gives all rows the same weight. Unset data.weight.")
     if task == "clustering" and settings.data.test_sites:
         raise FedkinError(
             "data.test-sites scores sites on others' models, and clustering gives a new site "

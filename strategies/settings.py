@@ -28,7 +28,8 @@ _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().pare
 PYPROJECT = next(path for path in _PLACES if path.is_file())
 
 #: Settings that may change on a resume, since they decide no model.
-_FREE = "out", "resume", "checkpoint-seconds", "federation.", "data.path", "data.home"
+_FREE = {"out", "resume", "checkpoint-seconds", "data.path", "data.home"}
+_FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
@@ -41,6 +42,9 @@ class FederationSettings(Section):
     """The share of the sites asked that must answer an exchange."""
     deadline: PositiveFloat
     """Seconds to wait for one exchange."""
+    min_rows: PositiveInt
+    """Raises every node's minimum of rows to this, so that a simulation shows what a deployment
+    will give. It never lowers one."""
 
 
 class Settings(Section):
@@ -49,9 +53,10 @@ class Settings(Section):
     `sattler`, or `FILE.py:Class` for your own."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
-    task: Literal["auto", "regression", "classification", "clustering"]
-    """`auto` is clustering for `fmtc`. Otherwise it is classification if the target holds words
-    or whole numbers (at most 10 different ones, unless rows are images), and else regression."""
+    task: Literal["auto", "regression", "classification", "count", "survival", "clustering"]
+    """`auto` is clustering for `fmtc`, survival with `data.time`, and count with `data.exposure`.
+    Otherwise it is classification if the target holds words or whole numbers (at most 10 different
+    ones, unless rows are images), and else regression."""
     seed: NonNegativeInt
     """Decides all that is random."""
     rounds: PositiveInt | Auto
@@ -120,7 +125,7 @@ class Settings(Section):
         """Those that decide the models. A user's file may move, so its path is left out."""
         named = {name: name.rpartition(":")[2] for _, name in self.plugins}
         flat = self._renamed(named) | dict.fromkeys(self.files, "a file")
-        return {key: value for key, value in flat.items() if not key.startswith(_FREE)}
+        return {key: value for key, value in flat.items() if key not in _FREE}
 
     def anchored(self) -> Self:
         """Make every path absolute, so that it means the same in another process."""

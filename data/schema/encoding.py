@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from base.arrays import Array, Matrix, dense, side_by_side
+from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
 from data.schema.rules import Rule, holding
 from data.schema.splits import Split
@@ -27,6 +28,28 @@ class Schema(BaseModel, frozen=True):
     """Those rows, class by class."""
     rules: tuple[Rule, ...] = ()
     """Each is a further input, after those of the features."""
+    people: int = 0
+    """With `data.person`, those whom the `rows` belong to. One at two sites counts twice."""
+    weight: str = ""
+    """The column of the rows' weights."""
+    mean_weight: float = 1
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """The columns that a row needs to be fitted, beside its features."""
+        target = self.target
+        watched = target.exposure if isinstance(target, Counts) else ""
+        watched = target.time if isinstance(target, Survival) else watched
+        return [*filter(None, (target.name, watched, self.weight))]
+
+    @property
+    def events(self) -> float:
+        """For counts and survival, those of all fitted rows; otherwise 0."""
+        return self.rows * self.target.per_row if isinstance(self.target, Counts | Survival) else 0
+
+    def weights(self, table: Table) -> Array | None:
+        """Their mean over all fitted rows is 1, so that a sum of weights still counts rows."""
+        return amounts(table, self.weight, "a weight") / self.mean_weight if self.weight else None
 
     @property
     def width(self) -> int:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json, Matrix, unit_rows
 from base.errors import FedkinError
+from data.schema.ids import why_id
 from data.schema.moments import Moments
 from data.schema.tensors import Image, Vector
 from data.schema.words import words
@@ -22,14 +23,19 @@ from data.tables.limits import MOST_LEVELS
 from data.tables.table import Table
 
 _MOST_DENSE_LEVELS = 64
-#: With more levels than this, a column may be an id. Rule of thumb.
-_FEW_LEVELS = 20
 _LARGEST = 1e150
 DAY = 86_400
 
 
 class UselessColumnError(Exception):
     """Nothing can be learned from a column. The message says why."""
+
+
+class IdError(UselessColumnError):
+    def __init__(self, why: str) -> None:
+        super().__init__(
+            f"{why}. To keep it, name it in data.features, data.categories or data.text"
+        )
 
 
 class _Scaled(BaseModel, frozen=True):
@@ -76,6 +82,9 @@ class _Scaled(BaseModel, frozen=True):
             raise UselessColumnError("it is constant")
         return cls(name=name, mean=moments.mean, shift=moments.mean, scale=moments.deviation)
 
+    def missing(self, table: Table) -> Array:
+        return np.asarray(np.isnan(self.read(table, self.name)))
+
     def encode(self, table: Table) -> Matrix:
         values = self.read(table, self.name)
         values = np.where(np.isnan(values), self.mean, values)
@@ -115,7 +124,8 @@ class Category(BaseModel, frozen=True):
     def summarise(table: Table, name: str, training: Array) -> Json:
         counts = Counter(cell for cell in table[name].tolist() if cell)
         sizes = {"rows": len(table), "filled": counts.total(), "distinct": len(counts)}
-        return sizes | {"levels": sorted(counts) if len(counts) <= MOST_LEVELS else []}
+        levels = sorted(counts) if len(counts) <= MOST_LEVELS else []
+        return sizes | {"levels": levels, "counts": {level: counts[level] for level in levels}}
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
@@ -126,14 +136,9 @@ class Category(BaseModel, frozen=True):
             raise UselessColumnError("it is empty")
         if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
             raise UselessColumnError("it is constant")
-        # Sites may all number their rows from 1, so each is also judged alone.
-        ids = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
-        unique = distinct > max(_FEW_LEVELS, filled / 2) or (ids and all(ids))
-        if unique and name not in (*settings.categories, *settings.features):
-            raise UselessColumnError(
-                "most rows have a value of their own, as in an id. "
-                "To keep it, name it in data.features, data.categories or data.text"
-            )
+        wanted = name in (*settings.categories, *settings.features)
+        if not wanted and (why := why_id(name, distinct, summaries)):
+            raise IdError(why)
         if distinct > MOST_LEVELS:
             largest = max(summaries, key=lambda summary: summary["distinct"])
             raise FedkinError(
@@ -142,6 +147,9 @@ class Category(BaseModel, frozen=True):
                 "ones, or name it in data.ignore or data.text."
             )
         return cls(name=name, levels=tuple(levels))
+
+    def missing(self, table: Table) -> Array:
+        return np.asarray(label_codes(table[self.name], self.levels) < 0)
 
     def unknown(self, table: Table) -> list[str]:
         """Return the levels in these rows that no training row had."""

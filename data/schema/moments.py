@@ -1,5 +1,6 @@
 """Means and spreads that merge across sites without cancellation."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -31,3 +32,8 @@ class Moments(NamedTuple):
         """The standard deviation; exactly 0 if it is only the mean's rounding error."""
         deviation = float(np.sqrt(self.squares / max(self.rows, 1)))
         return deviation if deviation > 1e-13 * abs(self.mean) else 0.0
+
+    @property
+    def binary(self) -> bool:
+        """Whether they are those of zeros and ones."""
+        return math.isclose(self.squares, self.rows * self.mean * (1 - self.mean), abs_tol=1e-9)

@@ -1,23 +1,18 @@
 """A site's first description of its table, and the choice of feature columns from all of them."""
 
-import re
 from collections.abc import Collection
 
 import numpy as np
 from pydantic import BaseModel
 
 from base.errors import FedkinError, suggestion
+from data.schema.ids import ids_in, named_like_id
 from data.schema.splits import read_times, timeline
 from data.settings import DataSettings
 from data.tables.cells import TEXT, has_codes, parse_times
 from data.tables.labels import agree_labels, respelling
 from data.tables.table import GIVEN_SPLIT, Table
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|key|mrn)|id[ _.-].*|index|unnamed: \d+"
-    r"|(patient|subject|record|case|customer|user|row|sample)[ _.-]?(id|no\.?|nr\.?|number)?)"
-    r"|.*[a-z]I[dD]"
-)
 #: Fewer rows may count up by chance. Rule of thumb.
 _COUNTED = 20
 
@@ -31,6 +26,8 @@ class Profile(BaseModel, frozen=True):
     such as 007, whole numbers named like an `id`, or a `counter` of the rows."""
     timeline: list[tuple[float, int]]
     place: tuple[float, float] | None
+    ids: dict[str, bool] = {}
+    """The columns that are plainly ids, and whether these repeat."""
 
 
 def profile(table: Table, settings: DataSettings) -> Profile:
@@ -45,14 +42,15 @@ def profile(table: Table, settings: DataSettings) -> Profile:
     taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
     wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
     chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
-    unread = {*settings.ignore, settings.text_column}
+    unread, time = {*settings.ignore, settings.text_column}, settings.order_by
     return Profile(
         rows=len(table),
         digest=table.digest(),
         form=table.form,
         looks={name: "text" if name in unread else _look(table, name) for name in chosen},
-        timeline=timeline(read_times(table, settings.order_by)) if settings.order_by else [],
+        timeline=timeline(read_times(table, time, settings.person)) if time else [],
         place=_place(table, settings.coordinates),
+        ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
     )
 
 
@@ -65,7 +63,7 @@ def _look(table: Table, name: str) -> str:
     if cells.dtype == TEXT and has_codes(cells):
         return "code"
     if len(numbers) > words.sum():
-        if _ID_NAME.fullmatch(name) and not (numbers % 1).any():
+        if named_like_id(name) and not (numbers % 1).any():
             return "id"
         return "counter" if len(values) >= _COUNTED and (np.diff(values) == 1).all() else "number"
     if not words.any():
@@ -87,7 +85,10 @@ def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
 
     def respelt(profile: Profile) -> Profile:
         spelt = respelling(profile.looks, names)
-        return profile.model_copy(update={"looks": {spelt[k]: v for k, v in profile.looks.items()}})
+        looks, ids = (
+            {spelt.get(k, k): v for k, v in x.items()} for x in (profile.looks, profile.ids)
+        )
+        return profile.model_copy(update={"looks": looks, "ids": ids})
 
     return {site: respelt(profile) for site, profile in profiles.items()}
 
@@ -131,7 +132,7 @@ def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: boo
         return "category"
     counts = {p.looks.get(name) for p in profiles if p.rows >= _COUNTED} - {None} == {"counter"}
     if (counts or "id" in looks) and not (settings.features or alone):
-        return "category"  # which is left out if most rows have a value of their own
+        return "category"  # which is left out if it proves to be an id
     # If any site has dates or numbers, one that has words is told so, with the line.
     if "date" in looks:
         return "date"

@@ -1,4 +1,7 @@
-"""Which of a site's rows are for training, validation and test. Labels play no part."""
+"""Which of a site's rows are for training, validation and test. Labels play no part.
+
+With `person`, all of a person's rows go the same way.
+"""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -9,6 +12,7 @@ from pydantic import BaseModel
 
 from base.arrays import Array
 from base.seeds import stream
+from data.schema.people import draws, holders, people_in
 from data.tables.labels import label_codes
 from data.tables.table import GIVEN_SPLIT, Table
 
@@ -32,6 +36,7 @@ class Split(BaseModel, frozen=True):
     test: float = 0
     column: str = ""
     order_by: str = ""
+    person: str = ""
     cuts: tuple[float | None, float | None] = (None, None)
     """With `order_by`, the times at which validation and test begin; None is never."""
     earlier: float | None = None
@@ -65,7 +70,11 @@ class Split(BaseModel, frozen=True):
         uses = self.uses(site, table)
         if self.order_by and self.cuts[0] != self.cuts[1]:
             return np.where(uses == Use.TRAIN, np.where(self._late(table), 1, folds - 1), 0)
-        return self._dealt(site, uses, folds)
+        return self._dealt(site, table, uses, folds)
+
+    def lots(self, table: Table) -> Array:
+        """Return a number in [0, 1) for each row's person, by which to deal the training rows."""
+        return draws(table, self.person, self.seed, "folds")
 
     @cached_property
     def _held_out(self) -> frozenset[str]:
@@ -75,19 +84,23 @@ class Split(BaseModel, frozen=True):
         inner = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
         if self.order_by and self.cuts[0] != self.cuts[1]:
             return np.where(self._late(table) & (uses == Use.TRAIN), Use.VALIDATION, inner)
-        inner = np.where(self._dealt(site, uses, self._parts) == self.fold, Use.TEST, Use.TRAIN)
+        inner = np.where(
+            self._dealt(site, table, uses, self._parts) == self.fold, Use.TEST, Use.TRAIN
+        )
         return np.where(uses == Use.TEST, Use.NONE, inner)
 
     def _late(self, table: Table) -> Array:
-        return read_times(table, self.order_by) >= (
-            np.inf if self.earlier is None else self.earlier
-        )
+        start = np.inf if self.earlier is None else self.earlier
+        return read_times(table, self.order_by, self.person) >= start
 
-    def _dealt(self, site: str, uses: Array, count: int) -> Array:
+    def _dealt(self, site: str, table: Table, uses: Array, count: int) -> Array:
         """Training rows fill the other folds, or all of them at a site with no validation rows."""
         rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
         folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
-        turns = rng.permutation(training.sum()) + rng.integers(count - first)
+        if self.person:
+            turns = (self.lots(table)[training] * (count - first)).astype(int)
+        else:
+            turns = rng.permutation(training.sum()) + rng.integers(count - first)
         folds[training] = first + turns % (count - first)
         return folds
 
@@ -96,16 +109,21 @@ class Split(BaseModel, frozen=True):
             return self._from_column(table)
         if self.order_by:
             cuts = [np.inf if cut is None else cut for cut in self.cuts]
-            return np.searchsorted(cuts, read_times(table, self.order_by), side="right")
+            return np.searchsorted(
+                cuts, read_times(table, self.order_by, self.person), side="right"
+            )
         if GIVEN_SPLIT not in table.columns:
-            return self._at_random(site, len(table), self.test)
+            return self._at_random(site, table, self.test)
         uses = np.full(len(table), Use.TEST)
         fitted = table[GIVEN_SPLIT] == "train"
-        uses[fitted] = self._at_random(site, int(fitted.sum()), 0)
-        return uses
+        uses[fitted] = self._at_random(site, table.take(fitted), 0)
+        return self._whole(table, GIVEN_SPLIT, uses)
 
-    def _at_random(self, site: str, rows: int, test_share: float) -> Array:
-        spare = max(rows - 1, 0)
+    def _at_random(self, site: str, table: Table, test_share: float) -> Array:
+        if self.person:
+            ends = 1 - test_share - self.validation, 1 - test_share
+            return np.searchsorted(ends, draws(table, self.person, self.seed, "split"), "right")
+        rows, spare = len(table), max(len(table) - 1, 0)
         test = min(round(test_share * rows), spare)
         validation = min(round(self.validation * rows), spare - test)
         if not validation + test:
@@ -118,6 +136,13 @@ class Split(BaseModel, frozen=True):
         uses = label_codes(table[self.column], names)
         if (uses < 0).any():
             table.refuse(self.column, uses < 0, "is not train, validation or test. Correct it.")
+        return self._whole(table, self.column, uses)
+
+    def _whole(self, table: Table, column: str, uses: Array) -> Array:
+        """Refuse a given split that parts a person's rows."""
+        if self.person and (parted := holders(people_in(table, self.person), uses) > 1).any():
+            remedy = "Give all of a person's rows the same, or unset data.split-column."
+            table.refuse(column, parted, f"differs in another row of that person. {remedy}")
         return uses
 
 
@@ -128,14 +153,17 @@ def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
     return tuple(sorted(sites[at] for at in drawn))
 
 
-def read_times(table: Table, column: str) -> Array:
+def read_times(table: Table, column: str, person: str = "") -> Array:
+    """All of a person's rows count as of the first one's time."""
     times, words = table.parsed(column)
     remedy = "data.order-by needs all numbers, or all dates such as 2026-01-31."
     if words.any():
         times = table.times(column, remedy)
     if np.isnan(times).any():
         table.refuse(column, np.isnan(times), f"is not a time. {remedy}")
-    return times
+    people, firsts = people_in(table, person), np.full(len(table), np.inf)
+    np.minimum.at(firsts, people, times)
+    return np.asarray(firsts[people])
 
 
 def timeline(times: Array) -> list[tuple[float, int]]:

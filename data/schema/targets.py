@@ -4,8 +4,6 @@ An encoded target is NaN where a row has no label.
 """
 
 import json
-import operator
-import re
 from collections import Counter
 from typing import Annotated, Literal, TypeAlias
 
@@ -14,13 +12,16 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
+from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
 from data.settings import DataSettings
 from data.tables.cells import has_codes, not_available
 from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key
 from data.tables.table import Table
 
-Task: TypeAlias = Literal["regression", "classification", "clustering"]
+Task: TypeAlias = Literal["regression", "classification", "count", "survival", "clustering"]
+EVENTS: tuple[Task, ...] = "count", "survival"
+SUPERVISED: tuple[Task, ...] = "regression", "classification", *EVENTS
 
 #: With `task=auto`, whole numbers that take at most this many values are classes. Images may have
 #: any number of classes. Rule of thumb.
@@ -28,8 +29,6 @@ _MOST_NUMBERED_CLASSES = 10
 _MOST_CLASSES = 1000
 #: A site's deviation is wild at so many times the median site's. Rule of thumb.
 _WILD = 5
-_THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Quantity(BaseModel, frozen=True):
@@ -57,7 +56,7 @@ class Classes(BaseModel, frozen=True):
     def encode(self, table: Table) -> Array:
         """Return class numbers. A class that only test rows hold is -1, and never predicted."""
         if self.positive:
-            return _positives(table, self.name, self.positive)
+            return positives(table, self.name, self.positive)
         cells = table[self.name]
         codes = label_codes(cells, self.labels)
         return np.where(not_available(cells) & (codes < 0), np.nan, codes)
@@ -85,37 +84,25 @@ class Clusters(BaseModel, frozen=True):
         return values
 
 
-Target: TypeAlias = Annotated[Quantity | Classes | Clusters, Field(discriminator="task")]
+Target: TypeAlias = Annotated[
+    Quantity | Classes | Counts | Survival | Clusters, Field(discriminator="task")
+]
 
 
 def summarise_target(
     table: Table, settings: DataSettings, training: Array, task: str, kinds: Json
 ) -> Json:
     """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
+    if task in EVENTS:
+        return summarise_events(table, settings, task)
     name = settings.target_column
     typed = {"typed": loose_key(name) in table.typed}
     if not settings.positive:
         return typed | _summarise(table, name, training, task, kinds)
-    sides = _positives(table, name, settings.positive)
+    sides = positives(table, name, settings.positive)
     labels = sorted(set(table[name][~np.isnan(sides)].tolist()))
     counts = {"rows": int((sides >= 0).sum()), "positives": int((sides == 1).sum())}
     return typed | counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
-
-
-def is_threshold(positive: str) -> bool:
-    return bool(_THRESHOLD.fullmatch(positive))
-
-
-def _positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
-    cells = table[name]
-    hits = label_codes(cells, positive) >= 0
-    for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
-        if not hits.all():
-            values = table.take(~hits).numbers(name, "data.positive compares numbers. Correct it.")
-            hits[~hits] = _COMPARISONS[threshold[1]](values, float(threshold[2]))
-    # Among words, "None" is a class like any other.
-    blank = cells == "" if table.parsed(name)[1].any() else not_available(cells)
-    return np.where(blank & ~hits, np.nan, hits)
 
 
 def _summarise(table: Table, name: str, training: Array, task: str, kinds: Json) -> Json:
@@ -161,14 +148,16 @@ def class_counts(target: Target, summaries: list[Json]) -> tuple[int, ...]:
 
 
 def agree_target(
-    summaries: dict[str, Json], settings: DataSettings, kinds: Json
-) -> Quantity | Classes:
+    summaries: dict[str, Json], settings: DataSettings, kinds: Json, task: str
+) -> Target:
     name = settings.target_column
     labelled = {site: summary for site, summary in summaries.items() if summary["rows"]}
     if not labelled:
         raise FedkinError(
             f"The target {name!r} is empty in every site's training rows. Correct data.target."
         )
+    if task in EVENTS:
+        return agree_events(list(labelled.values()), settings, task)
     labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
     typed = all(summary["typed"] for summary in labelled.values())
     if settings.positive:
@@ -180,8 +169,16 @@ def agree_target(
             f"{listing(site for site in labelled if site not in worded)}. "
             "Write it the same way everywhere, or name each way, as in data.positive=yes,1."
         )
-    numbered = all("labels" in summary for summary in labelled.values())
+    rows = sum(summary["rows"] for summary in labelled.values())
+    withheld = sum(summary.get("withheld", 0) for summary in labelled.values())
+    # Whole numbers that are mostly too rare to be named are a quantity.
+    numbered = all("labels" in summary for summary in labelled.values()) and 2 * withheld < rows
     if worded or (numbered and len(labels) <= _most_numbered(kinds)):
+        if withheld and len(labels) < 2:
+            raise FedkinError(
+                f"A class of {name!r} is too rare at every site for its node to name it. "
+                "Name the class of interest yourself, in data.positive."
+            )
         if not 2 <= len(labels) <= _MOST_CLASSES:
             raise FedkinError(
                 f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
@@ -213,7 +210,7 @@ def _two_sides(
 def wild_site(summaries: dict[str, Json]) -> str | None:
     """Name the site, if any, whose quantity varies far more than all others' together."""
     parts = {site: Moments(*x["fitted"]) for site, x in summaries.items() if x["rows"] > 1}
-    if len(parts) < 3:
+    if len(parts) < 3 or all(part.binary for part in parts.values()):
         return None
     site = max(parts, key=lambda site: parts[site].squares)
     usual = np.median([part.deviation for part in parts.values()])

@@ -91,11 +91,13 @@ def _data(kit: SiteKit, config: Json) -> str:
     with at_site(site):
         profile(table, data)
         # A split by time depends on the other sites.
-        split = Split(
-            seed=settings.seed, test=0 if data.order_by else data.test, column=data.split_column
+        test, least = (
+            0 if data.order_by else data.test,
+            max(owner.least, settings.federation.min_rows),
         )
+        split = Split(seed=settings.seed, test=test, column=data.split_column, person=data.person)
         fitted = table.take(split.uses(site, table) != Use.TEST)
-        if why := refusal(table, owner.least) or shortfall(fitted, data.target, owner.least):
+        if why := refusal(table, data, least) or shortfall(fitted, data, True, least):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
     return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
 

@@ -38,6 +38,16 @@ def comparison(result: Result) -> "pd.DataFrame":
     return _by_site(table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float)))
 
 
+def effects(columns: Mapping[str, list[Any]], notes: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = pd.DataFrame(columns)
+    others = "site", "term", "reference", "outcome", "rows", "people"
+    table = table.astype({name: float for name in columns if name not in others})
+    table.attrs["notes"] = notes
+    return table
+
+
 def _by_site(table: "pd.DataFrame") -> "pd.DataFrame":
     return table.set_index(["site", "strategy"]).sort_index(level=0, sort_remaining=False)
 

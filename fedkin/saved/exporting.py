@@ -1,10 +1,15 @@
-"""A run folder for one site: enough to predict, with no other site's name, model or scores."""
+"""A run folder for one site: enough to predict, with no other site's name, model, scores or
+rare values.
+"""
 
 import shutil
+import warnings
 from pathlib import Path
 
 from base.errors import FedkinError
 from data.schema.encoding import Schema
+from data.schema.rare import withholding
+from data.schema.salience import has_sign
 from server_app.result import Result
 from server_app.run_folder.folder import SOURCE, RunFolder
 from server_app.run_folder.stored import Stored
@@ -24,10 +29,15 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
     absent = {site: schema.absent[site]} if site in schema.absent else {}
-    encoding = Schema(
-        features=schema.features, rules=schema.rules, target=schema.target, absent=absent
-    )
-    alone = {"encoding": encoding, "sites": {site: 0}, "welcome": None}
+    needed = {x: getattr(schema, x) for x in ("features", "rules", "target", "weight")}
+    if (rare := stored.description.rare) is None and not all(map(has_sign, schema.features)):
+        warnings.warn(
+            "This run does not record which levels and words are other sites' rare ones, so the "
+            "export has them all. Run it again to withhold those.",
+            stacklevel=3,
+        )
+    encoding = withholding(Schema(**needed, absent=absent), rare or {}, site)
+    alone = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
     parameters = stored.model.unpack(weights[None])
     folder.replace_models(stored.description.model_copy(update=alone), parameters)
 

@@ -11,6 +11,7 @@ from typing import TextIO
 
 from base.errors import FedkinError
 from base.files import write_whole
+from data.tables.cells import spell
 from data.tables.table import Table
 from fedkin.saved.predicting import Predictions
 
@@ -28,7 +29,7 @@ def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
         yield out
         return
     if Path(out).suffix.lower() not in (".csv", ".txt", ""):
-        raise FedkinError(f"Predictions are CSV, which {out} does not say. End its name in .csv.")
+        raise FedkinError(f"The output is CSV, which {out} does not say. End its name in .csv.")
     if Path(out).exists():
         raise FedkinError(f"{out} already exists, and nothing is overwritten. Choose another name.")
     yield (text := io.StringIO(newline=""))
@@ -38,13 +39,16 @@ def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
 def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> None:
     added = {"prediction": predictions.values}
     added |= {f"probability_{label}": x for label, x in predictions.probabilities.items()}
+    added |= {f"survival_{spell(time)}": x for time, x in predictions.survival.items()}
     columns = {}
     for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
         spare = name  # a column of the user's keeps its cells, under another name
         while spare in added or (spare != name and spare in table.columns):
             spare = f"previous_{spare}"
         columns[spare] = table[name].tolist()
-    columns |= {name: values.tolist() for name, values in added.items()}
+    columns |= {
+        name: [x if x == x else None for x in values.tolist()] for name, values in added.items()
+    }
     write_csv(list(columns), zip(*columns.values(), strict=True), file)
 
 

@@ -1,12 +1,13 @@
 """New rows through their sites' models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import listing
+from data.schema.events import Counts
 from data.schema.features import Category, Number
 from data.schema.targets import Classes, Clusters
 from data.tables.table import Table
@@ -22,6 +23,8 @@ class Predictions(NamedTuple):
     probabilities: dict[object, Array]
     """Each class's, by its label."""
     warnings: list[str]
+    survival: Mapping[float, Array] = {}
+    """The chance of no event until each time."""
 
 
 def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
@@ -37,6 +40,12 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
             values[rows] = logs.argmax(axis=1)
         else:
             values[rows] = model.predict(weights, x)
+    if isinstance(target, Counts):
+        if target.exposure:
+            table.require(
+                target.exposure, "Add it; with an exposure of 1, the prediction is the rate."
+            )
+        values *= target.expected(table)
     by_label = dict(zip(labels.tolist(), probabilities.T, strict=True))
     warnings = [*_new_levels(stored, table), *_empty(stored, table)]
     return Predictions(target.decode(values), by_label, warnings)

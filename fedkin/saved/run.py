@@ -3,6 +3,7 @@
 import html
 import re
 import warnings
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -13,7 +14,7 @@ from data.formats.registry import stem
 from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
 from fedkin.given_rows import Rows, as_table
-from fedkin.saved import dataframes, exporting, joining, output, predicting
+from fedkin.saved import dataframes, effects, exporting, joining, output, predicting, survival
 from server_app.joining import Joining
 from server_app.report.summary import summary
 from server_app.run_folder.folder import HISTORY, REPORT, RunFolder
@@ -72,6 +73,14 @@ class Run:
         return dataframes.comparison(self._result)
 
     @property
+    def effects(self) -> "pd.DataFrame":
+        """A row for each term's common effect, whose `site` is empty, and for each site's.
+        `attrs["notes"]` says what they rest on."""
+        for warning in (found := effects.effects_of(self._result)).warnings:
+            warnings.warn(warning, stacklevel=2)
+        return dataframes.effects(effects.columns(found), effects.notes(self._result))
+
+    @property
     def history(self) -> "pd.DataFrame":
         """A row for each exchange."""
         return dataframes.history(self.path / HISTORY)
@@ -85,6 +94,15 @@ class Run:
         if again or not (self.path / REPORT).exists():
             RunFolder(self.path).write_report(self._result)
         return self.path / REPORT
+
+    def write_effects(self, out: str | PathLike[str] | TextIO) -> list[str]:
+        """Write `effects` as CSV that is safe to open in a spreadsheet, and return the notes."""
+        columns = effects.columns(found := effects.effects_of(self._result))
+        with output.opened(out) as file:
+            output.write_csv(list(columns), zip(*columns.values(), strict=True), file)
+        for warning in found.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return effects.notes(self._result)
 
     def parameters(self, site: str) -> dict[str, Array]:
         """Return a site's parameters by name. They act on encoded rows."""
@@ -102,7 +120,8 @@ class Run:
         return self._stored.schema.encode(self._tables(rows, site, settings)[1], str(site))
 
     def predict(self, rows: Rows, site: str | None = None, **settings: Any) -> Array:
-        """Return, for each row, a label as you gave it, a number in your units, or a cluster.
+        """Return, for each row, a label as you gave it, a number in your units, an expected count,
+        a log relative hazard, or a cluster.
 
         Each row gets the model of `site` or, without it, of the site in the run's site column.
         """
@@ -114,15 +133,37 @@ class Run:
             raise FedkinError(f"A run of {self._result.task} has no classes. Use `predict`.")
         return dataframes.like(rows, self._predict(rows, site, settings)[1].probabilities)
 
+    def survival(
+        self,
+        rows: Rows,
+        times: Sequence[float],
+        site: str | None = None,
+        baseline: Rows | None = None,
+        **settings: Any,
+    ) -> "pd.DataFrame":
+        """Return each row's chance of no event, with a column for each of the `times`.
+
+        The baseline hazard comes from the site's own past rows: `baseline`, or else `rows`.
+        """
+        return dataframes.like(
+            rows, self._predict(rows, site, settings, times, baseline)[1].survival
+        )
+
     def write_predictions(
         self,
         rows: Rows,
         out: str | PathLike[str] | TextIO,
         site: str | None = None,
+        *,
+        times: str | Sequence[float] | None = None,
+        baseline: Rows | None = None,
         **settings: Any,
     ) -> None:
-        """Write the rows with their predictions, as CSV that is safe to open in a spreadsheet."""
-        table, predictions = self._predict(rows, site, settings)
+        """Write the rows with their predictions, as CSV that is safe to open in a spreadsheet.
+
+        `times` and `baseline` are as in `survival`.
+        """
+        table, predictions = self._predict(rows, site, settings, times, baseline)
         with output.opened(out) as file:
             output.write_predictions(table, predictions, file)
 
@@ -166,10 +207,21 @@ class Run:
         return table, stored.cleaned(table, reading)
 
     def _predict(
-        self, rows: Rows, site: str | None, settings: Json
+        self,
+        rows: Rows,
+        site: str | None,
+        settings: Json,
+        times: str | Sequence[float] | None = None,
+        baseline: Rows | None = None,
     ) -> tuple[Table, predicting.Predictions]:
         written, table = self._tables(rows, site, settings)
-        predictions = predicting.predict(self._stored, table, site)
+        if times is None and baseline is None:
+            predictions = predicting.predict(self._stored, table, site)
+        else:
+            past = table if baseline is None else self._tables(baseline, site, settings)[1]
+            predictions = survival.with_survival(
+                self._stored, table, past, site, survival.read_times(times)
+            )
         for warning in predictions.warnings:
             warnings.warn(warning, stacklevel=3)
         return written, predictions

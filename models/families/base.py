@@ -1,6 +1,8 @@
 """What a loss offers to the models, the solvers and the scores."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -15,8 +17,7 @@ Scores: TypeAlias = dict[str, float | None]
 class Family(ABC):
     """A loss as a function of a model's `outputs`, of shape (..., rows, columns).
 
-    `value`, `gradient` and `hessian` take a site's rows whole, each with its `weights` entry, which
-    is 0 for padding. Here they sum over rows. A loss that does not split by row overrides them.
+    The methods that take `weights` take a site's rows whole. Padding has the weight 0.
     """
 
     name: ClassVar[str]
@@ -25,26 +26,51 @@ class Family(ABC):
     """The score that is the mean of `errors`."""
     headline: ClassVar[str]
     """The score that ranks methods: `as_headline` of that mean."""
+    ratio: ClassVar[str] = ""
+    """What the exponential of a linear model's weight is called."""
     quadratic: ClassVar[bool] = False
     """Whether the curvature is constant, so that one Newton step is exact."""
-    curvature_bounds: ClassVar[tuple[float, float]]
-    """The least and the greatest eigenvalue that `curvature` can have. GTVMin's gap needs both."""
+    dispersed: ClassVar[bool] = False
+    """Whether the target's variance has a factor that must be estimated."""
+    curvature_bounds: ClassVar[tuple[float, float]] = (0, np.inf)
+    """Of the eigenvalues of a row's Hessian in its outputs. GTVMin's gap needs both."""
 
     def value(self, outputs: Array, response: Array, weights: Array) -> Array:
-        return np.asarray((self.losses(outputs, response) * weights).sum(axis=-1))
+        return np.asarray(self.parts(outputs, response, weights).sum(axis=-1))
 
+    def misfit(self, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return what the dispersion is estimated from."""
+        return self.value(outputs, response, weights)
+
+    @abstractmethod
+    def parts(self, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return each row's part in `value`. None is negative: a likelihood gives its deviance."""
+
+    @abstractmethod
     def gradient(self, outputs: Array, response: Array, weights: Array) -> Array:
         """Return the gradient of `value` with respect to the outputs."""
-        gradient = self.derivatives(outputs, response)
-        gradient *= weights[..., None]
-        return gradient
 
-    def hessian(self, x: Array, outputs: Array, response: Array, weights: Array) -> Array:
-        """Return the Hessian of `value` in the flattened W, where the outputs are x W'."""
-        curvature = self.curvature(outputs) * weights[..., None, None]
-        pairs = range(outputs.shape[-1])
-        blocks = [[x.mT @ (curvature[..., j, k, None] * x) for k in pairs] for j in pairs]
-        return np.concatenate([np.concatenate(row, axis=-1) for row in blocks], axis=-2)
+    @abstractmethod
+    def diagonal(self, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return the diagonal of its Hessian in the outputs, or a close upper bound."""
+
+    @abstractmethod
+    def product(self, outputs: Array, response: Array, weights: Array) -> Callable[[Array], Array]:
+        """Return the function that multiplies a change of the outputs by that Hessian."""
+
+    @abstractmethod
+    def hessian(
+        self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
+    ) -> Array:
+        """Return the Hessian of `value` in the flattened W, where the outputs are x W'.
+
+        `factors` raise each row's curvature, to damp Newton's method.
+        """
+
+    def contributions(self, x: Array, outputs: Array, response: Array, weights: Array) -> Array:
+        """Return each row's part in one site's gradient in the flattened W, for a sandwich."""
+        gradients = self.gradient(outputs, response, weights)
+        return (gradients[:, :, None] * x[:, None]).reshape(len(x), outputs.shape[1] * x.shape[1])
 
     def columns(self, classes: int) -> int:
         """Count the outputs that a model needs."""
@@ -61,9 +87,55 @@ class Family(ABC):
     def as_headline(self, losses: Array) -> Array:
         return losses
 
+    def steadied(self, response: Array) -> Array:
+        """Return one site's response, changed if need be so that its intercepts have an optimum."""
+        return response
+
+    @abstractmethod
+    def predict(self, outputs: Array) -> Array:
+        """Return each row's encoded target."""
+
+    @abstractmethod
+    def errors(self, outputs: Array, y: Array, target: Target, weights: Array) -> Array:
+        """Return each row's weighted loss as it is reported, in the user's units."""
+
+    @abstractmethod
+    def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores: ...
+
+
+class RowWise(Family):
+    """A loss that is a sum over rows."""
+
+    def parts(self, outputs: Array, response: Array, weights: Array) -> Array:
+        return np.asarray(self.losses(outputs, response) * weights)
+
+    def gradient(self, outputs: Array, response: Array, weights: Array) -> Array:
+        gradient = self.derivatives(outputs, response)
+        gradient *= weights[..., None]
+        return gradient
+
+    def diagonal(self, outputs: Array, response: Array, weights: Array) -> Array:
+        return np.asarray(np.linalg.diagonal(self._blocks(outputs, response, weights)))
+
+    def product(self, outputs: Array, response: Array, weights: Array) -> Callable[[Array], Array]:
+        return partial(np.matvec, self._blocks(outputs, response, weights))
+
+    def hessian(
+        self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
+    ) -> Array:
+        curvature, pairs = (
+            self._blocks(outputs, response, weights * factors),
+            range(outputs.shape[-1]),
+        )
+        blocks = [[x.mT @ (curvature[..., j, k, None] * x) for k in pairs] for j in pairs]
+        return np.concatenate([np.concatenate(row, axis=-1) for row in blocks], axis=-2)
+
+    def _blocks(self, outputs: Array, response: Array, weights: Array) -> Array:
+        return np.asarray(self.curvature(outputs) * weights[..., None, None])
+
     @abstractmethod
     def losses(self, outputs: Array, response: Array) -> Array:
-        """Return each row's loss. It is never negative: for a likelihood, use the deviance."""
+        """Return each row's loss."""
 
     @abstractmethod
     def derivatives(self, outputs: Array, response: Array) -> Array:
@@ -72,14 +144,3 @@ class Family(ABC):
     @abstractmethod
     def curvature(self, outputs: Array) -> Array:
         """Return its Hessian, of shape (..., rows, columns, columns)."""
-
-    @abstractmethod
-    def predict(self, outputs: Array) -> Array:
-        """Return each row's encoded target."""
-
-    @abstractmethod
-    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
-        """Return each row's loss as it is reported, in the user's units."""
-
-    @abstractmethod
-    def scores(self, outputs: Array, y: Array, target: Target) -> Scores: ...

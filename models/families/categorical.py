@@ -5,28 +5,37 @@ import scipy
 
 from base.arrays import Array
 from data.schema.targets import Target
-from models.families.base import Family, Scores
+from models.families.base import RowWise, Scores
 
 #: The probability that log loss grants at least, also to a class that no training row holds.
 #: It is the clip that scikit-learn's `log_loss` long had.
 _LEAST_PROBABILITY = 1e-15
 
 
-class Categorical(Family):
-    task, loss, headline = "classification", "log_loss", "log_loss"
+class Categorical(RowWise):
+    task, loss, headline, ratio = "classification", "log_loss", "log_loss", "odds_ratio"
 
     def predict(self, outputs: Array) -> Array:
         return np.asarray(log_probabilities(outputs).argmax(axis=1))
 
-    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
-        logs = log_probabilities(outputs)[np.arange(len(y)), y.astype(np.intp)]
-        return np.asarray(-np.maximum(np.where(y < 0, -np.inf, logs), np.log(_LEAST_PROBABILITY)))
+    def steadied(self, response: Array) -> Array:
+        each = np.hstack([1 - response, response]) if response.shape[1] == 1 else response
+        return smoothed(response, lacking(each.sum(axis=0)))
 
-    def scores(self, outputs: Array, y: Array, target: Target) -> Scores:
+    def errors(self, outputs: Array, y: Array, target: Target, weights: Array) -> Array:
+        logs = log_probabilities(outputs)[np.arange(len(y)), y.astype(np.intp)]
+        logs = np.maximum(np.where(y < 0, -np.inf, logs), np.log(_LEAST_PROBABILITY))
+        return np.asarray(-weights * logs)
+
+    def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
+        logs = log_probabilities(outputs)
+        misses = np.exp(logs) - (y[:, None] == np.arange(logs.shape[1]))
+        squares = (np.square(misses).sum(axis=1) + (y < 0)) / (2 if logs.shape[1] == 2 else 1)
         return {
-            "accuracy": float(np.mean(self.predict(outputs) == y)),
-            "auc": _auc(log_probabilities(outputs), y.astype(np.intp)),
-            "log_loss": float(self.errors(outputs, y, target).mean()),
+            "accuracy": float(np.average(self.predict(outputs) == y, weights=weights)),
+            "auc": _auc(logs, y.astype(np.intp), weights),
+            "log_loss": float(self.errors(outputs, y, target, weights).sum() / weights.sum()),
+            "brier": float(np.average(squares, weights=weights)),
         }
 
 
@@ -95,7 +104,7 @@ def log_probabilities(outputs: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
-def _auc(logs: Array, true: Array) -> float | None:
+def _auc(logs: Array, true: Array, weights: Array) -> float | None:
     """Each class against the rest, averaged over the classes that these rows have."""
     present = np.unique(true)
     if len(present) < 2:
@@ -104,7 +113,9 @@ def _auc(logs: Array, true: Array) -> float | None:
         logs = logs - logs[:, ::-1]
     areas = []
     for label in present[present >= 0].tolist():
-        hits, rest = logs[true == label, label], np.sort(logs[true != label, label])
-        beaten = sum(np.searchsorted(rest, hits, side=side).sum() for side in ("left", "right"))
-        areas.append(beaten / (2 * len(hits) * len(rest)))
+        hits, others = logs[true == label, label], np.flatnonzero(true != label)
+        others = others[np.argsort(logs[others, label])]
+        rest, below = logs[others, label], np.append(0, np.cumsum(weights[others]))
+        beaten = sum(below[np.searchsorted(rest, hits, side=side)] for side in ("left", "right"))
+        areas.append(np.average(beaten, weights=weights[true == label]) / (2 * below[-1]))
     return float(np.mean(areas))

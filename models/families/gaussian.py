@@ -4,12 +4,12 @@ import numpy as np
 
 from base.arrays import Array
 from data.schema.targets import Target
-from models.families.base import Family, Scores
+from models.families.base import RowWise, Scores
 
 
-class Gaussian(Family):
+class Gaussian(RowWise):
     name, task, loss, headline = "gaussian", "regression", "mse", "rmse"
-    quadratic, curvature_bounds = True, (2, 2)
+    quadratic, dispersed, curvature_bounds = True, True, (2, 2)
 
     def losses(self, outputs: Array, response: Array) -> Array:
         return np.asarray(np.square(outputs - response)[..., 0])
@@ -23,12 +23,16 @@ class Gaussian(Family):
     def predict(self, outputs: Array) -> Array:
         return outputs[:, 0]
 
-    def errors(self, outputs: Array, y: Array, target: Target) -> Array:
-        return np.asarray((target.decode(outputs[:, 0]) - target.decode(y)) ** 2)
+    def errors(self, outputs: Array, y: Array, target: Target, weights: Array) -> Array:
+        return np.asarray(weights * (target.decode(outputs[:, 0]) - target.decode(y)) ** 2)
 
-    def scores(self, outputs: Array, y: Array, target: Target) -> Scores:
-        mse, true = float(self.errors(outputs, y, target).mean()), target.decode(y)
-        r2 = 1 - mse / float(true.var()) if np.ptp(true) else None
+    def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
+        mse, true = (
+            float(self.errors(outputs, y, target, weights).sum() / weights.sum()),
+            target.decode(y),
+        )
+        variance = np.average((true - np.average(true, weights=weights)) ** 2, weights=weights)
+        r2 = 1 - mse / float(variance) if np.ptp(true) else None
         return {"rmse": mse**0.5, "mse": mse, "r2": r2}
 
     def as_headline(self, losses: Array) -> Array:

@@ -2,9 +2,13 @@
 
 from models.families.base import Family
 from models.families.categorical import Logistic, Multinomial
+from models.families.cox import Cox
 from models.families.gaussian import Gaussian
+from models.families.poisson import Poisson
 
-FAMILIES: dict[str, Family] = {x.name: x for x in (Gaussian(), Multinomial(), Logistic())}
+FAMILIES: dict[str, Family] = {
+    x.name: x for x in (Gaussian(), Multinomial(), Logistic(), Poisson(), Cox())
+}
 
 
 def family_for(task: str, one_logit: bool = False) -> Family:

@@ -8,6 +8,7 @@ import numpy as np
 
 from base.arrays import Array, Matrix, dense, side_by_side, smaller_gram
 from data.sites import Rows
+from models.families.base import RowWise
 from models.mlp import Dense
 
 #: A solve goes on from the last one, and ends when the gradient has shrunk to this share.
@@ -43,6 +44,7 @@ class Linear(Dense, frozen=True):
 
     def flatness(self, counts: Sequence[int]) -> float:
         """Return how many times less the objective curves at the `log_odds` than at zero."""
+        assert isinstance(self.family, RowWise)
         outputs = np.stack([np.zeros(self.columns), self.log_odds(counts)])
         even, skewed = np.linalg.eigvalsh(self.family.curvature(outputs))[:, -1] + 2 * self.ridge
         return float(even / skewed)
@@ -51,7 +53,9 @@ class Linear(Dense, frozen=True):
         """Return the eigenvalues of the mean of x x', intercept included, in rising order."""
         spectrum = np.zeros(self.inputs + 1)
         if len(rows):
-            values = np.linalg.eigvalsh(smaller_gram(with_intercept(rows.x)) / len(rows))
+            values = np.linalg.eigvalsh(
+                smaller_gram(_weighted(with_intercept(rows.x), rows)) / len(rows)
+            )
             spectrum[-len(values) :] = values
         return spectrum
 
@@ -61,14 +65,15 @@ class Linear(Dense, frozen=True):
         if len(rows) < self.inputs:  # the rows' span, and one of the directions outside it
             values, vectors = np.linalg.eigh(smaller_gram(x))
             x = np.column_stack([vectors * np.maximum(values, 0) ** 0.5, np.zeros(len(rows))])
-        x = with_intercept(x)
+        x = _weighted(with_intercept(x), rows)
         ridges = np.append(np.full(x.shape[1] - 1, 2 * self.ridge), 0)
         hessian = floor * dense(x.T @ x) / max(len(rows), 1) + np.diag(ridges)
         return float(np.linalg.eigvalsh(hessian)[0])
 
     def intercept_hessian(self, weights: Array, rows: Rows) -> Array:
-        curvature = self.family.curvature(self.outputs(weights, rows.x) + self.offsets(rows))
-        return np.asarray(curvature.sum(axis=0) / max(len(rows), 1))
+        outputs = self.outputs(weights, rows.x) + self.offsets(rows)
+        terms = outputs, self.family.response(rows.y, outputs), rows.weights
+        return self.family.hessian(np.ones((len(rows), 1)), *terms) / max(len(rows), 1)
 
     def prox(self, rows: Rows, centre: Array, pull: float, start: Array) -> Array:
         """Minimise the site's objective + pull / 2 * |weights - centre|^2, with no Hessian."""
@@ -86,3 +91,7 @@ class Linear(Dense, frozen=True):
 
 def with_intercept(x: Matrix) -> Matrix:
     return side_by_side([x, np.ones((x.shape[0], 1))])
+
+
+def _weighted(x: Matrix, rows: Rows) -> Matrix:
+    return x if rows.weight is None else x * np.sqrt(rows.weight)[:, None]

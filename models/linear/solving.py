@@ -13,7 +13,6 @@ import scipy
 
 from base.arrays import Array, Matrix, dense
 from data.sites import Rows
-from models.families.categorical import lacking, smoothed
 from models.linear.model import Linear
 
 #: The most unknowns whose Hessian is factored, and the most cells of dense rows. Budgets.
@@ -48,12 +47,10 @@ def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[
     if not len(rows):
         return np.zeros(model.size) if start is None else start, True
     response = model.family.response(rows.y, np.empty((len(rows), model.columns)))
-    if model.classes:
-        counts = np.bincount(rows.y.astype(int), minlength=model.classes)
-        response = smoothed(response, lacking(counts))
+    response, shares = model.family.steadied(response), rows.weights / len(rows)
     x = rows.x.astype(float, copy=False)
     mean = np.asarray(x.mean(axis=0))
-    problem, to_inputs = _reduced(_Problem(model, x, mean, response, model.offsets(rows)))
+    problem, to_inputs = _reduced(_Problem(model, x, mean, response, shares, model.offsets(rows)))
 
     theta = null = problem.null()
     if start is not None:
@@ -74,6 +71,7 @@ class _Problem:
     x: Matrix
     mean: Array
     response: Array
+    shares: Array
     offsets: Array
     rotated: bool = False
     """Whether x has orthogonal columns that are not the model's inputs."""
@@ -120,8 +118,8 @@ class _Problem:
         return inverse
 
     def _iterative(self, theta: Array) -> _Inverse:
-        curvature = self.model.family.curvature(self._terms(theta)[0]) / len(self.response)
-        own = np.linalg.diagonal(curvature)
+        family, terms = self.model.family, self._terms(theta)
+        own, curved = family.diagonal(*terms), family.product(*terms)
         totals, raw = own.sum(axis=0)[:, None], _squares(self.x, own)
         spread = raw - 2 * (own.T @ self.x) * self.mean + totals * self.mean**2
         diagonal = np.hstack([np.maximum(spread, _FLAT * raw) + 2 * self.model.ridge, totals])
@@ -129,7 +127,7 @@ class _Problem:
 
         def product(flat: Array) -> Array:
             step = flat.reshape(theta.shape)
-            turned = self._backward(np.matvec(curvature, self._forward(step)), step)
+            turned = self._backward(curved(self._forward(step)), step)
             return np.asarray(turned.ravel() + _DAMPING * diagonal * flat)
 
         def inverse(gradient: Array) -> tuple[Array, bool]:
@@ -147,8 +145,7 @@ class _Problem:
         return inverse
 
     def _terms(self, theta: Array) -> tuple[Array, Array, Array]:
-        shares = np.full(len(self.response), 1 / len(self.response))
-        return self._forward(theta) + self.offsets, self.response, shares
+        return self._forward(theta) + self.offsets, self.response, self.shares
 
     def _forward(self, theta: Array) -> Array:
         return np.asarray(self.x @ theta[:, :-1].T + (theta[:, -1] - theta[:, :-1] @ self.mean))

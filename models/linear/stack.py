@@ -23,6 +23,7 @@ class Design(NamedTuple):
 
     x: Array
     y: Array
+    weights: Array
     rows: int
     offsets: Array
 
@@ -30,15 +31,16 @@ class Design(NamedTuple):
     def of(cls, model: Linear, rows: Rows) -> "Design":
         x = np.ones((len(rows), model.inputs + 1))
         x[:, :-1] = dense(rows.x)
-        return cls(x, rows.y, len(rows), model.offsets(rows))
+        return cls(x, rows.y, rows.weights, len(rows), model.offsets(rows))
 
     def reduced(self, model: Linear) -> "Design":
         """Return the design to keep for many solves."""
         if not model.family.quadratic or self.rows <= 4 * model.size:
             return self
         # Squared error is a length, which the orthogonal factor does not change.
-        triangle = np.asarray(np.linalg.qr(np.column_stack([self.x, self.y]), mode="r"))
-        return self._replace(x=triangle[:, :-1], y=triangle[:, -1])
+        both = np.column_stack([self.x, self.y]) * np.sqrt(self.weights)[:, None]
+        triangle = np.asarray(np.linalg.qr(both, mode="r"))
+        return self._replace(x=triangle[:, :-1], y=triangle[:, -1], weights=np.ones(len(triangle)))
 
 
 class Stack:
@@ -54,18 +56,19 @@ class Stack:
         `smoothing` has a row for each site, as `Rows.smoothing`.
         """
         self._model = model
-        xs, ys, counts, offsets = zip(*designs, strict=True)
+        xs, ys, weights, counts, offsets = zip(*designs, strict=True)
         heights = np.array([len(y) for y in ys])
         real = np.arange(heights.max()) < heights[:, None]
         self.counts = np.array(counts)
         self._x, y = xs[0][None], ys[0][None]  # a large site comes alone, and is not copied
         if len(designs) > 1:
-            self._x, y = np.zeros((*real.shape, model.inputs + 1)), np.zeros(real.shape)
+            self._x, y = (np.zeros(real.shape + z.shape[1:]) for z in (xs[0], ys[0]))
             self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
         self._response = model.family.response(y, np.empty((*real.shape, model.columns)))
         if smoothing is not None:
             self._response = smoothed(self._response, smoothing)
         self._shares = real / np.maximum(self.counts, 1)[:, None]
+        self._shares[real] *= np.concatenate(weights)
         self._ridges = model.ridge * np.outer((self.counts > 0) | always_ridge, model.penalised)
         self._offsets = np.array(offsets)[:, None]
         # From the flat vector to a row for each output, and back. With one, they are the same.

@@ -27,6 +27,8 @@ def pays(start: Start, training: LocalTraining) -> bool:
     (rows, inputs), cells = start.rows.x.shape, start.rows.x.size
     if training.optimizer != "sgd" or training.proximal or not 0 < rows <= _MOST_ROWS:
         return False
+    if start.rows.y.ndim > 1:  # counts and survival
+        return False
     share = training.batch / rows if training.batched(start.rows) else 1
     plain = training.steps * (2 * share * cells + 8 * inputs)
     return bool(training.steps * rows**2 + cells < plain)
@@ -56,7 +58,8 @@ def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> A
     for site, start in enumerate(starts):
         if (batches := training.batches(start.rows, start.seed)) is not None:
             shares[:, site] = 0
-            shares[np.arange(training.steps)[:, None], site, batches] = 1 / training.batch
+            chosen = start.rows.weights[batches] / training.batch
+            shares[np.arange(training.steps)[:, None], site, batches] = chosen
     return shares
 
 
@@ -83,7 +86,7 @@ class _Stack:
             self._start[site, :, :count] = first.T
             self._gram[site, :count, :count] = start.rows.gram
             self._offsets[site, :, 0] = model.offsets(start.rows)
-            self.shares[site, :count] = 1 / count
+            self.shares[site, :count] = start.rows.weights / count
             labels[site, :count] = start.rows.y
         later = zip(*(model.layers(start.weights)[1:] for start in starts), strict=True)
         self._later = [

@@ -43,7 +43,7 @@ def _of_auto(result: Result) -> Iterator[Html]:
     rows = [row for row in tried if best[row["strategy"]] is row]
     yield tag("h3", "The method")
     yield note(
-        f"Each method's best settings, by the sites' {name_of(result.headline)} on "
+        f"Each method's best settings, by the sites' {name_of(result.family.headline)} on "
         f"{count(auto.rows, 'validation row')} in {count(auto.folds, 'fold')}. "
         "No test row took part."
         + " A mixed model wins if it is within one standard error of the lowest."
@@ -58,7 +58,7 @@ def _search(name: str, details: Details) -> Iterator[Html]:
     if name == "mixed" and (spread := details.between_sites):
         yield tag("h3", f"{name}: how far each weight varies between sites")
         yield note(
-            "Standard deviations, in the target's units or in log-odds, per unit of the input."
+            "Standard deviations, in the target's units or on the log scale, per unit of the input."
         )
         yield table(["input", "standard deviation"], spread.items())
     if not (choice := details.choice):

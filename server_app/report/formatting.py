@@ -3,7 +3,13 @@
 from base.arrays import Json
 from strategies.selection.comparison.maths import Average, Gain
 
-_NAMES = {"mse": "squared error", "r2": "R²", "rand": "Rand index"}
+_NAMES = {
+    "mse": "squared error",
+    "r2": "R²",
+    "d2": "D²",
+    "brier": "Brier score",
+    "rand": "Rand index",
+}
 _NAMES |= {name: name.upper() for name in ("auc", "nmi", "rmse")}
 ROWS = {"train": "training rows", "test": "test rows"}
 

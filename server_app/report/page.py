@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from base.arrays import Json
 from base.errors import count
+from server_app.report.calibration import calibration_section
+from server_app.report.effects import effects_section
 from server_app.report.evidence import choices, convergence
 from server_app.report.groups import groups_section
 from server_app.report.markup import Cell, Content, Html, folded, note, section, table, tag
@@ -32,7 +34,9 @@ def page(result: Result, history: list[Json]) -> str:
         about,
         gains(result),
         _clusters(result),
+        effects_section(result),
         scores(result),
+        calibration_section(result),
         groups_section(result),
         convergence(result, history),
         choices(result),
@@ -76,7 +80,8 @@ def _top_inputs(result: Result) -> Html:
 def _rules(result: Result) -> Html:
     if not result.rules:
         return Html()
-    what = "the log-odds of " * (result.task == "classification")
+    scales = {"classification": "log-odds", "count": "log rate", "survival": "log hazard"}
+    what = f"the {scales[result.task]} of " if result.task in scales else ""
     header = ["where", *(f"added to {what}{name}" for name in result.rules[0].adds)]
     said = note(
         "A prediction is a linear part plus the weights of all rules that hold, here in the sites' "

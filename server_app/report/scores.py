@@ -23,7 +23,7 @@ from strategies.selection.comparison.server import Gains
 
 _STYLES = {HELPED: "helped", HURT: "hurt", SAME: "same", UNKNOWN: "unknown", UNCONVERGED: "unknown"}
 _MARKS = {HELPED: "▲ ", HURT: "▼ "}
-_LEGEND = "Lower is better. ▲ marks a method that helped the site, ▼ one that hurt it."
+_LEGEND = "{} is better. ▲ marks a method that helped the site, ▼ one that hurt it."
 _BAR = 190
 
 
@@ -33,7 +33,7 @@ def gains(result: Result) -> Html:
     name, loss = comparison.strategy, name_of(comparison.loss)
     sites = comparison.methods[name].sites
     scale = _scale(list(sites.values()), f"gain in {loss}")
-    header = ["site", "verdict", "test rows", "gain", "95% interval"]
+    header = ["site", "verdict", f"test {result.unit}", "gain", "95% interval"]
     rows: list[list[Cell]] = [
         [site, tag(f"span.{_STYLES[gain.verdict]}", gain.verdict), gain.rows, *gain_cells(gain)]
         for site, gain in sites.items()
@@ -46,7 +46,7 @@ def gains(result: Result) -> Html:
         table(header + [""] * (len(sites) <= LONG), rows, words=2),
         note(
             f"A gain is the share of a site's {loss} alone that {name} removes, on the same test "
-            f"rows. A site needs {FEWEST} of them for an interval. One that holds 0 and reaches "
+            f"rows. An interval needs {FEWEST} test {result.unit}. One that holds 0 and reaches "
             f"beyond {SLIGHT:.0%} says only that more rows are needed. Each interval is for its "
             "site alone, so one that just misses 0 may not be enough for a verdict."
         ),
@@ -86,7 +86,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
             yield tag("h3", title)
             yield _by_site(result, part, name, methods)
             if methods:
-                yield note(_LEGEND)
+                yield note(_LEGEND.format("Higher" if name == "concordance" else "Lower"))
         else:
             yield folded(title, _by_site(result, part, name, {}))
 

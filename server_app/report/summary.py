@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from base.errors import count, listing
+from server_app.report.effects import effect_cells, terms, title
 from server_app.report.formatting import ROWS, aligned, figure, gain_cells, name_of
 from server_app.report.verdict import unconverged, verdict
 from server_app.result import Details, Result
@@ -22,6 +23,7 @@ def summary(result: Result, report: Path) -> str:
         _clusters(result),
         *_scores(result),
         _gains(result),
+        _effects(result),
         warnings,
         verdict(result) if result.comparison or result.auto else [*unconverged(result)],
         [f"Run folder: {report.parent}", f"Report: {report}"],
@@ -108,12 +110,29 @@ def _score_table(result: Result, means: str) -> list[str]:
     return [heading, *aligned([["strategy", *names, "rounds"], *table]), *notes]
 
 
+def _effects(result: Result) -> list[str]:
+    """`auto` is asked another question."""
+    if not (effects := result.effects) or result.auto or not (common := terms(effects)):
+        return []
+    header = ["term", name_of(effects.ratio or "estimate"), "95% interval"]
+    table = [[title(x), *effect_cells(x, effects.ratio)] for x in common[:_MOST_SITES]]
+    more = (
+        f"`fedkin effects` has the whole table{', and warnings about it' * bool(effects.warnings)}."
+    )
+    return [
+        f"Common effects, from {effects.strategy}",
+        *aligned([header, *table]),
+        effects.notes[0],
+        more,
+    ]
+
+
 def _gains(result: Result) -> list[str]:
     if not (comparison := result.comparison):
         return []
     name, loss = comparison.strategy, name_of(comparison.loss)
     sites = comparison.methods[name].sites
     table = [[repr(site), str(x.rows), *gain_cells(x), x.verdict] for site, x in sites.items()]
-    header = ["site", "test rows", "gain", "95% interval", "verdict"]
+    header = ["site", f"test {result.unit}", "gain", "95% interval", "verdict"]
     lines = [f"Gain of {name} over learning alone, in {loss}", *aligned([header, *table])]
     return lines if len(table) <= _MOST_SITES else []

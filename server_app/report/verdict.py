@@ -108,7 +108,8 @@ def _alone(result: Result) -> Iterator[str]:
         yield f"{lead} put the rows of {sites} into {result.details.clusters} clusters."
     else:
         yield f"{lead} fitted models for {sites}."
-    shown = [key for key in ("rmse", "r2", "accuracy", "auc") if result.test.get(key) is not None]
+    telling = "rmse", "r2", "d2", "accuracy", "auc", "concordance"
+    shown = [key for key in telling if result.test.get(key) is not None]
     if scores := [f"{name_of(key)} {figure(result.test[key])}" for key in shown]:
         yield f"On test rows, a site has on average {' and '.join(scores)}."
     if result.task == "clustering" or result.exported:

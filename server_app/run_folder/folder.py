@@ -20,6 +20,7 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import must_be, write_whole
 from data.schema.encoding import Schema
+from data.schema.rare import Rare
 from models.torch.network import Network
 from server_app.report.page import page
 from server_app.result import Record, Result
@@ -47,6 +48,8 @@ class Description(Record):
     sites: dict[str, int]
     """Each one's place in the parameters' stacks."""
     welcome: Json | None
+    rare: Rare | None = None
+    """What an export must withhold. Runs of 0.1.0 do not know."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class RunFolder:
         text = page(result, list(csv.DictReader(lines)))
         write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
 
-    def write_models(self, job: Job, fit: Fit) -> None:
+    def write_models(self, job: Job, fit: Fit, rare: Rare) -> None:
         rows = zip(job.sites, fit.weights.index.tolist(), strict=True)
         description = Description(
             model=fit.model.model_dump(mode="json"),
@@ -117,6 +120,7 @@ class RunFolder:
             missing=job.settings.data.missing,
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
+            rare=rare,
         )
         if isinstance(fit.model, Network) and fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)

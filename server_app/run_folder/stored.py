@@ -51,14 +51,17 @@ class Stored:
     def reading(self, *more: str) -> Reading:
         """Say what to expect of a file of rows, which may have `more` columns."""
         schema, site_column = self.schema, self.description.site_column
-        names = [site_column, schema.target.name, schema.split.column, schema.split.order_by]
+        split = schema.split
+        names = [site_column, *schema.outcome_columns, split.column, split.order_by, split.person]
         names += [*more, *(feature.name for feature in schema.features)]
         labels, texts = (
             [feature.name for feature in schema.features if isinstance(feature, kind)]
             for kind in (Category, Text)
         )
         known, missing = tuple(filter(None, names)), self.description.missing
-        return Reading(known, (schema.target.name, *labels), (site_column, *texts), missing)
+        return Reading(
+            known, (schema.target.name, *labels), (site_column, split.person, *texts), missing
+        )
 
     def cleaned(self, table: Table, reading: Reading) -> Table:
         return clean(table, replace(reading, verbatim=(*reading.verbatim, self.site_column(table))))

@@ -1,15 +1,18 @@
 """Column agreement: from the sites' summaries to one encoding for all, before round 1."""
 
 from dataclasses import replace
+from itertools import compress
 
 from base.arrays import Json
 from base.errors import listing
 from base.logs import log
 from data.schema.encoding import Schema
-from data.schema.features import KINDS, Feature, UselessColumnError
+from data.schema.features import KINDS, Feature, IdError, UselessColumnError
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
+from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
-from data.schema.targets import Clusters, Target, agree_target, class_counts
+from data.schema.targets import Classes, Clusters, Target, agree_target, class_counts
+from data.schema.terms import reference_levels
 from data.settings import DataSettings
 from models.registry import model_name
 from server_app.result import Data
@@ -18,11 +21,15 @@ from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.settings import Settings
-from strategies.shared.column_survey import summarise
+from strategies.shared.column_survey import count_classes, summarise
+
+#: So many of the largest sites look for rows that nearly repeat another. A budget.
+_PROBED = 5
 
 
 class Agreement(Procedure[Job]):
     name = "agreement"
+    rare: Rare
 
     def __init__(
         self, federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
@@ -32,6 +39,7 @@ class Agreement(Procedure[Job]):
         self._profiles = in_one_spelling(profiles)
         self._kinds = agree_kinds(self._profiles, settings.data)
         self._left_out = dict.fromkeys(settings.data.ignore, "data.ignore names it")
+        self._drop_ids(settings.data)
         if task == "clustering":
             self._prefer_text(settings.data)
         self._absent = absent_columns(self._profiles, self._kinds)
@@ -52,34 +60,83 @@ class Agreement(Procedure[Job]):
         log.info("Agreeing on columns")
 
     def plan(self) -> Plan[Job]:
+        data, warn = self.job.settings.data, self.federation.warn
         column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
-        self.federation.warn(*column_warnings.on_absent(self._absent, self._task))
-        self.federation.warn(*mismatches.on_names(self._profiles, self.job.settings.data))
-        options = {"kinds": self._kinds, "task": self._task}
+        warn(*column_warnings.on_absent(self._absent, self._task))
+        warn(*mismatches.on_names(self._profiles, data))
+        options: Json = {"kinds": self._kinds, "task": self._task}
+        if self._task != "clustering" and not data.person:
+            options["probed"] = sorted(self._profiles, key=lambda x: -self._profiles[x].rows)[
+                :_PROBED
+            ]
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
-        notes = dict(zip(self.job.sites, replies.notes, strict=True))
-        declined = {site: note["declined"] for site, note in notes.items() if "declined" in note}
-        self._profiles = {site: p for site, p in self._profiles.items() if site not in declined}
-        held_out = tuple(site for site in self.job.held_out if site not in declined)
-        # Held-out sites were asked only so that a bad cell shows now.
-        notes = {site: notes[site] for site in self._profiles if site not in held_out}
-        self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
-        self.federation.warn(*column_warnings.on_masked(notes))
-        features, target = self._features(notes), self._target(notes)
+        notes = self._without_declined(dict(zip(self.job.sites, replies.notes, strict=True)))
+        target = self._target(notes)
+        if isinstance(target, Classes):
+            notes = yield from self._with_rare_classes(target, notes)
+        if self._task != "clustering":
+            warn(*column_warnings.on_target(target, notes, data))
+        warn(*column_warnings.on_masked(notes))
         targets = [note["target"] for note in notes.values() if "target" in note]
+        rows, held_out = sum(x["rows"] for x in targets), self.job.held_out
         schema = Schema(
-            split=self.job.schema.split.model_copy(update={"held_out": held_out}),
-            features=features,
+            split=self.job.schema.split.model_copy(
+                update={"held_out": tuple(x for x in held_out if x in self._profiles)}
+            ),
+            features=self._features(notes),
             target=target,
             absent=self._absent,
-            rows=sum(summary["rows"] for summary in targets),
+            rows=rows,
             sites=sum(summary["rows"] > 0 for summary in targets),
             counts=class_counts(target, targets),
+            people=sum(note.get("people", 0) for note in notes.values()),
+            weight=data.weight,
+            mean_weight=sum(x["weight"] for x in notes.values()) / rows if data.weight else 1,
         )
-        self.federation.warn(*column_warnings.on_columns(schema.features, notes))
+        reference_levels(schema, data.reference)  # a misspelt one shows now
+        self.rare = rare_values(schema, notes)
+        warn(*column_warnings.on_columns(schema.features, notes))
+        if self._task != "clustering":
+            warn(*column_warnings.on_people(self._repeating, notes, schema.split, data))
         for line in data_overview.of_columns(schema):
             log.info("%s", line)
         return replace(self.job, schema=schema, sites=tuple(notes))
+
+    def _without_declined(self, notes: dict[str, Json]) -> dict[str, Json]:
+        """Held-out sites go too. They were asked only so that a bad cell shows now."""
+        declined = {site: note["declined"] for site, note in notes.items() if "declined" in note}
+        self._profiles = {site: p for site, p in self._profiles.items() if site not in declined}
+        notes = {x: notes[x] for x in self._profiles if x not in self.job.held_out}
+        self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
+        return notes
+
+    def _with_rare_classes(self, target: Classes, notes: dict[str, Json]) -> Plan[dict[str, Json]]:
+        """A site that did not name all its classes takes part if the others have named them."""
+        if not (sites := tuple(x for x in notes if "withheld" in notes[x]["target"])):
+            return notes
+        request = Request(count_classes, options={"target": target.model_dump()}, attendance="all")
+        replies = yield from ask(replace(self.job, sites=sites), request)
+        for site, said in zip(sites, replies.notes, strict=True):
+            counts = said.get("counts", ())
+            tally = {
+                "labels": [*compress(target.labels, counts)],
+                "counts": [*filter(None, counts)],
+            }
+            notes[site] = notes[site] | said | {"target": notes[site]["target"] | tally}
+        return self._without_declined(notes)
+
+    def _leave_out(self, name: str, reason: UselessColumnError) -> None:
+        self._left_out[name] = str(reason)
+        self.federation.warn(f"The column {name!r} is left out: {reason}.")
+
+    def _drop_ids(self, data: DataSettings) -> None:
+        """Those that show at the roll call are never surveyed, so that none leaves its site."""
+        found = sorted({x for profile in self._profiles.values() for x in profile.ids.items()})
+        self._repeating = [name for name, repeats in found if repeats]
+        for name in dict(found):
+            if name in self._kinds and name not in (*data.categories, *data.features):
+                del self._kinds[name]
+                self._leave_out(name, IdError("it is an id"))
 
     def _prefer_text(self, data: DataSettings) -> None:
         """With no target to weigh them, one standardised column would outweigh all the words."""
@@ -102,17 +159,19 @@ class Agreement(Procedure[Job]):
                     raise UselessColumnError("only held-out sites have it")
                 features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
             except UselessColumnError as reason:
-                self._left_out[name] = str(reason)
-                self.federation.warn(f"The column {name!r} is left out: {reason}.")
+                self._leave_out(name, reason)
+                if isinstance(reason, IdError) and any(
+                    x["distinct"] < x["filled"] for x in summaries
+                ):
+                    self._repeating.append(name)
         return tuple(features)
 
     def _target(self, notes: dict[str, Json]) -> Target:
         data = self.job.settings.data
         if self._task == "clustering":
             return Clusters(name=data.target_column)
-        target = agree_target({site: n["target"] for site, n in notes.items()}, data, self._kinds)
-        self.federation.warn(*column_warnings.on_target(target, notes, bool(data.order_by)))
-        return target
+        summaries = {site: note["target"] for site, note in notes.items()}
+        return agree_target(summaries, data, self._kinds, self._task)
 
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
@@ -123,6 +182,7 @@ def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
         test=data.test,
         column=data.split_column,
         order_by=data.order_by,
+        person=data.person,
         held_out=hold_out(list(profiles), data.test_sites, settings.seed),
     )
     if not data.order_by:

@@ -6,9 +6,12 @@ from difflib import get_close_matches
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site, listing
+from data.schema.events import is_threshold
 from data.schema.features import Category, Feature
 from data.schema.moments import Moments
-from data.schema.targets import Classes, Target, is_threshold, wild_site
+from data.schema.splits import Split
+from data.schema.targets import Classes, Quantity, Target, wild_site
+from data.settings import DataSettings
 from data.tables.cells import NOT_AVAILABLE
 from data.tables.labels import finder
 from server_app.startup.mismatches import on_spellings, on_spread
@@ -51,7 +54,7 @@ def on_masked(notes: dict[str, Json]) -> Iterator[str]:
     if sites := [site for site, note in notes.items() if note.get("masked")]:
         columns = sorted({name for site in sites for name in notes[site]["masked"]})
         yield (
-            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer rows hold than "
+            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer hold than "
             "the node's minimum count as missing. Merge rare values in the files to keep them."
         )
 
@@ -82,6 +85,8 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
             moments = {site: Moments(*x["moments"]) for site, x in held.items()}
             lacking = [site for site, x in moments.items() if not x.rows]
             filled = {site: x for site, x in moments.items() if 2 * x.rows > _TELLING}
+            if all(x.binary for x in moments.values()):  # it has no unit, and no mark to mistake
+                filled = {}
             flat = [site for site, x in filled.items() if not x.deviation]
             yield from on_spread(feature.name, feature.kind, filled)
         else:
@@ -101,11 +106,11 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
         )
 
 
-def on_target(target: Target, notes: dict[str, Json], in_time: bool) -> Iterator[str]:
+def on_target(target: Target, notes: dict[str, Json], data: DataSettings) -> Iterator[str]:
     summaries = {site: note["target"] for site, note in notes.items()}
     if isinstance(target, Classes):
         yield from _on_classes(target, summaries)
-    elif site := wild_site(summaries):
+    elif isinstance(target, Quantity) and (site := wild_site(summaries)):
         yield (
             f"{target.name!r} varies more at {site!r} than at all other sites together. One "
             "wild value can spoil the models of all sites that share with it. Check its rows, "
@@ -113,13 +118,38 @@ def on_target(target: Target, notes: dict[str, Json], in_time: bool) -> Iterator
         )
     unlabelled = {site: note["rows"] - note["target"]["rows"] for site, note in notes.items()}
     if sites := [site for site, rows in unlabelled.items() if rows]:
+        needed = filter(None, (target.name, data.time, data.exposure, data.weight))
         yield (
             f"{sum(unlabelled.values())} training and validation rows, at {listing(sites, 4)}, "
-            f"have no {target.name!r} and are not fitted."
+            f"have no {' or '.join(map(repr, needed))} and are not fitted."
         )
     if idle := [site for site, summary in summaries.items() if not summary["rows"]]:
-        why = " data.order-by keeps the latest rows of all sites for testing." * in_time
+        why = " data.order-by keeps the latest rows of all sites for testing." * bool(data.order_by)
         yield f"No labelled row is left for training at {listing(idle)}.{why}"
+
+
+def on_people(
+    repeating: list[str], notes: dict[str, Json], split: Split, data: DataSettings
+) -> Iterator[str]:
+    harm = "scores look better than they are, and intervals are too narrow"
+    twins = {site: x["twins"] for site, x in notes.items() if x.get("twins") is not None}
+    if data.person:
+        if data.order_by and data.test and split.cuts[1] is None:
+            yield (
+                "data.order-by places a person by their first row, and too few come late to be "
+                "tested on. Unset it to test on other people, or data.person to test on later rows."
+            )
+    elif repeating:
+        yield (
+            f"The ids in {listing(repeating, 4)} repeat. If a person has several rows, set "
+            f"data.person={repeating[0]}. Otherwise {harm}."
+        )
+    elif 2 * sum(twins.values()) > len(twins):
+        yield (
+            f"Many rows of {listing((x for x in twins if twins[x]), 4)} nearly duplicate another. "
+            f"If they are the same people's, name the column of ids in data.person. "
+            f"Otherwise {harm}."
+        )
 
 
 def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from base.errors import count, listing
 from data.schema.encoding import Schema
+from data.schema.events import Counts, Survival
 from data.schema.features import Category
 from data.schema.profiles import Profile
 from data.schema.targets import Classes, Clusters
@@ -51,5 +52,12 @@ def of_columns(schema: Schema) -> Iterator[str]:
         positive = f", positive if {listing(target.positive)}" if target.positive else ""
         classes = listing(target.labels, 10)
         yield f"  task: classification of {target.name!r} into {classes}{positive}"
+    elif isinstance(target, Survival):
+        yield f"  task: survival for {target.time!r} until {target.name!r}"
     else:
-        yield f"  task: {target.task}" + f" of {target.name!r}" * (not isinstance(target, Clusters))
+        per = f" per {target.exposure!r}" if isinstance(target, Counts) and target.exposure else ""
+        yield f"  task: {target.task}" + f" of {target.name!r}{per}" * (
+            not isinstance(target, Clusters)
+        )
+    if schema.people:
+        yield f"  to fit: {schema.rows} rows of {schema.people} people in {schema.split.person!r}"

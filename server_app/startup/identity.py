@@ -49,7 +49,9 @@ def confirm_completed(result: Result, settings: Settings) -> None:
         if settings.data.path == AT_NODES:
             raise FedkinError("only their nodes can read it.")
         source = open_source(settings.data, settings.seed)
-        tables = {site: load().digest() for site, load in source.items()}
+        # A site that declined is not on record.
+        known = tables if settings.federation.min_rows > 1 else source
+        tables = {site: load().digest() for site, load in source.items() if site in known}
     except FedkinError as error:
         news += f" Whether the sites' data has changed since is not known: {error}"
     refuse_changes(before, identity(settings, files, tables), refusal)

@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 from base.errors import listing
 from base.logs import log
 from data.formats.registry import FORMATS
+from data.schema.rare import Rare
 from server_app.flower_private import pin_nodes_to_workers
 from server_app.report.formatting import as_words
 from server_app.result import Data
@@ -28,6 +29,7 @@ class Session(NamedTuple):
     federation: Federation
     job: Job
     data: Data
+    rare: Rare
 
 
 def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
@@ -61,4 +63,4 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
             f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
         )
     agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
-    return Session(federation, agreement.outcome_on(grid), agreement.understood)
+    return Session(federation, agreement.outcome_on(grid), agreement.understood, agreement.rare)

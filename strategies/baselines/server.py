@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from base.arrays import Array
+from data.schema.targets import SUPERVISED
 from models.linear.model import Linear
 from strategies.baselines import site
 from strategies.baselines.on_summaries import averaged, best_rate
@@ -24,7 +25,7 @@ _FLAT = 1e-5
 class FedAvg(Method):
     """One model for all sites."""
 
-    name = "fedavg"
+    name, tasks = "fedavg", SUPERVISED
     _tuned = False
 
     def fit(self) -> Plan[Fit]:
@@ -63,7 +64,7 @@ class FineTune(FedAvg):
 class Local(Method):
     """Each site alone: a linear model to convergence, a network for as many steps as in FedAvg."""
 
-    name = "local"
+    name, tasks = "local", SUPERVISED
     pools = False
 
     def fit(self) -> Plan[Fit]:

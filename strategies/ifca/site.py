@@ -43,12 +43,12 @@ def _validate(job: Job, done: Round) -> dict[str, Array]:
     """Return the fields of `maths.pruning.Evidence`."""
     rows = search_rows(job, done.site)[1]
     roots = np.sqrt([trial.losses for trial in done.offer.trials(job, rows)], dtype=np.float64)
-    members = _by_class(job, rows)
+    members, people = _by_class(job, rows), rows.by_person(roots.T)
     return {
         "losses": np.array(done.losses),
         "counts": members.sum(axis=1),
         "sums": members @ roots.T,
-        "products": roots @ roots.T,
+        "products": people.T @ people,
     }
 
 
@@ -68,6 +68,7 @@ def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Itera
         members = _by_class(job, rows)
         counts, leads = members.sum(axis=1), members @ (second - best).astype(np.float64)
         misses = second - best - (leads / np.maximum(counts, 1)) @ members
+        misses = rows.by_person(misses)
         error = np.sqrt(misses @ misses / max(len(rows) * (len(rows) - (counts > 0).sum()), 1))
         return Part({"losses": losses, "counts": counts, "leads": leads, "error": float(error)})
 

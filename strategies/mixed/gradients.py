@@ -56,7 +56,7 @@ def descend(job: Job, varying: Array, rounds: int) -> Plan[Descended]:
             return Descended(point, variances, dispersion, done, settled and converged)
         # The common weights take one site's share of the degrees of freedom.
         freedom = np.maximum(at.sums["freedom"] * (1 - 1 / sites), 1e-12)
-        if job.model.family.quadratic:
+        if job.model.family.dispersed:
             left = rows - freedom.sum() - min(job.model.size, rows / 2)
             dispersion = 2 * float(at.sums["loss"]) / max(left, 1) or 1.0
         settled, before = abs(freedom - before).max() < _SETTLED * sites, freedom

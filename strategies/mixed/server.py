@@ -7,7 +7,7 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
 from data.schema.rules import units
-from data.schema.targets import Quantity
+from data.schema.targets import SUPERVISED, Quantity
 from models.linear.model import Linear
 from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, State, ask, common
 from strategies.mixed import gradients
@@ -19,11 +19,6 @@ from strategies.shared.summaries import newton
 from strategies.shared.summaries.quadratics import Summary
 from strategies.shared.summaries.server import Holdout, allowed, narrow, varying_inputs
 
-_ROUNDS = 12  # a budget
-#: Newton's method stops once the outputs change by less. The mixed model's converges only linearly.
-_EXACT, _CLOSE = 1e-6, 1e-3
-#: A fit that runs out of rounds has still converged if its last step changed them by less.
-_NEAR = 1e-2
 #: Under separation, each of Newton's steps moves a logit by about 1.
 _RUNNING = 0.2
 
@@ -31,7 +26,7 @@ _RUNNING = 0.2
 class Pooled(Method):
     """The one linear model that pooling all rows would give."""
 
-    name = "pooled"
+    name, tasks = "pooled", SUPERVISED
 
     def check(self) -> None:
         if not isinstance(self.job.model, Linear):
@@ -44,7 +39,7 @@ class Pooled(Method):
         job = self.job
         if job.settings.model.ridge == "auto" and narrow(job):  # as a statistician expects
             job = job.varied({"settings": {"model.ridge": 0}})
-        found = yield from self._solve(job, np.empty(0, int), newton.Pooling, _EXACT)
+        found = yield from self._solve(job, np.empty(0, int), newton.Pooling)
         weights, welcome = common(job, found.point.common), JoinTerms(1)._asdict()
         return Fit(job.model, weights, found.rounds, found.converged, welcome=welcome)
 
@@ -52,26 +47,25 @@ class Pooled(Method):
         yield from ()
         return np.tile(holdout.pooled(self.job), (len(self.job.sites), 1))
 
-    def _solve(
-        self, job: Job, varying: Array, kind: type[newton.Newton], tolerance: float
-    ) -> Plan[Descended]:
+    def _solve(self, job: Job, varying: Array, kind: type[newton.Newton]) -> Plan[Descended]:
         if not allowed(self.federation, job):
             found = yield from gradients.descend(
                 job, varying, job.settings.rounds_or(gradients.ROUNDS)
             )
         else:
-            phase = kind(job, job.settings.rounds_or(_ROUNDS), varying, tolerance)
+            phase = kind(job, newton.most_rounds(job), varying)
             state = yield phase.after(self.summaries.folds.sum()) if self.summaries else phase
             variances, dispersion = (
                 state.info.get("prior", [[]])[0],
                 state.info.get("dispersion", 1),
             )
-            ending = max(state.round, 1), state.info["change"] <= _NEAR
+            ending = max(state.round, 1), state.info["change"] <= newton.NEAR
             found = Descended(newton.point_of(state), np.array(variances), dispersion, *ending)
             if self.name == Pooled.name and (inputs := _separating(job, state)):
                 self.warn(
-                    f"The classes are separated by {listing(inputs, 4)}, so the pooled weights "
-                    "are not finite. Set model.ridge, merge rare levels, or use strategy=mixed."
+                    f"The {'classes' if job.model.classes else 'events'} are separated by "
+                    f"{listing(inputs, 4)}, so the pooled weights are not finite. Set model.ridge, "
+                    "merge rare levels, or use strategy=mixed."
                 )
                 return found._replace(converged=False)
         if not found.converged:
@@ -92,7 +86,7 @@ class Mixed(Pooled):
     def fit(self) -> Plan[Fit]:
         job = self.job
         varying = newton.varying_weights(job, varying_inputs(job))
-        found = yield from self._solve(job, varying, newton.Mixing, _CLOSE)
+        found = yield from self._solve(job, varying, newton.Mixing)
         models = np.vstack([found.point.common, found.point.models(varying)])
         return Fit(
             job.model,
@@ -131,7 +125,7 @@ def _separating(job: Job, state: State) -> list[str]:
     """Name the inputs whose weights still run off, although the loss has settled."""
     model = job.model
     assert isinstance(model, Linear)
-    if model.ridge or model.family.quadratic or state.round < _ROUNDS:
+    if model.ridge or model.family.quadratic or state.round < newton.ROUNDS:
         return []
     if not job.settings.data.standardize:  # steps in unlike units cannot be compared
         return []
@@ -159,7 +153,8 @@ def _spread(job: Job, variances: Array) -> Json:
     order = np.argsort(-deviations, kind="stable")[:4]
     most = [names[at] for at in order if deviations[at] > max(0.1 * deviations.max(), 1e-3)]
     said = f"The weights that vary most between sites: {listing(most)}."
+    names = names[:-1] if schema.target.task == "survival" else names  # Cox's model has none
     return {
-        "between_sites": dict(zip(names, spread.tolist(), strict=True)),
+        "between_sites": dict(zip(names, spread.tolist(), strict=False)),
         "notes": [said if most else "No weight varies between the sites."],
     }

@@ -36,10 +36,10 @@ def fit_deviation(job: Job, site: Site, given: Given) -> Part:
         own, freedom = {"deviation": deviation, "rows": len(rows)}, 1 - doubts * precisions
     if not given["derivatives"]:
         return Part(own)
-    terms = outputs, model.family.response(rows.y, outputs), np.ones(len(rows))
+    terms = outputs, model.family.response(rows.y, outputs), rows.weights
     x, gradient, curvatures = with_intercept(rows.x), np.empty(model.size), np.empty(model.size)
     gradient[model.places] = (x.T @ model.family.gradient(*terms)).T
-    curvatures[model.places] = ((x * x).T @ np.linalg.diagonal(model.family.curvature(outputs))).T
+    curvatures[model.places] = ((x * x).T @ model.family.diagonal(*terms)).T
     curvatures[varying] = freedom * precisions  # what is left once the deviation has followed
     sums = {"loss": model.family.value(*terms), "gradient": gradient, "curvatures": curvatures}
     return Part(own, sums | {"freedom": freedom})
@@ -55,7 +55,7 @@ def _posterior(
     precisions, response = precisions[places], family.response(rows.y, offsets)
 
     def terms(deviation: Array) -> tuple[Array, Array, Array]:
-        return offsets + x @ deviation.reshape(model.columns, -1).T, response, np.ones(len(rows))
+        return offsets + x @ deviation.reshape(model.columns, -1).T, response, rows.weights
 
     def objective(deviation: Array) -> float:
         return float(family.value(*terms(deviation)) + precisions @ deviation**2 / 2)

@@ -1,43 +1,109 @@
-"""The step before any fit: a site summarises its columns, so that all can agree on an encoding."""
+"""The steps before any fit: a site summarises its columns, so that all can agree on an encoding."""
+
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
-from base.arrays import Json
+from base.arrays import Array, Json
+from data.schema.events import amounts
 from data.schema.features import KINDS
+from data.schema.ids import has_twins
+from data.schema.people import head_count
 from data.schema.splits import Use
-from data.schema.targets import summarise_target
+from data.schema.targets import Classes, summarise_target
+from data.schema.words import words
+from data.settings import DataSettings
 from data.sites import Site
+from data.tables.table import Table
 from strategies.engine import Given, Job, Part, declare
 
 
 @declare(
     "column_survey.summarise",
-    note="""declined, rows, masked, columns.*.moments, columns.*.levels, columns.*.rows,
-    columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.documents, columns.*.shape,
-    columns.*.brightest, target.labels, target.counts, target.typed, target.rows, target.positives,
-    target.moments, target.fitted""",
+    note="""declined, rows, people, weight, twins, masked, columns.*.moments, columns.*.levels,
+    columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
+    columns.*.documents, columns.*.shape, columns.*.brightest, target.labels, target.counts,
+    target.withheld, target.typed, target.rows, target.positives, target.moments, target.fitted,
+    target.events, target.exposure""",
 )
 def summarise(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the number of fitted rows, or that they are too few, and the columns that had rare
-    values. For each number, date and vector entry, its moments over the training rows. For a
-    category, its levels as written and its counts of rows, filled cells and levels. For a text,
-    every word with the number of rows that hold it. For a vector or an image, its shape and the
-    brightest pixel. For the target, its classes, whether they came as numbers, and the counts of
-    labelled rows and of each class's; or its moments over the training and over the fitted rows,
-    and so over the validation rows.
+    """Reveals the number of fitted rows, or that they are too few; their people and total weight;
+    whether many nearly repeat another; and the columns that had rare values. For each number, date
+    and vector entry, its moments over the training rows. For a category or a text, each level as
+    written, or each word, with the number of rows and people that hold it. For a vector or an
+    image, its shape and the brightest pixel. For the target, its classes, whether they came as
+    numbers, and the counts of labelled rows, of each class's and of those whose class is not named;
+    or its total events and exposure; or its moments over the training and over the fitted rows, and
+    so over the validation rows.
     """
-    uses = job.schema.split.uses(site.name, site.table)
+    data, task, uses = (
+        job.settings.data,
+        given["task"],
+        job.schema.split.uses(site.name, site.table),
+    )
     fitted, whole = uses != Use.TEST, site.table.renamed(given["kinds"])
-    table, training = whole.take(fitted), uses[fitted] == Use.TRAIN
+    table, training, people = whole.take(fitted), uses[fitted] == Use.TRAIN, site.people[fitted]
     kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}
     columns = {name: KINDS[kind].summarise(table, name, training) for name, kind in kinds.items()}
+    for name in (name for name in columns if data.person and columns[name].get("counts")):
+        columns[name]["holders"] = value_holders(values_of(table, name, kinds[name]), people)
     note: Json = {"rows": len(table), "columns": columns}
-    if given["task"] != "clustering":
-        note["target"] = summarise_target(table, job.settings.data, training, given["task"], kinds)
+    if task != "clustering":
+        kept = labelled(table, data)
+        note["target"] = summarise_target(table.take(kept), data, training[kept], task, kinds)
+        note |= {"people": head_count(people[kept])} if data.person else {}
+        note |= {"weight": table.numbers(data.weight)[kept].sum()} if data.weight else {}
+    if site.name in given.get("probed", ()):
+        numbers = [table.numbers(name) for name, kind in kinds.items() if kind == "number"]
+        numbers += [table[name] for name, kind in kinds.items() if kind == "vector"]
+        note["twins"] = has_twins(np.column_stack(numbers)) if numbers else None
 
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = whole.take(uses == Use.TEST)
     for name, kind in kinds.items():
         if kind in ("number", "date"):
             KINDS[kind].summarise(held_out, name, np.zeros(len(held_out), bool))
+    if task in ("count", "survival"):
+        summarise_target(held_out, data, training, task, kinds)
+    if data.weight:
+        amounts(held_out, data.weight, "a weight")
     return Part(note=note)
+
+
+@declare("column_survey.count_classes", note="declined, counts")
+def count_classes(job: Job, site: Site, given: Given) -> Part:
+    """Only a site that has withheld a rare class's name is asked. Another site may have named it.
+
+    Reveals the fitted rows of each agreed class; or that the site has a further one, and declines.
+    """
+    target, table = Classes(**given["target"]), site.table
+    table = table.take(job.schema.split.uses(site.name, table) != Use.TEST)
+    y = target.encode(table.take(labelled(table, job.settings.data)))
+    if (y < 0).any():
+        why = "it has a class that no site has enough of to name. Merge it, as with data.positive"
+        return Part(note={"declined": why})
+    counts = np.bincount(y[y >= 0].astype(int), minlength=len(target.labels))
+    return Part(note={"counts": counts.tolist()})
+
+
+def labelled(table: Table, data: DataSettings) -> Array:
+    """Mark the rows that have a target, and any time, exposure and weight that they need."""
+    kept = np.asarray(table.cells(data.target_column) != "")
+    if data.time:
+        kept &= amounts(table, data.time, "a duration") >= 0
+    if data.exposure:
+        kept &= amounts(table, data.exposure, "an exposure") >= 0
+    if data.weight:
+        kept &= amounts(table, data.weight, "a weight") > 0
+    return kept
+
+
+def values_of(table: Table, name: str, kind: str) -> list[list[str]]:
+    """Return each row's words, or its level."""
+    return [words(x) if kind == "text" else [x] * bool(x) for x in table[name].tolist()]
+
+
+def value_holders(rows: Iterable[list[str]], people: Array) -> Counter[str]:
+    pairs = {(x, person) for row, person in zip(rows, people.tolist(), strict=True) for x in row}
+    return Counter(value for value, _ in sorted(pairs))

@@ -69,5 +69,6 @@ def _trend(values: Sequence[float]) -> float:
 
 def _blind_loss(job: Job) -> float:
     """Return the loss of knowing nothing, where the encoding fixes it. A start may be warm."""
-    classes = job.model.classes
-    return float(np.log(classes)) if classes else float(job.settings.data.standardize)
+    if classes := job.model.classes:
+        return float(np.log(classes))
+    return float(job.settings.data.standardize and job.model.family.quadratic)

@@ -20,6 +20,8 @@ class Outcome:
     fit: Fit
     scores: dict[str, Json]
     """For each site that answered: its `rows`, and its `train` and `test` scores."""
+    calibration: Array | None = None
+    """For classes, the sites' sums on the test rows; or on the fitted rows, if none is held out."""
 
 
 class Method(Procedure[Outcome]):
@@ -70,6 +72,10 @@ class Method(Procedure[Outcome]):
         if job.held_out:
             fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
             job = replace(job, sites=job.sites + job.held_out)
-        replies = yield from ask(job, Request(score, **offer(fit), kind="evaluate"))
+        offered, split = offer(fit), job.schema.split
+        if job.schema.counts:
+            offered["options"]["calibrate"] = "test" if split.test or split.column else "train"
+        replies = yield from ask(job, Request(score, **offered, kind="evaluate"))
         sites = [job.sites[position] for position in replies.index]
-        return Outcome(job, fit, dict(zip(sites, replies.notes, strict=True)))
+        scores = dict(zip(sites, replies.notes, strict=True))
+        return Outcome(job, fit, scores, replies.sums.get("calibration"))

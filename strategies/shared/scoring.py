@@ -10,6 +10,7 @@ from data.schema.targets import Clusters
 from data.sites import Rows, Site
 from models.base import Model, Trainable
 from models.clustering.scores import cluster_scores
+from models.families import calibration
 from models.families.base import Scores
 from models.registry import restore_model
 from strategies.engine import Fit, Given, Job, Part, declare
@@ -31,10 +32,15 @@ def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     return restore_model(given[f"{label}model"]), weights if given[f"{label}fitted"] else None
 
 
-@declare("scoring.score", note="rows.train, rows.test, train.*, test.*")
+@declare(
+    "scoring.score",
+    note="rows.train, rows.test, train.*, test.*",
+    sums=f"calibration[{calibration.BINS}, 3] if calibrate",
+)
 def score(job: Job, site: Site, given: Given) -> Part:
     """Reveals the numbers of fitted and of test rows, and the task's scores on each. With one test
-    row, they are that row's error. A null `auc` or `r2` says that all targets are equal.
+    row, they are that row's error. A null `auc` or `r2` says that all targets are equal. For
+    classes, also the count, mean prediction and outcomes of runs of at least 5 scored rows.
     """
     (model, weights), target = offered(given), site.schema.target
 
@@ -42,12 +48,16 @@ def score(job: Job, site: Site, given: Given) -> Part:
         if weights is None or not len(rows):
             return {}
         if isinstance(model, Trainable) and not isinstance(target, Clusters):
-            return model.family.scores(model.outputs(weights, rows.x), rows.y, target)
+            return model.family.scores(model.outputs(weights, rows.x), rows.y, target, rows.weights)
         return cluster_scores(model, weights, rows, site.fitting)
 
     parts = {"train": site.fitting, "test": site.rows(Use.TEST)}
     counts = {name: len(rows) for name, rows in parts.items()}
-    return Part(note={"rows": counts} | {name: scores(rows) for name, rows in parts.items()})
+    sums, shown = {}, parts.get(given.get("calibrate", ""))
+    if shown and weights is not None and isinstance(model, Trainable):
+        outputs = model.outputs(weights, shown.x)
+        sums["calibration"] = calibration.tally(outputs, shown.y, shown.weights, site.least_rows)
+    return Part({}, sums, {"rows": counts} | {name: scores(rows) for name, rows in parts.items()})
 
 
 def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
@@ -56,4 +66,5 @@ def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
     if weights is None or not len(rows):
         return np.empty(0)
     assert isinstance(model, Trainable)
-    return model.family.errors(model.outputs(weights, rows.x), rows.y, site.schema.target)
+    outputs = model.outputs(weights, rows.x)
+    return model.family.errors(outputs, rows.y, site.schema.target, rows.weights)

@@ -28,10 +28,11 @@ def learning_rates(job: Job) -> tuple[float, ...]:
     if train.optimizer == "adam":
         return _ADAM_RATES
     rates = job.model.learning_rates
+    # Rare events flatten the loss and large counts steepen it, so the steps follow in half decades.
+    halves = round(2 * math.log10(job.schema.rows / job.schema.events)) if job.schema.events else 0
     if isinstance(job.model, Linear) and job.schema.counts:
-        # Rare events flatten the loss, so the steps grow to match, in half decades.
         halves = max(int(2 * math.log10(job.model.flatness(job.schema.counts))), 0)
-        rates = tuple(lr * (3 if halves % 2 else 1) * 10 ** (halves // 2) for lr in rates)
+    rates = tuple(lr * (3 if halves % 2 else 1) * 10 ** (halves // 2) for lr in rates)
     return tuple(lr / _MOMENTUM_GAIN for lr in rates) if train.optimizer == "momentum" else rates
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
+from data.schema.features import Date, Number
 from data.schema.rules import Rule, units
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.procedure import Procedure
@@ -160,7 +161,7 @@ def _fitted(job: Job, both: Summary, prior: Prior | None) -> Stage:
     given = job.settings.model.ridge != "auto"
     ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
     start = prior or Prior(mixed_model.balanced(training), ridges[-1])
-    terms = mixed_model.Terms(model.family.quadratic, job.settings.mixed.slopes, tune_ridge=False)
+    terms = mixed_model.Terms(model.family.dispersed, job.settings.mixed.slopes, tune_ridge=False)
     found = mixed_model.estimate(
         training, model.penalised, start, terms, _ITERATIONS if prior else 50
     )
@@ -185,9 +186,18 @@ def _moments(stage: Stage) -> tuple[Array, Array]:
     """Read the inputs' means and deviations off the Hessian. Its rounding must not move a cut."""
     hessian, plain = stage.training.total.hessian, stage.job.schema.plain
     intercept = -stage.job.model.columns
-    means, squares = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]]) / (
-        hessian[intercept, intercept] or 1
-    )
+    sums = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]])
+    means, squares = sums / (hessian[intercept, intercept] or stage.job.schema.events or 1)
+    if stage.job.schema.target.task == "survival":  # its Hessian is blind to the means
+        known = {
+            x.name: (x.mean - x.shift) / x.scale
+            for x in stage.job.schema.features
+            if isinstance(x, Number | Date)
+        }
+        means = np.array(
+            [known.get(x.name, 0) for x in stage.job.schema.features for _ in x.inputs]
+        )
+        squares = squares + means**2
     deviations = np.sqrt(np.maximum(squares - means**2, 1e-12 * squares))
     deviations = 2 ** np.round(np.log2(np.where(deviations > 0, deviations, 1)) + 0.1)
     return np.round(8 * means / deviations + 0.1) * deviations / 8, deviations

@@ -11,7 +11,7 @@ from data.sites import Site
 from models.linear.model import Linear
 from strategies.engine import Given, Job, Part, declare
 from strategies.shared.summaries.folds import FOLDS, in_folds
-from strategies.shared.summaries.site import chunks, derivatives, weights_of
+from strategies.shared.summaries.site import chunks, damping, terms_at, weights_of
 from strategies.trees.maths import Bins
 
 #: Rules grow on all folds but the first, which says when to stop.
@@ -28,10 +28,11 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     assert isinstance(model, Linear)
     parents = [tuple(starmap(Condition, rule)) for rule in given["parents"]]
     histograms = np.zeros((given["figures"], len(bins.cuts), len(parents)), np.float32)
-    for rows in chunks(in_folds(site, GROWING)):
-        x, outputs = dense(rows.x[:, : job.schema.plain]), model.outputs(weights, rows.x)
-        _, gradients, factors = derivatives(model, outputs, rows.y, given["reach"])
-        curvatures = np.linalg.diagonal(model.family.curvature(outputs)) * factors[:, None]
+    for rows in chunks(model, in_folds(site, GROWING)):
+        x, terms = dense(rows.x[:, : job.schema.plain]), terms_at(model, weights, rows)
+        gradients, curvatures = model.family.gradient(*terms), model.family.diagonal(*terms)
+        if not model.family.quadratic:
+            curvatures = curvatures * damping(gradients, curvatures, given["reach"])[:, None]
         figures = np.vstack([np.ones(len(rows)), gradients.T, curvatures.T], dtype=np.float32)
         places = [
             at.start + np.searchsorted(bins.cuts[at], column)
@@ -44,7 +45,7 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
             total += scipy.sparse.csc_array(cells, (len(bins.cuts), len(rows))) @ under
     if site.least > 1:
         histograms = np.concatenate(
-            [_merged(histograms[:, at], site.least) for at in bins.spans], axis=1
+            [_merged(histograms[:, at], site.least_rows) for at in bins.spans], axis=1
         )
     return Part(sums={"histograms": histograms.T})
 

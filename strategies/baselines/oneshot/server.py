@@ -4,6 +4,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import count
+from data.schema.targets import SUPERVISED
 from strategies.baselines.oneshot import site
 from strategies.engine import Fit, Plan, Request, ask
 from strategies.ifca.server.search import check_head, pretrained, trunk_size
@@ -23,7 +24,7 @@ _MOST_CLUSTERS = 16  # as many as IFCA's search starts from
 class OneShot(Method):
     """Local models are clustered once, and each cluster runs FedAvg."""
 
-    name = "oneshot"
+    name, tasks = "oneshot", SUPERVISED
 
     def check(self) -> None:
         check_head(self.job)

@@ -7,6 +7,7 @@ from scipy.cluster.hierarchy import cut_tree, single
 from scipy.spatial.distance import squareform
 
 from base.arrays import Array, dense, unit_rows
+from data.schema.targets import SUPERVISED
 from strategies.baselines.sattler import site
 from strategies.engine import Fit, Plan, Replies, Request, State
 from strategies.shared.averaging.models import NONE, Models
@@ -60,7 +61,7 @@ class Splitting(Averaging):
 class Sattler(Method):
     """FedAvg, in groups that are split for as long as their sites disagree."""
 
-    name = "sattler"
+    name, tasks = "sattler", SUPERVISED
 
     def fit(self) -> Plan[Fit]:
         job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)

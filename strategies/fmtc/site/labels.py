@@ -71,7 +71,7 @@ def _tally(site: Site, points: Array, centroids: Array) -> dict[str, Array]:
     labels, size = nearest(points, centroids), len(points)
     members = sparse.csr_array((np.ones(size), (labels, np.arange(size))), (len(centroids), size))
     rows = members.sum(axis=1)
-    told = (rows >= site.least)[:, None]  # the sum of a tiny cluster would be its rows
+    told = (rows >= site.least_rows)[:, None]  # the sum of a tiny cluster would be its rows
     counts = np.outer(rows, site.schema.held(site.name)) * told
     return {"rows": rows, "totals": dense(members @ site.fitting.x) * told, "counts": counts}
 

@@ -33,7 +33,7 @@ def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     minimum. A mean of a few images is a recognisable image; of text, it has their words.
     """
     rng, most = job.rng("landmarks", site.name), given["most"]
-    means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least)
+    means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least_rows)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 

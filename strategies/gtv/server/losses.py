@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from base.arrays import Array
+from models.families.base import RowWise
 from models.families.categorical import lacking
 from models.linear.model import Linear
 from strategies.engine import Job, Plan, Request, ask
@@ -108,19 +109,28 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
     own = (yield from ask(job, Request(measure, options=options, attendance="all"))).own
     if not isinstance(model, Linear) or not own["rows"].any():
         return Losses(rows, own["rows"])
-    return _of_linear(model, rows, own)
+    return _of_linear(job, model, rows, own)
 
 
-def _of_linear(model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
-    ceiling, labelled = model.family.curvature_bounds[1], own["rows"] > 0
+def _of_linear(job: Job, model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
+    family, labelled, at_zero = (
+        model.family,
+        own["rows"] > 0,
+        job.schema.events / (job.schema.rows or 1),
+    )
+    if not at_zero:
+        assert isinstance(family, RowWise)
+        at_zero = family.curvature(np.zeros(model.columns))[0, 0]
+    # Without a ceiling nothing is certified, and the typical curvature stands in for one.
+    bounded = family.curvature_bounds[1] < np.inf
+    ceiling = family.curvature_bounds[1] if bounded else at_zero
     bounds = CurvatureBounds(
-        least=_convexity(model, own) * labelled,
+        least=_convexity(model, own) * labelled * bounded,
         most=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
         nothing=_NOTHING * (float(own["loss"].sum()) or 1),
         intercepts=model.columns if model.classes else 0,
     )
     usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
-    at_zero = model.family.curvature(np.zeros(model.columns))[0, 0]
     least, curvature, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
     rho = (max(least, curvature / 5) * most) ** 0.5 / 2
@@ -153,12 +163,15 @@ def _convexity(model: Linear, own: dict[str, Array]) -> Array:
 
 
 def _class_counts(model: Linear, own: dict[str, Array]) -> Array | None:
-    """At zero, an intercept's gradient is an even share less the class's."""
+    """At zero, the loss gives the rows' mean weight. An intercept's gradient is an even share of
+    that, less the class's.
+    """
     if not model.classes:
         return None
-    shares = 1 / model.classes - own["intercept_gradient"]
-    shares = np.hstack([1 - shares, shares]) if model.columns == 1 else shares
-    return np.asarray(np.round(shares * own["rows"][:, None]))
+    whole = own["loss"][:, None] / np.log(model.classes)
+    shares = whole / model.classes - own["intercept_gradient"]
+    shares = np.hstack([whole - shares, shares]) if model.columns == 1 else shares
+    return np.asarray(np.round(shares * own["rows"][:, None], 4))
 
 
 def _second_moments(model: Linear, means: Array, squares: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
+from data.schema.targets import SUPERVISED
 from models.linear.stack import SMALL
 from strategies.engine import Fit, Pick, Plan, together
 from strategies.gtv.maths.coupling import Solution
@@ -36,7 +37,7 @@ _ON_SUMMARIES, _ON_SUMMARIES_MARGIN = 250, 1e-3
 class GTVMin(Method):
     """A model per site, each drawn towards those of its neighbours in a graph."""
 
-    name = "gtv"
+    name, tasks = "gtv", SUPERVISED
 
     def check(self) -> None:
         settings, gtv = self.job.settings, self.job.settings.gtv
@@ -55,6 +56,11 @@ class GTVMin(Method):
             raise FedkinError(
                 "gtv.solver=newton checks each step against all sites' losses. "
                 "Set participation=1, or gtv.solver=admm."
+            )
+        if gtv.solver == "fedgd" and self.job.schema.events:
+            raise FedkinError(
+                f"gtv.solver=fedgd needs a bound on the curvature, and the loss of "
+                f"task={self.job.schema.target.task} has none. Set gtv.solver=admm."
             )
         if gtv.graph == "coordinates" and not settings.data.coordinates:
             raise FedkinError(

@@ -101,7 +101,8 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     if not len(rows := site.holdout[1]):
         return Part()
     losses = np.array([x.losses for x in job.model.trials(given["candidates"], rows)], float)
-    sums = {"losses": losses.sum(axis=1), "products": losses @ losses.T}
+    people = rows.by_person(losses.T)
+    sums = {"losses": losses.sum(axis=1), "products": people.T @ people}
     return Part(sums=sums | {"rows": np.array(len(rows))})
 
 

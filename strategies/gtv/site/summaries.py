@@ -92,8 +92,13 @@ def gaussian_size(job: Job) -> int:
 
 
 def _targets(job: Job, rows: Rows) -> Array:
-    classes = job.model.classes
-    return np.eye(classes)[rows.y.astype(int)] if classes else rows.y[:, None]
+    if classes := job.model.classes:
+        return np.eye(classes)[rows.y.astype(int)]
+    if not job.schema.events:
+        return rows.y[:, None]
+    # The events that a model without inputs expects, less those that there were.
+    zeros, family = np.zeros((len(rows), 1)), job.model.family
+    return np.asarray(family.gradient(zeros, family.response(rows.y, zeros), np.ones(len(rows))))
 
 
 def _scaled(job: Job, site: Site, given: Given) -> list[Matrix]:

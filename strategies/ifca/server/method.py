@@ -6,6 +6,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
+from data.schema.targets import SUPERVISED
 from strategies.engine import Fit, Plan, together
 from strategies.ifca.server import account, on_summaries, search
 from strategies.ifca.server.assignment import assign
@@ -21,7 +22,7 @@ from strategies.shared.training import ROUNDS
 class IFCA(Method):
     """Sites fall into groups, and each group has a model."""
 
-    name = "ifca"
+    name, tasks = "ifca", SUPERVISED
 
     def check(self) -> None:
         ifca, optimizer = self.job.settings.ifca, self.job.settings.train.optimizer

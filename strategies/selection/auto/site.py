@@ -41,7 +41,7 @@ def score_folds(job: Job, site: Site, given: Given) -> Part:
     Reveals each candidate's summed loss on each fold, and the fold's count; and for paired tests,
     the rows' squared differences from the losses of the first few.
     """
-    model, errors = job.model, []
+    model, errors, people = job.model, [], []
     assert isinstance(model, Linear)
     for fold, fitted in zip(given["folds"], given["weights"], strict=True):
         held, training = (in_folds(site, (np.arange(FOLDS) == fold) == x) for x in (True, False))
@@ -51,11 +51,11 @@ def score_folds(job: Job, site: Site, given: Given) -> Part:
                 own = solve_alone(model.model_copy(update={"ridge": ridge}), training, own)[0]
             weights.append(own)
         outputs = (model.outputs(one, held.x) for one in weights)
-        errors.append(
-            np.array([model.family.errors(x, held.y, site.schema.target) for x in outputs])
-        )
-    rows = np.hstack(errors)
-    squares = np.array([np.square(rows - one).sum(axis=1) for one in rows[: given["simple"]]])
+        terms = held.y, site.schema.target, held.weights
+        errors.append(np.array([model.family.errors(x, *terms) for x in outputs]))
+        people.append(held.by_person(errors[-1].T).T)
+    losses = np.hstack(people)
+    squares = np.array([np.square(losses - one).sum(axis=1) for one in losses[: given["simple"]]])
     own_parts = {
         "losses": np.array([x.sum(axis=1) for x in errors]),
         "rows": np.array([x.shape[1] for x in errors]),

@@ -7,7 +7,7 @@ import numpy as np
 from base.arrays import Array
 from data.schema.moments import Moments
 from data.schema.splits import Use
-from data.sites import Site
+from data.sites import Rows, Site
 from models.base import Model, Trainable
 from models.linear.model import Linear
 from strategies.engine import Given, Job, Part, declare
@@ -33,17 +33,22 @@ class _Tested(NamedTuple):
 def contrast(job: Job, site: Site, given: Given) -> Part:
     """Reveals, on the test rows: the moments of each method's gain over `local`, which is offered
     first, and its p-values for helped and hurt; the spread of each fit's losses; the loss under
-    `local`; and whether all have one class.
+    `local`; and whether all have one class, or no event.
     """
+    rows = site.rows(Use.TEST)
     alone, *others = (_tested(site, *offered(given, label)) for label in given["labels"])
     gains, p = np.zeros((len(others), 3)), np.ones((len(others), 2))
     others = [alone if alone and x and _equal(alone.outputs, x.outputs) else x for x in others]
     for at, other in enumerate(others):
         if alone and other:
-            gains[at] = Moments.of(alone.losses - other.losses)
-            p[at] = _p_of_beating(other, alone), _p_of_beating(alone, other)
-    losses = [Moments.of(x.losses if x else np.empty(0)) for x in (alone, *others)]
-    one_class = bool(job.model.classes) and len(np.unique(site.rows(Use.TEST).y)) == 1
+            gains[at] = Moments.of(_of_people(rows, alone.losses - other.losses))
+            p[at] = _p_of_beating(rows, other, alone), _p_of_beating(rows, alone, other)
+    losses = [
+        Moments.of(_of_people(rows, x.losses) if x else np.empty(0)) for x in (alone, *others)
+    ]
+    one_class = bool(job.model.classes) and len(np.unique(rows.y)) == 1
+    if job.schema.events:  # nor do a few rows without events say much
+        one_class = not rows.y[:, 0].any()
     own = {"gains": gains, "p": p, "squares": np.array([x.squares for x in losses])}
     return Part({**own, "alone": losses[0].mean, "one_class": one_class})
 
@@ -57,8 +62,17 @@ def _tested(site: Site, model: Model, weights: Array | None) -> _Tested | None:
     x = rows.x[:, : model.inputs] if isinstance(model, Linear) else rows.x
     outputs, labels = model.outputs(weights, x), range(model.classes)
     targets = rows.y, *(np.full(len(rows), label) for label in labels)
-    losses = np.array([model.family.errors(outputs, y, site.schema.target) for y in targets], float)
+    terms = site.schema.target, rows.weights / rows.weights.mean()
+    losses = np.array([model.family.errors(outputs, y, *terms) for y in targets], float)
     return _Tested(outputs, losses[0], losses[1:])
+
+
+def _of_people(rows: Rows, losses: Array) -> Array:
+    """Return a value for each person. These have the rows' mean, and its cluster-robust error."""
+    if rows.person is None and rows.weight is None:
+        return losses
+    shares, mean = rows.by_person(rows.weights / rows.weights.mean()), losses.mean()
+    return np.asarray(mean + (rows.by_person(losses) - shares * mean) / shares.mean())
 
 
 def _equal(first: Array, second: Array) -> bool:
@@ -70,7 +84,7 @@ def _equal(first: Array, second: Array) -> bool:
     return bool(abs(first - second).max() <= slack)
 
 
-def _p_of_beating(one: _Tested, rival: _Tested) -> float:
+def _p_of_beating(rows: Rows, one: _Tested, rival: _Tested) -> float:
     """At worst a row is of another class, or lies far out on the rival's side."""
     if len(one.by_class):
         worst = (one.by_class - rival.by_class).max()
@@ -78,4 +92,4 @@ def _p_of_beating(one: _Tested, rival: _Tested) -> float:
         residuals, rivals = np.sqrt(one.losses), np.sqrt(rival.losses)
         far, apart = _UNSEEN * residuals.max(), np.sqrt(np.mean((residuals - rivals) ** 2))
         worst = far**2 - max(far - apart, 0) ** 2
-    return p_value(rival.losses - one.losses, float(worst))
+    return p_value(_of_people(rows, rival.losses - one.losses), float(worst))

@@ -16,7 +16,11 @@ def fold_numbers(site: Site) -> Array:
     def dealt() -> Array:
         folds = site.schema.split.fold_numbers(site.name, site.table, FOLDS)
         folds = folds[site.marked(Use.TRAIN, Use.VALIDATION)]
-        return folds if site.least == 1 else _thickened(folds, _kinds(site), site.least)
+        if site.least == 1:
+            return folds
+        people = site.fitting.people
+        firsts = np.unique(people, return_index=True)[1]
+        return np.asarray(_thickened(folds[firsts], _kinds(site), site.least)[people])
 
     return site.remember("folds", dealt)
 
@@ -29,19 +33,22 @@ def in_folds(site: Site, chosen: Array) -> Rows:
 
 
 def _kinds(site: Site) -> Array:
-    """Mark all rows, each class's, and those of either value of an input that has two."""
+    """Mark all people, and those with either value of an input that has two.
+
+    The outcome plays no part: folds without their rare events would mislead a search.
+    """
     rows = site.fitting
     x = dense(rows.x[:, : site.schema.plain])
     lowest, highest = x == x.min(axis=0, initial=np.inf), x == x.max(axis=0, initial=-np.inf)
     two = (lowest | highest).all(axis=0)
-    classes = rows.y[:, None] == np.arange(len(site.schema.counts))
-    return np.column_stack([np.ones(len(rows), bool), classes, lowest[:, two], highest[:, two]])
+    kinds = np.column_stack([np.ones(len(rows), bool), lowest[:, two], highest[:, two]])
+    return np.asarray(rows.by_person(kinds) > 0)
 
 
 def _thickened(folds: Array, kinds: Array, least: int) -> Array:
-    """Move rows to the last fold until each fold has none of a kind, or enough.
+    """Move people to the last fold until each fold has none of a kind, or enough.
 
-    The Hessian's row for a level is the sum of the level's rows, as the gradient is for a class.
+    The Hessian's row for a level is the sum of the level's rows.
     """
     folds, last = folds.copy(), FOLDS - 1
     while True:

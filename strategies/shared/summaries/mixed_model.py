@@ -32,7 +32,7 @@ class Prior(NamedTuple):
 
 class Terms(NamedTuple):
     dispersed: bool
-    """Whether the loss is a squared error, whose variance is not known."""
+    """Whether the target's variance has a factor that is not known."""
     slopes: str
     """As `mixed.slopes`."""
     tune_ridge: bool
@@ -110,12 +110,16 @@ def _dispersion(summary: Summary, found: Posterior) -> float:
 
 
 def estimate(
-    summary: Summary, penalised: Array, prior: Prior, terms: Terms, iterations: int = 300
+    summary: Summary,
+    penalised: Array,
+    prior: Prior,
+    terms: Terms,
+    iterations: int = 300,
+    share: int = 1,
 ) -> Estimate:
-    """Go on from `prior`, until the variances have settled."""
+    """Go on from `prior` until the variances have settled, within a `share` of the budget."""
     dispersed, slopes, tune_ridge = terms
     work = summary.sites.hessian.size * len(penalised) + len(penalised) ** 3
-    share = 1 if dispersed else 5  # other families come back for each of Newton's steps
     iterations = min(iterations, max(_WORK // work, _FEWEST) // share)
     unit, sites = balanced(summary), max(np.count_nonzero(summary.sites.rows), 1)
     before = np.array(np.inf)

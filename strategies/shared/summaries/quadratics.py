@@ -59,14 +59,18 @@ class Quadratic:
         """Return the loss of w + offsets, as a function of w."""
         return type(self)(self.at(offsets), self.gradients(offsets), self.hessian, self.rows)
 
-    def minimum(self, penalised: Array) -> Array:
-        """Return the minimiser. Of many, it is the one that a vanishing ridge would give."""
+    def directions(self) -> tuple[Array, Array]:
+        """Return R with R' hessian R = I, and an orthonormal basis of the flat directions."""
         scales = np.sqrt(np.maximum(self.hessian.diagonal(), 0))
         scales[scales <= _ROUNDING * scales.max()] = scales.max() or 1
         sizes, axes = np.linalg.eigh(self.hessian / np.outer(scales, scales))
-        axes, curved = axes / scales[:, None], sizes > _ROUNDING * sizes[-1]
-        weights = -axes[:, curved] @ (self.gradient @ axes[:, curved] / sizes[curved])
-        flat = np.linalg.qr(axes[:, ~curved])[0]
+        axes, curved = axes / scales[:, None], sizes > _ROUNDING * max(sizes[-1], 0)
+        return axes[:, curved] / np.sqrt(sizes[curved]), np.linalg.qr(axes[:, ~curved])[0]
+
+    def minimum(self, penalised: Array) -> Array:
+        """Return the minimiser. Of many, it is the one that a vanishing ridge would give."""
+        root, flat = self.directions()
+        weights = -root @ (self.gradient @ root)
         lengths = flat.T @ ((penalised + 1e-9)[:, None] * flat)
         return np.asarray(weights - flat @ np.linalg.solve(lengths, penalised * weights @ flat))
 

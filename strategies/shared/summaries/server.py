@@ -52,11 +52,13 @@ def paired(job: Job, validation: Quadratic, models: Array, usual: Array) -> tupl
     near, turns = validation.shifted(models[sites, usual]), offsets @ validation.hessian
     losses = near.value[:, None] + dots(offsets, near.gradient[:, None] + turns / 2)
     dispersions = np.ones(len(usual))
-    if job.model.family.quadratic:
+    if job.model.family.dispersed:
         overall = near.value.sum() / max(near.rows.sum(), 1)
         dispersions = (
             2 * np.maximum(near.value + _PRIOR_ROWS * overall, 0) / (near.rows + _PRIOR_ROWS)
         )
+    if job.schema.people:  # at worst, a person's rows say no more than one of them does
+        dispersions = dispersions * job.schema.rows / job.schema.people
     return losses, dispersions[:, None, None] * (turns @ offsets.mT)
 
 

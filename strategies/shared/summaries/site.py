@@ -7,6 +7,7 @@ import numpy as np
 from base.arrays import Array, dense
 from data.schema.splits import Use
 from data.sites import Rows, Site
+from models.families.base import RowWise
 from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Job, Part, declare
 from strategies.shared.summaries.folds import FOLDS, in_folds
@@ -16,43 +17,42 @@ from strategies.shared.summaries.quadratics import Quadratic
 _CELLS = 2_000_000
 
 
-def chunks(rows: Rows) -> Iterator[Rows]:
-    step = _CELLS // (rows.x.shape[1] + 1) + 1
-    return (
-        Rows(rows.x[at : at + step], rows.y[at : at + step]) for at in range(0, len(rows), step)
-    )
+def chunks(model: Linear, rows: Rows) -> Iterator[Rows]:
+    step = _CELLS // (rows.x.shape[1] + 1) if isinstance(model.family, RowWise) else len(rows)
+    return (rows.take(slice(at, at + step + 1)) for at in range(0, len(rows), step + 1))
 
 
-def derivatives(
-    model: Linear, outputs: Array, y: Array, reach: float
-) -> tuple[float, Array, Array]:
-    """Return the loss, each row's gradient in its outputs, and a factor for its curvature.
+def terms_at(model: Linear, weights: Array, rows: Rows) -> tuple[Array, Array, Array]:
+    """Return the arguments of the family's methods."""
+    outputs = model.outputs(weights, rows.x)
+    return outputs, model.family.response(rows.y, outputs), rows.weights
+
+
+def damping(gradients: Array, curvatures: Array, reach: float) -> Array:
+    """Return a factor for each row's curvature.
 
     A row that the model takes for nearly impossible has a large gradient and no curvature, and
     would send Newton's method far off. As in LogitBoost, the factor limits its step to `reach`.
     """
-    family, factors = model.family, np.ones(len(y))
-    response = family.response(y, outputs)
-    gradients = family.gradient(outputs, response, factors)
-    if not family.quadratic:
-        curvatures = np.linalg.trace(family.curvature(outputs))
-        factors = np.maximum(abs(gradients).sum(axis=1) / reach / (curvatures + 1e-200), 1)
-    return float(family.value(outputs, response, np.ones(len(y)))), gradients, factors
+    steps = abs(gradients).sum(axis=1) / (curvatures.sum(axis=1) + 1e-200)
+    return np.asarray(np.maximum(steps / reach, 1))
 
 
-def expand(model: Linear, weights: Array, rows: Rows, reach: float) -> Quadratic:
-    """Return the rows' loss as a quadratic, which touches it at `weights`."""
-    value, gradient, hessian = 0.0, np.zeros(model.size), np.zeros((model.size, model.size))
-    for some in chunks(rows):
-        x, outputs = dense(with_intercept(some.x)), model.outputs(weights, some.x)
-        loss, gradients, factors = derivatives(model, outputs, some.y, reach)
-        value += loss
+def expand(model: Linear, weights: Array, rows: Rows, reach: float) -> tuple[Quadratic, float]:
+    """Return a quadratic that has the loss's derivatives at `weights`, and the loss there."""
+    family, loss, misfit = model.family, 0.0, 0.0
+    gradient, hessian = np.zeros(model.size), np.zeros((model.size, model.size))
+    for some in chunks(model, rows):
+        x, terms = dense(with_intercept(some.x)), terms_at(model, weights, some)
+        gradients = family.gradient(*terms)
+        factors = 1 if family.quadratic else damping(gradients, family.diagonal(*terms), reach)
+        loss, misfit = loss + float(family.value(*terms)), misfit + float(family.misfit(*terms))
         gradient += (gradients.T @ x).ravel()
-        hessian += model.family.hessian(x, outputs, model.family.response(some.y, outputs), factors)
+        hessian += family.hessian(x, *terms, factors)
     if model.columns > 1:
         order = np.argsort(model.places.ravel())
         gradient, hessian = gradient[order], hessian[order][:, order]
-    return Quadratic.near(weights, value, gradient, hessian, len(rows))
+    return Quadratic.near(weights, misfit, gradient, hessian, len(rows)), loss
 
 
 def weights_of(given: Given) -> Array:
@@ -78,15 +78,16 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     class, and the loss with its gradient and Hessian. For regression these are X'X, X'y and y'y:
     the means and covariances of all inputs, rules and the target, also within each level, and the
     count of rows that have any two levels, even if it is 1. For classes they give each class's mean
-    row. Of no more rows than inputs, they give the rows up to a rotation, which levels and whole
-    numbers can undo. Also whether the file marks validation rows.
+    row, and for counts and survival that of the events, which may be one row. Of no more rows than
+    inputs, they give the rows up to a rotation, which levels and whole numbers can undo. Also
+    whether the file marks validation rows.
     """
     model, varying, weights = job.model, given["varying"], weights_of(given)
     assert isinstance(model, Linear)
     parts = [in_folds(site, chosen) for chosen in given["parts"].reshape(-1, FOLDS)]
-    each = [expand(model, weights, rows, given["reach"]) for rows in parts]
+    each, losses = zip(*(expand(model, weights, x, given["reach"]) for x in parts), strict=True)
     whole = Quadratic(*map(np.array, zip(*(vars(one).values() for one in each), strict=True)))
-    own, sums = {}, {"loss": whole.at(weights)}
+    own, sums = {}, {"loss": np.array(losses)}
     if given["summed"]:
         sums |= {f"total_{name}": array for name, array in vars(whole).items()}
     if given["apart"]:

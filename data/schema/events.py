@@ -1,0 +1,130 @@
+"""Targets that record events: how many there were, or how long it took until one.
+
+Each is encoded as two columns, the events and how long they were watched for. A row that lacks
+either is NaN in the first.
+"""
+
+import operator
+import re
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from base.arrays import Array, Json
+from base.errors import FedkinError
+from data.settings import DataSettings
+from data.tables.cells import not_available
+from data.tables.labels import label_codes
+from data.tables.table import Table
+
+#: The usual ways to write the two sides of an outcome. None of them gives anybody away.
+NO, YES = ("0", "no", "false", "negative"), ("1", "yes", "true", "positive")
+_THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+class Counts(BaseModel, frozen=True):
+    task: Literal["count"] = "count"
+    name: str
+    exposure: str = ""
+    rate: float = 1
+    """The events for each unit of exposure, at all sites. A model's output of 0 predicts it."""
+    per_row: float = 1
+    """The mean count, which is the loss's typical curvature."""
+
+    def encode(self, table: Table) -> Array:
+        counts = amounts(table, self.name, "a count")
+        if (broken := counts % 1 > 0).any():
+            remedy = "For a rate, give the count, and set data.exposure; or set task=regression."
+            table.refuse(self.name, broken, f"is not a whole number. {remedy}")
+        expected = self.expected(table)
+        if (idle := (expected == 0) & (counts > 0)).any():
+            table.refuse(self.exposure, idle, "is no exposure, yet the row has events. Correct it.")
+        return np.column_stack([np.where(expected > 0, counts, np.nan), expected])
+
+    def expected(self, table: Table) -> Array:
+        """Return each row's count at the overall rate."""
+        exposures = amounts(table, self.exposure, "an exposure") if self.exposure else 1
+        return np.asarray(self.rate * np.ones(len(table)) * exposures)
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+
+class Survival(BaseModel, frozen=True):
+    task: Literal["survival"] = "survival"
+    name: str
+    time: str
+    positive: tuple[str, ...] = ()
+    """If set, what counts as the event."""
+    per_row: float = 1
+    """The share of rows with an event, which is the loss's typical curvature."""
+
+    def encode(self, table: Table) -> Array:
+        times, events = amounts(table, self.time, "a duration"), self._events(table)
+        return np.column_stack([np.where(np.isnan(times), np.nan, events), times])
+
+    def decode(self, values: Array) -> Array:
+        return values
+
+    def _events(self, table: Table) -> Array:
+        if self.positive:
+            return positives(table, self.name, self.positive)
+        codes = label_codes(cells := table.cells(self.name), (*NO, *YES))
+        if (others := (codes < 0) & ~not_available(cells)).any():
+            remedy = "Name what counts as the event, as in data.positive=dead or data.positive=2."
+            table.refuse(self.name, others, f"is not 0 or 1, nor yes or no. {remedy}")
+        return np.where(codes < 0, np.nan, codes >= len(NO))
+
+
+def amounts(table: Table, name: str, what: str) -> Array:
+    """Return a column's numbers, none of which may be negative."""
+    remedy = "Correct it or, if it marks a missing value, add it to data.missing."
+    values = table.numbers(name, f"It must be {what}. {remedy}")
+    if (negative := values < 0).any():
+        table.refuse(name, negative, f"is negative, and so is not {what}. {remedy}")
+    return values
+
+
+def positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
+    """Return 1 for the rows that `data.positive` names, 0 for the others, and NaN for none."""
+    cells = table[name]
+    hits = label_codes(cells, positive) >= 0
+    for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
+        if not hits.all():
+            values = table.take(~hits).numbers(name, "data.positive compares numbers. Correct it.")
+            hits[~hits] = _COMPARISONS[threshold[1]](values, float(threshold[2]))
+    # Among words, "None" is a class like any other.
+    blank = cells == "" if table.parsed(name)[1].any() else not_available(cells)
+    return np.where(blank & ~hits, np.nan, hits)
+
+
+def is_threshold(positive: str) -> bool:
+    return bool(_THRESHOLD.fullmatch(positive))
+
+
+def summarise_events(table: Table, settings: DataSettings, task: str) -> Json:
+    """No duration is part of it."""
+    y = _unagreed(settings, task).encode(table)
+    events, exposure = y[known := ~np.isnan(y[:, 0])].sum(axis=0).tolist()
+    return {"rows": int(known.sum()), "events": events} | (
+        {"exposure": exposure} if task == "count" else {}
+    )
+
+
+def agree_events(summaries: list[Json], settings: DataSettings, task: str) -> Counts | Survival:
+    rows, events, exposure = (
+        sum(summary.get(key, 0) for summary in summaries) for key in ("rows", "events", "exposure")
+    )
+    if not events:
+        keys = "data.target" + " and data.positive" * (task == "survival")
+        raise FedkinError(f"No fitted row has an event in {settings.target!r}. Check {keys}.")
+    rate = {"rate": events / exposure} if task == "count" else {}
+    return _unagreed(settings, task).model_copy(update={"per_row": events / rows} | rate)
+
+
+def _unagreed(settings: DataSettings, task: str) -> Counts | Survival:
+    if task == "count":
+        return Counts(name=settings.target_column, exposure=settings.exposure)
+    return Survival(name=settings.target_column, time=settings.time, positive=settings.positive)

@@ -1,0 +1,97 @@
+"""Telling columns of ids, and rows that may be one person's although no column says so."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from base.arrays import Array, Json
+from base.seeds import stream
+from data.tables.cells import TEXT
+from data.tables.table import Table
+
+_PEOPLE = "patient|subject|participant|person|respondent|individual|customer|user"
+_KIN = "child|pupil|student|member|client|employee|pat|pt|u?subj|p"
+_THINGS = "record|case|row|sample"
+_OTHERS = "study|visit|encounter|family|fam|household|hh|school|class|doctor|e|s|u|uu|gu"
+_NUMBER = r"[ _.-]?(id|no\.?|nr\.?|num|number|code|#)"
+_OF_PERSON = re.compile(rf"(?i:({_PEOPLE})({_NUMBER})?|({_KIN}){_NUMBER}|(.*[ _.-])?(mrn|ssn))")
+_OF_ANY = re.compile(
+    rf"(?i:(.*[ _.-])?(id|key)|id[ _.-].*|index|unnamed: \d+|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
+    r"|.*[a-z]I[dD]"
+)
+#: With more levels than this, a column may be an id; and with more rows to each, it is no person's.
+#: Rules of thumb, as are all below.
+_FEW_LEVELS, _FEW_ROWS = 20, 20
+#: Ids are mostly at one site alone.
+_SHARED = 0.1
+#: The rows, neighbours and columns that are compared. Budgets.
+_PROBES, _NEIGHBOURS, _COLUMNS = 100, 2000, 16
+#: A twin lies this much nearer than a row's nearest does by chance, and is apart by at least so
+#: many standard deviations in each column.
+_NEARER, _APART = 0.25, 1e-3
+
+
+def named_like_id(name: str) -> bool:
+    return bool(_OF_PERSON.fullmatch(name) or _OF_ANY.fullmatch(name))
+
+
+def ids_in(table: Table, names: set[str]) -> dict[str, bool]:
+    """Return the columns whose names and cells show ids, and whether these repeat."""
+    found = {}
+    for name in sorted(x for x in names if named_like_id(x) and table.columns[x].ndim == 1):
+        cells = table.columns[name]
+        cells = cells[cells != ""] if cells.dtype == TEXT else cells[~np.isnan(cells)]
+        if cells.dtype != TEXT and (cells % 1).any():
+            continue
+        values = set(cells.tolist())
+        serial = len(values) > 2 and all(re.search(r"\d", str(value)) for value in values)
+        if len(values) > _FEW_LEVELS or (serial and _OF_PERSON.fullmatch(name)):
+            found[name] = len(values) < len(cells)
+    return found
+
+
+def why_id(name: str, levels: int, summaries: list[Json]) -> str:
+    """Say what shows, over all sites, that a category is an id; if anything does."""
+    filled = sum(summary["filled"] for summary in summaries)
+    # Sites may all number their rows from 1, so each is also judged alone.
+    apart = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
+    if levels > max(_FEW_LEVELS, filled / 2) or (apart and all(apart)):
+        return "most rows have a value of their own, as in an id"
+    if levels <= _FEW_LEVELS:
+        return ""
+    if named_like_id(name):
+        return "it is an id"
+    sites = Counter(level for summary in summaries for level in summary["levels"])
+    nested = len(summaries) > 1 and sum(x > 1 for x in sites.values()) <= _SHARED * levels
+    few = filled <= _FEW_ROWS * levels
+    return "each value has a few rows at one site, as an id does" * (nested and few)
+
+
+def has_twins(numbers: Array) -> bool | None:
+    """Say whether many rows nearly repeat another; None, if these columns cannot tell.
+
+    Chance is measured with each column shuffled. The distance is the geometric mean over the
+    columns, so that a person's constant ones show beside those that change between visits.
+    """
+    rng, numbers = stream(0, "twins"), numbers[:_NEIGHBOURS, : 4 * _COLUMNS]
+    columns = [x for x in numbers.T if len(np.unique(x[~np.isnan(x)])) > _FEW_LEVELS / 2]
+    if len(columns) < 3 or len(numbers) < 2 * _FEW_ROWS:
+        return None
+    x = np.column_stack(columns)
+    gaps = np.isnan(x)  # two missing cells are not alike
+    x = np.where(gaps, rng.normal(size=x.shape), (x - np.nanmean(x, 0)) / np.nanstd(x, 0))
+    # A column that follows from another, in whatever units, would make any rows look alike.
+    alike = np.abs(np.corrcoef(x.argsort(0, kind="stable").argsort(0).T)) > 0.95
+    x = x[:, np.flatnonzero(~np.tril(alike, -1).any(axis=1))[:_COLUMNS]]
+    if x.shape[1] < 3:
+        return None
+    probes = rng.permutation(len(x))[:_PROBES]
+
+    def nearest(x: Array) -> Array:
+        logs = np.log(abs(x[probes, None] - x) + _APART).mean(axis=2)
+        logs[np.arange(len(probes)), probes] = np.inf
+        return np.asarray(logs.min(axis=1))
+
+    chance = nearest(rng.permuted(x, axis=0))
+    return bool(np.mean(nearest(x) < np.median(chance) + np.log(_NEARER)) > 0.5)

@@ -1,0 +1,84 @@
+"""The levels, words and classes that could point to somebody, and a schema without them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from base.arrays import Json
+from data.schema.encoding import Schema
+from data.schema.features import Category, Feature, Text
+from data.schema.targets import Classes
+from data.tables.labels import finder
+
+#: For each column, its rare values with the sites that hold them.
+Rare: TypeAlias = dict[str, dict[str, list[str]]]
+
+#: A value is rare if fewer people hold it; at one site alone, it may be one person's many rows.
+_FEW, _FEW_AT_ONE_SITE = 5, 20
+
+
+def rare_values(schema: Schema, notes: Mapping[str, Json]) -> Rare:
+    """`notes` are the sites' answers to the survey."""
+    rare = {}
+    for feature in schema.features:
+        if isinstance(feature, Category | Text):
+            said = {site: note["columns"].get(feature.name, {}) for site, note in notes.items()}
+            # A checkpoint of 0.1.0 has no counts of levels, which then all are rare.
+            counts = {
+                site: x.get("holders") or x.get("counts") or dict.fromkeys(x.get("levels", ()), 0)
+                for site, x in said.items()
+            }
+            rare[feature.name] = _among(_values(feature), counts, isinstance(feature, Text))
+    target = schema.target
+    if isinstance(target, Classes) and len(target.labels) > 2:  # the two sides give nobody away
+        said = {site: note["target"] for site, note in notes.items()}
+        counts = {
+            k: dict(zip(x.get("labels", ()), x.get("counts", ()), strict=False))
+            for k, x in said.items()
+        }
+        named = [x for x in target.labels if not (target.typed or x.lstrip("-").isdigit())]
+        rare[target.name] = _among(named, counts, exact=False)
+    return {name: values for name, values in rare.items() if values}
+
+
+def withholding(schema: Schema, rare: Rare, site: str) -> Schema:
+    """Rename the rare values that this site does not hold. They then match no cell."""
+
+    def renamed(name: str, values: Iterable[str]) -> tuple[str, ...]:
+        holders = rare.get(name, {})
+        numbered = enumerate(values, 1)
+        return tuple(
+            x if site in holders.get(x, [site]) else f"(withheld {at})" for at, x in numbered
+        )
+
+    def of(feature: Feature) -> Feature:
+        if not isinstance(feature, Category | Text):
+            return feature
+        field = "words" if isinstance(feature, Text) else "levels"
+        return feature.model_copy(update={field: renamed(feature.name, _values(feature))})
+
+    target = schema.target
+    if isinstance(target, Classes):
+        target = target.model_copy(update={"labels": renamed(target.name, target.labels)})
+    return schema.model_copy(update={"features": tuple(map(of, schema.features)), "target": target})
+
+
+def _values(feature: Category | Text) -> tuple[str, ...]:
+    return feature.words if isinstance(feature, Text) else feature.levels
+
+
+def _among(
+    values: Sequence[str], counts: Mapping[str, Mapping[str, int]], exact: bool
+) -> dict[str, list[str]]:
+    places = {value: at for at, value in enumerate(values)}
+    position: Callable[[str], int] = (lambda x: places.get(x, -1)) if exact else finder(values)
+    people, sites = Counter[int](), defaultdict(list)
+    for site, held in counts.items():
+        for value, number in held.items():
+            people[at := position(value)] += number
+            sites[at].append(site)
+    return {
+        value: sites[at]
+        for at, value in enumerate(values)
+        if people[at] < (_FEW if len(sites[at]) > 1 else _FEW_AT_ONE_SITE)
+    }

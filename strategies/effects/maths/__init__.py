@@ -1,0 +1,1 @@
+"""From quadratics to estimates and intervals: arrays in, arrays out."""

@@ -1,0 +1,161 @@
+"""The mixed model's effects: the common ones, each site's, and the spread between sites."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, chdtri, softmax
+
+from base.arrays import Array, dots, squares
+from strategies.effects.maths.pooled import LEVEL, Estimates
+from strategies.shared.summaries.mixed_model import Estimate
+from strategies.shared.summaries.quadratics import Quadratic, Summary
+
+#: With fewer degrees of freedom, a cluster-robust variance is not to be trusted (Tipton, 2015).
+FEW = 4
+#: An eigenvalue below this share of the largest is rounding error.
+_ROUNDING = 1e-9
+#: The variances between sites that are weighed, as multiples of a typical site's own.
+_GRID = np.geomspace(1e-4, 1e8, 240)
+
+
+class Spread(NamedTuple):
+    """A standard deviation between sites, and the p-value for its being 0."""
+
+    between_sites: float
+    between_sites_low: float
+    between_sites_high: float
+    heterogeneity_p: float
+
+
+def standardised(sites: Quadratic, points: Array, meat: Array, units: int) -> Quadratic:
+    """Rescale the sites' losses so that each gradient's covariance is its Hessian.
+
+    That is the Godambe information, with one design effect for all sites: a small one could not
+    estimate its own. `meat` is the summed covariance at the `points`, from so many `units`.
+    """
+    total = sites.sum()
+    root = total.directions()[0]
+    back, effect, rank = total.hessian @ root, root.T @ meat @ root, root.shape[1]
+    # Few units would leave it singular.
+    effect = (units * effect + (np.trace(effect) or 1) * np.eye(rank)) / (units + rank)
+    whitened = root.T @ sites.hessian @ root
+    halves = back @ _power(whitened, 0.5)
+    scores = np.matvec(_power(whitened, -0.5), sites.gradients(points) @ root)
+    hessians = (weighed := halves @ np.linalg.inv(effect)) @ halves.mT
+    gradients = np.matvec(weighed, scores) - np.matvec(hessians, points)
+    return Quadratic(np.zeros(len(points)), gradients, hessians, sites.rows)
+
+
+def varying_within(summary: Summary, places: Array) -> Array:
+    """Leave out the weights of inputs that are constant within every site."""
+    first, hessians = places[0], summary.sites.hessian
+    own, sums = hessians[:, first[:-1], first[:-1]], hessians[:, first[-1], first]
+    explained = sums[:, :-1] ** 2 / np.where(sums[:, -1:] > 0, sums[:, -1:], np.inf)
+    constant = (own - explained).sum(axis=0) <= _ROUNDING * own.sum(axis=0)
+    return np.setdiff1d(summary.varying, places[:, :-1][:, constant])
+
+
+class Inference:
+    """`sites` has each site's whole Hessian. The deviations are integrated out of it."""
+
+    def __init__(self, sites: Quadratic, varying: Array, found: Estimate) -> None:
+        self._varying, self._found, self._dispersion = varying, found, found.dispersion
+        own, self._variances = sites.hessian[:, varying], found.prior.variances
+        self._inverses = np.linalg.inv(own[..., varying] + np.diag(1 / self._variances))
+        self._gains = self._inverses @ own
+        hessians = sites.hessian - own.mT @ self._gains
+        gradients = sites.gradients(found.posterior.common)
+        gradients = gradients - np.vecmat(gradients[:, varying], self._gains)
+        # In the directions of the plain Hessian, which rounding blurs less.
+        root = sites.sum().directions()[0]
+        self._root = root @ _power(root.T @ hessians.sum(axis=0) @ root, -0.5, 1e-15)
+        self._leverages = self._root.T @ hessians @ self._root
+        self._scores = gradients @ self._root
+
+    def common(self, contrasts: Array) -> Estimates:
+        """The variance is Bell and McCaffrey's, by site, with Satterthwaite's degrees of freedom.
+
+        It holds whatever goes on within a site, and also if the variances are wrong.
+        """
+        leverages, errors, freedom = self._leverages, [], []
+        raised = _power(np.eye(leverages.shape[1]) - leverages, -0.5, 1e-6, largest=1)
+        for contrast in contrasts @ self._root:
+            influence = raised @ contrast
+            shared = np.matvec(leverages, influence)
+            own, products, usual = dots(influence, shared), shared.T @ shared, contrast @ contrast
+            # What one site alone decides leaves no residual, and has the model's variance.
+            covered = own.sum() - np.trace(products)
+            spread = own @ own - 2 * own @ squares(shared) + np.square(products).sum()
+            variance = squares(dots(influence, self._scores)) + self._dispersion * (usual - covered)
+            freedom.append(
+                max(covered**2 / spread, 1) if covered > 1e-6 * usual and spread > 0 else 1
+            )
+            errors.append(max(variance, self._dispersion * usual * (freedom[-1] < FEW)) ** 0.5)
+        values = contrasts @ self._found.posterior.common
+        return Estimates(values, np.array(errors), np.array(freedom))
+
+    def by_site(self, contrast: Array) -> tuple[Estimates, Spread] | None:
+        """Return the best linear unbiased predictions; nothing if the contrast cannot vary."""
+        part, dispersion = contrast[self._varying], self._dispersion
+        if not (prior := self._variances @ part**2):
+            return None
+        doubts, deviations = self._inverses @ part @ part, self._found.posterior.deviations @ part
+        shares = 1 - doubts / prior  # how far each site's own rows decide
+        if (telling := shares > max(1e-6 * shares.max(), 1e-13)).sum() < 2:
+            return None
+        # Without this prior, the sites have independent estimates, as in a meta-analysis.
+        shares = np.where(telling, shares, np.inf)
+        precisions = np.where(telling, shares, 0) / doubts / dispersion
+        meta = _MetaAnalysis(deviations / shares, precisions)
+        known = doubts + squares((contrast - part @ self._gains) @ self._root)
+        variances = dispersion * known + meta.further_error(dispersion * prior)
+        values = contrast @ self._found.posterior.common + deviations
+        return Estimates(values, np.sqrt(variances)), meta.spread(dispersion * prior)
+
+
+class _MetaAnalysis:
+    """One effect's estimates at the sites. A site that says nothing has the precision 0."""
+
+    def __init__(self, estimates: Array, precisions: Array) -> None:
+        self._estimates, self._precisions = estimates, precisions
+        self._typical = 1 / np.median(precisions[precisions > 0])
+
+    def further_error(self, estimated: float) -> Array:
+        """Return what each prediction's squared error gains because the variance is not known.
+
+        The variance is integrated out under the uniform shrinkage prior (Daniels, 1999).
+        """
+        grid = self._typical * _GRID
+        (means, doubts, q), own = self._given(grid), self._given(np.array([estimated]))
+        logs = np.log1p(np.outer(grid, self._precisions)).sum(axis=1)
+        logs += q + np.log(self._weights(grid).sum(axis=1))
+        chances = softmax(np.log(_GRID / (1 + _GRID) ** 2) - logs / 2)
+        return np.asarray(np.maximum(chances @ (doubts + (means - own[0]) ** 2) - own[1][0], 0))
+
+    def spread(self, estimated: float) -> Spread:
+        """The interval is the Q-profile (Viechtbauer, 2007), and the test Cochran's."""
+        grid, freedom = self._typical * np.append(0, _GRID), np.count_nonzero(self._precisions) - 1
+        q, ends = self._given(grid)[2], chdtri(freedom, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        low, high = np.interp(-ends, -q, np.sqrt(grid)).tolist()
+        value = estimated**0.5 if estimated > grid[1] else 0.0
+        return Spread(value, min(low, value), max(high, value), float(chdtrc(freedom, q[0])))
+
+    def _weights(self, variances: Array) -> Array:
+        return np.asarray(self._precisions / (1 + np.outer(variances, self._precisions)))
+
+    def _given(self, variances: Array) -> tuple[Array, Array, Array]:
+        """Return, for each variance, the sites' posterior means and variances, and Cochran's Q."""
+        weights, kept = self._weights(variances), 1 / (1 + np.outer(variances, self._precisions))
+        total = weights.sum(axis=1, keepdims=True)
+        misses = self._estimates - dots(weights, self._estimates)[:, None] / total
+        doubts = variances[:, None] * kept + kept**2 / total
+        return self._estimates - kept * misses, doubts, dots(weights, misses**2)
+
+
+def _power(matrices: Array, exponent: float, floor: float = _ROUNDING, largest: float = 0) -> Array:
+    """Raise symmetric matrices to a power. Their flat directions stay 0."""
+    sizes, axes = np.linalg.eigh(matrices)
+    curved = sizes > floor * (largest or abs(sizes).max(axis=-1, keepdims=True, initial=0))
+    return np.asarray(
+        axes * (curved * np.where(curved, sizes, 1) ** exponent)[..., None, :] @ axes.mT
+    )
