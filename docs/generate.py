@@ -22,7 +22,7 @@ _BLOCK = re.compile(r"(<!-- make docs: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 _TOPICS = {
     "In every run": ("roll_call", "column_survey", "scoring"),
     "Supervised training": (),
-    "Summaries, the mixed model and trees": ("summaries", "mixed", "trees"),
+    "Summaries, the mixed model, effects and trees": ("summaries", "mixed", "effects", "trees"),
     "GTVMin": ("gtv",),
     "FMTC": ("fmtc",),
 }

@@ -5,7 +5,7 @@ from typing import get_args
 
 from base.errors import FedkinError, suggestion
 from base.plugins import Plugin, in_file
-from data.schema.targets import Task
+from data.schema.targets import EVENTS, Task
 from strategies.baselines.oneshot.server import OneShot
 from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
@@ -71,9 +71,11 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
 
 
 def tasks_of(name: str) -> list[str]:
+    """Those to check. A subclass that does not name counts or survival may predate them."""
     if name == AUTO:
         return list(get_args(Task))
-    return [task for method in _named(name) for task in method.tasks]
+    pairs = ((x, task) for x in _named(name) for task in x.tasks)
+    return [task for x, task in pairs if task not in EVENTS or x in METHODS or "tasks" in vars(x)]
 
 
 def _check_task(settings: Settings, task: str) -> None:

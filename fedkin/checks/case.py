@@ -31,12 +31,13 @@ class Case:
         x = rng.normal(size=(len(sites), 3))
         y = np.vecdot(x, _WEIGHTS[sites % 2, :3]) + _WEIGHTS[sites % 2, 3]
         y += 0.1 * rng.normal(size=len(y))
-        classes = np.array(["low", "mid", "high"])[np.searchsorted([-1, 1], y)]
+        outcomes = _outcomes(str(settings.get("task")), y, rng)
+        self.settings |= {"data.time": "days"} if "days" in outcomes else {}
         self.columns: dict[str, Array] = {f"x{at}": cells for at, cells in enumerate(x.T)} | {
             "kind": np.resize(["red", "green", "blue", "red", "red"], len(y)),
             "use": np.resize(["train", "test", "train", "validation"], len(y)),
             "site": np.array([f"s{site:02d}" for site in sites]),
-            "y": y if settings.get("task") == "regression" else classes,
+            **outcomes,
         }
 
     @cached_property
@@ -55,6 +56,16 @@ class Case:
             return api.run(self.settings, paths, more, runtime=grid or EmbeddedGrid(), quiet=True)
         finally:
             path.unlink()  # a saved run must not need it
+
+
+def _outcomes(task: str, y: Array, rng: np.random.Generator) -> dict[str, Array]:
+    if task == "count":
+        return {"y": rng.poisson(np.exp(y / 2))}
+    if task == "survival":
+        days = np.ceil(rng.exponential(30 * np.exp(-y / 2)))
+        return {"y": rng.binomial(1, 0.8, len(y)), "days": days}
+    classes = np.array(["low", "mid", "high"])[np.searchsorted([-1, 1], y)]
+    return {"y": y if task == "regression" else classes}
 
 
 def stored(run: Run) -> list[bytes]:

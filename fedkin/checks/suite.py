@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from base.arrays import Array
 from base.errors import FedkinError
 from base.logs import log, progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
 from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
+from models.families.cox import Cox
 from strategies.engine.federation import AbsenceError
 from strategies.registry import tasks_of
 from strategies.shared.method import Method
@@ -50,26 +52,35 @@ def resumes_after_any_exchange(case: Case) -> Iterator[str]:
 
 
 def saved_models_give_the_scores(case: Case) -> Iterator[str]:
-    from sklearn.metrics import accuracy_score, mean_squared_error, normalized_mutual_info_score
+    from sklearn import metrics
 
-    name, score = {
-        "regression": ("mse", mean_squared_error),
-        "classification": ("accuracy", accuracy_score),
-        "clustering": ("nmi", normalized_mutual_info_score),
-    }[case.plain.result["task"]]
+    scorers: dict[str, tuple[str, Callable[[Array, Array], float]]] = {
+        "regression": ("mse", metrics.mean_squared_error),
+        "classification": ("accuracy", metrics.accuracy_score),
+        "count": ("deviance", metrics.mean_poisson_deviance),
+        "survival": ("partial_log_loss", _partial_log_loss),
+        "clustering": ("nmi", metrics.normalized_mutual_info_score),
+    }
+    name, score = scorers[case.plain.result["task"]]
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(case.columns["use"] == "test"))
     test = {column: cells[shuffled] for column, cells in case.columns.items()}
     predicted = case.plain.predict({k: x for k, x in test.items() if k not in ("y", "use")})
+    y = np.column_stack([test["y"], test["days"]]) if "days" in test else test["y"]
     for site, entry in case.plain.result["sites"].items():
         rows = test["site"] == site
-        if not np.isclose(entry["test"][name], score(test["y"][rows], predicted[rows])):
+        if not np.isclose(entry["test"][name], score(y[rows], predicted[rows])):
             yield f"the saved model of {site!r} does not give its reported {name}."
+
+
+def _partial_log_loss(y: Array, predicted: Array) -> float:
+    return float(Cox().value(predicted[:, None], y, np.ones(len(y)))) / len(y)
 
 
 def test_rows_change_no_model(case: Case) -> Iterator[str]:
     rng, columns = np.random.default_rng(0), dict(case.columns)
     test, y = columns["use"] == "test", columns["y"]
-    noise = rng.normal(50, 9, len(y)) if y.dtype == float else rng.choice(["low", "odd"], len(y))
+    noises = {"f": rng.normal(50, 9, len(y)), "i": rng.integers(2, size=len(y))}
+    noise = noises.get(y.dtype.kind, rng.choice(["low", "odd"], len(y)))
     for name, cells in {"y": noise, "x0": 1000.0, "kind": "mauve"}.items():
         columns[name] = np.where(test, cells, columns[name])
     noisy = case.run(columns=columns)

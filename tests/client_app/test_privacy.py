@@ -35,7 +35,7 @@ PAGE = (ROOT / "docs/privacy.md").read_text("utf-8")
 LANES = "together"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
-NAMED |= {"train", "test"}  # and the scores
+NAMED |= {"profiles.*.ids", "columns.*.holders", "train", "test"}  # and the scores
 AT_NODES = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "rounds": 2}
 
 
@@ -185,6 +185,13 @@ def tour():
         for site in "ab"
     }
     points = {k: x.drop(columns="site") for k, x in blobs(sites=3).groupby("site")}
+    visits = {
+        k: x.assign(y=np.arange(40) % 3, who=np.arange(40) // 2, years=2, visit_id=range(40))
+        for k, x in classes.items()
+    }
+    people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
+    rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
+    rare["c"] = ward(2).assign(y=["odd"] * 2 + ["well"] * 38)
     held, fixed, slow = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}, {"summaries": False}
     places = {"data.coordinates": "lat,lon", "data.order-by": "day"}
     newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
@@ -198,6 +205,8 @@ def tour():
         ("local", numbers, {"model.name": "mlp", "model.hidden": 2}),
         ("pooled", numbers, held),
         ("pooled", numbers, slow),
+        ("pooled", rare, {"data.test": 0}),
+        ("mixed", visits, people),
         ("mixed", classes, held),
         ("mixed", numbers, slow),
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
@@ -259,7 +268,12 @@ def test_nothing_is_listed_that_is_never_sent(recorded):
 @pytest.mark.xdist_group("recorded")
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
-    always = {"roll_call", "column_survey.summarise", "scoring.score"}
+    always = {
+        "roll_call",
+        "column_survey.summarise",
+        "column_survey.count_classes",
+        "scoring.score",
+    }
     others = {method.name for method in METHODS} | {
         AUTO,
         "local for clustering",
@@ -368,10 +382,10 @@ def test_a_run_fails_if_all_sites_decline(run, rows):
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "local", "fmtc"])
 def test_rare_values_are_in_no_reply(run, strategy):
     frame = ward(0)
-    frame.loc[:3, ["kind", "note", "y"]] = "purple", "fever kuru 狂犬", "plague"
+    frame.loc[:3, ["kind", "note"]] = "purple", "fever kuru 狂犬"
     settings = AT_NODES | {"strategy": strategy, "data.text": "note", "data.test": 0}
     settings |= {"data.features": "x,kind", "fmtc.clusters": 2, "gtv.alpha": 0.1}
-    rare = ["purple", "kuru", "狂犬"] + ["plague"] * (strategy != "fmtc")
+    rare = ["purple", "kuru", "狂犬"]
     for least, shown in (5, []), (4, rare):
         grid = nodes({"a": frame, "b": ward(1)}, f"sites{least}", least)
         warnings = run(settings, grid=grid).result["warnings"]
@@ -478,7 +492,7 @@ def test_masking_leaves_what_enough_fitted_rows_hold(rows, least):
     columns = {"level": levels.astype(TEXT), "text": texts.astype(TEXT), "number": numbers}
     table = Table("rows", {name: x.copy() for name, x in columns.items()}, np.arange(len(rows)))
     kinds = {"level": "category", "text": "text", "number": "number"}
-    masked, changed = mask_columns(table, kinds, fitted, least)
+    masked, changed = mask_columns(table, kinds, fitted, np.arange(len(rows)), least)
     holders = {
         "level": lambda cell: [cell] * bool(cell),
         "text": words,

@@ -224,8 +224,9 @@ def test_a_site_that_writes_a_column_differently_is_named(run, first, second, se
 
 def test_too_many_categories_are_refused(run):
     levels = [f"c{at}" for at in range(10_001)] * 2
+    sites = two_sites({"kind": levels}, {"kind": ["a", "b"] * 10_001}, len(levels))
     with pytest.raises(FedkinError, match=r"'kind' has 10,003 categories \(10,001 at 's00'\)"):
-        run(two_sites({"kind": levels}, {"kind": ["a", "b"] * 10_001}, len(levels)), ALL_ROWS)
+        run(sites, ALL_ROWS, {"data.categories": "kind"})
 
 
 def test_a_new_category_is_missing_with_a_warning(run):

@@ -25,11 +25,11 @@ from support import ROOT, as_file, blobs, regressions
 LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
 #: The keys of these are the user's names, or settings.
 OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards", "files"
-OPEN += "adds", "between_sites"
+OPEN += "adds", "between_sites", "basis"
 WHOLE = "settings", "model", "versions"
 #: Members that only our own modules use.
 INTERNAL = "joined change_to nbytes asked declared under rows plan receive revised marked masked"
-INTERNAL += " summaries pools summarised on_summaries"
+INTERNAL += " summaries pools summarised on_summaries people least_rows"
 
 
 def listed(kind):
@@ -84,11 +84,15 @@ def result_fields(run):
     sites = regressions([[1, 2, 3], [-3, 2, 1]] * 4, rows=60).assign(lat=1.0, lon=2.0)
     usual = as_file(sites) | {"data.coordinates": "lat,lon", "rounds": 3, "data.test-sites": 0.1}
     fixed = {"model.ridge": 0.01, "gtv.graph": "models", "data.positive": ">0"}
+    counts = sites.assign(y=sites["y"].abs().round())
     runs = [
         run(usual, fixed, strategy="auto", baselines="local"),
         run(usual, strategy="gtv"),
         run(usual, {"ifca.finetune": True}),
         run(as_file(sites.assign(y=sites["x0"] > 1)), {"model.name": "trees"}, strategy="mixed"),
+        run(as_file(sites), strategy="mixed"),
+        run(as_file(counts), {"data.exposure": "lat"}, strategy="pooled"),
+        run(as_file(counts), {"data.time": "lat", "data.positive": ">1"}, strategy="pooled"),
         run(as_file(sites), strategy="median.py:Median", rounds=1),
         run(
             as_file(blobs(sites=3)),

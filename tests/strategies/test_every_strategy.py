@@ -7,6 +7,7 @@ import pytest
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
+from data.schema.targets import EVENTS
 from fedkin.checks import suite
 from fedkin.checks.case import Case, outcome
 from fedkin.checks.suite import CHECKS
@@ -46,7 +47,13 @@ VARIANTS = {
     "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}, OWN_NETWORK],
 }
 CASES = [
-    *({"strategy": method.name, "task": task} for method in METHODS for task in method.tasks),
+    *(
+        pytest.param(
+            {"strategy": x.name, "task": task}, marks=[pytest.mark.slow] * (task in EVENTS)
+        )
+        for x in METHODS
+        for task in x.tasks
+    ),
     *(
         pytest.param({"strategy": name} | variant, marks=pytest.mark.slow)
         for name in VARIANTS

@@ -93,7 +93,7 @@ def test_auto_clusters_if_there_is_no_target(run):
 def test_auc_is_scikit_learns_with_ties_and_undefined_for_one_class(pairs):
     x, y = np.array(pairs, float).T
     rows, target = Rows(x[:, None], y), Classes(name="y", labels=("a", "b"))
-    auc = FAMILIES["logistic"].scores(20.0 * rows.x, rows.y, target)["auc"]
+    auc = FAMILIES["logistic"].scores(20.0 * rows.x, rows.y, target, rows.weights)["auc"]
     assert auc == (pytest.approx(roc_auc_score(y, x)) if 0 < y.mean() < 1 else None)
 
 
@@ -103,7 +103,7 @@ def test_an_undefined_score_is_left_out_of_the_mean_and_counted(run):
     aucs = saved.scores["auc"]
     assert aucs.isna().tolist() == [False, False, True]
     assert saved.result["test"]["auc"] == pytest.approx(aucs.mean())
-    assert saved.result["test_undefined"] == {"accuracy": 0, "auc": 1, "log_loss": 0}
+    assert saved.result["test_undefined"] == {"accuracy": 0, "auc": 1, "log_loss": 0, "brier": 0}
     assert "auc is undefined at 1 of these" in saved.summary()
 
 

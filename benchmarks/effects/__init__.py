@@ -1,0 +1,1 @@
+"""Effects: how often their intervals hold the truth in simulated studies."""

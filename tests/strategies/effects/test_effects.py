@@ -1,0 +1,292 @@
+"""Effects against the analysis of the pooled rows, and the runs that have none."""
+
+import io
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from lifelines import CoxPHFitter
+from statsmodels.stats.meta_analysis import combine_effects
+
+import fedkin
+from base.errors import FedkinError
+from benchmarks.effects.studies import FAMILIES, TRUTH, study
+
+from support import as_file
+
+pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
+
+WHOLE = {"strategy": "pooled", "data.test": 0}
+TERMS = ["dose", "treated", "ward=b", "ward=c"]
+GLMS = {
+    "gaussian": sm.families.Gaussian(),
+    "logistic": sm.families.Binomial(),
+    "poisson": sm.families.Poisson(),
+}
+
+
+def rows_of(family, sites=5, repeated=True, differing=False, seed=0):
+    """Doses are far from 0, in large units, so that any mistake in the scaling shows."""
+    rows, rng = study(family, sites, repeated, differing, seed).rows, np.random.default_rng(seed)
+    rows["dose"] = 900 + 40 * rows["dose"]
+    rows["ward"] = rng.choice([*"abc"], len(rows))
+    return rows.assign(weight=rng.uniform(1, 9, len(rows)))
+
+
+def fitted(run, family, rows, *settings):
+    features = {"data.features": "dose,treated,ward"}
+    return run(as_file(rows), WHOLE, features, FAMILIES[family], *settings)
+
+
+def common(saved):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        table = saved.effects
+    return table[table["site"] == ""].set_index("term")
+
+
+def assert_equal(ours, fit, order):
+    theirs = np.column_stack([fit.params, fit.bse, fit.conf_int(), fit.pvalues])
+    columns = ["estimate", "std_error", "low", "high", "p_value"]
+    np.testing.assert_allclose(ours.loc[order, columns], theirs, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True], ids=["", "weighted"])
+@pytest.mark.parametrize("people", [False, True], ids=["", "people"])
+@pytest.mark.parametrize("family", GLMS)
+def test_pooled_effects_are_statsmodels(run, family, people, weighted):
+    rows = rows_of(family)
+    settings = {"data.person": "person" * people, "data.weight": "weight" * weighted}
+    formula, weights = "y ~ ward + dose + treated", rows["weight"] if weighted else 1.0
+    errors = {"cov_type": "HC0"} if weighted or family == "poisson" else {}
+    if people:
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": rows["person"]}}
+    if family == "gaussian":
+        fit = smf.wls(formula, rows, weights=weights).fit(**errors)
+    else:
+        more = {"exposure": rows.get("watched"), "var_weights": weights * np.ones(len(rows))}
+        fit = smf.glm(formula, rows, family=GLMS[family], **more).fit(tol=1e-13, **errors)
+    ours = common(fitted(run, family, rows, settings))
+    assert_equal(ours, fit, ["(intercept)", "ward=b", "ward=c", "dose", "treated"])
+    assert set(ours["rows"]) == {len(rows)}
+    assert set(ours["people"]) == {rows["person"].nunique() if people else len(rows)}
+
+
+@pytest.mark.filterwarnings("ignore::lifelines.exceptions.StatisticalWarning")
+@pytest.mark.parametrize(
+    ("people", "weighted"), [(False, False), (True, False), (False, True), (True, True)]
+)
+def test_pooled_hazard_ratios_are_lifelines(run, people, weighted):
+    rows = rows_of("cox", sites=3)
+    if people or weighted:  # lifelines' score residuals ignore ties
+        rows["watched"] += np.random.default_rng(0).random(len(rows))
+    else:
+        rows["watched"] //= 60
+    settings = {"data.person": "person" * people, "data.weight": "weight" * weighted}
+    more = {"cluster_col": "person"} if people else {}
+    more |= {"weights_col": "weight", "robust": True} if weighted else {}
+    model = {"formula": "dose + treated + ward", "fit_options": {"precision": 1e-12}}
+    theirs = CoxPHFitter().fit(rows, "watched", "y", strata="site", **model, **more).summary
+    names = {"estimate": "coef", "std_error": "se(coef)", "hazard_ratio": "exp(coef)"}
+    names |= {"hazard_ratio_low": "exp(coef) lower 95%", "high": "coef upper 95%", "p_value": "p"}
+    ours = common(fitted(run, "cox", rows, settings))
+    assert ours.index.tolist() == TERMS
+    np.testing.assert_allclose(ours[[*names]], theirs[[*names.values()]], rtol=1e-4, atol=1e-7)
+
+
+def test_three_classes_are_measured_against_the_first(run):
+    rows = rows_of("gaussian")
+    rows["y"] = np.digitize(rows["y"], [-0.5, 0.8])
+    fit = smf.mnlogit("y ~ dose + treated + ward", rows).fit(disp=False, tol=1e-12)
+    ours = common(fitted(run, "logistic", rows))
+    for at, outcome in enumerate("12"):
+        own = ours[ours["outcome"] == outcome].loc[["(intercept)", *TERMS[2:], *TERMS[:2]]]
+        np.testing.assert_allclose(own["estimate"], fit.params[at], rtol=1e-6)
+        np.testing.assert_allclose(own["std_error"], fit.bse[at], rtol=1e-6)
+
+
+def test_the_reference_level_is_stated_and_can_be_chosen(run):
+    rows = rows_of("logistic")
+    usual = common(fitted(run, "logistic", rows))
+    saved = fitted(run, "logistic", rows, {"data.reference": "Ward:C"})
+    other = common(saved)
+    assert (usual.at["ward=c", "reference"], other.at["ward=a", "reference"]) == ("a", "c")
+    assert other.at["ward=a", "odds_ratio"] == pytest.approx(1 / usual.at["ward=c", "odds_ratio"])
+    assert "Reference levels: ward=c." in " ".join(saved.effects.attrs["notes"])
+    with pytest.raises(FedkinError, match=r"names 'd'.*Choose from 'a', 'b'"):
+        fitted(run, "logistic", rows, {"data.reference": "ward=d"})
+
+
+def test_effects_rest_on_the_fitted_rows_and_say_so(run):
+    rows = rows_of("gaussian").assign(use=lambda x: np.resize(["train", "test"], len(x)))
+    saved = fitted(run, "gaussian", rows, {"data.split-column": "use"})
+    fit = smf.ols("y ~ dose + treated + ward", rows[rows["use"] == "train"]).fit()
+    assert_equal(common(saved), fit, ["(intercept)", *TERMS[2:], *TERMS[:2]])
+    assert f"rest on {fit.nobs:.0f} rows" in saved.effects.attrs["notes"][0]
+
+
+def test_the_command_prints_csv_and_the_notes_beside_it(run, cli, capsys):
+    saved = fitted(run, "poisson", rows_of("poisson"), {"strategy": "mixed"})
+    code, printed = cli("effects", saved.path)
+    assert not code
+    assert printed.startswith("site,term,estimate,std_error,low,high,rate_ratio,")
+    table = pd.read_csv(io.StringIO(printed), dtype={"site": str})
+    assert table["site"].isna().sum() == 5
+    assert set(table["site"].dropna()) == set("01234")
+    np.testing.assert_allclose(table["rate_ratio"][1:5], np.exp(table["estimate"][1:5]))
+    assert not cli("effects", saved.path, "--out", "effects.csv")[0]
+    pd.testing.assert_frame_equal(pd.read_csv("effects.csv", dtype={"site": str}), table)
+
+
+def test_mixed_effects_are_mixedlms(run):
+    rows = study("gaussian", 12, False, True, 3).rows
+    rows[["dose", "treated"]] -= rows[["dose", "treated"]].mean()
+    slopes = {name: f"0 + {name}" for name in TRUTH.index}
+    fit = smf.mixedlm("y ~ treated + dose", rows, groups="site", re_formula="1", vc_formula=slopes)
+    fit = fit.fit(method=["nm"], maxiter=5000)
+    table = run(as_file(rows), WHOLE, {"data.ignore": "person"}, strategy="mixed").effects
+    ours = table.set_index(["site", "term"])
+    for name, variance in zip(sorted(TRUTH.index), fit.vcomp, strict=True):
+        assert ours.at[("", name), "estimate"] == pytest.approx(fit.params[name], abs=1e-4)
+        assert ours.at[("", name), "between_sites"] == pytest.approx(variance**0.5, abs=1e-3)
+        assert ours.at[("", name), "std_error"] == pytest.approx(fit.bse[name], rel=0.15)
+        for site, own in fit.random_effects.items():
+            theirs = fit.params[name] + own[f"{name}[{name}]"]
+            assert ours.at[(str(site), name), "estimate"] == pytest.approx(theirs, abs=2e-3)
+
+
+def test_large_sites_that_differ_are_a_meta_analysis(run):
+    """With a design that is the same at all sites, the interval is Student's on their slopes."""
+    rng, x = np.random.default_rng(0), np.resize([-1.0, 1.0], 400)
+    ys = [slope * x + rng.normal(size=len(x)) for slope in rng.normal(1, 0.3, 9)]
+    rows = pd.concat(pd.DataFrame({"x": x, "y": y, "site": at}) for at, y in enumerate(ys))
+    ours = common(run(as_file(rows), WHOLE, strategy="mixed")).loc["x"]
+    fits = [sm.OLS(y, x).fit() for y in ys]
+    slopes, noise = np.array([fit.params[0] for fit in fits]), np.mean([x.bse**2 for x in fits])
+    student = sm.stats.DescrStatsW(slopes)
+    assert [ours["low"], ours["high"]] == pytest.approx(student.tconfint_mean(), rel=1e-4)
+    meta = combine_effects(slopes, np.full(9, noise))
+    assert ours["between_sites"] == pytest.approx(meta.tau2**0.5, rel=1e-2)
+    assert ours["between_sites_low"] < ours["between_sites"] < ours["between_sites_high"]
+    assert ours["heterogeneity_p"] < 1e-6
+
+
+def test_repeating_each_persons_rows_does_not_narrow_a_mixed_interval(run):
+    rows = rows_of("gaussian", sites=10, repeated=False, differing=True)
+    settings = {"strategy": "mixed", "data.person": "person"}
+    once, often = (
+        fitted(run, "gaussian", pd.concat([rows] * times), settings).effects for times in (1, 6)
+    )
+    for column in "estimate", "std_error":
+        np.testing.assert_allclose(often[column], once[column], rtol=0.02, atol=2e-3)
+
+
+def test_few_sites_get_a_warning(run):
+    saved = fitted(run, "gaussian", rows_of("gaussian", sites=3), {"strategy": "mixed"})
+    with pytest.warns(UserWarning, match="Few sites decide.*strategy=pooled"):
+        assert (saved.effects["std_error"] > 0).all()
+
+
+@pytest.mark.parametrize("strategy", ["pooled", "mixed"])
+@pytest.mark.parametrize("family", ["logistic", "poisson", "cox"])
+def test_a_separated_level_has_no_estimate_and_the_others_keep_theirs(run, family, strategy):
+    rows = rows_of(family, sites=8)
+    rows.loc[rows["ward"] == "c", "y"] = 0
+    saved = fitted(run, family, rows, {"strategy": strategy})
+    with pytest.warns(UserWarning, match="'ward=c' has no finite estimate.*data.ignore=ward"):
+        assert saved.effects.query("term == 'ward=c'")["low"].isna().all()
+    rest = common(fitted(run, family, rows[rows["ward"] != "c"], {"strategy": strategy}))
+    close = 1e-3 if strategy == "pooled" else 0.05
+    for column in "estimate", "std_error":
+        ours, theirs = (x.loc[TERMS[:3], column] for x in (common(saved), rest))
+        np.testing.assert_allclose(ours, theirs, rtol=close, atol=close / 10)
+
+
+def test_columns_that_follow_from_each_other_have_no_effects(run):
+    rows = rows_of("gaussian").assign(double=lambda x: 2 * x["dose"])
+    saved = fitted(run, "gaussian", rows, {"data.features": "dose,double,treated"})
+    with pytest.warns(UserWarning, match="do not determine 'dose', 'double'"):
+        table = saved.effects.set_index("term")
+    assert table.loc[["dose", "double"], "estimate"].isna().all()
+    fit = smf.ols("y ~ dose + treated", rows).fit()
+    assert table.at["treated", "std_error"] == pytest.approx(fit.bse["treated"])
+
+
+def test_missing_values_are_named(run):
+    rows = rows_of("gaussian")
+    rows.loc[::9, "ward"], rows.loc[:4, "dose"] = "", np.nan
+    with pytest.warns(UserWarning, match="column's mean: 5 of 'dose'"):
+        table = fitted(run, "gaussian", rows).effects.set_index("term")
+    filled = rows.fillna({"dose": rows["dose"].mean()}).replace("", "z")
+    fit = smf.ols("y ~ dose + treated + ward", filled).fit()
+    assert table.at["ward=(missing)", "estimate"] == pytest.approx(fit.params["ward[T.z]"], 1e-3)
+
+
+def test_a_users_ridge_stays_and_takes_the_intervals_away(run):
+    rows = rows_of("gaussian")
+    saved = fitted(run, "gaussian", rows, {"model.ridge": 1})
+    with pytest.warns(UserWarning, match=r"not be honest\. The same run without model\.ridge"):
+        table = saved.effects.set_index("term")
+    change = np.diff(saved.predict(rows.iloc[[0, 0]].assign(treated=[0, 1])))
+    assert table.at["treated", "estimate"] == pytest.approx(change[0])
+    assert table[["std_error", "low", "high"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        ({"strategy": "ifca"}, "searched the same rows for its groups.*strategy=pooled"),
+        ({"strategy": "gtv"}, "searched the same rows.*strategy=mixed"),
+        ({"strategy": "fedavg"}, "shrunk to predict well.*strategy=pooled"),
+        ({"strategy": "fedavg", "model.name": "mlp"}, "A network.*model.name=linear and strategy"),
+        ({"model.name": "trees"}, "rules were chosen on the same rows.*model.name=linear"),
+        ({"summaries": False}, "summaries=true"),
+    ],
+)
+def test_a_run_without_honest_intervals_names_one_with(run, cli, settings, why):
+    saved = fitted(run, "gaussian", rows_of("gaussian", sites=3), {"rounds": 2}, settings)
+    with pytest.raises(FedkinError, match=why):
+        _ = saved.effects
+    assert cli("effects", saved.path)[0].startswith("Error: ")
+
+
+def test_compare_has_the_effects_of_mixed_whatever_it_chose(run):
+    rows = rows_of("logistic", sites=6, repeated=False, differing=True)
+    settings = as_file(rows) | {"data.features": "dose,treated"}
+    compared = fedkin.compare(settings, quiet=True)
+    columns = ["estimate", "low", "high"]
+    plain = common(run(settings, strategy="mixed"))[columns]
+    np.testing.assert_allclose(common(compared)[columns], plain, rtol=0.01)
+    assert "owe nothing to the search" in compared.write_effects(io.StringIO())[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "site", "formula", "settings"),
+    [
+        ("melanoma", "nation", "deaths ~ uvb", {"data.exposure": "expected"}),
+        ("stays", "provnum", "los ~ age80 + hmo + white", {"task": "count"}),
+        ("pupils", "schoolid", "math ~ black + lowinc + year", {"data.person": "childid"}),
+    ],
+)
+def test_real_tables_against_statsmodels(run, real_data, file, site, formula, settings):
+    rows = pd.read_csv(path := real_data / f"tables/{file}.csv")
+    target, features = formula.split(" ~ ")
+    data = {"path": path, "site-column": site, "target": target}
+    saved = run(WHOLE, {"data": data | {"features": features.replace(" + ", ",")}}, settings)
+    if file == "pupils":
+        fit = smf.ols(formula, rows).fit(cov_type="cluster", cov_kwds={"groups": rows["childid"]})
+    else:
+        model = smf.glm(formula, rows, family=GLMS["poisson"], exposure=rows.get("expected"))
+        fit = model.fit(cov_type="HC0", tol=1e-13)
+    assert_equal(common(saved), fit, common(saved).index)
+
+
+def test_real_infections_against_lifelines(run, real_data):
+    rows = pd.read_csv(path := real_data / "tables/infections.csv")
+    data = {"path": path, "site-column": "center", "target": "status", "time": "days"}
+    ours = common(run(WHOLE, {"data": data | {"features": "age,sex,treat"}}))
+    model = CoxPHFitter().fit(rows, "days", "status", strata="center", formula="age + sex + treat")
+    theirs = model.summary[["coef", "se(coef)"]]
+    np.testing.assert_allclose(ours[["estimate", "std_error"]], theirs, atol=1e-4)
