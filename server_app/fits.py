@@ -100,9 +100,8 @@ def _carry_out(
     for names in [[*methods]] if auto else [[name] for name in methods]:
         beside = {EFFECTS: study} if study and host in names else {}
         if beside or len(names) > 1:
-            found |= _SideBySide(
-                federation, job, {x: methods[x] for x in names}, beside
-            ).outcome_on(grid)
+            some = {name: methods[name] for name in names}
+            found |= _SideBySide(federation, job, some, beside).outcome_on(grid)
         else:
             found[names[0]] = methods[names[0]].outcome_on(grid)
     return {name: found[name] for name in methods}, found.get(EFFECTS)
@@ -134,7 +133,8 @@ class _SideBySide(Procedure[Json]):
         self._methods, self._more = methods, more
 
     def summary(self) -> None:
-        log.info("Starting %s, side by side", ", ".join([*self._methods, *self._more]))
+        how = ", side by side" * (len(self._methods) > 1)
+        log.info("Starting %s%s", ", ".join(self._methods), how)
 
     def revised(self) -> int:
         return sum(method.revised() for method in self._methods.values())

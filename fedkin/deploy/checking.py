@@ -91,10 +91,8 @@ def _data(kit: SiteKit, config: Json) -> str:
     with at_site(site):
         profile(table, data)
         # A split by time depends on the other sites.
-        test, least = (
-            0 if data.order_by else data.test,
-            max(owner.least, settings.federation.min_rows),
-        )
+        test = 0 if data.order_by else data.test
+        least = max(owner.least, settings.federation.min_rows)
         split = Split(seed=settings.seed, test=test, column=data.split_column, person=data.person)
         fitted = table.take(split.uses(site, table) != Use.TEST)
         if why := refusal(table, data, least) or shortfall(fitted, data, True, least):

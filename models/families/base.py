@@ -123,10 +123,8 @@ class RowWise(Family):
     def hessian(
         self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
     ) -> Array:
-        curvature, pairs = (
-            self._blocks(outputs, response, weights * factors),
-            range(outputs.shape[-1]),
-        )
+        curvature = self._blocks(outputs, response, weights * factors)
+        pairs = range(outputs.shape[-1])
         blocks = [[x.mT @ (curvature[..., j, k, None] * x) for k in pairs] for j in pairs]
         return np.concatenate([np.concatenate(row, axis=-1) for row in blocks], axis=-2)
 

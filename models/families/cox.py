@@ -23,10 +23,8 @@ class _RiskSets:
     """
 
     def __init__(self, outputs: Array, response: Array, weights: Array) -> None:
-        events, times = (
-            response[..., 0] * (weights > 0),
-            np.where(weights > 0, response[..., 1], -1),
-        )
+        events = response[..., 0] * (weights > 0)
+        times = np.where(weights > 0, response[..., 1], -1)
         self._order = np.lexsort((events, -times), axis=-1)[..., None]
         self.events, times, self.weights = (
             self.sort(x[..., None]) for x in (events, times, weights)

@@ -27,10 +27,8 @@ class Gaussian(RowWise):
         return np.asarray(weights * (target.decode(outputs[:, 0]) - target.decode(y)) ** 2)
 
     def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
-        mse, true = (
-            float(self.errors(outputs, y, target, weights).sum() / weights.sum()),
-            target.decode(y),
-        )
+        mse = float(self.errors(outputs, y, target, weights).sum() / weights.sum())
+        true = target.decode(y)
         variance = np.average((true - np.average(true, weights=weights)) ** 2, weights=weights)
         r2 = 1 - mse / float(variance) if np.ptp(true) else None
         return {"rmse": mse**0.5, "mse": mse, "r2": r2}

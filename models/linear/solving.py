@@ -30,6 +30,8 @@ _DAMPING = 1e-11
 _LAST_STEP = 1e-13
 #: An objective below this share of the intercepts' own fits the rows exactly.
 _NOTHING = 1e-10
+#: Under separation, a step moves some output by about 1; and at an optimum by less than this.
+_STILL = 1e-2
 #: A Hessian is kept while each step promises less than this share of the last. Rule of thumb.
 _BRISK = 0.02
 _STEPS, _HALVINGS, _CG_STEPS = 200, 60, 1000
@@ -101,6 +103,11 @@ class _Problem:
     def inverse(self, theta: Array) -> _Inverse:
         small = theta.size <= _FACTORED and isinstance(self.x, np.ndarray)
         return self._factored(theta) if small else self._iterative(theta)
+
+    def settled(self, theta: Array) -> bool:
+        """Judge by the outputs, where an objective near 0 is mostly rounding error."""
+        step, accurate = self.inverse(theta)(self.gradient(theta))
+        return accurate and bool(abs(self._forward(step)).max() < _STILL)
 
     def _factored(self, theta: Array) -> _Inverse:
         design = np.column_stack([self.x - self.mean, np.ones(len(self.response))])
@@ -199,7 +206,7 @@ def _newton(problem: _Problem, theta: Array, nothing: float) -> tuple[Array, boo
     inverse, before = problem.inverse(theta), np.inf
     for _ in range(_STEPS):
         if value <= nothing and not problem.model.ridge:
-            return theta, quadratic
+            return theta, quadratic or problem.settled(theta)
         gradient = problem.gradient(theta)
         step, accurate = inverse(gradient)
         if not quadratic and np.vdot(gradient, step) > _BRISK * before:
@@ -213,7 +220,7 @@ def _newton(problem: _Problem, theta: Array, nothing: float) -> tuple[Array, boo
                 break
             step, promise = step / 2, promise / 2
         else:  # rounding hides any further gain
-            return theta, accurate and before <= _NOTHING * value
+            return theta, accurate and (before <= _NOTHING * value or problem.settled(theta))
         theta, value = theta - step, after
     return theta, False
 

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import accumulate
 
 import numpy as np
 
@@ -42,15 +43,10 @@ def effects_section(result: Result) -> Html:
         return Html()
     name, spread = name_of(effects.ratio or "estimate"), effects.strategy == "mixed"
     header = ["term", name, "95% interval", "p", *["SD between sites", "p for that"] * spread]
-    rows: list[list[Cell]] = [
-        [
-            title(x),
-            *effect_cells(x, effects.ratio),
-            x.p_value,
-            *[x.between_sites, x.heterogeneity_p] * spread,
-        ]
-        for x in common
-    ]
+    rows: list[list[Cell]] = []
+    for x in common:
+        between = [x.between_sites, x.heterogeneity_p] * spread
+        rows.append([title(x), *effect_cells(x, effects.ratio), x.p_value, *between])
     said = [f"From {effects.strategy}, for one unit more of a number.", *effects.notes]
     if spread:
         logs = f" The SD is that of the {name}'s logarithm." * bool(effects.ratio)
@@ -76,16 +72,11 @@ def _plots(effects: Effects, common: list[Effect]) -> Iterator[Html]:
         if len(each) > _MOST_NAMED:
             each = sorted(each, key=lambda x: x.estimate or 0)
         lines = [*((x.site, x) for x in each), ("all sites", effect)]
-        plot = _forest(title(effect), lines, effects.ratio)
-        yield (
-            tag("div", tag("h3", title(effect)), plot)
-            if at < _OPEN
-            else folded(title(effect), plot)
-        )
+        plot = _forest(name := title(effect), lines, effects.ratio)
+        yield tag("div", tag("h3", name), plot) if at < _OPEN else folded(name, plot)
 
 
 def _forest(label: str, lines: list[tuple[str, Effect]], ratio: str) -> Html:
-    """A common effect is a diamond, and a site's a dot."""
     ends = [x for _, e in lines for x in (e.low, e.estimate, e.high) if x is not None]
     scale = _ratio_scale([0, *ends]) if ratio else Scale.over([0, *ends])
     crowd = sum(bool(effect.site) for _, effect in lines)
@@ -104,39 +95,30 @@ def _forest(label: str, lines: list[tuple[str, Effect]], ratio: str) -> Html:
         marks.append(tag("text", text, x=x(tick), y=bottom + 16, text_anchor="middle"))
     axis = name_of(ratio or "effect")
     marks.append(tag("text", axis, x=_NAMES + _BARS / 2, y=bottom + 34, text_anchor="middle"))
-    for (name, effect), height, end in zip(
-        lines, heights, np.cumsum(heights).tolist(), strict=True
-    ):
-        y, middle = 4 + end - height / 2, effect.estimate or 0
-        low, high = (x(middle if value is None else value) for value in (effect.low, effect.high))
-        if effect.site:
-            line = f"M{low:.1f} {y:.1f}H{high:.1f}"
-            marks.append(tag("path", d=line, stroke=COLOURS[0], stroke_width=min(height / 3, 2.0)))
-            marks.append(
-                tag(
-                    "circle",
-                    tag("title", name),
-                    cx=x(middle),
-                    cy=y,
-                    r=min(height / 2 + 1, 4.0),
-                    fill=COLOURS[0],
-                )
-            )
-        else:
-            corners = (low - 1, y), (x(middle), y - 7), (high + 1, y), (x(middle), y + 7)
-            marks.append(
-                tag(
-                    "polygon",
-                    points=" ".join(f"{a:.1f},{b:.1f}" for a, b in corners),
-                    fill="currentColor",
-                )
-            )
+    for (name, effect), height, end in zip(lines, heights, accumulate(heights), strict=True):
+        y = 4 + end - height / 2
+        marks += _interval(effect, x, y, height)
         if height == _LINE:
             value, interval = effect_cells(effect, ratio)
             marks.append(tag("text.name", name[:32], x=_NAMES - 10, y=y + 4, text_anchor="end"))
             marks.append(tag("text", f"{value} ({interval})", x=_NAMES + _BARS + 14, y=y + 4))
     size = _NAMES + _BARS + _FIGURES, math.ceil(bottom + 42)
     return tag("figure", svg(f"Forest plot of {label}", *size, marks))
+
+
+def _interval(effect: Effect, x: Callable[[float], float], y: float, height: float) -> list[Html]:
+    """A common effect is a diamond, and a site's a dot on a line."""
+    middle = x(effect.estimate or 0)
+    low, high = (middle if end is None else x(end) for end in (effect.low, effect.high))
+    if not effect.site:
+        corners = (low - 1, y), (middle, y - 7), (high + 1, y), (middle, y + 7)
+        points = " ".join(f"{a:.1f},{b:.1f}" for a, b in corners)
+        return [tag("polygon", points=points, fill="currentColor")]
+    line, radius = f"M{low:.1f} {y:.1f}H{high:.1f}", min(height / 2 + 1, 4.0)
+    return [
+        tag("path", d=line, stroke=COLOURS[0], stroke_width=min(height / 3, 2.0)),
+        tag("circle", tag("title", effect.site), cx=middle, cy=y, r=radius, fill=COLOURS[0]),
+    ]
 
 
 def _ratio_scale(logs: list[float]) -> Scale:
@@ -147,13 +129,8 @@ def _ratio_scale(logs: list[float]) -> Scale:
     elif even.high - even.low < 6:
         ratios = {x: f"{x:g}" for power in range(-3, 4) for x in 10.0**power * np.array([1, 2, 5])}
     else:
-        ratios = {
-            10**x: text
-            for x, text in Scale.of_powers(
-                np.array([even.low, even.high]).dot(math.log10(math.e)).tolist()
-            ).ticks.items()
-        }
+        powers = Scale.of_powers([even.low / math.log(10), even.high / math.log(10)])
+        ratios = {10**x: text for x, text in powers.ticks.items()}
     ticks = {round(math.log(x), 12): text for x, text in ratios.items() if x > 0}
-    return Scale(
-        even.low, even.high, {x: text for x, text in ticks.items() if even.low <= x <= even.high}
-    )
+    shown = {x: text for x, text in ticks.items() if even.low <= x <= even.high}
+    return Scale(even.low, even.high, shown)

@@ -1,6 +1,7 @@
 """Column agreement: from the sites' summaries to one encoding for all, before round 1."""
 
 from dataclasses import replace
+from heapq import nlargest
 from itertools import compress
 
 from base.arrays import Json
@@ -66,9 +67,7 @@ class Agreement(Procedure[Job]):
         warn(*mismatches.on_names(self._profiles, data))
         options: Json = {"kinds": self._kinds, "task": self._task}
         if self._task != "clustering" and not data.person:
-            options["probed"] = sorted(self._profiles, key=lambda x: -self._profiles[x].rows)[
-                :_PROBED
-            ]
+            options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
         replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
         notes = self._without_declined(dict(zip(self.job.sites, replies.notes, strict=True)))
         target = self._target(notes)
@@ -160,9 +159,8 @@ class Agreement(Procedure[Job]):
                 features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
             except UselessColumnError as reason:
                 self._leave_out(name, reason)
-                if isinstance(reason, IdError) and any(
-                    x["distinct"] < x["filled"] for x in summaries
-                ):
+                repeats = (x["distinct"] < x["filled"] for x in summaries)
+                if isinstance(reason, IdError) and any(repeats):
                     self._repeating.append(name)
         return tuple(features)
 

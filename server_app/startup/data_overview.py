@@ -56,8 +56,7 @@ def of_columns(schema: Schema) -> Iterator[str]:
         yield f"  task: survival for {target.time!r} until {target.name!r}"
     else:
         per = f" per {target.exposure!r}" if isinstance(target, Counts) and target.exposure else ""
-        yield f"  task: {target.task}" + f" of {target.name!r}{per}" * (
-            not isinstance(target, Clusters)
-        )
+        of = "" if isinstance(target, Clusters) else f" of {target.name!r}"
+        yield f"  task: {target.task}{of}{per}"
     if schema.people:
         yield f"  to fit: {schema.rows} rows of {schema.people} people in {schema.split.person!r}"

@@ -74,14 +74,14 @@ class _Analysis:
         known, events = self._known(), int(self._measured.sums["events"])
         rows: list[tuple[Line, Json]] = [(line, {}) for line in lines]
         if known.any():
-            common, spreads, sites = (
+            common, spreads, own = (
                 self._mixed(known) if len(self._varying) else (self._pooled(), {}, [])
             )
             found = figures(common, np.array([line.shift for line in lines]), tested=True)
             rows = [
                 (lines[at], (said | spreads.get(at, {})) if known[at] else {})
                 for at, said in enumerate(found)
-            ] + sites
+            ] + own
         if why := self._why_no_intervals():
             self._warnings.append(why)
             rows = [
@@ -89,13 +89,12 @@ class _Analysis:
                 for x, said in rows
             ]
         terms = sum(bool(line.term.column) for line in lines)
+        sites = len(self._basis) - 1 or job.schema.sites
         return Effects(
             strategy="mixed" if len(self._varying) else "pooled",
             ratio=job.model.family.ratio,
             basis=self._basis,
-            notes=[
-                *account.notes(job, lines, basis, len(self._basis) - 1 or job.schema.sites, events)
-            ],
+            notes=[*account.notes(job, lines, basis, sites, events)],
             warnings=[*self._warnings, *account.on_rows(job, terms, basis, events, self._missing)],
             table=[
                 Effect(term=x.term.name, reference=x.term.reference, outcome=x.outcome, **said)

@@ -37,11 +37,8 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     or its total events and exposure; or its moments over the training and over the fitted rows, and
     so over the validation rows.
     """
-    data, task, uses = (
-        job.settings.data,
-        given["task"],
-        job.schema.split.uses(site.name, site.table),
-    )
+    data, task = job.settings.data, given["task"]
+    uses = job.schema.split.uses(site.name, site.table)
     fitted, whole = uses != Use.TEST, site.table.renamed(given["kinds"])
     table, training, people = whole.take(fitted), uses[fitted] == Use.TRAIN, site.people[fitted]
     kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}

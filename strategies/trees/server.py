@@ -184,18 +184,14 @@ def _widened(stage: Stage, job: Job) -> Point:
 
 def _moments(stage: Stage) -> tuple[Array, Array]:
     """Read the inputs' means and deviations off the Hessian. Its rounding must not move a cut."""
-    hessian, plain = stage.training.total.hessian, stage.job.schema.plain
-    intercept = -stage.job.model.columns
+    hessian, schema = stage.training.total.hessian, stage.job.schema
+    plain, intercept = schema.plain, -stage.job.model.columns
     sums = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]])
-    means, squares = sums / (hessian[intercept, intercept] or stage.job.schema.events or 1)
-    if stage.job.schema.target.task == "survival":  # its Hessian is blind to the means
-        known = {
-            x.name: (x.mean - x.shift) / x.scale
-            for x in stage.job.schema.features
-            if isinstance(x, Number | Date)
-        }
+    means, squares = sums / (hessian[intercept, intercept] or schema.events or 1)
+    if schema.target.task == "survival":  # its Hessian is blind to the means
+        each = (x for x in schema.features for _ in x.inputs)
         means = np.array(
-            [known.get(x.name, 0) for x in stage.job.schema.features for _ in x.inputs]
+            [(x.mean - x.shift) / x.scale if isinstance(x, Number | Date) else 0 for x in each]
         )
         squares = squares + means**2
     deviations = np.sqrt(np.maximum(squares - means**2, 1e-12 * squares))

@@ -260,3 +260,11 @@ def test_positive_makes_two_classes(run, labels, positive, classes, expected):
     assert chances.iloc[0, 1] == pytest.approx(expected, abs=0.01)
     with pytest.raises(FedkinError, match="no training row is positive"):
         run({"data.path": "sites", "data.target": "y", "data.positive": "9"})
+
+
+def test_columns_of_0_and_1_bring_no_warning_about_units_or_marks(run):
+    frame = regressions([[1, 0]] * 5, rows=200)
+    frame["smoker"] = np.arange(1000) % np.repeat([2, 2, 2, 999, 2000], 200) == 1
+    frame["y"] = np.arange(1000) % np.repeat([2, 150, 150, 150, 150], 200) == 0
+    settings = as_file(frame.astype({"smoker": int, "y": int}))
+    assert not run(settings, ALL_ROWS, strategy="pooled", task="regression").result["warnings"]

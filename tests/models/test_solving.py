@@ -5,6 +5,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from data.sites import Rows
+from models.families.registry import FAMILIES
 from models.linear import solving
 from models.linear.model import Linear
 from models.linear.solving import solve_alone
@@ -57,6 +58,27 @@ def test_few_rows_without_a_ridge_are_fitted_exactly_or_have_no_optimum():
     assert converged
     np.testing.assert_allclose(model.predict(weights, x), y, atol=1e-6)
     assert not solve_alone(Linear(inputs=9, ridge=0, **loss_of(2)), Rows(x, y))[1]
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-6, 1e-3])
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_counts_that_are_fitted_exactly_have_converged(rows, ridge):
+    model = Linear(inputs=4, ridge=ridge, classes=0, family=FAMILIES["poisson"])
+    for rng in map(np.random.default_rng, range(20)):
+        x, y = rng.normal(size=(rows, 4)), rng.integers(1, 200, (rows, 2)) / [1, 100]
+        weights, converged = solve_alone(model, Rows(x, y))
+        assert converged
+        np.testing.assert_allclose(model.predict(weights, x) * y[:, 1], y[:, 0], atol=0.2)
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-3])
+def test_a_site_without_events_has_a_finite_optimum(ridge):
+    x, y = np.random.default_rng(0).normal(size=(9, 2)), np.tile([0, 2.0], (9, 1))
+    for family, expected in ("cox", 0), ("poisson", 0.5 / 18):
+        model = Linear(inputs=2, ridge=ridge, classes=0, family=FAMILIES[family])
+        weights, converged = solve_alone(model, Rows(x, y))
+        assert converged
+        np.testing.assert_allclose(model.predict(weights, x), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 50])

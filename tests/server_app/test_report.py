@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fedkin
+from benchmarks.effects.studies import FAMILIES, study
 from server_app.report.markup import tag
 from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
@@ -142,3 +143,26 @@ def test_the_report_follows_a_join_and_can_be_written_again(run, cli):
 
 def test_an_attribute_stays_text():
     assert tag("svg", aria_label='"><b') == '<svg aria-label="&quot;&gt;&lt;b"></svg>'
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_forest_plot_draws_each_sites_interval_on_one_scale(browser, run, family):
+    rows = study(family, 9, False, True, 0).rows.replace({"site": {0: NASTY}})
+    saved = run(as_file(rows), FAMILIES[family], {"data.features": "dose"}, strategy="mixed")
+    page = browser(saved.report())
+    assert ("Calibration" in page.texts, "Brier score" in page.text) == (family == "logistic",) * 2
+    plot = Page(re.search("Forest plot of dose.*?</svg>", saved.report().read_text(), re.DOTALL)[0])
+    sites = saved.effects.query("term == 'dose' and site != ''")
+    assert NASTY in plot.texts
+    bars = [re.findall(r"[\d.]+", x["d"]) for x in plot.all("path") if "H" in x["d"]]
+    drawn = [
+        (low, dot["cx"], high) for (low, _, high), dot in zip(bars, plot.all("circle"), strict=True)
+    ]
+    values, drawn = (
+        sites[["low", "estimate", "high"]].to_numpy().ravel(),
+        np.array(drawn, float).ravel(),
+    )
+    slope, zero = np.polyfit(values, drawn, 1)
+    np.testing.assert_allclose(slope * values + zero, drawn, atol=0.2)
+    (line,) = [x["d"] for x in plot.all("path") if x.get("class") == "zero"]
+    assert float(line[1:].split()[0]) == pytest.approx(zero, abs=0.3)

@@ -113,12 +113,8 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
 
 
 def _of_linear(job: Job, model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
-    family, labelled, at_zero = (
-        model.family,
-        own["rows"] > 0,
-        job.schema.events / (job.schema.rows or 1),
-    )
-    if not at_zero:
+    family, labelled = model.family, own["rows"] > 0
+    if not (at_zero := job.schema.events / (job.schema.rows or 1)):
         assert isinstance(family, RowWise)
         at_zero = family.curvature(np.zeros(model.columns))[0, 0]
     # Without a ceiling nothing is certified, and the typical curvature stands in for one.

@@ -148,9 +148,8 @@ class Newton(Phase):
 
     def _change(self, summary: Summary, old: Point, new: Point) -> float:
         intercepts = summary.total.hessian.diagonal()[-self.job.model.columns :].sum()
-        return float(
-            np.sqrt(summary.distance(old, new) / (intercepts or self.job.schema.events or 1))
-        )
+        curvature = intercepts or self.job.schema.events or 1  # Cox's model has no intercept
+        return float(np.sqrt(summary.distance(old, new) / curvature))
 
 
 class Pooling(Newton):
