@@ -79,7 +79,7 @@ def _partial_log_loss(y: Array, predicted: Array) -> float:
 def test_rows_change_no_model(case: Case) -> Iterator[str]:
     rng, columns = np.random.default_rng(0), dict(case.columns)
     test, y = columns["use"] == "test", columns["y"]
-    noises = {"f": rng.normal(50, 9, len(y)), "i": rng.integers(2, size=len(y))}
+    noises: dict[str, Array] = {"f": rng.normal(50, 9, len(y)), "i": rng.integers(2, size=len(y))}
     noise = noises.get(y.dtype.kind, rng.choice(["low", "odd"], len(y)))
     for name, cells in {"y": noise, "x0": 1000.0, "kind": "mauve"}.items():
         columns[name] = np.where(test, cells, columns[name])

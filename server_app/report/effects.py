@@ -19,15 +19,15 @@ from strategies.effects.table import Effect, Effects, exponential
 _MOST_PLOTS, _OPEN = 24, 3
 #: More sites are drawn close together, by their estimates, and without names.
 _MOST_NAMED = 40
-_NAMES, _BARS, _FIGURES, _LINE = 230, 380, 230, 22
+_NAMES, _BARS, _FIGURES, _LINE = 260, 380, 210, 22
 
 
 def terms(effects: Effects) -> list[Effect]:
     return [effect for effect in effects.common if effect.term != INTERCEPT]
 
 
-def title(effect: Effect) -> str:
-    outcome, reference = effect.outcome, effect.reference
+def title(effect: Effect, whole: bool = True) -> str:
+    outcome, reference = effect.outcome, effect.reference * whole
     return f"{outcome}: " * bool(outcome) + effect.term + f" against {reference}" * bool(reference)
 
 
@@ -65,7 +65,7 @@ def _plots(effects: Effects, common: list[Effect]) -> Iterator[Html]:
     for effect in effects.table[len(effects.common) :]:
         sites[title(effect)].append(effect)
     if effects.ratio and (alone := [x for x in common if title(x) not in sites]):
-        yield _forest("the common effects", [(title(x), x) for x in alone], effects.ratio)
+        yield _forest("the common effects", [(title(x, False), x) for x in alone], effects.ratio)
         common = [x for x in common if title(x) in sites]
     for at, effect in enumerate(common):
         each = sites[title(effect)]

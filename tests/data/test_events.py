@@ -151,5 +151,5 @@ def test_compare_finds_that_small_sites_gain_by_sharing(family):
 def test_groups_with_opposite_effects_are_found(run, family, strategy):
     rows = study(family, 8, True, False, 0).rows
     rows["dose"] *= (-1) ** rows["site"]
-    saved = run(as_file(rows), WHOLE, FAMILIES[family], strategy=strategy)
+    saved = run(as_file(rows), WHOLE, FAMILIES[family], {"data.validation": 0.4}, strategy=strategy)
     assert np.sign(weights_of(saved)[:, 0]).tolist() == [-1, 1] * 4

@@ -17,7 +17,7 @@ from support import ROOT
 
 #: What the last command of a page prints.
 ENDS = {
-    "README.md": r"\n2,(3\.9|4\.0)",
+    "README.md": r"\ncleveland,x0,(0\.9|1\.0)",
     "docs/answer.md": r"^x0,prediction\n2,(3\.9|4\.0)",
     "docs/data.md": "Run folder",
     "docs/deployment.md": "The key of bern is withdrawn",
@@ -30,7 +30,7 @@ ENDS = {
     "docs/models.md": "Run folder",
     "docs/running.md": "Run folder",
 }
-TUTORIAL = "docs/tutorial.md"
+TUTORIAL, STUDY = "docs/tutorial.md", "docs/study.md"
 LINK = re.compile(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)')
 
 
@@ -50,7 +50,7 @@ def files():
 
 def carry_out(words, cli):
     """Runs on images get few sites and rounds."""
-    tables = any(word.startswith("data.path=") and word.endswith("/") for word in words)
+    tables = any(re.fullmatch(r"data\.path=.*(/|infections\.csv)", word) for word in words)
     brief = ["rounds=2", "data.sites=8"] * (words[1] == "run" and not tables)
     with logging_to(logging.StreamHandler(logged := io.StringIO())):
         code, printed = cli(*words[1:], *brief)
@@ -65,7 +65,7 @@ def test_every_command_has_a_test(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [x for x in PAGES if commands("test_docs", x) and x != TUTORIAL])
+@pytest.mark.parametrize("page", ENDS)
 def test_a_pages_commands(page, cli):
     *_, last = (carry_out(words, cli) for words in commands("test_docs", page))
     assert re.search(ENDS[page], last)
@@ -74,7 +74,10 @@ def test_a_pages_commands(page, cli):
 def test_no_pattern_here_is_idle():
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
     assert [x for x in CARRIERS if not any(re.match(x, line) for line in lines)] == []
-    assert ENDS.keys() == {page for page in PAGES if commands("test_docs", page)} - {TUTORIAL}
+    assert ENDS.keys() == {page for page in PAGES if commands("test_docs", page)} - {
+        TUTORIAL,
+        STUDY,
+    }
     assert len(LINK.findall((ROOT / "README.md").read_text("utf-8"))) > 20
 
 
@@ -92,6 +95,15 @@ def test_the_tutorial_prints_what_it_shows(real_data, cli):
     shown = "".join(blocks(TUTORIAL, "text")).splitlines()
     assert [line for line in shown if line not in printed.splitlines()] == []
     assert Path("predictions.csv").read_text("utf-8-sig").count("positive,") == 3
+
+
+def test_the_study_prints_what_it_shows(real_data, cli):
+    Path("infections.csv").symlink_to(real_data.absolute() / "tables/infections.csv")
+    printed = "".join(carry_out(words, cli) for words in commands("test_docs", STUDY))
+    shown = "".join(blocks(STUDY, "text")).splitlines()
+    assert [line for line in shown if line not in printed.splitlines()] == []
+    assert "Forest plot of treat=rIFN-g" in Path("centres/report.html").read_text("utf-8")
+    assert "survival_180" in Path("survival.csv").read_text("utf-8-sig")
 
 
 @pytest.mark.slow

@@ -93,7 +93,7 @@ def gaussian_size(job: Job) -> int:
 
 def _targets(job: Job, rows: Rows) -> Array:
     if classes := job.model.classes:
-        return np.eye(classes)[rows.y.astype(int)]
+        return np.asarray(np.eye(classes)[rows.y.astype(int)])
     if not job.schema.events:
         return rows.y[:, None]
     # The events that a model without inputs expects, less those that there were.
