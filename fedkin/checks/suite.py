@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.logs import log, progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
@@ -81,7 +81,8 @@ def test_rows_change_no_model(case: Case) -> Iterator[str]:
     test, y = columns["use"] == "test", columns["y"]
     noises: dict[str, Array] = {"f": rng.normal(50, 9, len(y)), "i": rng.integers(2, size=len(y))}
     noise = noises.get(y.dtype.kind, rng.choice(["low", "odd"], len(y)))
-    for name, cells in {"y": noise, "x0": 1000.0, "kind": "mauve"}.items():
+    others: Json = {"y": noise, "x0": 1000.0, "kind": "mauve"}
+    for name, cells in others.items():
         columns[name] = np.where(test, cells, columns[name])
     noisy = case.run(columns=columns)
     if stored(noisy) != stored(case.plain) or noisy.result["test"] == case.plain.result["test"]:
