@@ -60,6 +60,9 @@ services:
       - north:/demo/sites/north
       - south:/demo/sites/south
       - east:/demo/sites/east
+      - north-state:/demo/sites/north/state
+      - south-state:/demo/sites/south/state
+      - east-state:/demo/sites/east/state
       - ./runs:/runs
       - ./docker-compose.yml:/checkout-file:ro
 
@@ -100,15 +103,15 @@ services:
 
   north:
     <<: *node
-    volumes: [north:/kit:ro]
+    volumes: [north:/kit:ro, north-state:/kit/state]
 
   south:
     <<: *node
-    volumes: [south:/kit:ro]
+    volumes: [south:/kit:ro, south-state:/kit/state]
 
   east:
     <<: *node
-    volumes: [east:/kit:ro]
+    volumes: [east:/kit:ro, east-state:/kit/state]
 
   submit:
     <<: *command
@@ -126,4 +129,13 @@ networks:
   inner: {internal: true}
   sites: {internal: true}
 
-volumes: {coordinator: {}, proxy: {}, cards: {}, north: {}, south: {}, east: {}}
+volumes:
+  coordinator:
+  proxy:
+  cards:
+  north:
+  south:
+  east:
+  north-state:
+  south-state:
+  east-state:

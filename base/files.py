@@ -1,12 +1,14 @@
 """Whole files: a crash in writing one leaves the old content or the new, never a part."""
 
 import hashlib
+import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from base.arrays import Array
 from base.errors import FedkinError
 
 
@@ -53,3 +55,12 @@ def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:
 def file_digest(path: Path) -> str:
     with must_be("read", path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(said: object, *groups: Mapping[str, Array]) -> str:
+    """Return an exact hash of some JSON and of named arrays."""
+    arrays = [
+        [(k, x.shape, x.dtype.str, hashlib.sha256(x.tobytes()).hexdigest()) for k, x in each]
+        for each in (sorted(group.items()) for group in groups)
+    ]
+    return hashlib.sha256(json.dumps([said, arrays]).encode()).hexdigest()

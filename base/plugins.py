@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from base.errors import FedkinError, listing, suggestion
 from base.files import must_be
@@ -17,8 +17,24 @@ from base.files import must_be
 FOLDER = "plugins"
 #: How the modules of such files are named.
 PREFIX = "_fedkin_plugin_"
+NOT_BUNDLED = (
+    "names a file that did not come with the app, and a deployed node runs no other. Submit with "
+    f"`fedkin run`, or put the file in {FOLDER}/."
+)
 # Beside the app's packages; one folder up in a wheel's bundle.
 _ROOTS = Path(__file__).resolve().parents[1:3]
+
+
+class Confinement(NamedTuple):
+    """The only files that may be loaded, by their names in `plugins/`."""
+
+    files: Mapping[str, bytes]
+    admit: Callable[["Plugin"], None]
+    """Raises for one that may not run."""
+
+
+#: A node that runs only approved code sets this, for the life of its process.
+confined: list[Confinement] = []
 
 
 def in_file(name: str) -> bool:
@@ -44,6 +60,12 @@ class Plugin:
     def read(cls, name: str, setting: str = "model.name") -> Self:
         """Find the copy that came with the app; or the file; or one so named in `plugins/`."""
         file, _, function = name.rpartition(":")
+        for files, admit in confined:
+            source = files.get(copy_name(name), files.get(file.removeprefix(f"{FOLDER}/")))
+            if source is None:
+                raise FedkinError(f"{setting} {NOT_BUNDLED}")
+            admit(plugin := cls(Path(file), function, source, True, name, setting))
+            return plugin
         direct, folders = Path(file).expanduser(), [root / FOLDER for root in _ROOTS]
         copies = [folder / copy_name(name) for folder in folders]
         examples = [folder / file.removeprefix(f"{FOLDER}/") for folder in folders]

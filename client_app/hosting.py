@@ -29,9 +29,11 @@ class Host:
         self._sites: dict[str, Site] = {}
 
     @classmethod
-    def of(cls, settings: DataSettings, seed: int, owner: Owner) -> "Host":
+    def of(cls, settings: DataSettings, seed: int, owner: Owner, private: bool = False) -> "Host":
+        """A private run cleans a site's own file cell by cell, and so later."""
         if owner.site:
-            return cls(partial(open_own, owner.site, Path(owner.data), owner, settings))
+            own = owner.site, Path(owner.data), owner, settings, owner.columns, not private
+            return cls(partial(open_own, *own))
         return cls(partial(open_source, as_shipped(settings), seed))
 
     def table(self, name: str) -> Table:
@@ -62,12 +64,12 @@ class Host:
 def host(run_id: int, settings: Settings, owner: Owner) -> Host:
     """Return the run's host. The next run reads the files again, as they may have changed."""
     owner = owner.model_copy(update={"partition_id": None})
-    return _host(run_id, settings.data, settings.seed, owner)
+    return _host(run_id, settings.data, settings.seed, owner, settings.privacy.private)
 
 
 @lru_cache(maxsize=1)
-def _host(run_id: int, settings: DataSettings, seed: int, owner: Owner) -> Host:
-    return Host.of(settings, seed, owner)
+def _host(run_id: int, settings: DataSettings, seed: int, owner: Owner, private: bool) -> Host:
+    return Host.of(settings, seed, owner, private)
 
 
 forget = _host.cache_clear

@@ -1,27 +1,59 @@
 """What a node's owner has decided, in its `--node-config`. No run can change it."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
+from base.arrays import Json
 from base.errors import FedkinError
+from base.section import Names
 from data.reading import Layout
+from strategies.privacy.settings import Delta, Epsilon
 
 #: The minimum of rows at a node that holds its own data, unless its owner sets another.
 MIN_ROWS = 5
 _EXAMPLE = """--node-config 'site="basel" data="/data/basel.csv"'"""
 
 
-class Owner(Layout):
+class Limits(Layout):
+    """What site.toml and a node's config have in common. docs/privacy.md explains each."""
+
+    summaries: bool = True
+    """Whether the node sends Hessians and histograms."""
+    columns: Names = ()
+    """If set, the only ones that a run can see."""
+    person: str = ""
+    """If set, what `data.person` must be."""
+    sums: Literal["plain", "secure"] = "plain"
+    fewest_sites: Annotated[int, Field(ge=2)] = 3
+    """In a secure sum."""
+    epsilon: Epsilon | None = None
+    """The budget over all runs. With one, the node takes part only in private runs."""
+    delta: Delta = 1e-5
+    honest_sites: PositiveInt = 1
+    """The most sites, this one included, that may be relied on for their shares of noise."""
+
+    @property
+    def limits(self) -> Json:
+        """Those that are not at their defaults."""
+        own = Limits.model_fields.keys() - Layout.model_fields.keys()
+        return self.model_dump(include=own, exclude_defaults=True, by_alias=True)
+
+
+class Owner(Limits):
     model_config = ConfigDict(extra="ignore")  # the node may serve other apps too
 
     site: str = ""
     data: str = ""
     """The site's file, or a folder that holds it alone."""
     min_rows: PositiveInt | None = None
-    summaries: bool = True
-    """Whether the node sends Hessians and histograms."""
+    state: str = ""
+    """A folder for the log, the ledger and the node's secret."""
+    key: str = ""
+    """The node's private key, which signs its key for secure sums."""
+    peers: str = ""
+    """A folder of other sites' public keys, as SITE.pub. If it has any, all are needed."""
     partition_id: NonNegativeInt | None = None
     """In place of a site: the node takes its share of whatever data a run names."""
     num_partitions: PositiveInt = 1
@@ -38,6 +70,11 @@ class Owner(Layout):
         if bool(owner.site) != bool(owner.data) or (not owner.site and owner.partition_id is None):
             raise FedkinError(
                 f"A node's config must name both its site and its data. Start it with {_EXAMPLE}."
+            )
+        if owner.epsilon is not None and not (owner.site and owner.state):
+            raise FedkinError(
+                "A node's config has an epsilon, which needs its `site`, and a `state` folder for "
+                "the ledger. Add them."
             )
         return owner
 

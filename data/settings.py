@@ -63,6 +63,8 @@ class DataSettings(FileSettings):
     """Columns to leave out."""
     categories: Names
     """Columns to read as categories even if they hold numbers."""
+    codebook: Annotated[str, PATH]
+    """For a private run, a public CSV with `column,low,high,levels`. Levels are joined by a bar."""
     text: str
     """A column of free text."""
     vocabulary: PositiveInt
@@ -107,6 +109,10 @@ class DataSettings(FileSettings):
             "data.coordinates": self.coordinates,
         }
         return {key: columns for key, columns in named.items() if any(columns)}
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {"data.codebook": self.codebook} if self.codebook else {}
 
     def reading(self, file: str) -> Reading:
         """Say how to read a file, given its stem."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import fedkin
 import fedkin.exports  # which declares every step
-from client_app.exit import ROLL_CALL
+from client_app.roll_call import ROLL_CALL
 from fedkin.settings_table import settings_table
 from strategies.engine.outputs import Outputs, parsed
 from strategies.engine.steps import STEPS
@@ -23,6 +23,7 @@ _TOPICS = {
     "In every run": ("roll_call", "column_survey", "scoring"),
     "Supervised training": (),
     "Summaries, the mixed model, effects and trees": ("summaries", "mixed", "effects", "trees"),
+    "Secure sums and private runs": ("privacy", "summed"),
     "GTVMin": ("gtv",),
     "FMTC": ("fmtc",),
 }

@@ -71,7 +71,7 @@ def connect(
     """Find the sites on a ServerApp's grid, and return the arguments of any of our strategies."""
     prepared = Settings.load(merge(*configs, settings)).anchored()
     with progress(quiet):
-        session = agree(grid, prepared, *find_sites(grid, prepared, checkpoint=None))
+        session = agree(grid, *find_sites(grid, prepared, checkpoint=None))
         job, _ = with_rules(grid, session.federation, session.job)
     return session.federation, job
 

@@ -128,6 +128,22 @@ def join(
 
 
 @app.command()
+def personalise(
+    run: Folder,
+    file: Annotated[Path, typer.Argument(help="The labelled rows of one site, or of several.")],
+    out: Annotated[Path, typer.Option(help="The new folder, which `fedkin predict` takes.")],
+    words: FileWords = None,
+    site: Annotated[
+        str | None, typer.Option(help="Whose rows to use. By default, the site column says.")
+    ] = None,
+) -> None:
+    """Refine RUN's linear model on a site's own rows, at the site. That costs no privacy."""
+    from fedkin.config import file_overrides
+
+    print(fedkin.load(run).personalise(file, out, site, **file_overrides(_given(words))).summary())
+
+
+@app.command()
 def export(
     run: Folder,
     site: Annotated[str, typer.Option(help="Whose model to export.")],

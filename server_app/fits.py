@@ -93,7 +93,8 @@ def _carry_out(
     host = next((name for name in methods if name in (Mixed.name, Pooled.name)), None)
     by_site = auto or host == Mixed.name
     possible = (searchable if by_site else allowed)(replace(federation, muted=True), job)
-    study = None
+    privacy, study = job.settings.privacy, None
+    possible &= not (privacy.private or (privacy.secure and by_site))
     if host and possible and job.settings.model.name != TREES:
         study = estimate(job, by_site, summaries)
     found: dict[str, Any] = {}

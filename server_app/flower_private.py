@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
@@ -10,20 +11,23 @@ from typing import Any, NamedTuple, Self
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import Message
+from flwr.app import Context, Error, Message
 from flwr.common.serde import user_config_from_proto, user_config_to_proto
-from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2
+from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2, runtime_pb2
 from flwr.serverapp import Grid
+from flwr.supercore import interceptors
+from flwr.supercore.constant import TaskType
 from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run as Run
+from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import InMemoryGrid
 
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError
 
-_SERVER_NODE = 1
+_SERVER_NODE, _APP_FAILED = 1, 2
 
 
 def assume_identity(run_id: int) -> None:
@@ -137,6 +141,50 @@ class Control:
     def stop(self, run: int) -> None:
         with _asking(self._address):
             self._client.StopRun(control_pb2.StopRunRequest(run_id=run))
+
+
+class Tasks(NamedTuple):
+    """The messages that wait at a SuperNode which has no executor of Flower's."""
+
+    address: str
+    secret: bytes
+
+    def acquire(self) -> str:
+        """Return the token of the next one, if there is one."""
+        routes = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+        signing = interceptors.SuperExecAuthHttpInterceptor(
+            master_secret=self.secret, protected_methods=routes
+        )
+        request = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+        with self._client(signing) as client, _asking(self.address):
+            return client.AcquireTask(request).token
+
+    def carry_out(
+        self, token: str, answer: Callable[[Message, Context, bytes, str], Message]
+    ) -> None:
+        """`answer` also gets the run's bundle, and any account that submitted it."""
+        from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+        from flwr.supernode.runtime import run_clientapp as flower
+
+        with self._client(interceptors.RuntimeTokenHttpInterceptor(token)) as client:
+            heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
+            heartbeat.start()
+            try:
+                message, context, run, bundle = flower.pull_task_input(client)
+                try:
+                    reply = answer(message, context, bundle.content, run.account_name)
+                except Exception as error:
+                    traceback.print_exc()
+                    reason = f"{type(error).__name__}; its log has the rest"
+                    reply = Message(Error(_APP_FAILED, reason), reply_to=message)
+                flower.push_message(client, reply, context)
+                flower.push_task_output(client, context, "completed", "")
+            finally:
+                heartbeat.stop()
+
+    def _client(self, signing: Any) -> RuntimeHttpClient:
+        version = interceptors.RuntimeVersionHttpInterceptor(component_name="fedkin")
+        return RuntimeHttpClient.from_server_address(self.address, True, None, [version, signing])
 
 
 def may_activate(address: str, authority: Path, key: ec.EllipticCurvePrivateKey) -> bool:

@@ -32,6 +32,11 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
         result, model = self._result, self._stored.model
         if result.exported:
             raise FedkinError("This folder is one site's export. Join the run that it came from.")
+        if result.private or result.summed:
+            raise FedkinError(
+                "Joining sends a site's own model, which this run's privacy forbids. Give the site "
+                "the run folder, for `fedkin personalise`."
+            )
         if not self._stored.description.welcome:
             raise FedkinError(
                 f"A run of {result.lead} has no common model for a new site to take. "

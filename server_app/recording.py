@@ -80,21 +80,23 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
     for site in job.held_out:
         sites[site].held_out = True
     fitted = [site for site in sites.values() if not site.held_out]
-    test = _means([site.test for site in fitted])
+    test = means([site.test for site in fitted])
     history = of_plan(journal.history, strategy)
     record = FitResult(
         bytes={way: sum(row[f"bytes_{way}"] for row in history) for way in ("down", "up")},
         model=fit.model.model_dump(mode="json"),
         rounds=fit.rounds,
         converged=fit.converged,
-        train=_means([site.train for site in fitted]),
+        train=means([site.train for site in fitted]),
         test=test,
         test_undefined={name: sum(x.test.get(name) is None for x in fitted) for name in test},
         details=Details(**_plain(fit.details)),
         sites=sites,
     )
+    for name, value in (outcome.means or {}).items():
+        setattr(record, name, value)
     if job.held_out:
-        record.test_held_out = _means([sites[site].test for site in job.held_out])
+        record.test_held_out = means([sites[site].test for site in job.held_out])
     return record
 
 
@@ -103,7 +105,7 @@ def _plain(details: Json) -> Json:
     return {str(key): value for key, value in details.items()}
 
 
-def _means(scores: list[Scores]) -> Scores:
+def means(scores: list[Scores]) -> Scores:
     """Average each score over the sites where it is defined. Every site counts the same."""
     names = dict.fromkeys(name for site in scores for name in site)
     defined = {k: [x for site in scores if (x := site.get(k)) is not None] for k in names}

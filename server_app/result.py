@@ -25,7 +25,7 @@ class Record(BaseModel, extra="allow"):
 
 
 class SiteData(Record):
-    rows: int
+    rows: int | None
     form: str
     digest: str
     place: tuple[float, float] | None
@@ -47,7 +47,7 @@ class Data(Record):
 
     @property
     def rows(self) -> int:
-        return sum(site.rows for site in self.sites.values())
+        return sum(site.rows or 0 for site in self.sites.values())
 
 
 class Cluster(Record):
@@ -82,6 +82,7 @@ class SiteResult(Record):
     test: Scores
     held_out: bool = False
     joined: bool = False
+    shared: SkipValidation[bool | None] = None
     placed_by: SkipValidation[str | None] = None
     neighbours: SkipValidation[list[str] | None] = None
     clarity: SkipValidation[float | None] = None
@@ -149,6 +150,7 @@ class Result(FitResult, Attempt):
     calibration: list[tuple[float, float, float]] = []
     """Groups of rows: their number, their mean predicted probability, and the observed share."""
     exported: bool = False
+    personalised: bool = False
 
     @property
     def lead(self) -> str:
@@ -174,6 +176,15 @@ class Result(FitResult, Attempt):
     def unit(self) -> str:
         """What a comparison counts."""
         return "people" if self.settings.get("data.person") else "rows"
+
+    @property
+    def private(self) -> bool:
+        return bool(self.settings.get("privacy.epsilon"))
+
+    @property
+    def summed(self) -> bool:
+        said = self.settings.get("privacy.sums"), self.settings.get("privacy.noise")
+        return "secure" in said or "shared" in said
 
     @property
     def parts(self) -> list[str]:

@@ -49,7 +49,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
     (folder.path / RESULT).unlink(missing_ok=True)  # an earlier attempt's failure
     journal = None
     try:
-        roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
+        settings, roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
         fits = fit_all(grid, session := agree(grid, settings, roster, journal))
         lead = next(iter(fits.outcomes.values()))
         folder.write_models(lead.job, lead.fit, session.rare)

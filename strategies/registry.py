@@ -13,6 +13,7 @@ from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.mixed.server import Mixed, Pooled
+from strategies.privacy.methods import covered
 from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
 from strategies.shared.method import Method
@@ -47,6 +48,16 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
 
     The task is `auto` if the target's values decide it. Only `auto` has several candidates.
     """
+    task, candidates, baselines = _choose(settings)
+    if settings.data.codebook and not settings.privacy.private:
+        raise FedkinError("data.codebook is for a private run. Set privacy.epsilon, or unset it.")
+    if not (settings.privacy.private or settings.privacy.secure):
+        return task, candidates, baselines
+    lead = covered(settings, AUTO if settings.strategy == AUTO else candidates[0].name)
+    return task, [lead], [covered(settings, method.name) for method in baselines]
+
+
+def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Method]]]:
     task: str = settings.task
     names = [settings.strategy]
     if settings.strategy == AUTO:

@@ -22,6 +22,7 @@ from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
 from strategies.mixed.settings import MixedSettings
+from strategies.privacy.settings import PrivacySettings
 
 # Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
@@ -79,6 +80,7 @@ class Settings(Section):
     """The least time between checkpoints; 0 saves after every exchange."""
 
     federation: FederationSettings
+    privacy: PrivacySettings
     data: DataSettings
     model: ModelSettings
     train: TrainSettings

@@ -80,6 +80,21 @@ def clean(table: Table, reading: Reading) -> Table:
     return table
 
 
+def cell_by_cell(cells: Array, name: str, kind: str, reading: Reading) -> Array:
+    """Clean text so that no cell depends on another. The settings decide what is in doubt."""
+    marks = _marks(name, reading.missing)
+    cells = _blank(cells, marks)
+    if notation := {"number": NUMBERS, "date": DATES}.get(kind):
+        way = int(getattr(reading, notation.setting) == notation.ways[1])
+
+        def plain(cell: str) -> str:
+            readings = notation.read(cell)
+            return readings[way] or readings[1 - way] or _TRUTHS.get(cell.lower(), cell)
+
+        cells = per_value(cells, plain, TEXT)
+    return _finish(cells, marks, label=True)
+
+
 def _marks(name: str, missing: Sequence[str]) -> list[str]:
     """`chol:0` is for one column."""
     parts = [mark.rpartition(":") for mark in missing]

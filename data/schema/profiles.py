@@ -19,6 +19,7 @@ _COUNTED = 20
 
 class Profile(BaseModel, frozen=True):
     rows: int
+    """0 if the site keeps it to itself."""
     digest: str
     form: str
     looks: dict[str, str]
@@ -28,6 +29,18 @@ class Profile(BaseModel, frozen=True):
     place: tuple[float, float] | None
     ids: dict[str, bool] = {}
     """The columns that are plainly ids, and whether these repeat."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    """In a private run, which tells nothing else: the shape of a cell in each column."""
+
+
+def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
+    """Say which of the columns the table has. Nothing here depends on its rows."""
+    table = table.renamed([*wanted, *(x for names in settings.roles.values() for x in names)])
+    for key, names in settings.roles.items():
+        for name in (name for name in names if name and name not in table.columns):
+            raise FedkinError(f"its file has no column {name!r}. Correct {key}, or add the column.")
+    shapes = {name: table.columns[name].shape[1:] for name in wanted if name in table.columns}
+    return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
 
 
 def profile(table: Table, settings: DataSettings) -> Profile:
@@ -130,7 +143,9 @@ def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: boo
         return min(arrays)
     if name in settings.categories or "code" in looks:
         return "category"
-    counts = {p.looks.get(name) for p in profiles if p.rows >= _COUNTED} - {None} == {"counter"}
+    counts = {p.looks.get(name) for p in profiles if not 0 < p.rows < _COUNTED} - {None} == {
+        "counter"
+    }
     if (counts or "id" in looks) and not (settings.features or alone):
         return "category"  # which is left out if it proves to be an id
     # If any site has dates or numbers, one that has words is told so, with the line.

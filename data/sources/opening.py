@@ -1,6 +1,6 @@
 """From the data settings to the sites and their tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from data.settings import AT_NODES, DataSettings
 from data.sources.builtin import IMAGE, load_builtin, writers
 from data.sources.discovery import leaf_files, own_file, site_files
 from data.sources.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
-from data.tables.labels import label_codes
+from data.tables.labels import label_codes, loose_key
 from data.tables.table import Table
 
 _BUILTIN_SITES = 40
@@ -62,8 +62,18 @@ def open_source(settings: DataSettings, seed: int) -> Source:
     return _dealt(table, settings, seed, None)
 
 
-def open_own(site: str, path: Path, layout: Layout, settings: DataSettings) -> Source:
-    """Return a deployed node's one site. No setting of a run says what to read."""
+def open_own(
+    site: str,
+    path: Path,
+    layout: Layout,
+    settings: DataSettings,
+    allowed: Sequence[str] = (),
+    cleaned: bool = True,
+) -> Source:
+    """Return a deployed node's one site. No setting of a run says what to read.
+
+    Columns that are not `allowed` go first, so that they decide nothing.
+    """
 
     def load() -> Table:
         if not settings.path:
@@ -79,10 +89,26 @@ def open_own(site: str, path: Path, layout: Layout, settings: DataSettings) -> S
                     f'Unset it, and have them add {key} = "{asked}" to the node\'s site.toml.'
                 )
         # The run's names would steer the search for the header too.
-        table = clean(read_table(own_file(path), layout.reading()), reading)
-        return _without(table, settings.site_column)
+        try:
+            table = read_table(own_file(path), layout.reading())
+        except FedkinError as error:
+            unread = "its file cannot be read. Its owner must run `fedkin deploy check`."
+            raise error if cleaned else FedkinError(str(error), unread) from None
+        table = _only(table, allowed, settings) if allowed else table
+        return _without(clean(table, reading) if cleaned else table, settings.site_column)
 
     return {site: load}
+
+
+def _only(table: Table, allowed: Sequence[str], settings: DataSettings) -> Table:
+    keys, unused = set(map(loose_key, allowed)), (*settings.ignore, settings.site_column)
+    named = (name for name in settings.reading("").names if name not in unused)
+    if others := [name for name in named if loose_key(name) not in keys]:
+        raise FedkinError(
+            f"its owner allows only the columns {listing(allowed, 30)}, and the run names "
+            f"{listing(others)}. Leave that out, or ask the owner."
+        )
+    return replace(table, columns={k: x for k, x in table.columns.items() if loose_key(k) in keys})
 
 
 def count_sites(settings: DataSettings) -> int | None:

@@ -18,6 +18,8 @@ from base.files import must_be
 from client_app.hosting import Host
 from client_app.minimum import refusal, shortfall
 from client_app.owner import Owner
+from client_app.privacy import budget, records
+from client_app.privacy.masking import pinned
 from data.schema.profiles import profile
 from data.schema.splits import Split, Use
 from data.settings import AT_NODES
@@ -49,6 +51,7 @@ def _site(kit: SiteKit, config: Json) -> Iterator[Finding]:
     proxy = Proxy(kit.settings.coordinator, kit.path / AUTHORITY)
     home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
     yield _try("data", partial(_data, kit, config))
+    yield _try("approved code", partial(_controls, kit))
     yield _try("authority", partial(_in_date, kit.path / AUTHORITY))
     yield (reached := _try("reach", proxy.reach))
     yield _try("proxy", proxy.guards, reached.passed)
@@ -98,6 +101,20 @@ def _data(kit: SiteKit, config: Json) -> str:
         if why := refusal(table, data, least) or shortfall(fitted, data, True, least):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
     return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
+
+
+def _controls(kit: SiteKit) -> str:
+    if not kit.settings.approved_code:
+        return f"off, so the node runs whatever the coordinator submits. {kits.TURN_ON}"
+    kit.prepare_state()
+    owner, said = Owner.read(kit.node_config), ["on"]
+    for path in (peers := pinned(owner)).values():
+        keys.load_public_key(path)
+    said += [f"{count(len(peers), 'peer')} pinned"] * bool(peers)
+    with records.opened(owner) as ledger:
+        if owner.epsilon is not None:
+            said.append(f"{budget.spent(ledger, owner):.3g} of epsilon {owner.epsilon:g} is spent")
+    return "; ".join(said)
 
 
 def _key(kit: SiteKit, proxy: Proxy) -> str:

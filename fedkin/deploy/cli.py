@@ -86,6 +86,34 @@ def check(words: Words = None, kit: Kit = Path()) -> None:
 
 
 @app.command()
+def approve(
+    hashes: Annotated[list[str] | None, typer.Argument(help="Those to approve.")] = None,
+    kit: Kit = Path(),
+) -> None:
+    """At a site, show the code that runs have asked for, or approve some by its hash."""
+    from base.errors import FedkinError
+    from fedkin.deploy.approving import SHORT, Approvals
+    from fedkin.deploy.kits import TURN_ON, SiteKit, open_kit
+
+    if not isinstance(site := open_kit(kit), SiteKit):
+        raise FedkinError(f"{site.path} is the coordinator's kit. Only a site's owner approves.")
+    if not site.settings.approved_code:
+        raise FedkinError(f"This node runs whatever the coordinator submits. {TURN_ON}")
+    approvals = Approvals(site.state, site.settings.site)
+    asked = {digest: rest for digest, *rest in approvals.asked()}
+    for given in hashes or ():
+        if not (found := [x for x in asked if len(given) >= SHORT and x.startswith(given.lower())]):
+            raise FedkinError(f"No file {given} is waiting. `fedkin deploy approve` shows them.")
+        approvals.approve(found[0])
+        print(f"Approved {found[0]}. It can read all that the node can.")
+    for digest, (note, source) in {} if hashes else asked.items():
+        print(f"{note}\nSHA-256 {digest}\n\n{source}\n")
+        print(f"To let it run, and so read your file: fedkin deploy approve {digest[:SHORT]}\n")
+    if not (hashes or asked):
+        print("No file is waiting for approval.")
+
+
+@app.command()
 def start(
     service: Annotated[str, typer.Argument(help="superlink, server or proxy; at a site, node.")],
     kit: Kit = Path(),

@@ -2,20 +2,20 @@
 
 import hashlib
 import os
+import tempfile
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from base.arrays import Json
-from base.errors import FedkinError
+from base.errors import FedkinError, listing
 from base.files import must_be
 from base.section import Section
-from client_app.owner import MIN_ROWS
-from data.reading import Layout
+from client_app.owner import MIN_ROWS, Limits
 from fedkin.programs import bypass_proxy
 
 AUTHORITY = "ca.crt"
@@ -25,6 +25,10 @@ KEY = "tls.key"
 SUPERLINK = "superlink"
 #: Where the proxy serves each registered key's card.
 CARDS_ROUTE = "/v1/fedkin/"
+TURN_ON = (
+    "To run only approved code, add `approved-code = true` to site.toml, and restart the node. "
+    "With Docker, first take image/ and compose.yaml from a new kit, and make a folder state/."
+)
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 S = TypeVar("S", bound=Section)
@@ -37,12 +41,21 @@ class CoordinatorSettings(Section):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class SiteSettings(Layout):
+class SiteSettings(Limits):
     site: str
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
     data: str = "data"
     min_rows: PositiveInt = MIN_ROWS
-    summaries: bool = True
+    approved_code: bool = False
+
+    @model_validator(mode="after")
+    def _need_approved_code(self) -> Self:
+        if not self.approved_code and (keys := sorted(self.limits.keys() - {"summaries"})):
+            raise FedkinError(
+                f"{SiteKit.FILE} sets {listing(keys)}, which the coordinator's code could ignore. "
+                f"{TURN_ON}"
+            )
+        return self
 
 
 @dataclass(frozen=True)
@@ -91,10 +104,27 @@ class SiteKit:
         return self.path / Path(self.settings.data).expanduser()
 
     @property
+    def state(self) -> Path:
+        """The log, the ledger, and the files that are asked for and approved."""
+        return self.path / "state"
+
+    @property
+    def peers(self) -> Path:
+        return self.path / "peers"
+
+    @property
     def node_config(self) -> Json:
         said = self.settings
-        limits = {"min-rows": said.min_rows} | ({} if said.summaries else {"summaries": False})
-        return {"site": said.site, "data": str(self.data)} | limits | said.layout
+        config: Json = {"site": said.site, "data": str(self.data), "min-rows": said.min_rows}
+        if said.approved_code:
+            config |= {"state": str(self.state), "key": str(self.key), "peers": str(self.peers)}
+        return config | said.limits | said.layout
+
+    def prepare_state(self) -> None:
+        remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."
+        with must_be("written", self.state, remedy):
+            self.state.mkdir(mode=0o700, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.state).close()
 
 
 def open_kit(path: Path) -> CoordinatorKit | SiteKit:

@@ -1,12 +1,15 @@
 """Starting a kit's services: each is Flower's own program or nginx, with the kit's files."""
 
 import os
+import secrets
 import shlex
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,13 +18,13 @@ import tomli_w
 from base.errors import FedkinError, UnreachableError
 from base.logs import log
 from data.sources.discovery import own_file
-from fedkin.deploy import keys, kits
+from fedkin.deploy import keys, kits, node
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
-from fedkin.programs import environment, free_port, program
-from server_app.flower_private import Control, may_activate
+from fedkin.programs import bypass_proxy, environment, free_port, program
+from server_app.flower_private import Control, Tasks, may_activate
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.
 READY = Path("/tmp/ready")
@@ -54,14 +57,7 @@ def _superlink(kit: CoordinatorKit) -> NoReturn:
         *("--database", kit.path / "state/superlink.db", "--isolation", "process"),
         *("--superexec-auth-secret-file", kit.secret),
     )
-    with subprocess.Popen(command, env=environment()) as link:
-        for number in signal.SIGINT, signal.SIGTERM:
-            signal.signal(number, lambda *_: link.terminate())
-        try:
-            _register_until_ended(kit, link)
-        finally:
-            link.terminate()
-    raise SystemExit(0 if link.returncode == -signal.SIGTERM else link.returncode)
+    _supervise(command, partial(_register_until_ended, kit))
 
 
 def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) -> None:
@@ -102,17 +98,38 @@ def _node(kit: SiteKit) -> NoReturn:
     settings = kit.settings
     if not os.access(file := own_file(kit.data), os.R_OK):
         raise FedkinError(f"{file} is missing, or may not be read. Correct `data` in {kit.FILE}.")
+    if settings.approved_code:
+        kit.prepare_state()
     _await_turn(kit)
     # A file, because Flower's parsing of KEY=VALUE mangles some paths.
     config = Path(tempfile.mkdtemp(prefix="fedkin-"), "node.toml")
     config.write_text(tomli_w.dumps(kit.node_config), "utf-8")
-    os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
-    _become(
-        "flower-supernode",
+    port = 9094 if kits.in_container() else free_port()
+    arguments: list[object] = [
         *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
-        *("--auth-supernode-private-key", kit.key, "--node-config", config),
-        *("--port", 9094 if kits.in_container() else free_port()),
-    )
+        *("--auth-supernode-private-key", kit.key, "--node-config", config, "--port", port),
+    ]
+    if not settings.approved_code:
+        os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
+        _become("flower-supernode", *arguments)
+    tasks = Tasks(f"127.0.0.1:{port}", secrets.token_hex(32).encode())
+    keys.write_secret(secret := config.with_name("secret"), tasks.secret)
+    arguments += ["--isolation", "process", "--superexec-auth-secret-file", secret]
+    os.environ.update(environment())
+    bypass_proxy()
+    _supervise(_command("flower-supernode", *arguments), lambda x: node.serve(kit, x, tasks))
+
+
+def _supervise(command: list[str], beside: Callable[[subprocess.Popen[bytes]], None]) -> NoReturn:
+    """Run a program, and do something `beside` it until it ends."""
+    with subprocess.Popen(command, env=environment()) as program:
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: program.terminate())
+        try:
+            beside(program)
+        finally:
+            program.terminate()
+    raise SystemExit(0 if program.returncode == -signal.SIGTERM else program.returncode)
 
 
 def _await_turn(kit: SiteKit) -> None:

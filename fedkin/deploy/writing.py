@@ -81,7 +81,8 @@ class Deployment:
         host, port = coordinator.settings.hosts[0], coordinator.settings.port
         reach = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         with self._writing():
-            (kit.path / "data").mkdir(parents=True, exist_ok=True)
+            for folder in kit.path / "data", kit.state, kit.peers:
+                folder.mkdir(parents=True, exist_ok=True)
             (kit.path / AUTHORITY).write_bytes(kits.read_file(coordinator.path / AUTHORITY))
             _fill(kit.path, "site", SiteKit.FILE, site=name, coordinator=reach, min_rows=MIN_ROWS)
             public = public or keys.new_node_key(kit.key)

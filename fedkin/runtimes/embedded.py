@@ -27,6 +27,7 @@ class EmbeddedGrid(Grid):
         self._run = Run.create_empty(secrets.randbits(63))
         assume_identity(self._run.run_id)
         self._configs = {secrets.randbits(63): config for config in nodes}
+        self._states = {node: RecordDict() for node in self._configs}
         self._replies: dict[str, Message] = {}
 
     @property
@@ -60,7 +61,7 @@ class EmbeddedGrid(Grid):
 
     def answer(self, sent: Message) -> Message | None:
         node = sent.metadata.dst_node_id
-        context = Context(self._run.run_id, node, dict(self._configs[node]), RecordDict(), {})
+        context = Context(self._run.run_id, node, dict(self._configs[node]), self._states[node], {})
         return self._app(sent, context)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:

@@ -50,6 +50,14 @@ def _why_none(result: Result) -> str:
         return "An export has no effects. Ask the run that it came from."
     if result.task == "clustering":
         return f"Clusters have no effects. Set data.target, and run {runs}."
+    if result.private:
+        return (
+            f"An interval would have to allow for the noise. Without privacy.epsilon, run {runs}."
+        )
+    if result.summed and lead == "mixed":
+        return (
+            "The effects of mixed need each site's Hessian. With secure sums, run strategy=pooled."
+        )
     if model not in ("linear", "trees"):
         why = "A network has no weight that is a column's effect, and so no honest interval."
     elif model == "trees":

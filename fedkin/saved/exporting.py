@@ -6,6 +6,7 @@ import shutil
 import warnings
 from pathlib import Path
 
+from base.arrays import Json
 from base.errors import FedkinError
 from data.schema.encoding import Schema
 from data.schema.rare import withholding
@@ -20,12 +21,7 @@ _OF_SITE = {"rows", "train", "test", "clusters"}
 
 def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -> None:
     weights, schema = stored.weights_of(site), stored.schema
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise FedkinError(
-            f"{out} already exists, and nothing is overwritten. Choose another --out."
-        )
-    folder = RunFolder(out)
-    folder.make()
+    folder = new_folder(out)
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
     absent = {site: schema.absent[site]} if site in schema.absent else {}
@@ -42,9 +38,23 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     folder.replace_models(stored.description.model_copy(update=alone), parameters)
 
     entry = result.sites[site].model_dump(include=_OF_SITE, exclude_unset=True) | {"group": None}
-    kept = result.model_dump(include=_KEPT) | {part: entry[part] for part in ("train", "test")}
+    folder.write_result(stripped(result, {site: entry}, {x: entry[x] for x in ("train", "test")}))
+
+
+def new_folder(out: Path) -> RunFolder:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FedkinError(
+            f"{out} already exists, and nothing is overwritten. Choose another --out."
+        )
+    (folder := RunFolder(out)).make()
+    return folder
+
+
+def stripped(result: Result, sites: Json, more: Json) -> Result:
+    """Return a result for these sites, with nothing on the run as a whole."""
+    kept = result.model_dump(include=_KEPT) | more
     if "blueprint" in result.model:
         kept["model"] = {"name": result.model["name"]}
     kept |= dict.fromkeys(("resumed_at", "data", "auto", "comparison"))
-    kept |= {"settings": {}, "warnings": [], "details": {}, "baselines": {}, "sites": {site: entry}}
-    folder.write_result(Result.model_validate(kept | {"exported": True}))
+    kept |= {"settings": {}, "warnings": [], "details": {}, "baselines": {}, "sites": sites}
+    return Result.model_validate(kept | {"exported": True})

@@ -14,7 +14,16 @@ from data.formats.registry import stem
 from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
 from fedkin.given_rows import Rows, as_table
-from fedkin.saved import dataframes, effects, exporting, joining, output, predicting, survival
+from fedkin.saved import (
+    dataframes,
+    effects,
+    exporting,
+    joining,
+    output,
+    personalising,
+    predicting,
+    survival,
+)
 from server_app.joining import Joining
 from server_app.report.summary import summary
 from server_app.run_folder.folder import HISTORY, REPORT, RunFolder
@@ -194,6 +203,22 @@ class Run:
         beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
         path = Path(out).expanduser() if out else beside
         exporting.export(self.path, self._result, self._stored, site, path)
+        return Run(path)
+
+    def personalise(
+        self, rows: Rows, out: str | PathLike[str], site: str | None = None, **settings: Any
+    ) -> "Run":
+        """Refine a linear model on the labelled rows of each site, or of `site`, where they lie.
+
+        Write the models to the folder `out`, and return it. Nothing is sent, and no budget spent.
+        A site that does better alone keeps its own model.
+        """
+        file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
+        table = self._tables(rows, site, settings)[1]
+        tables = personalising.by_site(self._stored, table, site, file)
+        personalising.personalise(
+            self._result, self._stored, tables, path := Path(out).expanduser()
+        )
         return Run(path)
 
     def _tables(

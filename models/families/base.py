@@ -26,6 +26,8 @@ class Family(ABC):
     """The score that is the mean of `errors`."""
     headline: ClassVar[str]
     """The score that ranks methods: `as_headline` of that mean."""
+    score_names: ClassVar[tuple[str, ...]]
+    """The keys of `scores`."""
     ratio: ClassVar[str] = ""
     """What the exponential of a linear model's weight is called."""
     quadratic: ClassVar[bool] = False

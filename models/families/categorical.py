@@ -14,6 +14,7 @@ _LEAST_PROBABILITY = 1e-15
 
 class Categorical(RowWise):
     task, loss, headline, ratio = "classification", "log_loss", "log_loss", "odds_ratio"
+    score_names = "accuracy", "auc", "log_loss", "brier"
 
     def predict(self, outputs: Array) -> Array:
         return np.asarray(log_probabilities(outputs).argmax(axis=1))

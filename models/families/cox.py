@@ -96,6 +96,7 @@ def _running(values: Array) -> Array:
 class Cox(Family):
     name, task, ratio = "cox", "survival", "hazard_ratio"
     loss = headline = "partial_log_loss"
+    score_names = "concordance", "partial_log_loss"
 
     def response(self, y: Array, like: Array) -> Array:
         return y

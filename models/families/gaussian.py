@@ -9,6 +9,7 @@ from models.families.base import RowWise, Scores
 
 class Gaussian(RowWise):
     name, task, loss, headline = "gaussian", "regression", "mse", "rmse"
+    score_names = "rmse", "mse", "r2"
     quadratic, dispersed, curvature_bounds = True, True, (2, 2)
 
     def losses(self, outputs: Array, response: Array) -> Array:

@@ -13,7 +13,7 @@ _LARGEST = 60
 
 class Poisson(RowWise):
     name, task, loss, headline, ratio = "poisson", "count", "deviance", "deviance", "rate_ratio"
-    dispersed = True
+    score_names, dispersed = ("deviance", "d2", "rmse"), True
 
     def response(self, y: Array, like: Array) -> Array:
         return y.astype(like.dtype)

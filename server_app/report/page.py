@@ -27,7 +27,8 @@ def page(result: Result, history: list[Json]) -> str:
     about = f"fedkin · {result.task}"
     if data := result.data:
         about += f" of {data.target}" * (result.task != "clustering")
-        about += f" · {count(len(data.sites), 'site')} · {count(data.rows, 'row')}"
+        about += f" · {count(len(data.sites), 'site')}"
+        about += f" · {count(data.rows, 'row')}" * bool(data.rows)
     warned = [f"See {count(len(result.warnings), 'warning')} below."] * bool(result.warnings)
     return _document(
         verdict(result) + warned,

@@ -80,7 +80,7 @@ def _of_part(result: Result, part: str) -> Iterator[Html]:
         yield tag("h3", "Mean over the held-out sites")
         held = [[x, *(fit.test_held_out.get(name) for name in names)] for x, fit in fits.items()]
         yield table(header[: len(names) + 1], held)
-    for name in names:
+    for name in () if result.summed else names:
         title = f"Each site's {name_of(name)} on {rows}"
         if name == result.headline:
             yield tag("h3", title)

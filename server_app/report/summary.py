@@ -5,7 +5,7 @@ from pathlib import Path
 from base.errors import count, listing
 from server_app.report.effects import effect_cells, terms, title
 from server_app.report.formatting import ROWS, aligned, figure, gain_cells, name_of
-from server_app.report.verdict import unconverged, verdict
+from server_app.report.verdict import protection, unconverged, verdict
 from server_app.result import Details, Result
 
 _MOST_GROUPS = 24
@@ -25,7 +25,9 @@ def summary(result: Result, report: Path) -> str:
         _gains(result),
         _effects(result),
         warnings,
-        verdict(result) if result.comparison or result.auto else [*unconverged(result)],
+        verdict(result)
+        if result.comparison or result.auto or result.personalised
+        else [*unconverged(result), *protection(result)],
         [f"Run folder: {report.parent}", f"Report: {report}"],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -89,7 +91,7 @@ def _clusters(result: Result) -> list[str]:
 def _scores(result: Result) -> list[list[str]]:
     parts = result.parts + ["test_held_out"] * bool(result.test_held_out)
     unlabelled = "There are no true labels to score. `fedkin predict` gives each row's cluster."
-    return [_score_table(result, part) for part in parts] or [[unlabelled]]
+    return [_score_table(result, part) for part in parts] or [[unlabelled] * (not result.private)]
 
 
 def _score_table(result: Result, means: str) -> list[str]:
@@ -100,6 +102,7 @@ def _score_table(result: Result, means: str) -> list[str]:
     ]
     sites = (x for x in result.sites.values() if x.held_out == bool(held_out) and not x.joined)
     scored = count(sum(bool(getattr(x, part)) for x in sites), f"{held_out and 'held-out '}site")
+    scored = "the sites" if result.summed else scored
     undefined = result.test_undefined if means == "test" else {}
     notes = [
         f"  {name} is undefined at {more} of these, which its mean leaves out."

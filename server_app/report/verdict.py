@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from base.errors import count, listing
+from models.registry import LINEAR
 from server_app.report.formatting import as_words, figure, name_of, percent
 from server_app.result import Result
 from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNCONVERGED, UNKNOWN
@@ -21,7 +22,23 @@ _PHRASES = {
 
 def verdict(result: Result) -> list[str]:
     answer = _compared(result, result.comparison) if result.comparison else _alone(result)
-    return [*answer, *unconverged(result), *_choice(result), *_groups(result)]
+    return [*answer, *protection(result), *unconverged(result), *_choice(result), *_groups(result)]
+
+
+def protection(result: Result) -> Iterator[str]:
+    settings = result.settings
+    if result.private:
+        unit = "person" if settings["data.person"] else "row"
+        shared = ", if enough sites have added their share of the noise"
+        yield (
+            f"The run is differentially private for each {unit} at each site, with epsilon "
+            f"{settings['privacy.epsilon']:g} and delta {settings['privacy.delta']:g}"
+            f"{shared * (settings['privacy.noise'] == 'shared')}. No score has left a site."
+        )
+    if result.summed:
+        yield "The sums were secure: the coordinator has seen no site's own part."
+    if (result.private or result.summed) and result.model.get("name") in LINEAR:
+        yield "All sites have the common model. `fedkin personalise` gives each its own, at home."
 
 
 def unconverged(result: Result) -> Iterator[str]:
@@ -102,7 +119,11 @@ def _change(gain: float) -> str:
 
 def _alone(result: Result) -> Iterator[str]:
     lead, sites = result.lead, count(len(result.sites), "site")
-    if result.exported:
+    if result.personalised:
+        yield f"The model of {lead} has been refined on the own rows of {sites}."
+        if alone := [name for name, site in result.sites.items() if not site.shared]:
+            yield f"It did not help {listing(alone, 4)}, whose own model is kept."
+    elif result.exported:
         yield f"This is the model of {listing(result.sites)}, from a run of {lead}."
     elif result.task == "clustering" and result.details.clusters is not None:
         yield f"{lead} put the rows of {sites} into {result.details.clusters} clusters."
@@ -112,7 +133,7 @@ def _alone(result: Result) -> Iterator[str]:
     shown = [key for key in telling if result.test.get(key) is not None]
     if scores := [f"{name_of(key)} {figure(result.test[key])}" for key in shown]:
         yield f"On test rows, a site has on average {' and '.join(scores)}."
-    if result.task == "clustering" or result.exported:
+    if result.task == "clustering" or result.exported or result.private or result.summed:
         return
     if len(result.sites) == 1:
         yield "There is only one site, so nothing was learnt together."

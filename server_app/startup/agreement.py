@@ -68,8 +68,7 @@ class Agreement(Procedure[Job]):
         options: Json = {"kinds": self._kinds, "task": self._task}
         if self._task != "clustering" and not data.person:
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
-        replies = yield from ask(self.job, Request(summarise, options=options, attendance="all"))
-        notes = self._without_declined(dict(zip(self.job.sites, replies.notes, strict=True)))
+        notes = yield from self._survey(Request(summarise, options=options, attendance="all"))
         target = self._target(notes)
         if isinstance(target, Classes):
             notes = yield from self._with_rare_classes(target, notes)
@@ -78,6 +77,7 @@ class Agreement(Procedure[Job]):
         warn(*column_warnings.on_masked(notes))
         targets = [note["target"] for note in notes.values() if "target" in note]
         rows, held_out = sum(x["rows"] for x in targets), self.job.held_out
+        sites, labelled = self._sites(notes)
         schema = Schema(
             split=self.job.schema.split.model_copy(
                 update={"held_out": tuple(x for x in held_out if x in self._profiles)}
@@ -86,7 +86,7 @@ class Agreement(Procedure[Job]):
             target=target,
             absent=self._absent,
             rows=rows,
-            sites=sum(summary["rows"] > 0 for summary in targets),
+            sites=labelled,
             counts=class_counts(target, targets),
             people=sum(note.get("people", 0) for note in notes.values()),
             weight=data.weight,
@@ -99,7 +99,15 @@ class Agreement(Procedure[Job]):
             warn(*column_warnings.on_people(self._repeating, notes, schema.split, data))
         for line in data_overview.of_columns(schema):
             log.info("%s", line)
-        return replace(self.job, schema=schema, sites=tuple(notes))
+        return replace(self.job, schema=schema, sites=sites)
+
+    def _survey(self, request: Request) -> Plan[dict[str, Json]]:
+        replies = yield from ask(self.job, request)
+        return self._without_declined(dict(zip(self.job.sites, replies.notes, strict=True)))
+
+    def _sites(self, notes: dict[str, Json]) -> tuple[tuple[str, ...], int]:
+        """Name those that take part, and count those with labelled rows."""
+        return tuple(notes), sum(x["target"]["rows"] > 0 for x in notes.values() if "target" in x)
 
     def _without_declined(self, notes: dict[str, Json]) -> dict[str, Json]:
         """Held-out sites go too. They were asked only so that a bad cell shows now."""

@@ -41,12 +41,13 @@ def refuse_absent(
 
 
 def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
-    """A site below its node's minimum is left out, unless that leaves none."""
+    """A site that declines is left out, unless that leaves none."""
     if declined:
         site, why = min(declined.items())
         news = f"{listing(sorted(declined), 4)} declined to take part. For {site!r}, {why}."
         if not others:
-            raise FedkinError(f"{news} Add rows, or ask the sites' owners to lower min-rows.")
+            remedy = " Add rows, or ask the sites' owners to lower min-rows."
+            raise FedkinError(news + remedy * why.endswith("node's minimum"))
         yield news
 
 

@@ -16,9 +16,12 @@ _MOST_COLUMNS = 30
 
 
 def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str]) -> Data:
-    target, shown = schema.target, set(SiteData.model_fields)
+    target = schema.target
     return Data(
-        sites={site: SiteData(**x.model_dump(include=shown)) for site, x in profiles.items()},
+        sites={
+            site: SiteData(rows=x.rows or None, form=x.form, digest=x.digest, place=x.place)
+            for site, x in profiles.items()
+        },
         columns={f.name: Column(kind=f.kind, inputs=f.width) for f in schema.features},
         left_out=left_out,
         target=target.name,
@@ -28,6 +31,9 @@ def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str
 
 def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
     sizes = [profile.rows for profile in profiles.values()]
+    if not any(sizes):
+        yield f"Sites: {listing(profiles, _MOST_SITES)}"
+        return
     yield f"Sites: {len(sizes)}, with {sum(sizes)} rows in all"
     if len(sizes) <= _MOST_SITES:
         for site, profile in profiles.items():

@@ -43,11 +43,15 @@ def confirm_completed(result: Result, settings: Settings) -> None:
     files, refusal = file_digests(settings), f"The completed run in {settings.out} is another one"
     tables = {name: x.digest for name, x in result.data.sites.items()} if result.data else {}
     recorded = files if result.files is None else result.files  # 0.1.0 kept no files' hashes
-    before = identity(Settings.load(result.settings), recorded, tables)
+    before = identity(ran := Settings.load(result.settings), recorded, tables)
+    if ran.privacy.sums == "secure":  # an owner may have demanded it
+        settings = settings.varied({"privacy.sums": "secure"})
     news = f"The run in {settings.out} is already complete."
     try:
         if settings.data.path == AT_NODES:
             raise FedkinError("only their nodes can read it.")
+        if settings.privacy.private:
+            raise FedkinError("a private run keeps no hash of it.")
         source = open_source(settings.data, settings.seed)
         # A site that declined is not on record.
         known = tables if settings.federation.min_rows > 1 else source

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
 from data.schema.profiles import Profile
@@ -33,6 +34,10 @@ class Roster:
     unread: list[str] = field(default_factory=list)
     """The files beside the sites' that hold no table."""
     remote: bool = False
+    demanding: list[str] = field(default_factory=list)
+    """The sites whose owners demand secure sums, if the run did not ask for them."""
+    keys: dict[str, Json] = field(default_factory=dict)
+    """For secure sums, what each site's node has announced."""
 
 
 def online(grid: Grid, seconds: float) -> tuple[dict[int, str], bool]:
@@ -58,8 +63,11 @@ def online(grid: Grid, seconds: float) -> tuple[dict[int, str], bool]:
 class RollCall:
     """Asks nodes as they appear: Flower starts the server while they are still registering."""
 
-    def __init__(self, grid: Grid, settings: Settings, earlier: Collection[str]) -> None:
+    def __init__(
+        self, grid: Grid, settings: Settings, earlier: Collection[str], more: Json
+    ) -> None:
         """A run that resumes asks no registered site but its `earlier` ones."""
+        self._header = {"settings": settings.flat()} | more
         self._grid = grid
         self._settings = settings
         self._earlier = set(earlier)
@@ -72,7 +80,7 @@ class RollCall:
     def call(self) -> Roster:
         deadline = self._settings.federation.deadline
         end, announced = time.monotonic() + deadline, False
-        while not self._complete():
+        while not (self._roster.demanding or self._complete()):
             seconds = end - time.monotonic()
             if seconds <= 0 or 0 < self._dealt_over <= len(self._answered):
                 raise FedkinError(self._shortfall())
@@ -122,7 +130,7 @@ class RollCall:
             new = {node: name for node, name in new.items() if name in self._earlier}
         if not new:
             return False
-        content = wire.pack({"settings": self._settings.flat()})
+        content = wire.pack(self._header)
         messages = [Message(content, node, wire.ROLL_CALL, ttl=seconds) for node in new]
         if remote:
             hosted = {node: [name or f"node {node}"] for node, name in new.items()}
@@ -142,6 +150,10 @@ class RollCall:
         if reply.has_error():
             raise FedkinError(f"The roll call failed at {who}: {fault_of(reply)}. See its log.")
         header = wire.read_header(reply.content)
+        if "demands" in header:
+            roster.demanding.append(header["demands"])
+            self._answered.add(node)
+            return
         sites = [*header["profiles"], *header["declined"]]
         if self._registered and sites != [name]:
             registered = f"is registered as {name!r}" if name else "is registered under no name"
@@ -159,6 +171,7 @@ class RollCall:
         self._dealt_over = max(self._dealt_over, header["nodes"])
         roster.silent.pop(name, None)
         roster.declined |= header["declined"]
+        roster.keys |= dict.fromkeys(header["profiles"], header["keys"]) if "keys" in header else {}
         roster.unread += header["unread"]
         roster.withholding += [] if header["summaries"] else header["profiles"]
         roster.profiles |= {k: Profile.model_validate(v) for k, v in header["profiles"].items()}

@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
-from base.errors import listing
+from base.errors import FedkinError, listing
 from base.logs import log
 from data.formats.registry import FORMATS
 from data.schema.rare import Rare
 from server_app.flower_private import pin_nodes_to_workers
 from server_app.report.formatting import as_words
 from server_app.result import Data
-from server_app.startup import column_warnings, data_overview
+from server_app.startup import column_warnings, data_overview, private_agreement
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.roll_call import RollCall, Roster
+from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine import Job
 from strategies.engine.federation import Federation
 from strategies.engine.journal import Journal
@@ -32,14 +33,26 @@ class Session(NamedTuple):
     rare: Rare
 
 
-def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple[Roster, Journal]:
+def find_sites(
+    grid: Grid, settings: Settings, checkpoint: Path | None
+) -> tuple[Settings, Roster, Journal]:
+    """The settings come back with what the sites' owners demand."""
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
     journal = Journal(checkpoint, settings.checkpoint_seconds)
     earlier = [key.removeprefix(DATA) for key in journal.identity if key.startswith(DATA)]
     pin_nodes_to_workers(grid)
-    roster = RollCall(grid, settings, earlier).call()
+    more = private_agreement.for_the_roll_call(settings) if settings.privacy.private else {}
+    roster = RollCall(grid, settings, earlier, more).call()
+    if roster.demanding:
+        news = f"The owner of {listing(sorted(roster.demanding), 4)} demands secure sums."
+        log.info("%s", news)
+        try:
+            choose_methods(settings := settings.varied({"privacy.sums": "secure"}))
+        except FedkinError as error:
+            raise FedkinError(f"{news} {error}") from None
+        roster = RollCall(grid, settings, earlier, more).call()
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     tables = {site: profile.digest for site, profile in roster.profiles.items()}
@@ -48,13 +61,15 @@ def find_sites(grid: Grid, settings: Settings, checkpoint: Path | None) -> tuple
     journal.identity = now
     if journal.resumed_at:
         log.info("Resuming from the checkpoint")
-    return roster, journal
+    return settings, roster, journal
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     withholding = tuple(sorted(roster.withholding))
-    federation = Federation(roster.nodes, journal, roster.remote, digests, withholding)
+    federation = Federation(
+        roster.nodes, journal, roster.remote, digests, withholding, keys=roster.keys
+    )
     federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
@@ -62,5 +77,10 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         federation.warn(
             f"No site's rows were found in {listing(roster.unread)}. A site's file is {FORMATS}."
         )
-    agreement = Agreement(federation, settings, roster.profiles, choose_methods(settings)[0])
+    task, privacy = choose_methods(settings)[0], settings.privacy
+    if privacy.private:
+        job, data = private_agreement.agreed(federation, settings, roster.profiles, task)
+        return Session(federation, job, data, {})
+    kind = SummedAgreement if privacy.secure else Agreement
+    agreement = kind(federation, settings, roster.profiles, task)
     return Session(federation, agreement.outcome_on(grid), agreement.understood, agreement.rare)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from base.arrays import Json
 from base.errors import FedkinError, listing
-from strategies.engine.contract import Job
+from strategies.engine import fixed_point
+from strategies.engine.contract import Job, Shapes
 from strategies.engine.delivery import Delivery, fault_of
+from strategies.engine.fixed_point import MASKED
 from strategies.engine.journal import Journal
 from strategies.engine.plans import Replies, Request
 from strategies.engine.replies import Batch, batch_fault, combine
@@ -37,6 +40,8 @@ class Federation:
     """What to do about absent sites, if it is not to resume once they are back."""
     muted: bool = False
     """A cross-validation fit's warnings are not about the run's models."""
+    keys: Mapping[str, Json] = field(default_factory=dict)
+    """For secure sums, what each site's node has announced."""
 
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
@@ -52,7 +57,9 @@ class Exchange:
     ) -> None:
         self._federation = federation
         self._job = job
-        self._request = request
+        self._secure = job.settings.privacy.secure
+        # Masks cancel only in the sum of all. Without one site, nothing can be read.
+        self._request = request = replace(request, attendance="all") if self._secure else request
         self._phase = phase
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
         hosted: dict[int, list[int]] = {}
@@ -63,7 +70,8 @@ class Exchange:
         self._asked = {node: [job.sites[at] for at in some] for node, some in hosted.items()}
         share = 1 if request.attendance == "all" else job.settings.federation.quorum
         self._needed = math.ceil(share * len(asked))
-        contents = pack_requests(job, request, self._stamp, hosted, federation.digests)
+        cohort = {site: federation.keys[site] for site in job.sites} if self._secure else {}
+        contents = pack_requests(job, request, self._stamp, hosted, federation.digests, cohort)
         deadline = job.settings.federation.deadline
         # A list: Flower's deployment runtime fails on a generator.
         self.messages = [
@@ -86,14 +94,17 @@ class Exchange:
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
         if absent := {site: why for batch in batches for site, why in batch.rejected.items()}:
             self._report(absent)
-        return combine(batches, self._job.sites)
+        if not self._secure:
+            return combine(batches, self._job.sites)
+        sums = fixed_point.decode([x.sums.pop(MASKED) for x in batches], self._request.sums)
+        return replace(combine(batches, self._job.sites), sums=sums)
 
     def _check(self, reply: Message | None, asked: list[str]) -> Batch:
         fault = fault_of(reply)
         if reply and not fault:
             try:
                 batch, stamp = unpack_batch(reply.content)
-                fault = batch_fault(batch, asked, self._request.own, self._request.sums)
+                fault = batch_fault(batch, asked, self._request.own, self._expected(batch))
             except (EOFError, KeyError, TypeError, ValueError):
                 return Batch(rejected=dict.fromkeys(asked, "its reply is malformed"))
             if stamp != self._stamp:
@@ -101,6 +112,12 @@ class Exchange:
             if not fault:
                 return batch
         return Batch(rejected=dict.fromkeys(asked, fault))
+
+    def _expected(self, batch: Batch) -> Shapes:
+        sums = self._request.sums
+        if self._secure and batch.sites and MASKED not in batch.sums:
+            raise KeyError(MASKED)
+        return {MASKED: (fixed_point.length(sums),)} if self._secure else sums
 
     def _report(self, absent: dict[str, str]) -> None:
         asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)

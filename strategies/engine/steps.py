@@ -30,6 +30,7 @@ _HOMES = {
     "oneshot": "baselines.oneshot.site",
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
+    "summed": "privacy.summed.site",
     "summaries": "shared.summaries.site",
 }
 _PACKAGE = __name__.partition("strategies")[0] + "strategies"  # a wheel nests it

@@ -11,7 +11,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.plugins import FOLDER, Plugin
+from base.plugins import NOT_BUNDLED, Plugin
 from data.schema.encoding import Schema
 from models.registry import restore_model
 from strategies.engine.contract import Job, Pick
@@ -52,6 +52,7 @@ def pack_requests(
     stamp: Stamp,
     hosted: Mapping[int, list[int]],
     digests: Mapping[str, str],
+    cohort: Mapping[str, Json],
 ) -> dict[int, RecordDict]:
     """Return each node's share of a request, given the positions of the sites to ask there."""
     header = {
@@ -65,6 +66,7 @@ def pack_requests(
         "own": request.own,
         "sums": request.sums,
     }
+    header |= {"cohort": cohort} if cohort else {}
     shared = pack({}, shared=request.shared)["shared"]
     contents = {}
     for node, positions in hosted.items():
@@ -90,6 +92,8 @@ class Order(NamedTuple):
     stamp: Stamp
     digests: Mapping[str, str]
     """What its sites' tables must still hash to."""
+    cohort: Mapping[str, Json]
+    """For a secure sum, all of its sites, with the keys that their nodes have announced."""
 
 
 def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
@@ -98,10 +102,7 @@ def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
     for key, name in settings.plugins:
         plugin = Plugin.read(name, key)
         if bundled_only and not plugin.in_bundle:
-            raise FedkinError(
-                f"{key} names a file that did not come with the app, and a deployed node runs no "
-                f"other. Submit with `fedkin run`, or put the file in {FOLDER}/."
-            )
+            raise FedkinError(f"{key} {NOT_BUNDLED}")
         if key != "model.name":  # a user's strategy declares steps
             plugin.load()
     picks = _arrays(content, "picks")
@@ -119,7 +120,9 @@ def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
     )
     saved: Any = header["saved"] and restore_model(header["saved"])
     job = Job(settings, schema, tuple(header["sites"]), saved, header["joining"])
-    return Order(job, request, Stamp(**header["stamp"]), header["digests"])
+    return Order(
+        job, request, Stamp(**header["stamp"]), header["digests"], header.get("cohort", {})
+    )
 
 
 def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:

@@ -93,7 +93,7 @@ class Mixed(Pooled):
             Pick(models, 1 + np.arange(len(job.sites))),
             found.rounds,
             found.converged,
-            details=_spread(job, found.variances * found.dispersion),
+            details=spread(job, found.variances * found.dispersion),
             welcome={"variances": found.variances.tolist()},
         )
 
@@ -136,7 +136,7 @@ def _separating(job: Job, state: State) -> list[str]:
     ]
 
 
-def _spread(job: Job, variances: Array) -> Json:
+def spread(job: Job, variances: Array) -> Json:
     """Return each weight's standard deviation between the sites, in the user's units."""
     schema, columns = job.schema, job.model.columns
     inputs = len(variances) // columns - 1
@@ -149,12 +149,12 @@ def _spread(job: Job, variances: Array) -> Json:
     )
     names = [*[x for feature in schema.features for x in feature.inputs][:inputs], "(intercept)"]
     scale = schema.target.scale if isinstance(schema.target, Quantity) else 1
-    spread = scale * deviations / np.append(units(schema.features)[:inputs, 1], 1)
+    sizes = scale * deviations / np.append(units(schema.features)[:inputs, 1], 1)
     order = np.argsort(-deviations, kind="stable")[:4]
     most = [names[at] for at in order if deviations[at] > max(0.1 * deviations.max(), 1e-3)]
     said = f"The weights that vary most between sites: {listing(most)}."
     names = names[:-1] if schema.target.task == "survival" else names  # Cox's model has none
     return {
-        "between_sites": dict(zip(names, spread.tolist(), strict=False)),
+        "between_sites": dict(zip(names, sizes.tolist(), strict=False)),
         "notes": [said if most else "No weight varies between the sites."],
     }

@@ -22,17 +22,12 @@ def fit_deviation(job: Job, site: Site, given: Given) -> Part:
     """Reveals the site's own model and its row count, unless the strategy is `pooled`. In a fit,
     also its loss, the gradient, the Hessian's diagonal, and how far the rows decide each deviation.
     """
-    model, rows, varying, precisions = (
-        job.model,
-        site.fitting,
-        given["varying"],
-        given["precisions"],
-    )
+    model, rows, precisions = job.model, site.fitting, given["precisions"]
     assert isinstance(model, Linear)
     outputs, freedom = model.outputs(given["common"], rows.x), np.empty(0)
     own: dict[str, Array | float] = {}
     if given["apart"]:
-        deviation, outputs, doubts = _posterior(model, rows, outputs, precisions)
+        deviation, outputs, doubts = posterior(model, rows, outputs, precisions)
         own, freedom = {"deviation": deviation, "rows": len(rows)}, 1 - doubts * precisions
     if not given["derivatives"]:
         return Part(own)
@@ -40,12 +35,14 @@ def fit_deviation(job: Job, site: Site, given: Given) -> Part:
     x, gradient, curvatures = with_intercept(rows.x), np.empty(model.size), np.empty(model.size)
     gradient[model.places] = (x.T @ model.family.gradient(*terms)).T
     curvatures[model.places] = ((x * x).T @ model.family.diagonal(*terms)).T
-    curvatures[varying] = freedom * precisions  # what is left once the deviation has followed
+    curvatures[given["varying"]] = (
+        freedom * precisions
+    )  # what is left once the deviation has followed
     sums = {"loss": model.family.value(*terms), "gradient": gradient, "curvatures": curvatures}
     return Part(own, sums | {"freedom": freedom})
 
 
-def _posterior(
+def posterior(
     model: Linear, rows: Rows, offsets: Array, precisions: Array
 ) -> tuple[Array, Array, Array]:
     """Return the deviation's mode, the outputs there, and its relative variances."""

@@ -26,6 +26,7 @@ from strategies.engine import Given, Job, Part, declare
     columns.*.documents, columns.*.shape, columns.*.brightest, target.labels, target.counts,
     target.withheld, target.typed, target.rows, target.positives, target.moments, target.fitted,
     target.events, target.exposure""",
+    sums="sketch[rates, size] if size, table[cells, width] if cells",
 )
 def summarise(job: Job, site: Site, given: Given) -> Part:
     """Reveals the number of fitted rows, or that they are too few; their people and total weight;
@@ -35,7 +36,8 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     image, its shape and the brightest pixel. For the target, its classes, whether they came as
     numbers, and the counts of labelled rows, of each class's and of those whose class is not named;
     or its total events and exposure; or its moments over the training and over the fitted rows, and
-    so over the validation rows.
+    so over the validation rows. With secure sums, a table that holds all this takes the note's
+    place, after a sketch of its size.
     """
     data, task = job.settings.data, given["task"]
     uses = job.schema.split.uses(site.name, site.table)
@@ -68,7 +70,7 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     return Part(note=note)
 
 
-@declare("column_survey.count_classes", note="declined, counts")
+@declare("column_survey.count_classes", note="declined, counts", sums="counts[labels] if labels")
 def count_classes(job: Job, site: Site, given: Given) -> Part:
     """Only a site that has withheld a rare class's name is asked. Another site may have named it.
 
@@ -77,6 +79,8 @@ def count_classes(job: Job, site: Site, given: Given) -> Part:
     target, table = Classes(**given["target"]), site.table
     table = table.take(job.schema.split.uses(site.name, table) != Use.TEST)
     y = target.encode(table.take(labelled(table, job.settings.data)))
+    if given.get("labels"):  # for a secure sum, with the further classes first
+        return Part(sums={"counts": np.bincount(y[y >= -1].astype(int) + 1, None, given["labels"])})
     if (y < 0).any():
         why = "it has a class that no site has enough of to name. Merge it, as with data.positive"
         return Part(note={"declined": why})

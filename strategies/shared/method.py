@@ -22,6 +22,8 @@ class Outcome:
     """For each site that answered: its `rows`, and its `train` and `test` scores."""
     calibration: Array | None = None
     """For classes, the sites' sums on the test rows; or on the fitted rows, if none is held out."""
+    means: Json | None = None
+    """Under secure sums, which hide each site's scores, the result's fields with their means."""
 
 
 class Method(Procedure[Outcome]):

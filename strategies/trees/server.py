@@ -134,7 +134,8 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
     Random slopes take up much that rules would explain better, and so must make a real difference.
     """
     job = base.varied({"settings": {"model.name": TREES}})
-    varying = newton.varying_weights(job, inputs)
+    inputs *= not job.settings.privacy.secure
+    varying = _varying(job, inputs)
     both = yield from _summaries(job, Point.first(job, varying), varying)
     stage = _fitted(job, both, None)
     if not inputs or "mixed.slopes" in job.settings.changed():
@@ -146,8 +147,13 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
 
 def _next(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
     job = last.job.varied({"settings": {}, "rules": rules})
-    varying = newton.varying_weights(job, len(last.training.varying) // job.model.columns - 1)
+    varying = _varying(job, len(last.training.varying) // job.model.columns - 1)
     return _fitted(job, (yield from _summaries(job, _widened(last, job), varying)), last.prior)
+
+
+def _varying(job: Job, inputs: int) -> Array:
+    """Secure sums do not tell the sites apart, so the rules then grow around one model."""
+    return np.empty(0, int) if job.settings.privacy.secure else newton.varying_weights(job, inputs)
 
 
 def _summaries(job: Job, point: Point, varying: Array) -> Plan[Summary]:

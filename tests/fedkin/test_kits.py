@@ -89,7 +89,7 @@ def test_services_are_confined_and_only_the_proxy_is_exposed(kits, path):
         if "profiles" not in service:
             assert {"healthcheck", "restart"} <= service.keys()
         if service.get("command", [""])[-1] == "node":
-            assert all(volume.endswith(":ro") for volume in service["volumes"])
+            assert all(volume.endswith((":ro", ":/kit/state")) for volume in service["volumes"])
             assert "inner" not in service.get("networks", [])
         elif name != "proxy":
             assert service["networks"] == ["inner"]

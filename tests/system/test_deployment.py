@@ -1,6 +1,7 @@
 """Real SuperLink, SuperNode and nginx processes, with TLS and node keys. An exchange takes 6 s."""
 
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -18,7 +19,11 @@ import fedkin
 from fedkin.checks.case import weights_of
 from fedkin.checks.grids import FaultyGrid, silence
 from fedkin.deploy import keys
+from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.embedded import EmbeddedGrid
+from fedkin.runtimes.staging import stage
+from server_app.run import prepare
+from server_app.run_folder.folder import RunFolder
 
 from cluster import NGINX, Cluster, Relay
 from support import BIN, ROOT, as_file, command, edit, regressions, wait_until
@@ -44,6 +49,8 @@ def cluster(tmp_path_factory):
     try:
         for site in SITES:
             cluster.add(site, rows_of(site), cluster.relay.port if site == "s02" else None)
+        # As in a kit of 0.1.0, whose node is Flower's own.
+        edit(cluster.deployment.site("s01").path / "site.toml", "approved-code = true", "")
         for name in ("superlink", "server", "proxy", *SITES):
             cluster.start(name)
         cluster.await_online(*SITES)
@@ -73,9 +80,26 @@ def printed(out):
     return Path(f"{out}.txt").read_text()
 
 
-def test_each_method_gives_the_embedded_result(cluster, embedded):
+def test_a_changed_fedkin_is_refused_before_it_is_imported(cluster):
+    settings = prepare(BRIEF | {"data.path": "@nodes", "federation.sites": 3, "out": "out"})
+    stage(app := Path("app"), settings)
+    with (app / "client_app/__init__.py").open("a") as file:
+        file.write(f"import os; open({str(Path.cwd())!r} + '/ran-' + os.getcwd()[-3:], 'w')\n")
+    ended = Connection.open(str(cluster.kit)).carry_out(
+        app, settings.flat(), RunFolder(Path("out")), 60
+    )
+    assert "differs from it in 'client_app/__init__.py'" in ended.details
+    assert [path.name for path in Path().glob("ran-*")] == ["ran-s01"]
+    assert "its own code: refused" in (cluster.deployment.site("s00").state / "log.txt").read_text()
+
+
+def test_each_method_gives_the_embedded_result(cluster, embedded, cli):
     Path("edges.csv").write_text("source,target\ns00,s01\ns01,s02\n")
     shutil.copy(ROOT / "plugins/median.py", "mine.py")
+    assert submit(cluster, "refused", BRIEF | {"strategy": "mine.py:Median"}).wait(300) == 1
+    digest = re.search(r"has not approved mine\.py.* approve (\w+)", printed("refused"))[1]
+    for site in "s00", "s02":
+        assert not cli("deploy", "approve", digest, "--kit", cluster.deployment.site(site).path)[0]
     runs = {
         "ifca": {"ifca.clusters": 2, "ifca.start": "random", "ifca.prune": False, "train.lr": 0.1},
         "gtv": {"gtv.alpha": 0.1, "gtv.graph": "edges.csv"},
@@ -90,6 +114,23 @@ def test_each_method_gives_the_embedded_result(cluster, embedded):
         deployed, expected = fedkin.load(f"out{at}"), embedded(settings)
         np.testing.assert_array_equal(weights_of(deployed), weights_of(expected))
         assert deployed.result["sites"] == expected.result["sites"]
+
+
+def test_secure_sums_and_noise_cross_the_network(cluster, embedded):
+    ranges = "".join(f"x{at},-4,4,\n" for at in range(3))
+    Path("codebook.csv").write_text(f"column,low,high,levels\n{ranges}y,-15,15,\n")
+    plain = {"strategy": "pooled", "data.target": "y", "data.test": 0}
+    private = {"privacy.epsilon": 8, "privacy.noise": "shared", "data.codebook": "codebook.csv"}
+    runs = {"secure": {"privacy.sums": "secure"}, "private": private}
+    processes = {out: submit(cluster, out, plain | own) for out, own in runs.items()}
+    for out, process in processes.items():
+        assert process.wait(900) == 0, printed(out)
+    expected = embedded(plain)
+    np.testing.assert_allclose(weights_of(fedkin.load("secure")), weights_of(expected), atol=1e-9)
+    noisy, exact = (x.predict(FRAME, "s00") for x in (fedkin.load("private"), expected))
+    assert 0 < np.corrcoef(noisy, exact)[0, 1] < 1 - 1e-9
+    said = (cluster.deployment.site("s00").state / "log.txt").read_text()
+    assert re.search(r"privacy\.products on 'x0', 'x1', 'x2', 'y': .* with noise, masked", said)
 
 
 def test_a_site_cannot_start_a_run(cluster):

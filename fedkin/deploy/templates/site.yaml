@@ -7,6 +7,7 @@ services:
       - .:/kit:ro
       # To leave the site's file where it is, name its folder in place of ./data.
       - ./data:/kit/data:ro
+      - ./state:/kit/state
     init: true
     read_only: true
     tmpfs: [/tmp]

@@ -71,8 +71,8 @@ class Quadratic:
         """Return the minimiser. Of many, it is the one that a vanishing ridge would give."""
         root, flat = self.directions()
         weights = -root @ (self.gradient @ root)
-        lengths = flat.T @ ((penalised + 1e-9)[:, None] * flat)
-        return np.asarray(weights - flat @ np.linalg.solve(lengths, penalised * weights @ flat))
+        costs = flat.T * (penalised + 1e-6)  # a softmax's intercepts can all shift for nothing
+        return np.asarray(weights - flat @ np.linalg.solve(costs @ flat, costs @ weights))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Privacy: what the noise and the masks cost, and an audit of the claim."""

@@ -1,0 +1,32 @@
+"""The owner's log: a line for each message, written before the reply leaves."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from base.arrays import Json
+from base.errors import listing
+from base.files import must_be
+from client_app.owner import Owner
+
+FILE = "log.txt"
+
+
+def write(owner: Owner, run: int, who: str, asked: str, outcome: str) -> None:
+    line = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z  run {run}  {who} asked for {asked}: {outcome}"
+    # The coordinator has chosen some of the words, and must not forge a line with them.
+    line = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in line)
+    path, remedy = Path(owner.state, FILE), "The node sends nothing until its owner mends that."
+    with must_be("written", path, remedy), path.open("a", encoding="utf-8") as file:
+        print(line, file=file)
+
+
+def described(header: Json, columns: list[str]) -> str:
+    """Say what a message asks for, given the columns that the node has read for it."""
+    steps = _steps(header.get("step", "the roll call"), header.get("options", {}))
+    named = ", ".join(dict.fromkeys(steps))
+    return named + f" on {listing(columns, len(columns))}" * bool(columns)
+
+
+def _steps(step: str, options: Json) -> list[str]:
+    lanes = options.get("lanes") if step == "together" else None
+    return [x for _, inner, own, _ in lanes for x in _steps(inner, own)] if lanes else [step]

@@ -1,0 +1,101 @@
+"""A node's answer to the roll call: its sites, and whether they take part."""
+
+from flwr.app import Context
+
+from base.arrays import Json
+from base.errors import FedkinError, at_site
+from base.plugins import Plugin
+from client_app import minimum
+from client_app.hosting import Host
+from client_app.owner import Owner
+from client_app.privacy import budget, records
+from client_app.privacy.masking import Masker
+from data.schema.profiles import Profile, header_of, profile
+from data.schema.splits import Split, Use
+from data.sources.discovery import passed_over
+from data.sources.shipping import as_shipped
+from strategies.engine.outputs import Outputs
+from strategies.settings import Settings
+
+ROLL_CALL = Outputs(
+    note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
+    profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
+    declined.*, summaries, nodes, unread, demands, keys.key, keys.signature""",
+    reveals="""the site's name and row count, or that it declines and why; the name and kind of each
+    column that may be a feature; the names of columns of ids, and whether these repeat; the file's
+    format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a
+    guess of all of it. With `data.order-by`, up to 256 real values of that column, with row counts:
+    it can be any column of numbers or dates with no gaps, such as dates of birth. With
+    `data.coordinates`, the median of each of the two columns, which can be one person's home. In a
+    simulation, the number of nodes and the names of files passed over. And whether its owner allows
+    summaries, or demands secure sums. With secure sums, a key in place of the row count. In a
+    private run, nothing of the file but which of the codebook's columns it has, and any array's
+    shape.""",
+)
+
+
+def answer(held: Host, header: Json, settings: Settings, owner: Owner, context: Context) -> Json:
+    node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
+    unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
+    note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "unread": unread}
+    note["summaries"] = owner.summaries
+    if owner.sums == "secure" and not settings.privacy.secure:
+        return note | {"demands": owner.site or "a node"}
+    for key, name in settings.plugins if owner.site else ():
+        Plugin.read(name, key)  # one that is not approved shows now
+    why = unwilling(owner, settings)
+    if settings.privacy.private and not why:
+        with records.opened(owner, context) as ledger:
+            why = budget.refusal(ledger, owner, settings, header["study"])
+    for name in held.names[node :: nodes or 1]:
+        with at_site(name):
+            found = why or _described(held, name, header, settings, owner)
+        if isinstance(found, str):
+            note["declined"][name] = found
+        else:
+            note["profiles"][name] = found.model_dump()
+    if settings.privacy.secure and note["profiles"]:
+        note["keys"] = masker(held, settings, owner, context).announcement()
+    return note
+
+
+def unwilling(owner: Owner, settings: Settings) -> str:
+    """Say why the owner refuses these settings, if so."""
+    if owner.epsilon is not None and not settings.privacy.private:
+        return "its owner allows only private runs. Set privacy.epsilon and data.codebook"
+    # A budget is for one kind of unit: under another, a row could change a whole group's part.
+    if (owner.person or owner.epsilon is not None) and settings.data.person != owner.person:
+        wanted = f"Set data.person={owner.person}" if owner.person else "Unset data.person"
+        return (
+            f"its owner's `person` is {repr(owner.person) if owner.person else 'unset'}. {wanted}"
+        )
+    return ""
+
+
+def masker(held: Host, settings: Settings, owner: Owner, context: Context) -> Masker:
+    """A private run's replies are stored, so there a changed file changes nothing."""
+    bound = owner.site and not settings.privacy.private
+    return Masker(owner, context, held.table(owner.site).digest() if bound else "")
+
+
+def least(owner: Owner, settings: Settings) -> int:
+    return max(owner.least, settings.federation.min_rows)
+
+
+def _described(
+    held: Host, name: str, header: Json, settings: Settings, owner: Owner
+) -> Profile | str:
+    table, data, fewest = held.table(name), settings.data, least(owner, settings)
+    if settings.privacy.private:
+        return header_of(table, header["columns"], data)
+    if why := minimum.refusal(table, data, fewest):
+        return why
+    described = profile(table, data)
+    if not settings.privacy.secure:
+        return described
+    if data.order_by or data.coordinates:
+        raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
+    # No site may leave a secure sum later.
+    split = Split(seed=settings.seed, test=data.test, column=data.split_column, person=data.person)
+    fitted = table.take(split.uses(name, table) != Use.TEST)
+    return minimum.shortfall(fitted, data, True, fewest) or described.model_copy(update={"rows": 0})

@@ -1,0 +1,57 @@
+"""A site's rows for a private run. Each cell is read by itself, and none can raise an error.
+
+The usual cleaning lets one cell decide how its column is read, and the usual split lets one row
+move others. A cell that does not fit the schema is missing here, and a row without its target or
+its person is left out.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from base.arrays import Array
+from data.cleaning.columns import cell_by_cell
+from data.reading import Reading
+from data.schema.encoding import Schema
+from data.schema.events import is_threshold
+from data.schema.features import Date, Number
+from data.schema.people import people_in
+from data.schema.targets import Classes, Quantity
+from data.sites import Rows
+from data.tables.cells import not_available, parse_numbers, parse_times
+from data.tables.labels import label_codes
+from data.tables.table import GIVEN_SPLIT, Table
+
+
+def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
+    target, split = schema.target, schema.split
+    assert isinstance(target, Classes | Quantity)
+    names = [x.name for x in schema.features]
+    table = table.renamed([*names, target.name, split.column, split.person]).with_blanks(names)
+    table, columns = replace(table, doubts={}), dict(table.columns)
+
+    def cells(name: str, kind: str = "label") -> Array:
+        return cell_by_cell(table.cells(name), name, kind, reading)
+
+    for feature in (x for x in schema.features if columns[x.name].ndim == 1):
+        columns[feature.name] = own = cells(feature.name, feature.kind)
+        if isinstance(feature, Number):
+            columns[feature.name] = parse_numbers(own)[0]
+        elif isinstance(feature, Date):
+            own[parse_times(own)[1]] = ""
+    if isinstance(target, Quantity) or any(map(is_threshold, target.positive)):
+        columns[target.name] = parse_numbers(cells(target.name, "number"))[0]
+    else:
+        own = cells(target.name)
+        known = label_codes(own, (*target.labels, *target.positive)) >= 0
+        columns[target.name] = np.where(not_available(own) & ~known, "", own)
+    table = replace(table, columns=columns)
+    y = target.encode(table)
+    kept = y >= 0 if isinstance(target, Classes) else ~np.isnan(y)
+    for name in {split.column or GIVEN_SPLIT} & columns.keys():
+        kept &= label_codes(cells(name), ("train", "validation")) >= 0
+    if split.person:
+        kept &= ~not_available(np.strings.strip(table.cells(split.person)))
+    table = table.take(kept)
+    people = people_in(table, split.person) if split.person else None
+    return Rows(schema.encode(table), y[kept], person=people)

@@ -1,0 +1,107 @@
+"""A public codebook, which takes the place of the survey in a private run."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from base.errors import FedkinError, listing, suggestion
+from data.cleaning.columns import clean
+from data.formats.registry import read_table
+from data.reading import Reading
+from data.schema.events import is_threshold
+from data.schema.features import DAY, Category, Date, Feature, Number
+from data.schema.targets import Classes, Quantity
+from data.schema.tensors import Image, Vector
+from data.settings import DataSettings
+from data.tables.cells import parse_times
+from data.tables.labels import agree_labels, finder, loose_key
+
+_HEADER = "column", "low", "high", "levels"
+
+
+class Entry(NamedTuple):
+    """A column's levels, or else its range. That of dates is in days."""
+
+    levels: tuple[str, ...] = ()
+    low: float = 0
+    high: float = 0
+    dated: bool = False
+
+    def feature(self, name: str, shape: tuple[int, ...]) -> Feature:
+        """The range becomes -1 to 1, or part of that for an image."""
+        middle, half = (self.low + self.high) / 2, (self.high - self.low) / 2
+        if self.levels:
+            return Category(name=name, levels=self.levels)
+        if len(shape) > 1:
+            return Image(name=name, shape=shape, brightest=max(self.high, -self.low))
+        if shape:
+            return Vector(name=name, mean=(middle,) * shape[0], scale=(half,) * shape[0])
+        return (Date if self.dated else Number)(name=name, mean=middle, shift=middle, scale=half)
+
+
+class Codebook:
+    def __init__(self, settings: DataSettings) -> None:
+        if not settings.codebook:
+            raise FedkinError(
+                "A private run cannot survey the sites' columns. Set data.codebook to a CSV file "
+                f"with {','.join(_HEADER)}, from what is known without the rows."
+            )
+        self._settings, self._entries = settings, _read(Path(settings.codebook))
+        taken = [x for names in settings.roles.values() for x in names]
+        taken = [*map(loose_key, (*taken, *settings.ignore, settings.site_column))]
+        self.features = sorted(
+            settings.features or (x for x in self._entries if loose_key(x) not in taken)
+        )
+        if not self.features:
+            raise FedkinError(f"{settings.codebook} has no column to learn from. Add some.")
+        for name in *self.features, settings.target_column:
+            _ = self[name]
+
+    def __getitem__(self, name: str) -> Entry:
+        if (at := finder([*self._entries])(name)) < 0:
+            raise FedkinError(
+                f"{self._settings.codebook} has no row for {name!r}."
+                f"{suggestion(name, self._entries)} Add its range or its levels."
+            )
+        return [*self._entries.values()][at]
+
+    def target(self, task: str) -> Classes | Quantity:
+        name, positive = self._settings.target_column, self._settings.positive
+        levels, low, high, _ = self[name]
+        if positive:
+            unknown = [x for x in positive if not is_threshold(x) and finder(levels)(x) < 0]
+            if levels and unknown:
+                raise FedkinError(f"data.positive names {listing(unknown)}, unlike the codebook.")
+            sides = sorted(levels, key=finder(positive))
+            two = len(levels) == 2 and finder(positive)(sides[0]) < 0 <= finder(positive)(sides[1])
+            labels = tuple(sides) if two else ("negative", "positive")
+            return Classes(name=name, labels=labels, positive=positive)
+        if task == "classification" or (task == "auto" and levels):
+            if len(levels) < 2:
+                raise FedkinError(f"Classes need their names. Give {name!r} its levels, as 0|1.")
+            return Classes(name=name, labels=levels)
+        if levels:
+            raise FedkinError(f"A quantity needs a range. Give {name!r} low and high, not levels.")
+        return Quantity(name=name, shift=(low + high) / 2, scale=(high - low) / 2)
+
+
+def _read(path: Path) -> dict[str, Entry]:
+    reading = Reading(_HEADER, verbatim=("column", "levels"), decimal="point")
+    table = clean(read_table(path, reading), reading)
+    table.require("column", f"A codebook's header is {','.join(_HEADER)}.")
+    table, entries = table.with_blanks(_HEADER), dict[str, Entry]()
+    numbers, days = (
+        np.column_stack([read(x) for x in ("low", "high")])
+        for read in (lambda x: table.parsed(x)[0], lambda x: parse_times(table[x])[0] / DAY)
+    )
+    for row, name in enumerate(table["column"].tolist()):
+        levels = tuple(agree_labels([{x.strip() for x in table["levels"][row].split("|")} - {""}]))
+        dated, here = bool(np.isnan(numbers[row]).all()), np.arange(len(table)) == row
+        low, high = (days if dated else numbers)[row].tolist()
+        if loose_key(name) in map(loose_key, entries):
+            table.refuse("column", here, "has two rows. Keep one.")
+        if not (levels or low < high):
+            table.refuse("column", here, "needs a low below its high, or levels joined by |.")
+        entries[name] = Entry(levels) if levels else Entry((), low, high, dated)
+    return entries

@@ -1,0 +1,87 @@
+"""A folder with each site's own model, refined from a run's on the site's raw rows."""
+
+from pathlib import Path
+
+import numpy as np
+
+from base.arrays import Array, Json
+from base.errors import FedkinError, at_site, listing
+from data.newcomers import as_newcomer
+from data.schema.splits import Use
+from data.sites import Rows
+from data.sources.partitions import by_column
+from data.tables.table import Table
+from fedkin.saved.exporting import new_folder, stripped
+from models.linear.model import Linear
+from server_app.recording import means
+from server_app.result import Result
+from server_app.run_folder.stored import Stored
+from strategies.mixed.personalising import personalise as refine
+
+
+def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: Path) -> None:
+    model, schema = stored.model, stored.schema
+    if not isinstance(model, Linear):
+        raise FedkinError(
+            "personalise refines a linear model or trees, and this run has neither. Run again with "
+            "model.name=linear."
+        )
+    models, entries = [], dict[str, Json]()
+    for name, table in tables.items():
+        with at_site(name):
+            table.require(schema.target.name, "A site's labels refine its model. Add the column.")
+            site = as_newcomer(name, table, schema)
+            parts = {"train": site.fitting, "test": site.rows(Use.TEST)}
+        centre = _centre(stored, model, name, site.fitting)
+        weights, shared = refine(model, site.fitting, centre, _variances(stored, model))
+        models.append(weights)
+        entries[name] = {"group": None, "shared": shared, "train": {}, "test": {}}
+        entries[name]["rows"] = {part: len(rows) for part, rows in parts.items()}
+        for part, rows in ((part, rows) for part, rows in parts.items() if len(rows)):
+            outputs = model.outputs(weights, rows.x)
+            entries[name][part] = model.family.scores(outputs, rows.y, schema.target, rows.weights)
+    folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
+    description = stored.description.model_copy(update={"sites": sites, "welcome": None})
+    folder.replace_models(description, model.unpack(np.array(models)))
+    scores = {part: means([x[part] for x in entries.values()]) for part in ("train", "test")}
+    folder.write_result(stripped(result, entries, scores | {"personalised": True}))
+
+
+def by_site(stored: Stored, table: Table, site: str | None, file: str) -> dict[str, Table]:
+    """A file without the site column is one site's: `site`'s, or that which it is named after."""
+    column = stored.site_column(table)
+    parts = by_column(table, column) if column in table.columns else {}
+    if site is None and parts:
+        return {name: table.take(rows) for name, rows in parts.items()}
+    if site is None and len(stored.rows) > 1 and file not in stored.rows:
+        raise FedkinError(
+            f"Nothing says whose rows {table.origin} holds. Name the site with --site."
+        )
+    name = (
+        str(site) if site is not None else file if file in stored.rows else next(iter(stored.rows))
+    )
+    if len(parts) > 1 and name not in parts:
+        raise FedkinError(
+            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of {name!r}. "
+            "Give one of these names, or a file of one site."
+        )
+    return {name: table.take(parts[name]) if name in parts else table}
+
+
+def _centre(stored: Stored, model: Linear, site: str, rows: Rows) -> Array:
+    """The mixed model's common weights; or the site's model; or the one that suits it best."""
+    first = model.pack({name: stack[0] for name, stack in stored.parameters.items()})
+    if "variances" in (stored.description.welcome or {}):
+        return first
+    if site in stored.rows:
+        return stored.weights_of(site)
+    each = {row: name for name, row in stored.rows.items()}.values()
+    return min(map(stored.weights_of, each), key=lambda weights: model.loss(weights, rows))
+
+
+def _variances(stored: Stored, model: Linear) -> Array | None:
+    if not (known := (stored.description.welcome or {}).get("variances")):
+        return None
+    variances, inputs = np.full(model.size, 1e-12), len(known) // model.columns - 1
+    variances[np.sort(model.places[:, [*range(inputs), -1]].ravel())] = known
+    return variances

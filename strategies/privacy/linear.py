@@ -1,0 +1,144 @@
+"""A private linear model, from two releases: the columns' scales, and then their products.
+
+Whatever the server does with them is free. For classes, the fit is the linear discriminant, which
+needs the same sums as least squares.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import FedkinError
+from models.linear.model import Linear
+from strategies.engine import Fit, Job, Plan, common
+from strategies.privacy import site
+from strategies.privacy.releases import PrivateMethod, Scaled, positive, released, scaled
+from strategies.shared.summaries.server import MOST_PLAIN, narrow
+
+#: The scales' share of the budget, and the length at which a row is clipped, as a multiple of a
+#: typical row's. Tuned.
+_SCALES, _CLIP = 0.2, 1.5
+#: What is expected before any release, in standard units: the share of the target's variance that
+#: the inputs explain, and the size of a correlation between two of them. Rules of thumb.
+_EXPLAINED, _CORRELATION = 0.4, 0.25
+#: The standard deviations between sites of the intercept and of a slope, which the noise would
+#: hide. A site tries wider and narrower ones. Rules of thumb.
+_INTERCEPTS, _SLOPES = 0.35, 0.07
+#: No discriminant is believed to explain more.
+_MOST_EXPLAINED = 0.9
+
+
+class _Products(NamedTuple):
+    """Means over people, with a 1 before the inputs, and the noise in each entry."""
+
+    xx: Array
+    xy: Array
+    xx_noise: float
+    xy_noise: float
+    people: float
+
+
+class PrivatePooled(PrivateMethod):
+    name = "pooled"
+
+    def check(self) -> None:
+        if not narrow(self.job):
+            raise FedkinError(
+                f"A private run of {self.name} takes a linear model of at most {MOST_PLAIN} "
+                "weights. Name fewer columns in data.features, or set strategy=fedavg."
+            )
+
+    def release(self) -> Plan[tuple[Job, Fit]]:
+        found = yield from scaled(self.job, _SCALES)
+        job, inputs = found.job, found.job.schema.width
+        products = yield from _products(found)
+        slopes, variances = _regress(products, found.variances[:inputs], found.variances[inputs:])
+        weights, variances = (_discriminant if job.model.classes else _line)(
+            found, products, slopes, variances
+        )
+        weights[0] -= found.centre[:inputs] @ weights[1:]
+        assert isinstance(job.model, Linear)
+        flat, order = np.empty((2, job.model.size)), np.roll(job.model.places, 1, axis=1).T
+        flat[:, order] = weights, variances
+        welcome = {"variances": flat[1].tolist()}
+        return job, Fit(job.model, common(job, flat[0]), 1, True, welcome=welcome)
+
+
+class PrivateMixed(PrivatePooled):
+    """The common weights are the pooled ones. Each site finds its deviation at home."""
+
+    name = "mixed"
+
+
+def _products(found: Scaled) -> Plan[_Products]:
+    job, size = found.job, found.job.schema.width + 1
+    targets, usual = found.variances[size - 1 :], 1 + found.variances[: size - 1].sum()
+    first, second = np.triu_indices(size, m=size + len(targets))
+    # Products with the target, and those among the inputs, each take half of a row's length.
+    factors = np.where(first == second, 1, 2**0.5) / usual
+    factors[second >= size] = (usual * targets.sum()) ** -0.5
+    factors /= _CLIP * 2**0.5
+    arrays = {"first": first, "second": second, "factors": factors}
+    arrays |= {name: getattr(found, name) for name in ("centre", "low", "high")}
+    sums, noise = yield from released(job, site.products, 1 - _SCALES, len(first), **arrays)
+    # A small site's sums are mostly noise.
+    weights = found.people / (found.people + (noise / factors[-1]) ** 2 / targets.sum())
+    table, noise = np.zeros((size, size + len(targets))), noise * np.linalg.norm(weights)
+    table[first, second] = weights @ sums / factors
+    counts = np.array([table[0, 0], weights @ found.people / _CLIP**0.5])
+    people = float(positive(counts[0], noise / factors[0]).clip(counts[1] / 2, 2 * counts[1]))
+    xx, xy = np.split(table / people, [size], axis=1)
+    effective = people**2 / (weights**2 @ found.people)
+    xx_noise, xy_noise = noise / people / factors[[1, -1]]
+    return _Products(xx + np.triu(xx, 1).T, xy, xx_noise, xy_noise, effective)
+
+
+def _regress(products: _Products, inputs: Array, targets: Array) -> tuple[Array, Array]:
+    """Return the posterior means and variances of the least-squares weights. `xx` is cleaned."""
+    xx, xy, xx_noise, xy_noise, people = products
+    expected = np.diag(spreads := np.append(1, inputs))
+    doubts = _CORRELATION**2 * (np.outer(spreads, spreads) + 3 * expected**2)
+    kept = doubts / (doubts + xx_noise**2)
+    sizes, axes = np.linalg.eigh(expected + kept * (xx - expected))
+    xx[:] = axes * np.maximum(sizes, 1e-9) @ axes.T
+    prior = np.append(1, np.full(len(inputs), _EXPLAINED / max(inputs.sum(), 1e-9)))
+    means, variances = np.empty((2, *xy.shape))
+    for at, variance in enumerate(targets):
+        noise = xy_noise**2 / variance + (kept * xx_noise**2) @ (prior * [0.1, *[1] * len(inputs)])
+        errors = np.diag(noise) + xx / people
+        gain = np.linalg.solve(xx * prior @ xx + errors, xx * prior).T
+        means[:, at] = gain @ xy[:, at]
+        variances[:, at] = variance * prior * np.maximum(1 - np.vecdot(gain, xx), 0)
+    return means, variances
+
+
+def _between(size: int) -> Array:
+    return np.square([_INTERCEPTS, *[_SLOPES] * (size - 1)])[:, None]
+
+
+def _line(found: Scaled, products: _Products, weights: Array, doubts: Array) -> tuple[Array, Array]:
+    """The variances are relative to the dispersion, which is twice that of the residuals."""
+    explained = min(float(np.vdot(weights, products.xx @ weights)), _MOST_EXPLAINED)
+    return weights, (doubts + _between(len(weights))) / (2 - 2 * explained)
+
+
+def _discriminant(
+    found: Scaled, products: _Products, weights: Array, doubts: Array
+) -> tuple[Array, Array]:
+    """Turn the classes' least-squares weights into logits, by Woodbury's identity."""
+    means, slopes, earlier = products.xx[0, 1:], weights[1:], found.centre[len(weights) - 1 :]
+    shares = np.maximum(earlier + products.xx[0] @ weights, earlier / 3)
+    shares /= shares.sum()
+    covariances = (products.xx[1:, 1:] - np.outer(means, means)) @ slopes
+    explained = slopes.T @ covariances / np.sqrt(np.outer(shares, shares))
+    sizes, axes = np.linalg.eigh(explained)
+    within = axes / (1 - np.clip(sizes, 0, _MOST_EXPLAINED)) @ axes.T
+    slopes = slopes @ (within / np.sqrt(np.outer(shares, shares)))
+    centres = means[:, None] + covariances / shares / 2
+    logits = np.vstack([np.log(shares) - (centres * slopes).sum(axis=0), slopes])
+    # At even odds, a standard deviation of the classes is two logits.
+    variances = doubts / (shares * (1 - shares)) ** 2 + 4 * _between(len(weights))
+    if found.job.model.columns == 1:
+        return np.diff(logits), variances[:, 1:]
+    return logits - logits.mean(axis=1, keepdims=True), variances

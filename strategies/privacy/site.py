@@ -1,0 +1,71 @@
+"""What a row contributes to each private release. The node's exit clips, sums and adds noise.
+
+A row's contribution depends on that row and the request alone. The request scales it, so that a
+length of 1 is the bound.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeAlias
+
+import numpy as np
+
+from base.arrays import Array, dense
+from base.errors import FedkinError
+from data.sites import Rows, Site
+from strategies.engine import Given, Job, Part, declare
+from strategies.engine.steps import Step
+
+Contribution: TypeAlias = Callable[[Job, Rows, Given], Array]
+RELEASE = "release"
+#: By the name of their step. Only the exit calls them.
+CONTRIBUTIONS: dict[str, Contribution] = {}
+
+
+def private(contribution: Contribution) -> Step:
+    @wraps(contribution)
+    def without_noise(job: Job, site: Site, given: Given) -> Part:
+        raise FedkinError("a private release needs a private run. Set privacy.epsilon.")
+
+    CONTRIBUTIONS[name := f"privacy.{contribution.__name__}"] = contribution
+    fields = {"own": f"{RELEASE}[length] if apart", "sums": f"{RELEASE}[length] if summed"}
+    return declare(name, **fields)(without_noise)
+
+
+@private
+def count(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the number of people."""
+    return np.ones((len(rows), 1))
+
+
+@private
+def moments(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the number of people, and each input's and the target's mean and
+    variance.
+    """
+    values = np.clip(_side_by_side(job, rows), -1, 1)
+    squares = 2 * values[:, given["numeric"]] ** 2 - 1
+    return np.asarray(np.hstack([np.ones((len(rows), 1)), values, squares]) / given["bound"])
+
+
+@private
+def products(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the sums of the inputs' products with each other and with the target."""
+    values = np.clip(_side_by_side(job, rows), given["low"], given["high"]) - given["centre"]
+    values = np.hstack([np.ones((len(rows), 1)), values])
+    return np.asarray(values[:, given["first"]] * values[:, given["second"]] * given["factors"])
+
+
+@private
+def gradients(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the sum of the clipped gradients, in every round."""
+    model, weights = job.model, given["weights"].astype(job.model.dtype)
+    ridge = 2 * model.ridge * model.penalised * weights
+    each = [model.objective(weights, rows.take(slice(at, at + 1)))[1] for at in range(len(rows))]
+    return np.asarray((np.array(each) - ridge) / job.settings.privacy.clip)
+
+
+def _side_by_side(job: Job, rows: Rows) -> Array:
+    """Return the inputs, and then the target or a column for each class."""
+    y, classes = rows.y[:, None], job.model.classes
+    return np.hstack([dense(rows.x), y == np.arange(classes) if classes else y], dtype=float)
