@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SUITES = "methods", "kernels", "answer", "effects", "ifca", "gtv", "fmtc", "scale"
+SUITES = "methods", "kernels", "answer", "effects", "privacy", "ifca", "gtv", "fmtc", "scale"
 
 if __name__ == "__main__":
     failed = []

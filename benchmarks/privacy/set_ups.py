@@ -26,9 +26,10 @@ _CODEBOOKS: dict[str, Json] = {
     | {"oldpeak": (-3, 7), "ca": (0, 3), "cp": "1|2|3|4", "restecg": "0|1|2", "slope": "1|2|3"}
     | {"thal": "3|6|7"}
     | dict.fromkeys(("num", "sex", "fbs", "exang"), _BINARY),
-    "Sacramento": {"price": (0, 1e6), "beds": (0, 8), "baths": (0, 5), "sq__ft": (0, 6000)}
-    | {"type": ""},
-    "FMI": dict.fromkeys(("tmax_next", "tmin", "tmax"), (-40, 40)),
+    "Sacramento": {"price": (0, 1e6), "latitude": (38, 39.2), "longitude": (-122, -120.5)}
+    | dict.fromkeys(("beds", "baths", "sq__ft"), (-4, 6)),
+    "FMI": dict.fromkeys(("tmax_next", "tmin", "tmax"), (-40, 40))
+    | {"lat": (59, 71), "lon": (19, 32)},
     "melanoma": {"deaths": (0, 400), "expected": (0, 400), "uvb": (-10, 15)},
     "infections": {"age": (0, 50), "height": (50, 200), "weight": (5, 120)}
     | dict.fromkeys(("status", "steroids", "propylac"), _BINARY),
@@ -37,6 +38,7 @@ _WORDS = {
     "chemistry": ["gender"],
     "pupils": ["female"],
     "covid": ["gender", "demo_group", "payor_group", "patient_class"],
+    "Sacramento": ["type"],
     "infections": ["treat", "sex", "inherit"],
 }
 REAL = TABLES | OTHERS

@@ -1,4 +1,4 @@
-"""What a step sends. A node's exit lets nothing else out, and docs/privacy.md is made from this."""
+"""What a step sends. A node's exit lets nothing else out, and docs/disclosure.md lists it."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping

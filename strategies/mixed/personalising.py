@@ -5,7 +5,10 @@ any use, the site's own cross-validation decides. A few rows cannot, so the cand
 each by its prior chance and its held-out likelihood.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -13,17 +16,22 @@ import scipy
 from base.arrays import Array
 from data.sites import Rows
 from models.linear.model import Linear
+from models.linear.solving import solve_alone
 from strategies.mixed.site import posterior
 
 _FOLDS = 5
+#: The evidence of few people is discounted as if for the weights, up to so many. Tuned.
+_LUCKY = 10
 #: The most weights for Newton's method. A budget.
 _FACTORED = 400
 #: Multiples of the prior variances of the intercepts and the slopes, with their chances.
 _SHARED = {(1, 1): 0.6, (0.1, 0.1): 0.1, (10, 1): 0.1, (10, 10): 0.08, (100, 100): 0.02}
-#: The same without the shared model. The intercepts are then almost free.
-_ALONE = {(100, 1): 0.04, (100, 30): 0.04, (1000, 3000): 0.02}
+#: The site's own models, as `local` fits them: ridges beside the loss of all rows, with chances.
+_ALONE = {0.001: 0.03, 0.1: 0.04, 3: 0.03}
 #: Where a run has no variances: relative to the dispersion of squared error. Rules of thumb.
 _INTERCEPT, _SLOPE = 0.1, 0.004
+
+_Fitter: TypeAlias = Callable[[Rows], Array]
 
 
 class Personal(NamedTuple):
@@ -40,44 +48,61 @@ def personalise(model: Linear, rows: Rows, centre: Array, variances: Array | Non
     usual = np.where(is_slope, _SLOPE, _INTERCEPT) * (1 if model.family.quadratic else 5)
     known = usual if variances is None else variances
 
-    def prior(around: Array, base: Array, factors: tuple[float, float]) -> tuple[Array, Array]:
+    def around(factors: tuple[float, float]) -> _Fitter:
         # A variance of 0 in the run must not keep a site from widening it.
-        base = np.maximum(base, usual) if factors[1] > 1 else base
-        return around, 1 / (base * np.where(is_slope, factors[1], factors[0]))
+        base = np.maximum(known, usual) if factors[1] > 1 else known
+        return partial(_mode, model, centre, 1 / (base * np.where(is_slope, *factors[::-1])))
 
-    priors = [prior(centre, known, x) for x in _SHARED]
-    priors += [prior(np.zeros_like(centre), usual, x) for x in _ALONE]
+    scales = _scales(rows)
+    fitters = [*map(around, _SHARED), *(partial(_alone, model, ridge, scales) for ridge in _ALONE)]
     chances = np.log([*_SHARED.values(), *_ALONE.values()])
-    chances = scipy.special.softmax(chances + _held_out(model, rows, priors))
+    chances = scipy.special.softmax(chances + _held_out(model, rows, fitters))
     shared = bool(chances[: len(_SHARED)].sum() >= 0.5)
     chances[: len(_SHARED)] *= shared
     used = np.flatnonzero(chances > 1e-3 * chances.sum())
-    fits = [_mode(model, rows, *priors[at]) for at in used]
+    fits = [fitters[at](rows) for at in used]
     return Personal(np.average(fits, axis=0, weights=chances[used]), shared)
 
 
-def _held_out(model: Linear, rows: Rows, priors: list[tuple[Array, Array]]) -> Array:
-    """Return each prior's cross-validated log likelihood, in which a person counts once."""
+def _held_out(model: Linear, rows: Rows, fitters: list[_Fitter]) -> Array:
+    """Return each one's cross-validated log likelihood, in which a person counts once."""
     people, family = rows.people, model.family
     count = int(people.max()) + 1
     if count < 3:
-        return np.zeros(len(priors))
+        return np.zeros(len(fitters))
     folds = np.random.default_rng(0).permutation(count)[people] % _FOLDS
-    losses, misfits = np.zeros((2, len(priors)))
+    losses, misfits = np.zeros((2, len(fitters)))
     for fold in np.unique(folds):
         training, held = rows.take(folds != fold), rows.take(folds == fold)
-        for at, prior in enumerate(priors):
-            outputs = model.outputs(_mode(model, training, *prior), held.x)
+        for at, fitter in enumerate(fitters):
+            outputs = model.outputs(fitter(training), held.x)
             terms = outputs, family.response(held.y, outputs), held.weights
             losses[at] += family.value(*terms)
             misfits[at] += family.misfit(*terms)
+    # A few rows can fit a model of many weights by luck, even when they are held out.
+    trusted = count**2 / (count + min(model.size, _LUCKY))
     if family.quadratic:
-        return np.asarray(-count / 2 * np.log(losses + 1e-300))
+        return np.asarray(-trusted / 2 * np.log(losses + 1e-300))
     dispersion = max(2 * misfits.min() / len(rows), 1) if family.dispersed else 1
-    return np.asarray(-losses / dispersion * count / len(rows))
+    return np.asarray(-losses / dispersion * trusted / len(rows))
 
 
-def _mode(model: Linear, rows: Rows, centre: Array, precisions: Array) -> Array:
+def _alone(model: Linear, ridge: float, scales: Array, rows: Rows) -> Array:
+    own = model.model_copy(update={"ridge": ridge / len(rows)})
+    weights = solve_alone(own, replace(rows, x=rows.x * (1 / scales)))[0]
+    weights[model.places[:, :-1]] /= scales
+    return weights
+
+
+def _scales(rows: Rows) -> Array:
+    """A noisy release may have scaled a number wrongly, which must not spoil the own model."""
+    if not isinstance(x := rows.x, np.ndarray):
+        return np.ones(x.shape[1])
+    many = ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)
+    return np.where(many, np.sqrt(x.var(axis=0) + 0.1 / len(x)), 1)
+
+
+def _mode(model: Linear, centre: Array, precisions: Array, rows: Rows) -> Array:
     if model.size <= _FACTORED:
         return np.asarray(
             centre + posterior(model, rows, model.outputs(centre, rows.x), precisions)[0]

@@ -13,12 +13,14 @@ from base.errors import FedkinError
 from models.linear.model import Linear
 from strategies.engine import Fit, Job, Plan, common
 from strategies.privacy import site
-from strategies.privacy.releases import PrivateMethod, Scaled, positive, released, scaled
+from strategies.privacy.releases import PrivateMethod, Scaled, noise_of, positive, released, scaled
 from strategies.shared.summaries.server import MOST_PLAIN, narrow
 
-#: The scales' share of the budget, and the length at which a row is clipped, as a multiple of a
-#: typical row's. Tuned.
-_SCALES, _CLIP = 0.2, 1.5
+#: The scales' share of the budget. Tuned.
+_SCALES = 0.2
+#: A row is clipped at so many typical lengths, times the root of the ratio of signal to noise, and
+#: within these bounds. So the bias of clipping fades with the noise. Tuned.
+_CLIP, _CLIPS = 0.15, (0.8, 8)
 #: What is expected before any release, in standard units: the share of the target's variance that
 #: the inputs explain, and the size of a correlation between two of them. Rules of thumb.
 _EXPLAINED, _CORRELATION = 0.4, 0.25
@@ -78,7 +80,8 @@ def _products(found: Scaled) -> Plan[_Products]:
     # Products with the target, and those among the inputs, each take half of a row's length.
     factors = np.where(first == second, 1, 2**0.5) / usual
     factors[second >= size] = (usual * targets.sum()) ** -0.5
-    factors /= _CLIP * 2**0.5
+    signal = job.schema.rows / (noise_of(job, 1 - _SCALES) * (len(found.people) * usual) ** 0.5)
+    factors /= np.clip(_CLIP * signal**0.5, *_CLIPS) * 2**0.5
     arrays = {"first": first, "second": second, "factors": factors}
     arrays |= {name: getattr(found, name) for name in ("centre", "low", "high")}
     sums, noise = yield from released(job, site.products, 1 - _SCALES, len(first), **arrays)
@@ -86,8 +89,8 @@ def _products(found: Scaled) -> Plan[_Products]:
     weights = found.people / (found.people + (noise / factors[-1]) ** 2 / targets.sum())
     table, noise = np.zeros((size, size + len(targets))), noise * np.linalg.norm(weights)
     table[first, second] = weights @ sums / factors
-    counts = np.array([table[0, 0], weights @ found.people / _CLIP**0.5])
-    people = float(positive(counts[0], noise / factors[0]).clip(counts[1] / 2, 2 * counts[1]))
+    counts = np.array([table[0, 0], weights @ found.people])
+    people = float(positive(counts[0], noise / factors[0]).clip(counts[1] / 3, 2 * counts[1]))
     xx, xy = np.split(table / people, [size], axis=1)
     effective = people**2 / (weights**2 @ found.people)
     xx_noise, xy_noise = noise / people / factors[[1, -1]]
@@ -120,7 +123,7 @@ def _between(size: int) -> Array:
 def _line(found: Scaled, products: _Products, weights: Array, doubts: Array) -> tuple[Array, Array]:
     """The variances are relative to the dispersion, which is twice that of the residuals."""
     explained = min(float(np.vdot(weights, products.xx @ weights)), _MOST_EXPLAINED)
-    return weights, (doubts + _between(len(weights))) / (2 - 2 * explained)
+    return weights, (found.overstated * doubts + _between(len(weights))) / (2 - 2 * explained)
 
 
 def _discriminant(

@@ -21,6 +21,8 @@ from strategies.shared.method import Method, Outcome
 
 #: The least standard deviation that is believed, as a share of half the range. Rule of thumb.
 _NARROWEST = 1e-3
+#: By so much may a range's square overstate a variance. Rule of thumb.
+_MOST_OVERSTATED = 30
 
 
 def study(settings: Settings) -> str:
@@ -39,20 +41,23 @@ class Noisy(NamedTuple):
 def asking(job: Job, step: Step, share: float, length: int, **shared: Array) -> Request:
     """`share` is of the run's budget."""
     secure = job.settings.privacy.secure
-    options = {"study": study(job.settings), "share": share, "length": length}
+    options = {"study": study(job.settings), "share": share, "length": int(length)}
     return Request(step, shared, options=options | {"apart": not secure, "summed": secure})
+
+
+def noise_of(job: Job, share: float) -> float:
+    """Return that of a `Noisy`."""
+    privacy, sites = job.settings.privacy, len(job.sites)
+    parts = sites / privacy.sharing(sites) if privacy.secure else 1
+    return float(deviation(share * rho_of(privacy.epsilon, privacy.delta)) * parts**0.5)
 
 
 def received(job: Job, share: float, replies: Replies) -> Noisy:
     """A site that did not answer has zeros."""
-    privacy, sites = job.settings.privacy, len(job.sites)
-    noise = deviation(share * rho_of(privacy.epsilon, privacy.delta))
-    if privacy.secure:
-        return Noisy(
-            replies.sums[site.RELEASE][None], noise * (sites / privacy.sharing(sites)) ** 0.5
-        )
-    zeros = np.zeros((sites, replies.own[site.RELEASE].shape[1]))
-    return Noisy(replies.over(site.RELEASE, zeros), noise)
+    if job.settings.privacy.secure:
+        return Noisy(replies.sums[site.RELEASE][None], noise_of(job, share))
+    zeros = np.zeros((len(job.sites), replies.own[site.RELEASE].shape[1]))
+    return Noisy(replies.over(site.RELEASE, zeros), noise_of(job, share))
 
 
 def released(job: Job, step: Step, share: float, length: int, **shared: Array) -> Plan[Noisy]:
@@ -70,6 +75,8 @@ class Scaled(NamedTuple):
     variances: Array
     low: Array
     high: Array
+    overstated: float
+    """By what factor the noise may have raised a quantity's variance."""
 
 
 def scaled(job: Job, share: float) -> Plan[Scaled]:
@@ -117,6 +124,7 @@ def scaled(job: Job, share: float) -> Plan[Scaled]:
         variances / scales**2,
         (-1 - shifts) / scales,
         (1 - shifts) / scales,
+        1 + _MOST_OVERSTATED * min(doubt, 1) ** 2,
     )
 
 

@@ -13,7 +13,7 @@ from strategies.shared.training import ROUNDS
 #: The shares of the budget for the columns' scales or, with images alone, for the count of people.
 _SCALES, _COUNT = 0.1, 0.01
 #: For gradients of length 1. Tuned.
-_RATE, _MOMENTUM = 1.0, 0.8
+_RATE, _MOMENTUM = 2.5, 0.8
 
 
 class PrivateFedAvg(PrivateMethod):

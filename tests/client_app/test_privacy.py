@@ -1,4 +1,4 @@
-"""docs/privacy.md against the real replies, and the rules that a node's owner sets."""
+"""docs/disclosure.md against the real replies, and the rules that a node's owner sets."""
 
 import json
 import re
@@ -31,11 +31,18 @@ from strategies.shared.averaging import site as averaging
 
 from support import ROOT, blobs, command
 
-PAGE = (ROOT / "docs/privacy.md").read_text("utf-8")
+PAGE = (ROOT / "docs/disclosure.md").read_text("utf-8")
 LANES = "together"
+CODEBOOK = "column,low,high,levels\nx,-4,4,\nimage,0,1,\ny,,,ill|well\n"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
-NAMED |= {"profiles.*.ids", "columns.*.holders", "train", "test"}  # and the scores
+NAMED |= {
+    "profiles.*.ids",
+    "profiles.*.shapes",
+    "columns.*.holders",
+    "train",
+    "test",
+}  # and the scores
 AT_NODES = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "rounds": 2}
 
 
@@ -77,6 +84,9 @@ class Recorder(EmbeddedGrid):
                 continue
             assert set(header) <= set(quoted(PAGE.partition("Around every step's")[2][:400]))
             arrays = [("own", x) for x in reply["own"]] + [("sum", x) for x in reply["sums"]]
+            if "cohort" in request:  # all that was asked for is in the one masked array
+                assert arrays == [("sum", "masked")]
+                arrays = [("sum", x) for x in request["sums"]]
             yield from unpacked(request["step"], request["options"], arrays, header["notes"])
 
 
@@ -167,7 +177,7 @@ def nodes(frames, folder="sites", least=5):
     return Recorder(configs)
 
 
-def tour():
+def tour(codebook):
     """Return runs that reach every field between them: a strategy, its sites and its settings."""
     rng = np.random.default_rng(0)
     classes = {f"s{at}": ward(at, slope=(-1) ** at) for at in range(6)}
@@ -197,7 +207,21 @@ def tour():
     newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
     search = {"fmtc.most-clusters": 3, "fmtc.width": 20, "rounds": 3}
     three = search | {"fmtc.clusters": 3}
+    secure, noisy = {"privacy.sums": "secure"}, {"privacy.epsilon": 1, "data.codebook": codebook}
+    pictures = {site: x | {"y": np.resize(["ill", "well"], 20)} for site, x in arrays.items()}
+    pictures |= {"c": pictures["a"]}
+    covered = [
+        ("secure sums", rare | {"c": ward(2)}, secure | {"strategy": "fedavg", "data.test": 0}),
+        ("secure sums", numbers, secure | {"strategy": "mixed"}),
+    ]
+    for noise in "own", "shared":
+        own = noisy | {"privacy.noise": noise, "model.hidden": 2}
+        covered += [
+            ("a private run", classes, own | {"strategy": "mixed", "data.features": "x"}),
+            ("a private run", pictures, own | {"strategy": "fedavg", "data.features": "image"}),
+        ]
     return [
+        *covered,
         ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("finetune", numbers, held),
@@ -245,8 +269,12 @@ def recorded(tmp_path_factory):
                 fields[step] |= sent
                 steps[name].add(step)
 
-    for at, (name, frames, settings) in enumerate(tour()):
+    (codebook := folder / "codebook.csv").write_text(CODEBOOK)
+    for at, (name, frames, settings) in enumerate(tour(codebook)):
         carry_out(name, nodes(frames, folder / str(at)), settings)
+    demanding = Recorder([{"site": "a", "data": str(folder / "0/a.csv"), "sums": "secure"}])
+    with pytest.raises(FedkinError, match="demands secure sums"):
+        carry_out("ifca", demanding, {})
     with pytest.raises(FedkinError, match="has no column"):
         carry_out("fedavg", nodes({"a": ward(0)}, folder / "bad"), {"data.target": "absent"})
     return fields, steps
@@ -279,6 +307,8 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         "local for clustering",
         "the comparison",
         "trees",
+        "secure sums",
+        "a private run",
     }
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run

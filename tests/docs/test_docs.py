@@ -26,6 +26,7 @@ ENDS = {
     "docs/gtv.md": r"\n2,(4\.9|5\.0)",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",
     "docs/mixed.md": "'bern' has joined the run, with the common weights",
+    "docs/privacy.md": r"x0,prediction\n2,[34]\.",
     "docs/trees.md": "Run folder",
     "docs/models.md": "Run folder",
     "docs/running.md": "Run folder",
@@ -40,6 +41,7 @@ def files():
     for name in ("configs", "examples", "plugins"):
         Path(name).symlink_to(ROOT / name)
     Path("my_net.py").write_text(blocks("docs/models.md", "python")[0])
+    Path("codebook.csv").write_text(blocks("docs/privacy.md", "csv")[0])
     Path("notes").mkdir()
     notes = ["goal match team", "team goal coach", "bank loan rate", "rate loan price"] * 8
     for site in ("cleveland", "zurich"):
@@ -134,7 +136,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_generated_parts_are_up_to_date():
     pages = dict(runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]())
-    assert {page.name for page in pages} == {"api.md", "privacy.md", "settings.md"}
+    assert {page.name for page in pages} == {"api.md", "disclosure.md", "settings.md"}
     assert [page for page, text in pages.items() if page.read_text("utf-8") != text] == []
 
 

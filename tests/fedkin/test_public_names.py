@@ -103,7 +103,7 @@ def result_fields(run):
         run(as_file(sites), {"sattler.stationary": 1, "sattler.cosine": 1}, strategy="sattler"),
     ]
     runs[2].join(sites.head(60).drop(columns="site"), "new")
-    results = [x.result for x in (*runs, runs[1].export("s00"))]
+    results = [x.result for x in (*runs, runs[1].export("s00"), runs[1].personalise(sites, "own"))]
     with pytest.raises(fedkin.FedkinError):
         run(usual, target="absent", out="failed")
     results.append(json.loads(Path("failed/result.json").read_text()))

@@ -91,7 +91,7 @@ def test_results_are_the_plain_ones(run, settings):
     if "data.text" in settings:
         frame["note"] = np.resize(["fever cough", "cough rash", "头痛 rash"], len(frame))
     if "data.person" in settings:
-        frame["who"] = frame.index // 2
+        frame = frame.drop(columns="ill").assign(who=frame.index // 2)
     plain, secure = (run(as_file(frame), settings, x, grid=EmbeddedGrid(4)) for x in ({}, SECURE))
     assert_alike(secure, plain)
     assert not any(site["test"] or site["rows"] for site in secure.result["sites"].values())
