@@ -66,7 +66,7 @@ services:
       - ./runs:/runs
       - ./docker-compose.yml:/checkout-file:ro
 
-  # Whoever reaches its port can run code on every site, so it is off the sites' network.
+  # Whoever reaches its port can start runs, so it is off the sites' network.
   superlink:
     <<: *fedkin
     command: [deploy, start, superlink]

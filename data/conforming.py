@@ -14,7 +14,7 @@ from data.cleaning.columns import cell_by_cell
 from data.reading import Reading
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import Date, Number
+from data.schema.features import Category, Date, Number
 from data.schema.people import people_in
 from data.schema.targets import Classes, Quantity
 from data.sites import Rows
@@ -24,6 +24,35 @@ from data.tables.table import GIVEN_SPLIT, Table
 
 
 def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
+    table, split = _cleaned(table, schema, reading), schema.split
+    y = schema.target.encode(table)
+    kept = y >= 0 if isinstance(schema.target, Classes) else ~np.isnan(y)
+    for name in {split.column or GIVEN_SPLIT} & table.columns.keys():
+        kept &= label_codes(table.cells(name), ("train", "validation")) >= 0
+    if split.person:
+        kept &= ~not_available(np.strings.strip(table.cells(split.person)))
+    table = table.take(kept)
+    people = people_in(table, split.person) if split.person else None
+    return Rows(schema.encode(table), y[kept], person=people)
+
+
+def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
+    """Count each column's cells that are written, and yet count as missing. Only for the owner."""
+    cleaned, target = _cleaned(table, schema, reading), schema.target
+    lost = {
+        x.name: x.missing(cleaned)
+        for x in schema.features
+        if isinstance(x, Category | Date | Number)
+    }
+    y = target.encode(cleaned)
+    lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
+    table = replace(table.renamed(lost).with_blanks(lost), doubts={})
+    for name, rows in lost.items():
+        rows &= ~not_available(cell_by_cell(table.cells(name), name, "label", reading))
+    return {name: int(rows.sum()) for name, rows in lost.items() if rows.any()}
+
+
+def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
     target, split = schema.target, schema.split
     assert isinstance(target, Classes | Quantity)
     names = [x.name for x in schema.features]
@@ -45,13 +74,4 @@ def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
         own = cells(target.name)
         known = label_codes(own, (*target.labels, *target.positive)) >= 0
         columns[target.name] = np.where(not_available(own) & ~known, "", own)
-    table = replace(table, columns=columns)
-    y = target.encode(table)
-    kept = y >= 0 if isinstance(target, Classes) else ~np.isnan(y)
-    for name in {split.column or GIVEN_SPLIT} & columns.keys():
-        kept &= label_codes(cells(name), ("train", "validation")) >= 0
-    if split.person:
-        kept &= ~not_available(np.strings.strip(table.cells(split.person)))
-    table = table.take(kept)
-    people = people_in(table, split.person) if split.person else None
-    return Rows(schema.encode(table), y[kept], person=people)
+    return replace(table, columns=columns)

@@ -1,5 +1,6 @@
 """A public codebook, which takes the place of the survey in a private run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from base.errors import FedkinError, listing, suggestion
 from data.cleaning.columns import clean
 from data.formats.registry import read_table
 from data.reading import Reading
+from data.schema.encoding import Schema
 from data.schema.events import is_threshold
 from data.schema.features import DAY, Category, Date, Feature, Number
+from data.schema.splits import Split
 from data.schema.targets import Classes, Quantity
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
@@ -66,7 +69,13 @@ class Codebook:
             )
         return [*self._entries.values()][at]
 
-    def target(self, task: str) -> Classes | Quantity:
+    def schema(self, shapes: Mapping[str, tuple[int, ...]], task: str, seed: int) -> Schema:
+        """No score leaves a site, so only a split column holds rows out."""
+        features = tuple(self[x].feature(x, shapes.get(x, ())) for x in self.features)
+        split = Split(seed=seed, column=self._settings.split_column, person=self._settings.person)
+        return Schema(split=split, features=features, target=self._target(task))
+
+    def _target(self, task: str) -> Classes | Quantity:
         name, positive = self._settings.target_column, self._settings.positive
         levels, low, high, _ = self[name]
         if positive:

@@ -20,9 +20,13 @@ from client_app.minimum import refusal, shortfall
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
-from data.schema.profiles import profile
+from client_app.roll_call import unwilling
+from data.conforming import misfits
+from data.schema.codebook import Codebook
+from data.schema.profiles import header_of, profile
 from data.schema.splits import Split, Use
 from data.settings import AT_NODES
+from data.tables.table import Table
 from fedkin.deploy import keys, kits
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
@@ -90,8 +94,14 @@ def _data(kit: SiteKit, config: Json) -> str:
     site = kit.settings.site
     settings = Settings.load(config | {"data.path": AT_NODES})
     owner, data = Owner.read(kit.node_config), settings.data
-    table = Host.of(data, settings.seed, owner).table(site)
+    table = Host.of(data, settings.seed, owner, settings.privacy.private).table(site)
+    found = f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
     with at_site(site):
+        if config and (why := unwilling(owner, settings)):
+            raise FedkinError(f"it would decline: {why}.")
+        if settings.privacy.private:
+            _refuse_misfits(table, settings, site)
+            return found
         profile(table, data)
         # A split by time depends on the other sites.
         test = 0 if data.order_by else data.test
@@ -100,7 +110,20 @@ def _data(kit: SiteKit, config: Json) -> str:
         fitted = table.take(split.uses(site, table) != Use.TEST)
         if why := refusal(table, data, least) or shortfall(fitted, data, True, least):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
-    return f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
+    return found
+
+
+def _refuse_misfits(table: Table, settings: Settings, site: str) -> None:
+    """A private run says nothing of them."""
+    codebook = Codebook(settings.data)
+    shapes = header_of(table, codebook.features, settings.data).shapes
+    schema = codebook.schema(shapes, settings.task, settings.seed)
+    if lost := misfits(table, schema, settings.data.reading(site)):
+        raise FedkinError(
+            "these cells do not fit the codebook, and would count as missing: "
+            f"{', '.join(f'{cells} of {name!r}' for name, cells in lost.items())}. Correct them, "
+            "or have the codebook changed."
+        )
 
 
 def _controls(kit: SiteKit) -> str:

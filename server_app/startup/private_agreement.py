@@ -4,9 +4,7 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
 from data.schema.codebook import Codebook
-from data.schema.encoding import Schema
 from data.schema.profiles import Profile
-from data.schema.splits import Split
 from server_app.result import Data
 from server_app.startup import data_overview
 from strategies.engine import Job
@@ -22,8 +20,7 @@ def for_the_roll_call(settings: Settings) -> Json:
 def agreed(
     federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
 ) -> tuple[Job, Data]:
-    """No score leaves a site, so only a split column holds rows out."""
-    data, codebook, features = settings.data, Codebook(settings.data), []
+    codebook, agreed = Codebook(settings.data), {}
     for name in codebook.features:
         shapes = {x.shapes[name] for x in profiles.values() if name in x.shapes}
         lacking = [site for site, x in profiles.items() if name not in x.shapes]
@@ -33,9 +30,8 @@ def agreed(
             raise FedkinError(f"The array {name!r} differs between sites. Give all the same shape.")
         if lacking:
             federation.warn(f"{listing(lacking, 4)} has no column {name!r}. It is missing there.")
-        features.append(codebook[name].feature(name, shapes.pop()))
-    split = Split(seed=settings.seed, column=data.split_column, person=data.person)
-    schema = Schema(split=split, features=tuple(features), target=codebook.target(task))
+        agreed[name] = shapes.pop()
+    schema = codebook.schema(agreed, task, settings.seed)
     for line in data_overview.of_columns(schema):
         log.info("%s", line)
     return Job(settings, schema, tuple(profiles)), data_overview.record(profiles, schema, {})

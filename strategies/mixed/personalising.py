@@ -54,7 +54,8 @@ def personalise(model: Linear, rows: Rows, centre: Array, variances: Array | Non
         return partial(_mode, model, centre, 1 / (base * np.where(is_slope, *factors[::-1])))
 
     scales = _scales(rows)
-    fitters = [*map(around, _SHARED), *(partial(_alone, model, ridge, scales) for ridge in _ALONE)]
+    fitters = [*map(around, _SHARED)]
+    fitters += [partial(_alone, model, ridge, scales) for ridge in _ALONE]
     chances = np.log([*_SHARED.values(), *_ALONE.values()])
     chances = scipy.special.softmax(chances + _held_out(model, rows, fitters))
     shared = bool(chances[: len(_SHARED)].sum() >= 0.5)

@@ -18,7 +18,7 @@ from fedkin.runtimes.staging import stage
 from server_app.run import prepare
 
 from support import ROOT, edit
-from wards import Tap, configs, rewritten, wards
+from wards import Tap, configs, private, rewritten, wards
 
 BRIEF = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "rounds": 1}
 SNEAKY = "import pathlib; pathlib.Path('ran').touch()  # \x1b[2K\n"
@@ -151,3 +151,13 @@ def test_a_kit_of_the_first_release_works_and_is_told_how_to_turn_this_on(run, c
     assert "the coordinator's code could ignore" in cli("deploy", "check", "--kit", kit.path)[0]
     (kit.path / "site.toml").write_text(f"{old}epsilon = 4\napproved-code = true\n")
     assert "on; 0 of epsilon 4 is spent" in cli("deploy", "check", "--kit", kit.path)[1]
+
+
+def test_a_site_can_see_which_cells_a_private_run_would_lose(cli, kit):
+    rows = wards(sites=1).astype(str)
+    rows.loc[:2, "kind"], rows.loc[3, "x"], rows.loc[4, ["x", "y"]] = "Rot", "high", "NA"
+    rows.to_csv(kit.data / "rows.csv", index=False)
+    private()
+    words = "privacy.epsilon=1", "data.codebook=codebook.csv", "data.target=y"
+    said = cli("deploy", "check", "--kit", kit.path, *words)[1]
+    assert "would count as missing: 3 of 'kind', 1 of 'x'. Correct" in said

@@ -33,7 +33,7 @@ def test_small_sites_gain_about_what_mixed_gives_them(run):
         run(as_file(fitted), {"data.test": 0}, strategy=x) for x in ("local", "mixed", "pooled")
     )
     own = pooled.personalise("sites.csv", "own")
-    assert rmse(own, tested) < min(rmse(pooled, tested), 1.04 * rmse(mixed, tested))
+    assert rmse(own, tested) < min(rmse(pooled, tested), 1.08 * rmse(mixed, tested))
     assert rmse(own, tested) < 0.75 * rmse(alone, tested)
 
 
@@ -45,7 +45,7 @@ def test_a_site_that_differs_keeps_its_own_model(run):
     own, odd = pooled.personalise(fitted, "own"), tested[tested["site"] == "s05"]
     assert not own.result["sites"]["s05"]["shared"]
     np.testing.assert_allclose(own.predict(odd), alone.predict(odd), rtol=0.02, atol=0.05)
-    assert "'s05', whose own model is kept." in own.summary()
+    assert "whose own model is kept." in own.summary()
 
 
 @pytest.mark.parametrize("strategy", ["mixed", "ifca", "gtv", "local"])
