@@ -16,7 +16,7 @@ from data.schema.encoding import Schema
 from data.schema.events import is_threshold
 from data.schema.features import Category, Date, Number
 from data.schema.people import people_in
-from data.schema.targets import Classes, Quantity
+from data.schema.targets import Classes, Clusters, Quantity
 from data.sites import Rows
 from data.tables.cells import not_available, parse_numbers, parse_times
 from data.tables.labels import label_codes
@@ -27,6 +27,7 @@ def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
     table, split = _cleaned(table, schema, reading), schema.split
     y = schema.target.encode(table)
     kept = y >= 0 if isinstance(schema.target, Classes) else ~np.isnan(y)
+    kept |= isinstance(schema.target, Clusters)
     for name in {split.column or GIVEN_SPLIT} & table.columns.keys():
         kept &= label_codes(table.cells(name), ("train", "validation")) >= 0
     if split.person:
@@ -45,7 +46,8 @@ def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
         if isinstance(x, Category | Date | Number)
     }
     y = target.encode(cleaned)
-    lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
+    if target.name:
+        lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
     table = replace(table.renamed(lost).with_blanks(lost), doubts={})
     for name, rows in lost.items():
         rows &= ~not_available(cell_by_cell(table.cells(name), name, "label", reading))
@@ -54,7 +56,7 @@ def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
 
 def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
     target, split = schema.target, schema.split
-    assert isinstance(target, Classes | Quantity)
+    assert isinstance(target, Classes | Clusters | Quantity)
     names = [x.name for x in schema.features]
     table = table.renamed([*names, target.name, split.column, split.person]).with_blanks(names)
     table, columns = replace(table, doubts={}), dict(table.columns)
@@ -68,6 +70,8 @@ def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
             columns[feature.name] = parse_numbers(own)[0]
         elif isinstance(feature, Date):
             own[parse_times(own)[1]] = ""
+    if isinstance(target, Clusters):
+        return replace(table, columns=columns)
     if isinstance(target, Quantity) or any(map(is_threshold, target.positive)):
         columns[target.name] = parse_numbers(cells(target.name, "number"))[0]
     else:

@@ -12,15 +12,17 @@ from data.formats.registry import read_table
 from data.reading import Reading
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import DAY, Category, Date, Feature, Number
+from data.schema.features import DAY, Category, Date, Feature, Number, Text
 from data.schema.splits import Split
-from data.schema.targets import Classes, Quantity
+from data.schema.targets import Classes, Clusters, Quantity, Target
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
 from data.tables.cells import parse_times
 from data.tables.labels import agree_labels, finder, loose_key
 
 _HEADER = "column", "low", "high", "levels"
+#: Text needs no entry: its words are hashed into so many inputs. More let more noise in. Tuned.
+_BUCKETS = 1000
 
 
 class Entry(NamedTuple):
@@ -45,20 +47,20 @@ class Entry(NamedTuple):
 
 class Codebook:
     def __init__(self, settings: DataSettings) -> None:
-        if not settings.codebook:
+        self._settings, text = settings, settings.text_column
+        if not (settings.codebook or text):
             raise FedkinError(
                 "A private run cannot survey the sites' columns. Set data.codebook to a CSV file "
                 f"with {','.join(_HEADER)}, from what is known without the rows."
             )
-        self._settings, self._entries = settings, _read(Path(settings.codebook))
+        self._entries = {} if text else _read(Path(settings.codebook))
         taken = [x for names in settings.roles.values() for x in names]
         taken = [*map(loose_key, (*taken, *settings.ignore, settings.site_column))]
-        self.features = sorted(
-            settings.features or (x for x in self._entries if loose_key(x) not in taken)
-        )
+        others = settings.features or (x for x in self._entries if loose_key(x) not in taken)
+        self.features = [text] if text else sorted(others)
         if not self.features:
             raise FedkinError(f"{settings.codebook} has no column to learn from. Add some.")
-        for name in *self.features, settings.target_column:
+        for name in () if text else self.features:
             _ = self[name]
 
     def __getitem__(self, name: str) -> Entry:
@@ -71,11 +73,19 @@ class Codebook:
 
     def schema(self, shapes: Mapping[str, tuple[int, ...]], task: str, seed: int) -> Schema:
         """No score leaves a site, so only a split column holds rows out."""
-        features = tuple(self[x].feature(x, shapes.get(x, ())) for x in self.features)
+        features = tuple(self._feature(name, shapes.get(name, ())) for name in self.features)
         split = Split(seed=seed, column=self._settings.split_column, person=self._settings.person)
         return Schema(split=split, features=features, target=self._target(task))
 
-    def _target(self, task: str) -> Classes | Quantity:
+    def _feature(self, name: str, shape: tuple[int, ...]) -> Feature:
+        if name != self._settings.text_column:
+            return self[name].feature(name, shape)
+        buckets = tuple(f"#{at}" for at in range(min(self._settings.vocabulary, _BUCKETS)))
+        return Text(name=name, words=buckets, idf=(1.0,) * len(buckets), hashed=True)
+
+    def _target(self, task: str) -> Target:
+        if task == "clustering":
+            return Clusters()
         name, positive = self._settings.target_column, self._settings.positive
         levels, low, high, _ = self[name]
         if positive:

@@ -4,7 +4,9 @@
 them. Scales come from training rows alone. No test row reaches a summary.
 """
 
+import zlib
 from collections import Counter
+from functools import cache
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
@@ -172,6 +174,8 @@ class Text(BaseModel, frozen=True):
     name: str
     words: tuple[str, ...]
     idf: tuple[float, ...]
+    hashed: bool = False
+    """Whether a word's hash picks its input, as where no vocabulary may be agreed."""
 
     @property
     def width(self) -> int:
@@ -188,12 +192,10 @@ class Text(BaseModel, frozen=True):
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
         counts = Counter[str]()
         for summary in summaries:
             counts.update(summary["counts"])
-        for word in ENGLISH_STOP_WORDS:
+        for word in _stop_words():
             del counts[word]
         if not counts:
             raise UselessColumnError("it has no words, or only short and common ones")
@@ -204,16 +206,27 @@ class Text(BaseModel, frozen=True):
 
     def encode(self, table: Table) -> Matrix:
         positions = {word: position for position, word in enumerate(self.words)}
+        position = self._bucket if self.hashed else positions.get
         found = [
-            (row, positions[word], count)
+            (row, at, count)
             for row, cell in enumerate(table[self.name].tolist())
-            for word, count in Counter(words(cell)).items()
-            if word in positions
+            for at, count in Counter(map(position, words(cell))).items()
+            if at is not None
         ]
         rows, columns, counts = np.array(found, dtype=np.int64).reshape(-1, 3).T
         weights = (1 + np.log(counts)) * np.array(self.idf)[columns]
         shape = len(table), self.width
         return unit_rows(scipy.sparse.csr_array((weights, (rows, columns)), shape))
+
+    def _bucket(self, word: str) -> int | None:
+        return None if word in _stop_words() else zlib.crc32(word.encode()) % self.width
+
+
+@cache
+def _stop_words() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS)
 
 
 Feature: TypeAlias = Annotated[

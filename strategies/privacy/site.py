@@ -13,6 +13,7 @@ import numpy as np
 from base.arrays import Array, dense
 from base.errors import FedkinError
 from data.sites import Rows, Site
+from models.clustering.model import directions, embed, nearest
 from strategies.engine import Given, Job, Part, declare
 from strategies.engine.steps import Step
 
@@ -63,6 +64,30 @@ def gradients(job: Job, rows: Rows, given: Given) -> Array:
     ridge = 2 * model.ridge * model.penalised * weights
     each = [model.objective(weights, rows.take(slice(at, at + 1)))[1] for at in range(len(rows))]
     return np.asarray((np.array(each) - ridge) / job.settings.privacy.clip)
+
+
+@private
+def mean_row(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the sum of the encoded rows, and the number of people."""
+    return np.asarray(np.hstack([np.ones((len(rows), 1)), dense(rows.x)]) * given["factors"])
+
+
+@private
+def turn_map(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the sum of each row's direction times its embedding under the map."""
+    x = dense(directions(dense(rows.x), given["centre"]))
+    return np.asarray((x[:, :, None] * embed(x, given["map"])[:, None]).reshape(len(x), -1))
+
+
+@private
+def cluster_sums(job: Job, rows: Rows, given: Given) -> Array:
+    """Reveals, with noise, the sum of the embeddings that lie nearest to each centroid."""
+    points, centroids = (
+        embed(directions(dense(rows.x), given["centre"]), given["map"]),
+        given["centroids"],
+    )
+    members = nearest(points, centroids)[:, None] == np.arange(len(centroids))
+    return np.asarray((members[:, :, None] * points[:, None]).reshape(len(points), -1))
 
 
 def _side_by_side(job: Job, rows: Rows) -> Array:

@@ -210,6 +210,7 @@ def tour(codebook):
     secure, noisy = {"privacy.sums": "secure"}, {"privacy.epsilon": 1, "data.codebook": codebook}
     pictures = {site: x | {"y": np.resize(["ill", "well"], 20)} for site, x in arrays.items()}
     pictures |= {"c": pictures["a"]}
+    hashed = {"data.text": "note", "data.vocabulary": 9}
     covered = [
         ("secure sums", rare | {"c": ward(2)}, secure | {"strategy": "fedavg", "data.test": 0}),
         ("secure sums", numbers, secure | {"strategy": "mixed"}),
@@ -218,6 +219,7 @@ def tour(codebook):
         own = noisy | {"privacy.noise": noise, "model.hidden": 2}
         covered += [
             ("a private run", classes, own | {"strategy": "mixed", "data.features": "x"}),
+            ("a private run", classes, own | {"strategy": "fmtc", "fmtc.clusters": 2} | hashed),
             ("a private run", pictures, own | {"strategy": "fedavg", "data.features": "image"}),
         ]
     return [

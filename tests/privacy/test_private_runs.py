@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import adjusted_rand_score
 
 import fedkin
 from base.errors import FedkinError
@@ -29,10 +30,11 @@ from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import wire
 from strategies.privacy.accounting import UNIT, deviation, epsilon_of, noised, rho_of
 
-from support import ROOT, as_file, command
+from support import ROOT, as_file, blobs, command
 from wards import Tap, configs, private, rewritten, wards
 
 AT_NODES = {"data.path": "@nodes"}
+CLUSTERING = {"strategy": "fmtc", "fmtc.clusters": 2, "rounds": 2}
 
 
 @pytest.fixture
@@ -84,7 +86,12 @@ ODD = ["Jane Roe", "", "1,5", "1.234", "-1e300", "inf", "NA", "01/02/2024", "007
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"data.target": "ill"}, {"strategy": "fedavg", "rounds": 2, "data.positive": ">1"}],
+    [
+        {},
+        {"data.target": "ill"},
+        {"strategy": "fedavg", "rounds": 2, "data.positive": ">1"},
+        CLUSTERING,
+    ],
 )
 @pytest.mark.parametrize("person", ["", "who"])
 def test_one_person_moves_a_release_by_a_unit_at_most_and_nothing_else(
@@ -110,7 +117,7 @@ def test_one_person_moves_a_release_by_a_unit_at_most_and_nothing_else(
 def test_the_releases_spend_the_claim_and_no_more(run, monkeypatch, noise, sites):
     sizes = []
     monkeypatch.setattr(releasing, "noised", lambda sums, size: sizes.append(size) or sums)
-    for settings in {}, {"strategy": "fedavg", "rounds": 5}:
+    for settings in {}, {"strategy": "fedavg", "rounds": 5}, CLUSTERING:
         sizes.clear()
         run(as_file(wards()), private(2), settings, {"privacy.noise": noise})
         together = np.square(sizes).reshape(-1, 4)[:, 0] * (4 / sites if noise == "shared" else 1)
@@ -165,9 +172,29 @@ def test_dp_sgd_learns_digits(seeded, model):
     assert np.mean(saved.predict(images[600:]).astype(int) == labels[600:]) > 0.7
 
 
+@pytest.mark.parametrize("kind", ["text", "numbers"])
+def test_private_clustering_finds_clear_clusters(run, seeded, kind):
+    frame = blobs(sites=4, rows=150, columns=6, spread=0.3)
+    ranges = "".join(f"x{at},-4,4\n" for at in range(6))
+    Path("codebook.csv").write_text(f"column,low,high\n{ranges}")
+    topics = np.array(["the goal of a match", "a bank loan", "rain and wind"])
+    frame["note"] = topics[frame["y"]] + np.resize([" today", " again"], len(frame))
+    own = (
+        {"data.text": "note", "data.vocabulary": 60}
+        if kind == "text"
+        else {"data.codebook": "codebook.csv"}
+    )
+    settings = {"privacy.epsilon": 4, "privacy.noise": "shared", "fmtc.clusters": 3}
+    saved = run(as_file(frame), settings, own, strategy="fmtc")
+    assert adjusted_rand_score(frame["y"], saved.predict(frame)) > 0.95
+    assert "differentially private" in saved.summary()
+
+
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
+        ({"strategy": "fmtc"}, r"Set fmtc\.clusters"),
+        ({"data.text": "ill"}, r"does not cover data\.text"),
         *(({"strategy": x}, f"strategy '{x}'") for x in ("ifca", "gtv", "local", "auto")),
         ({"model.name": "trees"}, "does not cover model.name=trees"),
         ({"task": "count"}, "does not cover task=count"),
