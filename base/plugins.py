@@ -121,10 +121,9 @@ class Plugin:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             place = f", line {lines[-1]}," if lines else ""
-            raise FedkinError(
-                f"The code in {self.path}{place} {complaint}: {type(error).__name__}: {error}. "
-                "Correct the file."
-            ) from None
+            fault = f"The code in {self.path}{place} {complaint}: {type(error).__name__}"
+            remedy = "Correct the file."
+            raise FedkinError(f"{fault}: {error}. {remedy}", f"{fault}. {remedy}") from None
 
 
 def arguments(

@@ -43,10 +43,13 @@ def reply(
     """Answer the roll call or a step, for the sites that the owner names or those `at_hand`."""
     try:
         visit = _Visit(Owner.read(context.node_config), context, at_hand)
-        content = visit.answer(message)
-        if visit.owner.state:
-            asked = log.described(wire.read_header(message.content), visit.columns)
-            log.write(visit.owner, context.run_id, who, asked, visit.outcome(content))
+        content = wire.pack({"error": "the node failed"})
+        try:
+            content = visit.answer(message)
+        finally:
+            if visit.owner.state:
+                asked = log.described(wire.read_header(message.content), visit.columns)
+                log.write(visit.owner, context.run_id, who, asked, visit.outcome(content))
     except FedkinError as error:  # as a reply: Flower would log an exception's traceback
         content = wire.pack({"error": str(error)})
     return Message(content, reply_to=message)

@@ -25,16 +25,23 @@ from data.tables.table import GIVEN_SPLIT, Table
 
 def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
     table, split = _cleaned(table, schema, reading), schema.split
-    y = schema.target.encode(table)
+    y = np.zeros(len(table)) if isinstance(schema.target, Clusters) else schema.target.encode(table)
     kept = y >= 0 if isinstance(schema.target, Classes) else ~np.isnan(y)
-    kept |= isinstance(schema.target, Clusters)
     for name in {split.column or GIVEN_SPLIT} & table.columns.keys():
-        kept &= label_codes(table.cells(name), ("train", "validation")) >= 0
+        kept &= label_codes(table.cells(name), ("test",)) < 0
     if split.person:
-        kept &= ~not_available(np.strings.strip(table.cells(split.person)))
+        kept &= _named(table, split.person)
     table = table.take(kept)
     people = people_in(table, split.person) if split.person else None
     return Rows(schema.encode(table), y[kept], person=people)
+
+
+def rows_by_person(table: Table, column: str) -> list[Array]:
+    if not column:
+        return [*np.arange(len(table))[:, None]]
+    named = np.flatnonzero(_named(table := table.renamed([column]), column))
+    people = people_in(table.take(named), column)
+    return np.split(named[np.argsort(people, kind="stable")], np.cumsum(np.bincount(people))[:-1])
 
 
 def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
@@ -51,7 +58,13 @@ def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
     table = replace(table.renamed(lost).with_blanks(lost), doubts={})
     for name, rows in lost.items():
         rows &= ~not_available(cell_by_cell(table.cells(name), name, "label", reading))
+    if person := schema.split.person:
+        lost[person] = ~_named(cleaned, person)
     return {name: int(rows.sum()) for name, rows in lost.items() if rows.any()}
+
+
+def _named(table: Table, person: str) -> Array:
+    return ~not_available(np.strings.strip(table.cells(person)))
 
 
 def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:

@@ -22,7 +22,8 @@ def refusal(records: sqlite3.Connection, owner: Owner, settings: Settings, study
     """Say why a site declines a private run, if it does. No row has a say in that."""
     privacy = settings.privacy
     if owner.epsilon is None:
-        if max(owner.least, 2 - owner.summaries) > 1 and privacy.epsilon > _IN_PLACE_OF_MINIMUM:
+        guarded = max(owner.least, settings.federation.min_rows) > 1 or not owner.summaries
+        if guarded and privacy.epsilon > _IN_PLACE_OF_MINIMUM:
             return (
                 "noise stands in for its node's minimum only up to "
                 f"privacy.epsilon={_IN_PLACE_OF_MINIMUM}. Lower that"

@@ -1,6 +1,7 @@
 """Differential privacy at the exit: clip each person's contribution, add noise, and book it."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,13 +13,13 @@ from base.files import digest
 from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
-from data.conforming import conformed
+from data.conforming import conformed, rows_by_person
 from data.sites import Rows
 from strategies.engine import Part, wire
 from strategies.privacy.accounting import UNIT, deviation, noised, rho_of
 from strategies.privacy.site import CONTRIBUTIONS, RELEASE
 
-#: The most numbers that are computed at once, but for one person's. A budget.
+#: About so many numbers are computed at once. A budget.
 _CELLS = 2_000_000
 
 
@@ -79,19 +80,35 @@ def clipped_sum(contributions: Iterator[Array]) -> Array:
 
 
 def _contributions(held: Host, order: wire.Order, site: str) -> Iterator[Array]:
-    """Yield people's mean contributions. No value of a cell can raise an error."""
+    """Yield people's mean contributions. Whether this fails must not depend on any row.
+
+    So a faulty request fails on made-up rows, and a person who makes it fail adds nothing.
+    """
     job, request = order.job, order.request
     given, length = {**request.shared, **request.options}, request.options["length"]
-    yield np.zeros((1, length))
+    table, reading = held.table(site), job.settings.data.reading(site)
+
+    def means(rows: Rows) -> Array:
+        each = CONTRIBUTIONS[request.step.name](job, rows, given).astype(float, copy=False)
+        if each.shape != (len(rows), length):
+            raise FedkinError("A node was asked for a release whose arrays do not fit together.")
+        return np.asarray(rows.by_person(each) / rows.by_person(np.ones((len(rows), 1))))
+
+    def of(people: list[Array]) -> Array:
+        try:
+            rows = conformed(table.take(np.concatenate(people)), job.schema, reading)
+            return means(rows) if len(rows) else np.zeros((1, length))
+        except Exception as error:
+            if half := len(people) // 2:
+                return np.vstack([of(people[:half]), of(people[half:])])
+            print(f"Line {table.lines[people[0][0]]} is left out: {error}", file=sys.stderr)
+            return np.zeros((1, length))
+
     with np.errstate(all="ignore"):
-        rows = conformed(held.table(site), job.schema, job.settings.data.reading(site))
-        for some in _batches(rows, max(_CELLS // length, 1)):
-            each = CONTRIBUTIONS[request.step.name](job, some, given).astype(float, copy=False)
-            yield some.by_person(each) / some.by_person(np.ones((len(some), 1)))
-
-
-def _batches(rows: Rows, size: int) -> Iterator[Rows]:
-    people = rows.people
-    order = np.argsort(people, kind="stable")
-    firsts = np.searchsorted(people[order], people[order][::size])
-    return (rows.take(x) for x in np.split(order, np.unique(firsts)) if len(x))
+        conformed(table.take(np.arange(0)), job.schema, reading)
+        for size in 1, 2, 3:  # an array that would broadcast across rows fits only some counts
+            yield 0 * means(Rows(np.zeros((size, job.schema.width)), np.zeros(size)))
+        people = rows_by_person(table, job.schema.split.person)
+        size = max(_CELLS * len(people) // (length * len(table) + 1), 1)
+        for start in range(0, len(people), size):
+            yield of(people[start : start + size])

@@ -88,6 +88,8 @@ def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
             yield suffix, file
     except FileNotFoundError:
         raise FedkinError(f"There is no file {path.absolute()}. Check the path.") from None
+    except IsADirectoryError:
+        raise FedkinError(f"{path} is a folder. Name one file in it.") from None
     except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise FedkinError(
             f"{path} cannot be read ({error}). Check that it is whole and that you may read it."

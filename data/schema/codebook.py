@@ -55,8 +55,9 @@ class Codebook:
             )
         self._entries = {} if text else _read(Path(settings.codebook))
         taken = [x for names in settings.roles.values() for x in names]
-        taken = [*map(loose_key, (*taken, *settings.ignore, settings.site_column))]
+        taken = [*map(loose_key, (*taken, settings.site_column))]
         others = settings.features or (x for x in self._entries if loose_key(x) not in taken)
+        others = (x for x in others if loose_key(x) not in map(loose_key, settings.ignore))
         self.features = [text] if text else sorted(others)
         if not self.features:
             raise FedkinError(f"{settings.codebook} has no column to learn from. Add some.")
@@ -87,7 +88,9 @@ class Codebook:
         if task == "clustering":
             return Clusters()
         name, positive = self._settings.target_column, self._settings.positive
-        levels, low, high, _ = self[name]
+        levels, low, high, dated = self[name]
+        if dated:
+            raise FedkinError(f"The target {name!r} cannot be a date. Give it numbers or levels.")
         if positive:
             unknown = [x for x in positive if not is_threshold(x) and finder(levels)(x) < 0]
             if levels and unknown:

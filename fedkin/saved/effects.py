@@ -47,7 +47,9 @@ def _why_none(result: Result) -> str:
     runs = "strategy=pooled for common effects, or strategy=mixed for each site's too"
     model, lead = result.model.get("name"), result.lead
     if result.exported:
-        return "An export has no effects. Ask the run that it came from."
+        return (
+            "An export has no effects, nor has a personalised model. Ask the run that it came from."
+        )
     if result.task == "clustering":
         return f"Clusters have no effects. Set data.target, and run {runs}."
     if result.private:

@@ -40,6 +40,11 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         for part, rows in ((part, rows) for part, rows in parts.items() if len(rows)):
             outputs = model.outputs(weights, rows.x)
             entries[name][part] = model.family.scores(outputs, rows.y, schema.target, rows.weights)
+    if not any(x["rows"]["train"] for x in entries.values()):
+        raise FedkinError(
+            f"No row to fit at {listing(tables, 4)} has a value of {schema.target.name!r}. Add "
+            "some, or predict with the run itself."
+        )
     folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
     description = stored.description.model_copy(update={"sites": sites, "welcome": None})
     folder.replace_models(description, model.unpack(np.array(models)))

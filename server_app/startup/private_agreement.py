@@ -12,6 +12,11 @@ from strategies.engine.federation import Federation
 from strategies.privacy.releases import study
 from strategies.settings import Settings
 
+_IDLE = {
+    "data.categories": "Give those columns levels in the codebook.",
+    "data.test": "To hold rows out, mark them as `test` in data.split-column.",
+}
+
 
 def for_the_roll_call(settings: Settings) -> Json:
     return {"columns": Codebook(settings.data).features, "study": study(settings)}
@@ -21,6 +26,8 @@ def agreed(
     federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
 ) -> tuple[Job, Data]:
     codebook, agreed = Codebook(settings.data), {}
+    for key in (x for x, value in settings.changed().items() if x in _IDLE and value):
+        federation.warn(f"{key} does nothing in a private run. {_IDLE[key]}")
     for name in codebook.features:
         shapes = {x.shapes[name] for x in profiles.values() if name in x.shapes}
         lacking = [site for site, x in profiles.items() if name not in x.shapes]
@@ -32,6 +39,8 @@ def agreed(
             federation.warn(f"{listing(lacking, 4)} has no column {name!r}. It is missing there.")
         agreed[name] = shapes.pop()
     schema = codebook.schema(agreed, task, settings.seed)
+    absent = {site: sorted(agreed.keys() - x.shapes.keys()) for site, x in profiles.items()}
+    schema = schema.model_copy(update={"absent": {k: x for k, x in absent.items() if x}})
     for line in data_overview.of_columns(schema):
         log.info("%s", line)
     return Job(settings, schema, tuple(profiles)), data_overview.record(profiles, schema, {})

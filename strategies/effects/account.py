@@ -53,7 +53,8 @@ def on_separated(lines: list[Line]) -> str:
     return (
         f"{_names(lines)} has no finite estimate, and so no interval: some rows are separated, as "
         "when a level has no event. Merge such levels, or run again with "
-        f"data.ignore={columns[-1] if columns else 'COLUMN'}."
+        f"data.ignore={columns[-1] if columns else 'COLUMN'}. If it is the reference level, name "
+        "another in data.reference."
     )
 
 

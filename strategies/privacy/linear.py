@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from base.errors import FedkinError
+from base.errors import FedkinError, listing
 from models.linear.model import Linear
 from strategies.engine import Fit, Job, Plan, common
 from strategies.privacy import site
@@ -50,9 +50,16 @@ class PrivatePooled(PrivateMethod):
                 f"A private run of {self.name} takes a linear model of at most {MOST_PLAIN} "
                 "weights. Name fewer columns in data.features, or set strategy=fedavg."
             )
+        forbidding = self.federation.withholding
+        if forbidding or not self.job.settings.summaries:
+            who = f"the owner of {listing(forbidding, 4)}" if forbidding else "summaries=false"
+            raise FedkinError(
+                f"A private run of {self.name} releases summaries, which {who} forbids. "
+                "Set strategy=fedavg."
+            )
 
     def release(self) -> Plan[tuple[Job, Fit]]:
-        found = yield from scaled(self.job, _SCALES)
+        found = yield from scaled(self.job, _SCALES, self.federation)
         job, inputs = found.job, found.job.schema.width
         products = yield from _products(found)
         slopes, variances = _regress(products, found.variances[:inputs], found.variances[inputs:])

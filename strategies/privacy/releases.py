@@ -13,6 +13,7 @@ from data.schema.features import Category, Date, Feature, Number
 from data.schema.targets import Quantity
 from data.schema.tensors import Vector
 from strategies.engine import Fit, Job, Plan, Replies, Request, ask
+from strategies.engine.federation import Federation
 from strategies.engine.steps import Step
 from strategies.privacy import site
 from strategies.privacy.accounting import deviation, rho_of
@@ -79,7 +80,7 @@ class Scaled(NamedTuple):
     """By what factor the noise may have raised a quantity's variance."""
 
 
-def scaled(job: Job, share: float) -> Plan[Scaled]:
+def scaled(job: Job, share: float, federation: Federation) -> Plan[Scaled]:
     """Ranges are mostly far wider than the rows, and noise grows with the range."""
     schema, classes = job.schema, job.model.classes
     kinds = [not isinstance(x, Category) for x in schema.features] + [not classes]
@@ -91,6 +92,12 @@ def scaled(job: Job, share: float) -> Plan[Scaled]:
     )
     total, noise = bound * sums.sum(axis=0), bound * noise
     people = positive(total[0], blur := noise * len(sums) ** 0.5)
+    if total[0] < 3 * blur:
+        federation.warn(
+            "The noise hides whether the sites have any rows to fit, so the model says little. "
+            f"Check the codebook's line for {schema.target.name!r} against the files, as `fedkin "
+            "deploy check` does. Or raise privacy.epsilon, or set privacy.noise=shared."
+        )
     means = total[1:] * people / (people**2 + blur**2)
     means, squares = np.clip(means[:length], -1, 1), (means[length:] + 1) / 2
     variances = np.ones(length)

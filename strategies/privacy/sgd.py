@@ -27,7 +27,7 @@ class PrivateFedAvg(PrivateMethod):
             counted = {"rows": people, "sites": len(job.sites)}
             job = replace(job, schema=job.schema.model_copy(update=counted))
         else:
-            job = (yield from scaled(job, share := _SCALES)).job
+            job = (yield from scaled(job, share := _SCALES, self.federation)).job
         rounds = job.settings.rounds_or(ROUNDS)
         state = yield _Descent(job, rounds, (1 - share) / rounds)
         # The budget is spent, so there is nothing to wait for.

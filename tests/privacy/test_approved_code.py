@@ -117,6 +117,13 @@ def test_the_log_says_who_asked_for_what_and_how_much_left(run, kit):
     assert re.fullmatch(rf"20.*Z  {asked}: [\d,]+ bytes left", lines[2])
 
 
+def test_the_log_has_a_request_that_made_the_node_fail(run):
+    run(BRIEF, grid=(grid := Tap(configs(wards(sites=1), summaries=True))))
+    with pytest.raises(ModuleNotFoundError):
+        grid.answer(rewritten(grid.seen[-1][0], lambda x: x.update(step="nope.x")))
+    assert Path("sites/s0/log.txt").read_text().endswith("nope.x: refused, the node failed\n")
+
+
 def test_the_log_cannot_be_forged(run, kit):
     with pytest.raises(FedkinError):
         run(BRIEF, {"data.target": "y\n2026-01-01 all is well"}, grid=Kits(BRIEF))

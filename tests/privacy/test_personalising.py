@@ -12,7 +12,7 @@ from benchmarks.effects.studies import FAMILIES, study
 from fedkin.checks.case import stored
 
 from support import as_file, regressions
-from wards import private, wards
+from wards import configs, private, wards
 
 
 def rmse(saved, rows):
@@ -98,3 +98,14 @@ def test_a_network_and_a_file_without_labels_are_refused(run):
         run(settings, {"model.name": "mlp"}).personalise(frame, "own")
     with pytest.raises(FedkinError, match=r"Site 's00'.*no column 'y'"):
         run(settings).personalise(frame.drop(columns="y"), "own")
+    with pytest.raises(FedkinError, match=r"No row to fit at 's00', 's01' has a value of 'y'"):
+        run(settings).personalise(frame.assign(y=np.nan), "own")
+
+
+def test_a_site_may_lack_the_column_that_it_lacked_in_the_run(run):
+    configs(frame := wards())
+    frame[frame["site"] == "s0"].drop(columns=["site", "kind"]).to_csv("sites/s0.csv", index=False)
+    saved = run(private(), {"data.path": "sites"})
+    assert np.isfinite(saved.personalise("sites/s0.csv", "own").predict("sites/s0.csv")).all()
+    with pytest.raises(FedkinError, match="sites is a folder"):
+        saved.personalise("sites", "all")

@@ -203,6 +203,8 @@ def test_private_clustering_finds_clear_clusters(run, seeded, kind):
         ({"data.codebook": ""}, r"Set data\.codebook"),
         ({"data.features": "x,age"}, "has no row for 'age'"),
         ({"task": "classification"}, "Give 'y' its levels"),
+        ({"data.target": "day", "data.features": "x"}, "cannot be a date"),
+        ({"summaries": False}, "summaries=false forbids"),
         ({"privacy.epsilon": 0}, r"is for a private run"),
         ({"privacy.noise": "shared", "privacy.honest": 5}, "only 4 sites take part"),
     ],
@@ -303,9 +305,79 @@ def test_no_request_loosens_an_owners_budget(run, change, complaint):
         wire.read_header(grid.answer(rewritten(grid.seen[-1][0], change)).content)
 
 
+def only_for(name):
+    return {"target": {"task": "classification", "name": "name", "labels": [name, "nobody"]}}
+
+
+def as_number_and_class(name):
+    number = {"kind": "number", "name": "name", "mean": 0, "shift": 0, "scale": 1}
+    return only_for(name) | {"features": [number]}
+
+
+@pytest.mark.parametrize("schema", [only_for, as_number_and_class])
+@pytest.mark.parametrize("length", [{}, {"length": 3}])
+def test_whether_a_request_fails_does_not_show_who_is_in_the_file(run, schema, length):
+    grid = Tap(configs(wards(sites=1).assign(name=[f"p{at}" for at in range(60)]), epsilon=4))
+    run(private(1), AT_NODES, grid=grid)
+
+    def said(name):
+        def change(header):
+            header["schema"] |= schema(name)
+            header["options"] |= {"study": "another", "share": 1e-6} | length
+
+        return grid.answer(rewritten(grid.seen[1][0], change)).content["header"]["json"]
+
+    assert said("p7") == said("absent")
+
+
+def test_a_person_on_whom_a_module_fails_adds_nothing_and_is_not_quoted(run, noiseless):
+    Path("own.py").write_text("""import torch
+class Picky(torch.nn.Linear):
+    def forward(self, x):
+        assert x.abs().max() < 100, x.tolist()
+        return super().forward(x)
+def build(inputs, outputs):
+    return Picky(inputs, outputs)
+""")
+    frame, settings = wards(sites=1), {"strategy": "fedavg", "model.name": "own.py:build"}
+    run(as_file(frame), private(), settings, rounds=1, grid=(grid := Tap([{"partition-id": 0}])))
+    as_file(pd.concat([frame[:9], frame[:1].assign(x=987), frame[9:]]))
+    forget()
+    ((sent, before),) = grid.of("privacy.gradients")
+    after = grid.answer(sent)
+    assert after.content["header"]["json"] == before.content["header"]["json"]
+    np.testing.assert_allclose(released(after), released(before), atol=1e-5)
+
+
+def test_only_test_rows_are_left_out(run, noiseless):
+    frame = wards(rows=200).assign(use=np.resize(["train", "Test", "", "val"], 800))
+    split = run(as_file(frame), private(), {"data.split-column": "use"})
+    fitted = run(as_file(frame[frame["use"] != "Test"]), private())
+    np.testing.assert_allclose(weights_of(split), weights_of(fitted), atol=1e-6)
+
+
+def test_a_run_that_an_owner_forbids_spends_nothing(run):
+    nodes = configs(wards(), epsilon=4, summaries=False)
+    with pytest.raises(FedkinError, match=r"owner of 's0'.*forbids\. Set strategy=fedavg"):
+        run(private(), AT_NODES, grid=EmbeddedGrid(nodes))
+    saved = run(private(), AT_NODES, strategy="fedavg", rounds=1, grid=EmbeddedGrid(nodes))
+    assert len(saved.sites) == 4
+
+
+def test_a_codebook_that_fits_no_row_and_idle_settings_get_warnings(run, seeded):
+    settings = {"data.ignore": "Kind", "data.test": 0.3}
+    saved = run(as_file(wards().assign(ill=1)), private(target="ill"), settings)
+    idle, empty = saved.result["warnings"]
+    assert idle.startswith("data.test does nothing")
+    assert "codebook's line for 'ill'" in empty
+    assert [*saved.result["data"]["columns"]] == ["day", "x"]
+
+
 def test_noise_stands_in_for_the_minimum_only_if_there_is_enough(run):
     with pytest.raises(FedkinError, match="stands in for its node's minimum"):
         run(private(100), AT_NODES, grid=EmbeddedGrid(configs(wards())))
+    with pytest.raises(FedkinError, match="stands in for its node's minimum"):
+        run(as_file(wards()), private(100), {"federation.min-rows": 5})
 
 
 def test_an_owner_decides_on_how_many_sites_the_noise_may_rely(run):
