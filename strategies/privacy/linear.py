@@ -25,8 +25,8 @@ _CLIP, _CLIPS = 0.15, (0.8, 8)
 #: the inputs explain, and the size of a correlation between two of them. Rules of thumb.
 _EXPLAINED, _CORRELATION = 0.4, 0.25
 #: The standard deviations between sites of the intercept and of a slope, which the noise would
-#: hide. A site tries wider and narrower ones. Rules of thumb.
-_INTERCEPTS, _SLOPES = 0.35, 0.07
+#: hide. A site tries wider and narrower ones. Tuned.
+_INTERCEPTS, _SLOPES = 0.25, 0.07
 #: No discriminant is believed to explain more.
 _MOST_EXPLAINED = 0.9
 
@@ -105,7 +105,10 @@ def _products(found: Scaled) -> Plan[_Products]:
 
 
 def _regress(products: _Products, inputs: Array, targets: Array) -> tuple[Array, Array]:
-    """Return the posterior means and variances of the least-squares weights. `xx` is cleaned."""
+    """Return the posterior means and variances of the least-squares weights. `xx` is cleaned.
+
+    Each variance is given the other weights: collinear ones have large errors, which cancel.
+    """
     xx, xy, xx_noise, xy_noise, people = products
     expected = np.diag(spreads := np.append(1, inputs))
     doubts = _CORRELATION**2 * (np.outer(spreads, spreads) + 3 * expected**2)
@@ -119,7 +122,7 @@ def _regress(products: _Products, inputs: Array, targets: Array) -> tuple[Array,
         errors = np.diag(noise) + xx / people
         gain = np.linalg.solve(xx * prior @ xx + errors, xx * prior).T
         means[:, at] = gain @ xy[:, at]
-        variances[:, at] = variance * prior * np.maximum(1 - np.vecdot(gain, xx), 0)
+        variances[:, at] = variance / (1 / prior + np.vecdot(xx, np.linalg.solve(errors, xx).T))
     return means, variances
 
 
