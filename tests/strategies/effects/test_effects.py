@@ -149,7 +149,8 @@ def test_mixed_effects_are_mixedlms(run):
     table = run(as_file(rows), WHOLE, {"data.ignore": "person"}, strategy="mixed").effects
     ours = table.set_index(["site", "term"])
     for name, variance in zip(sorted(TRUTH.index), fit.vcomp, strict=True):
-        assert ours.at[("", name), "estimate"] == pytest.approx(fit.params[name], abs=1e-4)
+        close = fit.bse[name] / 100  # both find the variances by iteration
+        assert ours.at[("", name), "estimate"] == pytest.approx(fit.params[name], abs=close)
         assert ours.at[("", name), "between_sites"] == pytest.approx(variance**0.5, abs=1e-3)
         assert ours.at[("", name), "std_error"] == pytest.approx(fit.bse[name], rel=0.15)
         for site, own in fit.random_effects.items():
