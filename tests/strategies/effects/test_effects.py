@@ -140,6 +140,20 @@ def test_the_command_prints_csv_and_the_notes_beside_it(run, cli, capsys):
     pd.testing.assert_frame_equal(pd.read_csv("effects.csv", dtype={"site": str}), table)
 
 
+def bell_and_mccaffrey(fit, rows):
+    """The standard errors by site, from each site's whitened rows."""
+    spreads, parts = np.array([fit.cov_re.iat[0, 0], *fit.vcomp]), []
+    for _, own in rows.assign(Intercept=1).groupby("site"):
+        x = own[names := ["Intercept", *sorted(TRUTH.index)]].to_numpy()
+        root = np.linalg.cholesky(fit.scale * np.eye(len(x)) + x * spreads @ x.T)
+        parts.append([np.linalg.solve(root, v) for v in (x, own["y"] - x @ fit.params[names])])
+    bread, scores = np.linalg.inv(sum(x.T @ x for x, _ in parts)), []
+    for x, residuals in parts:
+        sizes, axes = np.linalg.eigh(np.eye(len(x)) - x @ bread @ x.T)
+        scores.append(bread @ x.T @ (axes / sizes**0.5) @ axes.T @ residuals)
+    return pd.Series(np.linalg.norm(scores, axis=0), names)
+
+
 def test_mixed_effects_are_mixedlms(run):
     rows = study("gaussian", 12, False, True, 3).rows
     rows[["dose", "treated"]] -= rows[["dose", "treated"]].mean()
@@ -147,12 +161,12 @@ def test_mixed_effects_are_mixedlms(run):
     fit = smf.mixedlm("y ~ treated + dose", rows, groups="site", re_formula="1", vc_formula=slopes)
     fit = fit.fit(method=["nm"], maxiter=5000)
     table = run(as_file(rows), WHOLE, {"data.ignore": "person"}, strategy="mixed").effects
-    ours = table.set_index(["site", "term"])
+    ours, errors = table.set_index(["site", "term"]), bell_and_mccaffrey(fit, rows)
     for name, variance in zip(sorted(TRUTH.index), fit.vcomp, strict=True):
         close = fit.bse[name] / 100  # both find the variances by iteration
         assert ours.at[("", name), "estimate"] == pytest.approx(fit.params[name], abs=close)
         assert ours.at[("", name), "between_sites"] == pytest.approx(variance**0.5, abs=1e-3)
-        assert ours.at[("", name), "std_error"] == pytest.approx(fit.bse[name], rel=0.15)
+        assert ours.at[("", name), "std_error"] == pytest.approx(errors[name], rel=0.01)
         for site, own in fit.random_effects.items():
             theirs = fit.params[name] + own[f"{name}[{name}]"]
             assert ours.at[(str(site), name), "estimate"] == pytest.approx(theirs, abs=2e-3)
