@@ -36,6 +36,11 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def printable(text: str, but: str = "") -> str:
+    """Escape control characters, with which somebody could forge or hide a line."""
+    return "".join(x if x.isprintable() or x in but else ascii(x)[1:-1] for x in text)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 

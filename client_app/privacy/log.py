@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from base.arrays import Json
-from base.errors import listing
+from base.errors import listing, printable
 from base.files import must_be
 from client_app.owner import Owner
 
@@ -13,11 +13,9 @@ FILE = "log.txt"
 
 def write(owner: Owner, run: int, who: str, asked: str, outcome: str) -> None:
     line = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z  run {run}  {who} asked for {asked}: {outcome}"
-    # The coordinator has chosen some of the words, and must not forge a line with them.
-    line = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in line)
     path, remedy = Path(owner.state, FILE), "The node sends nothing until its owner mends that."
     with must_be("written", path, remedy), path.open("a", encoding="utf-8") as file:
-        print(line, file=file)
+        print(printable(line), file=file)  # the coordinator has chosen some of the words
 
 
 def described(header: Json, columns: list[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from base.errors import FedkinError, listing
+from base.errors import FedkinError, listing, printable
 from base.files import must_be, write_whole
 from base.plugins import FOLDER, Confinement, Plugin
 from fedkin.installation import APP_PACKAGES, APP_ROOT
@@ -43,7 +43,11 @@ class Approvals:
         for path in sorted((self.state / "asked").glob("*.py"), key=lambda x: x.stat().st_mtime):
             source, note = path.read_bytes(), path.with_suffix(".txt").read_text("utf-8")
             text = source.decode(errors="backslashreplace").replace("\r\n", "\n")
-            yield hashlib.sha256(source).hexdigest(), _visible(note), _visible(text)
+            yield (
+                hashlib.sha256(source).hexdigest(),
+                printable(note, "\n\t"),
+                printable(text, "\n\t"),
+            )
 
     def approve(self, digest: str) -> None:
         with must_be("written", folder := self.state / "approved"):
@@ -106,8 +110,3 @@ def _site_code(files: Mapping[str, bytes]) -> dict[str, bytes]:
         for name, source in plain.items()
         if name.partition("/")[0] in _SITE_CODE
     }
-
-
-def _visible(text: str) -> str:
-    """A control character could hide a line from whoever reads it."""
-    return "".join(x if x.isprintable() or x in "\n\t" else ascii(x)[1:-1] for x in text)
