@@ -24,16 +24,15 @@ from data.tables.table import GIVEN_SPLIT, Table
 
 
 def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
-    table, split = _cleaned(table, schema, reading), schema.split
+    """The table holds rows from `rows_by_person`, so each has its person."""
+    split = schema.split
+    people = people_in(table.renamed([split.person]), split.person) if split.person else None
+    table = _cleaned(table, schema, reading)
     y = np.zeros(len(table)) if isinstance(schema.target, Clusters) else schema.target.encode(table)
     kept = y >= 0 if isinstance(schema.target, Classes) else ~np.isnan(y)
     for name in {split.column or GIVEN_SPLIT} & table.columns.keys():
         kept &= label_codes(table.cells(name), ("test",)) < 0
-    if split.person:
-        kept &= _named(table, split.person)
-    table = table.take(kept)
-    people = people_in(table, split.person) if split.person else None
-    return Rows(schema.encode(table), y[kept], person=people)
+    return Rows(schema.encode(table), y, person=people).take(kept)
 
 
 def rows_by_person(table: Table, column: str) -> list[Array]:
