@@ -20,7 +20,7 @@ from client_app.minimum import refusal, shortfall
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
-from client_app.roll_call import unwilling
+from client_app.roll_call import least, unwilling
 from data.conforming import misfits
 from data.schema.codebook import Codebook
 from data.schema.profiles import header_of, profile
@@ -105,10 +105,10 @@ def _data(kit: SiteKit, config: Json) -> str:
         profile(table, data)
         # A split by time depends on the other sites.
         test = 0 if data.order_by else data.test
-        least = max(owner.least, settings.federation.min_rows)
+        fewest = least(owner, settings)
         split = Split(seed=settings.seed, test=test, column=data.split_column, person=data.person)
         fitted = table.take(split.uses(site, table) != Use.TEST)
-        if why := refusal(table, data, least) or shortfall(fitted, data, True, least):
+        if why := refusal(table, data, fewest) or shortfall(fitted, data, True, fewest):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
     return found
 

@@ -9,7 +9,7 @@ from data.schema.targets import Task
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
 from strategies.engine.procedure import Procedure
 from strategies.shared.newcomers import choose_among
-from strategies.shared.scoring import offer, score
+from strategies.shared.scoring import for_scoring, score
 from strategies.shared.summaries.server import Holdout, Summaries, searchable, summarise
 
 
@@ -74,10 +74,7 @@ class Method(Procedure[Outcome]):
         if job.held_out:
             fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
             job = replace(job, sites=job.sites + job.held_out)
-        offered, split = offer(fit), job.schema.split
-        if job.schema.counts:
-            offered["options"]["calibrate"] = "test" if split.test or split.column else "train"
-        replies = yield from ask(job, Request(score, **offered, kind="evaluate"))
+        replies = yield from ask(job, Request(score, **for_scoring(job, fit), kind="evaluate"))
         sites = [job.sites[position] for position in replies.index]
         scores = dict(zip(sites, replies.notes, strict=True))
         return Outcome(job, fit, scores, replies.sums.get("calibration"))

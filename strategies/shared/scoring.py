@@ -25,6 +25,14 @@ def offer(fit: Fit, label: str = "") -> dict[str, Any]:
     }
 
 
+def for_scoring(job: Job, fit: Fit) -> dict[str, Any]:
+    """Return the `offer` for the final scores, with any rows to calibrate on."""
+    arguments, split = offer(fit), job.schema.split
+    if job.schema.counts:
+        arguments["options"]["calibrate"] = "test" if split.test or split.column else "train"
+    return arguments
+
+
 def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     """The inverse of `offer`. A site may have no weights."""
     head = given[f"{label}weights"]

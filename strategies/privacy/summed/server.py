@@ -13,7 +13,7 @@ from strategies.privacy.summed import site
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, run
 from strategies.shared.method import Method, Outcome
-from strategies.shared.scoring import offer
+from strategies.shared.scoring import for_scoring
 from strategies.shared.summaries import mixed_model, newton
 from strategies.shared.summaries.server import MOST_PLAIN, allowed, varying_inputs
 from strategies.shared.training import ROUNDS
@@ -28,10 +28,8 @@ class _Summed(Method):
     def plan(self) -> Plan[Outcome]:
         self.check()
         job, fit = self.job, (yield from self.fit())
-        family, offered, split = job.model.family, offer(fit), job.schema.split
+        family, offered = job.model.family, for_scoring(job, fit)
         offered["options"] |= {"names": family.score_names, "count": len(family.score_names)}
-        if job.schema.counts:
-            offered["options"]["calibrate"] = "test" if split.test or split.column else "train"
         sums = (yield from ask(job, Request(site.score, **offered, kind="evaluate"))).sums
         means: Json = {}
         for part, totals, sites in zip(
