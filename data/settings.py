@@ -69,6 +69,9 @@ class DataSettings(FileSettings):
     """A column of free text."""
     vocabulary: PositiveInt
     """The most words to keep from `data.text`."""
+    encoder: str
+    """A pretrained model, by its Hugging Face name or its folder, that turns text or images into
+    features."""
     coordinates: Names
     """The latitude and longitude columns, in degrees. They are not features."""
     missing: Names
