@@ -1,6 +1,7 @@
 """A site as its own node sees it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar, cast
@@ -8,11 +9,13 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from base.arrays import Array, Matrix, dense
+from base.errors import FedkinError, at_site
 from base.seeds import stream
 from data.schema.encoding import Schema
 from data.schema.people import people_in
 from data.schema.splits import Use
 from data.schema.targets import Classes, Clusters
+from data.tables.stacked import Stacked, alike
 from data.tables.table import Table
 
 T = TypeVar("T")
@@ -177,3 +180,43 @@ class Site:
             person=self.people[keep] if self.schema.split.person else None,
         )
         return rows if Use.TEST in uses else self.masked(rows)
+
+
+def in_bulk(sites: Sequence[Site], work: Callable[[Sequence[Site]], list[T]]) -> Iterator[T]:
+    """Yield what `work` returns for each site. It gets sites whose tables can be `Stacked`."""
+    marks = [(id(site.schema), site.schema.absent.get(site.name)) for site in sites]
+    for run in alike([site.table for site in sites], marks):
+        results = None
+        if len(some := sites[run]) > 1:
+            with suppress(FedkinError):  # one by one, the error gets its site and its file
+                results = work(some)
+        yield from results or ()
+        for site in () if results else some:
+            with at_site(site.name):
+                results = work([site])
+            yield from results
+
+
+def rows_of_all(sites: Sequence[Site], *uses: Use) -> list[Rows]:
+    """Return each site's `rows`. Small sites are encoded together, which is far quicker."""
+    due = [site for site in sites if uses not in site._cache]
+    for site, rows in zip(due, in_bulk(due, lambda some: _encoded(some, uses)), strict=True):
+        site._cache[uses] = rows
+    return [site._cache[uses] for site in sites]
+
+
+def _encoded(sites: Sequence[Site], uses: tuple[Use, ...]) -> list[Rows]:
+    schema = sites[0].schema
+    by_cell = all(feature.kind in ("number", "date", "category") for feature in schema.features)
+    if len(sites) == 1 or not by_cell or schema.rules:
+        return [site.rows(*uses) for site in sites]
+    stack = Stacked.of([site.table for site in sites])
+    known: dict[Hashable, Any] = {}
+    known["uses"] = np.concatenate([site.remember("uses", site._uses) for site in sites])
+    if schema.split.person:
+        known["people"] = np.concatenate([site.people for site in sites])
+    if isinstance(schema.target, Clusters) or getattr(schema.target, "positive", False):
+        known["labels"] = np.concatenate([site._labels for site in sites])  # by a site's spellings
+    whole = replace(sites[0], table=stack.table, _cache=known)
+    rows = whole.rows(*uses)
+    return [rows.take(own) for own in stack.take(whole.marked(*uses)).slices]

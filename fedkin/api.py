@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 
 from base.arrays import Json
 from base.errors import FedkinError
+from base.garbage import collected_rarely
 from base.logs import progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
@@ -93,7 +94,7 @@ def _run(
         if sites is not None:
             raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
         config = carry_out.adapt(config)
-    with handed_over(sites, config) as config, progress(quiet):
+    with handed_over(sites, config) as config, progress(quiet), collected_rarely():
         prepared = preparing(config)
         if (folder := RunFolder(Path(prepared.out))).completed:
             confirm_completed(folder.result(), prepared)

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -209,12 +211,14 @@ def main() -> None:
     except ImportError as error:
         sys.exit(f"Error: {error}")
     from base.errors import FedkinError
+    from base.garbage import collected_rarely
 
+    atexit.register(gc.freeze)  # or Python ends by walking all that the libraries have made
     # A name in any script must not stop a run on a console that cannot show it.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), collected_rarely():
             warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
             app(prog_name="fedkin")
     except FedkinError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -22,7 +23,6 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run as Run
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
-from flwr.superlink.grid import InMemoryGrid
 
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError
@@ -43,7 +43,8 @@ def set_message_id(message: Message, message_id: str) -> None:
 
 def pin_nodes_to_workers(grid: Grid) -> None:
     """A simulation hands a message to any idle worker, so each would come to load every site."""
-    if not isinstance(grid, InMemoryGrid):
+    grids = sys.modules.get("flwr.superlink.grid")  # it takes a second to import
+    if not (grids and isinstance(grid, grids.InMemoryGrid)):
         return
     # Flower's own thread imports Ray by this module too, so one waits for the other.
     backend = import_module("flwr.server.superlink.fleet.vce.backend.raybackend")

@@ -22,7 +22,7 @@ Record: TypeAlias = tuple[int, list[str]]
 #: So many rows show how a file is laid out.
 HEAD = 100
 #: Python strings are large, so they are packed into arrays about this many at a time.
-_CHUNK = 500_000
+_CHUNK = 20_000
 
 
 class Header(NamedTuple):
@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 
 def filled(records: Iterable[Record]) -> Iterator[Record]:
-    return (record for record in records if any(map(str.strip, record[1])))
+    return (record for record in records if "".join(record[1]).strip())
 
 
 def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
@@ -80,7 +80,9 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
     refuse_repeats(names, origin)
     if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    rows = (x for x in records if x[0] > header.line and not _repeats(x[1], names))
+    # Files that were put together repeat their header.
+    top, second = header.line, names[1:2] or None
+    rows = (x for x in records if x[0] > top and not (x[1][1:2] == second and _names(x[1], names)))
     # Joining parts at the end would hold the table twice.
     columns = {name: np.empty(most, TEXT) for name in names if name}
     lines: list[int] = []
@@ -92,10 +94,10 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
                     f"cells, but the header in line {header.line} names {width}. Correct the line "
                     "(a cell that holds the separator needs double quotes), or set data.header."
                 )
-        for name, column in zip(names, zip(*(x for _, x in chunk), strict=False), strict=False):
+        for name, column in zip(names, zip(*[x for _, x in chunk], strict=False), strict=False):
             if name:
                 columns[name][len(lines) : len(lines) + len(chunk)] = column
-        lines += (line for line, _ in chunk)
+        lines += [line for line, _ in chunk]
     table = Table(origin, {k: x[: len(lines)] for k, x in columns.items()}, np.array(lines, int))
     _refuse_units(table)
     return table
@@ -118,9 +120,8 @@ def _name(cell: str) -> str:
     return cell.replace("\ufeff", "").strip()
 
 
-def _repeats(cells: list[str], names: list[str]) -> bool:
-    """Files that were put together repeat their header."""
-    return cells[1:2] == names[1:2] != [] and [*map(_name, cells[: len(names)])] == names
+def _names(cells: list[str], names: list[str]) -> bool:
+    return [*map(_name, cells[: len(names)])] == names
 
 
 def _is_number(cell: str) -> bool:

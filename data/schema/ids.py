@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,6 +33,7 @@ _PROBES, _NEIGHBOURS, _COLUMNS = 100, 2000, 16
 _NEARER, _APART = 0.25, 1e-3
 
 
+@lru_cache(maxsize=4096)
 def named_like_id(name: str) -> bool:
     return bool(_OF_PERSON.fullmatch(name) or _OF_ANY.fullmatch(name))
 

@@ -22,6 +22,19 @@ class Moments(NamedTuple):
         return cls(len(known), mean, float(((known - mean) ** 2).sum()))
 
     @classmethod
+    def each(cls, values: Array, owners: Array, sites: int) -> list[Self]:
+        """Do as `of` for each site's run of values, with the very same rounding."""
+        known = ~np.isnan(values)
+        values, counts = values[known], np.bincount(owners[known], minlength=sites)
+        starts, (means, squares) = counts.cumsum() - counts, np.zeros((2, sites))
+        for count in set(counts.tolist()) - {0}:
+            some = counts == count
+            rows = values[starts[some, None] + np.arange(count)]
+            means[some] = rows.mean(axis=1)
+            squares[some] = ((rows - means[some, None]) ** 2).sum(axis=1)
+        return [*map(cls, counts.tolist(), means.tolist(), squares.tolist())]
+
+    @classmethod
     def pooled(cls, parts: Iterable[Iterable[float]]) -> Self:
         rows, means, squares = np.array([list(part) for part in parts]).T
         mean = float(rows @ means / max(rows.sum(), 1))

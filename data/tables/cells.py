@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import FailFast, TypeAdapter
 
 from base.arrays import Array
 
@@ -21,6 +23,8 @@ NOT_AVAILABLE = frozenset(
 )
 #: Whole numbers from here on lose digits as floats.
 LONGEST = 1e15
+#: It reads numbers as `float` does, several times as fast.
+_FLOATS: TypeAdapter[list[float]] = TypeAdapter(Annotated[list[float], FailFast()])
 
 
 def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
@@ -40,9 +44,16 @@ def parse_numbers(cells: Array) -> tuple[Array, Array]:
     if 2 * len(set(texts[:1000])) < len(texts[:1000]):
         values = per_value(cells, _number, np.float64)
     else:
-        values = np.fromiter(map(_number, texts), np.float64, len(texts))
+        values = _numbers(texts)
     words = np.isinf(values)
     return np.where(words, np.nan, values), words
+
+
+def _numbers(texts: list[str]) -> Array:
+    if "_" not in "".join(texts):
+        with suppress(ValueError):  # most columns hold nothing else
+            return np.array(_FLOATS.validate_python(texts), np.float64)
+    return np.fromiter(map(_number, texts), np.float64, len(texts))
 
 
 def _number(cell: str) -> float:
@@ -59,9 +70,13 @@ def spell(number: float) -> str:
 
 
 def has_codes(cells: Array) -> bool:
-    """Whether a cell is digits with a leading zero, as an id or a postcode is."""
+    return bool(are_codes(cells).any())
+
+
+def are_codes(cells: Array) -> Array:
+    """Mark the cells of digits with a leading zero, as an id or a postcode has."""
     padded = np.strings.startswith(cells, "0") & np.strings.isdigit(cells)
-    return bool((np.strings.str_len(cells[padded]) > 1).any())
+    return np.asarray(padded & (np.strings.str_len(cells) > 1))
 
 
 def parse_times(cells: Array) -> tuple[Array, Array]:

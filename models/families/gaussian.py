@@ -28,10 +28,10 @@ class Gaussian(RowWise):
         return np.asarray(weights * (target.decode(outputs[:, 0]) - target.decode(y)) ** 2)
 
     def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
-        mse = float(self.errors(outputs, y, target, weights).sum() / weights.sum())
-        true = target.decode(y)
-        variance = np.average((true - np.average(true, weights=weights)) ** 2, weights=weights)
-        r2 = 1 - mse / float(variance) if np.ptp(true) else None
+        true, total = target.decode(y), float(weights.sum())
+        mse = float(self.errors(outputs, y, target, weights).sum()) / total
+        variance = float(((true - (true * weights).sum() / total) ** 2 * weights).sum()) / total
+        r2 = 1 - mse / variance if np.count_nonzero(true != true[0]) else None
         return {"rmse": mse**0.5, "mse": mse, "r2": r2}
 
     def as_headline(self, losses: Array) -> Array:

@@ -1,6 +1,7 @@
 """The objectives of many sites under one small linear model, as arrays with a row for each."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -45,16 +46,9 @@ class Design(NamedTuple):
 
 class Stack:
     def __init__(
-        self,
-        model: Linear,
-        designs: Sequence[Design],
-        always_ridge: bool = False,
-        smoothing: Array | None = None,
+        self, model: Linear, designs: Sequence[Design], always_ridge: bool = False
     ) -> None:
-        """A site without rows has the objective 0 or, with `always_ridge`, only its ridge.
-
-        `smoothing` has a row for each site, as `Rows.smoothing`.
-        """
+        """A site without rows has the objective 0 or, with `always_ridge`, only its ridge."""
         self._model = model
         xs, ys, weights, counts, offsets = zip(*designs, strict=True)
         heights = np.array([len(y) for y in ys])
@@ -65,8 +59,6 @@ class Stack:
             self._x, y = (np.zeros(real.shape + z.shape[1:]) for z in (xs[0], ys[0]))
             self._x[real], y[real] = np.concatenate(xs), np.concatenate(ys)
         self._response = model.family.response(y, np.empty((*real.shape, model.columns)))
-        if smoothing is not None:
-            self._response = smoothed(self._response, smoothing)
         self._shares = real / np.maximum(self.counts, 1)[:, None]
         self._shares[real] *= np.concatenate(weights)
         self._ridges = model.ridge * np.outer((self.counts > 0) | always_ridge, model.penalised)
@@ -74,6 +66,12 @@ class Stack:
         # From the flat vector to a row for each output, and back. With one, they are the same.
         self._places = model.places.ravel() if model.columns > 1 else slice(None)
         self._order = np.argsort(model.places.ravel()) if model.columns > 1 else slice(None)
+
+    def smoothed(self, smoothing: Array) -> "Stack":
+        """`smoothing` has a row for each site, as `Rows.smoothing`."""
+        stack = copy(self)
+        stack._response = smoothed(self._response, smoothing)
+        return stack
 
     def evaluate(self, weights: Array) -> tuple[Array, Array]:
         return self.values(weights), self.gradients(weights)

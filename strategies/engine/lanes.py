@@ -9,6 +9,7 @@ from base.arrays import Json
 from data.sites import Site
 from strategies.engine.contract import Job, Part
 from strategies.engine.plans import Phase, Plan, Replies, Request, State
+from strategies.engine.stacked import StackedParts
 from strategies.engine.steps import Step, find_step
 
 T = TypeVar("T")
@@ -194,7 +195,15 @@ def run_lanes(job: Job, sites: Sequence[Site], request: Request, run: Runner) ->
         return run(varied, seen, Request(find_step(step), shared, each, options, own, sums))
 
     lanes = {lane[0]: begin(*lane) for lane in request.options["lanes"]}
-    for _ in sites:
+    stacked = {lane: x for lane, x in lanes.items() if isinstance(x, StackedParts)}
+    if len(stacked) == len(lanes):
+        own = _merge({lane: parts.own for lane, parts in stacked.items()})
+        return StackedParts(own, [parts.note for parts in stacked.values()])
+    return _site_by_site(lanes, len(sites))
+
+
+def _site_by_site(lanes: Mapping[int, Iterator[Part]], sites: int) -> Iterator[Part]:
+    for _ in range(sites):
         parts = {lane: next(answers) for lane, answers in lanes.items()}
         yield Part(
             own=_merge({lane: part.own for lane, part in parts.items()}),

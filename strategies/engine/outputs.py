@@ -50,15 +50,17 @@ class Outputs:
 
     def strays(self, note: Any, tree: Json | None = None) -> Iterator[str]:
         """Yield the keys of a note that are not declared."""
-        if tree is None and not isinstance(note, dict | None):
+        if isinstance(note, dict):
+            tree = self._tree if tree is None else tree
+            for key, item in note.items():
+                if (branch := tree.get(key, tree.get("*"))) is None:
+                    yield key
+                elif isinstance(item, (dict, list)):
+                    yield from self.strays(item, branch)
+        elif tree is None and note is not None:
             yield "a bare value"
         elif isinstance(note, list):
             yield from (key for item in note for key in self.strays(item, tree))
-        elif isinstance(note, dict):
-            tree = self._tree if tree is None else tree
-            for key, item in note.items():
-                branch = tree.get(key, tree.get("*"))
-                yield from [key] if branch is None else self.strays(item, branch)
 
     @cached_property
     def _tree(self) -> Json:

@@ -1,19 +1,22 @@
 """The last step of every fit, which reads the test rows."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from base.arrays import Array
+from base.errors import at_site
 from data.schema.splits import Use
 from data.schema.targets import Clusters
-from data.sites import Rows, Site
+from data.sites import Rows, Site, rows_of_all
 from models.base import Model, Trainable
 from models.clustering.scores import cluster_scores
 from models.families import calibration
 from models.families.base import Scores
 from models.registry import restore_model
-from strategies.engine import Fit, Given, Job, Part, declare
+from strategies.engine import Fit, Given, Job, Part, batch_step, declare
+from strategies.engine.steps import given_at
 
 
 def offer(fit: Fit, label: str = "") -> dict[str, Any]:
@@ -35,9 +38,13 @@ def for_scoring(job: Job, fit: Fit) -> dict[str, Any]:
 
 def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     """The inverse of `offer`. A site may have no weights."""
+    return restore_model(given[f"{label}model"]), _weights(given, label)
+
+
+def _weights(given: Given, label: str = "") -> Array | None:
     head = given[f"{label}weights"]
     weights = np.concatenate([given[f"{label}trunk"], head], dtype=head.dtype)
-    return restore_model(given[f"{label}model"]), weights if given[f"{label}fitted"] else None
+    return weights if given[f"{label}fitted"] else None
 
 
 @declare(
@@ -45,12 +52,25 @@ def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     note="rows.train, rows.test, train.*, test.*",
     sums=f"calibration[{calibration.BINS}, 3] if calibrate",
 )
-def score(job: Job, site: Site, given: Given) -> Part:
+@batch_step
+def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals the numbers of fitted and of test rows, and the task's scores on each. With one test
     row, they are that row's error. A null `auc` or `r2` says that all targets are equal. For
     classes, also the count, mean prediction and outcomes of runs of at least 5 scored rows.
     """
-    (model, weights), target = offered(given), site.schema.target
+    model = restore_model(common["model"])
+    fitted, tested = rows_of_all(sites, Use.TRAIN, Use.VALIDATION), rows_of_all(sites, Use.TEST)
+    for at, site in enumerate(sites):
+        given, parts = given_at(common, each, at), {"train": fitted[at], "test": tested[at]}
+        with at_site(site.name):
+            part = _scored(site, model, _weights(given), parts, given.get("calibrate", ""))
+        yield part
+
+
+def _scored(
+    site: Site, model: Model, weights: Array | None, parts: dict[str, Rows], calibrate: str
+) -> Part:
+    target = site.schema.target
 
     def scores(rows: Rows) -> Scores:
         if weights is None or not len(rows):
@@ -59,9 +79,8 @@ def score(job: Job, site: Site, given: Given) -> Part:
             return model.family.scores(model.outputs(weights, rows.x), rows.y, target, rows.weights)
         return cluster_scores(model, weights, rows, site.fitting)
 
-    parts = {"train": site.fitting, "test": site.rows(Use.TEST)}
     counts = {name: len(rows) for name, rows in parts.items()}
-    sums, shown = {}, parts.get(given.get("calibrate", ""))
+    sums, shown = {}, parts.get(calibrate)
     if shown and weights is not None and isinstance(model, Trainable):
         outputs = model.outputs(weights, shown.x)
         sums["calibration"] = calibration.tally(outputs, shown.y, shown.weights, site.least_rows)

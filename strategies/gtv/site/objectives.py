@@ -8,12 +8,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from base.arrays import Array
-from data.sites import Rows, Site
+from base.arrays import Array, Json
+from data.schema.splits import Use
+from data.sites import Rows, Site, rows_of_all
 from models.linear.model import Linear
 from models.linear.stack import SMALL, Design, Stack
 from strategies.engine import Given, Job, Part, batch_step
 from strategies.engine.parallel import site_by_site, stacks
+from strategies.engine.stacked import StackedParts
 from strategies.engine.steps import Step, given_at
 from strategies.shared.training import train
 
@@ -107,9 +109,8 @@ def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]])
             return some(Single(job, sites[at], common, shares), slice(at, at + 1))
 
         stacked = starmap(some, _stacked(job, sites, common["rows"], smoothing))
-        for arrays in stacked if is_small(job) else site_by_site(job, sites, one):
-            for rows in zip(*arrays.values(), strict=True):
-                yield Part(dict(zip(arrays, rows, strict=True)))
+        answers = list(stacked if is_small(job) else site_by_site(job, sites, one))
+        return StackedParts({key: np.concatenate([x[key] for x in answers]) for key in answers[0]})
 
     return batch_step(answer)
 
@@ -121,11 +122,23 @@ def _stacked(
     assert isinstance(model, Linear)
 
     def design(site: Site) -> Design:
-        rows = rows_of(site, which)
-        return site.remember(("design", which), lambda: Design.of(model, rows).reduced(model))
+        return site.remember(
+            ("design", which), lambda: Design.of(model, rows_of(site, which)).reduced(model)
+        )
 
-    designs = [design(site) for site in sites]
-    sizes = [(len(design.y) + model.size) * model.size for design in designs]
-    for stack in stacks(sizes, _STACK):
-        at = slice(stack.start, stack.stop)
-        yield Stack(model, designs[at], smoothing=None if smoothing is None else smoothing[at]), at
+    def build() -> list[tuple[Stack, slice]]:
+        if which == "all":
+            rows_of_all(sites, Use.TRAIN, Use.VALIDATION)
+        designs = [design(site) for site in sites]
+        sizes = [(len(design.y) + model.size) * model.size for design in designs]
+        runs = (slice(stack.start, stack.stop) for stack in stacks(sizes, _STACK))
+        return [(Stack(model, designs[at]), at) for at in runs]
+
+    # Unless they are sampled, round after round asks the same sites. The first keeps their stacks.
+    kept: Json = {}
+    if job.settings.participation == 1:
+        kept = sites[0].remember(("stacks", which), dict)
+    if kept.get("of") != (asked := (model, [site.name for site in sites])):
+        kept |= {"of": asked, "stacks": build()}
+    for stack, at in kept["stacks"]:
+        yield stack if smoothing is None else stack.smoothed(smoothing[at]), at
