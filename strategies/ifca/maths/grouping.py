@@ -7,10 +7,13 @@ are `counts`, (sites, classes).
 import numpy as np
 
 from base.arrays import Array, dense, unit_rows
+from strategies.ifca.maths.mixture import regrouped
 from strategies.ifca.maths.trees import cuts
 
 #: One in so many of the first groups is a single site that fits no other. Tuned.
 _LONE = 8
+#: Beyond this skew a distance misleads. Chance gives 0.2 with 3 rows a class. Rule of thumb.
+_SKEWED = 1 / 3
 
 
 def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
@@ -18,13 +21,21 @@ def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
     if clusters >= len(counts):
         return np.arange(len(counts))
     lone = clusters // _LONE
-    (groups,) = cuts(dense(unit_rows(residuals(sketches, counts))), [clusters - lone])
+    (groups,) = cuts(dense(unit_rows(points := residuals(sketches, counts))), [clusters - lone])
+    if skew(counts) > _SKEWED:
+        groups = regrouped(points.reshape(sketches.shape), counts, groups)
     # Ward's rule merges a single site cheaply, however odd it is.
     misfits = np.zeros(len(groups))
     for group in groups == np.unique(groups)[:, None]:
         misfits[group] = _misfits(sketches[group], counts[group])
     groups[np.argsort(-misfits, kind="stable")[:lone]] = clusters + np.arange(lone)
     return np.unique(groups, return_inverse=True)[1]
+
+
+def skew(counts: Array) -> float:
+    """Return the mean total variation distance of a site's class shares from all sites'."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return float(abs(shares - shares.mean(axis=0)).sum(axis=1).mean() / 2)
 
 
 def residuals(sketches: Array, counts: Array) -> Array:

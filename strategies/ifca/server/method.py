@@ -47,27 +47,28 @@ class IFCA(Method):
         stepping = job.varied({"settings": {"train.lr": "auto"}}) if regime.gradients else job
         weights = yield from search.pretrained(stepping)
         one = ifca.clusters == 1 or len(job.sites) == 1
+        single = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
         searching = ifca.start == "sketch" and not ifca.pretrain and (self.summaries or not one)
         holdout = (yield from self.summarised()) if searching else None
         if holdout and holdout.training.rows.any():
             found, models = self._search(holdout)
         elif one:
-            found, models = None, Models.copies(weights, np.zeros(len(job.sites), dtype=int))
+            found, models = None, single
         elif ifca.start == "sketch":
             found = yield from search.from_sketches(stepping, weights)
-            models = found.trained.models
-            regime = replace(regime, lr=None if regime.gradients else found.trained.lr)
+            # With one group this is FedAvg, which has no use for the search's models.
+            models = found.trained.models if len(found.trained.models) > 1 else single
         elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
             held_out = replace(regime, rows="training")
             best = yield from search.from_random(job, weights, held_out)
             found = yield from search.pruned(job, best, held_out)
-            models, regime = found.trained.models, replace(regime, lr=best.lr)
+            models = found.trained.models if len(found.trained.models) > 1 else single
         else:  # nothing needs validation rows, so the restarts are the fit
             best = yield from search.from_random(job, weights, regime)
             return (yield from self._finish(None, best, {}))
+        # The learning rate is tried anew: the search's suits its many small groups.
         trained, tuning = yield from self._train(models, regime)
-        if found and regime.lr:  # the search holds the evidence for the learning rate
-            trained = replace(found.trained, state=trained.state)
+        trained = replace(trained, restarts=found.trained.restarts if found else ())
         return (yield from self._finish(found, trained, tuning))
 
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
