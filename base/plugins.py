@@ -111,8 +111,11 @@ class Plugin:
         return function
 
     @contextmanager
-    def blamed(self, complaint: str) -> Iterator[None]:
-        """Turn what the user's code raises into a message that gives its line."""
+    def blamed(self, complaint: str, remedies: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Turn what the user's code raises into a message that gives its line.
+
+        Each of the `remedies` is for the errors whose text holds its key.
+        """
         try:
             yield
         except FedkinError:
@@ -122,7 +125,8 @@ class Plugin:
             lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             place = f", line {lines[-1]}," if lines else ""
             fault = f"The code in {self.path}{place} {complaint}: {type(error).__name__}"
-            remedy = "Correct the file."
+            known = (remedy for key, remedy in (remedies or {}).items() if key in str(error))
+            remedy = next(known, "Correct the file.")
             raise FedkinError(f"{fault}: {error}. {remedy}", f"{fault}. {remedy}") from None
 
 

@@ -22,6 +22,7 @@ from fedkin.runtimes.embedded import run_embedded
 from fedkin.runtimes.simulation import run_simulation
 from fedkin.saved.run import Run
 from server_app.fits import with_rules
+from server_app.own_module import suited
 from server_app.run import prepare, serve
 from server_app.run_folder.folder import RunFolder
 from server_app.startup.identity import confirm_completed
@@ -72,7 +73,7 @@ def connect(
     """Find the sites on a ServerApp's grid, and return the arguments of any of our strategies."""
     prepared = Settings.load(merge(*configs, settings)).anchored()
     with progress(quiet):
-        session = agree(grid, *find_sites(grid, prepared, checkpoint=None))
+        session = suited(agree(grid, *find_sites(grid, prepared, checkpoint=None)))
         job, _ = with_rules(grid, session.federation, session.job)
     return session.federation, job
 

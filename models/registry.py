@@ -49,6 +49,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
         return MLP(inputs=schema.width, hidden=settings.hidden, **common)
 
     from models.torch.modules import Builder, layout
+    from models.torch.traits import traits
 
     shape = _row_shape(schema)
     if name == "cnn" and len(shape) != 3:
@@ -58,7 +59,8 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
         )
     options = options if settings.from_file else {"hidden": settings.hidden}
     blueprint = Blueprint(source=name, options=options, shape=shape, classes=classes)
-    tensors = layout(Builder.of(blueprint))
+    tensors = layout(builder := Builder.of(blueprint))
+    blueprint = blueprint.model_copy(update={"last": traits(builder).last})
     return Network(blueprint=blueprint, tensors=tensors, device=device, **common)
 
 

@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 
 from base.arrays import Json
 from base.logs import log
+from server_app.own_module import suited
 from server_app.startup.session import Session
 from strategies.effects.server import estimate
 from strategies.effects.table import Effects
@@ -39,7 +40,7 @@ class Fits(NamedTuple):
 
 
 def fit_all(grid: Grid, session: Session) -> Fits:
-    federation, job, data, _ = session
+    federation, job, data, _ = session = suited(session)
     _, candidates, others = choose_methods(job.settings)
     kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
     for kind in kinds.values():

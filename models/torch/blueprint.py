@@ -1,8 +1,12 @@
 """A torch module's description, which needs no torch."""
 
+from typing import Literal, TypeAlias
+
 from pydantic import BaseModel
 
 from base.arrays import Json
+
+Activation: TypeAlias = Literal["none", "softmax", "sigmoid"]
 
 
 class Blueprint(BaseModel, frozen=True):
@@ -14,3 +18,5 @@ class Blueprint(BaseModel, frozen=True):
     shape: tuple[int, ...]
     """An encoded row's: its inputs, or an image's height, width and channels."""
     classes: int
+    last: tuple[Activation, Activation] = "none", "none"
+    """What makes probabilities of its logits, in evaluation and in training. The loss undoes it."""

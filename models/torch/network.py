@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from models.torch.modules import Builder
     from models.torch.runner import Runner
+    from models.torch.traits import Traits
 
 
 class Network(Trainable, frozen=True):
@@ -39,6 +40,11 @@ class Network(Trainable, frozen=True):
     def plugin(self) -> Plugin | None:
         """The user's file, as it was first read."""
         return self._builder.plugin
+
+    @cached_property
+    def penalised(self) -> Array:
+        """Buffers and frozen parameters are not trained, and so not shrunk."""
+        return self.runner.trainable()
 
     def from_copy(self, path: Path) -> "Network":
         """Return this model, built from a copy of the user's file if it has one."""
@@ -75,7 +81,13 @@ class Network(Trainable, frozen=True):
         return Builder.of(self.blueprint)
 
     @property
+    def traits(self) -> "Traits":
+        from models.torch.traits import traits
+
+        return traits(self._builder)
+
+    @property
     def runner(self) -> "Runner":
         from models.torch.runner import runner
 
-        return runner(self._builder, self.device)
+        return runner(self._builder, self.device, self.blueprint.last)

@@ -12,45 +12,50 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from base.arrays import Array, Matrix
 from base.errors import FedkinError
+from models.torch.blueprint import Activation
 from models.torch.modules import Builder, layout, seeded
+from models.torch.outputs import undone
+from models.torch.traits import set_mode, traits
 
 #: Rows that are scored at once. It bounds the memory for a large site.
 _CHUNK = 1024
 
 
-def runner(builder: Builder, device: str) -> "Runner":
+def runner(builder: Builder, device: str, last: tuple[Activation, Activation]) -> "Runner":
     """Return this thread's runner: a module holds one site's weights at a time."""
-    return _runner(builder, device, threading.get_ident())
+    return _runner(builder, device, last, threading.get_ident())
 
 
 @lru_cache(maxsize=64)
-def _runner(builder: Builder, device: str, thread: int) -> "Runner":
+def _runner(
+    builder: Builder, device: str, last: tuple[Activation, Activation], thread: int
+) -> "Runner":
     index = int(device.partition(":")[2] or 0)
     if device != "cpu" and index >= torch.cuda.device_count():
         raise FedkinError(
             f"device={device} cannot be used: torch {torch.__version__} finds "
             f"{torch.cuda.device_count()} CUDA devices. Set device=cpu, or install torch for CUDA."
         )
-    return Runner(builder, torch.device(device))
+    return Runner(builder, torch.device(device), last)
 
 
 class Runner:
-    def __init__(self, builder: Builder, device: torch.device) -> None:
-        self._builder, self._device = builder, device
-        self._module = builder.build(0).to(device)
+    def __init__(
+        self, builder: Builder, device: torch.device, last: tuple[Activation, Activation]
+    ) -> None:
+        self._builder, self._device, self._last = builder, device, last
+        module, rows, _ = builder.build(0)
+        self._module, self._dtype = module.to(device), rows.dtype
         self._names = list(layout(builder))
         self.trained = [tensor for tensor in self._tensors() if tensor.requires_grad]
         buffers = self._module.named_buffers()
         self._counters = {name: x.clone() for name, x in buffers if not x.is_floating_point()}
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
-        with seeded(0, torch.device("cpu")), torch.no_grad():
-            before = torch.get_rng_state()
-            builder.forward(builder.build(0).train(), builder.inputs(builder.blank()))
-            self.draws = not torch.equal(before, torch.get_rng_state())
-            """Whether training draws random numbers, as dropout does."""
+        self._training = False
+        self._resting, self.draws = traits(builder).resting, traits(builder).draws
 
     def draw(self, seed: int) -> Array:
-        return _flat(self._tensors(self._builder.build(seed)))
+        return _flat(self._tensors(self._builder.build(seed).module))
 
     def copy(self, weights: Array) -> torch.nn.Module:
         self.load(weights)
@@ -69,6 +74,9 @@ class Runner:
         grads = (torch.zeros_like(x) if x.grad is None else x.grad for x in self._tensors())
         return _flat(grad.to_dense() for grad in grads)
 
+    def trainable(self) -> Array:
+        return _flat(torch.full_like(x, x.requires_grad) for x in self._tensors())
+
     def weights(self) -> Array:
         return _flat(self._tensors())
 
@@ -79,7 +87,8 @@ class Runner:
             for tensor, values in (*self.pieces(weights), *counters):
                 tensor.copy_(values)
                 tensor.grad = None
-        self._module.train(batch is not None)
+        self._training = batch is not None
+        set_mode(self._module, self._training, self._resting)
         for layer in self._norms if batch == 1 else ():  # one row has no statistics
             layer.eval()
 
@@ -119,11 +128,12 @@ class Runner:
         return [(t, piece.view(t.shape)) for t, piece in zip(tensors, pieces, strict=True)]
 
     def inputs(self, x: Matrix) -> torch.Tensor:
-        return self._builder.inputs(x).to(self._device)
+        return self._builder.inputs(x, self._dtype).to(self._device)
 
     def _forward(self, inputs: torch.Tensor, seed: int) -> torch.Tensor:
         with seeded(seed, self._device) if self.draws else nullcontext():
-            return self._builder.forward(self._module, inputs)
+            outputs = self._builder.forward(self._module, inputs)
+        return undone(outputs, self._last[self._training], self._builder.outputs)
 
 
 def _flat(tensors: Iterable[torch.Tensor]) -> Array:

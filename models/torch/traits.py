@@ -1,0 +1,209 @@
+"""What a module is like, found by trying it: much that matters is only in its `forward`."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from base.errors import FedkinError
+from models.torch.blueprint import Activation
+from models.torch.modules import FILLERS, Builder, Built, seeded
+
+#: Outputs that are free keep one sign over so many draws of weights once in 65,000 modules.
+_DRAWS = 16
+_ROUNDING = 1e-4
+
+
+class Traits(NamedTuple):
+    draws: bool
+    """Whether it draws random numbers, as dropout does."""
+    resting: frozenset[str]
+    """The layers that stay in evaluation mode while the others train."""
+    ids: tuple[int, ...]
+    """The inputs that it takes as integers."""
+    last: tuple[Activation, Activation]
+    """For classes, its last activation in evaluation and in training."""
+    span: tuple[float, float] | None
+    """For other tasks, the least and greatest output if an activation confines them."""
+    ordered: bool
+    """Whether it has layers that read a row as a sequence."""
+    unsteady: bool
+    """Whether it draws random numbers even in evaluation."""
+    mixes_rows: bool
+    """Whether, in evaluation, a row's output depends on the other rows."""
+
+
+@lru_cache(maxsize=4)
+def traits(builder: Builder) -> Traits:
+    built = builder.build(0)
+    module, rows = built.module, built.rows
+    with seeded(0, torch.device("cpu")), torch.no_grad():
+        unsteady = _draws(builder, module, rows)
+        mixes, ids = not unsteady and _mixes_rows(builder, built), _ids(builder, built)
+        resting = _resting(builder, built)
+        draws = unsteady or _draws(builder, set_mode(module, True, resting), rows)
+        span = _span(_redrawn(builder, built, False)) if builder.outputs == 1 else None
+        last: list[Activation] = ["none", "none"]
+        for training in (False, True) if builder.outputs > 1 else ():
+            last[training] = _last(_redrawn(builder, built, training), builder.source)
+    ordered = any(isinstance(x, nn.RNNBase | nn.RNNCellBase | nn.Conv1d) for x in module.modules())
+    return Traits(draws, resting, ids, (last[0], last[1]), span, ordered, unsteady, mixes)
+
+
+def set_mode(module: nn.Module, training: bool, resting: Iterable[str] = ()) -> nn.Module:
+    module.train(training)  # a user's own `train` may return nothing
+    for name in resting:
+        module.get_submodule(name).training = False
+    return module
+
+
+def _draws(builder: Builder, module: nn.Module, rows: torch.Tensor) -> bool:
+    before = torch.get_rng_state()
+    builder.forward(module, rows)
+    return not torch.equal(before, torch.get_rng_state())
+
+
+def _mixes_rows(builder: Builder, built: Built) -> bool:
+    same = built.rows[:1].repeat_interleave(3, dim=0)
+    for filler in FILLERS:
+        others = same.clone()
+        others[::2] = filler
+        with suppress(FedkinError):
+            first, second = (builder.forward(built.module, x)[1] for x in (same, others))
+            if ((first - second).abs() > _ROUNDING * (1 + first.abs())).any():
+                return True
+    return False
+
+
+class _Truncations(TorchFunctionMode):
+    """Collects the fractions that any operation cuts off, as `long` and `round` do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fractions: list[torch.Tensor] = []
+        self.cast = False
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result, given = function(*args, **kwargs or {}), args[0] if args else None
+        if isinstance(given, torch.Tensor) and isinstance(result, torch.Tensor):
+            plain = given.layout == result.layout == torch.strided and not given.is_nested
+            numbers = plain and given.is_floating_point() and result.dtype != torch.bool
+            alike = numbers and given.shape == result.shape and result.device == given.device
+            if alike and ((result == given.floor()) | (result == given.trunc())).all():
+                self.fractions.append(given.remainder(1).flatten())
+                self.cast |= not result.is_floating_point()
+        return result
+
+
+def _ids(builder: Builder, built: Built) -> tuple[int, ...]:
+    """Mark each input by a fraction of its own, and see which marks are cut off.
+
+    Under one filler, `ones_like` or `sign` would look the same, so all that it takes must agree.
+    """
+    width, found = math.prod(builder.shape), []
+    if not built.rows.is_floating_point():
+        return tuple(range(width))
+    steps = 2 ** max(width.bit_length() + 3, 16)
+    marks = (1 + np.random.default_rng(0).choice(steps // 4, width, replace=False)) / steps
+    for filler in FILLERS:
+        rows = builder.inputs(np.tile(filler + marks, (2, 1)))
+        with suppress(FedkinError):
+            with _Truncations() as seen:
+                builder.forward(built.module, rows)
+            cuts = [x.numpy(force=True) for x in seen.fractions if seen.cast]
+            # Any other fraction is that of a number which the module has worked out.
+            plain = [x for x in cuts if np.isin(x, np.append(marks, 0)).all()]
+            found.append(np.isin(marks, np.concatenate([[], *plain])))
+    return tuple(np.flatnonzero(np.all(found, axis=0)).tolist()) if found else ()
+
+
+def _resting(builder: Builder, built: Built) -> frozenset[str]:
+    """Name the layers that the user has put in evaluation mode, or that are frozen."""
+    module, ran = built.module, set[nn.Module]()
+    plain = (x for x in module.modules() if not isinstance(x, torch.jit.ScriptModule))
+    hooks = [x.register_forward_pre_hook(lambda layer, _: ran.add(layer)) for x in plain]
+    try:
+        with torch.enable_grad():
+            outputs = builder.forward(set_mode(module, True), built.rows)
+            torch.autograd.backward(outputs.sum())
+    except RuntimeError:  # training will say what is wrong
+        ran.clear()
+    for hook in hooks:
+        hook.remove()
+
+    def frozen(layer: nn.Module) -> bool | None:
+        """One that runs and gets no gradient is under `no_grad`, or detached."""
+        if not (own := [*layer.parameters()]):
+            return None
+        idle = not ran.isdisjoint(layer.modules()) and all(x.grad is None for x in own)
+        return idle or not any(x.requires_grad for x in own)
+
+    resting = {x for layer in module.modules() if frozen(layer) for x in layer.modules()}
+    for chain in (x for x in module.modules() if isinstance(x, nn.Sequential)):
+        states = [(at, state) for at, x in enumerate(chain) if (state := frozen(x)) is not None]
+        for (start, first), (stop, second) in pairwise(states):
+            if first and second:  # what lies between frozen layers is part of the backbone
+                resting |= {x for layer in [*chain][start:stop] for x in layer.modules()}
+    return frozenset(
+        name
+        for name, layer in module.named_modules()
+        if (layer in resting or name in built.evaluating)
+        # cuDNN's backward pass needs training mode, which without dropout changes nothing.
+        and not (isinstance(layer, nn.RNNBase) and not layer.dropout)
+    )
+
+
+def _redrawn(builder: Builder, built: Built, training: bool) -> Iterator[torch.Tensor]:
+    """Yield the outputs under ever other weights. Matrices keep their size, so none overflows."""
+    module, rows = set_mode(built.module, training), built.rows
+    for _ in range(_DRAWS):
+        with suppress(FedkinError):
+            if (outputs := builder.forward(module, rows)).isfinite().all():
+                yield outputs.clone()
+        for x in filter(torch.is_floating_point, module.parameters()):
+            if x.ndim < 2:
+                x.normal_(0, 3)
+            else:
+                x.mul_(torch.randn(()).sign())
+
+
+def _last(outputs: Iterator[torch.Tensor], source: str) -> Activation:
+    """Outputs that lie between 0 and 1 whatever the weights are probabilities."""
+    seen = []
+    for x in outputs:
+        if x.min() < 0 or x.max() > 1 + _ROUNDING:
+            return "none"
+        seen.append(x)
+    if not seen:
+        return "none"
+    if ((all_ := torch.cat(seen)).sum(dim=1) - 1).abs().max() < _ROUNDING:
+        if all_.shape[1] == 1:
+            raise FedkinError(
+                f"{source} returns 1 whatever its weights, as a softmax of one unit does. "
+                "Remove it, or give the last layer `outputs` units."
+            )
+        return "softmax"
+    return "sigmoid" if len(seen) > _DRAWS / 2 and all_.max() > all_.min() else "none"
+
+
+def _span(outputs: Iterator[torch.Tensor]) -> tuple[float, float] | None:
+    low, high, count = math.inf, -math.inf, 0
+    for x in outputs:
+        low, high, count = min(low, x.min().item()), max(high, x.max().item()), count + 1
+        if low < 0 < high and max(-low, high) > 1:
+            return None
+    saturated = max(-low, high) > 0.99  # as tanh is; small weights alone give small outputs
+    return (low, high) if count > _DRAWS / 2 and high and (low * high >= 0 or saturated) else None
