@@ -69,6 +69,7 @@ class Details(Record):
     evidence: SkipValidation[list[Json]] = []
     notes: SkipValidation[list[str]] = []
     edges: SkipValidation[list[tuple[str, str, float]]] = []
+    parts: SkipValidation[list[list[str]]] = []
     clusters: SkipValidation[int | None] = None
     common: Open[list[Cluster]] = []
     between_sites: SkipValidation[dict[str, float]] = {}
@@ -87,7 +88,7 @@ class SiteResult(Record):
     neighbours: SkipValidation[list[str] | None] = None
     clarity: SkipValidation[float | None] = None
     runner_up: SkipValidation[int | None] = None
-    clusters: Open[list[Cluster]] = []
+    clusters: Open[list[Cluster]] = Field(default_factory=list)
 
 
 class TopInputs(Record):
@@ -191,6 +192,11 @@ class Result(FitResult, Attempt):
         """The rows whose scores are shown. Clustering is about those at hand, too."""
         parts = ["train", "test"] if self.task == "clustering" or not self.test else ["test"]
         return [part for part in parts if getattr(self, part)]
+
+    @property
+    def graph_parts(self) -> list[list[str]]:
+        """The sites in each part of GTVMin's graph, if it has several."""
+        return self.fits["gtv"].details.parts if "gtv" in self.fits else []
 
     @property
     def grouping(self) -> str | None:

@@ -51,6 +51,15 @@ def groups_section(result: Result) -> Html:
     return section("Who learns with whom", note(said), picture, listed)
 
 
+def parts_section(result: Result) -> Html:
+    rows: list[list[Cell]] = [[_names(sites), len(sites)] for sites in result.graph_parts]
+    said = note(
+        f"GTVMin's graph falls into {len(rows)} parts that no edge joins. The penalty couples "
+        "models only within a part."
+    )
+    return section("The graph's parts", (said, table(["sites", "size"], rows)) if rows else None)
+
+
 def _names(sites: list[str]) -> str:
     if len(sites) <= _MOST_NAMED:
         return ", ".join(sites)
@@ -100,9 +109,11 @@ def _draw(
 ) -> Html:
     heaviest = max((weight for *_, weight in edges), default=1)
     strokes: dict[int, list[str]] = {}
-    for *ends, weight in (x for x in edges if x[0] in places and x[1] in places):
-        line = "L".join(f"{plot.x(places[x][0]):.1f} {plot.y(places[x][1]):.1f}" for x in ends)
-        strokes.setdefault(math.ceil(5 * weight / heaviest), []).append(f"M{line}")
+    at = {site: f"{plot.x(x):.1f} {plot.y(y):.1f}" for site, (x, y) in places.items()}
+    for source, target, weight in edges:
+        if source in at and target in at:
+            line = f"M{at[source]}L{at[target]}"
+            strokes.setdefault(math.ceil(5 * weight / heaviest), []).append(line)
     width = f"{min(max(25 / math.sqrt(len(edges) or 1), 0.08), 2.5):.2f}"
     look = {"stroke": "#5b6675", "stroke_width": width}
     lines = [tag("path", d="".join(x), **look, opacity=f"{k / 8:.2f}") for k, x in strokes.items()]

@@ -9,7 +9,7 @@ from base.errors import count
 from server_app.report.calibration import calibration_section
 from server_app.report.effects import effects_section
 from server_app.report.evidence import choices, convergence
-from server_app.report.groups import groups_section
+from server_app.report.groups import groups_section, parts_section
 from server_app.report.markup import Cell, Content, Html, folded, note, section, table, tag
 from server_app.report.scores import gains, scores
 from server_app.report.style import SCRIPT, STYLE
@@ -39,6 +39,7 @@ def page(result: Result, history: list[Json]) -> str:
         scores(result),
         calibration_section(result),
         groups_section(result),
+        parts_section(result),
         convergence(result, history),
         choices(result),
         _top_inputs(result),

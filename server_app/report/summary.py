@@ -9,6 +9,7 @@ from server_app.report.verdict import protection, unconverged, verdict
 from server_app.result import Details, Result
 
 _MOST_GROUPS = 24
+_MOST_PARTS = 8
 _MOST_SITES = 12
 
 
@@ -20,6 +21,7 @@ def summary(result: Result, report: Path) -> str:
     evidence = [_groups(result), _evidence(result.details), result.details.notes]
     sections = [
         *([] if result.auto and result.auto.rows else evidence),
+        _graph_parts(result),
         _clusters(result),
         *_scores(result),
         _gains(result),
@@ -61,6 +63,17 @@ def _groups(result: Result) -> list[str]:
     tested = result.details.tested
     heading = "Groups found" if tested else "Groups (not tested for being related)"
     return [heading, *lines] if lines else []
+
+
+def _graph_parts(result: Result) -> list[str]:
+    """Under `auto`, a graph that was not chosen is left to the report."""
+    if not (parts := result.graph_parts) or (result.auto and result.lead != "gtv"):
+        return []
+    lines = [f"  {count(len(names), 'site')}: {listing(names, 4)}" for names in parts[:_MOST_PARTS]]
+    if rest := parts[_MOST_PARTS:]:
+        sizes = count(len(rest[0]), "site")
+        lines.append(f"  and {len(rest)} more of at most {sizes}, which result.json has")
+    return [f"GTVMin's graph falls into {len(parts)} parts that no edge joins", *lines]
 
 
 def _evidence(details: Details) -> list[str]:

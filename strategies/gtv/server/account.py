@@ -1,6 +1,7 @@
 """What a fit tells the user: its details for result.json, and its warnings."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,9 +26,18 @@ def of_graph(fitting: Fitting) -> Json:
     return {
         "graph": fitting.job.settings.gtv.source(fitting.job.settings.data),
         "components": int(graph.components.max()) + 1,
+        "parts": _parts(fitting),
         "isolated": _names(fitting, graph.degrees == 0),
         "edges": [[sites[source], sites[target], weight] for (source, target), weight in edges],
     }
+
+
+def _parts(fitting: Fitting) -> list[list[str]]:
+    """Name the sites of each part, the largest first; or none, if the graph is connected."""
+    parts = defaultdict(list)
+    for site, part in zip(fitting.job.sites, fitting.graph.components.tolist(), strict=True):
+        parts[part].append(site)
+    return sorted(parts.values(), key=len, reverse=True) if len(parts) > 1 else []
 
 
 def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
@@ -74,8 +84,8 @@ def graph_warnings(fitting: Fitting) -> Iterator[str]:
     if (sizes > 1).sum() > 1 and not settings.gtv.is_learned(settings.data):
         smallest = graph.components == np.where(sizes > 1, sizes, graph.sites).argmin()
         yield (
-            f"The graph falls into {(sizes > 1).sum()} parts that no edge joins{why}. "
-            f"The smallest is {listing(_names(fitting, smallest), 4)}."
+            f"The graph falls into {len(sizes)} parts that no edge joins{why}. "
+            f"The smallest that has an edge is {listing(_names(fitting, smallest), 4)}."
         )
     if lost := _names(fitting, ~reached(graph, fitting.losses.labelled)):
         yield (

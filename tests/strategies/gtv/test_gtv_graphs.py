@@ -82,10 +82,30 @@ def test_a_site_without_labels_takes_its_neighbours_mean(frame, run, alpha):
 
 
 def test_parts_and_isolated_sites_are_reported(frame, run):
-    result = run(on_graph(frame, [(0, 1, 1), (1, 2, 1), (3, 4, 1), (2, 5, 0)])).result
-    assert (result["details"]["components"], result["details"]["isolated"]) == (3, ["s05"])
-    assert "2 parts" in result["warnings"][1]
-    assert "The smallest is 's03', 's04'" in result["warnings"][1]
+    saved = run(on_graph(frame, [(1, 2, 1), (2, 4, 1), (0, 3, 1), (2, 5, 0)]))
+    details, warning = saved.result["details"], saved.result["warnings"][1]
+    assert (details["components"], details["isolated"]) == (3, ["s05"])
+    assert details["parts"] == [["s01", "s02", "s04"], ["s00", "s03"], ["s05"]]
+    assert "3 parts" in warning
+    assert "has an edge is 's00', 's03'" in warning
+    lines = "  3 sites: 's01', 's02', 's04'", "  2 sites: 's00', 's03'", "  1 site: 's05'"
+    assert "\n".join(["3 parts that no edge joins", *lines]) in saved.summary()
+    assert "s01, s02, s04" in saved.report().read_text().partition("graph falls into 3 parts")[2]
+
+
+def test_a_connected_graph_has_no_parts_even_if_its_file_had_before(frame, run):
+    assert run(on_graph(frame)).result["details"]["parts"]
+    saved = run(on_graph(frame, [*EDGES, (4, 5, 1)]))
+    assert saved.result["details"]["parts"] == []
+    assert "falls into" not in saved.summary() + saved.report().read_text()
+
+
+def test_a_learned_graphs_many_parts_are_named_briefly(run):
+    frame = regressions(np.repeat(5 * np.eye(10), 3, axis=0), rows=40, noise=0.01)
+    saved = run(as_file(frame), {"gtv.alpha": 0.01, "gtv.neighbours": 2}, strategy="gtv")
+    assert saved.result["details"]["parts"] == np.reshape(saved.sites, (10, 3)).tolist()
+    assert "  3 sites: 's21', 's22', 's23'\n  and 2 more of at most 3 sites" in saved.summary()
+    assert not saved.result["warnings"]
 
 
 def test_coordinates_join_the_nearest_sites_on_the_globe(run):
