@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 #: With thousands of sites, walking all their objects again and again took a fifth of a run.
 #: Young cycles are still freed soon, since they can hold large arrays.
-_THRESHOLDS = 10_000, 10, 100
+_THRESHOLDS = 20_000, 200, 10
 
 
 @contextmanager

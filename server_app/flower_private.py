@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -16,16 +16,17 @@ from flwr.app import Context, Error, Message
 from flwr.common.serde import user_config_from_proto, user_config_to_proto
 from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2, runtime_pb2
 from flwr.serverapp import Grid
-from flwr.supercore import interceptors
 from flwr.supercore.constant import TaskType
-from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run as Run
-from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError
+
+if TYPE_CHECKING:  # these load FastAPI, which a run in one process can do without
+    from flwr.supercore.control.control_http_client import ControlHttpClient
+    from flwr.supercore.runtime import RuntimeHttpClient
 
 _SERVER_NODE, _APP_FAILED = 1, 2
 
@@ -82,13 +83,15 @@ class Submitted(NamedTuple):
 class Control:
     """A SuperLink's control routes."""
 
-    def __init__(self, client: ControlHttpClient, address: str, federation: str = "") -> None:
+    def __init__(self, client: "ControlHttpClient", address: str, federation: str = "") -> None:
         self._client = client
         self._address = address
         self._federation = federation
 
     @classmethod
     def at(cls, address: str, authority: Path) -> Self:
+        from flwr.supercore.control.control_http_client import ControlHttpClient
+
         client = ControlHttpClient.from_server_address(address, False, authority.read_bytes(), [])
         return cls(client, address)
 
@@ -152,6 +155,8 @@ class Tasks(NamedTuple):
 
     def acquire(self) -> str:
         """Return the token of the next one, if there is one."""
+        from flwr.supercore import interceptors
+
         routes = frozenset({"/flwr.proto.Runtime/AcquireTask"})
         signing = interceptors.SuperExecAuthHttpInterceptor(
             master_secret=self.secret, protected_methods=routes
@@ -164,6 +169,7 @@ class Tasks(NamedTuple):
         self, token: str, answer: Callable[[Message, Context, bytes, str], Message]
     ) -> None:
         """`answer` also gets the run's bundle, and any account that submitted it."""
+        from flwr.supercore import interceptors
         from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
         from flwr.supernode.runtime import run_clientapp as flower
 
@@ -183,7 +189,10 @@ class Tasks(NamedTuple):
             finally:
                 heartbeat.stop()
 
-    def _client(self, signing: Any) -> RuntimeHttpClient:
+    def _client(self, signing: Any) -> "RuntimeHttpClient":
+        from flwr.supercore import interceptors
+        from flwr.supercore.runtime import RuntimeHttpClient
+
         version = interceptors.RuntimeVersionHttpInterceptor(component_name="fedkin")
         return RuntimeHttpClient.from_server_address(self.address, True, None, [version, signing])
 

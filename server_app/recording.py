@@ -30,7 +30,7 @@ def completed(session: Session, fits: Fits) -> Result:
         status="completed",
         strategy=AUTO if fits.auto else lead,
         **_attempt(settings.flat(), journal),
-        **each[lead].as_json(),
+        **{name: getattr(each[lead], name) for name in each[lead].model_fields_set},
         task=session.job.schema.target.task,
         data=session.data,
         files=file_digests(settings),

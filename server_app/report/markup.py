@@ -22,17 +22,21 @@ LONG = 25
 
 
 def joined(content: Content) -> Html:
+    return Html(_markup(content))
+
+
+def _markup(content: Content) -> str:
     if isinstance(content, str):
-        return content if isinstance(content, Html) else Html(escape(content))
-    return Html("".join(map(joined, content or ())))
+        return content if isinstance(content, Html) else escape(content)
+    return "".join(map(_markup, content or ()))
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Html:
     """`name` may end in a class, as in `p.note`. In an attribute's name, `_` is `-`."""
     name, _, style = name.partition(".")
     pairs = {"class": style} | attributes if style else attributes
-    said = "".join(f' {key.replace("_", "-")}="{_value(x)}"' for key, x in pairs.items())
-    return Html(f"<{name}{said}>{joined(content)}</{name}>")
+    said = "".join([f' {key.replace("_", "-")}="{_value(x)}"' for key, x in pairs.items()])
+    return Html(f"<{name}{said}>{''.join(map(_markup, content))}</{name}>")
 
 
 def _value(value: object) -> str:
@@ -58,12 +62,15 @@ def table(
 ) -> Html:
     """The first `words` columns are text, and the others figures. One row may be `chosen`."""
 
-    def line(kind: str, cells: Sequence[Cell]) -> Html:
-        texts = (x if isinstance(x, str) else figure(x) for x in cells)
-        return joined(tag(kind + ".w" * (at < words), x) for at, x in enumerate(texts))
+    def line(kind: str, cells: Sequence[Cell], style: str = "") -> str:
+        """`tag` is too slow for the cells of thousands of sites."""
+        texts = [_markup(x) if isinstance(x, str) else figure(x) for x in cells]
+        left = [f'<{kind} class="w">{x}</{kind}>' for x in texts[:words]]
+        right = [f"<{kind}>{x}</{kind}>" for x in texts[words:]]
+        return f"<tr{style}>{''.join(left + right)}</tr>"
 
-    body = [tag("tr" + ".chosen" * (at == chosen), line("td", x)) for at, x in enumerate(rows)]
-    whole = tag("table", tag("thead", tag("tr", line("th", header))), tag("tbody", body))
+    body = [line("td", x, ' class="chosen"' * (at == chosen)) for at, x in enumerate(rows)]
+    whole = tag("table", tag("thead", Html(line("th", header))), tag("tbody", Html("".join(body))))
     if len(body) <= LONG:
         return tag("div.wide", whole)
     hint = f"Filter {count(len(body), 'row')}"

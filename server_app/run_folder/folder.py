@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field
 from safetensors.numpy import save
 
+from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import must_be, write_whole
@@ -85,7 +85,7 @@ class RunFolder:
         """Return the content of result.json, or nothing if the run has not ended."""
         path = self.path / RESULT
         with _undamaged(path):
-            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+            return dict(quick_json.loads(path.read_bytes())) if path.is_file() else {}
 
     def result(self) -> Result:
         written = self.written()
@@ -160,7 +160,7 @@ class RunFolder:
         write_whole(self.path / HISTORY, text.getvalue().encode())
 
     def _write_json(self, name: str, content: Json) -> None:
-        text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
+        text = quick_json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
         write_whole(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
 
     def _taken(self) -> FedkinError:

@@ -1,6 +1,5 @@
 """Requests and replies as Flower's records: one JSON header, and arrays in named groups."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -9,6 +8,7 @@ import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
+from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.plugins import NOT_BUNDLED, Plugin
@@ -32,7 +32,7 @@ class Stamp:
 
 
 def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
-    content = RecordDict({"header": ConfigRecord({"json": json.dumps(header)})})
+    content = RecordDict({"header": ConfigRecord({"json": quick_json.dumps(header)})})
     for group, arrays in groups.items():
         content[group] = ArrayRecord({k: FlowerArray(np.asarray(v)) for k, v in arrays.items()})
     return content
@@ -40,7 +40,7 @@ def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
 
 def read_header(content: RecordDict) -> Json:
     """Return the header, or raise the error that it carries."""
-    header: Json = json.loads(cast(str, content.config_records["header"]["json"]))
+    header: Json = quick_json.loads(cast(str, content.config_records["header"]["json"]))
     if "error" in header:
         raise FedkinError(header["error"])
     return header

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from base.arrays import Array, squares
 from strategies.gtv.maths.graph import Graph
@@ -28,7 +28,7 @@ class Nearest(NamedTuple):
 def nearest(points: Array, queries: Array, count: int) -> Nearest:
     count = min(count, len(points))
     if points.shape[1] <= _LOW:
-        distances, sites = KDTree(points).query(queries, range(1, count + 1))
+        distances, sites = scipy.spatial.KDTree(points).query(queries, range(1, count + 1))
         return Nearest(sites, distances)
     points, queries = points - points.mean(axis=0), queries - points.mean(axis=0)
     norms = squares(points)

@@ -21,6 +21,8 @@ _FUSED = 3
 _FIRST_REVIEW = 8
 #: Up to so many parameters, single entries are made equal too, as `l1` needs.
 _ENTRYWISE = 1000
+#: NumPy broadcasts slowly along rows as short as this. Rule of thumb.
+_SHORT = 16
 
 
 class Quadratics(NamedTuple):
@@ -41,27 +43,29 @@ def smooth(
     graph, penalty, (models, duals) = coupling.graph, coupling.penalty, start
     right = np.asarray(times(sites.metric, sites.points) - sites.gradients, models.dtype)
     differences, most, review = graph.incidence @ models, _FUSED * sites.scale, 0
+    sigma, scaled = np.ones((), models.dtype), duals
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
-            review = max(2 * review, _FIRST_REVIEW)
+            review, duals = max(2 * review, _FIRST_REVIEW), sigma * scaled
             stiffness = secants(penalty, coupling.strengths, differences, most)
             solve = system(graph, stiffness, sites.metric, models)
             sigma = stiffness.astype(models.dtype)[:, None]
+            if models.shape[1] <= _SHORT:
+                sigma = sigma.repeat(models.shape[1], axis=1)
             thresholds = (coupling.strengths / stiffness).astype(models.dtype)
             scaled = duals / sigma
         models = solve(right + graph.divergence @ (sigma * (differences - scaled)), models)
         mismatch = graph.incidence @ models - differences
         wanted = differences + _RELAXATION * mismatch + scaled
         before, differences = differences, penalty.prox(wanted, thresholds)
-        scaled = wanted - differences
-        duals = sigma * scaled
-        apart = float(squares(mismatch) @ stiffness)
-        moving = float(squares(differences - before) @ stiffness**2) / sites.scale
+        scaled, moved = wanted - differences, sigma * (differences - before)
+        apart = float(np.vdot(sigma * mismatch, mismatch))
+        moving = float(np.vdot(moved, moved)) / sites.scale
         if apart + moving <= accuracy:
             break
         if iteration + 1 == review and apart > 100 * moving:
             most *= 10  # long chains of equal models agree slowly
-    return Solution(equalised(graph, models, differences), duals)
+    return Solution(equalised(graph, models, differences), sigma * scaled)
 
 
 def secants(penalty: Penalty, strengths: Array, differences: Array, most: float) -> Array:

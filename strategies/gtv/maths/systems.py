@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from base.arrays import Array, times
+from base.arrays import Array, Json, times
 from strategies.gtv.maths.graph import Graph
 
 #: Takes the right side and a guess.
@@ -58,7 +58,9 @@ def system(graph: Graph, weights: Array, metric: Array, like: Array) -> System:
             inverse = np.linalg.inv(matrix.toarray()).astype(like.dtype)
             return lambda right, guess: inverse @ right
     # The matrix is positive definite: pivoting, and the default ordering, would only fill it in.
-    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    way: Json = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    way |= {"relax": 2, "panel_size": 2} if block == 1 else {}  # a third quicker for so few entries
+    factor = splu(matrix, "MMD_AT_PLUS_A", **way)
     return lambda right, guess: np.ascontiguousarray(
         factor.solve(right.reshape(matrix.shape[0], -1)).reshape(right.shape), like.dtype
     )

@@ -41,7 +41,9 @@ def terms(
     sizes, ends = np.bincount(groups), groups[graph.edges]
     leaving = ends[:, 0] != ends[:, 1]
     boundary = np.bincount(groups, graph.at_sites(graph.weights * leaving))
-    lambda_2 = np.array([connectivity(part) for part in graph.split(groups)])
+    firsts = np.unique(graph.keeping(~leaving).components, return_index=True)[1]
+    parts = zip(graph.split(groups), np.bincount(groups[firsts]), strict=True)
+    lambda_2 = np.array([connectivity(part) if count == 1 else 0.0 for part, count in parts])
     norms = lengths(models)
     longest = groups[norms.argmax()]
     outside = np.full(len(sizes), float(norms.max()))
@@ -55,12 +57,14 @@ def terms(
 
 
 def connectivity(graph: Graph) -> float:
-    """Return the second smallest eigenvalue of the Laplacian."""
-    if not len(graph.edges) or graph.components.any():
+    """Return the second smallest eigenvalue of a connected graph's Laplacian."""
+    if not len(graph.edges):
         return 0.0
+    if graph.sites <= _FEW:  # for thousands of groups, making sparse matrices took the longest
+        dense, (first, second) = np.diag(graph.degrees), graph.edges.T
+        dense[first, second] = dense[second, first] = -graph.weights
+        return float(np.linalg.eigvalsh(dense)[1])
     laplacian = graph.laplacian(graph.weights)
-    if graph.sites <= _FEW:
-        return float(np.linalg.eigvalsh(laplacian.toarray())[1])
     # A graph too wide to factor is well connected, and Lanczos is then quick without that.
     way = {"sigma": -1e-6 * graph.weights.mean()} if factorable(graph) else {"which": "SA"}
     start = np.random.default_rng(0).normal(size=graph.sites)

@@ -1,12 +1,14 @@
 """Reading a graph from the user's edge file."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
+from base.files import file_digest
 from data.cleaning.columns import clean
 from data.formats.registry import read_table, stem
 from data.reading import FileSettings, Reading
@@ -25,7 +27,12 @@ def read_edges(path: Path, sites: Sequence[str], settings: FileSettings) -> Grap
             f"gtv.graph names {path}, which is not a file. "
             "Give an edge file, or one of coordinates, models, gradients, mmd and kl."
         )
-    reading = settings.settle(_READING, stem(path))
+    return _read(path, file_digest(path), tuple(sites), settings.settle(_READING, stem(path)))
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, digest: str, sites: tuple[str, ...], reading: Reading) -> Graph:
+    """A run checks its graph before it fits, and may fit many times. An edit changes `digest`."""
     table = clean(read_table(path, reading), reading)
     ends = np.column_stack([_positions(table, column, sites) for column in ("source", "target")])
     if (loops := ends[:, 0] == ends[:, 1]).any():
@@ -38,11 +45,12 @@ def read_edges(path: Path, sites: Sequence[str], settings: FileSettings) -> Grap
     if not (sound := (weights >= 0) & (weights <= _HEAVIEST)).all():
         remedy = f"Give a number from 0 to {_HEAVIEST:g}."
         table.refuse("weight", ~sound, f"is not a weight. {remedy}")
-    edges, first, edge_of = np.unique(np.sort(ends), axis=0, return_index=True, return_inverse=True)
+    ends = np.sort(ends)
+    _, first, edge_of = np.unique(ends @ [len(sites), 1], return_index=True, return_inverse=True)
     if (conflicts := weights != weights[first][edge_of]).any():
         table.refuse("weight", conflicts, "differs from an earlier line for this edge. Keep one.")
     present = weights[first] > 1 / _HEAVIEST  # a kernel's far tail would only underflow
-    return Graph(len(sites), edges[present], weights[first][present])
+    return Graph(len(sites), ends[first][present], weights[first][present])
 
 
 def _positions(table: Table, column: str, sites: Sequence[str]) -> Array:
