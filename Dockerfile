@@ -3,8 +3,10 @@ FROM python:3.11-slim
 
 WORKDIR /opt/fedkin
 COPY pyproject.toml constraints.txt ./
-RUN python3 -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-print(*project["dependencies"], sep="\n")' > requirements.txt \
+ARG EXTRAS=
+RUN python3 -c 'import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+extras = (x for name in sys.argv[1:] for x in project["optional-dependencies"][name]); \
+print(*project["dependencies"], *extras, sep="\n")' $EXTRAS > requirements.txt \
     && pip install --no-cache-dir --requirement requirements.txt --constraint constraints.txt
 
 COPY . .

@@ -50,5 +50,5 @@ lint: .venv
 	@echo "Setting up .venv; the first time takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) hatchling editables setuptools wheel
-	$(INSTALL) --no-build-isolation --editable '.[dev]'
+	$(INSTALL) --no-build-isolation --editable '.[dev,encoders]'
 	touch $@

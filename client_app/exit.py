@@ -8,6 +8,7 @@ import json
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -30,7 +31,7 @@ from strategies.engine.parallel import threads_for
 from strategies.engine.replies import Batch, gather
 from strategies.privacy.survey import as_sums
 from strategies.settings import Settings
-from strategies.shared.column_survey import summarise
+from strategies.shared.column_survey import embed, summarise
 
 #: The fields that an owner can forbid, in any step and lane.
 _SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance"}
@@ -126,7 +127,8 @@ class _Visit:
             sites = [minimum.admitted(site, job.settings.data) for site in held.sites(job, least)]
             if secure:
                 _refuse_blanks(job, sites)
-            with threads_for(request.step.name, sites):
+            # An encoder is heavy work even for few rows.
+            with nullcontext() if request.step is embed else threads_for(request.step.name, sites):
                 batch = _gathered(order, _run(stamp.round, job, sites, request))
         if secure:
             if any(map(_says_something, batch.notes)):
@@ -184,6 +186,7 @@ def _says_something(note: object) -> bool:
 def _columns(order: wire.Order) -> list[str]:
     schema, roles = order.job.schema, order.job.settings.data.roles.values()
     names = [*order.request.options.get("kinds", ()), *(x.name for x in schema.features)]
+    names += [order.request.options["feature"]["name"]] if order.request.step is embed else []
     split = schema.split.column, schema.split.order_by, schema.split.person
     names += [*schema.outcome_columns, *split, *(name for some in roles for name in some)]
     return [*dict.fromkeys(filter(None, names))]

@@ -1,11 +1,13 @@
 """A process's cache of the current run's sites. Losing it costs time and nothing else."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from base.errors import FedkinError, at_site
 from client_app.owner import Owner
+from data.encoders.encoder import Encoder
 from data.newcomers import as_newcomer
 from data.schema.encoding import Schema
 from data.settings import DataSettings
@@ -15,13 +17,19 @@ from data.sources.partitions import Source
 from data.sources.shipping import as_shipped
 from data.tables.table import Table
 from strategies.engine import Job
-from strategies.settings import Settings
+from strategies.settings import Settings, defaults
 
 
 class Host:
     """Opens the sites that it is asked for. In a simulation, a process may serve several nodes."""
 
-    def __init__(self, open_source: Callable[[], Source]) -> None:
+    def __init__(
+        self,
+        open_source: Callable[[], Source],
+        encoder: Encoder | None = None,
+        private: bool = False,
+    ) -> None:
+        self._encoder, self._private = encoder, private
         self._open, self._source = open_source, open_source()
         self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
@@ -31,10 +39,11 @@ class Host:
     @classmethod
     def of(cls, settings: DataSettings, seed: int, owner: Owner, private: bool = False) -> "Host":
         """A private run cleans a site's own file cell by cell, and so later."""
+        encoder = None if private else _encoder(settings, owner)
         if owner.site:
             own = owner.site, Path(owner.data), owner, settings, owner.columns, not private
-            return cls(partial(open_own, *own))
-        return cls(partial(open_source, as_shipped(settings), seed))
+            return cls(partial(open_own, *own), encoder, private)
+        return cls(partial(open_source, as_shipped(settings), seed), encoder, private)
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
@@ -42,7 +51,15 @@ class Host:
                 self._source = self._source or self._open()
                 if name not in self._source:
                     raise FedkinError("its node no longer hosts it. Restore the node's config.")
-                self._tables[name] = self._source[name]()
+                table = self._source[name]()
+                if self._private and any(x.dtype == object for x in table.columns.values()):
+                    raise FedkinError(
+                        "a private run takes no image files, as their sizes and faults would "
+                        "show. Save the images as an npz file."
+                    )
+                self._tables[name] = (
+                    replace(table, encoder=self._encoder) if self._encoder else table
+                )
         return self._tables[name]
 
     def confirm(self, digests: Mapping[str, str]) -> None:
@@ -59,6 +76,18 @@ class Host:
                 self._sites[name] = kind(name, self.table(name), job.schema, least)
         self._source = {}  # of a file with many sites, it holds the other nodes' rows too
         return [self._sites[name] for name in job.sites]
+
+
+def _encoder(settings: DataSettings, owner: Owner) -> Encoder | None:
+    """At a node that holds its own data, no run chooses what is read or where it is written."""
+    if not (name := settings.encoder) or (owner.site and name not in owner.encoders):
+        return None
+    if not owner.state:
+        return Encoder.at_home(name, defaults()["data.home"] if owner.site else settings.home)
+    copy, downloads = Path(owner.state, "encoders", name), Path(owner.state, "downloads")
+    remedy = f"The site's owner can put the right files in {copy}."
+    name = str(copy) if copy.is_dir() else name
+    return Encoder.at_home(name, owner.state, downloads=downloads, remedy=remedy)
 
 
 def host(run_id: int, settings: Settings, owner: Owner) -> Host:

@@ -23,6 +23,8 @@ class Limits(Layout):
     """Whether the node sends Hessians and histograms."""
     columns: Names = ()
     """If set, the only ones that a run can see."""
+    encoders: Names = ()
+    """What `data.encoder` may be, at a node that holds its own data."""
     person: str = ""
     """If set, what `data.person` must be."""
     sums: Literal["plain", "secure"] = "plain"
@@ -46,10 +48,10 @@ class Owner(Limits):
 
     site: str = ""
     data: str = ""
-    """The site's file, or a folder that holds it alone."""
+    """The site's file, or a folder that holds it alone; or a folder of images."""
     min_rows: PositiveInt | None = None
     state: str = ""
-    """A folder for the log, the ledger and the node's secret."""
+    """A folder for the log, the ledger, the node's secret, and encoders with their features."""
     key: str = ""
     """The node's private key, which signs its key for secure sums."""
     peers: str = ""

@@ -20,13 +20,15 @@ from strategies.settings import Settings
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
-    declined.*, summaries, nodes, unread, demands, keys.key, keys.signature""",
+    profiles.*.encoder, profiles.*.revision, declined.*, summaries, nodes, unread, demands,
+    keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the file's
     format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a
     guess of all of it. With `data.order-by`, up to 256 real values of that column, with row counts:
     it can be any column of numbers or dates with no gaps, such as dates of birth. With
-    `data.coordinates`, the median of each of the two columns, which can be one person's home. In a
+    `data.coordinates`, the median of each of the two columns, which can be one person's home. With
+    `data.encoder`, the hash and the revision of the model's files. In a
     simulation, the number of nodes and the names of files passed over. And whether its owner allows
     summaries, or demands secure sums. With secure sums, a key in place of the row count. In a
     private run, nothing of the file but which of the codebook's columns it has, and any array's
@@ -63,6 +65,8 @@ def unwilling(owner: Owner, settings: Settings) -> str:
     """Say why the owner refuses these settings, if so."""
     if owner.epsilon is not None and not settings.privacy.private:
         return "its owner allows only private runs. Set privacy.epsilon and data.codebook"
+    if owner.site and (name := settings.data.encoder) and name not in owner.encoders:
+        return f"its owner has not allowed this encoder. They can add {name!r} to `encoders`"
     # A budget is for one kind of unit: under another, a row could change a whole group's part.
     if (owner.person or owner.epsilon is not None) and settings.data.person != owner.person:
         wanted = f"Set data.person={owner.person}" if owner.person else "Unset data.person"

@@ -19,14 +19,14 @@ AT_NODES = "@nodes"
 
 class DataSettings(FileSettings):
     path: Annotated[str, PATH]
-    """A folder with a file per site, named by its stem; one file; LEAF's folder; or, in a
-    deployment, `@nodes` for each node's own file. Replaces `data.name`."""
+    """A folder with a file or a folder of images per site, named by its stem; one file; LEAF's
+    folder; or, in a deployment, `@nodes` for each node's own file. Replaces `data.name`."""
     site_column: str
     """The column that names each row's site, when `data.path` is one file."""
     name: Literal["digits", "mnist", "newsgroups", "yale"]
     """The built-in set to use when `data.path` is not set."""
     home: Annotated[str, PATH]
-    """The folder that holds the files of built-in sets."""
+    """The folder that holds the files of built-in sets, and the cache of an encoder's features."""
     classes: Names
     """Deal out only the rows that have these labels. By default, all rows."""
     partition: Literal["auto", "iid", "dirichlet", "rotate", "swap", "shift", "natural"]
@@ -69,9 +69,9 @@ class DataSettings(FileSettings):
     """A column of free text."""
     vocabulary: PositiveInt
     """The most words to keep from `data.text`."""
-    encoder: str
-    """A pretrained model, by its Hugging Face name or its folder, that turns text or images into
-    features."""
+    encoder: Annotated[str, PATH]
+    """A pretrained model that turns `data.text`, or else the images, into features: its folder, or
+    its Hugging Face name, with any `@REVISION`."""
     coordinates: Names
     """The latitude and longitude columns, in degrees. They are not features."""
     missing: Names

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +15,9 @@ from base.errors import FedkinError, at_site
 from data.formats import handover
 from data.formats.frames import from_columns
 from data.formats.registry import read_table
+from data.pictures import pictures_in
 from data.reading import Reading
+from data.settings import LABEL
 from data.tables.table import Table
 
 #: A path, a DataFrame, a mapping of columns, an array `x`, or a pair `(x, y)`.
@@ -24,7 +27,12 @@ _Y = "y"
 
 def as_table(rows: Rows, reading: Reading, target: str = _Y) -> Table:
     if isinstance(rows, str | PathLike):
-        return read_table(Path(rows), reading)
+        table = read_table(Path(rows), reading)
+        if any(map(pictures_in, table.columns.values())):
+            # Subfolders are classes, whatever the run's own files called those.
+            names = {LABEL: target or LABEL}
+            return replace(table, columns={names.get(k, k): x for k, x in table.columns.items()})
+        return table
     if isinstance(rows, tuple) and len(rows) == 2:
         return from_columns(_columns(rows[0]) | {target: rows[1]}, "the given table")
     return from_columns(rows if hasattr(rows, "items") else _columns(rows), "the given table")

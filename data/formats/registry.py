@@ -16,6 +16,7 @@ from data.formats.bundles import read_leaf, read_npz
 from data.formats.delimited import is_delimited, read_delimited
 from data.formats.encodings import BLOCK
 from data.formats.frames import read_parquet
+from data.formats.image_folders import is_image, read_images
 from data.formats.json_lines import read_json_lines
 from data.formats.workbooks import read_workbook
 from data.reading import Reading
@@ -39,6 +40,8 @@ FORMATS = ".csv, .tsv, .xlsx, .parquet, .jsonl or .npz, plain or compressed (.gz
 
 def read_table(path: Path, reading: Reading | None = None) -> Table:
     """Return the cells as they were written. `clean` makes sense of them."""
+    if path.is_dir() or is_image(path):
+        return read_images(path)
     with _opened(path) as (suffix, file):
         if suffix not in _READERS:
             raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
@@ -88,8 +91,6 @@ def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
             yield suffix, file
     except FileNotFoundError:
         raise FedkinError(f"There is no file {path.absolute()}. Check the path.") from None
-    except IsADirectoryError:
-        raise FedkinError(f"{path} is a folder. Name one file in it.") from None
     except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise FedkinError(
             f"{path} cannot be read ({error}). Check that it is whole and that you may read it."

@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from base.arrays import Array, Matrix, dense, side_by_side
+from data.schema.embeddings import Embedding
 from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
 from data.schema.rules import Rule, holding
@@ -41,6 +42,10 @@ class Schema(BaseModel, frozen=True):
         watched = target.exposure if isinstance(target, Counts) else ""
         watched = target.time if isinstance(target, Survival) else watched
         return [*filter(None, (target.name, watched, self.weight))]
+
+    @property
+    def embeddings(self) -> list[Embedding]:
+        return [feature for feature in self.features if isinstance(feature, Embedding)]
 
     @property
     def events(self) -> float:

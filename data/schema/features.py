@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json, Matrix, unit_rows
 from base.errors import FedkinError
+from data.schema.embeddings import Embedding
 from data.schema.ids import why_id
 from data.schema.moments import Moments
 from data.schema.tensors import Image, Vector
@@ -230,6 +231,6 @@ def _stop_words() -> frozenset[str]:
 
 
 Feature: TypeAlias = Annotated[
-    Number | Date | Category | Text | Vector | Image, Field(discriminator="kind")
+    Number | Date | Category | Text | Vector | Image | Embedding, Field(discriminator="kind")
 ]
 KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Feature)[0])}

@@ -31,6 +31,10 @@ class Profile(BaseModel, frozen=True):
     """The columns that are plainly ids, and whether these repeat."""
     shapes: dict[str, tuple[int, ...]] = {}
     """In a private run, which tells nothing else: the shape of a cell in each column."""
+    encoder: str = ""
+    """The hash of the files of `data.encoder`."""
+    revision: str = ""
+    """Their commit, if they are from the Hugging Face Hub."""
 
 
 def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
@@ -56,6 +60,7 @@ def profile(table: Table, settings: DataSettings) -> Profile:
     wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
     chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
     unread, time = {*settings.ignore, settings.text_column}, settings.order_by
+    located = table.encoder.located if table.encoder else None
     return Profile(
         rows=len(table),
         digest=table.digest(),
@@ -64,6 +69,8 @@ def profile(table: Table, settings: DataSettings) -> Profile:
         timeline=timeline(read_times(table, time, settings.person)) if time else [],
         place=_place(table, settings.coordinates),
         ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
+        encoder=located.digest if located else "",
+        revision=located.revision if located else "",
     )
 
 
@@ -111,7 +118,16 @@ def agree_kinds(profiles: dict[str, Profile], settings: DataSettings) -> dict[st
     names = agree_labels(profile.looks for profile in profiles.values())
     _refuse_unknown(names, settings)
     used = [name for name in names if name not in settings.ignore]
-    return {name: _kind(name, list(profiles.values()), settings, len(used) == 1) for name in used}
+    kinds = {name: _kind(name, list(profiles.values()), settings, len(used) == 1) for name in used}
+    if not (settings.encoder and profiles):
+        return kinds
+    taken = "text" if settings.text_column else "image"
+    if taken not in kinds.values():
+        raise FedkinError(
+            "data.encoder has nothing to encode. Name a column of text in data.text, give images, "
+            "or unset it."
+        )
+    return {name: "embedding" if kind == taken else kind for name, kind in kinds.items()}
 
 
 def absent_columns(profiles: dict[str, Profile], names: Collection[str]) -> dict[str, list[str]]:

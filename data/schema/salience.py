@@ -16,6 +16,8 @@ def strongest(features: Sequence[Feature], rows: Array, share: float) -> list[li
     names = [name for feature in features for name in feature.inputs]
     # Rows are told by the words and levels that they have, not by the many that they lack.
     signed = np.repeat([*map(has_sign, features)], [feature.width for feature in features])
+    # An encoder's features mean nothing one by one.
+    rows = rows * np.repeat([x.kind != "embedding" for x in features], [x.width for x in features])
     return [
         [
             f"{'high' if values[at] > 0 else 'low'} {names[at]}" if signed[at] else names[at]

@@ -219,4 +219,4 @@ def wild_site(summaries: dict[str, Json]) -> str | None:
 
 
 def _most_numbered(kinds: Json) -> int:
-    return _MOST_CLASSES if "image" in kinds.values() else _MOST_NUMBERED_CLASSES
+    return _MOST_CLASSES if {"image", "embedding"} & {*kinds.values()} else _MOST_NUMBERED_CLASSES

@@ -8,9 +8,14 @@ from pydantic import BaseModel
 
 from base.arrays import Array, Json, Matrix
 from base.errors import FedkinError
+from data.pictures import WHITE, pictures_in
 from data.schema.moments import Moments
 from data.settings import DataSettings
 from data.tables.table import Table
+
+#: Image files keep a size that all have, up to the first of these sides. Others get the second.
+#: Budgets.
+_LARGEST_KEPT, _RESIZED = 256, 64
 
 
 class Vector(BaseModel, frozen=True):
@@ -44,7 +49,9 @@ class Vector(BaseModel, frozen=True):
         return cls(name=name, mean=tuple(entry.mean for entry in moments), scale=scale)
 
     def encode(self, table: Table) -> Matrix:
-        values = _flat(table, self, (self.width,)).astype(np.float64)
+        return self.standardised(_flat(table, self, (self.width,)).astype(np.float64))
+
+    def standardised(self, values: Array) -> Array:
         values = np.where(np.isnan(values), self.mean, values)
         return values if self.scale is None else (values - self.mean) / self.scale
 
@@ -68,19 +75,48 @@ class Image(BaseModel, frozen=True):
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
-        images = _numeric(table, name)[training]
-        brightest = max(float(images.max(initial=0)), -float(images.min(initial=0)))
-        return {"shape": images.shape[1:], "brightest": brightest}
+        images = _numeric(table, name)
+        if images.dtype == object:
+            shapes = {np.asarray(picture.open()).shape for picture in pictures_in(images)}
+            return {"shape": _fitting(shapes) if shapes else (), "brightest": WHITE, "files": True}
+        return {"shape": images.shape[1:], "brightest": brightest_of(images[training])}
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
         brightest = max(summary["brightest"] for summary in summaries) or 1
-        return cls(name=name, shape=_common_shape(name, summaries), brightest=brightest)
+        # Files can be resized, and so give way to arrays.
+        if arrays := [summary for summary in summaries if not summary.get("files")]:
+            return cls(name=name, shape=_common_shape(name, arrays), brightest=brightest)
+        shapes = {tuple(summary["shape"]) for summary in summaries} - {()}
+        return cls(name=name, shape=_fitting(shapes), brightest=brightest)
 
     def encode(self, table: Table) -> Matrix:
+        cells = table.columns.get(array_for(table, self.name), np.empty(0))
+        if cells.dtype == object:
+            files = np.array([x.pixels(self.shape).ravel() for x in pictures_in(cells)], np.float32)
+            return files.reshape(len(table), self.width) / np.float32(WHITE)
         pixels = _flat(table, self, self.shape).astype(np.float32) / np.float32(self.brightest)
         pixels[np.isnan(pixels)] = 0
         return pixels
+
+
+def brightest_of(images: Array) -> float:
+    if images.dtype == object:
+        return WHITE
+    return max(float(images.max(initial=0)), -float(images.min(initial=0)))
+
+
+def array_for(table: Table, name: str) -> str:
+    """A table's only array serves under any name."""
+    arrays = [name for name, cells in table.columns.items() if cells.ndim > 1]
+    return arrays[0] if len(arrays) == 1 else name
+
+
+def _fitting(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the shape to give image files of these shapes. It has colour if any has."""
+    size, *others = {shape[:2] for shape in shapes} or {(1, 1)}
+    size = (_RESIZED, _RESIZED) if others or max(size) > _LARGEST_KEPT else size
+    return *size, *max((shape[2:] for shape in shapes), default=())
 
 
 def _numeric(table: Table, name: str) -> Array:
@@ -106,10 +142,11 @@ def _common_shape(name: str, summaries: list[Json]) -> tuple[int, ...]:
 
 def _flat(table: Table, feature: Vector | Image, shape: tuple[int, ...]) -> Array:
     """Return (rows, width) numbers: from the array of that name, the only one, or plain columns."""
-    arrays = [name for name, cells in table.columns.items() if cells.ndim > 1]
-    name = arrays[0] if len(arrays) == 1 else feature.name
-    if name not in arrays:
+    name = array_for(table, feature.name)
+    if name not in table.columns or table.columns[name].ndim == 1:
         return np.column_stack([table.numbers(column) for column in feature.inputs])
+    if table[name].dtype == object:
+        raise FedkinError(f"{table.origin} holds images, and the models take none. Give a table.")
     if table[name].shape[1:] not in (shape, (feature.width,)):
         raise FedkinError(
             f"A row of {name!r} in {table.origin} has the shape {table[name].shape[1:]}, and the "

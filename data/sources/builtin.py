@@ -11,13 +11,14 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
+from data.formats import image_folders
 from data.formats.registry import read_table
 from data.settings import DOCUMENT, LABEL
 from data.sources.download import download, provide
 from data.tables.cells import TEXT
 from data.tables.table import Table
 
-IMAGE = "image"
+IMAGE = image_folders.IMAGE
 
 MNIST_URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz"
 MNIST_SHA256 = "731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1"

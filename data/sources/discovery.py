@@ -5,22 +5,25 @@ from pathlib import Path
 
 from base.errors import FedkinError, count
 from base.files import must_be
+from data.formats.image_folders import entries, held_out_folder, images_in
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
 from data.reading import Reading
 from data.settings import DataSettings
 
 
 def own_file(path: Path) -> Path:
-    """Return `path`, or the one table in it if it is a folder."""
+    """Return `path`, or the one table in it if it is a folder. One of images has none."""
     if not path.is_dir():
         return path
     with must_be("read", path):
         # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
         files = _files(path, lambda file: holds_site(file, Reading()))
+    if not files and any(images_in(path)):
+        return path
     if len(files) != 1:
         raise FedkinError(
             f"{path} holds {count(len(files), 'table')}, and a node needs one. "
-            f"Put the site's file there alone, as {FORMATS}."
+            f"Put the site's file there alone, as {FORMATS}; or else its images."
         )
     return files[0]
 
@@ -32,12 +35,31 @@ def source_files(settings: DataSettings) -> list[Path]:
     if (path := Path(settings.path)).is_file():
         return [path]
     leaves = (file for files in leaf_files(path).values() for file in files)
-    return [*site_files(path, settings).values()] or [*leaves]
+    return [*site_files(path, settings).values()] or [*leaves] or [*images_in(path)]
+
+
+def holds_images(folder: Path, settings: DataSettings) -> bool:
+    """Beside tables, images are taken for figures."""
+    if not folder.is_dir() or site_files(folder, settings) or any(leaf_files(folder).values()):
+        return False
+    return any(images_in(folder))
+
+
+def image_sites(folder: Path, settings: DataSettings) -> dict[str, Path]:
+    """Return the sites' folders of images, or none if the folder is one set to deal out."""
+    if not holds_images(folder, settings) or held_out_folder(folder):
+        return {}
+    by_class = all(len(x.relative_to(folder).parts) <= 2 for x in images_in(folder))
+    if settings.sites != "auto" and by_class:
+        return {}
+    return {x.name: x for x in entries(folder) if x.is_dir() and any(images_in(x))}
 
 
 def passed_over(settings: DataSettings) -> list[str]:
     """Name the files beside the sites' that are not read: one of them may be a site's."""
     folder = Path(settings.path)
+    if settings.path and (sites := image_sites(folder, settings)):
+        return [path.name for path in entries(folder) if path.name not in sites]
     if not settings.path or not (files := set(site_files(folder, settings).values())):
         return []
     return [path.name for path in _files(folder, lambda path: path not in files)]

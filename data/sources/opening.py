@@ -10,11 +10,12 @@ from base.section import Auto
 from data.cleaning.columns import clean
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
+from data.formats.image_folders import IMAGE, read_images
 from data.formats.registry import FORMATS, is_leaf, read_table, stem
 from data.reading import Layout
 from data.settings import AT_NODES, DataSettings
-from data.sources.builtin import IMAGE, load_builtin, writers
-from data.sources.discovery import leaf_files, own_file, site_files
+from data.sources.builtin import load_builtin, writers
+from data.sources.discovery import holds_images, image_sites, leaf_files, own_file, site_files
 from data.sources.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
 from data.tables.labels import label_codes, loose_key
 from data.tables.table import Table
@@ -42,6 +43,13 @@ def open_source(settings: DataSettings, seed: int) -> Source:
         _refuse_dealing(settings)
         return {name: partial(_cleaned, load, settings, name) for name, load in files.items()}
     reading = settings.reading(stem(path))
+    if holds_images(path, settings):
+        if settings.sites == "auto":
+            raise FedkinError(
+                f"{path} is one set of images, and nothing says which sites they belong to. "
+                "Give each site a folder in it, or set data.sites to deal them out."
+            )
+        return _dealt(clean(_images(path, settings), reading), settings, seed, None)
     if path.is_dir() or is_leaf(path):
         reading = replace(reading, verbatim=(*reading.verbatim, USER))
     table = clean(_leaf_folder(path) if path.is_dir() else read_table(path, reading), reading)
@@ -90,7 +98,8 @@ def open_own(
                 )
         # The run's names would steer the search for the header too.
         try:
-            table = read_table(own_file(path), layout.reading())
+            file = own_file(path)
+            table = _images(file, settings) if file.is_dir() else read_table(file, layout.reading())
         except FedkinError as error:
             unread = "its file cannot be read. Its owner must run `fedkin deploy check`."
             raise error if cleaned else FedkinError(str(error), unread) from None
@@ -122,8 +131,15 @@ def _separate(path: Path, settings: DataSettings) -> Source:
     """Return the sites' tables as they were written, if each site has its own."""
     if path.suffix == handover.SUFFIX:
         return handover.open_sites(path)
+    if folders := image_sites(path, settings):
+        return {name: partial(_images, folder, settings) for name, folder in folders.items()}
     files = site_files(path, settings)
     return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
+
+
+def _images(folder: Path, settings: DataSettings) -> Table:
+    """Without a target, the classes must not become a feature."""
+    return read_images(folder, labelled=bool(settings.target))
 
 
 def _cleaned(load: Callable[[], Table], settings: DataSettings, site: str) -> Table:

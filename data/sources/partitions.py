@@ -13,6 +13,7 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from base.seeds import stream
+from data.pictures import as_column, pictures_in
 from data.tables.cells import TEXT
 from data.tables.labels import label_codes, labels_in
 from data.tables.table import Table
@@ -150,6 +151,8 @@ def _turned(table: Table, rows: Array, degrees: float) -> Table:
 
 
 def _turn(images: Array, degrees: float) -> Array:
+    if pictures := pictures_in(images):
+        return as_column([replace(picture, degrees=degrees) for picture in pictures])
     if degrees % (90 if images.shape[1] == images.shape[2] else 180) == 0:
         return np.ascontiguousarray(np.rot90(images, int(degrees // 90), axes=(1, 2)))
     from scipy import ndimage

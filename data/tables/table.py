@@ -10,6 +10,8 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing, suggestion
+from data.encoders.encoder import Encoder
+from data.pictures import pictures_in
 from data.tables.cells import TEXT, parse_numbers, parse_times, spell
 from data.tables.labels import loose_key, respelling
 
@@ -40,7 +42,8 @@ class Table:
     origin: str
     """The file or set, for messages."""
     columns: dict[str, Array]
-    """Text or float64 of shape (rows,); vectors (rows, length); or images (rows, height, ...)."""
+    """Text or float64 of shape (rows,); vectors (rows, length); or images (rows, height, ...),
+    which may be files: see `data.pictures`."""
     lines: Array
     """Where each row stands in its origin, for messages."""
     form: str = ""
@@ -50,6 +53,8 @@ class Table:
     typed: frozenset[str] = frozenset()
     """The loose keys of the columns that came as numbers or truth values, and not as text."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
+    encoder: Encoder | None = None
+    """The one that its holder lets encode it. A schema only confirms the hash."""
     _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -130,7 +135,8 @@ class Table:
         for name in sorted(self.columns, key=lambda name: (loose_key(name), name)):
             digest.update(json.dumps(loose_key(name)).encode())
             text = (cells := self.columns[name]).dtype == TEXT
-            digest.update(json.dumps(cells.tolist()).encode() if text else cells.tobytes())
+            said = cells.tolist() if text else [x.content for x in pictures_in(cells)]
+            digest.update(json.dumps(said).encode() if text or said else cells.tobytes())
         return digest.hexdigest()
 
     def _column(self, name: str) -> Array:

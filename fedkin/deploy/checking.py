@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
@@ -22,7 +23,10 @@ from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
 from client_app.roll_call import least, unwilling
 from data.conforming import misfits
+from data.encoders.encoder import SHORT
+from data.pictures import pictures_in
 from data.schema.codebook import Codebook
+from data.schema.embeddings import Embedding
 from data.schema.profiles import header_of, profile
 from data.schema.splits import Split, Use
 from data.settings import AT_NODES
@@ -102,7 +106,14 @@ def _data(kit: SiteKit, config: Json) -> str:
         if settings.privacy.private:
             _refuse_misfits(table, settings, site)
             return found
-        profile(table, data)
+        looks = profile(table, data).looks
+        for picture in (x for cells in table.columns.values() for x in pictures_in(cells)):
+            picture.open()
+        if table.encoder:
+            name = data.text_column or next((k for k, x in looks.items() if x == "image"), "")
+            if name:  # which loads the model
+                Embedding.summarise(table, name, np.ones(len(table), bool))
+            found += f"; the encoder's hash is {table.encoder.located.digest[:SHORT]}"
         # A split by time depends on the other sites.
         test = 0 if data.order_by else data.test
         fewest = least(owner, settings)

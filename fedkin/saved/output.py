@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from base.errors import FedkinError
 from base.files import write_whole
+from data.pictures import pictures_in
 from data.tables.cells import spell
 from data.tables.table import Table
 from fedkin.saved.predicting import Predictions
@@ -40,7 +41,8 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
     added = {"prediction": predictions.values}
     added |= {f"probability_{label}": x for label, x in predictions.probabilities.items()}
     added |= {f"survival_{spell(time)}": x for time, x in predictions.survival.items()}
-    columns = {}
+    files = [x.name for cells in table.columns.values() for x in pictures_in(cells)]
+    columns: dict[str, list[Any]] = {"file": files} if files else {}
     for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
         spare = name  # a column of the user's keeps its cells, under another name
         while spare in added or (spare != name and spare in table.columns):

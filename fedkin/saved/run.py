@@ -4,6 +4,7 @@ import html
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -17,6 +18,7 @@ from fedkin.given_rows import Rows, as_table
 from fedkin.saved import (
     dataframes,
     effects,
+    encoders,
     exporting,
     joining,
     output,
@@ -37,8 +39,8 @@ if TYPE_CHECKING:
 class Run:
     """A completed run: its result, and each site's model.
 
-    Rows are a file, a DataFrame, a dict of columns or an array. Methods that take them also take
-    the settings that settle a file, as keywords: `decimal="comma"`.
+    Rows are a file, a folder of images, a DataFrame, a dict of columns or an array. Methods that
+    take them also take the settings that settle a file, as keywords: `decimal="comma"`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -53,6 +55,7 @@ class Run:
         self.result: Json = RunFolder(self.path).written()
         """The content of result.json."""
         self._stored = Stored(self.path)
+        self._encoder = encoders.encoder_of(self.path, self._result, self._stored.schema)
 
     def __repr__(self) -> str:
         return f"fedkin.load({str(self.path)!r})"
@@ -202,7 +205,8 @@ class Run:
         site = str(site)
         beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
         path = Path(out).expanduser() if out else beside
-        exporting.export(self.path, self._result, self._stored, site, path)
+        with encoders.taken_along(self._encoder, self._stored.schema, path):
+            exporting.export(self.path, self._result, self._stored, site, path)
         return Run(path)
 
     def personalise(
@@ -216,9 +220,9 @@ class Run:
         file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
         table = self._tables(rows, site, settings)[1]
         tables = personalising.by_site(self._stored, table, site, file)
-        personalising.personalise(
-            self._result, self._stored, tables, path := Path(out).expanduser()
-        )
+        path = Path(out).expanduser()
+        with encoders.taken_along(self._encoder, self._stored.schema, path):
+            personalising.personalise(self._result, self._stored, tables, path)
         return Run(path)
 
     def _tables(
@@ -228,8 +232,10 @@ class Run:
         stored, given = self._stored, file_settings(settings)
         file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
         reading = given.settle(stored.reading(*more), file, "" if site is None else str(site))
+        texts = (x.name for x in stored.schema.embeddings if x.modality == "text")
+        reading = replace(reading, verbatim=(*reading.verbatim, *texts))
         table = as_table(rows, reading, stored.schema.target.name)
-        return table, stored.cleaned(table, reading)
+        return table, replace(stored.cleaned(table, reading), encoder=self._encoder)
 
     def _predict(
         self,

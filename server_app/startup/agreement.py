@@ -7,6 +7,7 @@ from itertools import compress
 from base.arrays import Json
 from base.errors import listing
 from base.logs import log
+from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
 from data.schema.features import KINDS, Feature, IdError, UselessColumnError
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
@@ -17,7 +18,7 @@ from data.schema.terms import reference_levels
 from data.settings import DataSettings
 from models.registry import model_name
 from server_app.result import Data
-from server_app.startup import column_warnings, data_overview, mismatches
+from server_app.startup import column_warnings, data_overview, encoding, mismatches
 from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
@@ -82,7 +83,7 @@ class Agreement(Procedure[Job]):
             split=self.job.schema.split.model_copy(
                 update={"held_out": tuple(x for x in held_out if x in self._profiles)}
             ),
-            features=self._features(notes),
+            features=(yield from self._features(notes)),
             target=target,
             absent=self._absent,
             rows=rows,
@@ -148,7 +149,7 @@ class Agreement(Procedure[Job]):
     def _prefer_text(self, data: DataSettings) -> None:
         """With no target to weigh them, one standardised column would outweigh all the words."""
         others = [name for name in self._kinds if name != data.text_column]
-        if data.text_column in self._kinds and others and not data.features:
+        if self._kinds.get(data.text_column) == "text" and others and not data.features:
             self._kinds = {data.text_column: "text"}
             self._left_out |= dict.fromkeys(others, "it would outweigh the words")
             self.federation.warn(
@@ -156,7 +157,7 @@ class Agreement(Procedure[Job]):
                 "outweigh its words. To cluster by other columns too, name them in data.features."
             )
 
-    def _features(self, notes: dict[str, Json]) -> tuple[Feature, ...]:
+    def _features(self, notes: dict[str, Json]) -> Plan[tuple[Feature, ...]]:
         features: list[Feature] = []
         for name, kind in self._kinds.items():
             held = {site: n["columns"][name] for site, n in notes.items() if name in n["columns"]}
@@ -164,7 +165,11 @@ class Agreement(Procedure[Job]):
             try:
                 if not summaries:
                     raise UselessColumnError("only held-out sites have it")
-                features.append(KINDS[kind].agree(name, summaries, self.job.settings.data))
+                feature = KINDS[kind].agree(name, summaries, self.job.settings.data)
+                if isinstance(feature, Embedding):
+                    job = replace(self.job, sites=tuple(self._profiles))
+                    feature = yield from encoding.embedded(job, feature, self._profiles)
+                features.append(feature)
             except UselessColumnError as reason:
                 self._leave_out(name, reason)
                 repeats = (x["distinct"] < x["filled"] for x in summaries)

@@ -30,7 +30,7 @@ def refuse_absent(
             holders = held[name]
             spare = [x for x in absent.get(holders[0], ()) if x not in lacked]
             alike = [x for x in get_close_matches(name, spare, cutoff=0.8) if _same_digits(x, name)]
-            needed = alike or kinds[name] in ("image", "vector")
+            needed = alike or kinds[name] in ("image", "vector", "embedding")
             if len(lacked) == len(kinds) or (needed and task != "clustering"):
                 with at_site(site):
                     raise FedkinError(

@@ -8,9 +8,12 @@ from base.errors import FedkinError, listing
 from base.files import file_digest
 from base.logs import log
 from base.plugins import Plugin
+from data.encoders.encoder import Encoder
 from data.settings import AT_NODES
 from data.sources.opening import open_source
 from server_app.result import Result
+from server_app.run_folder.stored import Stored
+from server_app.startup import encoding
 from strategies.settings import Settings, defaults, differences
 
 DATA = "the data of "
@@ -56,6 +59,9 @@ def confirm_completed(result: Result, settings: Settings) -> None:
         # A site that declined is not on record.
         known = tables if settings.federation.min_rows > 1 else source
         tables = {site: load().digest() for site, load in source.items() if site in known}
+        if settings.data.encoder and (features := Stored(Path(settings.out)).schema.embeddings):
+            now = Encoder.at_home(settings.data.encoder, settings.data.home).located.digest
+            before[encoding.FILES], files[encoding.FILES] = features[0].digest, now
     except FedkinError as error:
         news += f" Whether the sites' data has changed since is not known: {error}"
     refuse_changes(before, identity(settings, files, tables), refusal)

@@ -19,6 +19,11 @@ _IDLE = {
 
 
 def for_the_roll_call(settings: Settings) -> Json:
+    if settings.data.encoder:
+        raise FedkinError(
+            "A private run cannot use data.encoder. Unset it or privacy.epsilon; or have each site "
+            "save its features as an array, and give their range in data.codebook."
+        )
     return {"columns": Codebook(settings.data).features, "study": study(settings)}
 
 

@@ -12,7 +12,7 @@ from data.schema.rare import Rare
 from server_app.flower_private import pin_nodes_to_workers
 from server_app.report.formatting import as_words
 from server_app.result import Data
-from server_app.startup import column_warnings, data_overview, private_agreement
+from server_app.startup import column_warnings, data_overview, encoding, private_agreement
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.roll_call import RollCall, Roster
@@ -56,7 +56,10 @@ def find_sites(
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     tables = {site: profile.digest for site, profile in roster.profiles.items()}
-    now = identity(settings, file_digests(settings), tables)
+    files = file_digests(settings)
+    if digest := encoding.common_digest(roster.profiles):
+        files[encoding.FILES] = digest
+    now = identity(settings, files, tables)
     refuse_changes(journal.identity or now, now, "The run cannot resume")
     journal.identity = now
     if journal.resumed_at:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from base.arrays import Array, Json
+from data.pictures import pictures_in
+from data.schema.embeddings import Embedding
 from data.schema.events import amounts
 from data.schema.features import KINDS
 from data.schema.ids import has_twins
@@ -23,9 +25,9 @@ from strategies.engine import Given, Job, Part, declare
     "column_survey.summarise",
     note="""declined, rows, people, weight, twins, masked, columns.*.moments, columns.*.levels,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
-    columns.*.documents, columns.*.shape, columns.*.brightest, target.labels, target.counts,
-    target.withheld, target.typed, target.rows, target.positives, target.moments, target.fitted,
-    target.events, target.exposure""",
+    columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
+    target.counts, target.withheld, target.typed, target.rows, target.positives, target.moments,
+    target.fitted, target.events, target.exposure""",
     sums="sketch[rates, size] if size, table[cells, width] if cells",
 )
 def summarise(job: Job, site: Site, given: Given) -> Part:
@@ -33,11 +35,12 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     whether many nearly repeat another; and the columns that had rare values. For each number, date
     and vector entry, its moments over the training rows. For a category or a text, each level as
     written, or each word, with the number of rows and people that hold it. For a vector or an
-    image, its shape and the brightest pixel. For the target, its classes, whether they came as
-    numbers, and the counts of labelled rows, of each class's and of those whose class is not named;
-    or its total events and exposure; or its moments over the training and over the fitted rows, and
-    so over the validation rows. With secure sums, a table that holds all this takes the note's
-    place, after a sketch of its size.
+    image, its shape, the brightest pixel, and whether it is from files. For a text that an encoder
+    takes, no word. For the target, its classes, whether they came as numbers, and the counts of
+    labelled rows, of each class's and of those whose class is not named; or its total events and
+    exposure; or its moments over the training and over the fitted rows, and so over the validation
+    rows. With secure sums, a table that holds all this takes the note's place, after a sketch of
+    its size.
     """
     data, task = job.settings.data, given["task"]
     uses = job.schema.split.uses(site.name, site.table)
@@ -61,7 +64,7 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = whole.take(uses == Use.TEST)
     for name, kind in kinds.items():
-        if kind in ("number", "date"):
+        if kind in ("number", "date") or (kind == "image" and pictures_in(held_out[name])):
             KINDS[kind].summarise(held_out, name, np.zeros(len(held_out), bool))
     if task in ("count", "survival"):
         summarise_target(held_out, data, training, task, kinds)
@@ -86,6 +89,24 @@ def count_classes(job: Job, site: Site, given: Given) -> Part:
         return Part(note={"declined": why})
     counts = np.bincount(y[y >= 0].astype(int), minlength=len(target.labels))
     return Part(note={"counts": counts.tolist()})
+
+
+@declare("column_survey.embed", sums="rows, total[width], squares[width]")
+def embed(job: Job, site: Site, given: Given) -> Part:
+    """The site encodes all its rows, so that a bad one shows now and the cache has them all.
+
+    Reveals the number of training rows that have the text or image, and the sum of their features
+    and of the squares; or zeros, if they are fewer than the node's minimum.
+    """
+    feature, split = Embedding(**given["feature"]), job.schema.split
+    table, x = site.table.renamed([feature.name]), np.zeros((0, feature.width))
+    if feature.name in table.columns:
+        values = feature.raw(table)
+        kept = (split.uses(site.name, table) == Use.TRAIN) & ~np.isnan(values[:, 0])
+        if site.name not in job.held_out and head_count(site.people[kept]) >= site.least:
+            x = values[kept]
+    sums = {"total": x.sum(axis=0), "squares": (x**2).sum(axis=0)}
+    return Part(sums=sums | {"rows": np.array(float(len(x)))})
 
 
 def labelled(table: Table, data: DataSettings) -> Array:

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_encoders import tiny_image_model, write_images
 
 import fedkin
 from base.errors import FedkinError
@@ -274,6 +275,11 @@ def recorded(tmp_path_factory):
     (codebook := folder / "codebook.csv").write_text(CODEBOOK)
     for at, (name, frames, settings) in enumerate(tour(codebook)):
         carry_out(name, nodes(frames, folder / str(at)), settings)
+    images = write_images(folder / "images", sites=1) / "s0"
+    encoder = str(tiny_image_model(folder / "encoder"))
+    own = {"site": "a", "data": str(images), "encoders": encoder, "state": str(folder)}
+    for more in {}, {"data.encoder": encoder}:
+        carry_out("fedavg", Recorder([own]), more | {"data.target": "label", "rounds": 1})
     demanding = Recorder([{"site": "a", "data": str(folder / "0/a.csv"), "sums": "secure"}])
     with pytest.raises(FedkinError, match="demands secure sums"):
         carry_out("ifca", demanding, {})
@@ -302,6 +308,7 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         "roll_call",
         "column_survey.summarise",
         "column_survey.count_classes",
+        "column_survey.embed",
         "scoring.score",
     }
     others = {method.name for method in METHODS} | {

@@ -1,6 +1,9 @@
 services:
   node:
-    build: image
+    build:
+      context: image
+      args:
+        EXTRAS: ${FEDKIN_EXTRAS:-}
     command: [deploy, start, node]
     user: ${FEDKIN_USER:?set it in .env}
     volumes:

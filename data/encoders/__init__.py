@@ -1,0 +1,1 @@
+"""Pretrained models that turn text or images into features, each row once."""

@@ -1,0 +1,105 @@
+"""An encoder as one machine has it: its files, and the features that it has given so far."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import FedkinError
+from base.logs import log
+from data.encoders import cache, networks
+from data.encoders.locating import Located, locate
+from data.pictures import Picture, flattened
+
+#: A text, an image file, or an image's 8-bit pixels.
+Content: TypeAlias = str | Picture | Array
+
+#: So many digits of a hash name an encoder in messages.
+SHORT = 12
+#: Raise this when the same files give other features, so that no cache is taken for new.
+_RECIPE = 1
+#: Rows that are encoded and stored together. A budget: of memory, and of work lost to a kill.
+_BATCH = 16
+_NEWSWORTHY = 500
+
+#: Tokenizers are not thread-safe, and torch uses all cores anyway.
+_lock = threading.Lock()
+_loaded: dict[tuple[str, str], networks.Network] = {}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    """A folder, or a name on the Hugging Face Hub."""
+    cache: Path
+    downloads: Path | None = None
+    """In place of the Hub's usual folder."""
+    remedy: str = "Put the right files in a folder, and name that in data.encoder."
+    """For files that are missing, or not those that were agreed."""
+
+    @classmethod
+    def at_home(cls, name: str, home: str | Path, **more: Any) -> Self:
+        return cls(name, Path(home, "features").expanduser(), **more)
+
+    @cached_property
+    def located(self) -> Located:
+        return locate(self.name, self.downloads, self.remedy)
+
+    def features(self, rows: Sequence[Content], digest: str) -> Array:
+        """Return what the files with this hash make of some rows. Only new rows need the files."""
+        keys = [*map(key_of, rows)]
+        with _lock, cache.opened(self.store(digest)) as stored:
+            found = stored.get(set(keys))
+            new = {key: row for key, row in zip(keys, rows, strict=True) if key not in found}
+            # Texts of like length need little padding.
+            order = sorted(new, key=lambda key: len(x) if isinstance(x := new[key], str) else 0)
+            for done in range(0, len(order), _BATCH):
+                if len(order) >= _NEWSWORTHY and done % _NEWSWORTHY < _BATCH:
+                    log.info("  encoded %d of %d rows", done, len(order))
+                batch = order[done : done + _BATCH]
+                computed = self._compute([new[key] for key in batch], digest)
+                found |= stored.add(dict(zip(batch, computed, strict=True)))
+        return np.array([found[key] for key in keys])
+
+    def store(self, digest: str) -> Path:
+        return self.cache / f"{digest}-{_RECIPE}.sqlite"
+
+    def verified(self, digest: str) -> Located:
+        if self.located.digest != digest:
+            raise FedkinError(
+                f"The files of the encoder {self.name!r} have the hash "
+                f"{self.located.digest[:SHORT]}, and the run's had {digest[:SHORT]}. {self.remedy}"
+            )
+        return self.located
+
+    def _compute(self, rows: list[Content], digest: str) -> Array:
+        modality: networks.Modality = "text" if isinstance(rows[0], str) else "image"
+        if (digest, modality) not in _loaded:
+            _loaded.clear()
+            _loaded[digest, modality] = networks.load(self.name, self.verified(digest), modality)
+        features = _loaded[digest, modality]([*map(_as_input, rows)])
+        if not np.isfinite(features).all():
+            raise FedkinError(f"The encoder {self.name!r} gives NaN or infinity. Choose another.")
+        return features
+
+
+def key_of(row: Content) -> bytes:
+    if isinstance(row, np.ndarray):
+        return hashlib.sha256(f"pixels {row.shape}".encode() + row.tobytes()).digest()
+    said = f"text {row}" if isinstance(row, str) else f"file {row.content}"
+    return hashlib.sha256(said.encode()).digest()
+
+
+def _as_input(row: Content) -> Any:
+    if isinstance(row, str):
+        return row
+    from PIL import Image
+
+    image = row.open() if isinstance(row, Picture) else flattened(Image.fromarray(row))
+    return image.convert("RGB")

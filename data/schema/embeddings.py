@@ -1,0 +1,93 @@
+"""A text or an image as a pretrained encoder's features.
+
+Its agreement takes two exchanges. The survey settles which pixel value is white. The sites then
+encode their rows, and add up the features' moments.
+"""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from base.arrays import Array, Json, Matrix
+from base.errors import FedkinError
+from data.encoders.encoder import Content, Encoder
+from data.encoders.networks import Modality
+from data.pictures import WHITE, pictures_in
+from data.schema.tensors import Vector, array_for, brightest_of
+from data.settings import DataSettings
+from data.tables.table import Table
+
+#: Features have the precision of float32, so a smaller spread than this share is rounding.
+_ROUNDING = 1e-5
+_PROBES: dict[Modality, Content] = {"text": "a", "image": np.zeros((32, 32), np.uint8)}
+
+
+class Embedding(Vector, frozen=True):
+    kind: Literal["embedding"] = "embedding"  # type: ignore[assignment]
+    modality: Modality
+    white: float
+    """For images that come as arrays."""
+    encoder: str = ""
+    """Its folder, or its name and revision. No node goes by this."""
+    digest: Annotated[str, Field(pattern="^[0-9a-f]*$")] = ""
+    """The SHA-256 of the encoder's files, at every site."""
+
+    @staticmethod
+    def summarise(table: Table, name: str, training: Array) -> Json:
+        cells, encoder = table.columns[name], _encoder_of(table)
+        probe = _PROBES["text" if cells.ndim == 1 else "image"]
+        shape = encoder.features([probe], encoder.located.digest).shape[1:]
+        return {"shape": shape, "brightest": brightest_of(cells[training]) if cells.ndim > 1 else 0}
+
+    @classmethod
+    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
+        """A power of two keeps the cached features when another split has another brightest."""
+        brightest = max(summary["brightest"] for summary in summaries) or WHITE
+        return cls(
+            name=name,
+            mean=(0,) * summaries[0]["shape"][0],
+            scale=None,
+            modality="text" if name == settings.text_column else "image",
+            white=2.0 ** math.ceil(math.log2(brightest)),
+        )
+
+    def scaled(self, rows: float, total: Array, squares: Array, standardize: bool) -> Self:
+        mean = total / rows
+        spread = np.sqrt(np.maximum(squares / rows - mean**2, 0))
+        scale = tuple(np.where(spread > _ROUNDING * abs(mean), spread, 1).tolist())
+        update = {"mean": tuple(mean.tolist()), "scale": scale if standardize else None}
+        return self.model_copy(update=update)
+
+    def raw(self, table: Table) -> Array:
+        """Return the encoder's own numbers, and NaN for an empty text."""
+        values, rows = np.full((len(table), self.width), np.nan), self._contents(table)
+        if filled := [at for at, row in enumerate(rows) if not isinstance(row, str) or row]:
+            values[filled] = _encoder_of(table).features([rows[at] for at in filled], self.digest)
+        return values
+
+    def encode(self, table: Table) -> Matrix:
+        return self.standardised(self.raw(table))
+
+    def _contents(self, table: Table) -> list[Content]:
+        if not len(table):
+            return []
+        if self.modality == "text":
+            return [*table.cells(self.name).tolist()]
+        table.require(name := array_for(table, self.name), "Give image files, or an npz file.")
+        if pictures := pictures_in(cells := table.columns[name]):
+            return [*pictures]
+        if cells.ndim < 3 or cells.shape[3:] not in ((), (1,), (2,), (3,), (4,)) or cells.min() < 0:
+            raise FedkinError(
+                f"{name!r} of {table.origin} holds nothing that an encoder takes for images. Give "
+                "each row a height, a width and up to 4 channels, with pixels from 0 upwards."
+            )
+        pixels = (cells * np.float32((WHITE + 1) / self.white)).clip(0, WHITE).astype(np.uint8)
+        return [*(pixels[..., 0] if pixels.shape[3:] == (1,) else pixels)]
+
+
+def _encoder_of(table: Table) -> Encoder:
+    if table.encoder is None:
+        raise FedkinError("its rows were to be encoded, and the run's settings name no encoder.")
+    return table.encoder

@@ -1,0 +1,34 @@
+"""The pretrained encoder of a completed run, on the machine that uses the run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from base.files import copy_files
+from data.encoders.encoder import Encoder
+from data.schema.encoding import Schema
+from server_app.result import Result
+from strategies.settings import defaults
+
+#: In a run's folder, a copy that takes the place of the encoder's address.
+COPY = "encoder"
+
+
+def encoder_of(run: Path, result: Result, schema: Schema) -> Encoder | None:
+    if not (features := schema.embeddings):
+        return None
+    name = str(run / COPY) if (run / COPY).is_dir() else features[0].encoder
+    # A run may come from another machine, and an export has no settings.
+    home = Path((defaults() | result.settings)["data.home"]).expanduser()
+    remedy = f"Put the run's own in {run / COPY}."
+    return Encoder.at_home(name, home if home.is_dir() else defaults()["data.home"], remedy=remedy)
+
+
+@contextmanager
+def taken_along(encoder: Encoder | None, schema: Schema, out: Path) -> Iterator[None]:
+    """Copy an encoder that is a folder into the one that the block writes. Check it first."""
+    folder, files = Path(encoder.name if encoder else ""), []
+    if encoder and folder.is_absolute():
+        files = [*encoder.verified(schema.embeddings[0].digest).files.values()]
+    yield
+    copy_files(files, folder, out / COPY)
