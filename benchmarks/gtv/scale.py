@@ -49,6 +49,7 @@ def _row(sites: int, seed: int) -> dict[str, object]:
         "solve": f"{seconds[0]:.1f} s",
         "CVXPY": f"{central:.1f} s",
         "ratio": f"{central / seconds[0]:.1f}",
-        "whole command": f"{whole:.0f} s, {peak:.2f} GB",
-        "with a learned graph": f"{learning:.0f} s, {most:.2f} GB",
+        "whole command": f"{whole:.1f} s, {peak:.2f} GB",
+        "its ratio": f"{central / whole:.1f}",
+        "with a learned graph": f"{learning:.1f} s, {most:.2f} GB",
     }

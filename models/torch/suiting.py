@@ -36,7 +36,7 @@ def _as_written(feature: Feature, ids: Array, model: Network) -> Feature:
     match feature:
         case Number() | Date():
             return feature.model_copy(update={"mean": 0.0, "shift": 0.0, "scale": 1.0})
-        case Vector(mean=mean, scale=scale):
+        case Vector(mean=mean, scale=scale) if feature.kind == "vector":
             mean = tuple(np.where(ids, 0, mean).tolist())
             scale = scale and tuple(np.where(ids, 1, scale).tolist())
             return feature.model_copy(update={"mean": mean, "scale": scale})
