@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-SUITES = "methods", "kernels", "answer", "effects", "privacy", "ifca", "gtv", "fmtc", "scale"
+SUITES = (
+    "methods",
+    "kernels",
+    "answer",
+    "effects",
+    "privacy",
+    "ifca",
+    "rivals",
+    "gtv",
+    "fmtc",
+    "scale",
+)
 
 if __name__ == "__main__":
     failed = []

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from base.arrays import Array, Matrix, dots
 from base.errors import FedkinError
+from base.plugins import Plugin
 from data.sites import Rows
 from models.families.base import Family
 from models.families.categorical import smoothed
@@ -35,6 +37,15 @@ class Model(BaseModel, ABC, frozen=True):
 
     def module(self, weights: Array) -> "torch.nn.Module":
         raise FedkinError("This model is not a torch module. Use its parameters, or `predict`.")
+
+    @property
+    def plugin(self) -> Plugin | None:
+        """The user's file that defines it, as it was first read."""
+        return None
+
+    def from_copy(self, path: Path) -> Self:
+        """Return this model, built from a copy of the user's file if it has one."""
+        return self
 
     @cached_property
     def size(self) -> int:

@@ -13,6 +13,7 @@ from models.base import Model, Trainable
 from models.clustering.model import ClusterMap
 from models.families.registry import family_for
 from models.linear.model import Linear
+from models.mixture import Mixture
 from models.mlp import MLP
 from models.settings import ModelSettings
 from models.torch.blueprint import Blueprint
@@ -20,7 +21,7 @@ from models.torch.network import Network
 
 LINEAR = "linear", "trees"
 _MODELS: TypeAdapter[Model] = TypeAdapter(
-    Annotated[Linear | MLP | Network | ClusterMap, Field(discriminator="name")]
+    Annotated[Linear | MLP | Network | Mixture | ClusterMap, Field(discriminator="name")]
 )
 
 

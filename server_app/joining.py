@@ -8,7 +8,6 @@ from flwr.serverapp import Grid
 from base.arrays import Json
 from base.errors import FedkinError
 from models.base import Trainable
-from models.torch.network import Network
 from server_app.result import SiteResult
 from server_app.run_folder.folder import RunFolder
 from server_app.run_folder.stored import Stored
@@ -48,8 +47,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
             raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
         assert isinstance(model, Trainable)
         chosen = result.auto.settings | {"strategy": result.lead} if result.auto else {}
-        if isinstance(model, Network) and model.plugin:
-            chosen["model.name"] = model.blueprint.source  # the folder's own copy
+        if model.plugin:
+            chosen["model.name"] = model.plugin.address  # the folder's own copy
         settings = Settings.load(result.settings | chosen | {"baselines": ""} | more)
         job = Job(settings, self._stored.schema, (site,), model, joining=True)
         super().__init__(Federation({}, Journal(None, 0)), job)

@@ -9,11 +9,13 @@ from data.schema.targets import EVENTS, Task
 from strategies.baselines.oneshot.server import OneShot
 from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
+from strategies.fedem.server import FedEM
 from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.mixed.server import Mixed, Pooled
 from strategies.privacy.methods import covered
+from strategies.rivals.server import Ditto, FedBN, FedProx, FedRep
 from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
 from strategies.shared.method import Method
@@ -32,6 +34,11 @@ METHODS: tuple[type[Method], ...] = (
     FineTune,
     OneShot,
     Sattler,
+    FedEM,
+    FedProx,
+    Ditto,
+    FedRep,
+    FedBN,
 )
 _REGISTERED: dict[str, type[Method]] = {}
 

@@ -18,11 +18,13 @@ from base.section import PATH, Auto, Names, Section
 from data.settings import AT_NODES, DataSettings
 from models.settings import ModelSettings, TrainSettings
 from strategies.baselines.sattler.settings import SattlerSettings
+from strategies.fedem.settings import FedEMSettings
 from strategies.fmtc.settings import FMTCSettings
 from strategies.gtv.settings import GTVSettings
 from strategies.ifca.settings import IFCASettings
 from strategies.mixed.settings import MixedSettings
 from strategies.privacy.settings import PrivacySettings
+from strategies.rivals.settings import DittoSettings, FedProxSettings, FedRepSettings
 
 # Beside the app's packages; one folder up in a wheel's bundle, as Flower keeps only the root's.
 _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().parents[1:3]]
@@ -31,6 +33,9 @@ PYPROJECT = next(path for path in _PLACES if path.is_file())
 #: Settings that may change on a resume, since they decide no model.
 _FREE = {"out", "resume", "checkpoint-seconds", "data.path", "data.home"}
 _FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
+
+#: What `model.name=auto` means for the strategies that cannot fit every model.
+_MODELS = {"pooled": "linear", "mixed": "linear", "fedrep": "mlp"}
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
@@ -50,8 +55,8 @@ class FederationSettings(Section):
 
 class Settings(Section):
     strategy: Annotated[str, PATH]
-    """`auto`, `fmtc`, `ifca`, `gtv`, `mixed`, `pooled`, `local`, `fedavg`, `finetune`, `oneshot`,
-    `sattler`, or `FILE.py:Class` for your own."""
+    """`auto`, `fmtc`, `ifca`, `fedem`, `gtv`, `mixed`, `pooled`, `local`, `fedavg`, `finetune`,
+    `fedprox`, `ditto`, `fedrep`, `fedbn`, `oneshot`, `sattler`, or `FILE.py:Class` for your own."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "count", "survival", "clustering"]
@@ -89,6 +94,10 @@ class Settings(Section):
     gtv: GTVSettings
     mixed: MixedSettings
     sattler: SattlerSettings
+    fedem: FedEMSettings
+    fedprox: FedProxSettings
+    ditto: DittoSettings
+    fedrep: FedRepSettings
 
     @classmethod
     def load(cls, overrides: Mapping[str, Any]) -> Self:
@@ -99,8 +108,8 @@ class Settings(Section):
             hint = suggestion(key, known) or " Check its spelling."
             raise FedkinError(f"There is no setting {key!r}.{hint} `fedkin settings` lists them.")
         flat = defaults() | {key: value for key, value in given.items() if value != ""}
-        if flat["strategy"] in ("pooled", "mixed") and flat["model.name"] == "auto":
-            flat["model.name"] = "linear"  # also for images: these two fit no network
+        if flat["model.name"] == "auto":
+            flat["model.name"] = _MODELS.get(str(flat["strategy"]), "auto")
         nested: Json = {}
         for key, value in flat.items():
             section, _, name = key.rpartition(".")

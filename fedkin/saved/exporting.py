@@ -53,7 +53,7 @@ def new_folder(out: Path) -> RunFolder:
 def stripped(result: Result, sites: Json, more: Json) -> Result:
     """Return a result for these sites, with nothing on the run as a whole."""
     kept = result.model_dump(include=_KEPT) | more
-    if "blueprint" in result.model:
+    if "blueprint" in result.model.get("component", result.model):
         kept["model"] = {"name": result.model["name"]}
     kept |= dict.fromkeys(("resumed_at", "data", "auto", "comparison"))
     kept |= {"settings": {}, "warnings": [], "details": {}, "baselines": {}, "sites": sites}

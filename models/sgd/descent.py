@@ -33,7 +33,7 @@ def descend(model: Trainable, starts: Sequence[Start], training: LocalTraining) 
         if isinstance(model, Linear) and all(numpy_kernel.stackable(x, training) for x in starts):
             return numpy_kernel.descend_stack(model, starts, training)
         assert isinstance(model, Dense)
-        paying = [gram_kernel.pays(start, training) for start in starts]
+        paying = [gram_kernel.pays(model, start, training) for start in starts]
         stack = [*compress(starts, paying)]
         stacked = iter(gram_kernel.descend(model, stack, training) if stack else ())
         return [

@@ -7,14 +7,15 @@ gradient in the layer's outputs. So after any steps the layer is
 
 A sums the steps' -D, and s is what the ridge has left of the start. A step then costs rows^2 for
 each unit in place of 2 * rows * inputs, and no site needs a copy of W. Where the ridge spares the
-intercepts, what s and A take from them is added back.
+intercepts, what s and A take from them is added back. A proximal term shrinks the layer as the
+ridge does, and adds a multiple of its centre.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, squares
 from models.mlp import Dense
 from models.sgd.spec import Descent, LocalTraining, Start
 
@@ -22,10 +23,12 @@ from models.sgd.spec import Descent, LocalTraining, Start
 _MOST_ROWS = 2000
 
 
-def pays(start: Start, training: LocalTraining) -> bool:
+def pays(model: Dense, start: Start, training: LocalTraining) -> bool:
     """Whether the form applies, and takes fewer operations for each unit than plain steps."""
     (rows, inputs), cells = start.rows.x.shape, start.rows.x.size
-    if training.optimizer != "sgd" or training.proximal or not 0 < rows <= _MOST_ROWS:
+    if training.optimizer != "sgd" or not 0 < rows <= _MOST_ROWS:
+        return False
+    if (training.proximal or training.frozen) and len(model.widths) == 2:
         return False
     if start.rows.y.ndim > 1:  # counts and survival
         return False
@@ -35,21 +38,25 @@ def pays(start: Start, training: LocalTraining) -> bool:
 
 
 def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
-    stack = _Stack(model, starts)
+    stack = _Stack(model, starts, training)
     before = stack.losses()
     for shares in _shares(starts, training, stack.shares):
-        stack.step(training.lr, shares)
+        stack.step(shares)
     after = stack.losses()
     descents = []
     for site, start in enumerate(starts):
         update = stack.update(site, start)
-        ridges = [0.0, 0.0]
-        if model.ridge:
-            ends = start.weights, start.weights + update / len(start.rows)
-            ridges = [float(model.penalty(weights)) for weights in ends]
-        exact = training.exact(start.rows)
-        descents.append(Descent(update, before[site] + ridges[0], after[site] + ridges[1], exact))
+        first, last = before[site], after[site]
+        if model.ridge or training.proximal:
+            first += _penalty(model, start.weights, start, training)
+            last += _penalty(model, start.weights + update / len(start.rows), start, training)
+        descents.append(Descent(update, first, last, training.exact(start.rows)))
     return descents
+
+
+def _penalty(model: Dense, weights: Array, start: Start, training: LocalTraining) -> float:
+    away = 0 if start.centre is None or start.centre is weights else squares(weights - start.centre)
+    return float(model.penalty(weights) + training.proximal / 2 * away)
 
 
 def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> Array:
@@ -63,14 +70,19 @@ def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> A
     return shares
 
 
+def _later_layers(model: Dense, weights: Sequence[Array]) -> list[tuple[Array, Array]]:
+    layers = zip(*(model.layers(one)[1:] for one in weights), strict=True)
+    return [(np.array([w for w, _ in x]), np.array([b[:, None] for _, b in x])) for x in layers]
+
+
 class _Stack:
     """Arrays are (sites, units, rows): sums over a few classes are slow along the last axis.
 
     Short sites are padded with rows that have no share in the loss.
     """
 
-    def __init__(self, model: Dense, starts: Sequence[Start]) -> None:
-        self._model = model
+    def __init__(self, model: Dense, starts: Sequence[Start], training: LocalTraining) -> None:
+        self._model, self._training = model, training
         dtype, sites = starts[0].weights.dtype, len(starts)
         rows = max(len(start.rows) for start in starts)
         self._gram = np.zeros((sites, rows, rows), dtype)
@@ -88,12 +100,16 @@ class _Stack:
             self._offsets[site, :, 0] = model.offsets(start.rows)
             self.shares[site, :count] = start.rows.weights / count
             labels[site, :count] = start.rows.y
-        later = zip(*(model.layers(start.weights)[1:] for start in starts), strict=True)
-        self._later = [
-            (np.array([matrix for matrix, _ in layer]), np.array([b[:, None] for _, b in layer]))
-            for layer in later
-        ]
-        self._kept = 1.0
+        self._later = _later_layers(model, [start.weights for start in starts])
+        self._kept, self._pulled = 1.0, 0.0
+        if pull := training.lr * training.proximal:
+            centres = [pull * np.asarray(start.centre, dtype) for start in starts]
+            self._pulls, self._later_pulls = (
+                np.zeros_like(self._start),
+                _later_layers(model, centres),
+            )
+            for pulls, centre, start in zip(self._pulls, centres, starts, strict=True):
+                pulls[:, : len(start.rows)] = model.first_outputs(centre, start.rows.x).T
         self._biases = np.array([model.layers(start.weights)[0][1] for start in starts])[..., None]
         self._spared = np.zeros_like(self._biases)
         self._free = not model.layers(model.penalised)[0][1].any()
@@ -107,15 +123,28 @@ class _Stack:
     def losses(self) -> list[float]:
         return [*map(float, self._model.family.value(self._outputs, self._response, self.shares))]
 
-    def step(self, lr: float, shares: Array) -> None:
+    def step(self, shares: Array) -> None:
+        lr, frozen = self._training.lr, self._training.frozen
         errors = self._model.family.gradient(self._outputs, self._response, -lr * shares).mT
-        decay = 1 - 2 * lr * self._model.ridge
-        for matrix, bias in self._later:
-            change, shift = errors @ self._first.mT, errors.sum(axis=2, keepdims=True)
-            errors = np.matmul(matrix.mT, errors, out=self._spare)
-            errors *= self._first > 0
-            matrix[:] = decay * matrix + change
-            bias[:] = decay * bias + shift
+        pull = lr * self._training.proximal
+        decay = 1 - 2 * lr * self._model.ridge - pull
+        for at, (matrix, bias) in enumerate(self._later):
+            later = errors
+            if frozen != "trunk":
+                errors = np.matmul(matrix.mT, later, out=self._spare)
+                errors *= self._first > 0
+            if frozen != "head":
+                # With the few outputs last and in order, BLAS takes its path for small products.
+                matrix[:] = decay * matrix + (self._first @ np.ascontiguousarray(later.mT)).mT
+                bias[:] = decay * bias + later.sum(axis=2, keepdims=True)
+                if pull:
+                    matrix += self._later_pulls[at][0]
+                    bias += self._later_pulls[at][1]
+        if frozen != "trunk":
+            self._step_first_layer(errors, decay, pull)
+        self._forward()
+
+    def _step_first_layer(self, errors: Array, decay: float, pull: float) -> None:
         if decay != 1:
             if self._free:
                 biases = self._kept * self._biases + self._sums.sum(axis=2, keepdims=True)
@@ -123,12 +152,14 @@ class _Stack:
             self._kept *= decay
             self._sums *= decay
             self._start *= decay
+        if pull:
+            self._pulled = decay * self._pulled + pull
+            self._start += self._pulls
         self._sums += errors
         np.matmul(self._sums, self._gram, out=self._first)
         self._first += self._start
         if self._free:
             self._first += self._spared
-        self._forward()
 
     def update(self, site: int, start: Start) -> Array:
         """Form the site's change of weights, times its rows."""
@@ -136,7 +167,9 @@ class _Stack:
         update = np.empty_like(start.weights)
         (matrix, bias), *later = self._model.layers(update)
         sums, x = count * self._sums[site, :, :count], start.rows.x
-        if isinstance(x, np.ndarray):
+        if self._training.frozen == "trunk":
+            matrix[:] = 0
+        elif isinstance(x, np.ndarray):
             np.matmul(sums, x.astype(update.dtype, copy=False), out=matrix)
         else:
             matrix[:] = sums @ x
@@ -145,6 +178,8 @@ class _Stack:
         if self._kept != 1:
             size = matrix.size + bias.size
             update[:size] += count * (self._kept - 1) * start.weights[:size]
+            if start.centre is not None:
+                update[:size] += count * self._pulled * start.centre[:size]
         begun = self._model.layers(start.weights)[1:]
         for changes, ends, starts in zip(later, self._later, begun, strict=True):
             for change, end, values in zip(changes, ends, starts, strict=True):

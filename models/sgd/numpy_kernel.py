@@ -56,6 +56,7 @@ def _descend(
         gradient = gradients(weights, step)
         if proximal:
             gradient = gradient + proximal * (weights - centres)
+        gradient[..., training.fixed] = 0
         weights -= training.lr * direction.send(gradient)
     return [
         Descent(start.weight * (end - start.weights), first, last, training.exact(start.rows))

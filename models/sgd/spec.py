@@ -27,6 +27,16 @@ class LocalTraining:
     """All sites share so many leading parameters, the trunk. The rest are a group's head."""
     backtrack: bool = False
     """Whether a site whose steps fail lowers the learning rate and tries again."""
+    frozen: Literal["", "trunk", "head"] = ""
+    """The part that the steps leave as it is."""
+    when: str = ""
+    """For an error, such as `round 3`."""
+
+    @property
+    def fixed(self) -> slice:
+        """The frozen entries of a flat vector."""
+        parts = {"trunk": slice(self.shared), "head": slice(self.shared, None)}
+        return parts.get(self.frozen, slice(0))
 
     def split(self, weights: Array) -> tuple[Array, Array]:
         """Return the trunk and the head."""

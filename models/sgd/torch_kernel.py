@@ -17,6 +17,10 @@ def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
     inputs, batches = runner.inputs(rows.x), training.batches(rows, start.seed)
     runner.load(start.weights, batch=len(rows) if batches is None else training.batch)
     optimizers = {tensor: directions(training.optimizer) for tensor in runner.trained}
+    if training.frozen:
+        (fixed := np.zeros_like(start.weights))[training.fixed] = 1
+        for tensor in (tensor for tensor, piece in runner.pieces(fixed) if piece.any()):
+            optimizers.pop(tensor, None)
     pairs = () if start.centre is None else runner.pieces(start.centre)
     centres = {tensor: centre for tensor, centre in pairs if tensor.requires_grad}
 
@@ -41,6 +45,7 @@ def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
     update = runner.weights()
     update -= start.weights
     update *= start.weight
+    update[training.fixed] = 0  # running statistics move without a gradient
     # The last step's loss stands for the end's, unless it cannot be compared with the first.
     if batches is not None or runner.draws or training.steps == 1:
         with torch.no_grad():

@@ -2,7 +2,7 @@
 
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -38,7 +38,6 @@ class Network(Trainable, frozen=True):
 
     @property
     def plugin(self) -> Plugin | None:
-        """The user's file, as it was first read."""
         return self._builder.plugin
 
     @cached_property
@@ -46,8 +45,7 @@ class Network(Trainable, frozen=True):
         """Buffers and frozen parameters are not trained, and so not shrunk."""
         return self.runner.trainable()
 
-    def from_copy(self, path: Path) -> "Network":
-        """Return this model, built from a copy of the user's file if it has one."""
+    def from_copy(self, path: Path) -> Self:
         file, _, function = self.blueprint.source.rpartition(":")
         if not file:
             return self

@@ -21,7 +21,6 @@ from base.errors import FedkinError
 from base.files import must_be, write_whole
 from data.schema.encoding import Schema
 from data.schema.rare import Rare
-from models.torch.network import Network
 from server_app.report.page import page
 from server_app.result import Record, Result
 from strategies.engine import Fit, Job
@@ -122,7 +121,7 @@ class RunFolder:
             welcome=fit.welcome,
             rare=rare,
         )
-        if isinstance(fit.model, Network) and fit.model.plugin:
+        if fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)
         self.replace_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
 

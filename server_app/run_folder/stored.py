@@ -18,7 +18,6 @@ from data.schema.features import Category, Text
 from data.sources.partitions import by_column
 from data.tables.table import Table
 from models.registry import restore_model
-from models.torch.network import Network
 from server_app.run_folder.folder import MODEL, SOURCE, WEIGHTS, Description
 
 
@@ -27,9 +26,7 @@ class Stored:
         try:
             self.description = Description.model_validate(json.loads((path / MODEL).read_bytes()))
             self.schema, self.rows = self.description.encoding, self.description.sites
-            self.model = restore_model(self.description.model)
-            if isinstance(self.model, Network):
-                self.model = self.model.from_copy(path / SOURCE)
+            self.model = restore_model(self.description.model).from_copy(path / SOURCE)
             self.parameters = load_file(path / WEIGHTS)
             self.weights_of(max(self.rows, key=self.rows.__getitem__))
         except (OSError, LookupError, ValueError, SafetensorError):

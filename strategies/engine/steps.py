@@ -19,7 +19,7 @@ SiteFunction: TypeAlias = Callable[[Job, Site, Given], Part]
 
 #: Where a prefix's steps are, if not in `PREFIX/site.py`. A node imports no more than it must.
 _HOMES = {
-    "auto": "selection.auto.site",
+    "auto": "shared.validation selection.auto.site",
     "averaging": "shared.averaging.site",
     "column_survey": "shared.column_survey",
     "comparison": "selection.comparison.site",

@@ -42,7 +42,8 @@ def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> Lo
     lr *= train.decay ** (round - 1)
     lr /= 1 + lr * proximal  # an implicit step on the proximal term, so that it cannot diverge
     auto = train.lr == "auto"
-    return LocalTraining(lr, train.steps, train.batch, train.optimizer, proximal, backtrack=auto)
+    asked = lr, train.steps, train.batch, train.optimizer, proximal
+    return LocalTraining(*asked, backtrack=auto, when=f"round {round}")
 
 
 def seed_in(job: Job, round: int, site: Site) -> int:
@@ -58,16 +59,18 @@ def train_sites(
     for site in (site for site, descent in zip(sites, descents, strict=True) if not descent):
         with at_site(site.name):
             if job.settings.train.lr != "auto":
-                raise FedkinError(diverged(job.settings.train.lr))
+                raise FedkinError(diverged(job.settings.train.lr, training.when))
             raise FedkinError(
-                "no learning rate lowers its loss. Look for huge values in its rows, and for a "
-                "model whose outputs are not finite."
+                f"no learning rate lowers its loss in {training.when}. Look for huge values in its "
+                "rows, and for a model whose outputs are not finite."
             )
     return [*filter(None, descents)]
 
 
-def diverged(lr: float) -> str:
-    return f"training diverged with train.lr={lr:g}. Lower train.lr, or set train.lr=auto."
+def diverged(lr: float, when: str) -> str:
+    return (
+        f"training diverged with train.lr={lr:g} in {when}. Lower train.lr, or set train.lr=auto."
+    )
 
 
 def train(

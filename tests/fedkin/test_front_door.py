@@ -51,7 +51,7 @@ def test_a_failure_is_one_line_and_is_recorded(frame):
     assert "Traceback" not in ran.stderr
     assert ran.stderr.splitlines()[-1] == f"Error: {result['error']}"
     assert result["status"] == "failed"
-    assert "Site 's00': training diverged with train.lr=50. Lower" in result["error"]
+    assert "Site 's00': training diverged with train.lr=50 in round 1. Lower" in result["error"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A site's gradient steps, by each path, against torch's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -54,6 +56,21 @@ def test_the_gram_form_is_exact_for_a_stack_of_unequal_sites(
         weights, before, after = by_torch(model, start, steps)
         np.testing.assert_allclose(start.after(descent), weights, atol=1e-12)
         assert (descent.before, descent.after) == pytest.approx((before, after))
+
+
+@given(seeds, class_counts, ridges, batches, st.sampled_from(["", "trunk", "head"]), st.booleans())
+def test_the_gram_form_is_exact_with_a_proximal_term_or_a_frozen_part(
+    seed, classes, ridge, batch, frozen, pulled
+):
+    rng, model = np.random.default_rng(seed), dense_model(True, **loss_of(classes), ridge=ridge)
+    draw = partial(rng.uniform, -0.5, 0.5, model.size)
+    steps = LocalTraining(0.05, 7, batch, "sgd", 0.7 * pulled, model.trunk_size(1), frozen=frozen)
+    starts = [Start(draw(), Rows(*sample(rng, classes, n)), n, draw()) for n in (9, 1, 13)]
+    for start, descent in zip(starts, gram_kernel.descend(model, starts, steps), strict=True):
+        expected = numpy_kernel.descend(model, start, steps)
+        np.testing.assert_allclose(descent.update, expected.update, atol=1e-12)
+        assert descent[1:] == pytest.approx(expected[1:])
+        assert not descent.update[steps.fixed].any()
 
 
 @given(seeds, class_counts, ridges, st.booleans())

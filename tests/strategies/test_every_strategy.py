@@ -35,6 +35,9 @@ VARIANTS = {
         NETWORK | {"ifca.clusters": "auto", "ifca.head": 1, "ifca.pretrain": 1, "train.lr": 0.1},
         {"ifca.finetune": True, "train.optimizer": "adam", "train.lr": 0.03, "train.steps": 2},
     ],
+    "fedem": [NETWORK | {"fedem.components": 3, "participation": 0.7, "data.test-sites": 0.2}],
+    "ditto": [{"ditto.mu": "auto", "participation": 0.7, "data.test-sites": 0.2, "rounds": 3}],
+    "fedbn": [{"model.name": f"{ROOT}/plugins/normalised.py:mlp", "train.lr": 0.01}],
     "mixed": [{"model.name": "trees", "task": "regression"}, {"summaries": False}],
     "sattler": [{"sattler.stationary": 1, "sattler.cosine": 1, "participation": 0.7}],
     "gtv": [
@@ -65,6 +68,7 @@ CASES = [
 @pytest.fixture(params=CASES, ids=lambda case: "-".join(Path(str(x)).name for x in case.values()))
 def case(request, tmp_path):
     common = {"ifca.clusters": 2, "fmtc.clusters": 3, "gtv.neighbours": 2}
+    common |= {"fedem.components": 2, "fedprox.mu": 0.1, "ditto.mu": 0.1, "fedrep.steps": 2}
     return Case(tmp_path, common | request.param)
 
 

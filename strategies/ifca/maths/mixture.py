@@ -40,7 +40,7 @@ def log_bayes_factors(sums: Array, rows: Array, own: Array, count: Array) -> Arr
 
     theirs, ours = dots(sums, sums), dots(own, own)
     joint = log_likelihood(theirs + ours + 2 * dots(sums, own), rows + count)
-    return joint - log_likelihood(theirs, rows) - log_likelihood(ours, count)
+    return np.asarray(joint - log_likelihood(theirs, rows) - log_likelihood(ours, count))
 
 
 def _moved(sites: Array, counts: Array, groups: Array) -> Array:

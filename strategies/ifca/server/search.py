@@ -1,6 +1,7 @@
 """Finding the start, the groups and a learning rate, with the validation rows held out."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -68,24 +69,35 @@ def check_head(job: Job) -> None:
         )
 
 
-def from_sketches(job: Job, weights: Array) -> Plan[Found]:
-    """Cut the sites into too many groups by their gradients, train these, and prune them."""
-    classes = job.model.classes or 1
+class Sketches(NamedTuple):
+    sketches: Array
+    """Those of the sites that have labels."""
+    counts: Array
+    """Each site's rows of each class."""
+
+    def groups(self, most: int) -> Array:
+        choices, labelled = np.full(len(self.counts), NONE), self.counts.any(axis=1)
+        choices[labelled] = first_groups(self.sketches, self.counts[labelled], most)
+        return choices
+
+
+def sketched(job: Job, weights: Array) -> Plan[Sketches]:
     options = {"length": sketch_length(len(weights))}
     replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, {}, options))
-    counts = replies.over("counts", np.zeros((len(job.sites), classes), dtype=int))
-    sketches = replies.own["sketches"][replies.own["counts"].any(axis=1)]
-    labelled = counts.any(axis=1)
+    counts = replies.over("counts", np.zeros((len(job.sites), job.model.classes or 1), dtype=int))
+    return Sketches(replies.own["sketches"][replies.own["counts"].any(axis=1)], counts)
 
+
+def from_sketches(job: Job, weights: Array) -> Plan[Found]:
+    """Cut the sites into too many groups by their gradients, train these, and prune them."""
+    sketches = yield from sketched(job, weights)
     for models in sizes_to_try(job):
-        choices = np.full(len(job.sites), NONE)
-        choices[labelled] = first_groups(sketches, counts[labelled], models)
-        start = Models.copies(weights, choices, trunk_size(job))
+        start = Models.copies(weights, sketches.groups(models), trunk_size(job))
         trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
         found = yield from pruned(job, trained, _SEARCH)
         if not found.crowded:
             break
-    return split_by_shares(job, found, counts)
+    return split_by_shares(job, found, sketches.counts)
 
 
 def sizes_to_try(job: Job) -> list[int]:

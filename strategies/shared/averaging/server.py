@@ -35,6 +35,8 @@ class Regime:
     gradients: bool = False
     """Average one gradient from each site, in place of the models after its steps."""
     attendance: Literal["quorum", "sample"] = "sample"
+    proximal: float = 0.0
+    """FedProx's mu."""
 
 
 class Averaging(Phase):
@@ -75,7 +77,7 @@ class Averaging(Phase):
             site.train_models,
             **models.offer(self.choosing(state)),
             options={"lr": lr, "rows": regime.rows, "gradients": regime.gradients}
-            | {"models": sizes[0], "head": sizes[1]},
+            | {"models": sizes[0], "head": sizes[1], "proximal": regime.proximal},
             attendance=regime.attendance,
         )
 
@@ -89,12 +91,17 @@ class Averaging(Phase):
             heads[j] += replies.sums[f"head.{j}"] / (rows.sum() if regime.gradients else rows[j])
         choices, fitted = old.choices.copy(), own["rows"] > 0
         choices[replies.index[fitted]] = own["choice"][fitted]
+        return self.recorded(state, replies, Models(trunk, heads, choices))
 
-        before, after = np.append(old.trunk, old.heads), np.append(trunk, heads)
+    def recorded(self, state: State, replies: Replies, models: Models) -> State:
+        """Return the state of these new models, with the round's metrics."""
+        old, own, choices = Models.of(state), replies.own, models.choices
+        before, after = (np.append(x.trunk, x.heads) for x in (old, models))
+        fitted = own["rows"] > 0
         loss = replies.mean("loss")
         change = float(np.linalg.norm(after - before) / (np.linalg.norm(after) or 1))
         moved = int(((choices != old.choices) & (old.choices != NONE)).sum())
-        length = float(np.linalg.norm(after)) / len(heads) ** 0.5  # a split adds none
+        length = float(np.linalg.norm(after)) / len(models) ** 0.5  # a split adds none
         info = {
             "lr_factor": float(np.median(own["lr_factor"][fitted])) if fitted.any() else 1.0,
             "losses": [*state.info.get("losses", []), loss],
@@ -102,12 +109,12 @@ class Averaging(Phase):
             "absent": state.info.get("absent", False) or len(replies.index) < len(choices),
         }
         new = State(
-            dict(vars(Models(trunk, heads, choices))),
+            dict(vars(models)),
             info,
             metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
             converged=change < _SETTLED and not moved and len(replies.index) == len(choices),
         )
-        return self._guarded(state, new, after - before) if regime.gradients else new
+        return self._guarded(state, new, after - before) if self.regime.gradients else new
 
     def _guarded(self, old: State, new: State, step: Array) -> State:
         """The step along the mean gradient is the server's. `brake` scales its learning rate."""
@@ -151,11 +158,12 @@ class Trained:
     def sound(self, job: Job) -> Self:
         if not has_diverged(self.state):
             return self
+        when = f"round {self.state.round}"
         if job.settings.train.lr != "auto":
-            raise FedkinError(f"Averaging gradients, {diverged(self.lr)}")
+            raise FedkinError(f"Averaging gradients, {diverged(self.lr, when)}")
         raise FedkinError(
-            f"Averaging gradients, training diverged with the learning rate {self.lr:g} that "
-            "train.lr=auto found. Set a lower train.lr, or ifca.averaging=models."
+            f"Averaging gradients, training diverged in {when} with the learning rate {self.lr:g} "
+            "that train.lr=auto found. Set a lower train.lr, or ifca.averaging=models."
         )
 
 
@@ -177,8 +185,8 @@ def run(phase: Averaging) -> Plan[Trained]:
     return Trained((yield phase.variant(lr, phase.rounds, states[best])), lr, tried)
 
 
-def federated_average(job: Job, rounds: int) -> Plan[Trained]:
-    return run(Averaging(job, Models.single(job), rounds, Regime()))
+def federated_average(job: Job, rounds: int, proximal: float = 0.0) -> Plan[Trained]:
+    return run(Averaging(job, Models.single(job), rounds, Regime(proximal=proximal)))
 
 
 def _alone(phase: Phase) -> Plan[State]:

@@ -75,7 +75,8 @@ def local_rounds(
     job: Job, sites: Sequence[Site], common: Given, each: Given, report: Report | None = None
 ) -> Iterator[Part]:
     offers, round, one_gradient = offered(common, each), common["round"], common["gradients"]
-    training = replace(local_training(job, round, common["lr"]), shared=len(common["trunk"]))
+    training = local_training(job, round, common["lr"], common.get("proximal", 0.0))
+    training = replace(training, shared=len(common["trunk"]))
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
@@ -92,6 +93,8 @@ def local_rounds(
     def work(stack: range) -> list[Part]:
         begun = [begin(sites[at], offers[at]) for at in stack]
         starts, parts = [start for *_, start in begun], []
+        if training.proximal:
+            starts = [replace(start, centre=start.weights) for start in starts]
         if one_gradient:  # unguarded: a step that overshoots at a site may suit the sites' mean
             descents = [x._replace(lr=training.lr) for x in descend(job.model, starts, training)]
         else:

@@ -43,6 +43,6 @@ def _path(
 ) -> Iterator[Array]:
     yield weights
     for done, count in pairwise(stages):
-        training = replace(local_training(job, 1, lr), steps=count - done)
+        training = replace(local_training(job, 1, lr), steps=count - done, when="fine-tuning")
         start = Start(weights, rows, seed_in(job, -count, site))
         yield (weights := start.after(*train_sites(job, [site], [start], training)))

@@ -89,7 +89,7 @@ def test_a_swinging_mean_gradient_is_braked_or_refused(run):
     frame = regressions([[1, 1, 0]] * 2, rows=40).eval("x0 = 6.5 * x0")  # no candidate is stable
     settings = as_file(frame) | RAW | {"ifca.averaging": "gradients", "ifca.clusters": 1}
     assert run(settings, rounds=300).result["train"]["r2"] > 0.99
-    with pytest.raises(FedkinError, match=r"diverged with train\.lr=0\.03"):
+    with pytest.raises(FedkinError, match=r"diverged with train\.lr=0\.03 in round \d+\."):
         run(settings, {"train.lr": 0.03})
 
 

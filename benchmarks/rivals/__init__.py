@@ -1,0 +1,1 @@
+"""Every supervised method on the same federations of images."""

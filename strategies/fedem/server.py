@@ -1,0 +1,107 @@
+"""FedEM on the server."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from base.arrays import Array, Json
+from models.mixture import Mixture
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Replies, Request, State, ask
+from strategies.fedem import site
+from strategies.ifca.server.search import sketched
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.method import Method
+from strategies.shared.training import ROUNDS
+from strategies.shared.validation import tuned
+
+#: The rounds in which each component trains on one group of sites. EM would be slow to tell random
+#: models apart. Rule of thumb.
+_WARM_UP = 5
+
+
+class FedEM(Method):
+    """Each site's rows come from a few common models, in proportions of its own."""
+
+    name, tasks = "fedem", ("regression", "classification", "count")
+
+    def fit(self) -> Plan[Fit]:
+        job, components = self.job, self.job.settings.fedem.components
+        if components == "auto":
+            return (yield from tuned(self, "fedem.components", (1, 2, 3, 4, 6)))
+        weights, rounds = job.initial_weights(), job.settings.rounds_or(ROUNDS)
+        start = Models.copies(weights, (yield from sketched(job, weights)).groups(components))
+        trained = yield from run(Averaging(job, start, min(_WARM_UP, -(-rounds // 2)), Regime()))
+        # If there are fewer sites than components, the spare ones start at random.
+        spare = range(len(start), components)
+        heads = [
+            *trained.models.heads,
+            *(job.model.random(job.rng("start", round=j)) for j in spare),
+        ]
+        warm = replace(trained.state, converged=False)
+        warm = replace(warm, arrays=warm.arrays | {"heads": np.array(heads)})
+        state = yield EM(job, start, rounds, Regime()).variant(trained.lr, rounds, warm)
+
+        terms = {"dispersion": _dispersion(job, state)}
+        proportions, rows = yield from _proportions(job, state["heads"], terms)
+        # A site without labels, and one that joins without any, gets the proportions of all rows.
+        overall = np.average(proportions, axis=0, weights=rows) if rows.any() else proportions[0]
+        options = np.array([overall, *proportions], state["heads"].dtype)
+        own = Pick(options, np.where(rows > 0, 1 + np.arange(len(rows)), 0))
+        details = {"components": components, "proportions": overall.tolist()} | trained.details
+        return replace(
+            Models.of(state).as_fit(job, state, details),
+            model=Mixture.of(job.model, components),
+            weights=own,
+            groups=options[own.index].argmax(axis=1),
+            site_details={x: {"proportions": own[at].tolist()} for at, x in enumerate(job.sites)},
+            trunk=state["heads"].ravel(),
+            welcome=terms | {"components": components},
+        )
+
+    @staticmethod
+    def receive(job: Job, host: Fit) -> Plan[Newcomers]:
+        assert host.welcome is not None
+        options, count = host.weights.options, host.welcome["components"]
+        first = np.concatenate([host.trunk, options[0]], dtype=options.dtype)
+        found, rows = yield from _proportions(job, first[:-count].reshape(count, -1), host.welcome)
+        added = np.repeat(options[:1], len(rows), axis=0)
+        added[rows > 0, -count:] = found[rows > 0]
+        details = {
+            name: {"placed_by": "rows" if labelled else None, "proportions": own[-count:].tolist()}
+            for name, labelled, own in zip(job.sites, rows, added, strict=True)
+        }
+        places = len(options) + np.arange(len(rows))
+        return Newcomers(places, added, added[:, -count:].argmax(axis=1), details)
+
+
+class EM(Averaging):
+    """Each component becomes the mean of all sites' results, weighted by the rows it explains."""
+
+    name = "train"
+
+    def request(self, state: State) -> Request:
+        options = {"lr": self.regime.lr, "dispersion": _dispersion(self.job, state)}
+        shared, models = {"components": state["heads"]}, {"models": len(state["heads"])}
+        return Request(site.train_components, shared, {}, options | models, attendance="sample")
+
+    def update(self, state: State, replies: Replies) -> State:
+        heads, counts = state["heads"].copy(), replies.own["counts"].sum(axis=0)
+        for j in np.flatnonzero(counts):
+            heads[j] += replies.sums[f"component.{j}"] / counts[j]
+        return self.recorded(state, replies, replace(Models.of(state), heads=heads))
+
+
+def _dispersion(job: Job, state: State) -> float:
+    """Return what divides a loss to give a negative log-likelihood: for squares, 2 variances."""
+    return 1.0 if job.model.classes else 2 * max(state.metrics["loss"], 1e-12)
+
+
+def _proportions(job: Job, components: Array, terms: Json) -> Plan[tuple[Array, Array]]:
+    """Return each site's proportions and labelled rows; an absent site has none of the latter."""
+    options = {"dispersion": terms["dispersion"]}
+    replies = yield from ask(
+        job, Request(site.find_proportions, {"components": components}, {}, options)
+    )
+    even = np.full((len(job.sites), len(components)), 1 / len(components))
+    return replies.over("proportions", even), replies.over("rows", np.zeros(len(job.sites)))

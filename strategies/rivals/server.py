@@ -1,0 +1,130 @@
+"""The rivals on the server."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from base.errors import FedkinError
+from data.schema.targets import SUPERVISED
+from strategies.engine import Fit, Job, Pick, Plan, Replies, Request, State
+from strategies.rivals import site
+from strategies.shared.averaging.models import JoinTerms, Models
+from strategies.shared.averaging.server import Averaging, Regime, federated_average, run
+from strategies.shared.method import Method
+from strategies.shared.training import ROUNDS
+from strategies.shared.validation import tuned
+
+
+class FedProx(Method):
+    """FedAvg, with a proximal term that keeps a site's steps near the global model."""
+
+    name, tasks = "fedprox", SUPERVISED
+
+    def fit(self) -> Plan[Fit]:
+        job, mu = self.job, self.job.settings.fedprox.mu
+        if mu == "auto":
+            return (yield from tuned(self, "fedprox.mu", (0.001, 0.01, 0.1, 1.0)))
+        trained = yield from federated_average(job, job.settings.rounds_or(ROUNDS), mu)
+        fit = trained.models.as_fit(job, trained.state, trained.details | {"mu": mu})
+        return replace(fit, groups=None)
+
+
+class Ditto(Method):
+    """Beside FedAvg, each site trains a model of its own that is drawn to the global one."""
+
+    name, tasks = "ditto", SUPERVISED
+
+    def fit(self) -> Plan[Fit]:
+        if (mu := self.job.settings.ditto.mu) == "auto":
+            return tuned(self, "ditto.mu", (1.0, 0.1, 0.01, 10.0))
+        return _personalised(self.job, "ditto", mu=mu)
+
+
+class FedRep(Method):
+    """Sites share a representation, and each fits a head on it. The two take turns."""
+
+    name, tasks = "fedrep", SUPERVISED
+
+    def check(self) -> None:
+        if not self.job.model.trunk_size(head := self.job.settings.fedrep.head):
+            raise FedkinError(
+                f"With fedrep.head={head}, this model has no layer left to share. Lower it, or "
+                "choose a deeper model.name, such as mlp."
+            )
+
+    def fit(self) -> Plan[Fit]:
+        if (steps := self.job.settings.fedrep.steps) == "auto":
+            return tuned(self, "fedrep.steps", (10, 3, 30))
+        return _personalised(self.job, "fedrep", steps=steps)
+
+
+class FedBN(Method):
+    """FedAvg, but each site has its own batch normalisation."""
+
+    name, tasks = "fedbn", SUPERVISED
+
+    def fit(self) -> Plan[Fit]:
+        if not site.personal(self.job, "fedbn").any():
+            self.warn(
+                "The model has no batch normalisation, so fedbn is FedAvg. Set model.name to a "
+                "module that has some, as configs/fedbn.toml does."
+            )
+        return _personalised(self.job, "fedbn")
+
+
+class Personalising(Averaging):
+    """FedAvg's rounds, with some parameters kept for each site.
+
+    The global model has their mean, which serves a site that has not trained yet.
+    """
+
+    def __init__(self, job: Job, method: str) -> None:
+        super().__init__(job, Models.single(job), job.settings.rounds_or(ROUNDS), Regime())
+        self._method = method
+        self._marked = site.personal(job, method)
+
+    def begin(self) -> State:
+        state, sites = super().begin(), len(self.job.sites)
+        none = {"personal": state["heads"][:0, self._marked], "places": np.full(sites, -1)}
+        return replace(state, arrays=none | state.arrays)
+
+    def own(self, state: State) -> Pick:
+        """Return each site's parameters. The first option is the global model's."""
+        options = np.concatenate([state["heads"][:, self._marked], state["personal"]])
+        return Pick(options, state["places"] + 1)
+
+    def request(self, state: State) -> Request:
+        request = super().request(state)
+        options = request.options | {"method": self._method, "kept": int(self._marked.sum())}
+        shared = {**request.shared, "weights": state["heads"][0]}
+        return Request(
+            site.train_personal, shared, {"personal": self.own(state)}, options, attendance="sample"
+        )
+
+    def update(self, state: State, replies: Replies) -> State:
+        new, own, fitted = super().update(state, replies), self.own(state), replies.own["rows"] > 0
+        index, before = own.index.copy(), own.options[own.index[replies.index[fitted]]]
+        index[replies.index[fitted]] = len(own.options) + np.arange(fitted.sum())
+        after = replies.own["personal"][fitted]
+        personal = np.concatenate([own.options, after])[index[index > 0]]
+        places = np.where(index > 0, np.cumsum(index > 0) - 1, -1)
+        return replace(
+            new,
+            arrays=new.arrays | {"personal": personal, "places": places},
+            converged=new.converged and np.allclose(before, after, atol=1e-7, rtol=0),
+        )
+
+
+def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
+    trained = yield from run(phase := Personalising(job, method))
+    own, marked = phase.own(trained.state), site.personal(job, method)
+    weights = trained.models.weights(0)
+    shared = int(marked.argmax()) if marked.any() else 0
+    heads = [site.with_own(weights[shared:], marked[shared:], x) for x in own.options]
+    return replace(
+        trained.models.as_fit(job, trained.state, trained.details | setting),
+        weights=Pick(np.array(heads), own.index),
+        trunk=weights[:shared],
+        groups=None,
+        welcome=JoinTerms(1, job.settings.train.steps * bool(marked.any()), trained.lr)._asdict(),
+    )
