@@ -59,7 +59,7 @@ def system(graph: Graph, weights: Array, metric: Array, like: Array) -> System:
             return lambda right, guess: inverse @ right
     # The matrix is positive definite: pivoting, and the default ordering, would only fill it in.
     way: Json = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-    way |= {"relax": 2, "panel_size": 2} if block == 1 else {}  # a third quicker for so few entries
+    way |= {"relax": 2, "panel_size": 6} if block == 1 else {}  # a third quicker for so few entries
     factor = splu(matrix, "MMD_AT_PLUS_A", **way)
     return lambda right, guess: np.ascontiguousarray(
         factor.solve(right.reshape(matrix.shape[0], -1)).reshape(right.shape), like.dtype
