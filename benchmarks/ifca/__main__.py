@@ -1,11 +1,13 @@
 """IFCA's benchmark. README.md beside it has the figures."""
 
-from benchmarks.ifca import groups, regression, rotated, speed, writers
+from benchmarks.ifca import groups, regression, rotated, skew, speed, writers
 from benchmarks.plan import main
 
 PARTS = {
     "groups": groups.usual,
     "limits": groups.limits,
+    "ceiling": skew.ceiling,
+    "fedavg": skew.against_fedavg,
     "weak": groups.weak,
     "rivals": groups.rivals,
     "speed": speed.rounds,

@@ -14,22 +14,41 @@ from strategies.ifca.maths.trees import cuts
 _LONE = 8
 #: Beyond this skew a distance misleads. Chance gives 0.2 with 3 rows a class. Rule of thumb.
 _SKEWED = 1 / 3
+#: A group of so many sites is cut again, if a site's mean log Bayes factor is then this. Tuned.
+_FEWEST, _CLEAR = 4, 10
 
 
 def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
-    """Cut a Ward tree into at most so many groups. The worst-fitting sites get their own."""
+    """Cut the sites into at most so many groups. The worst-fitting sites get their own."""
     if clusters >= len(counts):
         return np.arange(len(counts))
     lone = clusters // _LONE
-    (groups,) = cuts(dense(unit_rows(points := residuals(sketches, counts))), [clusters - lone])
-    if skew(counts) > _SKEWED:
-        groups = regrouped(points.reshape(sketches.shape), counts, groups)
+    cut = _under_skew if skew(counts) > _SKEWED else _by_ward
+    groups = cut(sketches, counts, clusters - lone)
     # Ward's rule merges a single site cheaply, however odd it is.
     misfits = np.zeros(len(groups))
     for group in groups == np.unique(groups)[:, None]:
         misfits[group] = _misfits(sketches[group], counts[group])
     groups[np.argsort(-misfits, kind="stable")[:lone]] = clusters + np.arange(lone)
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _by_ward(sketches: Array, counts: Array, most: int) -> Array:
+    return next(cuts(dense(unit_rows(residuals(sketches, counts))), [most]))
+
+
+def _under_skew(sketches: Array, counts: Array, most: int, needed: float = -np.inf) -> Array:
+    """Regroup Ward's cut. Like groups may merge beside unlike ones, so look within each too."""
+    start = _by_ward(sketches, counts, most)
+    groups, fit = regrouped(residuals(sketches, counts).reshape(sketches.shape), counts, start)
+    if fit < needed or not groups.any():
+        return np.zeros_like(groups)
+    for members in groups == np.unique(groups)[:, None]:
+        if members.sum() >= _FEWEST and (room := most - groups.max()) > 1:
+            few = min(room, max(members.sum() // 3, 2))  # a lone site shows nothing
+            parts = _under_skew(sketches[members], counts[members], few, _CLEAR)
+            groups[members] = np.where(parts, groups.max() + parts, groups[members])
+    return groups
 
 
 def skew(counts: Array) -> float:

@@ -14,17 +14,19 @@ _BETWEEN = 0.05
 _SWEEPS = 3  # a budget
 
 
-def regrouped(residuals: Array, counts: Array, groups: Array) -> Array:
+def regrouped(residuals: Array, counts: Array, groups: Array) -> tuple[Array, float]:
     """Raise the marginal likelihood, by moving single sites and by merging groups.
 
     `residuals` is (sites, classes, length): sums over rows, divided by the root of their count.
+    Also return how well the rest of its group predicts a site, as the mean log Bayes factor.
     """
     expected = ((counts > 0) + _BETWEEN * counts).sum(axis=0)
     variances = np.square(residuals).mean(axis=2).sum(axis=0) / np.maximum(expected, 1)
     sites = residuals * np.sqrt(counts / np.where(variances > 0, variances, np.inf))[..., None]
     for _ in range(_SWEEPS):
         groups = _merged(sites, counts, _moved(sites, counts, groups))
-    return groups
+    others = _totals(sites, groups)[groups] - sites, _totals(counts, groups)[groups] - counts
+    return groups, float(log_bayes_factors(*others, sites, counts).mean())
 
 
 def log_bayes_factors(sums: Array, rows: Array, own: Array, count: Array) -> Array:

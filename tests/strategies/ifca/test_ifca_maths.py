@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 from strategies.baselines.sattler.server import halves
 from strategies.ifca.maths.clarity import spread
 from strategies.ifca.maths.grouping import first_groups, residuals
+from strategies.ifca.maths.mixture import log_bayes_factors
 from strategies.ifca.maths.pruning import Evidence, prune, verdicts
 from strategies.ifca.maths.shares import by_shares, cloud_likelihood, mixture
 
@@ -120,3 +121,29 @@ def test_sattlers_halves_are_the_best_of_all_cuts(seed):
     least = min((units[cut] @ units[~cut].T).max() for cut in cuts)
     half, cosine = halves(updates)
     assert (cosine, (units[half] @ units[~half].T).max()) == pytest.approx((least, least))
+
+
+@given(seeds)
+def test_the_bayes_factor_is_that_of_the_gaussian_model(seed):
+    rng, counts = np.random.default_rng(seed), [(3, 2), (0, 4), (1, 0)]
+    theirs, ours = ([rng.normal(size=(n, 2)) for n in side] for side in zip(*counts, strict=True))
+
+    def log_likelihood(rows):
+        shared = stats.multivariate_normal(cov=np.eye(len(rows)) + 0.05)
+        return shared.logpdf(rows.T).sum()
+
+    both = [np.vstack([theirs[0], ours[0]]), theirs[0], ours[0]]  # only the first class is common
+    sums = [np.array([rows.sum(axis=0) for rows in side]) for side in (theirs, ours)]
+    rows, count = np.array(counts).T
+    (factor,) = log_bayes_factors(sums[0][None], rows[None], sums[1], count)
+    assert factor == pytest.approx(np.dot([1, -1, -1], [*map(log_likelihood, both)]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skewed_sites_are_grouped_by_their_means_and_not_by_their_classes(seed):
+    rng, true = np.random.default_rng(seed), np.arange(60) % 3
+    counts = rng.multinomial(30, rng.dirichlet([0.2] * 10, 60))[..., None]
+    means = 0.3 * rng.normal(size=(3, 10, 64))[true]
+    sketches = counts * means + np.sqrt(counts) * rng.normal(size=means.shape)
+    groups = first_groups(sketches, counts[..., 0], 16)
+    assert len({*zip(groups, true, strict=True)}) == len({*groups}) <= 5  # two are lone sites

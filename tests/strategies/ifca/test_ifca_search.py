@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from fedkin.checks.case import weights_of
 from fedkin.checks.grids import FaultyGrid, silence
 
 from support import as_file, regressions
@@ -172,3 +173,12 @@ def test_sattler_leaves_like_sites_together(run):
     saved = run(mixture(1, 12)[0], strategy="sattler", baselines="fedavg")
     assert saved.result["details"]["splits"] == []
     assert saved.result["test"] == saved.result["baselines"]["fedavg"]["test"]
+
+
+@pytest.mark.parametrize("start", ["sketch", "random"])
+def test_with_one_group_found_it_is_fedavg(run, start):
+    given = {"data.partition": "iid", "data.sites": 12, "model.hidden": 16, "rounds": 8}
+    ours, theirs = run(given, {"ifca.start": start}), run(given, strategy="fedavg")
+    assert ours.result["details"]["clusters"] == 1
+    assert ours.result["details"]["lr_evidence"] == theirs.result["details"]["lr_evidence"]
+    np.testing.assert_array_equal(weights_of(ours), weights_of(theirs))
