@@ -29,6 +29,7 @@ from strategies.engine.lanes import LANE_ROUND, LANES, run_lanes
 from strategies.engine.outputs import Outputs
 from strategies.engine.parallel import threads_for
 from strategies.engine.replies import Batch, gather
+from strategies.engine.stacked import StackedParts
 from strategies.privacy.survey import as_sums
 from strategies.settings import Settings
 from strategies.shared.column_survey import embed, summarise
@@ -193,7 +194,9 @@ def _columns(order: wire.Order) -> list[str]:
 
 
 def _gathered(order: wire.Order, parts: Iterable[Part]) -> Batch:
-    return gather(zip(order.job.sites, parts, strict=True), order.request.own, order.request.sums)
+    sites, request = order.job.sites, order.request
+    whole = parts.batch(sites, request.own) if isinstance(parts, StackedParts) else None
+    return whole or gather(zip(sites, parts, strict=True), request.own, request.sums)
 
 
 def _run(round: int, job: Job, sites: Sequence[Site], request: Request) -> Iterator[Part]:
@@ -205,7 +208,9 @@ def _run(round: int, job: Job, sites: Sequence[Site], request: Request) -> Itera
     parts = minimum.guarded(step, sites[0].least).function(job, sites, common, request.each)
     if step is summarise and request.sums:
         return (as_sums(part.note, request, job.settings.seed) for part in parts)
-    return map(partial(_as_declared, step.outputs), parts) if step.outputs else parts
+    if not step.outputs or (isinstance(parts, StackedParts) and parts.note is None):
+        return parts
+    return map(partial(_as_declared, step.outputs), parts)
 
 
 def _refuse_undeclared(job: Job, request: Request) -> None:

@@ -23,6 +23,7 @@ from data.schema.words import words
 from data.settings import DataSettings
 from data.tables.labels import agree_labels, label_codes
 from data.tables.limits import MOST_LEVELS
+from data.tables.stacked import Stacked
 from data.tables.table import Table
 
 _MOST_DENSE_LEVELS = 64
@@ -62,7 +63,7 @@ class _Scaled(BaseModel, frozen=True):
         return table.numbers(name, remedy)
 
     @classmethod
-    def summarise(cls, table: Table, name: str, training: Array) -> Json:
+    def checked(cls, table: Table, name: str) -> Array:
         remedy = (
             f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
             f"data.missing if it marks a missing value, or add {name!r} to data.categories."
@@ -72,7 +73,7 @@ class _Scaled(BaseModel, frozen=True):
             table.refuse(
                 name, huge, "is too large to square. Correct it, or add it to data.missing."
             )
-        return {"moments": Moments.of(values[training])}
+        return values
 
     @classmethod
     def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
@@ -234,3 +235,11 @@ Feature: TypeAlias = Annotated[
     Number | Date | Category | Text | Vector | Image | Embedding, Field(discriminator="kind")
 ]
 KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Feature)[0])}
+
+
+def summarise_column(kind: str, stack: Stacked, name: str, training: Array) -> list[Json]:
+    """Return each site's summary."""
+    if not issubclass(KINDS[kind], _Scaled):
+        return [KINDS[kind].summarise(own, name, training[rows]) for own, rows in stack.apart()]
+    values = KINDS[kind].checked(stack.table, name)[training]
+    return [{"moments": x} for x in Moments.each(values, stack.owners[training], stack.sites)]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from base.errors import FedkinError, suggestion
 from data.schema.ids import ids_in, named_like_id
@@ -27,9 +27,9 @@ class Profile(BaseModel, frozen=True):
     such as 007, whole numbers named like an `id`, or a `counter` of the rows."""
     timeline: list[tuple[float, int]]
     place: tuple[float, float] | None
-    ids: dict[str, bool] = {}
+    ids: dict[str, bool] = Field(default_factory=dict)
     """The columns that are plainly ids, and whether these repeat."""
-    shapes: dict[str, tuple[int, ...]] = {}
+    shapes: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     """In a private run, which tells nothing else: the shape of a cell in each column."""
     encoder: str = ""
     """The hash of the files of `data.encoder`."""
@@ -79,11 +79,11 @@ def _look(table: Table, name: str) -> str:
     if cells.ndim > 1:
         return "vector" if cells.ndim == 2 else "image"
     values, words = table.parsed(name)
-    numbers = values[~np.isnan(values)]
+    known = ~np.isnan(values)
     if cells.dtype == TEXT and has_codes(cells):
         return "code"
-    if len(numbers) > words.sum():
-        if named_like_id(name) and not (numbers % 1).any():
+    if np.count_nonzero(known) > np.count_nonzero(words):
+        if named_like_id(name) and not (values[known] % 1).any():
             return "id"
         return "counter" if len(values) >= _COUNTED and (np.diff(values) == 1).all() else "number"
     if not words.any():
@@ -102,8 +102,11 @@ def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
 
 def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
     names = agree_labels(profile.looks for profile in profiles.values())
+    agreed = set(names)
 
     def respelt(profile: Profile) -> Profile:
+        if profile.looks.keys() == agreed:
+            return profile
         spelt = respelling(profile.looks, names)
         looks, ids = (
             {spelt.get(k, k): v for k, v in x.items()} for x in (profile.looks, profile.ids)

@@ -15,8 +15,9 @@ from base.errors import FedkinError, listing
 from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
 from data.settings import DataSettings
-from data.tables.cells import has_codes, not_available
+from data.tables.cells import are_codes, not_available
 from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key
+from data.tables.stacked import Stacked
 from data.tables.table import Table
 
 Task: TypeAlias = Literal["regression", "classification", "count", "survival", "clustering"]
@@ -90,42 +91,49 @@ Target: TypeAlias = Annotated[
 
 
 def summarise_target(
-    table: Table, settings: DataSettings, training: Array, task: str, kinds: Json
-) -> Json:
-    """Report `labels` if the column could be classes, and `moments` if it could be a quantity."""
+    stack: Stacked, settings: DataSettings, training: Array, task: str, kinds: Json
+) -> list[Json]:
+    """For each site, report `labels` if they could be classes, and `moments` if a quantity."""
     if task in EVENTS:
-        return summarise_events(table, settings, task)
+        return [summarise_events(table, settings, task) for table, _ in stack.apart()]
     name = settings.target_column
-    typed = {"typed": loose_key(name) in table.typed}
-    if not settings.positive:
-        return typed | _summarise(table, name, training, task, kinds)
-    sides = positives(table, name, settings.positive)
+    if settings.positive:
+        summaries = [_summarise_sides(x, name, settings.positive) for x, _ in stack.apart()]
+    else:
+        summaries = _summarise(stack, name, training, task, kinds)
+    typed = {"typed": loose_key(name) in stack.table.typed}
+    return [typed | summary for summary in summaries]
+
+
+def _summarise_sides(table: Table, name: str, positive: tuple[str, ...]) -> Json:
+    sides = positives(table, name, positive)
     labels = sorted(set(table[name][~np.isnan(sides)].tolist()))
     counts = {"rows": int((sides >= 0).sum()), "positives": int((sides == 1).sum())}
-    return typed | counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
+    return counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
 
 
-def _summarise(table: Table, name: str, training: Array, task: str, kinds: Json) -> Json:
-    cells = table[name]
-    values, words = table.parsed(name)
-    known = ~np.isnan(values)
-    worded = words.sum() > known.sum() or has_codes(cells)
-    if task == "classification" or (task == "auto" and worded):
-        labelled = cells != "" if words.any() or has_codes(cells) else known
-        return {"rows": int(labelled.sum()), **_tally(cells[labelled])}
+def _summarise(stack: Stacked, name: str, training: Array, task: str, kinds: Json) -> list[Json]:
+    cells, (values, words), owners = stack.table[name], stack.table.parsed(name), stack.owners
+    known, coded, worded = ~np.isnan(values), stack.count(are_codes(cells)) > 0, stack.count(words)
+    classes = (coded | (worded > stack.count(known))) & (task == "auto")
+    classes |= task == "classification"
     remedy = (
         "Correct it, add it to data.missing if it marks a missing value, "
         "or set task=classification."
     )
-    summary: Json = {
-        "rows": int(known.sum()),
-        "moments": Moments.of(table.numbers(name, remedy)[training]),
-        "fitted": Moments.of(values),
-    }
-    distinct = np.unique(values[known])
-    if task == "auto" and len(distinct) <= _most_numbered(kinds) and not (distinct % 1).any():
-        summary |= _tally(cells[known])
-    return summary
+    stack.take(~classes[owners]).table.numbers(name, remedy)
+    labelled = np.where((classes & (coded | (worded > 0)))[owners], cells != "", known)
+    values = np.where(classes[owners], np.nan, values)
+    numbered = (stack.count(values % 1 > 0) == 0) & (task == "auto")
+    moments = Moments.each(values[training], owners[training], stack.sites)
+    fitted, most = Moments.each(values, owners, stack.sites), _most_numbered(kinds)
+    summaries: list[Json] = [{"rows": count} for count in stack.count(labelled).tolist()]
+    for at, (summary, rows) in enumerate(zip(summaries, stack.slices, strict=True)):
+        if not classes[at]:
+            summary |= {"moments": moments[at], "fitted": fitted[at]}
+        if classes[at] or (numbered[at] and len(set(values[rows][known[rows]].tolist())) <= most):
+            summary |= _tally(cells[rows][labelled[rows]])
+    return summaries
 
 
 def _tally(cells: Array) -> Json:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -132,8 +133,8 @@ class Table:
     def digest(self) -> str:
         """Return a hash of the content, whatever the order and case of the columns."""
         digest = hashlib.sha256()
-        for name in sorted(self.columns, key=lambda name: (loose_key(name), name)):
-            digest.update(json.dumps(loose_key(name)).encode())
+        for name, key in _in_order(tuple(self.columns)):
+            digest.update(key)
             text = (cells := self.columns[name]).dtype == TEXT
             said = cells.tolist() if text else [x.content for x in pictures_in(cells)]
             digest.update(json.dumps(said).encode() if text or said else cells.tobytes())
@@ -169,3 +170,10 @@ class Table:
             remedy = remedy or "Correct it or, if it marks a missing value, add it to data.missing."
             self.refuse(name, words, f"is not {kind}. {remedy}")
         return values
+
+
+@lru_cache(maxsize=16)
+def _in_order(names: tuple[str, ...]) -> list[tuple[str, bytes]]:
+    """Return the names with their part in a digest. Most sites have the same."""
+    keyed = sorted((loose_key(name), name) for name in names)
+    return [(name, json.dumps(key).encode()) for key, name in keyed]

@@ -38,7 +38,12 @@ def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], list[T]])
     if isinstance(job.model, Network):
         workers = min(cores(), len(sites)) if job.model.device == "cpu" else 1
         singles = [range(at, at + 1) for at in range(len(sites))]
-        return _mapped(_with_torch_threads(work, cores() // workers), singles, workers)
+
+        def named(single: range) -> list[T]:
+            with at_site(sites[single.start].name):
+                return work(single)
+
+        return _mapped(_with_torch_threads(named, cores() // workers), singles, workers)
     heavy = job.model.size * sum(sizes) >= _HEAVY * len(sizes) and max(sizes) < MANY_ROWS
     if heavy and cores() > 1:
         return _mapped(work, stacks(sizes), cores())

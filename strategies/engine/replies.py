@@ -1,6 +1,5 @@
 """Checking and combining answers: a node's sites into one batch, and nodes' batches into one."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from base.arrays import Array
+from base.quick_json import is_finite
 from strategies.engine.contract import Part, Shapes
 from strategies.engine.plans import Replies
 
@@ -107,8 +107,4 @@ def _fault(arrays: Mapping[str, Array | float], shapes: Shapes, complete: bool =
 
 
 def _note_fault(note: Any) -> str:
-    try:
-        json.dumps(note, allow_nan=False)
-    except ValueError:
-        return "a number in its note is not finite"
-    return ""
+    return "" if is_finite(note) else "a number in its note is not finite"

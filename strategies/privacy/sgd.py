@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from data.schema.tensors import Image
+from models.torch.network import Network
 from strategies.engine import Fit, Job, Phase, Plan, Replies, Request, State, common
 from strategies.privacy import site
 from strategies.privacy.releases import PrivateMethod, asking, positive, received, released, scaled
@@ -52,6 +53,8 @@ class _Descent(Phase):
         people = self.job.schema.rows * len(replies.index) / len(self.job.sites)
         sums, clip = received(self.job, self._share, replies).sums, settings.privacy.clip
         gradient = clip * sums.sum(axis=0) / people + 2 * model.ridge * model.penalised * weights
+        if isinstance(model, Network):  # or the noise would move buffers and frozen layers
+            gradient *= model.penalised
         velocity = _MOMENTUM * state["velocity"] + gradient
         rate = _RATE / clip if settings.train.lr == "auto" else settings.train.lr
         # A rate that falls to 0 lets the last rounds' noise average out.

@@ -1,7 +1,8 @@
 """The steps before any fit: a site summarises its columns, so that all can agree on an encoding."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,16 +10,17 @@ from base.arrays import Array, Json
 from data.pictures import pictures_in
 from data.schema.embeddings import Embedding
 from data.schema.events import amounts
-from data.schema.features import KINDS
+from data.schema.features import summarise_column
 from data.schema.ids import has_twins
 from data.schema.people import head_count
 from data.schema.splits import Use
 from data.schema.targets import Classes, summarise_target
 from data.schema.words import words
 from data.settings import DataSettings
-from data.sites import Site
+from data.sites import Site, in_bulk
+from data.tables.stacked import Stacked
 from data.tables.table import Table
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Job, Part, batch_step, declare
 
 
 @declare(
@@ -30,7 +32,8 @@ from strategies.engine import Given, Job, Part, declare
     target.fitted, target.events, target.exposure""",
     sums="sketch[rates, size] if size, table[cells, width] if cells",
 )
-def summarise(job: Job, site: Site, given: Given) -> Part:
+@batch_step
+def summarise(job: Job, sites: Sequence[Site], given: Given, each: Given) -> Iterator[Part]:
     """Reveals the number of fitted rows, or that they are too few; their people and total weight;
     whether many nearly repeat another; and the columns that had rare values. For each number, date
     and vector entry, its moments over the training rows. For a category or a text, each level as
@@ -42,35 +45,58 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     rows. With secure sums, a table that holds all this takes the note's place, after a sketch of
     its size.
     """
+    return (Part(note=x) for x in in_bulk(sites, lambda some: _summaries(job, some, given)))
+
+
+def _summaries(job: Job, sites: Sequence[Site], given: Given) -> list[Json]:
     data, task = job.settings.data, given["task"]
-    uses = job.schema.split.uses(site.name, site.table)
-    fitted, whole = uses != Use.TEST, site.table.renamed(given["kinds"])
-    table, training, people = whole.take(fitted), uses[fitted] == Use.TRAIN, site.people[fitted]
-    kinds = {name: kind for name, kind in given["kinds"].items() if name in table.columns}
-    columns = {name: KINDS[kind].summarise(table, name, training) for name, kind in kinds.items()}
-    for name in (name for name in columns if data.person and columns[name].get("counts")):
-        columns[name]["holders"] = value_holders(values_of(table, name, kinds[name]), people)
-    note: Json = {"rows": len(table), "columns": columns}
+    uses = np.concatenate([job.schema.split.uses(site.name, site.table) for site in sites])
+    whole, fitted = Stacked.of([site.table for site in sites]), uses != Use.TEST
+    whole = replace(whole, table=whole.table.renamed(given["kinds"]))
+    stack, training = whole.take(fitted), uses[fitted] == Use.TRAIN
+    kinds = {name: kind for name, kind in given["kinds"].items() if name in stack.table.columns}
+    notes: list[Json] = [{"rows": rows, "columns": {}} for rows in stack.count().tolist()]
+    for name, kind in kinds.items():
+        for note, summary in zip(notes, summarise_column(kind, stack, name, training), strict=True):
+            note["columns"][name] = summary
     if task != "clustering":
-        kept = labelled(table, data)
-        note["target"] = summarise_target(table.take(kept), data, training[kept], task, kinds)
-        note |= {"people": head_count(people[kept])} if data.person else {}
-        note |= {"weight": table.numbers(data.weight)[kept].sum()} if data.weight else {}
-    if site.name in given.get("probed", ()):
-        numbers = [table.numbers(name) for name, kind in kinds.items() if kind == "number"]
-        numbers += [table[name] for name, kind in kinds.items() if kind == "vector"]
-        note["twins"] = has_twins(np.column_stack(numbers)) if numbers else None
+        kept = labelled(stack.table, data)
+        targets = summarise_target(stack.take(kept), data, training[kept], task, kinds)
+        for note, target in zip(notes, targets, strict=True):
+            note["target"] = target
+    probed = set(given.get("probed", ()))
+    for site, note, rows in zip(sites, notes, whole.slices, strict=True):
+        if data.person or data.weight or site.name in probed:
+            table = site.table.renamed(given["kinds"]).take(fitted[rows])
+            _add_people(note, table, site.people[fitted[rows]], kinds, data)
+            note |= {"twins": _twins(table, kinds)} if site.name in probed else {}
 
     # A bad cell in a test row should stop the run now, not when it is scored.
-    held_out = whole.take(uses == Use.TEST)
+    held_out = whole.take(~fitted)
     for name, kind in kinds.items():
-        if kind in ("number", "date") or (kind == "image" and pictures_in(held_out[name])):
-            KINDS[kind].summarise(held_out, name, np.zeros(len(held_out), bool))
+        if kind in ("number", "date") or (kind == "image" and pictures_in(held_out.table[name])):
+            summarise_column(kind, held_out, name, np.zeros(len(held_out.table), bool))
     if task in ("count", "survival"):
         summarise_target(held_out, data, training, task, kinds)
     if data.weight:
-        amounts(held_out, data.weight, "a weight")
-    return Part(note=note)
+        amounts(held_out.table, data.weight, "a weight")
+    return notes
+
+
+def _add_people(note: Json, table: Table, people: Array, kinds: Json, data: DataSettings) -> None:
+    for name, summary in note["columns"].items():
+        if data.person and summary.get("counts"):
+            summary["holders"] = value_holders(values_of(table, name, kinds[name]), people)
+    if "target" in note:
+        kept = labelled(table, data)
+        note |= {"people": head_count(people[kept])} if data.person else {}
+        note |= {"weight": table.numbers(data.weight)[kept].sum()} if data.weight else {}
+
+
+def _twins(table: Table, kinds: Json) -> bool | None:
+    numbers = [table.numbers(name) for name, kind in kinds.items() if kind == "number"]
+    numbers += [table[name] for name, kind in kinds.items() if kind == "vector"]
+    return has_twins(np.column_stack(numbers)) if numbers else None
 
 
 @declare("column_survey.count_classes", note="declined, counts", sums="counts[labels] if labels")

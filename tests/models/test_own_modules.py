@@ -187,6 +187,13 @@ def test_a_private_run_refuses_ids(run, tokens):
         run(as_file(tokens), own("reader", name="uncast"), private)
 
 
+def test_a_private_runs_noise_spares_a_frozen_backbone(run, tokens):
+    Path("book.csv").write_text("column,low,high,levels\nt0,0,9,\ny,,,no|yes\n")
+    model = {"model.name": f"{FILE}:backbone", "options": "how=frozen", "strategy": "fedavg"}
+    private = {"privacy.epsilon": 1, "data.codebook": "book.csv", "rounds": 2}
+    assert (run(as_file(tokens), model, private).parameters("a")["0.1.running_var"] == 1).all()
+
+
 def test_a_stored_model_keeps_the_reading_that_it_was_trained_under(run, tokens):
     saved = run(as_file(tokens), own("ending", name="softmax"))
     given = saved.module("a")(torch.tensor(saved.encode(tokens)).float()).detach()
@@ -234,7 +241,7 @@ def test_a_sequence_that_is_not_as_written_gets_a_warning(run, tokens, change, w
     [
         (own("ending", name="one softmax"), "a softmax of one unit"),
         (own("ending", name="labels"), r"returns \(2,\) of integers"),
-        (own("reader", name="packed", words=5), "ids from 0 to below its size"),
+        (own("reader", name="packed", words=5), r"Site 'a'.*ids from 0 to below its size"),
         (own("reader", name="sorted"), "pass `enforce_sorted=False`"),
         (own("two_arguments"), "given the rows alone"),
         (own("reader", name="uncast") | {"data.text": "words"}, "Give the token ids as numbers"),

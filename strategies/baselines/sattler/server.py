@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.cluster.hierarchy import cut_tree, single
-from scipy.spatial.distance import squareform
+import scipy
 
 from base.arrays import Array, dense, unit_rows
 from data.schema.targets import SUPERVISED
@@ -74,5 +73,9 @@ class Sattler(Method):
 def halves(updates: Array) -> tuple[Array, float]:
     """Return a mask of one half, such that the largest cosine across is least, and that cosine."""
     directions = dense(unit_rows(updates))
-    tree = single(np.maximum(squareform(1 - directions @ directions.T, checks=False), 0))
-    return cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])
+    tree = scipy.cluster.hierarchy.single(
+        np.maximum(
+            scipy.spatial.distance.squareform(1 - directions @ directions.T, checks=False), 0
+        )
+    )
+    return scipy.cluster.hierarchy.cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, softmax
+import scipy
 
 from base.arrays import Array, dots, squares
 from strategies.effects.maths.pooled import LEVEL, Estimates
@@ -129,16 +129,21 @@ class _MetaAnalysis:
         (means, doubts, q), own = self._given(grid), self._given(np.array([estimated]))
         logs = np.log1p(np.outer(grid, self._precisions)).sum(axis=1)
         logs += q + np.log(self._weights(grid).sum(axis=1))
-        chances = softmax(np.log(_GRID / (1 + _GRID) ** 2) - logs / 2)
+        chances = scipy.special.softmax(np.log(_GRID / (1 + _GRID) ** 2) - logs / 2)
         return np.asarray(np.maximum(chances @ (doubts + (means - own[0]) ** 2) - own[1][0], 0))
 
     def spread(self, estimated: float) -> Spread:
         """The interval is the Q-profile (Viechtbauer, 2007), and the test Cochran's."""
         grid, freedom = self._typical * np.append(0, _GRID), np.count_nonzero(self._precisions) - 1
-        q, ends = self._given(grid)[2], chdtri(freedom, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        q, ends = (
+            self._given(grid)[2],
+            scipy.special.chdtri(freedom, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]),
+        )
         low, high = np.interp(-ends, -q, np.sqrt(grid)).tolist()
         value = estimated**0.5 if estimated > grid[1] else 0.0
-        return Spread(value, min(low, value), max(high, value), float(chdtrc(freedom, q[0])))
+        return Spread(
+            value, min(low, value), max(high, value), float(scipy.special.chdtrc(freedom, q[0]))
+        )
 
     def _weights(self, variances: Array) -> Array:
         return np.asarray(self._precisions / (1 + np.outer(variances, self._precisions)))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import scipy
 
 from base.arrays import Array, lengths, squares
 from strategies.shared.summaries.quadratics import Quadratic
@@ -23,12 +23,14 @@ class Estimates(NamedTuple):
 
     @property
     def reach(self) -> Array:
-        return np.asarray(stdtrit(self.freedom, (1 + LEVEL) / 2) * self.errors)
+        return np.asarray(scipy.special.stdtrit(self.freedom, (1 + LEVEL) / 2) * self.errors)
 
     @property
     def p_values(self) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(2 * stdtr(self.freedom, -abs(self.values) / self.errors))
+            return np.asarray(
+                2 * scipy.special.stdtr(self.freedom, -abs(self.values) / self.errors)
+            )
 
 
 def by_information(total: Quadratic, contrasts: Array, dispersed: bool) -> Estimates:

@@ -8,8 +8,7 @@ would be if either shuffled its columns. Its mean and variance under shuffling h
 import math
 
 import numpy as np
-from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
-from scipy.spatial.distance import squareform
+import scipy
 
 from base.arrays import Array
 
@@ -63,8 +62,11 @@ def related_groups(scores: Array) -> list[list[int]]:
     """Split the sites into groups of related ones, largest first. Some may be of one site."""
     if len(scores) == 1:
         return [[0]]
-    distances = squareform(scores.max() - scores, checks=False)
-    groups, pending = [], [to_tree(linkage(distances, "average"))]
+    distances = scipy.spatial.distance.squareform(scores.max() - scores, checks=False)
+    groups, pending = (
+        [],
+        [scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(distances, "average"))],
+    )
     while pending:
         node = pending.pop()
         if node.is_leaf() or _holds(scores, node):
@@ -74,7 +76,7 @@ def related_groups(scores: Array) -> list[list[int]]:
     return sorted(groups, key=lambda members: (-len(members), members))
 
 
-def _holds(scores: Array, node: ClusterNode) -> bool:
+def _holds(scores: Array, node: "scipy.cluster.hierarchy.ClusterNode") -> bool:
     """Whether the sites under `node` are one group."""
     left, right = node.left.pre_order(), node.right.pre_order()
     across = scores[np.ix_(left, right)]

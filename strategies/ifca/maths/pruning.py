@@ -7,7 +7,7 @@ wild rows from deciding.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
+import scipy
 
 from base.arrays import Array
 
@@ -100,4 +100,4 @@ def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
     gain = float(np.mean(leads[held] / counts[held]) - handicap)
     variance = max(square, 0) / (rows - 1)
     error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
-    return gain, float(stdtr(rows - 1, -gain / error) if error else gain <= 0)
+    return gain, float(scipy.special.stdtr(rows - 1, -gain / error) if error else gain <= 0)

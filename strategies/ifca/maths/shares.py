@@ -8,8 +8,7 @@ Dirichlet-multinomial, by the Bayesian information criterion (BIC).
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import gammaln, logsumexp
+import scipy
 
 from base.arrays import Array
 from strategies.ifca.maths.trees import cuts
@@ -55,10 +54,14 @@ def cloud_likelihood(counts: Array) -> float:
         total = np.exp(log_concentration)
         centre = (counts / (rows + total)[:, None]).sum(axis=0)
         prior = total * centre / centre.sum()
-        within = (gammaln(counts + prior) - gammaln(prior)).sum()
-        return float((gammaln(rows + total) - gammaln(total)).sum() - within)
+        within = (scipy.special.gammaln(counts + prior) - scipy.special.gammaln(prior)).sum()
+        return float(
+            (scipy.special.gammaln(rows + total) - scipy.special.gammaln(total)).sum() - within
+        )
 
-    return -float(minimize_scalar(misfit, bounds=(np.log(_WIDEST * counts.shape[1]), 14)).fun)
+    return -float(
+        scipy.optimize.minimize_scalar(misfit, bounds=(np.log(_WIDEST * counts.shape[1]), 14)).fun
+    )
 
 
 def mixture(counts: Array, labels: Array) -> tuple[Array, float]:
@@ -68,6 +71,6 @@ def mixture(counts: Array, labels: Array) -> tuple[Array, float]:
         totals = members.T @ counts + tiny
         joint = counts @ np.log(totals / totals.sum(axis=1, keepdims=True)).T
         joint += np.log(members.mean(axis=0) + tiny)
-        likelihoods = logsumexp(joint, axis=1, keepdims=True)
+        likelihoods = scipy.special.logsumexp(joint, axis=1, keepdims=True)
         members = np.exp(joint - likelihoods)
     return members.argmax(axis=1), float(likelihoods.sum())

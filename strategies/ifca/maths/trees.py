@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, ward
-from scipy.spatial.distance import pdist, squareform
+import scipy
 
 from base.arrays import Array, squares
 
@@ -18,9 +17,9 @@ def cuts(points: Array, counts: Iterable[int]) -> Iterator[Array]:
     """Yield labels for at most so many clusters. Points outside the sample join the nearest."""
     sample = np.sort(np.random.default_rng(0).permutation(len(points))[:MOST_POINTS])
     grown = points[sample]
-    tree = ward(_distances(grown))
+    tree = scipy.cluster.hierarchy.ward(_distances(grown))
     for count in counts:
-        known = fcluster(tree, count, "maxclust") - 1
+        known = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust") - 1
         means = np.array([grown[known == label].mean(axis=0) for label in range(known.max() + 1)])
         labels = (squares(means) - 2 * points @ means.T).argmin(axis=1)
         labels[sample] = known
@@ -29,8 +28,10 @@ def cuts(points: Array, counts: Iterable[int]) -> Iterator[Array]:
 
 def _distances(points: Array) -> Array:
     if points.shape[1] <= _WIDE:
-        return np.asarray(pdist(points))
+        return np.asarray(scipy.spatial.distance.pdist(points))
     lengths, products = squares(points), points @ (-2 * points.T)
     products += lengths
     products += lengths[:, None]
-    return np.asarray(np.sqrt(np.maximum(squareform(products, checks=False), 0)))
+    return np.asarray(
+        np.sqrt(np.maximum(scipy.spatial.distance.squareform(products, checks=False), 0))
+    )

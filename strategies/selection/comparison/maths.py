@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, stdtr, stdtrit
+import scipy
 
 from base.arrays import Array
 
@@ -83,7 +83,12 @@ def p_value(gains: Array, worst: float) -> float:
         low, high = (middle, high) if (gains / (1 + middle * gains)).sum() > 0 else (low, middle)
     root = np.sqrt(2 * max(np.log1p(low * gains).sum(), 0))
     error = gains.std(ddof=1) / rows**0.5
-    return float(max(ndtr(-root), stdtr(rows - 1, -gains.mean() / error) if error else 0))
+    return float(
+        max(
+            scipy.special.ndtr(-root),
+            scipy.special.stdtr(rows - 1, -gains.mean() / error) if error else 0,
+        )
+    )
 
 
 def controlled(sites: Sequence[Gain], p: Array) -> list[Gain]:
@@ -189,7 +194,7 @@ def _judged(rows: int, alone: float, mean: float, variance: float, freedom: floa
 
 
 def _reach(variance: float, freedom: float) -> float:
-    return float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
+    return float(scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
 
 
 def _verdict(low: float, high: float, alone: float) -> str:
