@@ -20,7 +20,10 @@ COLUMNS: dict[str, Json] = {
     "writers": {"data.partition": "natural", "data.rows": 100, "data.test": 0.4}
     | {"data.validation": 0.12},
 }
+#: A quarter of the default, as GTVMin keeps a vector of this size for every edge.
+_HIDDEN = 50
 _NORMALISED = {"model.name": f"{Path(__file__).parents[2]}/plugins/normalised.py:mlp"}
+_NORMALISED["options"] = f"hidden={_HIDDEN}"
 _NAMES = "auto ifca fedem gtv local fedavg finetune fedprox ditto fedrep oneshot sattler"
 WAYS: dict[str, Json] = {f"`{name}`": {"strategy": name} for name in _NAMES.split()} | {
     "`ifca`, fine-tuned": {"ifca.finetune": True},
@@ -37,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 def trial(way: str, column: str, sites: int, seed: int) -> Outcome:
-    given = {"data.sites": sites, "seed": seed}
+    given = {"data.sites": sites, "model.hidden": _HIDDEN, "seed": seed}
     with completed(mnist(), COLUMNS[column], WAYS[way], given) as run:
         with (run.path / "history.csv").open(encoding="utf-8") as file:
             sent = sum(float(x["bytes_down"]) + float(x["bytes_up"]) for x in csv.DictReader(file))

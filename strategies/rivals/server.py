@@ -119,7 +119,7 @@ def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
     trained = yield from run(phase := Personalising(job, method))
     own, marked = phase.own(trained.state), site.personal(job, method)
     weights = trained.models.weights(0)
-    shared = int(marked.argmax()) if marked.any() else 0
+    shared = 0 if job.held_out else int(marked.argmax())  # a newcomer tunes all layers
     heads = [site.with_own(weights[shared:], marked[shared:], x) for x in own.options]
     return replace(
         trained.models.as_fit(job, trained.state, trained.details | setting),

@@ -239,6 +239,12 @@ def tour(codebook):
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
         ("oneshot", numbers, held),
         ("sattler", numbers, held),
+        ("fedem", numbers, held | {"rounds": 2}),
+        ("fedprox", numbers, held | {"rounds": 1}),
+        *(
+            (x, numbers, held | {"rounds": 1, "model.hidden": 2})
+            for x in ("ditto", "fedrep", "fedbn")
+        ),
         ("ifca", classes, held),
         ("ifca", classes, slow),
         ("ifca", numbers, slow | {"ifca.finetune": True, "train.lr": 0.01}),

@@ -19,9 +19,11 @@ from support import ROOT
 ENDS = {
     "README.md": r"\ncleveland,x0,(0\.9|1\.0)",
     "docs/answer.md": r"^x0,prediction\n2,(3\.9|4\.0)",
+    "docs/baselines.md": "Run folder",
     "docs/data.md": "Run folder",
     "docs/deployment.md": "The key of bern is withdrawn",
     "docs/extending.md": r"ok +classification, a site may have one row",
+    "docs/fedem.md": r"\n2,\d\.",
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
     "docs/gtv.md": r"\n2,(4\.9|5\.0)",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",

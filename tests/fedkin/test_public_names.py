@@ -101,6 +101,9 @@ def result_fields(run):
         ),
         run(as_file(sites), {"ifca.start": "random", "ifca.restarts": 2}, rounds=2),
         run(as_file(sites), {"sattler.stationary": 1, "sattler.cosine": 1}, strategy="sattler"),
+        run(as_file(sites), strategy="fedem", rounds=2),
+        run(as_file(sites), strategy="ditto", rounds=1),
+        run(as_file(sites), {"model.hidden": 2}, strategy="fedrep", rounds=1),
     ]
     runs[2].join(sites.head(60).drop(columns="site"), "new")
     results = [x.result for x in (*runs, runs[1].export("s00"), runs[1].personalise(sites, "own"))]
@@ -137,7 +140,7 @@ def test_the_fields_of_a_result(run):
 
 
 def test_the_manual_has_every_field_of_a_result():
-    pages = "run-folder", "baselines", "fmtc", "gtv", "ifca", "mixed"
+    pages = "run-folder", "baselines", "fedem", "fmtc", "gtv", "ifca", "mixed"
     text = " ".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
     upper = (re.sub(r"^(details|sites\.\*)\.", "", field) for field in listed("result"))
     assert {name for name in upper if name.isidentifier() and f"`{name}`" not in text} == set()

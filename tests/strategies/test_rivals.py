@@ -137,3 +137,4 @@ def test_a_new_site_can_join(frame, run, strategy):
     saved.join(rows.drop(columns="site"), "twin")
     assert np.mean((saved.predict(rows, "twin") - rows["y"]) ** 2) < rows["y"].var() / 1.2
     np.testing.assert_array_equal(saved.predict(frame), before)
+    assert run(given, {"data.test-sites": 0.3}, strategy=strategy, rounds=2).result["test_held_out"]

@@ -95,6 +95,8 @@ def from_sketches(job: Job, weights: Array) -> Plan[Found]:
         start = Models.copies(weights, sketches.groups(models), trunk_size(job))
         trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
         found = yield from pruned(job, trained, _SEARCH)
+        # Under skew the first groups may be far fewer than were allowed.
+        found = replace(found, crowded=is_crowded(job, found.trained.models, models))
         if not found.crowded:
             break
     return split_by_shares(job, found, sketches.counts)

@@ -28,6 +28,8 @@ _RIDGES = "auto", 0.01, 0.1  # in decades from the default
 _RIDGES_ALONE = 1e-8, 1e-5, 1e-4, 0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0
 #: Beside the loss of all rows, so that they fall with the rows.
 _RIDGES_POOLED = 1e-4, 0.3, 3, 30, 300
+#: Beyond so many parameters of all sites, GTVMin costs several times all other networks. A budget.
+_MOST_COUPLED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ def candidates_for(strategy: str, job: Job) -> list[Candidate]:
         choices["model.ridge"] = ridges.get(strategy, _RIDGES)
     if isinstance(job.model, Linear) and strategy == GTVMin.name and "gtv.penalty" not in changed:
         choices["gtv.penalty"] = "l2", "squared"
+    if not isinstance(job.model, Linear):
+        given = job.settings.data.coordinates or any(key.startswith("gtv.") for key in changed)
+        if (
+            strategy == GTVMin.name
+            and len(job.sites) * job.model.size > _MOST_COUPLED
+            and not given
+        ):
+            return []
+        if strategy == IFCA.name:  # it takes no steps of its own where none help
+            choices["ifca.finetune"] = (True,)
     if strategy == Mixed.name and "mixed.slopes" not in changed:
         choices["mixed.slopes"] = "none", "alike", "each"
     every = product(*choices.values())
