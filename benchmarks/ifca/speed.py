@@ -4,27 +4,47 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from statistics import fmean, median
 
 import numpy as np
+import pandas as pd
 import torch
 from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
-from base.arrays import Json
+from base.arrays import Array, Json
 from benchmarks.datasets import need
 from benchmarks.ifca import loop
 from benchmarks.plan import Plan
 from benchmarks.tools import completed, cost_of_command, mnist, print_table
 from fedkin.runtimes.embedded import EmbeddedGrid
 from models.torch.architectures import cnn
-from strategies.engine import wire
+from strategies.engine import Fit, State, wire
+from strategies.engine import Plan as Steps
 from strategies.engine.parallel import cores
+from strategies.ifca.server.phases import Choosing
+from strategies.registry import register
+from strategies.shared.averaging.models import Models
+from strategies.shared.averaging.server import Regime
+from strategies.shared.method import Method
 
 _ROWS, _INPUTS, _HIDDEN, _CLASSES, _STEPS, _K = 100, 784, 200, 10, 10, 4
-_GIVEN: Json = {"data.rows": _ROWS, "data.test": 0, "ifca.clusters": _K, "train.lr": 0.1}
-_PAPER = _GIVEN | {"ifca.start": "random", "ifca.prune": False, "ifca.recheck": 1, "rounds": 4}
-_RECHECK = 5
+_GIVEN: Json = {"data.rows": _ROWS, "data.test": 0, "train.lr": 0.1}
+_RUNS, _KINDS = 5, ("all sites choose", "choices are stable")
+
+
+class _ByTurns(Choosing):
+    def choosing(self, state: State) -> Array:
+        return np.full(len(self.job.sites), state.round == 1)
+
+
+class ThreeRounds(Method):
+    """IFCA's rounds: one to warm up, one in which all sites choose, and one in which none does."""
+
+    def fit(self) -> Steps[Fit]:
+        job = self.job
+        models = Models.copies(job.initial_weights(), np.arange(len(job.sites)) % _K)
+        state = yield _ByTurns(job, models, 3, Regime(float(job.settings.train.lr)))
+        return Models.of(state).as_fit(job, state, {})
 
 
 class TimingGrid(EmbeddedGrid):
@@ -47,26 +67,30 @@ class TimingGrid(EmbeddedGrid):
 
 
 def rounds(plan: Plan) -> None:
-    sites = 60 if plan.quick else 2400
-    mlp = partial(loop.mlp, _INPUTS, _CLASSES)
-    plain = _loop_seconds(mlp, sites, (_INPUTS,))
-    cycle = _round_seconds(_GIVEN | {"rounds": 2 * _RECHECK + 1}, sites)[-2 * _RECHECK :]
-    # A function of a file takes the general path, whatever module it returns.
-    general = _PAPER | {"model.name": f"{loop.__file__}:mlp", "rounds": 2}
-    per_flop = sites / _flops_a_second()
-    rows = [
-        _row("all sites choose", _round_seconds(_PAPER, sites)[1:], plain, _flops(_K) * per_flop),
-        _row("choices are stable", [median(cycle)], plain, _flops(1) * per_flop),
-        _row("the same, with every fifth round's check", cycle, plain, _flops(1.6) * per_flop),
-        _row("all choose, general path", _round_seconds(general, sites)[1:], plain),
-    ]
-    few = sites // 30
-    plain = _loop_seconds(partial(cnn, (1, 28, 28), _CLASSES, _HIDDEN), few, (1, 28, 28))
-    ours = _round_seconds(_PAPER | {"model.name": "cnn", "rounds": 2}, few)[1:]
-    rows.append(_row(f"all choose, `cnn`, {few} sites", ours, plain))
-    print_table(
-        f"speed: {sites} sites on {cores()} cores, at {sites / per_flop / 1e9:.0f} GFLOP/s", rows
+    sites, runs = (60, 1) if plan.quick else (2400, _RUNS)
+    medians = (
+        pd.concat([_one_run(sites) for _ in range(runs)]).groupby("round", sort=False).median()
     )
+    rows = medians.map("{:.2f}".format).replace("nan", "").reset_index().to_dict("records")
+    print_table(f"speed: medians of {runs} runs on {cores()} cores", rows)
+
+
+def _one_run(sites: int) -> pd.DataFrame:
+    """Each ratio is of times taken together. The torch loop's time goes with its sites."""
+    mlp, some, few = partial(loop.mlp, _INPUTS, _CLASSES), sites // 10, max(sites // 120, _K)
+    plain, alone, together = _loop_seconds(mlp, some, (_INPUTS,)), _rate(1), _rate(cores())
+    rows = []
+    for name, models, seconds in zip(_KINDS, (_K, 1), _round_seconds({}, sites), strict=True):
+        floor = sites * _flops(models) / (cores() * alone)
+        ratios = {"times the floor": seconds / floor}
+        ratios["a large product on all cores, times the floor"] = cores() * alone / together
+        rows.append(_row(name, sites, seconds, plain * sites / some) | ratios)
+    # A function of a file takes the general path, whatever module it returns.
+    seconds = _round_seconds({"model.name": f"{loop.__file__}:mlp"}, some)[0]
+    rows.append(_row("all choose, general path", some, seconds, plain))
+    plain = _loop_seconds(partial(cnn, (1, 28, 28), _CLASSES, _HIDDEN), few, (1, 28, 28))
+    seconds = _round_seconds({"model.name": "cnn"}, few)[0]
+    return pd.DataFrame([*rows, _row("all choose, `cnn`", few, seconds, plain)])
 
 
 def memory(plan: Plan) -> None:
@@ -80,20 +104,14 @@ def memory(plan: Plan) -> None:
     print_table(f"memory: the peak of a whole run, {sites} sites of 50 rows, 6 rounds", rows)
 
 
-def _row(name: str, seconds: list[float], plain: float, floor: float | None = None) -> Json:
-    return {
-        "round": name,
-        "fedkin, s": f"{fmean(seconds):.1f}",
-        "torch loop, s": f"{plain:.1f}",
-        "speed-up": f"{plain / fmean(seconds):.1f}",
-        "times the FLOP floor": f"{fmean(seconds) / floor:.1f}" if floor else "",
-    }
+def _row(name: str, sites: int, seconds: float, plain: float) -> Json:
+    return {"round": f"{name}, {sites} sites", "seconds": seconds, "speed-up": plain / seconds}
 
 
 def _round_seconds(settings: Json, sites: int) -> list[float]:
-    grid = TimingGrid()
-    with completed(mnist(), settings, {"data.sites": sites}, grid=grid):
-        return grid.seconds
+    grid, given = TimingGrid(), {"data.sites": sites, "strategy": register(ThreeRounds)}
+    with completed(mnist(), _GIVEN, settings, given, grid=grid):
+        return grid.seconds[1:]
 
 
 def _loop_seconds(
@@ -115,12 +133,12 @@ def _flops(models: float) -> float:
     return 2 * _ROWS * _HIDDEN * (tried + steps + _INPUTS)
 
 
-def _flops_a_second() -> float:
-    """Return the best rate of a large float32 product, on one core, times the cores."""
+def _rate(threads: int) -> float:
+    """Return the best FLOP/s of a large float32 product."""
     square = np.ones((2000, 2000), np.float32)
-    with threadpool_limits(1):
+    with threadpool_limits(threads):
         seconds = min(_timed(partial(np.matmul, square, square)) for _ in range(5))
-    return cores() * 2 * len(square) ** 3 / seconds
+    return 2 * len(square) ** 3 / seconds
 
 
 def _timed(work: Callable[[], object]) -> float:

@@ -131,3 +131,16 @@ def test_the_four_hospitals_saved_in_four_ways(real_data, cli, tmp_path):
         "gtv",
     }
     pd.testing.assert_frame_equal(four.comparison, fedkin.load("one").comparison)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "more", "coupled"), [(2, {}, True), (9, {}, False), (9, {"gtv.alpha": 1}, True)]
+)
+def test_for_a_network_auto_fine_tunes_ifca_and_spares_a_large_gtv(
+    run, monkeypatch, hidden, more, coupled
+):
+    monkeypatch.setattr("strategies.selection.auto.candidates._MOST_COUPLED", 50)
+    given = as_file(regressions([[1, 2], [-2, 1]] * 2)) | {"model.name": "mlp", "train.lr": 0.05}
+    saved = run(given, more, {"model.hidden": hidden}, strategy="auto", rounds=2)
+    tried = {x["strategy"]: x["settings"] for x in saved.result["auto"]["evidence"]}
+    assert (tried["ifca"], "gtv" in tried) == ({"ifca.finetune": True}, coupled)
