@@ -1,8 +1,13 @@
 """The server's arithmetic, on maps stacked as (sites, d, k)."""
 
 import numpy as np
+import scipy
 
 from base.arrays import Array
+
+#: Slices with more rows and columns than this are shrunk in single precision, whose error is far
+#: below ADMM's tolerance. A budget.
+_MOST_DOUBLE = 200
 
 
 def polar(matrices: Array) -> Array:
@@ -30,8 +35,7 @@ def shrink(values: Array, tau: float, p: float) -> Array:
     """Return argmin over x >= 0 of (x - s)^2 / 2 + tau * x^p, for each s in `values`."""
     if p == 1 or not tau:
         return np.maximum(values - tau, 0)
-    least = (2 * tau * (1 - p)) ** (1 / (2 - p))  # the minimiser jumps from 0 to this
-    kept = values > least + tau * p * least ** (p - 1)
+    kept = values > _threshold(tau, p)
     shrunk = np.where(kept, values, 0.0)
     for _ in range(40):  # contracts by p / 2 or better
         shrunk[kept] = values[kept] - tau * p * shrunk[kept] ** (p - 1)
@@ -44,13 +48,16 @@ def tsvt(tensor: Array, tau: float, p: float, axis: int = 2) -> tuple[Array, flo
     That shrinks the singular values of each slice of an FFT along `axis`. The FFT is unitary;
     otherwise tau would change its meaning with the length of the axis.
     """
-    length = tensor.shape[axis]
-    slices = np.moveaxis(np.fft.rfft(tensor, axis=axis, norm="ortho"), axis, 0)
-    shrunk, norms = zip(*(_svt(matrix, tau, p) for matrix in slices), strict=True)
+    length, tensor = tensor.shape[axis], np.moveaxis(tensor, axis, 0)
+    precision = np.float32 if min(tensor.shape[1:]) > _MOST_DOUBLE else np.float64
+    slices = scipy.fft.rfft(tensor.astype(precision, "C"), axis=0, norm="ortho")
+    norms = np.zeros(len(slices))
+    for at, matrix in enumerate(slices):
+        slices[at], norms[at] = _svt(matrix, tau, p)
     # A real FFT leaves out the conjugate twin of every slice but the first and the middle one.
     twins = np.where(2 * np.arange(len(norms)) % length, 2, 1)
-    spectrum = np.stack(shrunk, axis=axis)
-    return np.fft.irfft(spectrum, n=length, axis=axis, norm="ortho"), float(twins @ norms)
+    shrunk = np.moveaxis(scipy.fft.irfft(slices, length, axis=0, norm="ortho"), 0, axis)
+    return shrunk.astype(float, "C"), float(twins @ norms)
 
 
 def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
@@ -58,9 +65,21 @@ def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
     tall = matrix.shape[0] > matrix.shape[1]
     wide = matrix.T if tall else matrix
     wide = np.ascontiguousarray(wide if wide.imag.any() else wide.real)
-    squares, left = np.linalg.eigh(wide @ wide.conj().T)
+    gram = wide @ wide.conj().T
+    if len(gram) > _MOST_DOUBLE:  # few of its values survive, and only their vectors are needed
+        squares, left = scipy.linalg.eigh(gram, subset_by_value=(_threshold(tau, p) ** 2, np.inf))
+    else:
+        squares, left = np.linalg.eigh(gram)
     values = np.sqrt(np.maximum(squares, 0))
     shrunk = shrink(values, tau, p)
     left, shares = left[:, shrunk > 0], shrunk[shrunk > 0] / values[shrunk > 0]
-    result = (left * shares) @ (left.conj().T @ wide)
+    result = (left * shares.astype(values.dtype)) @ (left.conj().T @ wide)
     return result.T if tall else result, float((shrunk**p).sum())
+
+
+def _threshold(tau: float, p: float) -> float:
+    """Return the largest value that `shrink` takes to 0."""
+    if p == 1 or not tau:
+        return tau
+    least = (2 * tau * (1 - p)) ** (1 / (2 - p))  # the minimiser jumps from 0 to this
+    return float(least + tau * p * least ** (p - 1))
