@@ -79,6 +79,8 @@ def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:
             return {"groups found": listed("", "groups")}
         case "unrelated":
             return {"sites left alone": listed("", "alone")}
+        case "transfer":
+            return {"sites keeping their own map": listed("", "keeping")}
         case "auto":
             way = STUDIES[study].ways["auto"]
             true = bench.figures(setup, way, "true clusters")[0]
@@ -89,8 +91,9 @@ def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:
 def grid(plan: Plan) -> None:
     """A dash is a collapse in at least one seed."""
     alphas, betas = plan.cases(_ALPHAS), plan.cases(_BETAS, quick=2)
-    ways = {(a, b): f"fmtc.alpha={a} fmtc.beta={b}" for a, b in product(alphas, betas)}
-    bench = Bench(plan, ["BBC", "WebKB4", "digits"], ways.values())
+    way = "fmtc.alpha={} fmtc.beta={} fmtc.groups=one"
+    ways = {pair: way.format(*pair) for pair in product(alphas, betas)}
+    bench = Bench(plan, ["BBC", "digits"], ways.values())
     for setup in bench.setups:
         means = {key: 100 * fmean(bench.figures(setup, way, "test")) for key, way in ways.items()}
         rows = [

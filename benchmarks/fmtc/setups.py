@@ -97,6 +97,13 @@ def _ng_tasks(rng: Generator) -> Setup:
     return _split([_some("newsgroups", task, 75, rng) for task in tasks], rng)
 
 
+def _mixed(name: str, sites: int, clusters: int, each: int, rng: Generator) -> Setup:
+    """Give each site so many rows of each of a few classes, drawn at random."""
+    labels = sorted(set(_load(name)["label"]))
+    tasks = [rng.choice(labels, clusters, replace=False).tolist() for _ in range(sites)]
+    return _split([_some(name, task, each, rng) for task in tasks], rng)
+
+
 def _bbc_skewed(rng: Generator) -> Setup:
     """Twenty sites, each with 20 articles on each of three topics."""
     topics = [rows.sample(frac=1, random_state=rng) for _, rows in _load("bbc").groupby("label")]
@@ -155,6 +162,8 @@ SETUPS: dict[str, Draw] = {
     "Yale": _iid("yale", [55] * 3),
     "MNIST": _iid("mnist", [150] * 20),
     "BBC, skewed": _bbc_skewed,
+    "NG, skewed": partial(_mixed, "newsgroups", 12, 4, 30),
+    "digits, skewed": partial(_mixed, "digits", 10, 4, 20),
     "BBC, unequal": _iid("bbc", [30] * 8 + [100] * 2 + [400] * 2),
     "BBC, 4 groups": partial(_scrambled, _iid("bbc", [50] * 40), [0, 1, 2, 3] * 10),
     "digits, 3 groups": partial(_scrambled, _DIGITS, [0, 1, 2] * 5),

@@ -22,10 +22,11 @@ STUDIES = {
     "variants": Study(
         _USUAL,
         {
-            "unaligned": "fmtc.align=false",
+            "aligned": _ONE,
+            "unaligned": f"fmtc.align=false {_ONE}",
             "paper": f"fmtc.align=false fmtc.axis=site fmtc.solver=gradient {_ONE}",
-            "average": _AVERAGE,
-            "average, unaligned": f"{_AVERAGE} fmtc.align=false",
+            "average": f"{_AVERAGE} {_ONE}",
+            "average, unaligned": f"{_AVERAGE} fmtc.align=false {_ONE}",
         },
     ),
     "ids": Study(
@@ -39,6 +40,9 @@ STUDIES = {
     "unrelated": Study(
         ["BBC, all scrambled", "BBC, 5 scrambled", "digits, all scrambled", "digits, 5 scrambled"],
         _BOTH | {"one tensor": _ONE},
+    ),
+    "transfer": Study(
+        ["NG tasks", "NG, skewed", "digits, skewed", "WebKB4"], _BOTH | {"one tensor": _ONE}
     ),
     "uneven": Study(
         ["BBC, unequal", "BBC, skewed"],

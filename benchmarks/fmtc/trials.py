@@ -49,6 +49,7 @@ def carry_out(trial: Trial) -> dict[str, Any]:
             "clusters": result["details"]["clusters"],
             "true clusters": setup.clusters,
             "alone": list(run.groups.values()).count(None),
+            "keeping": sum((x["transfer"] or 0) < 0 for x in result["sites"].values()),
             "groups": len(set(run.groups.values()) - {None}),
         }
         if result["details"]["common"]:  # then one matching must serve all sites

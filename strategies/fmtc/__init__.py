@@ -14,7 +14,8 @@ departures from it, with the settings that undo them; docs/fmtc.md has all:
 - The sites' bases are aligned after round 1. Each F_t is defined only up to a rotation, and
   unaligned maps have little in common for a low-rank tensor to find (`fmtc.align`).
 - The FFT runs along the cluster axis, so that the sites' order does not matter (`fmtc.axis`).
-- Only related sites share a tensor (`fmtc.groups`).
+- Only related sites share a tensor, and a site keeps its own map if the others' suit it less
+  (`fmtc.groups`).
 - F is not kept between rounds: it starts again from polar(X Z), so that a site holds no state.
 
 `server/method.py` has the plan, and is the place to start reading.

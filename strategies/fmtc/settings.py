@@ -18,7 +18,8 @@ class FMTCSettings(Section):
     ids: Literal["site", "common"]
     """Whether each site has its own clusters, or a cluster's number means the same everywhere."""
     groups: Literal["auto", "one"]
-    """`auto` lets only related sites share. With `one`, or with common ids, all do."""
+    """`auto` lets only related sites share, and each only if the others' maps suit it. With `one`,
+    or with common ids, all do."""
     centre: Literal["auto", "federation", "site"]
     """The mean that centres the rows. `site` removes a shift between sites; `auto` does so if the
     shift is large and ids are not common."""

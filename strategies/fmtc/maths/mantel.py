@@ -20,11 +20,11 @@ _CLEAR = 3.0
 _SHARE = 0.25
 #: Two sets of sites that are less alike than this, as with rotated images, do better apart. Tuned.
 _ALIKE = 0.6
+_BLOCK = 32  # sites in one product; a budget
 
 
 def evidence(sketches: Array, held: Array) -> Array:
     """Return each pair's z-score, given sketches (sites, d, r) and masks of the inputs held."""
-    sites, _, rank = sketches.shape
     held = held.astype(np.float64)
     # Damping the longest rows keeps a few frequent words from deciding, and the null near normal.
     lengths = np.linalg.norm(sketches, axis=2, keepdims=True)
@@ -33,13 +33,12 @@ def evidence(sketches: Array, held: Array) -> Array:
     means = sketches.sum(axis=1, keepdims=True) / np.maximum(inputs, 1)[:, None, None]
     sketches = (sketches - means) * held[:, :, None]
 
-    diagonals, columns = (sketches**2).sum(axis=2), np.hstack(list(sketches))
-    whole = [((s.T @ columns) ** 2).reshape(rank, sites, rank).sum(axis=(0, 2)) for s in sketches]
+    diagonals = (sketches**2).sum(axis=2)
     common = held @ held.T
     cells = common * (common - 1)
     pairs = np.maximum(cells.diagonal(), 1)
     mean = -diagonals.sum(axis=1) / pairs  # the cells of a centred S S' sum to zero
-    excess = np.array(whole) - diagonals @ diagonals.T - cells * np.outer(mean, mean)
+    excess = _products(sketches) - diagonals @ diagonals.T - cells * np.outer(mean, mean)
     variance = np.maximum(excess.diagonal(), 0) / pairs
     spread = np.sqrt(2 * cells * np.outer(variance, variance))
     scores = np.asarray(excess / np.where(spread > 1e-12, spread, np.inf))
@@ -47,7 +46,18 @@ def evidence(sketches: Array, held: Array) -> Array:
     return scores
 
 
-def shuffling_matters(sketches: Array, held: Array, clarities: Array) -> bool:
+def _products(sketches: Array) -> Array:
+    """Return the inner product of each pair's S S', a block of the upper triangle at a time."""
+    sites, inputs, rank = sketches.shape
+    columns, upper = sketches.mT.reshape(-1, inputs), np.zeros((sites, sites))
+    for first in range(0, sites, _BLOCK):
+        later = columns[first * rank :]
+        block = (later[: _BLOCK * rank] @ later.T).reshape(-1, rank, sites - first, rank)
+        upper[first : first + _BLOCK, first:] = np.einsum("aibj,aibj->abj", block, block).sum(2)
+    return np.triu(upper) + np.triu(upper, 1).T
+
+
+def shuffling_matters(sketches: Array, held: Array, clarities: Array, rows: Array) -> bool:
     """Whether the test means anything, given each site's z-score between halves of its own rows.
 
     It does not if all columns rise and fall together, as on a survey's scale, and little else
@@ -55,7 +65,8 @@ def shuffling_matters(sketches: Array, held: Array, clarities: Array) -> bool:
     """
     leading = sketches[:, :, 0]
     level = (leading.sum(axis=1) ** 2 / held.sum(axis=1).clip(1)).sum() > (leading**2).sum() / 2
-    return bool(not level or clarities.sum() / math.sqrt(len(clarities)) > _CLEAR + 1)
+    clarity = rows @ clarities / np.linalg.norm(rows)  # Stouffer's weighted z-score
+    return bool(not level or clarity > _CLEAR + 1)
 
 
 def related_groups(scores: Array) -> list[list[int]]:
@@ -74,6 +85,13 @@ def related_groups(scores: Array) -> list[list[int]]:
         else:
             pending += [node.left, node.right]
     return sorted(groups, key=lambda members: (-len(members), members))
+
+
+def closest(scores: Array, groups: list[Array], rows: Array) -> Array:
+    """Return, for each row of `scores`, the group that is clearly the most like it, or else 0."""
+    combined = np.array([scores[:, x] @ rows[x] / np.linalg.norm(rows[x]) for x in groups])
+    means = np.array([scores[:, x] @ rows[x] / rows[x].sum() for x in groups])
+    return np.asarray(np.where(combined > _CLEAR, means, 0).argmax(axis=0))
 
 
 def _holds(scores: Array, node: "scipy.cluster.hierarchy.ClusterNode") -> bool:

@@ -1,6 +1,8 @@
 """The rounds of ADMM: the sites update F and W, the server Z and U."""
 
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from models.clustering.feature_maps import Hidden
 from strategies.engine import Job, Phase, Replies, Request, State
 from strategies.fmtc.maths.tensor import align, tsvt
 from strategies.fmtc.server.groups import Groups
-from strategies.fmtc.site.training import update_map
+from strategies.fmtc.site.training import compare_maps, update_map
 from strategies.fmtc.space import Space
 
 #: Labels settle in about five rounds, long before the residuals are small.
@@ -18,7 +20,11 @@ _TOLERANCE = 1e-3  # of the relative residuals; rule of thumb
 
 
 class Consensus(Phase):
-    """Each group of sites has a tensor of its own. A site that is alone has no penalty."""
+    """Each group of sites has a tensor of its own. A site that is alone has no penalty.
+
+    Every mean over sites weighs them by their rows. So does the tensor: on a scale that suits the
+    sites with most of the rows, a smaller site's map is small.
+    """
 
     def __init__(
         self,
@@ -38,6 +44,7 @@ class Consensus(Phase):
         self._fmtc = job.settings.fmtc
         self._space = space
         self._rough = rough
+        self._weights = rows / rows.max()
         self._groups = groups.members
         # With no more rows than clusters, any F is as good as another, and would keep turning.
         self._able = np.flatnonzero(rows > spectra.shape[1])
@@ -45,11 +52,45 @@ class Consensus(Phase):
         self._coupled = [group for group in able if len(group) > 1 and self._fmtc.beta]
         self._clusters = spectra.shape[1]
         # So scaled, X has the same size on all data, and so the same alpha and beta suit it.
-        energies = np.array([spectra[group].mean() or 1.0 for group in groups.members])
+        energies = np.array([self._mean(spectra, group).mean() or 1.0 for group in groups.members])
         self._scales = np.sqrt(energies)[groups.numbers]
         self._trained = dict(space.parameters) if isinstance(space.feature_map, Hidden) else {}
+        self._keeping: Array = np.empty(0, dtype=int)
+        self._first: State | None = None
+
+    @property
+    def couples(self) -> bool:
+        return bool(self._coupled)
+
+    def comparison(self, state: State) -> Request:
+        """Offer each site its group's mean map without its own. After round 1, no other map has
+        seen the site's rows.
+        """
+        others = np.zeros_like(state["maps"])
+        for group in self._coupled:
+            maps = state["maps"][group] if self._fmtc.align else align(state["maps"][group])
+            maps *= self._weights[group, None, None]
+            rest = self._weights[group].sum() - self._weights[group, None, None]
+            others[group] = (maps.sum(axis=0) - maps) / rest
+        request = Request(compare_maps, each={"others": others, "scale": self._scales})
+        return self.space(state).attach(request)
+
+    def after(self, state: State, keeping: Array) -> Self:
+        """Return the rounds that follow `state`. The sites `keeping` their own maps go on as with
+        beta = 0. Those maps stay in the tensor, for the others to learn from.
+        """
+        later = copy(self)
+        later._keeping = keeping
+        later._coupled = [group for group in self._coupled if np.setdiff1d(group, keeping).size]
+        consensus, dual = state["consensus"].copy(), state["dual"].copy()
+        consensus[keeping], dual[keeping] = state["maps"][keeping], 0
+        arrays = state.arrays | {"consensus": consensus, "dual": dual}
+        later._first = replace(state, arrays=arrays)
+        return later
 
     def begin(self) -> State:
+        if self._first:
+            return self._first
         sites = len(self.job.sites)
         tensor = np.zeros((sites, self._space.feature_map.width, self._clusters))
         arrays = dict.fromkeys(("maps", "consensus", "dual"), tensor)
@@ -58,6 +99,8 @@ class Consensus(Phase):
 
     def request(self, state: State) -> Request:
         each = {"scale": self._scales}
+        if np.ptp(self._weights):  # its bytes also tell this fit from 0.1.0's, which had no weights
+            each["weight"] = self._weights
         if state.round:
             # F starts from X Z; from X V, all that sharing gains would be lost. A trace of the
             # site's own map fills the directions that Z has shrunk away.
@@ -79,20 +122,21 @@ class Consensus(Phase):
                 if self._fmtc.align and not state.round:
                     maps[leading] = align(maps[leading])
                 if self._fmtc.beta or self._fmtc.ids == "common":
-                    maps[np.setdiff1d(group, leaders)] = maps[leading].mean(axis=0)
+                    maps[np.setdiff1d(group, leaders)] = self._mean(maps, leading)
         consensus, dual, penalty = self._couple(maps, state["dual"])
+        weights = self._weights[replies.index]
         arrays = (
             state.arrays
             | {"maps": maps, "consensus": consensus, "dual": dual}
             | {name: replies.over(name, state[name]) for name in ("objective", "misfit")}
-            | {name: total / len(replies.index) for name, total in replies.sums.items()}
+            | {name: total / weights.sum() for name, total in replies.sums.items()}
         )
         size = np.linalg.norm(maps) or 1.0
         metrics = {
             "objective": float(arrays["objective"].sum()) + penalty,
             "primal": float(np.linalg.norm(maps - consensus) / size),
             "dual": float(np.linalg.norm(consensus - state["consensus"]) / size),
-            "misfit": float(replies.own["misfit"].mean()),
+            "misfit": float(np.average(replies.own["misfit"], weights=weights)),
         }
         settled = max(metrics["primal"], metrics["dual"]) < _TOLERANCE
         return State(arrays, metrics=metrics, converged=settled and len(replies.index) == len(maps))
@@ -102,22 +146,26 @@ class Consensus(Phase):
         return super().ended(state) or (state.round >= ROUNDS and self.collapsed(state))
 
     def collapsed(self, state: State) -> bool:
-        return any(not state["consensus"][group].any() for group in self._coupled)
+        drawn = (np.setdiff1d(group, self._keeping) for group in self._coupled)
+        return any(not state["consensus"][sites].any() for sites in drawn)
 
     def space(self, state: State) -> Space:
         """Return the space, with the layer as it is now."""
         layer = {name: state[name] for name in self._trained}
         return replace(self._space, parameters={**self._space.parameters, **layer})
 
+    def _mean(self, values: Array, sites: Array | list[int]) -> Array:
+        return np.tensordot(self._weights[sites] / self._weights[sites].sum(), values[sites], 1)
+
     def _couple(self, maps: Array, dual: Array) -> tuple[Array, Array, float]:
         """Return the next Z and U, and the penalty on Z."""
         fmtc, consensus, penalty = self._fmtc, maps + dual, 0.0
-        if fmtc.consensus == "average":
-            for group in self._coupled:
-                consensus[group] = maps[group].mean(axis=0)
-            return consensus, dual, penalty
-        axis = 0 if fmtc.axis == "site" else 2
+        averaging, axis = fmtc.consensus == "average", 0 if fmtc.axis == "site" else 2
         for group in self._coupled:
-            consensus[group], norm = tsvt(consensus[group], fmtc.beta / fmtc.rho, fmtc.p, axis)
-            penalty += fmtc.beta * norm
-        return consensus, dual + maps - consensus, penalty
+            if averaging:
+                consensus[group] = self._mean(maps, group)
+            else:
+                consensus[group], norm = tsvt(consensus[group], fmtc.beta / fmtc.rho, fmtc.p, axis)
+                penalty += fmtc.beta * norm
+        consensus[self._keeping] = maps[self._keeping]
+        return consensus, dual if averaging else dual + maps - consensus, penalty

@@ -15,6 +15,8 @@ from strategies.fmtc.server.labels import Clusters
 _UNSETTLED = 0.25
 #: A sound run's maps miss far less than this share of their embeddings. Rule of thumb.
 _MISFIT = 0.75
+#: Maps whose scores are this close suit a site alike, and its choice is no news. Rule of thumb.
+_TIE = 0.01
 
 LANDMARKS_ALONE = (
     "The map is linear, because a site that is clustered alone has too few rows for landmarks. "
@@ -43,10 +45,21 @@ def of_groups(job: Job, groups: Groups) -> Iterator[str]:
         )
 
 
-def of_search(evidence: list[Json], chosen: int) -> Iterator[str]:
-    if chosen == evidence[-1]["clusters"] and len(evidence) > 1:
+def of_transfer(job: Job, transfer: dict[int, float]) -> Iterator[str]:
+    if keeping := [at for at, score in transfer.items() if score < -_TIE]:
+        whom = "any site" if len(keeping) == len(job.sites) else _named(job, keeping)
         yield (
-            f"The best number of clusters, {chosen}, is the largest that was tried. "
+            f"The other sites' maps would not help {whom}: on rows that neither has seen, a "
+            "site's own map does better, so it keeps that. Such a site holds other clusters, or "
+            "most of the rows. Set fmtc.groups=one to share anyway."
+        )
+
+
+def of_search(evidence: list[Json], chosen: int) -> Iterator[str]:
+    last, best = evidence[-1]["clusters"], max(evidence, key=lambda row: row["score"])["clusters"]
+    if last in (chosen, best) and len(evidence) > 1:
+        yield (
+            f"The best number of clusters, {last}, is the largest that was tried. "
             "Raise fmtc.most-clusters, or set fmtc.clusters."
         )
 

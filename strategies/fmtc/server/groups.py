@@ -19,8 +19,8 @@ class Groups:
     members: list[list[int]]
     """The positions of each group's sites, the largest group first. Every site is in one."""
     evidence: dict[int, float] = field(default_factory=dict)
-    """A site's mean z-score with the others of its group or, if it is alone, with all others.
-    It is empty if the sites were not tested."""
+    """A site's mean z-score with the others of its group or, if it is alone, with all others,
+    weighted by their rows. It is empty if the sites were not tested."""
 
     @property
     def alone(self) -> list[int]:
@@ -45,7 +45,9 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
         request = Request(survey.sketch_covariance, options={"rank": _SKETCH_RANK})
         replies = yield from ask(job, space.attach(request))
         own = replies.own
-        if mantel.shuffling_matters(own["sketch"], held[replies.index], own["clarity"]):
+        if mantel.shuffling_matters(
+            own["sketch"], held[replies.index], own["clarity"], own["rows"]
+        ):
             return _tested(replies, held)
     count, numbers = connected_components(common, directed=False)
     members = [np.flatnonzero(numbers == number).tolist() for number in range(count)]
@@ -53,16 +55,23 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
 
 
 def _tested(replies: Replies, held: Array) -> Groups:
-    scores = mantel.evidence(replies.own["sketch"], held[replies.index])
-    members = []
-    evidence: dict[int, float] = {}
-    for group in mantel.related_groups(scores):
-        # A site too small to be judged gains the most from sharing, and so is not left alone.
-        if len(group) > 1 or replies.own["rows"][group[0]] >= _SKETCH_RANK:
-            members.append(replies.index[group].tolist())
-            peers = scores[group][:, group] if len(group) > 1 else scores[group]
-            means = peers.sum(axis=1) / max(peers.shape[1] - 1, 1)
-            evidence |= dict(zip(members[-1], means.round(2).tolist(), strict=True))
-    elsewhere = {at for group in members[1:] for at in group}
-    largest = [at for at in range(len(held)) if at not in elsewhere]
-    return Groups([largest, *members[1:]], evidence)
+    scores, rows = mantel.evidence(replies.own["sketch"], held[replies.index]), replies.own["rows"]
+    # Sites too small to be judged would blur the others' groups, and gain most from joining one.
+    small = (rows < _SKETCH_RANK) & (rows.max() >= _SKETCH_RANK)
+    judged = np.flatnonzero(~small)
+    groups = [judged[x] for x in mantel.related_groups(scores[np.ix_(judged, judged)])]
+    groups = [x for x in groups if len(x) > 1 or rows[x[0]] >= _SKETCH_RANK] or [judged]
+    groups.sort(key=lambda group: -rows[group].sum())
+    numbers = np.zeros(len(held), dtype=int)  # a site of which nothing is known joins the largest
+    numbers[replies.index[small]] = mantel.closest(scores[small], groups, rows)
+    for number, group in enumerate(groups):
+        numbers[replies.index[group]] = number
+
+    evidence = {}
+    for place, at in enumerate(replies.index.tolist()):
+        others = replies.index != at
+        peers = others & (numbers[replies.index] == numbers[at])
+        weights = rows * (peers if peers.any() else others)
+        evidence[at] = round(float(scores[place] @ weights / max(weights.sum(), 1)), 2)
+    members = [np.flatnonzero(numbers == number).tolist() for number in range(len(groups))]
+    return Groups(sorted(members, key=lambda group: (-len(group), group)), evidence)

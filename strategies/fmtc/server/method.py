@@ -9,22 +9,17 @@ from base.arrays import Array, Json
 from base.errors import FedkinError, count
 from data.schema.targets import Task
 from models.clustering.model import ClusterMap
-from strategies.engine import Fit, Job, Plan, Request, State, ask, personal, together
+from strategies.engine import Fit, Job, Plan, Request, State, ask, personal
 from strategies.engine.federation import Federation
-from strategies.fmtc.server import diagnosis
+from strategies.fmtc.server import diagnosis, search
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
 from strategies.fmtc.server.features import agree_centres, agree_feature_map
 from strategies.fmtc.server.groups import Groups, find_groups
 from strategies.fmtc.server.labels import Clusters, label
-from strategies.fmtc.site.labels import score_clusters
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.shared.method import Method
-from strategies.shared.search import evidence, rank
-
-#: With `fmtc.clusters=auto`, each k gets a fit of so many rounds.
-_SEARCH_ROUNDS = 5  # in which labels settle
-_READING = "The number of clusters. The highest score wins."
+from strategies.shared.search import evidence
 
 
 class FMTC(Method):
@@ -53,19 +48,26 @@ class FMTC(Method):
 
         clusters, tried = most, list[Json]()
         if fmtc.clusters == "auto":
-            candidates = [admm(k, _SEARCH_ROUNDS, rough=True) for k in range(2, most + 1)]
-            tried = yield from together(job, "search", [_scored(job, x) for x in candidates])
-            clusters = tried[rank([-row["score"] for row in tried])[0]]["clusters"]
+            candidates = [admm(k, search.SEARCH_ROUNDS, rough=True) for k in range(2, most + 1)]
+            tried = yield from search.score_all(job, candidates, rows)
+            clusters = search.choose(tried)
             self.warn(*diagnosis.of_search(tried, clusters))
 
-        phase = admm(clusters, job.settings.rounds_or(ROUNDS))
+        phase, transfer = admm(clusters, job.settings.rounds_or(ROUNDS)), dict[int, float]()
+        if phase.couples and phase.rounds > 1 and (fmtc.groups, fmtc.ids) == ("auto", "site"):
+            first = yield admm(clusters, 1)
+            replies = yield from ask(job, phase.comparison(first))
+            scores = replies.own["transfer"].round(3) + 0.0  # rounding must not decide a tie
+            transfer = dict(zip(replies.index.tolist(), scores.tolist(), strict=True))
+            self.warn(*diagnosis.of_transfer(job, transfer))
+            phase = phase.after(first, keeping=replies.index[scores < 0])
         state = yield phase
         self.warn(*diagnosis.of_rounds(job, phase, state, rows))
 
         space = phase.space(state)
         labels = yield from label(job, space, state["maps"])
         self.warn(*diagnosis.of_clusters(job, labels))
-        return _as_fit(job, space, groups, state, labels, tried)
+        return _as_fit(job, space, groups, state, labels, tried, transfer)
 
     def _feature_map(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
         name = self.job.settings.fmtc.map
@@ -106,18 +108,14 @@ class LocalClustering(FMTC):
         super().__init__(federation, job.varied({"settings": alone}))
 
 
-def _scored(job: Job, candidate: Consensus) -> Plan[Json]:
-    state = yield candidate
-    request = Request(score_clusters, each={"map": state["maps"]})
-    replies = yield from ask(job, candidate.space(state).attach(request))
-    means = {name: round(float(values.mean()), 6) for name, values in replies.own.items()}
-    # Modularity alone would cut up a large cluster, and separation alone would always say two.
-    score = round(means["modularity"] * means["separation"], 6)
-    return {"clusters": state["maps"].shape[2], **means, "score": score}
-
-
 def _as_fit(
-    job: Job, space: Space, groups: Groups, state: State, clusters: Clusters, tried: list[Json]
+    job: Job,
+    space: Space,
+    groups: Groups,
+    state: State,
+    clusters: Clusters,
+    tried: list[Json],
+    transfer: dict[int, float],
 ) -> Fit:
     k = state["maps"].shape[2]
     model = ClusterMap(inputs=space.inputs, clusters=k, lift=space.feature_map)
@@ -132,12 +130,13 @@ def _as_fit(
         groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
         details={
             "clusters": k,
-            **evidence(tried, k - 2, count(k, "cluster"), _READING, by="score"),
+            **evidence(tried, k - 2, count(k, "cluster"), search.READING, by="score"),
             "common": clusters.common,
             "tested": bool(groups.evidence),
         },
         site_details={
-            site: {"kinship": groups.evidence.get(at), **clusters.sites.get(at, {"clusters": []})}
+            site: {"kinship": groups.evidence.get(at), "transfer": transfer.get(at)}
+            | clusters.sites.get(at, {"clusters": []})
             for at, site in enumerate(job.sites)
         },
         trunk=_flat(*(space.parameters[name] for name in space.feature_map.layout(model.inputs))),

@@ -22,8 +22,8 @@ _NOTE = "clusters.rows, clusters.top, blank"
 def score_clusters(job: Job, site: Site, given: Given) -> Part:
     """Reveals two scores for each number of clusters."""
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
-    # One graph judges every k, and it must be fine enough to show the smallest clusters.
-    neighbours = graph(site, Space.of(given), job.settings.fmtc.most_clusters)
+    # One graph judges every k. To show the smallest clusters, it joins a row to half of one.
+    neighbours = graph(site, Space.of(given), 2 * job.settings.fmtc.most_clusters)
     inside = modularity(neighbours, nearest(points, centroids))
     return Part({"modularity": inside, "separation": separation(points, centroids)})
 

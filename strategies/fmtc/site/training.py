@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 from scipy import sparse
 
-from base.arrays import Array
+from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from data.sites import Site
 from models.clustering.feature_maps import Landmarks
@@ -13,6 +13,7 @@ from strategies.engine import Given, Job, Part, declare
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, neighbours_for
 from strategies.fmtc.maths.network import train_hidden
+from strategies.fmtc.maths.transfer import advantage
 from strategies.fmtc.settings import FMTCSettings
 from strategies.fmtc.space import Space
 
@@ -50,18 +51,40 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
         lr = _HIDDEN_LR if train.lr == "auto" else train.lr
         rows = space.directions(site)
         layer = train_hidden(space.parameters, rows, mapping / scale, embedding, lr, train.steps)
+        layer = {name: given.get("weight", 1) * values for name, values in layer.items()}
     objective, misfit = problem.objective(embedding, mapping), problem.misfit(embedding, mapping)
     return Part({"map": mapping, "objective": objective, "misfit": misfit}, sums=layer)
 
 
+@declare("fmtc.compare_maps", own="transfer")
+def compare_maps(job: Job, site: Site, given: Given) -> Part:
+    """Reveals one score: how much better the other sites' mean map suits the rows than a map that
+    is fitted to half of them.
+    """
+    fmtc, space, others = job.settings.fmtc, Space.of(given), given["others"]
+    features, compared = space.features(site) / given["scale"], _compared(site, space)
+
+    def problem_of(rows: Array) -> LocalProblem:
+        neighbours = affinity(compared[rows], neighbours_for(len(rows), others.shape[1]))
+        return LocalProblem(features[rows], neighbours, fmtc.alpha, fmtc.rho)
+
+    rng = job.rng("halves", site.name)
+    transfer = advantage(others, site.fitting.people, problem_of, rng) if others.any() else 0.0
+    return Part({"transfer": transfer})
+
+
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
-    """Join rows by their directions or, as those know better, by their diffusion coordinates."""
     neighbours = neighbours_for(len(site.fitting), clusters)
     key: tuple[Hashable, ...] = "graph", neighbours, space.centres.tobytes()
-    rows = space.directions
     if isinstance(space.feature_map, Landmarks):
-        key, rows = (*key, hash(space.parameters["coordinates"].tobytes())), space.features
-    return site.remember(key, lambda: affinity(rows(site), neighbours))
+        key = (*key, hash(space.parameters["coordinates"].tobytes()))
+    return site.remember(key, lambda: affinity(_compared(site, space), neighbours))
+
+
+def _compared(site: Site, space: Space) -> Matrix:
+    """Rows are joined by their directions or, as those know better, by diffusion coordinates."""
+    diffused = isinstance(space.feature_map, Landmarks)
+    return space.features(site) if diffused else space.directions(site)
 
 
 def _improve(problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings) -> Array:

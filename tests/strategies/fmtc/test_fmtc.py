@@ -14,6 +14,7 @@ from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import wire
 from strategies.fmtc.maths.embedding import LocalProblem
+from strategies.fmtc.server.search import choose
 
 from support import ROOT, as_file, as_folder, blobs
 
@@ -100,6 +101,89 @@ def test_sharing_beats_local_clustering_where_sites_are_small(cluster):
     assert gain(cluster(blobs(sites=16, spread=2.3), baselines="local")) > 0.05
 
 
+def of_sites(saved, field):
+    return [site[field] for site in saved.result["sites"].values()]
+
+
+def maps_of(saved):
+    return np.array([saved.parameters(site)["map"] for site in saved.sites])
+
+
+def test_sites_with_other_clusters_keep_the_maps_that_they_would_fit_alone(cluster):
+    frame = blobs(sites=3, rows=180, columns=7, clusters=9, spread=0.4)
+    frame = frame[frame["y"] // 3 == frame["site"].str[1:].astype(int)]
+    saved, alone, forced = (
+        cluster(frame, centre="federation", **x) for x in ({}, {"beta": 0}, {"groups": "one"})
+    )
+    assert max(of_sites(saved, "transfer")) < 0
+    np.testing.assert_allclose(maps_of(saved), maps_of(alone), atol=1e-9)
+    assert "maps would not help" in saved.result["warnings"][0]
+    assert rounds_of(saved)["round"].tolist() == list(range(1, 11))
+    assert of_sites(forced, "transfer") == [None] * 3
+    assert abs(maps_of(forced) - maps_of(alone)).max() > 0.01
+
+
+@pytest.mark.parametrize("consensus", ["tensor", "average"])
+def test_a_site_that_keeps_its_map_still_teaches_the_others(cluster, consensus):
+    frame = blobs(sites=4, rows=[500, 25, 25, 25], spread=2.3)
+    saved, alone = cluster(frame, consensus=consensus), cluster(frame, beta=0)
+    large, *small = of_sites(saved, "transfer")
+    assert large < 0 < min(small)
+    np.testing.assert_allclose(maps_of(saved)[0], maps_of(alone)[0], atol=1e-9)
+    new = frame[:500]
+    ours, theirs = (adjusted_rand_score(new["y"], x.predict(new, "s01")) for x in (saved, alone))
+    assert ours > theirs + 0.2
+
+
+def test_a_site_is_offered_the_others_first_maps_weighted_by_their_rows(cluster, monkeypatch):
+    frame, offered = blobs(sites=3, rows=[60, 40, 20]), []
+    spy = "strategies.fmtc.site.training.advantage"
+    monkeypatch.setattr(spy, lambda others, *_: offered.append(others) or 0.0)
+    first = maps_of(cluster(frame, rounds=1))
+    cluster(frame, rounds=2)
+    weights = np.array([[0, 2 / 3, 1 / 3], [3 / 4, 0, 1 / 4], [3 / 5, 2 / 5, 0]])
+    np.testing.assert_allclose(offered, np.tensordot(weights, first, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sites", "rows"), [(10, 8), (10, 3), pytest.param(60, 4, marks=pytest.mark.slow)]
+)
+def test_tiny_sites_do_not_spoil_the_large_ones(cluster, sites, rows):
+    frame = blobs(2 + sites, [200, 200] + [rows] * sites, columns=12, spread=0.4, clusters=4)
+    saved = cluster(frame, clusters="auto", **{"most-clusters": 9 if rows == 3 else 5})
+    assert saved.result["details"]["clusters"] == 4
+    assert [own["accuracy"] for own in of_sites(saved, "train")[:2]] == [1, 1]
+
+
+def test_tiny_sites_hardly_change_a_large_sites_scale(cluster):
+    frame = blobs(sites=21, rows=[300] + [2] * 20, columns=6)
+    among, alone = (maps_of(cluster(x, beta=0, rounds=1))[0] for x in (frame, frame[:300]))
+    assert np.linalg.norm(among) == pytest.approx(np.linalg.norm(alone), rel=0.05)
+
+
+def test_tiny_sites_join_the_group_that_they_are_like(cluster):
+    frame = blobs(sites=10, rows=[60] * 4 + [9] * 6, spread=0.6)
+    saved = cluster(scrambled(frame, [0, 1] * 5), rounds=1, data={"test": 0})
+    assert list(saved.groups.values()) == [0, 1] * 5
+
+
+def test_the_hidden_layer_is_averaged_by_rows(cluster, monkeypatch):
+    def its_rows(layer, x, *_):
+        return {name: np.full_like(values, len(x)) for name, values in layer.items()}
+
+    monkeypatch.setattr("strategies.fmtc.site.training.train_hidden", its_rows)
+    saved = cluster(blobs(sites=2, rows=[90, 10]), map="network", rounds=3, data={"test": 0})
+    np.testing.assert_allclose(saved.parameters("s00")["hidden.bias"], 0.9 * 90 + 0.1 * 10)
+
+
+@pytest.mark.parametrize(
+    ("scores", "k"),
+    [([0.2, 0.5, 0.4, 0.4], 3), ([0.2, 0.5, 0.499, 0.498], 4), ([-0.3, -0.1, -0.2], 3), ([0], 2)],
+)
+def test_the_middle_of_a_plateau_is_chosen(scores, k):
+    assert choose([{"clusters": at, "score": x} for at, x in enumerate(scores, 2)]) == k
+
+
 def test_local_is_beta_zero_and_labels_change_no_model(run, cluster):
     frame = blobs()
     unshared = cluster(frame, beta=0)
@@ -125,7 +209,7 @@ def test_rounds_follow_admm_written_out_with_dense_matrices(cluster, monkeypatch
 
     def maps_after(rounds):
         saved = cluster(blobs(sites=4, spread=2), alpha=alpha, beta=beta, rho=rho, rounds=rounds)
-        return np.array([saved.parameters(site)["map"] for site in saved.sites])
+        return maps_of(saved)
 
     def at_site(x, laplacian, start, target):
         lam, eye = rho / (2 * alpha), np.eye(len(x))
@@ -149,16 +233,18 @@ def test_the_history_has_the_papers_objective(cluster):
     frame = blobs(sites=5, rows=40)
     histories = {beta: rounds_of(cluster(frame, beta=beta, rounds=1)) for beta in (0, 0.2)}
     saved = cluster(frame, beta=0.2, rounds=1)
-    maps = np.array([saved.parameters(site)["map"] for site in saved.sites])
+    maps = maps_of(saved)
     values = np.linalg.svd((maps @ dft(3, scale="sqrtn")).transpose(2, 0, 1), compute_uv=False)
     penalty = histories[0.2]["objective"].item() - histories[0]["objective"].item()
     assert penalty == pytest.approx(0.2 * np.maximum(values - 0.2 / 0.6, 0).sum())
 
 
-def test_averaging_takes_the_mean_of_the_maps(cluster):
-    saved = cluster(blobs(), consensus="average", rounds=1)
-    maps = np.array([saved.parameters(site)["map"] for site in saved.sites])
-    distance = np.linalg.norm(maps - maps.mean(axis=0)) / np.linalg.norm(maps)
+def test_averaging_weighs_the_maps_by_their_rows(cluster):
+    saved = cluster(blobs(sites=4, rows=[80, 40, 20, 2]), consensus="average", rounds=1)
+    maps = maps_of(saved)
+    mean = np.average(maps[:3], axis=0, weights=[80, 40, 20])
+    np.testing.assert_allclose(maps[3], mean, atol=1e-6)  # it has too few rows for a map
+    distance = np.linalg.norm(maps[:3] - mean) / np.linalg.norm(maps)
     assert rounds_of(saved)["primal"].item() == pytest.approx(distance)
 
 

@@ -14,7 +14,7 @@ from scipy.stats import ortho_group
 from base.arrays import unit_rows
 from base.errors import FedkinError
 from models.clustering.feature_maps import Hidden, shares
-from strategies.fmtc.maths import eigen, landmarks, mantel
+from strategies.fmtc.maths import eigen, landmarks, mantel, transfer
 from strategies.fmtc.maths.centroids import separation
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, modularity
@@ -59,6 +59,17 @@ def test_no_nearby_tensor_beats_tsvt(seed, p):
     assert np.sum((best - tensor) ** 2) / 2 + 0.8 * norm == pytest.approx(objective(best))
     for other in (best * 1.01, best * 0.99, best + 0.01 * rng.normal(size=best.shape), tensor):
         assert objective(best) <= objective(other) + 1e-12
+
+
+@pytest.mark.parametrize(("tau", "p"), [(14, 1), (50, 0.5), (99, 1)])
+def test_large_slices_are_shrunk_as_by_a_full_svd(tau, p):
+    tensor = np.random.default_rng(0).normal(size=(230, 210, 4))
+    left, values, right = np.linalg.svd((tensor @ dft(4, "sqrtn")).transpose(2, 0, 1), False)
+    shrunk = shrink(values, tau, p)
+    expected = (left * shrunk[:, None] @ right).transpose(1, 2, 0) @ dft(4, "sqrtn").conj()
+    found, norm = tsvt(tensor, tau, p)
+    np.testing.assert_allclose(found, expected.real, atol=1e-3)
+    assert norm == pytest.approx((shrunk**p).sum(), rel=1e-5)
 
 
 @given(st.floats(0, 5), st.floats(0, 2), st.floats(0.1, 1))
@@ -141,6 +152,38 @@ def test_the_first_embedding_is_the_bottom_eigenspace(either_solver):
     assert subspace_angles(problem.first_embedding(4, rng), expected[:, :4]).max() < 1e-4
 
 
+def test_smoothness_is_the_mean_eigenvalue_of_the_span():
+    rng = np.random.default_rng(0)
+    graph = affinity(unit_rows(rng.normal(size=(30, 4))), 5)
+    values, vectors = np.linalg.eigh(graph.toarray())
+    for rank in 3, 2, 0:
+        points = vectors[:, 30 - rank :] @ rng.normal(size=(rank, 3))
+        assert transfer.smoothness(points, graph) == pytest.approx(values[30 - rank :].sum() / 3)
+
+
+@given(seeds, st.integers(1, 20))
+def test_halves_part_the_rows_and_no_person(seed, count):
+    rng = np.random.default_rng(seed)
+    people = rng.permutation(np.repeat(range(count), rng.integers(1, 5, count)))
+    first, second = next(transfer.halves(people, rng))
+    assert sorted([*first, *second]) == list(range(len(people)))
+    assert len({*people[first]}) == count - len({*people[second]}) == (count + 1) // 2
+
+
+def test_a_sites_own_map_gains_nothing_from_having_seen_its_rows():
+    rng = np.random.default_rng(0)
+    noise = sparse.csr_array(unit_rows(rng.random((300, 3000)) < 0.01))
+
+    def problem_of(rows):
+        return LocalProblem(noise[rows], affinity(noise[rows], 10), 0.3, 0.6)
+
+    site, other = problem_of(np.arange(200)), problem_of(np.arange(200, 300))
+    own, others = (x.mapping(x.first_embedding(4, rng), np.zeros((3000, 4))) for x in (site, other))
+    seen = [transfer.smoothness(site.x @ x, site.affinity) for x in (others, own)]
+    assert seen[0] - seen[1] < -0.3
+    assert abs(transfer.advantage(others, np.arange(200), problem_of, rng)) < 0.03
+
+
 def test_every_copy_of_a_repeated_eigenvalue_is_found(either_solver):
     component = affinity(unit_rows(np.random.default_rng(0).random((20, 4))), 5)
     matrix = sparse.block_diag([component] * 6) + sparse.eye_array(120)
@@ -172,6 +215,13 @@ def test_mantel__is_centred_on_its_mean_over_all_permutations():
     first, second = np.random.default_rng(0).normal(size=(2, 6, 3))
     sketches = np.array([first, *(second[list(p)] for p in itertools.permutations(range(6)))])
     assert mantel.evidence(sketches, np.ones((721, 6)))[0, 1:].mean() == pytest.approx(0, abs=1e-9)
+
+
+def test_a_pairs_evidence_does_not_depend_on_the_other_sites():
+    sketches, held = np.random.default_rng(0).normal(size=(70, 9, 3)), np.ones((70, 9))
+    scores = mantel.evidence(sketches, held)
+    for pair in [0, 69], [31, 32], [66, 65], [40, 3]:
+        assert scores[*pair] == pytest.approx(mantel.evidence(sketches[pair], held[pair])[0, 1])
 
 
 @pytest.mark.parametrize("share", [1, 0.6])
