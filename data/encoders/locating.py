@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from base.errors import FedkinError
 from base.files import file_digest
+from base.logs import log
 
 #: Nothing else is fetched, hashed or loaded: no code and no pickles.
 _WANTED = "*.json", "*.txt", "*.model", "*.codes", "*model*.safetensors"
@@ -59,14 +60,16 @@ def _download(name: str, downloads: Path | None, remedy: str) -> Path:
     if name.startswith(("/", ".", "~")):
         raise FedkinError(f"The encoder's folder {name} does not exist. {remedy}")
     hub, (model, _, revision) = library("huggingface_hub"), name.partition("@")
+    log.info("Fetching %s from the Hugging Face Hub, unless it is here", name)
     try:
-        folder = hub.snapshot_download(
-            model,
-            revision=revision or None,
-            cache_dir=downloads,
-            allow_patterns=_WANTED,
-            ignore_patterns=_UNWANTED,
-        )
+        with hub.utils.disable_progress_bars():  # which would show in a quiet run too
+            folder = hub.snapshot_download(
+                model,
+                revision=revision or None,
+                cache_dir=downloads,
+                allow_patterns=_WANTED,
+                ignore_patterns=_UNWANTED,
+            )
     except Exception as error:  # those of the Hub, of its HTTP client and of the disk
         raise FedkinError(
             f"The encoder {name!r} is no folder, and the Hugging Face Hub does not give it "

@@ -18,6 +18,8 @@ _NO_CODE = {"trust_remote_code": False, "local_files_only": True}
 #: A model's config could otherwise name an attention kernel, which is code from the Hub.
 _PLAIN = {"use_safetensors": True, "attn_implementation": "eager", "dtype": "float32"}
 _PLAIN |= {"use_kernels": False, "allow_all_kernels": False}
+#: In one pass. Long texts go twice as fast one by one, and short ones together. Tuned.
+_CHARACTERS = 1000
 _SIGNS = {"text": ("tokenizer", "vocab"), "image": ("preprocessor_config", "processor_config")}
 
 
@@ -52,7 +54,12 @@ def _for_text(folder: str) -> Network:
     )
     if (inner := model.transformers_model) is not None:  # static embeddings have none
         _whole(type(inner), folder)
-    return lambda texts: model.encode(texts, batch_size=len(texts), show_progress_bar=False)
+
+    def features(texts: list[str]) -> Any:
+        together = max(1, _CHARACTERS // max(map(len, texts)))
+        return model.encode(texts, batch_size=together, show_progress_bar=False)
+
+    return features
 
 
 def _for_images(folder: str) -> Network:

@@ -1,0 +1,1 @@
+"""What a pretrained encoder gains and costs, and where federating then no longer helps."""
