@@ -60,9 +60,10 @@ def _download(name: str, downloads: Path | None, remedy: str) -> Path:
     if name.startswith(("/", ".", "~")):
         raise FedkinError(f"The encoder's folder {name} does not exist. {remedy}")
     hub, (model, _, revision) = library("huggingface_hub"), name.partition("@")
+    bars = library("huggingface_hub.utils")
     log.info("Fetching %s from the Hugging Face Hub, unless it is here", name)
     try:
-        with hub.utils.disable_progress_bars():  # which would show in a quiet run too
+        with bars.disable_progress_bars():  # which would show in a quiet run too
             folder = hub.snapshot_download(
                 model,
                 revision=revision or None,

@@ -100,7 +100,7 @@ def summarise_target(
     if settings.positive:
         summaries = [_summarise_sides(x, name, settings.positive) for x, _ in stack.apart()]
     else:
-        summaries = _summarise(stack, name, training, task, kinds)
+        summaries = _summarise(stack, name, training, task, _most_numbered(kinds, settings))
     typed = {"typed": loose_key(name) in stack.table.typed}
     return [typed | summary for summary in summaries]
 
@@ -112,7 +112,7 @@ def _summarise_sides(table: Table, name: str, positive: tuple[str, ...]) -> Json
     return counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
 
 
-def _summarise(stack: Stacked, name: str, training: Array, task: str, kinds: Json) -> list[Json]:
+def _summarise(stack: Stacked, name: str, training: Array, task: str, most: int) -> list[Json]:
     cells, (values, words), owners = stack.table[name], stack.table.parsed(name), stack.owners
     known, coded, worded = ~np.isnan(values), stack.count(are_codes(cells)) > 0, stack.count(words)
     classes = (coded | (worded > stack.count(known))) & (task == "auto")
@@ -126,7 +126,7 @@ def _summarise(stack: Stacked, name: str, training: Array, task: str, kinds: Jso
     values = np.where(classes[owners], np.nan, values)
     numbered = (stack.count(values % 1 > 0) == 0) & (task == "auto")
     moments = Moments.each(values[training], owners[training], stack.sites)
-    fitted, most = Moments.each(values, owners, stack.sites), _most_numbered(kinds)
+    fitted = Moments.each(values, owners, stack.sites)
     summaries: list[Json] = [{"rows": count} for count in stack.count(labelled).tolist()]
     for at, (summary, rows) in enumerate(zip(summaries, stack.slices, strict=True)):
         if not classes[at]:
@@ -181,7 +181,7 @@ def agree_target(
     withheld = sum(summary.get("withheld", 0) for summary in labelled.values())
     # Whole numbers that are mostly too rare to be named are a quantity.
     numbered = all("labels" in summary for summary in labelled.values()) and 2 * withheld < rows
-    if worded or (numbered and len(labels) <= _most_numbered(kinds)):
+    if worded or (numbered and len(labels) <= _most_numbered(kinds, settings)):
         if withheld and len(labels) < 2:
             raise FedkinError(
                 f"A class of {name!r} is too rare at every site for its node to name it. "
@@ -226,5 +226,6 @@ def wild_site(summaries: dict[str, Json]) -> str | None:
     return site if most and parts[site].deviation > _WILD * usual > 0 else None
 
 
-def _most_numbered(kinds: Json) -> int:
-    return _MOST_CLASSES if {"image", "embedding"} & {*kinds.values()} else _MOST_NUMBERED_CLASSES
+def _most_numbered(kinds: Json, settings: DataSettings) -> int:
+    others = {kind for name, kind in kinds.items() if name != settings.text_column}
+    return _MOST_CLASSES if others & {"image", "embedding"} else _MOST_NUMBERED_CLASSES

@@ -58,11 +58,12 @@ def image_sites(folder: Path, settings: DataSettings) -> dict[str, Path]:
 def passed_over(settings: DataSettings) -> list[str]:
     """Name the files beside the sites' that are not read: one of them may be a site's."""
     folder = Path(settings.path)
-    if settings.path and (sites := image_sites(folder, settings)):
-        return [path.name for path in entries(folder) if path.name not in sites]
-    if not settings.path or not (files := set(site_files(folder, settings).values())):
+    if not settings.path:
         return []
-    return [path.name for path in _files(folder, lambda path: path not in files)]
+    if files := set(site_files(folder, settings).values()):
+        return [path.name for path in _files(folder, lambda path: path not in files)]
+    sites = image_sites(folder, settings)
+    return [path.name for path in entries(folder) if path.name not in sites] if sites else []
 
 
 def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:

@@ -131,9 +131,10 @@ def _separate(path: Path, settings: DataSettings) -> Source:
     """Return the sites' tables as they were written, if each site has its own."""
     if path.suffix == handover.SUFFIX:
         return handover.open_sites(path)
-    if folders := image_sites(path, settings):
-        return {name: partial(_images, folder, settings) for name, folder in folders.items()}
-    files = site_files(path, settings)
+    if not (files := site_files(path, settings)):
+        return {
+            name: partial(_images, x, settings) for name, x in image_sites(path, settings).items()
+        }
     return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
 
 

@@ -16,10 +16,11 @@ from base.errors import FedkinError
 from data.encoders import encoder as encoding
 from data.encoders import networks
 from data.encoders.encoder import Encoder
+from fedkin.programs import free_port
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run_folder.stored import Stored
 
-from support import ROOT, as_file, command, crash
+from support import ROOT, as_file, command, crash, edit
 
 # The libraries take seconds to import, which one worker can spend for all.
 pytestmark = pytest.mark.xdist_group("recorded")
@@ -160,6 +161,11 @@ def test_an_empty_text_is_the_mean_and_other_cells_are_taken_as_written(run, tex
     x = done.encode({"note": [" ", None, "N/A", "1,50"]})
     assert not x[:2].any()
     assert computed == ["N/A", "1,50"]
+
+
+def test_whole_numbers_are_a_quantity_for_an_encoded_text_as_for_words(run, texts):
+    done = run(texts, as_file(notes().assign(y=np.arange(90) % 45)))
+    assert done.result["task"] == "regression"
 
 
 def test_test_rows_and_held_out_sites_change_no_scale(run, texts):
@@ -322,6 +328,20 @@ def test_a_node_uses_only_an_encoder_that_its_owner_allows(run, text_model, comp
     with pytest.raises(FedkinError, match="has not allowed this encoder"):
         run(AT_NODES, {"data.encoder": text_model}, grid=nodes(text_model))
     assert computed == []
+
+
+def test_a_kit_checks_its_images_and_its_encoder(cli, image_model):
+    cli("deploy", "init", "kits", "--host", "localhost", "--site", "s0", "--port", free_port())
+    kit = Path("kits/sites/s0")
+    shutil.copytree(write_images("sites", 1) / "s0", kit / "data", dirs_exist_ok=True)
+    shutil.copytree(image_model, kit / "state/encoders/tiny")
+    check = "deploy", "check", "--kit", kit, "data.target=label", "data.encoder=tiny"
+    assert "has not allowed this encoder" in cli(*check)[1]
+    edit(kit / "site.toml", "# encoders = [", 'encoders = ["tiny", ')
+    digest = Encoder(str(image_model), Path()).located.digest
+    assert f"the encoder's hash is {digest[:12]}" in cli(*check)[1]
+    (kit / "data/red/bad.png").write_text("no image")
+    assert "bad.png cannot be decoded" in cli(*check)[1]
 
 
 def test_a_models_own_code_never_runs(text_model):
