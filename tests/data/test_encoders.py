@@ -20,6 +20,7 @@ from fedkin.programs import free_port
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.run_folder.stored import Stored
 
+from manual import blocks
 from support import ROOT, as_file, command, crash, edit
 
 # The libraries take seconds to import, which one worker can spend for all.
@@ -245,6 +246,20 @@ def test_a_run_on_image_files_predicts_joins_and_exports(run, image_model):
         fedkin.load(done.path).encode(pixels[None] // 2)
     with pytest.raises(FedkinError, match="with pixels from 0 upwards"):
         done.encode(pixels[None] - 99.0)
+
+
+def test_the_manuals_commands(cli, text_model, image_model):
+    """A folder of the same name stands in for each model on the Hub."""
+    shutil.copytree(text_model, "sentence-transformers/all-MiniLM-L6-v2")
+    shutil.copytree(image_model, "facebook/dinov2-small")
+    Path("notes").mkdir()
+    for site, rows in notes(sites=2).groupby("site"):
+        rows[["note"]].to_csv(f"notes/{site}.csv", index=False)
+    (write_images("photos") / "s0").rename("photos/basel")
+    (write_images("new", 1, 1, labelled=False, seed=1) / "s0").rename("new_photos")
+    ends = [cli(*x.split()[1:]) for x in blocks("docs/encoders.md", "bash")[0].splitlines()]
+    assert not any(code for code, _ in ends)
+    assert "\nred0.png,,red," in ends[-1][1]
 
 
 def test_arrays_are_scaled_to_the_brightest_pixel(run, image_model, computed):
