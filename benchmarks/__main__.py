@@ -3,18 +3,8 @@
 import subprocess
 import sys
 
-SUITES = (
-    "methods",
-    "kernels",
-    "answer",
-    "effects",
-    "privacy",
-    "ifca",
-    "rivals",
-    "gtv",
-    "fmtc",
-    "scale",
-)
+SUITES = ["methods", "kernels", "answer", "effects", "privacy", "ifca", "rivals", "gtv", "fmtc"]
+SUITES += ["encoders", "scale"]
 
 if __name__ == "__main__":
     failed = []

@@ -143,6 +143,9 @@ class Settings(Section):
         paths = {"out": self.out, "data.path": self.data.path} | self.files
         if not self.data.home.startswith("~"):
             paths["data.home"] = self.data.home
+        encoder = self.data.encoder  # which may be a name on the Hub, or a folder at the sites
+        if self.data.path != AT_NODES and Path(encoder).expanduser().is_dir():
+            paths["data.encoder"] = encoder
         absolute = {key: _anchored(x) for key, x in paths.items() if x not in ("", AT_NODES)}
         return self.load(self.with_plugins(lambda plugin: plugin.address) | absolute)
 

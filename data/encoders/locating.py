@@ -32,7 +32,7 @@ def library(name: str) -> Any:
     except ImportError as error:
         raise FedkinError(
             f"data.encoder needs fedkin's extra `encoders` ({error}). Install it: "
-            "pip install 'fedkin[encoders]'; in a site's kit, set FEDKIN_EXTRAS=encoders in .env."
+            "pip install '.[encoders]' in a clone; in a site's kit, set FEDKIN_EXTRAS=encoders in .env."
         ) from None
 
 

@@ -85,45 +85,41 @@ class Personalising(Averaging):
 
     def begin(self) -> State:
         state, sites = super().begin(), len(self.job.sites)
-        none = {"personal": state["heads"][:0, self._marked], "places": np.full(sites, -1)}
-        return replace(state, arrays=none | state.arrays)
-
-    def own(self, state: State) -> Pick:
-        """Return each site's parameters. The first option is the global model's."""
-        options = np.concatenate([state["heads"][:, self._marked], state["personal"]])
-        return Pick(options, state["places"] + 1)
+        personal = np.tile(state["heads"][0, self._marked], (sites, 1))
+        fresh = {"personal": personal, "trained": np.zeros(sites, bool)}
+        return replace(state, arrays=fresh | state.arrays)
 
     def request(self, state: State) -> Request:
         request = super().request(state)
-        options = request.options | {"method": self._method, "kept": int(self._marked.sum())}
-        shared = {**request.shared, "weights": state["heads"][0]}
-        return Request(
-            site.train_personal, shared, {"personal": self.own(state)}, options, attendance="sample"
+        return replace(
+            request,
+            step=site.train_personal,
+            shared={**request.shared, "weights": state["heads"][0]},
+            each={"personal": state["personal"]},
+            options=request.options | {"method": self._method, "kept": int(self._marked.sum())},
         )
 
     def update(self, state: State, replies: Replies) -> State:
-        new, own, fitted = super().update(state, replies), self.own(state), replies.own["rows"] > 0
-        index, before = own.index.copy(), own.options[own.index[replies.index[fitted]]]
-        index[replies.index[fitted]] = len(own.options) + np.arange(fitted.sum())
-        after = replies.own["personal"][fitted]
-        personal = np.concatenate([own.options, after])[index[index > 0]]
-        places = np.where(index > 0, np.cumsum(index > 0) - 1, -1)
+        new, trained = super().update(state, replies), state["trained"].copy()
+        trained[replies.index] |= replies.own["rows"] > 0
+        personal = replies.over("personal", state["personal"])
+        personal[~trained] = new["heads"][0, self._marked]
         return replace(
             new,
-            arrays=new.arrays | {"personal": personal, "places": places},
-            converged=new.converged and np.allclose(before, after, atol=1e-7, rtol=0),
+            arrays=new.arrays | {"personal": personal, "trained": trained},
+            converged=new.converged and np.allclose(personal, state["personal"], atol=1e-7, rtol=0),
         )
 
 
 def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
-    trained = yield from run(phase := Personalising(job, method))
-    own, marked = phase.own(trained.state), site.personal(job, method)
-    weights = trained.models.weights(0)
+    trained, marked = (yield from run(Personalising(job, method))), site.personal(job, method)
+    weights, sites = trained.models.weights(0), len(job.sites)
     shared = 0 if job.held_out else int(marked.argmax())  # a newcomer tunes all layers
-    heads = [site.with_own(weights[shared:], marked[shared:], x) for x in own.options]
+    heads = np.tile(weights[shared:], (1 + sites, 1))  # the first is the global model's
+    heads[1:, marked[shared:]] = trained.state["personal"]
     return replace(
         trained.models.as_fit(job, trained.state, trained.details | setting),
-        weights=Pick(np.array(heads), own.index),
+        weights=Pick(heads, 1 + np.arange(sites)),
         trunk=weights[:shared],
         groups=None,
         welcome=JoinTerms(1, job.settings.train.steps * bool(marked.any()), trained.lr)._asdict(),

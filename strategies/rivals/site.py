@@ -74,12 +74,6 @@ def personal(job: Job, method: str) -> Array:
     return np.arange(model.size) >= shared
 
 
-def with_own(common: Array, marked: Array, own: Array) -> Array:
-    weights = common.copy()
-    weights[marked] = own
-    return weights
-
-
 @declare("rivals.train_personal", own=f"{OWN}, personal[kept]", sums=UPDATES)
 @batch_step
 def train_personal(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
@@ -90,8 +84,9 @@ def train_personal(job: Job, sites: Sequence[Site], common: Given, each: Given) 
 
     def work(stack: range) -> Iterator[Part]:
         steps = Steps(job, [sites[at] for at in stack], common["round"], common["lr"])
-        own = [with_own(weights, marked, each["personal"][at]) for at in stack]
-        ends = _RULES[common["method"]](steps, weights, own)
+        own = np.tile(weights, (len(stack), 1))
+        own[:, marked] = each["personal"][stack.start : stack.stop]
+        ends = _RULES[common["method"]](steps, weights, [*own])
         for site, averaged, kept, descent in zip(steps.sites, *ends, strict=True):
             rows, factor = len(site.fitting), descent.lr / steps.training().lr
             said = {"choice": 0, "loss": descent.before, "rows": rows, "lr_factor": factor}
