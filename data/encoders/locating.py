@@ -31,8 +31,8 @@ def library(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise FedkinError(
-            f"data.encoder needs fedkin's extra `encoders` ({error}). Install it: "
-            "pip install '.[encoders]' in a clone; in a site's kit, set FEDKIN_EXTRAS=encoders in .env."
+            f"data.encoder needs fedkin's extra `encoders` ({error}). Install it in a clone: "
+            "pip install '.[encoders]'. In a site's kit, set FEDKIN_EXTRAS=encoders in .env."
         ) from None
 
 

@@ -405,7 +405,7 @@ def test_settings_that_cannot_work_name_their_remedy(run, texts, image_model, mo
         with pytest.raises(FedkinError, match=message):
             run(texts, more)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(FedkinError, match=r"pip install 'fedkin\[encoders\]'"):
+    with pytest.raises(FedkinError, match=r"pip install '\.\[encoders\]'"):
         run(texts)
 
 

@@ -80,5 +80,5 @@ def test_later_configs_win_key_by_key():
 
 def test_an_encoders_folder_is_anchored_and_its_name_on_the_hub_is_not(tmp_path):
     (tmp_path / "model").mkdir()
-    for given, expected in {"model": str(tmp_path / "model"), "a/b": "a/b", "": ""}.items():
-        assert Settings.load({"data.encoder": given}).anchored().data.encoder == expected
+    for name, expected in {"model": str(tmp_path / "model"), "a/b": "a/b", "": ""}.items():
+        assert Settings.load({"data.encoder": name}).anchored().data.encoder == expected
