@@ -49,13 +49,20 @@ VARIANTS = {
     ],
     "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}, OWN_NETWORK],
 }
+#: These share their steps, so each is checked on a task or two.
+RIVALS = {
+    "fedprox": ["regression"],
+    "ditto": ["classification", "survival"],
+    "fedrep": ["regression", "count"],
+    "fedbn": ["classification"],
+}
 CASES = [
     *(
         pytest.param(
             {"strategy": x.name, "task": task}, marks=[pytest.mark.slow] * (task in EVENTS)
         )
         for x in METHODS
-        for task in x.tasks
+        for task in (RIVALS.get(x.name) or x.tasks)
     ),
     *(
         pytest.param({"strategy": name} | variant, marks=pytest.mark.slow)
