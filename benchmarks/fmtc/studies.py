@@ -35,7 +35,7 @@ STUDIES = {
     ),
     "groups": Study(
         ["BBC, 4 groups", "digits, 3 groups"],
-        _BOTH | {"average": _AVERAGE, "one tensor": _ONE, "one average": f"{_AVERAGE} {_ONE}"},
+        _BOTH | {"one tensor": _ONE, "one average": f"{_AVERAGE} {_ONE}"},
     ),
     "unrelated": Study(
         ["BBC, all scrambled", "BBC, 5 scrambled", "digits, all scrambled", "digits, 5 scrambled"],
@@ -53,8 +53,7 @@ STUDIES = {
     ),
     "maps": Study(
         ["digits", "Yale", "MNIST"],
-        {"linear": ""}
-        | {name: f"fmtc.map={name}" for name in ("fourier", "network", "landmarks")}
+        {x: f"fmtc.map={x} {_ONE}" for x in ("linear", "fourier", "network", "landmarks")}
         | {"pooled spectral": "pooled spectral"},
     ),
     "auto": Study([*_USUAL, "BBC, skewed", "BBC, unequal"], {"auto": "fmtc.clusters=auto"}),

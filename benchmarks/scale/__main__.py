@@ -7,6 +7,7 @@ PARTS = {
     "flower": flower.measure,
     "overhead": rounds.overhead,
     "sites": growth.by_sites,
+    "pixels": growth.by_wide_sites,
     "rows": growth.by_rows,
     "memory": rounds.memory,
     "start": start.measure,

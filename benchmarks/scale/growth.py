@@ -40,8 +40,11 @@ class Cost(NamedTuple):
 
 def by_sites(plan: Plan) -> None:
     cases = [Case(name, setups.regressions, 1000, 30) for name in ("ifca", "gtv")]
-    cases += [Case("fmtc", write, 100, 60) for write in (setups.blobs, setups.pixels)]
-    _measure(plan, "sites", cases)
+    _measure(plan, "sites", [*cases, Case("fmtc", setups.blobs, 100, 60)])
+
+
+def by_wide_sites(plan: Plan) -> None:
+    _measure(plan, "sites", [Case("fmtc", setups.pixels, 100, 60)])
 
 
 def by_rows(plan: Plan) -> None:
