@@ -39,7 +39,8 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
     rng = job.rng("embedding", site.name)
     if "start" in given and given["start"].any():
         target = given["target"]
-        embedding = _improve(problem, problem.embedding_near(given["start"], rng), target, fmtc)
+        start = problem.embedding_near(given["start"], rng)
+        embedding = _improve(problem, start, target, fmtc, given["round"])
     else:
         target = np.zeros((space.feature_map.width, clusters))
         embedding = problem.first_embedding(clusters, rng, given["rough"])
@@ -87,7 +88,9 @@ def _compared(site: Site, space: Space) -> Matrix:
     return space.features(site) if diffused else space.directions(site)
 
 
-def _improve(problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings) -> Array:
+def _improve(
+    problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings, round: int
+) -> Array:
     if fmtc.solver == "polar":
         return problem.polar_steps(start, target)
     size = 1 / (4 + 2 * fmtc.alpha) if fmtc.step == "auto" else fmtc.step
@@ -96,7 +99,7 @@ def _improve(problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSetti
     before, after = (problem.objective(f, mapping) for f in (start, embedding))
     if after > _DIVERGED * before + 1e-9:
         raise FedkinError(
-            f"FMTC diverged: steps of fmtc.step={size:g} raised its objective from {before:.3g} "
-            f"to {after:.3g}. Lower fmtc.step, or set it to auto."
+            f"FMTC diverged in round {round}: steps of fmtc.step={size:g} raised its objective "
+            f"from {before:.3g} to {after:.3g}. Lower fmtc.step, or set it to auto."
         )
     return embedding

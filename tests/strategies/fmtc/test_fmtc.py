@@ -281,7 +281,9 @@ def test_collapse_stops_the_run_early(cluster, tmp_path):
 
 
 def test_too_long_a_gradient_step_is_refused(cluster):
-    with pytest.raises(FedkinError, match=r"Site 's00': FMTC diverged.*Lower fmtc\.step"):
+    with pytest.raises(
+        FedkinError, match=r"Site 's00': FMTC diverged in round 2.*Lower fmtc\.step"
+    ):
         cluster(blobs(), solver="gradient", step=5)
 
 
