@@ -196,3 +196,18 @@ def test_proximal_steps_end_at_the_ridge_solution_around_the_centre(seed, rows, 
         x.T @ x + 5 * np.eye(5), x.T @ y * (2 / max(rows, 1)) ** 0.5 + 5 * centre
     )
     np.testing.assert_allclose(start.after(descent), exact, atol=1e-9)
+
+
+@given(seeds, class_counts, st.booleans())
+def test_models_tried_at_a_stack_of_sites_have_each_sites_own_losses(seed, classes, trunk):
+    rng, model = np.random.default_rng(seed), dense_model(True, **loss_of(classes), ridge=0)
+    shared, weights = model.trunk_size(1) * trunk, rng.normal(size=(3, model.size))
+    weights[:, :shared] = weights[0, :shared]
+    sites = [
+        Rows(*sample(rng, classes, n), rng.normal(size=classes) if classes else None, None, w)
+        for n, w in ((9, None), (0, None), (4, rng.random(4)))
+    ]
+    for rows, trials in zip(sites, model.trials_at(weights, sites, shared), strict=True):
+        for trial, expected in zip(trials, model.trials(weights, rows), strict=True):
+            np.testing.assert_allclose(trial.losses, expected.losses, atol=1e-12)
+            np.testing.assert_allclose(trial.first, expected.first, atol=1e-12)

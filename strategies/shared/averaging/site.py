@@ -80,18 +80,22 @@ def local_rounds(
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
-    def begin(site: Site, offer: Offer) -> tuple[int, list[float], Start]:
-        rows, seed = _rows(job, site, common["rows"]), seed_in(job, round, site)
-        if len(offer.models) == 1:
-            return offer.numbers[0], [], Start(offer.models[0], rows, seed)
-        trials = offer.trials(job, rows)
-        losses = [trial.loss for trial in trials]
-        best = int(np.argmin(losses))
-        start = Start(offer.models[best], rows, seed, first=trials[best].first)
-        return offer.numbers[best], losses, start
+    def begin(stack: range) -> Iterator[tuple[int, list[float], Start]]:
+        rows = {at: _rows(job, sites[at], common["rows"]) for at in stack}
+        choosing, tried = [at for at in stack if len(offers[at].models) > 1], {}
+        if choosing:  # all who choose are offered the same
+            _, models, shared = offers[choosing[0]]
+            trials = job.model.trials_at(models, [rows[at] for at in choosing], shared)
+            tried = dict(zip(choosing, trials, strict=True))
+        for at in stack:
+            losses = [trial.loss for trial in tried.get(at, ())]
+            best, seed = int(np.argmin(losses or [0])), seed_in(job, round, sites[at])
+            first = tried[at][best].first if losses else None
+            start = Start(offers[at].models[best], rows[at], seed, first=first)
+            yield offers[at].numbers[best], losses, start
 
     def work(stack: range) -> list[Part]:
-        begun = [begin(sites[at], offers[at]) for at in stack]
+        begun = [*begin(stack)]
         starts, parts = [start for *_, start in begun], []
         if training.proximal:
             starts = [replace(start, centre=start.weights) for start in starts]
