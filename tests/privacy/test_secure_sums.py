@@ -140,7 +140,7 @@ def test_trees_grow_on_summed_histograms(run):
 def test_nothing_leaves_but_masked_bytes(run, strategy):
     run(AT_NODES, SECURE, strategy=strategy, grid=(grid := Tap(configs(wards()))))
     assert "green" not in "".join(grid.said)
-    assert all('"rows": 0,' in x for x in grid.said[:4])
+    assert all('"rows":0,' in x.replace(" ", "") for x in grid.said[:4])
     masked = []
     for _, reply in grid.seen[4:]:
         batch, _ = wire.unpack_batch(reply.content)
