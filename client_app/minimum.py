@@ -17,7 +17,7 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError, at_site
 from data.schema.encoding import Schema
-from data.schema.events import NO, YES
+from data.schema.events import PLAIN_SIDES
 from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
 from data.schema.splits import Use
@@ -108,7 +108,7 @@ def _unnamed(summary: Json, holding: Counter[str], least: int) -> Json:
     """Withhold the names of rare classes. Their rows stay, and are fitted if another site names
     the class.
     """
-    named = [holding[x] >= least or loose_key(x) in (*NO, *YES) for x in summary["labels"]]
+    named = [holding[x] >= least or loose_key(x) in PLAIN_SIDES for x in summary["labels"]]
     kept = {x: [*compress(summary[x], named)] for x in ("labels", "counts") if x in summary}
     withheld = sum(summary.get("counts", ())) - sum(kept.get("counts", ()))
     return summary | kept | ({"withheld": withheld} if withheld else {})

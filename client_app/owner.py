@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from base.arrays import Json
 from base.errors import FedkinError
 from base.section import Names
 from data.reading import Layout
+from data.tables.labels import site_name
 from strategies.privacy.settings import Delta, Epsilon
 
 #: The minimum of rows at a node that holds its own data, unless its owner sets another.
@@ -46,7 +47,7 @@ class Limits(Layout):
 class Owner(Limits):
     model_config = ConfigDict(extra="ignore")  # the node may serve other apps too
 
-    site: str = ""
+    site: Annotated[str, AfterValidator(site_name)] = ""
     data: str = ""
     """The site's file, or a folder that holds it alone; or a folder of images."""
     min_rows: PositiveInt | None = None

@@ -10,6 +10,7 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
+from data.cleaning.suspicions import discreet
 from data.schema.profiles import Profile, header_of, profile
 from data.schema.splits import Split, Use
 from data.sources.discovery import passed_over
@@ -20,19 +21,19 @@ from strategies.settings import Settings
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
-    profiles.*.encoder, profiles.*.revision, declined.*, summaries, nodes, unread, demands,
-    keys.key, keys.signature""",
+    profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*,
+    summaries, nodes, unread, demands, keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
-    column that may be a feature; the names of columns of ids, and whether these repeat; the file's
-    format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a
-    guess of all of it. With `data.order-by`, up to 256 real values of that column, with row counts:
-    it can be any column of numbers or dates with no gaps, such as dates of birth. With
+    column that may be a feature; the names of columns of ids, and whether these repeat; which
+    columns may be misread and why, with a suspected missing code only where there is no minimum;
+    the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which
+    confirms a guess of all of it. With `data.order-by`, up to 256 real values of that column, with
+    row counts: it can be any column of numbers or dates with no gaps, such as dates of birth. With
     `data.coordinates`, the median of each of the two columns, which can be one person's home. With
-    `data.encoder`, the hash and the revision of the model's files. In a
-    simulation, the number of nodes and the names of files passed over. And whether its owner allows
-    summaries, or demands secure sums. With secure sums, a key in place of the row count. In a
-    private run, nothing of the file but which of the codebook's columns it has, and any array's
-    shape.""",
+    `data.encoder`, the hash and the revision of the model's files. In a simulation, the number of
+    nodes and the names of files passed over. And whether its owner allows summaries, or demands
+    secure sums. With secure sums, a key in place of the row count. In a private run, nothing of the
+    file but which of the codebook's columns it has, and any array's shape.""",
 )
 
 
@@ -95,6 +96,9 @@ def _described(
     if why := minimum.refusal(table, data, fewest):
         return why
     described = profile(table, data)
+    if fewest > 1 or settings.privacy.secure:
+        suspicions = {column: discreet(x) for column, x in described.suspicions.items()}
+        described = described.model_copy(update={"suspicions": suspicions})
     if not settings.privacy.secure:
         return described
     if data.order_by or data.coordinates:

@@ -54,9 +54,9 @@ def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
     y = target.encode(cleaned)
     if target.name:
         lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
-    table = replace(table.renamed(lost).with_blanks(lost), doubts={})
+    table = replace(table.renamed(lost).with_blanks(lost), doubts={}, faults={})
     for name, rows in lost.items():
-        rows &= ~not_available(cell_by_cell(table.cells(name), name, "label", reading))
+        rows &= ~not_available(cell_by_cell(table, name, "label", reading))
     if person := schema.split.person:
         lost[person] = ~_named(cleaned, person)
     return {name: int(rows.sum()) for name, rows in lost.items() if rows.any()}
@@ -71,10 +71,10 @@ def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
     assert isinstance(target, Classes | Clusters | Quantity)
     names = [x.name for x in schema.features]
     table = table.renamed([*names, target.name, split.column, split.person]).with_blanks(names)
-    table, columns = replace(table, doubts={}), dict(table.columns)
+    table, columns = replace(table, doubts={}, faults={}), dict(table.columns)
 
     def cells(name: str, kind: str = "label") -> Array:
-        return cell_by_cell(table.cells(name), name, kind, reading)
+        return cell_by_cell(table, name, kind, reading)
 
     for feature in (x for x in schema.features if columns[x.name].ndim == 1):
         columns[feature.name] = own = cells(feature.name, feature.kind)

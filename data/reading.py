@@ -1,6 +1,7 @@
 """What a reader is told about a file, and the settings that settle what the file leaves open."""
 
 import codecs
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,14 +9,17 @@ from pydantic import model_validator
 
 from base.errors import FedkinError
 from base.section import Names, Section
+from data.corrections import Corrections
 from data.tables.labels import loose_key
 
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _CHOICES = {
     "separator": tuple(SEPARATORS),
     "decimal": ("point", "comma"),
     "dates": ("day-first", "month-first"),
+    "date_cells": ("stored", "swapped"),
 }
+_LAYOUT = "separator", "encoding", "header", "sheet"
 _SIGNS = {";": "semicolon", "|": "pipe", ".": "point", ",": "comma"}
 
 
@@ -27,19 +31,25 @@ class Reading:
     """Columns in which a number may be a name, so that its spelling is kept."""
     verbatim: tuple[str, ...] = ()
     """Columns that hold neither numbers nor marks of a missing value."""
-    missing: tuple[str, ...] = ()
     separator: str = ""
     decimal: str = ""
     dates: str = ""
     encoding: str = ""
     header: str = ""
     sheet: str = ""
+    date_cells: str = ""
+    target: str = ""
+    person: str = ""
+    site_column: str = ""
+    sites: tuple[str, ...] = ()
+    """The names by which a correction can mean this file."""
+    corrections: tuple[Corrections, ...] = ()
 
 
 class FileSettings(Section):
     separator: Names
-    """`comma`, `semicolon`, `tab` or `pipe`, for a file that fits several. Here and in the next
-    five, `zurich:tab` is for the file or site `zurich` alone."""
+    """`comma`, `semicolon`, `tab`, `pipe` or `space`, for a file that fits several. Here and in
+    the next six, `zurich:tab` is for the file or site `zurich` alone."""
     decimal: Names
     """`point` or `comma`: the decimal mark of a file that does not show what `1,234` means."""
     dates: Names
@@ -47,9 +57,13 @@ class FileSettings(Section):
     encoding: Names
     """The encoding of a file that is not Unicode, such as `cp1250`. By default, `cp1252`."""
     header: Names
-    """The number of the line that names the columns. By default it is found."""
+    """The number of the line that names the columns. By default it is found. With `1-3`, lines 2
+    and 3 are further headers, and are passed over."""
     sheet: Names
     """The sheet to read, of a workbook in which several could hold the rows."""
+    date_cells: Names
+    """`swapped` exchanges day and month in a workbook's date cells, in a column that also has
+    dates as text. `stored` says that they are right."""
 
     def settle(self, reading: Reading, *names: str) -> Reading:
         """Add what the settings say of a file, whose stem or site has one of these names."""
@@ -57,7 +71,7 @@ class FileSettings(Section):
         for key in FileSettings.model_fields:
             values = {loose_key(name): value for name, value in map(_entry, getattr(self, key))}
             said[key] = next((values[name] for name in wanted if name in values), "")
-        return replace(reading, **said)
+        return replace(reading, sites=wanted[:-1], **said)
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
@@ -65,14 +79,16 @@ class FileSettings(Section):
             for _, value in map(_entry, getattr(self, key)):
                 if wanted := _wanted_instead(key, value):
                     raise FedkinError(
-                        f"The setting data.{key} cannot be {value!r}. Give {wanted}, "
-                        "with `SITE:` in front if it is for one site."
+                        f"The setting data.{key.replace('_', '-')} cannot be {value!r}. Give "
+                        f"{wanted}, with `SITE:` in front if it is for one site."
                     )
         return self
 
 
-class Layout(Section):
-    """What decides which cells are names, and so are sent. A site's owner sets it."""
+class Layout(Corrections):
+    """What a site's owner says of its file: any corrections, and what decides which cells are
+    names, and so are sent.
+    """
 
     separator: str = ""
     encoding: str = ""
@@ -81,7 +97,12 @@ class Layout(Section):
 
     @property
     def layout(self) -> dict[str, str]:
-        return {key: _SIGNS.get(x := getattr(self, key), x) for key in Layout.model_fields}
+        return {key: _SIGNS.get(x := getattr(self, key), x) for key in _LAYOUT}
+
+    @property
+    def corrections(self) -> dict[str, str]:
+        own = set(Corrections.model_fields)
+        return self.model_dump(include=own, exclude_defaults=True, by_alias=True)
 
     def reading(self) -> Reading:
         said: dict[str, Any] = self.layout
@@ -104,7 +125,9 @@ def _wanted_instead(key: str, value: str) -> str:
     if key in _CHOICES:
         return "" if value in _CHOICES[key] else " or ".join(_CHOICES[key])
     if key == "header":
-        return "" if value.isdecimal() and int(value) else "a line's number, from 1"
+        lines = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", value)
+        sound = lines and 0 < int(lines[1]) <= int(lines[2] or lines[1])
+        return "" if sound else "a line's number, from 1, or a range such as 1-3"
     if key == "encoding":
         try:
             codecs.getincrementaldecoder(value)

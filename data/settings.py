@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from base.errors import FedkinError
 from base.section import PATH, Auto, Counts, Names
+from data.corrections import Corrections
 from data.reading import FileSettings, Reading
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -17,7 +18,7 @@ DOCUMENT = "text"
 AT_NODES = "@nodes"
 
 
-class DataSettings(FileSettings):
+class DataSettings(Corrections, FileSettings):
     path: Annotated[str, PATH]
     """A folder with a file or a folder of images per site, named by its stem; one file; LEAF's
     folder; or, in a deployment, `@nodes` for each node's own file. Replaces `data.name`."""
@@ -74,8 +75,6 @@ class DataSettings(FileSettings):
     its Hugging Face name, with any `@REVISION`."""
     coordinates: Names
     """The latitude and longitude columns, in degrees. They are not features."""
-    missing: Names
-    """Further marks of a missing value: `-999` in any column, `chol:0` in one."""
     standardize: bool
     """`false` leaves numeric features and a numeric target as they are."""
     validation: Share
@@ -123,7 +122,15 @@ class DataSettings(FileSettings):
         verbatim = self.site_column, self.text_column, self.person
         names = *verbatim, *roles, *self.features, *self.ignore, *self.categories
         labels = self.target_column, *self.categories
-        reading = Reading(tuple(filter(None, names)), labels, verbatim, self.missing)
+        reading = Reading(
+            tuple(filter(None, names)),
+            labels,
+            verbatim,
+            target=self.target_column,
+            person=self.person,
+            site_column=self.site_column,
+            corrections=(self,),
+        )
         return self.settle(reading, file)
 
     @model_validator(mode="after")

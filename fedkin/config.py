@@ -11,8 +11,10 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.files import must_be
 from base.section import PATH
+from data.corrections import Corrections
 from data.formats.encodings import open_text
 from data.reading import FileSettings
+from data.settings import AT_NODES, DataSettings
 from strategies.registry import register
 from strategies.settings import Settings, definitions, flatten
 from strategies.shared.method import Method
@@ -47,16 +49,18 @@ def parse_words(words: Sequence[str] | None) -> list[Path | Json]:
     return sorted(map(parse_word, words or []), key=lambda config: isinstance(config, dict))
 
 
-def file_settings(*configs: Config) -> FileSettings:
-    return Settings.load(file_overrides(*configs)).data
+def file_settings(*configs: Config) -> DataSettings:
+    # Only a run on files has a site column.
+    return Settings.load(file_overrides(*configs) | {"data.path": AT_NODES}).data
 
 
 def file_overrides(*configs: Config) -> Json:
     """Check the settings for reading one more file, as `predict` and `join` take them."""
     given = {f"data.{key.removeprefix('data.')}": value for key, value in merge(*configs).items()}
-    allowed = [f"data.{key}" for key in FileSettings.model_fields]
+    fields = FileSettings.model_fields | Corrections.model_fields
+    allowed = [f"data.{field.alias}" for field in fields.values()] + ["data.site-column"]
     if others := sorted(given.keys() - allowed):
-        raise FedkinError(f"A saved run takes only {listing(allowed)}, and not {others[0]!r}.")
+        raise FedkinError(f"A saved run takes only {listing(allowed, 20)}, and not {others[0]!r}.")
     return given
 
 

@@ -18,6 +18,7 @@ from data.formats.registry import read_table
 from data.pictures import pictures_in
 from data.reading import Reading
 from data.settings import LABEL
+from data.tables.labels import site_name
 from data.tables.table import Table
 
 #: A path, a DataFrame, a mapping of columns, an array `x`, or a pair `(x, y)`.
@@ -46,7 +47,7 @@ def handed_over(sites: Mapping[Any, Rows] | None, config: Json) -> Iterator[Json
         return
     if config.get("data.path"):
         raise FedkinError("`sites` and data.path both give the rows. Keep one.")
-    if not isinstance(sites, Mapping) or not sites or len(set(map(str, sites))) < len(sites):
+    if not isinstance(sites, Mapping) or not sites or len(set(map(site_name, sites))) < len(sites):
         raise FedkinError("`sites` must be a dict that gives each site's name its rows.")
     if any(isinstance(rows, tuple) for rows in sites.values()):
         config = config | {"data.target": config.get("data.target") or _Y}
@@ -55,7 +56,7 @@ def handed_over(sites: Mapping[Any, Rows] | None, config: Json) -> Iterator[Json
         with at_site(str(site)):
             if isinstance(rows, str | PathLike):
                 raise FedkinError("`sites` takes tables. Put files in a folder, as data.path.")
-            tables[str(site)] = as_table(rows, Reading(), config.get("data.target", _Y))
+            tables[site_name(site)] = as_table(rows, Reading(), config.get("data.target", _Y))
     with tempfile.TemporaryDirectory(prefix="fedkin") as folder:
         path = Path(folder, f"memory{handover.SUFFIX}")
         handover.write_sites(tables, path)

@@ -5,32 +5,33 @@ read in two ways follows its column, or else its file, or else a setting. Failin
 in doubt, which stops a run only if the column is used.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
-from data.cleaning.notation import DATES, NUMBERS
+from data.cleaning.correcting import corrected, corrected_columns
+from data.cleaning.notation import DATES, NUMBERS, in_days
 from data.cleaning.totals import refuse_totals
 from data.reading import Reading
 from data.tables.cells import (
-    LONGEST,
     NOT_AVAILABLE,
     NOTHING,
     TEXT,
-    has_codes,
+    packed,
     parse_numbers,
     per_value,
 )
-from data.tables.labels import loose_key
-from data.tables.table import Doubt, Notation, Table
+from data.tables.table import Doubt, Notation, Suspicion, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200
 _TRUTHS = {"true": "1", "false": "0"}
+_PADDED = re.compile(r"0\d+\.\d+")
 
 
 class _Column(NamedTuple):
@@ -44,25 +45,47 @@ class _Column(NamedTuple):
 
 
 def clean(table: Table, reading: Reading) -> Table:
-    table = table.renamed(reading.names)
-    columns, doubts = dict(table.columns), {}
+    table = corrected(table.renamed(reading.names), reading, partial(_in_one_notation, reading))
+    refuse_totals(table)
+    return table
+
+
+def corrected_by_cell(table: Table, reading: Reading) -> Table:
+    """Apply the corrections so that no person's cells depend on another's, and nothing else."""
+
+    def cleaning(table: Table) -> Table:
+        columns = dict(table.columns)
+        for key, kind in ("latest_year", "date"), ("units", "number"):
+            for name in corrected_columns(table, reading, key):
+                cells = cell_by_cell(table, name, kind, reading)
+                columns[name] = parse_numbers(cells)[0] if kind == "number" else cells
+        return replace(table, columns=columns)
+
+    return corrected(replace(table.renamed(reading.names), faults={}), reading, cleaning)
+
+
+def _in_one_notation(reading: Reading, table: Table) -> Table:
+    columns, doubts, suspicions = dict(table.columns), {}, dict(table.suspicions)
+    marks, sound = _marks(reading), replace(table, faults={})
     shown: defaultdict[Notation, set[int]] = defaultdict(set)
     undecided = {}
     for name, cells in table.columns.items():
         if cells.ndim > 1:
             continue
         if name in reading.verbatim:
-            columns[name] = np.strings.strip(table[name])
+            columns[name] = np.strings.strip(sound[name])
             continue
-        marks, label = _marks(name, reading.missing), name in reading.labels
-        column = _survey(_blank(cells, marks), label)
+        label, cells = name in reading.labels, _blank(cells, marks)
+        column = _survey(cells, label, durations=not label or name == reading.target)
+        if column.cells.dtype != TEXT and cells.dtype == TEXT and _has_padded_decimals(cells):
+            suspicions[name] = Suspicion("codes")
         shown[column.notation] |= column.shown
         if column.other is None:
             columns[name] = _finish(column.cells, marks, label)
         else:
-            undecided[name] = column, column.other, marks, label
-    for name, (column, other, marks, label) in undecided.items():
-        notation, doubtful, written = column.notation, column.cells != other, table[name]
+            undecided[name] = column, column.other, label
+    for name, (column, other, label) in undecided.items():
+        notation, doubtful, written = column.notation, column.cells != other, sound[name]
         ways = set(column.shown or shown[notation])
         if notation is NUMBERS and table.points and "," not in "".join(written.tolist()):
             ways = set(column.shown) or ways | {0}
@@ -75,30 +98,32 @@ def clean(table: Table, reading: Reading) -> Table:
         else:
             doubts[name] = Doubt(doubtful, notation)
             columns[name] = np.where(doubtful, np.strings.strip(written), column.cells)
-    table = replace(table, columns=columns, doubts=doubts)
-    refuse_totals(table)
-    return table
+    return replace(table, columns=columns, doubts=doubts, suspicions=suspicions)
 
 
-def cell_by_cell(cells: Array, name: str, kind: str, reading: Reading) -> Array:
+def cell_by_cell(table: Table, name: str, kind: str, reading: Reading) -> Array:
     """Clean text so that no cell depends on another. The settings decide what is in doubt."""
-    marks = _marks(name, reading.missing)
-    cells = _blank(cells, marks)
-    if notation := {"number": NUMBERS, "date": DATES}.get(kind):
+    cells = _blank(table.cells(name), marks := _marks(reading))
+    notation = {"number": NUMBERS, "date": DATES}.get(kind)
+    if notation and table.columns[name].dtype == TEXT:
         way = int(getattr(reading, notation.setting) == notation.ways[1])
 
         def plain(cell: str) -> str:
             readings = notation.read(cell)
-            return readings[way] or readings[1 - way] or _TRUTHS.get(cell.lower(), cell)
+            return readings[way] or readings[1 - way] or _TRUTHS.get(cell.lower(), in_days(cell))
 
         cells = per_value(cells, plain, TEXT)
     return _finish(cells, marks, label=True)
 
 
-def _marks(name: str, missing: Sequence[str]) -> list[str]:
-    """`chol:0` is for one column."""
-    parts = [mark.rpartition(":") for mark in missing]
-    return [*missing, *(mark for column, _, mark in parts if loose_key(column) == loose_key(name))]
+def _marks(reading: Reading) -> list[str]:
+    return [mark for corrections in reading.corrections for mark in corrections.missing]
+
+
+def _has_padded_decimals(cells: Array) -> bool:
+    """As the diagnosis 038.9 is. Only a few cells need a closer look."""
+    padded = cells[np.strings.startswith(cells, "0") & ~np.strings.startswith(cells, "0.")]
+    return any(map(_PADDED.fullmatch, set(padded.tolist())))
 
 
 def _blank(cells: Array, marks: list[str]) -> Array:
@@ -110,7 +135,7 @@ def _blank(cells: Array, marks: list[str]) -> Array:
     return cells
 
 
-def _survey(cells: Array, label: bool) -> _Column:
+def _survey(cells: Array, label: bool, durations: bool) -> _Column:
     if cells.dtype != TEXT:
         return _Column(cells)
     if plain := _plain_numbers(cells, label):
@@ -121,6 +146,8 @@ def _survey(cells: Array, label: bool) -> _Column:
         digits = per_value(cells, lambda cell: _TRUTHS.get(cell.lower(), cell), TEXT)
         if plain := _plain_numbers(digits, label):
             return plain
+    if durations and 2 * sum(in_days(cell) != cell for cell in filled) > len(filled):
+        return _Column(per_value(cells, in_days, TEXT))
     for notation in NUMBERS, DATES:
         if 2 * sum(any(notation.read(cell)) for cell in filled) >= len(filled):
             column = _both_ways(cells, notation)
@@ -142,8 +169,8 @@ def _plain_numbers(cells: Array, label: bool) -> _Column | None:
     readings = (NUMBERS.read(x) for x in texts if ".,"[way] in x)
     if words.any() or (marked and not any(x[way] and not x[1 - way] for x in readings)):
         return None
-    packed = values if not label and _packs(pointed, values) else pointed
-    return _Column(packed, NUMBERS, frozenset([way] * marked))
+    kept = pointed if label else packed(pointed, values)
+    return _Column(kept, NUMBERS, frozenset([way] * marked))
 
 
 def _both_ways(cells: Array, notation: Notation) -> _Column:
@@ -158,12 +185,6 @@ def _finish(cells: Array, marks: list[str], label: bool) -> Array:
     """Apply the marks that are numbers, so that 0 finds 0.0, and keep mere numbers as numbers."""
     values, words = parse_numbers(cells) if cells.dtype == TEXT else (cells, np.isinf(cells))
     marked = np.isin(values, parse_numbers(np.array(marks, TEXT))[0])
-    if cells.dtype != TEXT or not (label or words.any() or not _packs(cells, values)):
+    if cells.dtype != TEXT or not (label or words.any() or packed(cells, values) is cells):
         return np.where(marked, np.nan, values) if marked.any() else values
     return np.where(marked, "", cells)
-
-
-def _packs(cells: Array, values: Array) -> bool:
-    """Whether the numbers, which take a fraction of the memory, say all that the text does."""
-    known = abs(values[~np.isnan(values)])
-    return bool(len(known)) and known.max() < LONGEST and not has_codes(cells[values % 1 == 0])

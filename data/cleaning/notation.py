@@ -9,6 +9,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
 
+from data.tables.cells import spell
+from data.tables.labels import narrow
 from data.tables.table import Notation, Readings
 
 _GAPS = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
@@ -24,7 +26,7 @@ _DIGITS = [
 
 
 def _read_number(cell: str) -> Readings:
-    if not (amount := _AMOUNT.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))):
+    if not (amount := _AMOUNT.fullmatch(narrow(cell).replace("\N{MINUS SIGN}", "-"))):
         return None, None
     sign = "-" if amount["debit"] or amount["late"] or amount["last"] else amount["sign"]
 
@@ -40,7 +42,7 @@ def _read_number(cell: str) -> Readings:
 
 _MOMENT = re.compile(
     r"(?:[A-Za-z]{3,9}, )?(?P<day>\w{1,9}[-./ ]{1,2}\w{1,9}[-./, ]{1,2}\d{1,4}|\d\d?[A-Za-z]{3}\d+)"
-    r"(?:[T, ]+(?P<clock>\d\d?:\d\d[\d:.,+Z-]*)\s?(?P<half>[AaPp][Mm])?(?:UTC|GMT)?)?"
+    r"(?:[T,: ]+(?P<clock>\d\d?:\d\d[\d:.,+Z-]*)\s?(?P<half>[AaPp][Mm])?(?:UTC|GMT)?)?"
 )
 _NAMED_MONTHS = [
     day + year for day in ("%d %b ", "%d %B ", "%b %d ", "%B %d ", "%d%b") for year in ("%Y", "%y")
@@ -49,7 +51,7 @@ _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
 
 def _read_date(cell: str) -> Readings:
-    if not (moment := _MOMENT.fullmatch(cell)):
+    if not (moment := _MOMENT.fullmatch(narrow(cell))):
         return None, None
     try:
         clock = _clock(moment["clock"] or "00:00", (moment["half"] or "").lower())
@@ -80,6 +82,21 @@ def _days(text: str) -> tuple[date | None, date | None]:
     if _VERSION.fullmatch(text):
         return None, None
     return parsed("%d %m %Y", "%d %m %y"), parsed("%m %d %Y", "%m %d %y")
+
+
+# As Python, pandas and spreadsheets write one. Without its seconds, 1:40 may be a ratio.
+_DURATION = re.compile(
+    r"(?:(?P<days>-?\d{1,9}) days?,? ?)?"
+    r"(?P<sign>[-+]?)(?P<hours>\d{1,9}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)"
+)
+
+
+def in_days(cell: str) -> str:
+    """Return a duration or a time of day as a number of days, and any other cell as it is."""
+    if not (parts := _DURATION.fullmatch(cell)):
+        return cell
+    seconds = 3600 * int(parts["hours"]) + 60 * int(parts["minutes"]) + float(parts["seconds"])
+    return spell(int(parts["days"] or 0) + (-seconds if parts["sign"] == "-" else seconds) / 86_400)
 
 
 NUMBERS = Notation("decimal", ("point", "comma"), _read_number)

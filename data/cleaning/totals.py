@@ -20,7 +20,8 @@ def refuse_totals(table: Table) -> None:
     """
     if len(table) < 3:
         return
-    plain = {k: x for k, x in table.columns.items() if x.ndim == 1 and k not in table.doubts}
+    unsound = table.unsound
+    plain = {k: x for k, x in table.columns.items() if x.ndim == 1 and k not in unsound}
     texts = [x for x in plain.values() if x.dtype == TEXT]
     labelled = any(_LABEL.fullmatch(x[-1]) and x[-1] not in x[:-1] for x in texts)
     if not labelled and len(table) <= _ROWS:

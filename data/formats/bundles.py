@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Any
 from zipfile import BadZipFile
@@ -30,7 +30,7 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
         with np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
             check_bytes(sum(member.file_size for member in archive.zip.infolist()), origin)
-            arrays = {name.strip(): np.asarray(archive[name]) for name in archive}
+            arrays = dict(x for name in archive for x in _fields(name.strip(), archive[name]))
     except (ValueError, BadZipFile, zlib.error) as error:
         raise FedkinError(
             f"{origin} is not an npz file of numbers and text ({error}). "
@@ -106,13 +106,29 @@ def join_split(parts: Mapping[str, Table]) -> Table:
     return replace(table, columns=table.columns | {GIVEN_SPLIT: uses})
 
 
+def _fields(name: str, array: Any) -> Iterator[tuple[str, Array]]:
+    """An array of records is a table in itself. Its fields belong to any split that it does."""
+    array = np.asarray(array)
+    split = next((part for part in ("_train", "_test") if name.endswith(part)), "")
+    for field in array.dtype.names or ():
+        yield from _fields(field.strip() + split, array[field])
+    if not array.dtype.names:
+        yield name, array
+
+
 def _column(name: str, array: Array, origin: str) -> Array:
     if math.prod(array.shape[1:]) == 1:
+        if array.dtype.kind in "SV":
+            cells = (cell.decode(errors="replace") for cell in array.ravel().tolist())
+            return np.array([*cells], TEXT)
+        if array.dtype.kind == "m":
+            return np.asarray(array.ravel().astype("m8[us]") / np.timedelta64(1, "D"))
         # A narrower float is the decimal number that it prints as.
         exact = array.dtype.kind in "iu" or array.dtype == np.float64
         if exact and not (abs(array.astype(np.float64)) >= LONGEST).any():
             return array.ravel().astype(np.float64)
-        return array.ravel().astype(TEXT)
+        with np.errstate(invalid="ignore"):  # as NumPy says of a half float's NaN
+            return array.ravel().astype(TEXT)
     if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
         raise FedkinError(
             f"The array {name!r} of {origin} has the shape {array.shape} and holds no numbers. "

@@ -1,6 +1,7 @@
 """CSV and its kin."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,9 @@ from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
+#: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
+_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+')
+
 
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
@@ -22,7 +26,8 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
     form += [f"header in line {header.line}"] * (header.line > 1)
-    return replace(table, form=", ".join(form), points=separator == "comma")
+    form += ["row names"] * header.row_names
+    return replace(table, form=", ".join(form), points=separator in ("comma", "space"))
 
 
 def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
@@ -38,8 +43,10 @@ def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
 def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
     """Return the separator under which the top of the file looks most like the expected table."""
     found, empty = {}, True
-    for separator in SEPARATORS:
-        head = list(islice(_records(file, separator, origin, strict=False), HEAD))
+    file.seek(0)
+    spaced = reading.separator == "space" or _QUOTED_NAMES.fullmatch(file.readline().strip())
+    for separator in (x for x in SEPARATORS if x != "space" or spaced):
+        head = list(islice(filled(_records(file, separator, origin, strict=False)), HEAD))
         check_shape(0, max((len(cells) for _, cells in head[:1]), default=0), origin)
         empty &= not head
         if header := find_header(head, reading):
@@ -83,4 +90,4 @@ def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> 
     reader = csv.reader(
         lines, delimiter=SEPARATORS[separator], skipinitialspace=True, strict=strict
     )
-    return filled(numbered())
+    return numbered()

@@ -1,7 +1,9 @@
 """Columns that come with types: Parquet files, DataFrames, and dicts of lists or arrays."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import IO, Any
 
 import numpy as np
@@ -9,9 +11,9 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.formats.bundles import from_arrays
-from data.formats.grids import refuse_repeats
+from data.formats.grids import by_name
 from data.reading import Reading
-from data.tables.cells import TEXT
+from data.tables.cells import TEXT, spell
 from data.tables.labels import loose_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
@@ -19,40 +21,52 @@ from data.tables.table import Table
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
-    pairs = [(str(name).strip(), values) for name, values in columns.items()]
+    return _from_pairs(columns.items(), origin)
+
+
+def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
+    pairs = [(str(name).strip(), values) for name, values in columns]
     if single := [name for name, x in pairs if isinstance(x, str) or not np.iterable(x)]:
         raise FedkinError(f"{single[0]!r} of {origin} is one value. Give each column as a list.")
-    refuse_repeats([name for name, _ in pairs], origin)
-    arrays = {name: _array(values) for name, values in pairs}
-    if len({array.shape[:1] for array in arrays.values()}) != 1:
+    converted = [(name, _array(values)) for name, values in pairs]
+    if len({array.shape[:1] for _, array in converted}) != 1:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
+    arrays, faults = by_name(converted)
     table = from_arrays(arrays, origin)
     check_shape(len(table), len(arrays), origin)
     gappy = {loose_key(name) for name, x in pairs if arrays[name].dtype == TEXT and _typed(x)}
-    return replace(table, typed=table.typed | gappy)
+    return replace(table, typed=table.typed | gappy, faults=table.faults | faults)
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
     import pyarrow
-    from pyarrow import parquet
+    from pyarrow import parquet, types
 
     def values(column: Any) -> Array:
-        whole = pyarrow.types.is_integer(column.type) and not column.null_count
-        plain = whole or pyarrow.types.is_floating(column.type)
-        return np.asarray(column.to_numpy()) if plain else _array(column.to_pylist())
+        whole = types.is_integer(column.type) and not column.null_count
+        if whole or types.is_floating(column.type):
+            return np.asarray(column.to_numpy())
+        try:
+            return _array(column.to_pylist())
+        except (OverflowError, ValueError):  # Python's dates end in 9999
+            return _array(np.asarray(column.to_numpy()).astype(str))
 
     try:
         stored = parquet.ParquetFile(file)
         # pandas saves an index with no name as a column.
         names = [x for x in stored.schema_arrow.names if not x.startswith("__index_level_")]
         check_shape(stored.metadata.num_rows, len(names), origin)
-        refuse_repeats([name.strip() for name in names], origin)
-        columns = {name: values(stored.read([name])[name]) for name in names}
+        columns = [(k, values(x)) for k in dict.fromkeys(names) for x in stored.read([k]).columns]
+        # Of an index that counts in even steps, it saves just the range.
+        for index in (stored.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(index, dict) and index["name"] is not None:
+                counted = np.arange(index["start"], index["stop"], index["step"])
+                columns += [(index["name"], counted)] * (len(counted) == stored.metadata.num_rows)
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise FedkinError(
             f"{origin} is not a Parquet file that can be opened ({error}). Save it again."
         ) from None
-    return replace(from_columns(columns, origin), form="Parquet")
+    return replace(_from_pairs(columns, origin), form="Parquet")
 
 
 def _array(values: Any) -> Array:
@@ -60,12 +74,29 @@ def _array(values: Any) -> Array:
     if getattr(values, "ndim", 1) > 1 or (isinstance(dtype, np.dtype) and dtype.kind in "biufT"):
         return np.asarray(values)
     cells = list(values)
-    if cells and all(isinstance(cell, list | np.ndarray) for cell in cells):
-        if len({np.shape(cell) for cell in cells}) == 1:
-            return np.array(cells)
-    elif {*map(type, cells)} in ({bool}, {int}, {float}, {int, float}):
+    kinds = {*map(type, cells)}
+    if kinds in ({bool}, {int}, {float}, {int, float}):
         return np.array(cells)
+    if kinds & {list, np.ndarray} and (vectors := _vectors(cells)) is not None:
+        return vectors
     return np.array([_text(cell) for cell in cells], TEXT)
+
+
+def _vectors(cells: list[Any]) -> Array | None:
+    """Return None unless the rows hold numbers in one shape. A null row's are all missing."""
+    known = np.array([isinstance(x, list | np.ndarray) or bool(_text(x)) for x in cells])
+    with suppress(TypeError, ValueError):
+        rows = np.array([*compress(cells, known)])
+        if (
+            known.all()
+            and rows.dtype != object
+            and (rows.dtype.kind in "biuf" or rows[0].size == 1)
+        ):
+            return rows
+        vectors = np.full((len(cells), *rows.shape[1:]), np.nan)
+        vectors[known] = rows.astype(np.float64)
+        return vectors if vectors.size else None
+    return None
 
 
 def _typed(values: Iterable[Any]) -> bool:
@@ -76,5 +107,7 @@ def _text(value: Any) -> str:
     if isinstance(value, str | bytes):
         data = value if isinstance(value, bytes) else value.encode(errors="replace")
         return data.decode(errors="replace")
+    if isinstance(value, np.timedelta64) and not np.isnat(value):
+        return spell(float(value / np.timedelta64(1, "D")))
     # How None, NaN and pandas' missing values print.
     return "" if str(value) in ("None", "nan", "<NA>", "NaT") else str(value)

@@ -1,14 +1,14 @@
 """From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from base.errors import FedkinError, listing
+from base.arrays import Array
+from base.errors import FedkinError
 from data.cleaning.notation import NUMBERS
 from data.reading import Reading
 from data.tables.cells import NOT_AVAILABLE, TEXT
@@ -16,13 +16,15 @@ from data.tables.labels import loose_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
-#: A row that is not empty, and the line on which it starts.
+#: The line on which a row starts, and its cells.
 Record: TypeAlias = tuple[int, list[str]]
 
 #: So many rows show how a file is laid out.
 HEAD = 100
 #: Python strings are large, so they are packed into arrays about this many at a time.
 _CHUNK = 20_000
+#: Below the names, a survey's export has its questions, their ids, and at most one more row.
+_MOST_HEADERS, _QUALTRICS = 3, '{"ImportId"'
 
 
 class Header(NamedTuple):
@@ -33,27 +35,40 @@ class Header(NamedTuple):
     """How many of them were expected."""
     fit: float
     """The share of the rows below that fit it."""
+    last: int
+    """The line after which the rows begin."""
+    row_names: bool
+    """Whether each row has one more cell in front, as R writes."""
 
     @property
     def regular(self) -> bool:
         return self.fit >= 0.5
 
 
-def filled(records: Iterable[Record]) -> Iterator[Record]:
-    return (record for record in records if "".join(record[1]).strip())
+def filled(records: Iterable[Record], gaps: dict[int, int] | None = None) -> Iterator[Record]:
+    """The others go to `gaps`, as `Table.gaps`."""
+    for line, cells in records:
+        if "".join(cells).strip():
+            yield line, cells
+        elif gaps is not None:
+            gaps[line] = len(cells)
 
 
 def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
     """Return the first row with the most expected names, of those as wide as the rows below."""
     expected, reaches = set(map(loose_key, reading.names)), [_reach(cells) for _, cells in head]
+    first, _, last = reading.header.partition("-")
     best: Header | None = None
     for at, (line, cells) in enumerate(head):
         names, below = [_name(cell) for cell in cells[: reaches[at]]], head[at + 1 :]
         known = len(expected & set(map(loose_key, names)))
         if best and (known, True) <= (best.known, best.regular):
             continue  # with thousands of small files, weighing every row would take most of a run
-        if reading.header:
-            suits = line == int(reading.header)
+        row_names = len(names) == len(cells) and _have_row_names(below, len(names))
+        if first:
+            suits = line == int(first)
+        elif row_names and (known or (not at and len(names) > 1)):
+            suits = True
         else:
             usual = median_low(reaches[at + 1 :] or [0])
             # A header with expected names may lack a name or two. The rows then say so.
@@ -61,8 +76,9 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
             wide = 2 * sum(map(bool, names)) >= usual and len(names) >= least
             suits = wide and (not at or known > 0 or not any(map(_is_number, names)))
         if suits:
-            fitting = sum(_fits(cells, len(names)) for _, cells in below)
-            header = Header(line, names, known, fitting / len(below) if below else 1)
+            fitting = sum(_fits(cells, len(names) + row_names) for _, cells in below)
+            fit = fitting / len(below) if below else 1
+            header = Header(line, names, known, fit, int(last or line), row_names)
             if not best or (known, header.regular) > (best.known, best.regular):
                 best = header
             if best.regular and best.known == len(expected):
@@ -75,38 +91,47 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
 
     A column with no name, as a saved index is, is left out.
     """
-    names, width = header.names, len(header.names)
-    check_shape(most, width, origin)
-    refuse_repeats(names, origin)
+    names, gaps = header.names, dict[int, int]()
     if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
     # Files that were put together repeat their header.
-    top, second = header.line, names[1:2] or None
+    top, second = header.last, names[1:2] or None
+    records = filled(records, gaps)
     rows = (x for x in records if x[0] > top and not (x[1][1:2] == second and _names(x[1], names)))
+    places = [""] * header.row_names + names
+    check_shape(most, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
-    columns = {name: np.empty(most, TEXT) for name in names if name}
+    columns = {at: np.empty(most, TEXT) for at, name in enumerate(places) if name}
     lines: list[int] = []
     while chunk := list(islice(rows, _CHUNK // width + 1)):
         for line, cells in chunk:
             if len(cells) != width and not _fits(cells, width):
                 raise FedkinError(
                     f"{origin}, line {line} has {max(_reach(cells), min(len(cells), width))} "
-                    f"cells, but the header in line {header.line} names {width}. Correct the line "
-                    "(a cell that holds the separator needs double quotes), or set data.header."
+                    f"cells, but the header in line {header.line} names {len(names)}. Correct "
+                    "the line (a cell that holds the separator needs quotes), or set data.header."
                 )
-        for name, column in zip(names, zip(*[x for _, x in chunk], strict=False), strict=False):
-            if name:
-                columns[name][len(lines) : len(lines) + len(chunk)] = column
+        for at, column in enumerate(islice(zip(*[x for _, x in chunk], strict=False), width)):
+            if at in columns:
+                columns[at][len(lines) : len(lines) + len(chunk)] = column
         lines += [line for line, _ in chunk]
-    table = Table(origin, {k: x[: len(lines)] for k, x in columns.items()}, np.array(lines, int))
-    _refuse_units(table)
+    named, faults = by_name((places[at], x[: len(lines)]) for at, x in columns.items())
+    gaps = {line: cells for line, cells in gaps.items() if lines and top < line < lines[-1]}
+    table = Table(origin, named, np.array(lines, int), faults=faults, gaps=gaps)
+    _refuse_second_header(table, header)
     return table
 
 
-def refuse_repeats(names: Sequence[str], origin: str) -> None:
-    counts: Mapping[str, int] = Counter(filter(None, names))
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise FedkinError(f"{origin} has the column {listing(repeated)} twice. Rename one.")
+def by_name(columns: Iterable[tuple[str, Array]]) -> tuple[dict[str, Array], dict[str, str]]:
+    """Return the columns and their faults. A name may repeat if only one has anything to say."""
+    named: dict[str, Array] = {}
+    faults = {}
+    for name, cells in columns:
+        if name not in named or _is_empty(named[name]):
+            named[name] = cells
+        elif not (_is_empty(cells) or np.array_equal(cells, named[name])):
+            faults[name] = "is there twice, with different cells. Rename one"
+    return named, faults
 
 
 def no_header(origin: str) -> FedkinError:
@@ -137,12 +162,31 @@ def _fits(cells: list[str], width: int) -> bool:
     return _reach(cells) <= width <= len(cells)
 
 
-def _refuse_units(table: Table) -> None:
-    """A second header has no number, and words at the top of the columns of numbers."""
-    if len(table) < 3 or any(_is_number(x[0].strip()) for x in table.columns.values()):
+def _is_empty(cells: Array) -> bool:
+    if cells.dtype == TEXT:
+        return not np.strings.str_len(np.strings.strip(cells)).any()
+    return cells.dtype.kind == "f" and bool(np.isnan(cells).all())
+
+
+def _have_row_names(rows: Sequence[Record], width: int) -> bool:
+    if len(rows) < 3 or any(len(cells) != width + 1 for _, cells in rows):
+        return False
+    return len({x[0] for _, x in rows}) == len(rows) and any(x[-1].strip() for _, x in rows)
+
+
+def _refuse_second_header(table: Table, header: Header) -> None:
+    """Its rows have no number, and words at the top of the columns of numbers."""
+    rows = zip(*(x[: _MOST_HEADERS + 1] for x in table.columns.values()), strict=True)
+    numbered = (at for at, row in enumerate(rows) if any(_is_number(x.strip()) for x in row))
+    if not (extra := next(numbered, 0)) or len(table) < extra + 2:
         return
     heads = {name: np.strings.strip(x[:HEAD]).tolist() for name, x in table.columns.items()}
-    numeric = [x for x, head in heads.items() if all(map(_is_number, filter(None, head[1:])))]
-    worded = [x for x in numeric if any(heads[x][1:]) and heads[x][0].lower() not in NOT_AVAILABLE]
-    if len(worded) > 1:
-        table.refuse(worded[0], np.ones(1), "looks like a unit or a second header. Remove the row.")
+    below = {
+        k: [x for x in xs[extra:] if x.lower() not in NOT_AVAILABLE] for k, xs in heads.items()
+    }
+    numeric = [name for name, cells in below.items() if cells and all(map(_is_number, cells))]
+    worded = [x for x in numeric if heads[x][0].lower() not in NOT_AVAILABLE]
+    if len(worded) > 1 or (worded and _QUALTRICS in "".join(heads[worded[0]][:extra])):
+        lines = f"{header.line}-{table.lines[extra] - 1}"
+        remedy = f"Set data.header={lines}, with `SITE:` in front of {lines} for this file alone."
+        table.refuse(worded[0], np.ones(1), f"looks like a unit or a second header. {remedy}")

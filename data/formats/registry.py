@@ -7,6 +7,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
@@ -14,12 +15,13 @@ from zipfile import BadZipFile, ZipFile
 from base.errors import FedkinError, listing
 from data.formats.bundles import read_leaf, read_npz
 from data.formats.delimited import is_delimited, read_delimited
-from data.formats.encodings import BLOCK
 from data.formats.frames import read_parquet
 from data.formats.image_folders import is_image, read_images
 from data.formats.json_lines import read_json_lines
+from data.formats.statistical import PROGRAMS, read_statistical
 from data.formats.workbooks import read_workbook
 from data.reading import Reading
+from data.tables.labels import site_name
 from data.tables.limits import check_bytes
 from data.tables.table import Table
 
@@ -28,14 +30,19 @@ _READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    **{suffix: partial(read_statistical, suffix) for suffix in PROGRAMS},
     ".json": read_leaf,
     ".npz": read_npz,
 }
-#: These jump about in a file, which a compressed stream does slowly.
-_JUMPING = read_workbook, read_parquet, read_npz
+#: The others jump about in a file, which a compressed stream does slowly.
+_STREAMING = read_delimited, read_json_lines, read_leaf
 _OPENERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
 _ZIP = ".zip"
-FORMATS = ".csv, .tsv, .xlsx, .parquet, .jsonl or .npz, plain or compressed (.gz, .bz2, .xz, .zip)"
+_BLOCK = 2**22
+FORMATS = (
+    ".csv, .tsv, .xlsx, .parquet, .dta, .sav, .sas7bdat, .xpt, .jsonl or .npz, "
+    "plain or compressed (.gz, .bz2, .xz, .zip)"
+)
 
 
 def read_table(path: Path, reading: Reading | None = None) -> Table:
@@ -45,7 +52,7 @@ def read_table(path: Path, reading: Reading | None = None) -> Table:
     with _opened(path) as (suffix, file):
         if suffix not in _READERS:
             raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
-        if _READERS[suffix] in _JUMPING and _suffixes(path)[1]:
+        if _READERS[suffix] not in _STREAMING and _suffixes(path)[1]:
             file = io.BytesIO(file.read())
         return _READERS[suffix](file, str(path), reading or Reading())
 
@@ -65,7 +72,7 @@ def is_leaf(path: Path) -> bool:
 
 def stem(path: Path) -> str:
     """Return the file's name without its format and compression: `a.b.csv.gz` is `a.b`."""
-    return path.name[: len(path.name) - len("".join(_suffixes(path)))]
+    return site_name(path.name[: len(path.name) - len("".join(_suffixes(path)))])
 
 
 def _suffixes(path: Path) -> tuple[str, str]:
@@ -85,7 +92,7 @@ def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
                 suffix, file = _only_member(stack.enter_context(ZipFile(file)), path)
             elif compression:
                 file = stack.enter_context(_OPENERS[compression](file))
-                while file.read(BLOCK):
+                while file.read(_BLOCK):
                     check_bytes(file.tell(), str(path))
                 file.seek(0)
             yield suffix, file

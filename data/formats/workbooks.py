@@ -1,64 +1,149 @@
 """Spreadsheets' own files."""
 
+import io
 import re
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import IO, Any
+from datetime import date
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile, is_zipfile
 
-from base.errors import FedkinError, listing
-from data.formats.grids import HEAD, Record, assemble, filled, find_header, no_header
+from base.errors import FedkinError, listing, suggestion
+from data.cleaning.notation import DATES
+from data.formats import sheet_xml
+from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import Reading
 from data.tables.cells import spell
+from data.tables.labels import finder
 from data.tables.limits import check_bytes
-from data.tables.table import Table
+from data.tables.table import Suspicion, Table
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
+Grid: TypeAlias = list[list[Any]]
 
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
+_MONTHS = 12
 
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    sheets = _sheets(file, origin)
-    if not sheets:
-        raise FedkinError(f"{origin} is empty. Give it a header and rows, or remove it.")
-    if reading.sheet in sheets:
-        sheets = {reading.sheet: sheets[reading.sheet]}
-    found = {name: find_header(records[:HEAD], reading) for name, records in sheets.items()}
-    if not (headers := {name: header for name, header in found.items() if header}):
-        raise no_header(origin)
-    best = max((header.known, len(header.names) > 1) for header in headers.values())
-    name, *others = [k for k, x in headers.items() if (x.known, len(x.names) > 1) == best]
-    if others:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    # An xls file is no archive, and so has no XML to ask.
+    with ZipFile(file) if is_zipfile(file) else ZipFile(io.BytesIO(), "w") as archive:
+        check_bytes(sum(member.file_size for member in archive.infolist()), origin)
+        file.seek(0)
+        try:
+            with CalamineWorkbook.from_filelike(file) as book:
+                return _table(*_sheet(book, archive, origin, reading), archive, origin, reading)
+        except (CalamineError, ParseError) as error:
+            if "Cell limit" in str(error):
+                raise FedkinError(
+                    f"A sheet of {origin} spans more than the limit of 100 million cells. Clear "
+                    "any stray cell far from the table (Ctrl+End finds it), or save it as CSV."
+                ) from None
+            raise FedkinError(
+                f"{origin} is not a workbook that can be opened ({error}). "
+                "Save it again as xlsx, with no password."
+            ) from None
+
+
+def _sheet(
+    book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
+) -> tuple["CalamineSheet", Header]:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
+    names = [x.name for x in sheets]
+    if not reading.sheet:
+        names = [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
+    elif (at := finder(names)(reading.sheet)) >= 0:
+        names = [names[at]]
+    found, empty = dict[str, tuple["CalamineSheet", Header]](), True
+    sparse = {name: sheet_xml.is_sparse(archive, name) for name in names}
+    for name in sorted(names, key=sparse.__getitem__):
+        if sparse[name] and any(header.known or not reading.names for _, header in found.values()):
+            break
+        sheet = book.get_sheet_by_name(name)
+        top = (sheet.start or (0, 0))[0] + 10 * HEAD
+        head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
+        empty &= not head
+        if header := find_header(head, reading):
+            found[name] = sheet, header
+    merits = {name: (x.known, len(x.names) > 1) for name, (_, x) in found.items()}
+    best = [name for name, merit in merits.items() if merit == max(merits.values())]
+    # A setting for all sites may have been meant for another's workbook.
+    if _lacks(names, reading) and (len(best) != 1 or suggestion(reading.sheet, names)):
         raise FedkinError(
-            f"The rows of {origin} may be on any of the sheets {listing([name, *others])}. "
+            f"{origin} has no sheet {reading.sheet!r}, only {listing(names)}."
+            f"{suggestion(reading.sheet, names)} Correct data.sheet, or write SITE:SHEET in it."
+        )
+    if empty:
+        raise FedkinError(f"{origin} is empty. Give it a header and rows, or remove it.")
+    if not best:
+        raise no_header(origin)
+    if len(best) > 1:
+        raise FedkinError(
+            f"The rows of {origin} may be on any of the sheets {listing(best)}. "
             "Name one with data.sheet=NAME."
         )
-    table = assemble(sheets[name], headers[name], len(sheets[name]), origin)
-    line = headers[name].line
-    return replace(table, form=f"sheet {name!r}" + f", header in line {line}" * (line > 1))
+    return found[best[0]]
 
 
-def _sheets(file: IO[bytes], origin: str) -> dict[str, list[Record]]:
-    """Return the visible sheets that hold anything."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    if is_zipfile(file):
-        with ZipFile(file) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()), origin)
-    file.seek(0)
-    try:
-        with CalamineWorkbook.from_filelike(file) as book:
-            names = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
-            grids = {x: book.get_sheet_by_name(x).to_python(skip_empty_area=False) for x in names}
-    except CalamineError as error:
-        raise FedkinError(
-            f"{origin} is not a workbook that can be opened ({error}). "
-            "Save it again as xlsx, with no password."
-        ) from None
-    sheets = {name: _records(grids.pop(name)) for name in names}
-    return {name: records for name, records in sheets.items() if records}
+def _lacks(names: list[str], reading: Reading) -> bool:
+    return bool(reading.sheet) and finder(names)(reading.sheet) < 0
 
 
-def _records(grid: list[list[Any]]) -> list[Record]:
-    commas = any(isinstance(x, str) and _COMMA.fullmatch(x) for row in grid for x in row)
+def _table(
+    sheet: "CalamineSheet", header: Header, archive: ZipFile, origin: str, reading: Reading
+) -> Table:
+    grid, names = sheet.to_python(skip_empty_area=False), dict(enumerate(header.names))
+    merged = sheet.merged_cell_ranges or sheet_xml.merged_in_ods(archive, sheet.name)
+    _unmerge(grid, (x for x in merged if x[0][0] >= header.last))
+    suspicions = (
+        {"": Suspicion("only sheet", reading.sheet)} if _lacks([sheet.name], reading) else {}
+    )
+    rows = grid[header.last :]
+    for at in (at for at in names if _may_be_swapped([row[at] for row in rows])):
+        if not reading.date_cells:
+            suspicions[names[at]] = Suspicion("date cells")
+        for row in rows if reading.date_cells == "swapped" else ():
+            if isinstance(day := row[at], date):
+                row[at] = day.replace(month=day.day, day=day.month)
+    table = assemble(_records(grid), header, len(grid), origin)
+    faults = {
+        names[column]: f"has a formula with no value, in line {row + 1}. Open the workbook in a "
+        "spreadsheet, mend any broken formula and save it"
+        for row, column in reversed([*sheet_xml.without_values(archive, sheet.name)])
+        if row >= header.last and column in names
+    }
+    form = f"sheet {sheet.name!r}" + f", header in line {header.line}" * (header.line > 1)
+    return replace(table, form=form, faults=table.faults | faults, suspicions=suspicions)
+
+
+def _unmerge(grid: Grid, ranges: Iterable[tuple[sheet_xml.Place, sheet_xml.Place]]) -> None:
+    """Only the first cell of a range has the value. Text across columns is a heading or a note."""
+    for (top, left), (bottom, right) in ranges:
+        if top < len(grid) and left < len(grid[top]):
+            value = grid[top][left]
+            end = left + 1 if isinstance(value, str) else min(right + 1, len(grid[top]))
+            for row in grid[top : bottom + 1]:
+                row[left:end] = [value] * (end - left)
+
+
+def _may_be_swapped(cells: list[Any]) -> bool:
+    """A spreadsheet that expects the other order leaves as text just the days above 12."""
+    days = [cell.day for cell in cells if isinstance(cell, date)]
+    if not days or max(days) > _MONTHS:
+        return False
+    readings = (DATES.read(cell.strip()) for cell in cells if isinstance(cell, str))
+    return any(first != second for first, second in readings)
+
+
+def _records(grid: Grid) -> list[Record]:
+    commas = any(isinstance(x, str) and _COMMA.fullmatch(x) for row in grid for x in row if x)
 
     def text(cell: Any) -> str:
         if not isinstance(cell, float):
@@ -66,4 +151,7 @@ def _records(grid: list[list[Any]]) -> list[Record]:
         # Beside the text `1,5`, the number 1.234 must not be taken for a thousand.
         return spell(cell) + "0" * (commas and spell(cell)[-4:-3] == ".")
 
-    return list(filled((line, [*map(text, row)]) for line, row in enumerate(grid, start=1)))
+    def texts(row: list[Any]) -> list[str]:
+        return row if row.count("") == len(row) else [*map(text, row)]
+
+    return [(line, texts(row)) for line, row in enumerate(grid, start=1)]

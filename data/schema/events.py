@@ -14,12 +14,15 @@ from pydantic import BaseModel
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.settings import DataSettings
-from data.tables.cells import not_available
-from data.tables.labels import label_codes
+from data.tables.cells import not_available, per_value
+from data.tables.labels import label_codes, loose_key
 from data.tables.table import Table
 
-#: The usual ways to write the two sides of an outcome. None of them gives anybody away.
-NO, YES = ("0", "no", "false", "negative"), ("1", "yes", "true", "positive")
+#: The usual ways to write the two sides of an outcome.
+NO = "0", "no", "false", "negative", "n", "neg", "f", "nein", "non", "nee", "nej", "falsch"
+YES = "1", "yes", "true", "positive", "y", "pos", "t", "ja", "oui", "sí", "si", "sì", "wahr"
+#: Those that can mean nothing else, and so give nobody away.
+PLAIN_SIDES = *NO[:4], *YES[:4]
 _THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -71,11 +74,16 @@ class Survival(BaseModel, frozen=True):
     def _events(self, table: Table) -> Array:
         if self.positive:
             return positives(table, self.name, self.positive)
-        codes = label_codes(cells := table.cells(self.name), (*NO, *YES))
+        codes = per_value(cells := table.cells(self.name), side_of, np.int64)
         if (others := (codes < 0) & ~not_available(cells)).any():
             remedy = "Name what counts as the event, as in data.positive=dead or data.positive=2."
             table.refuse(self.name, others, f"is not 0 or 1, nor yes or no. {remedy}")
-        return np.where(codes < 0, np.nan, codes >= len(NO))
+        return np.where(codes < 0, np.nan, codes)
+
+
+def side_of(label: str) -> int:
+    """Return 0 for a no, 1 for a yes, and otherwise -1."""
+    return 0 if (key := loose_key(label)) in NO else 1 if key in YES else -1
 
 
 def amounts(table: Table, name: str, what: str) -> Array:

@@ -65,8 +65,9 @@ class _Scaled(BaseModel, frozen=True):
     @classmethod
     def checked(cls, table: Table, name: str) -> Array:
         remedy = (
-            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
-            f"data.missing if it marks a missing value, or add {name!r} to data.categories."
+            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, replace it "
+            "with data.recode, add it to data.missing if it marks a missing value, or add "
+            f"{name!r} to data.categories."
         )
         values = cls.read(table, name, remedy)
         if (huge := abs(values) > _LARGEST).any():

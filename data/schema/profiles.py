@@ -6,12 +6,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from base.errors import FedkinError, suggestion
+from data.cleaning.suspicions import suspects
 from data.schema.ids import ids_in, named_like_id
 from data.schema.splits import read_times, timeline
 from data.settings import DataSettings
 from data.tables.cells import TEXT, has_codes, parse_times
 from data.tables.labels import agree_labels, respelling
-from data.tables.table import GIVEN_SPLIT, Table
+from data.tables.table import GIVEN_SPLIT, Suspicion, Table
 
 #: Fewer rows may count up by chance. Rule of thumb.
 _COUNTED = 20
@@ -35,6 +36,7 @@ class Profile(BaseModel, frozen=True):
     """The hash of the files of `data.encoder`."""
     revision: str = ""
     """Their commit, if they are from the Hugging Face Hub."""
+    suspicions: dict[str, Suspicion] = Field(default_factory=dict)
 
 
 def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
@@ -60,6 +62,8 @@ def profile(table: Table, settings: DataSettings) -> Profile:
     wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
     chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
     unread, time = {*settings.ignore, settings.text_column}, settings.order_by
+    outcomes = settings.target, settings.time, settings.exposure, settings.weight
+    used = [x for x in (*chosen, *outcomes) if x and x not in unread and not named_like_id(x)]
     located = table.encoder.located if table.encoder else None
     return Profile(
         rows=len(table),
@@ -71,6 +75,7 @@ def profile(table: Table, settings: DataSettings) -> Profile:
         ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
         encoder=located.digest if located else "",
         revision=located.revision if located else "",
+        suspicions=suspects(table, used, settings.reading("")) if settings.path else {},
     )
 
 

@@ -5,6 +5,7 @@ An encoded target is NaN where a row has no label.
 
 import json
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -12,10 +13,10 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
-from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
+from data.schema.events import Counts, Survival, agree_events, positives, side_of, summarise_events
 from data.schema.moments import Moments
 from data.settings import DataSettings
-from data.tables.cells import are_codes, not_available
+from data.tables.cells import are_codes, not_available, per_value
 from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key
 from data.tables.stacked import Stacked
 from data.tables.table import Table
@@ -59,7 +60,7 @@ class Classes(BaseModel, frozen=True):
         if self.positive:
             return positives(table, self.name, self.positive)
         cells = table[self.name]
-        codes = label_codes(cells, self.labels)
+        codes = per_value(cells, class_finder(self.labels), np.int64)
         return np.where(not_available(cells) & (codes < 0), np.nan, codes)
 
     def decode(self, values: Array) -> Array:
@@ -148,7 +149,7 @@ def class_counts(target: Target, summaries: list[Json]) -> tuple[int, ...]:
     if target.positive:
         positives, rows = (sum(x[key] for x in summaries) for key in ("positives", "rows"))
         return rows - positives, positives
-    totals, position = Counter[int](), finder(target.labels)
+    totals, position = Counter[int](), class_finder(target.labels)
     for summary in summaries:
         for label, count in zip(summary.get("labels", ()), summary.get("counts", ()), strict=False):
             totals[position(label)] += count
@@ -171,11 +172,13 @@ def agree_target(
     if settings.positive:
         return _two_sides(name, list(labelled.values()), labels, settings.positive, typed)
     worded = [site for site, summary in labelled.items() if "moments" not in summary]
+    if pair := _yes_and_no(list(labelled.values())):
+        return Classes(name=name, labels=pair, typed=typed)
     if worded and len(worded) < len(labelled):
         raise FedkinError(
             f"The target {name!r} holds words at {listing(worded)} and numbers at "
             f"{listing(site for site in labelled if site not in worded)}. "
-            "Write it the same way everywhere, or name each way, as in data.positive=yes,1."
+            "Make them alike with data.recode, or name each way, as in data.positive=dead,1."
         )
     rows = sum(summary["rows"] for summary in labelled.values())
     withheld = sum(summary.get("withheld", 0) for summary in labelled.values())
@@ -197,6 +200,28 @@ def agree_target(
         return Quantity(name=name, shift=0, scale=1)
     moments = Moments.pooled(summary["moments"] for summary in labelled.values())
     return Quantity(name=name, shift=moments.mean, scale=moments.deviation or 1)
+
+
+def class_finder(labels: Sequence[str]) -> Callable[[str], int]:
+    """Do as `finder`. If the classes are a yes and a no, each has all its usual spellings."""
+    position, sides = finder(labels), [*map(side_of, labels)]
+    if sorted(sides) != [0, 1]:
+        return position
+    return lambda cell: sides.index(side) if (side := side_of(cell)) >= 0 else -1
+
+
+def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
+    """If sites spell a yes and a no differently, return the spellings of most rows."""
+    rows = Counter[str]()
+    for summary in summaries:
+        sides = Counter(map(side_of, set(map(loose_key, summary.get("labels", ["?"])))))
+        # Beside `pos` and `neg`, `n` may be a third class.
+        if sides[-1] or (max(sides.values(), default=0) > 1 and sides[0] != sides[1]):
+            return ()
+        rows.update(dict.fromkeys(summary["labels"], summary["rows"]))
+    commonest = {side_of(x): x for x in sorted(rows, key=lambda x: (rows[x], x))}
+    differ = len(commonest) == 2 and len(set(map(loose_key, rows))) > 2
+    return tuple(agree_labels([commonest.values()])) if differ else ()
 
 
 def _two_sides(

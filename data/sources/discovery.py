@@ -7,8 +7,10 @@ from base.errors import FedkinError, count
 from base.files import must_be
 from data.formats.image_folders import entries, held_out_folder, images_in
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
+from data.formats.statistical import CATALOGUE
 from data.reading import Reading
 from data.settings import DataSettings
+from data.tables.labels import site_name
 
 
 def own_file(path: Path) -> Path:
@@ -35,7 +37,12 @@ def source_files(settings: DataSettings) -> list[Path]:
     if (path := Path(settings.path)).is_file():
         return [path]
     leaves = (file for files in leaf_files(path).values() for file in files)
-    return [*site_files(path, settings).values()] or [*leaves] or [*images_in(path)]
+    tables = [*site_files(path, settings).values()]
+    return [*tables, *_catalogues(path)] if tables else [*leaves] or [*images_in(path)]
+
+
+def _catalogues(folder: Path) -> list[Path]:
+    return _files(folder, lambda path: path.suffix == CATALOGUE)
 
 
 def holds_images(folder: Path, settings: DataSettings) -> bool:
@@ -52,7 +59,7 @@ def image_sites(folder: Path, settings: DataSettings) -> dict[str, Path]:
     by_class = all(len(x.relative_to(folder).parts) <= 2 for x in images_in(folder))
     if settings.sites != "auto" and by_class:
         return {}
-    return {x.name: x for x in entries(folder) if x.is_dir() and any(images_in(x))}
+    return {site_name(x.name): x for x in entries(folder) if x.is_dir() and any(images_in(x))}
 
 
 def passed_over(settings: DataSettings) -> list[str]:
@@ -60,10 +67,11 @@ def passed_over(settings: DataSettings) -> list[str]:
     folder = Path(settings.path)
     if not settings.path:
         return []
+    labels = set(_catalogues(folder))
     if files := set(site_files(folder, settings).values()):
-        return [path.name for path in _files(folder, lambda path: path not in files)]
-    sites = image_sites(folder, settings)
-    return [path.name for path in entries(folder) if path.name not in sites] if sites else []
+        return [path.name for path in _files(folder, lambda path: path not in files | labels)]
+    sites = set(image_sites(folder, settings).values())
+    return [path.name for path in entries(folder) if path not in sites] if sites else []
 
 
 def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
 from base.section import Auto
-from data.cleaning.columns import clean
+from data.cleaning.columns import clean, corrected_by_cell
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.formats.image_folders import IMAGE, read_images
@@ -51,7 +51,7 @@ def open_source(settings: DataSettings, seed: int) -> Source:
             )
         return _dealt(clean(_images(path, settings), reading), settings, seed, None)
     if path.is_dir() or is_leaf(path):
-        reading = replace(reading, verbatim=(*reading.verbatim, USER))
+        reading = replace(reading, verbatim=(*reading.verbatim, USER), site_column=USER)
     table = clean(_leaf_folder(path) if path.is_dir() else read_table(path, reading), reading)
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
@@ -99,12 +99,15 @@ def open_own(
         # The run's names would steer the search for the header too.
         try:
             file = own_file(path)
-            table = _images(file, settings) if file.is_dir() else read_table(file, layout.reading())
+            own = replace(layout.reading(), date_cells=reading.date_cells)
+            table = _images(file, settings) if file.is_dir() else read_table(file, own)
         except FedkinError as error:
             unread = "its file cannot be read. Its owner must run `fedkin deploy check`."
             raise error if cleaned else FedkinError(str(error), unread) from None
         table = _only(table, allowed, settings) if allowed else table
-        return _without(clean(table, reading) if cleaned else table, settings.site_column)
+        reading = replace(reading, corrections=(layout, *reading.corrections))
+        table = clean(table, reading) if cleaned else corrected_by_cell(table, reading)
+        return _without(table, settings.site_column)
 
     return {site: load}
 

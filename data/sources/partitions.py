@@ -15,7 +15,7 @@ from base.errors import FedkinError
 from base.seeds import stream
 from data.pictures import as_column, pictures_in
 from data.tables.cells import TEXT
-from data.tables.labels import label_codes, labels_in
+from data.tables.labels import label_codes, labels_in, site_name
 from data.tables.table import Table
 
 Source: TypeAlias = dict[str, Callable[[], Table]]
@@ -101,7 +101,7 @@ def by_column(table: Table, column: str) -> dict[str, Array]:
         table.refuse(column, names == "", "names no site. Fill it in, or remove the row.")
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names.tolist()):
-        rows.setdefault(name, []).append(row)
+        rows.setdefault(site_name(name), []).append(row)
     return {name: np.array(members) for name, members in rows.items()}
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from string import ascii_lowercase
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ NOTHING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\
 NOT_AVAILABLE = frozenset(
     {"", "na", "n.a.", "none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
     | {"#div/0!", "#value!", "#num!", "#null!"}
+    | {f".{letter}" for letter in f"{ascii_lowercase}_"}  # Stata's and SAS's reasons
     | {mark.lower() for mark in NOTHING}
 )
 #: Whole numbers from here on lose digits as floats.
@@ -67,6 +69,20 @@ def _number(cell: str) -> float:
 def spell(number: float) -> str:
     """Return the shortest text that gives the number back."""
     return "" if math.isnan(number) else repr(number).removesuffix(".0")
+
+
+def packed(cells: Array, values: Array | None = None) -> Array:
+    """Return the numbers, which take a fraction of the memory, if they say all that the text does.
+
+    Any `values` are those of a column without words.
+    """
+    if values is None:
+        values, words = parse_numbers(cells)
+        if words.any():
+            return cells
+    known = abs(values[~np.isnan(values)])
+    sound = len(known) and known.max() < LONGEST and not has_codes(cells[values % 1 == 0])
+    return values if sound else cells
 
 
 def has_codes(cells: Array) -> bool:

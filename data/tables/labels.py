@@ -1,8 +1,9 @@
 """When two spellings are one name: of a column, a category or a class."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from unicodedata import normalize
 
 import numpy as np
 
@@ -10,16 +11,27 @@ from base.arrays import Array
 from data.tables.cells import per_value
 
 _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
+_WIDE = re.compile("[\u3000\uff01-\uffee]+")
 
 
-def label_key(cell: str) -> str:
+def narrow(text: str) -> str:
+    """Give full-width and half-width characters their usual form. NFKC alone would make 10² 102."""
+    return text if text.isascii() else _WIDE.sub(lambda x: normalize("NFKC", x[0]), text)
+
+
+def site_name(name: object) -> str:
+    """Some systems store an accent apart from its letter, and a name seeds the site's split."""
+    return normalize("NFC", str(name))
+
+
+def label_key(cell: str, any_width: bool = True) -> str:
     """Return what identifies a label: programs that save 1 as 1.0 do not make a new class."""
-    return _WHOLE.sub(r"\1", unicodedata.normalize("NFC", cell))
+    return _WHOLE.sub(r"\1", normalize("NFC", narrow(cell) if any_width else cell))
 
 
-def loose_key(name: str) -> str:
+def loose_key(name: str, any_width: bool = True) -> str:
     """Return what is left of a name without its case and stray spaces."""
-    return " ".join(label_key(name).casefold().split())
+    return " ".join(label_key(name, any_width).casefold().split())
 
 
 def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:
@@ -47,9 +59,10 @@ def _plainness(label: str) -> tuple[int, str]:
 
 def finder(labels: Sequence[str]) -> Callable[[str], int]:
     """Return a function that gives a spelling's position among `labels`, or -1."""
-    exact = {label_key(label): at for at, label in enumerate(labels)}
-    loose = {loose_key(label): at for at, label in enumerate(labels)}
-    return lambda cell: exact.get(label_key(cell), loose.get(loose_key(cell), -1))
+    # A stored run may have labels that differ only in their width.
+    keys = partial(label_key, any_width=False), label_key, loose_key
+    places = [(key, {key(label): at for at, label in enumerate(labels)}) for key in keys]
+    return lambda cell: next((at[known] for key, at in places if (known := key(cell)) in at), -1)
 
 
 def label_codes(cells: Array, labels: Sequence[str]) -> Array:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -38,6 +38,13 @@ class Doubt(NamedTuple):
     notation: Notation
 
 
+class Suspicion(NamedTuple):
+    """A column that may be misread. `data.cleaning.suspicions` words each kind."""
+
+    kind: str
+    value: str = ""
+
+
 @dataclass(frozen=True)
 class Table:
     origin: str
@@ -54,6 +61,12 @@ class Table:
     typed: frozenset[str] = frozenset()
     """The loose keys of the columns that came as numbers or truth values, and not as text."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    """The columns that stop a run if it uses them, each with the cause and a remedy."""
+    suspicions: dict[str, Suspicion] = field(default_factory=dict)
+    """Those that only the cells as they were written show, by column; "" is the whole file."""
+    gaps: dict[int, int] = field(default_factory=dict)
+    """The empty lines between rows, each with its number of cells."""
     encoder: Encoder | None = None
     """The one that its holder lets encode it. A schema only confirms the hash."""
     _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
@@ -121,9 +134,16 @@ class Table:
         names = respelling(self.columns, wanted)
         if all(old == new for old, new in names.items()):
             return self
-        columns = {names[name]: cells for name, cells in self.columns.items()}
-        doubts = {names[name]: doubt for name, doubt in self.doubts.items() if name in names}
-        return replace(self, columns=columns, doubts=doubts)
+        by_column: dict[str, Any] = {
+            key: {names.get(name, name): x for name, x in getattr(self, key).items()}
+            for key in ("columns", "doubts", "faults", "suspicions")
+        }
+        return replace(self, **by_column)
+
+    @property
+    def unsound(self) -> set[str]:
+        """The columns that may stop a run."""
+        return self.doubts.keys() | self.faults.keys()
 
     def with_blanks(self, names: Iterable[str]) -> Self:
         """Add an empty column for each of these that the table lacks."""
@@ -142,6 +162,10 @@ class Table:
 
     def _column(self, name: str) -> Array:
         self.require(name, "Add it to the file.")
+        if fault := self.faults.get(name):
+            raise FedkinError(
+                f"The column {name!r} of {self.origin} {fault}, or leave it out with data.ignore."
+            )
         if (doubt := self.doubts.get(name)) and doubt.rows.any():
             setting, ways, read = doubt.notation
             first, second = read(self.columns[name][doubt.rows.argmax()])
@@ -174,6 +198,6 @@ class Table:
 
 @lru_cache(maxsize=16)
 def _in_order(names: tuple[str, ...]) -> list[tuple[str, bytes]]:
-    """Return the names with their part in a digest. Most sites have the same."""
-    keyed = sorted((loose_key(name), name) for name in names)
+    """Return the names with their part in a digest, as format 1 has it. Most sites agree."""
+    keyed = sorted((loose_key(name, any_width=False), name) for name in names)
     return [(name, json.dumps(key).encode()) for key, name in keyed]

@@ -118,7 +118,7 @@ class SiteKit:
         config: Json = {"site": said.site, "data": str(self.data), "min-rows": said.min_rows}
         if said.approved_code:
             config |= {"state": str(self.state), "key": str(self.key), "peers": str(self.peers)}
-        return config | said.limits | said.layout
+        return config | said.limits | said.layout | said.corrections
 
     def prepare_state(self) -> None:
         remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."

@@ -11,6 +11,7 @@ from base.errors import FedkinError
 from data.schema.encoding import Schema
 from data.schema.rare import withholding
 from data.schema.salience import has_sign
+from data.schema.splits import Split
 from server_app.result import Result
 from server_app.run_folder.folder import SOURCE, RunFolder
 from server_app.run_folder.stored import Stored
@@ -32,8 +33,10 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
             "export has them all. Run it again to withhold those.",
             stacklevel=3,
         )
-    encoding = withholding(Schema(**needed, absent=absent), rare or {}, site)
-    alone = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
+    split = Split(person=schema.split.person if stored.description.fill else "")
+    encoding = withholding(Schema(**needed, absent=absent, split=split), rare or {}, site)
+    alone: Json = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
+    alone |= stored.description.corrections.lists(but=result.sites.keys() - {site})
     parameters = stored.model.unpack(weights[None])
     folder.replace_models(stored.description.model_copy(update=alone), parameters)
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
@@ -41,6 +42,7 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
     added = {"prediction": predictions.values}
     added |= {f"probability_{label}": x for label, x in predictions.probabilities.items()}
     added |= {f"survival_{spell(time)}": x for time, x in predictions.survival.items()}
+    table = replace(table, faults={})
     files = [x.name for cells in table.columns.values() for x in pictures_in(cells)]
     columns: dict[str, list[Any]] = {"file": files} if files else {}
     for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
@@ -51,7 +53,14 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
     columns |= {
         name: [x if x == x else None for x in values.tolist()] for name, values in added.items()
     }
-    write_csv(list(columns), zip(*columns.values(), strict=True), file)
+    rows: Iterable[Iterable[object]] = zip(*columns.values(), strict=True)
+    if table.gaps:  # so that the predictions can be pasted beside the input
+        empty = {
+            line: [None] * (len(columns) if cells else 0) for line, cells in table.gaps.items()
+        }
+        lines = dict(zip(table.lines.tolist(), rows, strict=True)) | empty
+        rows = (lines[line] for line in sorted(lines))
+    write_csv(list(columns), rows, file)
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]], file: TextIO) -> None:

@@ -1,12 +1,16 @@
 """New rows through their sites' models."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
-from base.errors import listing
+from base.errors import count, listing
+from data.cleaning.suspicions import suspects, worded
+from data.formats.registry import stem
+from data.reading import Reading
 from data.schema.events import Counts
 from data.schema.features import Category, Number
 from data.schema.targets import Classes, Clusters
@@ -49,6 +53,18 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
     by_label = dict(zip(labels.tolist(), probabilities.T, strict=True))
     warnings = [*_new_levels(stored, table), *_empty(stored, table)]
     return Predictions(target.decode(values), by_label, warnings)
+
+
+def on_file(stored: Stored, table: Table) -> Iterator[str]:
+    names = [x.name for x in stored.schema.features if x.kind in ("number", "date")]
+    used = [name for name in names if name in table.columns]
+    for name, suspicion in suspects(table, used, Reading()).items():
+        yield worded(name, suspicion, table.origin, stem(Path(table.origin)))
+    if table.gaps:
+        yield (
+            f"Line {min(table.gaps)} of {table.origin} is empty, and gets no prediction "
+            f"({count(len(table.gaps), 'such line')}). Written predictions have it empty too."
+        )
 
 
 def _new_levels(stored: Stored, table: Table) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.formats.registry import stem
+from data.tables.labels import site_name
 from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
 from fedkin.given_rows import Rows, as_table
@@ -186,11 +187,13 @@ class Run:
         deployment in which the site has a node. A run of `mixed` needs neither, and then gives the
         common weights.
         """
-        folder, site = RunFolder(self.path), str(site)
+        folder, site = RunFolder(self.path), site_name(site)
         if rows is not None and runtime:
             raise FedkinError(joining.EITHER)
         if runtime:
-            joining.through_node(folder, site, runtime, file_overrides(settings))
+            given, own = file_settings(settings).lists(), self._stored.description.corrections
+            both = {f"data.{k.replace('_', '-')}": (*given[k], *x) for k, x in own.lists().items()}
+            joining.through_node(folder, site, runtime, file_overrides(settings) | both)
         else:
             with folder.locked():
                 new = Joining(folder, site, {})
@@ -202,7 +205,7 @@ class Run:
 
     def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
         """Write a folder with this site's model alone, by default beside the run, and return it."""
-        site = str(site)
+        site = self._stored.known_as(site)
         beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
         path = Path(out).expanduser() if out else beside
         with encoders.taken_along(self._encoder, self._stored.schema, path):
@@ -233,7 +236,13 @@ class Run:
         file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
         reading = given.settle(stored.reading(*more), file, "" if site is None else str(site))
         texts = (x.name for x in stored.schema.embeddings if x.modality == "text")
-        reading = replace(reading, verbatim=(*reading.verbatim, *texts))
+        reading = replace(
+            reading,
+            names=(*reading.names, *filter(None, [given.site_column])),
+            verbatim=(*reading.verbatim, *texts),
+            site_column=given.site_column,
+            corrections=(given, *reading.corrections),
+        )
         table = as_table(rows, reading, stored.schema.target.name)
         return table, replace(stored.cleaned(table, reading), encoder=self._encoder)
 
@@ -253,6 +262,6 @@ class Run:
             predictions = survival.with_survival(
                 self._stored, table, past, site, survival.read_times(times)
             )
-        for warning in predictions.warnings:
+        for warning in *predictions.warnings, *predicting.on_file(self._stored, table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions

@@ -19,6 +19,7 @@ from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import must_be, write_whole
+from data.corrections import Corrections
 from data.schema.encoding import Schema
 from data.schema.rare import Rare
 from server_app.report.page import page
@@ -49,6 +50,14 @@ class Description(Record):
     welcome: Json | None
     rare: Rare | None = None
     """What an export must withhold. Runs of 0.1.0 do not know."""
+    recode: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    latest_year: tuple[str, ...] = ()
+    fill: tuple[str, ...] = ()
+
+    @property
+    def corrections(self) -> Corrections:
+        return Corrections.model_construct(**self.model_dump(include=set(Corrections.model_fields)))
 
 
 @dataclass(frozen=True)
@@ -116,10 +125,10 @@ class RunFolder:
             model=fit.model.model_dump(mode="json"),
             schema=job.schema,
             site_column=job.settings.data.site_column,
-            missing=job.settings.data.missing,
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
             rare=rare,
+            **job.settings.data.lists(),
         )
         if fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)

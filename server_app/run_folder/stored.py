@@ -16,9 +16,13 @@ from data.formats.registry import is_leaf
 from data.reading import Reading
 from data.schema.features import Category, Text
 from data.sources.partitions import by_column
+from data.tables.labels import loose_key, site_name
 from data.tables.table import Table
 from models.registry import restore_model
 from server_app.run_folder.folder import MODEL, SOURCE, WEIGHTS, Description
+
+#: After a run on a folder, the column that may name the sites of new rows.
+_SITE = "site"
 
 
 class Stored:
@@ -35,8 +39,14 @@ class Stored:
                 "damaged. Copy the whole run folder again."
             ) from None
 
+    def known_as(self, site: object) -> str:
+        """`sites` may have had numbers as keys, and 0.1.0 kept decomposed accents."""
+        if str(site) in self.rows:
+            return str(site)
+        return next((x for x in self.rows if site_name(x) == site_name(site)), site_name(site))
+
     def weights_of(self, site: str) -> Array:
-        if (site := str(site)) not in self.rows:  # `sites` may have had numbers as keys
+        if (site := self.known_as(site)) not in self.rows:
             raise FedkinError(
                 f"The run has no model for the site {site!r}.{suggestion(site, self.rows)} "
                 f"Choose from {listing(self.rows)}."
@@ -55,27 +65,49 @@ class Stored:
             [feature.name for feature in schema.features if isinstance(feature, kind)]
             for kind in (Category, Text)
         )
-        known, missing = tuple(filter(None, names)), self.description.missing
         return Reading(
-            known, (schema.target.name, *labels), (site_column, split.person, *texts), missing
+            tuple(filter(None, names)),
+            (schema.target.name, *labels),
+            (site_column, split.person, *texts),
+            target=schema.target.name,
+            person=split.person,
+            corrections=(self.description.corrections,),
         )
 
     def cleaned(self, table: Table, reading: Reading) -> Table:
-        return clean(table, replace(reading, verbatim=(*reading.verbatim, self.site_column(table))))
+        """The `reading`'s site column takes the name of the run's."""
+        table = table.renamed(reading.names)
+        if given := reading.site_column:
+            table.require(given, "Correct data.site-column.")
+            named = {self.description.site_column or _SITE: table.columns[given]}
+            table = replace(table, columns=table.columns | named)
+        elif not self.description.site_column and not self._has_feature(_SITE):
+            table = table.renamed([_SITE])
+        column = self.site_column(table)
+        verbatim = *reading.verbatim, column
+        return clean(table, replace(reading, verbatim=verbatim, site_column=column))
 
     def site_column(self, table: Table) -> str:
         """Name the column that would give the rows' sites."""
-        return self.description.site_column or (USER if is_leaf(Path(table.origin)) else "")
+        if self.description.site_column or is_leaf(Path(table.origin)):
+            return self.description.site_column or USER
+        if _SITE not in table.columns.keys() - table.unsound or table[_SITE].ndim > 1:
+            return ""
+        # It may as well be the site of a tumour.
+        return _SITE * any(self.known_as(x.strip()) in self.rows for x in set(table[_SITE]))
+
+    def _has_feature(self, name: str) -> bool:
+        return any(loose_key(feature.name) == name for feature in self.schema.features)
 
     def rows_by_site(self, table: Table, site: str | None) -> dict[str, Array]:
         if site is not None:
-            return {str(site): np.arange(len(table))}
+            return {self.known_as(site): np.arange(len(table))}
         if (named := self.site_column(table)) in table.columns:
-            return by_column(table, named)
+            return {self.known_as(k): rows for k, rows in by_column(table, named).items()}
         if all(len(stack) == 1 for stack in self.parameters.values()):
             return {next(iter(self.rows)): np.arange(len(table))}
-        column = self.description.site_column and f", or add the column {named!r}"
         raise FedkinError(
             f"Nothing says whose model to use for {table.origin}. "
-            f"Name one of {listing(self.rows, 4)} with --site (in Python, site=){column}."
+            f"Name one of {listing(self.rows, 4)} with --site (in Python, site=), or give "
+            f"each row's in a column {self.description.site_column or _SITE!r}."
         )

@@ -65,7 +65,7 @@ class Agreement(Procedure[Job]):
         data, warn = self.job.settings.data, self.federation.warn
         column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
         warn(*column_warnings.on_absent(self._absent, self._task))
-        warn(*mismatches.on_names(self._profiles, data))
+        warn(*mismatches.on_names(self._profiles, data), *mismatches.on_suspicions(self._profiles))
         options: Json = {"kinds": self._kinds, "task": self._task}
         if self._task != "clustering" and not data.person:
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)

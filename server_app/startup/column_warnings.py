@@ -10,11 +10,11 @@ from data.schema.events import is_threshold
 from data.schema.features import Category, Feature
 from data.schema.moments import Moments
 from data.schema.splits import Split
-from data.schema.targets import Classes, Quantity, Target, wild_site
+from data.schema.targets import Classes, Quantity, Target, class_finder, wild_site
 from data.settings import DataSettings
 from data.tables.cells import NOT_AVAILABLE
 from data.tables.labels import finder
-from server_app.startup.mismatches import on_spellings, on_spread
+from server_app.startup.mismatches import on_spellings, on_spread, on_units
 
 #: With fewer rows, a column may be empty or constant, or a class absent, by chance. Rule of thumb.
 _TELLING = 20
@@ -111,6 +111,8 @@ def on_target(target: Target, notes: dict[str, Json], data: DataSettings) -> Ite
     summaries = {site: note["target"] for site, note in notes.items()}
     if isinstance(target, Classes):
         yield from _on_classes(target, summaries)
+    elif isinstance(target, Quantity) and (units := [*on_units(target.name, _telling(summaries))]):
+        yield from units
     elif isinstance(target, Quantity) and (site := wild_site(summaries)):
         yield (
             f"{target.name!r} varies more at {site!r} than at all other sites together. One "
@@ -153,6 +155,10 @@ def on_people(
         )
 
 
+def _telling(summaries: dict[str, Json]) -> dict[str, Moments]:
+    return {site: Moments(*x["fitted"]) for site, x in summaries.items() if x["rows"] >= _TELLING}
+
+
 def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
     large = {site: summary for site, summary in summaries.items() if summary["rows"] >= _TELLING}
     if target.positive:
@@ -161,7 +167,9 @@ def _on_classes(target: Classes, summaries: dict[str, Json]) -> Iterator[str]:
             yield f"data.positive names {listing(unseen)}, which no training row has."
         lone = [site for site, x in large.items() if x["positives"] in (0, x["rows"])]
     else:
-        yield from _on_levels(target, {site: x["labels"] for site, x in large.items()})
+        position = class_finder(target.labels)
+        held = {k: [target.labels[position(x)] for x in y["labels"]] for k, y in large.items()}
+        yield from _on_levels(target, held)
         lone = [site for site, x in large.items() if len(x["labels"]) == 1]
     if lone:
         yield (

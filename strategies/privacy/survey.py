@@ -12,6 +12,7 @@ from typing import Any
 
 from base.arrays import Json
 from base.errors import FedkinError
+from data.schema.events import side_of
 from data.schema.moments import Moments
 from data.tables.labels import agree_labels, finder, label_key, loose_key
 from strategies.engine import Job, Part, Plan, Request, ask
@@ -94,10 +95,12 @@ def summed_survey(job: Job, request: Request) -> Plan[Json]:
 def _labelled(target: Json) -> int:
     """Count the sites with labelled rows, and keep what all of them say of the target."""
     sites = {key: items["[]"][0] for key, items in target.items() if "[]" in items}
-    if 0 < sites.get("moments", 0) < sites.get("rows", 0):
+    labels = [json.loads(item)[0] for item in target.get("labels", ()) if item != "[]"]
+    sided = sites.get("labels") == sites.get("rows") and -1 not in map(side_of, labels)
+    if 0 < sites.get("moments", 0) < sites.get("rows", 0) and not sided:
         raise FedkinError(
-            "The target holds words at some sites and numbers at others. Write it the same way "
-            "everywhere, or name each way, as in data.positive=yes,1."
+            "The target holds words at some sites and numbers at others. Make them alike with "
+            "data.recode, or name each way, as in data.positive=dead,1."
         )
     if "moments" in sites and sites.get("labels") != sites["rows"]:
         target.pop("labels", None), target.pop("counts", None)

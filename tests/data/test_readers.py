@@ -109,7 +109,6 @@ def test_near_numbers_are_words(cell):
         ("t.csv", b"1.5,2\n3,4\n", "No line .* names all its columns.*data.header"),
         ("t.csv", b"a,b\nkg,cm\n1,2\n3,4\n", "line 2, column 'a'.*a unit"),
         ("t.csv", b"a,b\n1,\x002\n", "line 2 holds a zero byte"),
-        ("t.csv", b"a,a\n1,2\n", "'a' twice"),
         ("t.csv", b"a\nx\n\x81\n", "line 3 is not cp1252 text.*data.encoding"),
         ("t.jsonl", b'{"a": 1}\n[1]\n', "line 2 is not a JSON object"),
         ("t.xlsx", b"", "not a workbook"),

@@ -228,10 +228,10 @@ def test_a_wrong_setting_is_refused(run, setting):
 
 def test_a_file_that_is_no_sites_is_named(run):
     rows = "x,y\n1,0.5\n2,1.5\n"
-    files = {"a.csv": rows, "b.csv": rows, "c.sav": "?", "notes.txt": "Hello, world\nYes, it is\n"}
+    files = {"a.csv": rows, "b.csv": rows, "c.rds": "?", "notes.txt": "Hello, world\nYes, it is\n"}
     saved = run(as_folder(files), strategy="fedavg")
     assert saved.sites == ["a", "b"]
-    assert "'c.sav', 'notes.txt'" in saved.result["warnings"][0]
+    assert "'c.rds', 'notes.txt'" in saved.result["warnings"][0]
 
 
 def test_an_edge_file_is_read_like_any_other(run):

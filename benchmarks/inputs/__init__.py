@@ -1,0 +1,1 @@
+"""The warnings about misread columns, on real tables."""

@@ -1,0 +1,128 @@
+"""Applying the corrections: missing values and recoding, then units and years, then filling."""
+
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import FedkinError
+from data.corrections import STEP, old_and_new
+from data.reading import Reading
+from data.tables.cells import (
+    TEXT,
+    has_codes,
+    not_available,
+    packed,
+    parse_numbers,
+    per_value,
+    spell,
+)
+from data.tables.labels import label_codes, loose_key
+from data.tables.table import Table
+
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "/": operator.truediv}
+_ISO = re.compile(r"(\d{4})(-\d\d-\d\d.*)")
+
+
+def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]) -> Table:
+    """A new value is in plain notation, so `cleaning` sees an empty cell in its place."""
+    written = replace(table, doubts={}, faults={})
+    new: defaultdict[str, list[tuple[Array, str]]] = defaultdict(list)
+    columns = dict(table.columns)
+    for key in "missing", "recode":
+        for name, rows, rule in _rules(written, reading, key):
+            old, value = old_and_new(rule) if key == "recode" else (rule, "")
+            hits = rows & _holding(written, name, old, exactly=key == "missing")
+            if hits.any():
+                blank = "" if columns[name].dtype == TEXT else np.nan
+                columns[name] = np.where(hits, blank, columns[name])
+                new[name] += [(hits, value)] * bool(value)
+    table = cleaning(replace(table, columns=columns))
+    columns, typed = dict(table.columns), set(table.typed)
+    for name, changes in ((name, x) for name, x in new.items() if x):
+        cells = replace(table, doubts={}, faults={})[name].copy()
+        for hits, value in reversed(changes):  # the first entry for a value wins
+            cells[hits] = value
+        columns[name] = cells if name in reading.labels else packed(cells)
+        typed -= {loose_key(name)}
+    for key, change in ("units", _converted), ("latest_year", _back_a_century):
+        done = defaultdict[str, Array](lambda: np.zeros(len(table), bool))
+        for name, rows, rule in _rules(written, reading, key):
+            if name not in table.unsound:
+                # An owner and a run may both ask for a conversion, which must not happen twice.
+                columns[name] = change(columns[name], rows & ~done[name], rule)
+                done[name] |= rows
+                typed -= {loose_key(name)}
+    return _filled(replace(table, columns=columns, typed=frozenset(typed)), reading)
+
+
+def corrected_columns(table: Table, reading: Reading, key: str) -> set[str]:
+    return {name for name, _, _ in _rules(table, reading, key)}
+
+
+def _rules(table: Table, reading: Reading, key: str) -> Iterator[tuple[str, Array, str]]:
+    """Yield each column that an entry of the setting names, with the rows that it is for."""
+    if not (entries := [entry for x in reading.corrections for entry in x.entries(key)]):
+        return
+    plain = (k for k, x in table.columns.items() if x.ndim == 1 and k not in reading.verbatim)
+    names = {loose_key(name): name for name in plain}
+    for site, column, rule in (entry for entry in entries if entry.column in names):
+        if not site or site in reading.sites:
+            yield names[column], np.ones(len(table), bool), rule
+        elif reading.site_column in table.columns:
+            yield names[column], label_codes(table[reading.site_column], [site]) == 0, rule
+
+
+def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
+    """A number is found however it is written."""
+    if (number := parse_numbers(np.array([value], TEXT))[0][0]) == number:
+        if (cells := table.columns[name]).dtype != TEXT:
+            return np.asarray(cells == number)
+        if exactly or not has_codes(cells):
+            return np.asarray(parse_numbers(np.strings.replace(cells, ",", "."))[0] == number)
+    cells = np.strings.strip(table[name])
+    return np.asarray(cells == value if exactly else label_codes(cells, [value]) == 0)
+
+
+def _converted(cells: Array, rows: Array, steps: str) -> Array:
+    values = parse_numbers(cells)[0] if cells.dtype == TEXT else cells
+    rows = rows & ~np.isnan(values)
+    for sign, number in STEP.findall(steps):
+        with np.errstate(all="ignore"):  # an infinite cell is refused where it is used
+            values = _OPERATIONS.get(sign, operator.mul)(values, float(number))
+    if cells.dtype != TEXT:
+        return np.where(rows, values, cells)
+    return np.where(rows, np.array([*map(spell, values.tolist())], TEXT), cells)
+
+
+def _back_a_century(cells: Array, rows: Array, year: str) -> Array:
+    def earlier(cell: str) -> str:
+        late = (date := _ISO.fullmatch(cell)) and 0 < int(date[1]) - int(year) <= 100
+        return f"{int(date[1]) - 100:04}{date[2]}" if date and late else cell
+
+    if cells.dtype != TEXT or not year.isdecimal():
+        return cells
+    return np.where(rows, per_value(cells, earlier, TEXT), cells)
+
+
+def _filled(table: Table, reading: Reading) -> Table:
+    wanted = {loose_key(name) for x in reading.corrections for name in x.fill}
+    names = [k for k, x in table.columns.items() if loose_key(k) in wanted and x.ndim == 1]
+    if names and not reading.person:
+        raise FedkinError("data.fill needs to know whose rows are whose. Set data.person.")
+    if not names or reading.person not in table.columns:
+        return table
+    import pandas as pd
+
+    columns, own = dict(table.columns), np.arange(len(table))
+    ids = (table[x] for x in (reading.person, reading.site_column) if x in columns)
+    keys = [np.where(not_available(x), None, per_value(x, loose_key, object)) for x in ids]  # type: ignore[call-overload]
+    for name in set(names) - table.unsound:
+        known = table[name] != ""
+        source = pd.Series(np.where(known, own, np.nan)).groupby(keys).ffill().groupby(keys).bfill()
+        columns[name] = columns[name][source.fillna(pd.Series(own)).to_numpy(int)]
+    return replace(table, columns=columns)

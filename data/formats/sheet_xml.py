@@ -1,0 +1,85 @@
+"""What calamine does not tell of a workbook, from the XML inside it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import TypeAlias
+from xml.etree.ElementTree import Element, fromstring, iterparse
+from zipfile import ZipFile
+
+#: A row and a column, from 0.
+Place: TypeAlias = tuple[int, int]
+
+_BOOK, _LINKS, _ODS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels", "content.xml"
+_EXTENT = re.compile(rb'dimension ref="(?:\w+:)?(\w+)"')
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
+_BROKEN = "#REF!", "#NAME?"
+#: calamine takes 32 bytes for each cell up to the farthest one, filled or not.
+_MANY_CELLS = 1_000_000
+
+
+def is_sparse(archive: ZipFile, sheet: str) -> bool:
+    """Whether a stray far cell makes the sheet far larger than what it holds."""
+    if not (part := _part(archive, sheet)):
+        return False
+    with archive.open(part) as file:
+        extent = _EXTENT.search(file.read(4096))
+    row, column = _place(extent[1].decode()) if extent else (0, 0)
+    return (row + 1) * (column + 1) > max(archive.getinfo(part).file_size, _MANY_CELLS)
+
+
+def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
+    """Yield the formulas that are broken or were never calculated. calamine gives them as empty."""
+    if not (part := _part(archive, sheet)) or not _FORMULA.search(archive.read(part)):
+        return
+    # Some libraries store a 0, and ask the spreadsheet to calculate.
+    unfinished = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(_BOOK))
+    with archive.open(part) as file:
+        for row in (x for _, x in iterparse(file) if x.tag.endswith("}row")):
+            for cell in row.iterfind("{*}c[@r]"):
+                value = cell.findtext("{*}v") or ""
+                lacking = (not value and cell.get("t") != "str") or (unfinished and value == "0")
+                if cell.find("{*}f") is not None and (lacking or value in _BROKEN):
+                    yield _place(cell.attrib["r"])
+            row.clear()
+
+
+def merged_in_ods(archive: ZipFile, sheet: str) -> Iterator[tuple[Place, Place]]:
+    """Yield the first and the last cell of each merged range."""
+    if _ODS not in archive.namelist() or b"-spanned" not in (content := archive.read(_ODS)):
+        return
+    for table in fromstring(content).iterfind(".//{*}table"):
+        row = 0
+        for cells in table.iterfind(".//{*}table-row") if _get(table, "name") == sheet else ():
+            column = 0
+            for cell in cells:
+                down, across = (_count(cell, f"{x}-spanned") - 1 for x in ("rows", "columns"))
+                if down or across:
+                    yield (row, column), (row + down, column + across)
+                column += _count(cell, "columns-repeated")
+            row += _count(cells, "rows-repeated")
+
+
+def _part(archive: ZipFile, sheet: str) -> str | None:
+    if not {_BOOK, _LINKS} <= set(members := archive.namelist()):
+        return None
+    links = {x.get("Id"): x.get("Target", "") for x in fromstring(archive.read(_LINKS))}
+    sheets = fromstring(archive.read(_BOOK)).iterfind(".//{*}sheet")
+    targets = (links.get(_get(x, "id"), "") for x in sheets if x.get("name") == sheet)
+    part = str(PurePosixPath("xl", next(targets, ""))).lstrip("/")
+    return part if part in members else None
+
+
+def _get(element: Element, name: str) -> str:
+    return next((x for key, x in element.items() if key.endswith(f"}}{name}")), "")
+
+
+def _count(element: Element, what: str) -> int:
+    return int(_get(element, f"number-{what}") or 1)
+
+
+def _place(reference: str) -> Place:
+    letters, column = reference.rstrip("0123456789"), 0
+    for letter in letters:
+        column = 26 * column + ord(letter) - ord("A") + 1
+    return int(reference[len(letters) :] or 1) - 1, column - 1

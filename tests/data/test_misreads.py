@@ -1,0 +1,306 @@
+"""A column that may be misread gets a warning, and the warning's remedy gives the clean result."""
+
+import io
+import re
+import unicodedata
+import warnings
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from base.errors import FedkinError
+from data.cleaning.columns import clean
+from data.cleaning.suspicions import suspects
+from data.formats.encodings import open_text
+from data.formats.frames import from_columns
+from data.reading import Reading
+from fedkin.checks.case import weights_of
+from fedkin.runtimes.embedded import EmbeddedGrid
+
+from support import as_file, as_folder
+
+SITES = "east", "north", "west"
+POOLED = {"strategy": "pooled"}
+
+
+def patients(seed, rows=60):
+    rng = np.random.default_rng(seed)
+    born = pd.Timestamp("1940-01-13") + pd.to_timedelta(rng.integers(20_000, size=rows), "D")
+    frame = pd.DataFrame(
+        {
+            "id": [f"p{seed}{at:03}" for at in range(rows)],
+            "weight": rng.normal(75, 12, rows).round(1),
+            "temp": rng.normal(37, 0.6, rows).round(1),
+            "crp": np.where(rng.random(rows) < 0.7, 2.5, rng.integers(6, 14, rows)),
+            "pain": rng.integers(1, 6, rows),
+            "born": born,
+            "sex": rng.choice(["female", "male"], rows),
+            "y": rng.choice(["no", "yes"], rows),
+        }
+    )
+    frame.loc[::9, ["weight", "pain"]] = np.nan
+    return frame
+
+
+def folder(name, west=lambda x: x, everywhere=lambda x: x):
+    frames = {site: everywhere(patients(at)) for at, site in enumerate(SITES)}
+    frames["west"] = west(frames["west"])
+    texts = {k: x if isinstance(x, str) else x.to_csv(index=False) for k, x in frames.items()}
+    files = {f"{site}.csv": text for site, text in texts.items()}
+    return as_folder(files, name) | POOLED | {"data.person": "id"}
+
+
+def assert_same(first, second):
+    np.testing.assert_allclose(weights_of(first), weights_of(second), atol=1e-9)
+
+
+def on_rows_of_their_own(frame):
+    return pd.concat([frame.drop(columns="temp"), frame[["id", "temp"]]]).sort_values("id")
+
+
+def wide(text):
+    return "".join(chr(ord(x) + 0xFEE0) for x in text)
+
+
+@pytest.mark.parametrize(
+    ("column", "west", "remedy"),
+    [
+        ("weight", lambda x: x.fillna({"weight": -99}), "missing=weight:-99"),
+        ("weight", lambda x: x.fillna({"weight": 999.9}), "missing=west:weight:999.9"),
+        ("pain", lambda x: x.fillna({"pain": 9}), "missing=pain:9"),
+        ("weight", lambda x: x.assign(weight=x.weight * 2.2046), "units=west:weight:/2.2046"),
+        ("temp", lambda x: x.assign(temp=x.temp * 1.8 + 32), "units=west:temp:-32/1.8"),
+        ("crp", lambda x: x.replace({"crp": {2.5: "<5"}}), "recode=crp:<5=2.5"),
+        ("born", lambda x: x.assign(born=x.born.dt.strftime("%d/%m/%y")), "latest-year=born:2000"),
+        ("temp", on_rows_of_their_own, "fill=temp"),
+        ("sex", lambda x: x.replace({"female": "female."}), "recode=sex:female.=female"),
+        (
+            "sex",
+            lambda x: x.replace({"female": "F", "male": "M"}),
+            "recode=sex:f=female,sex:m=male",
+        ),
+    ],
+)
+def test_the_warning_names_site_column_and_a_remedy_that_works(run, column, west, remedy):
+    # Rows that are not fitted would count for the scales.
+    plain = {
+        "data.standardize": west is not on_rows_of_their_own,
+        "data.ignore": "born" * (column != "born"),
+    }
+    saved, tidy = folder("saved", west) | plain, run(folder("tidy"), plain)
+    key, _, value = f"data.{remedy}".partition("=")
+    try:
+        said = run(saved).result["warnings"]
+    except FedkinError as error:
+        said = [str(error)]
+    assert any("'west'" in x and repr(column) in x and key in x for x in said), said
+    assert tidy.result["warnings"] == []
+
+    mended = run(saved, {key: value})
+    assert_same(mended, tidy)
+    assert [x for x in mended.result["warnings"] if "are not fitted" not in x] == []
+    for model in mended, mended.export("west"):
+        chances = model.probabilities("saved/west.csv", "west")["yes"].round(9)
+        assert set(tidy.probabilities(patients(2), "west")["yes"].round(9)) <= set(chances)
+
+
+def test_limits_at_every_site_would_make_categories(run):
+    saved = folder("saved", everywhere=lambda x: x.replace({"crp": {2.5: "< 5"}}))
+    assert "'crp' holds numbers and limits" in run(saved).result["warnings"][0]
+    assert run(saved, {"data.categories": "crp"}).result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"), [("dx2", ["428.0", "486"]), ("cause", ["038.9", "486", "410.71"])]
+)
+def test_codes_that_look_like_amounts(run, name, codes):
+    saved = folder("saved", everywhere=lambda x: x.assign(**{name: np.resize(codes, len(x))}))
+    assert f"data.categories={name}" in run(saved).result["warnings"][0]
+    mended = run(saved, {"data.categories": name}).result
+    assert (mended["data"]["columns"][name]["inputs"], mended["warnings"]) == (len(codes), [])
+
+
+def r_table(separator):
+    def write(frame):
+        frame = frame.set_axis(map(str, range(1, len(frame) + 1)))
+        return frame.to_csv(sep=separator, index_label=False, quoting=2, na_rep="NA")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "west",
+    [
+        lambda x: x.to_csv(index=False, na_rep=".b"),
+        lambda x: x.assign(born=x.born.dt.strftime("%d%b%Y:00:00:00").str.upper()),
+        lambda x: pd.concat([x, x.sex, x.temp * np.nan], axis=1),
+        lambda x: x.assign(sex=x.sex.map(wide), temp=x.temp.astype(str).map(wide)),
+        lambda x: x.rename(columns=wide),
+        lambda x: x.replace({"no": 0, "yes": 1}),
+        lambda x: x.replace({"no": "N", "yes": "Y"}),
+        lambda x: x.replace({"no": "nein", "yes": "ja"}),
+        lambda x: x.assign(y=x.y == "yes"),
+        *map(r_table, " \t,"),
+    ],
+)
+def test_an_ordinary_form_gives_the_clean_files_result(run, west):
+    saved = run(folder("saved", west))
+    assert_same(saved, run(folder("tidy")))
+    assert saved.result["warnings"] == []
+    assert set(saved.predict("saved/west.csv", "west")) <= {"no", "yes"}
+
+
+def test_spellings_of_yes_and_no_are_one_under_secure_sums_too(run):
+    saved = run(
+        folder("saved", lambda x: x.replace({"no": 0, "yes": 1})), {"privacy.sums": "secure"}
+    )
+    np.testing.assert_allclose(weights_of(saved), weights_of(run(folder("tidy"))), atol=1e-6)
+
+
+def test_a_third_class_is_no_spelling(run):
+    three = folder("saved", everywhere=lambda x: x.assign(y=np.resize(["pos", "neg", "n"], len(x))))
+    assert run(three).result["data"]["classes"] == ["n", "neg", "pos"]
+
+
+def test_a_repeated_name_stops_only_a_run_that_uses_it(run):
+    notes = pd.DataFrame([["u", "v"]] * 60, columns=["notes"] * 2)
+    saved = folder("saved", lambda x: pd.concat([x, notes], axis=1))
+    with pytest.raises(FedkinError, match=r"Site 'west'.*'notes'.* twice.*data\.ignore"):
+        run(saved)
+    assert_same(run(saved, {"data.ignore": "notes"}), run(folder("tidy")))
+
+
+def test_the_remedy_for_a_surveys_further_headers_works(run):
+    def exported(frame):
+        top = [[f"Your\n{name}?" for name in frame], [f'{{"ImportId":"{x}"}}' for x in frame]]
+        return pd.concat([pd.DataFrame(top, columns=frame.columns), frame.astype(object)])
+
+    saved = folder("saved", exported)
+    with pytest.raises(FedkinError, match=r"Site 'west'.*a second header") as error:
+        run(saved)
+    lines = re.search(r"data\.header=([\d-]+)", str(error.value))[1]
+    assert_same(run(saved, {"data.header": f"west:{lines}"}), run(folder("tidy")))
+
+
+def test_decomposed_accents_name_the_same_site(run):
+    def named(form, path):
+        name = unicodedata.normalize(form, "Zürich")
+        files = {f"{x}.csv": patients(at).to_csv(index=False) for at, x in enumerate([name, "Zy"])}
+        return run(as_folder(files, path), POOLED), name
+
+    (first, _), (second, name) = named("NFC", "composed"), named("NFD", "decomposed")
+    assert_same(first, second)
+    assert second.parameters(name).keys() == first.parameters("Zürich").keys()
+
+
+def test_a_correction_for_one_site_of_a_file_with_a_site_column(run):
+    tidy = pd.concat(patients(at).assign(site=site) for at, site in enumerate(SITES))
+    saved = tidy.assign(temp=tidy.temp * np.where(tidy.site == "west", 10, 1))
+    mended = run(as_file(saved, "saved.csv"), POOLED, {"data.units": "west:temp:/10"})
+    assert_same(mended, whole := run(as_file(tidy), POOLED))
+    np.testing.assert_allclose(mended.probabilities(saved), whole.probabilities(tidy))
+    assert "west" not in (mended.export("east").path / "model.json").read_text()
+
+
+@pytest.mark.parametrize("said", ["west:tmp:x10", "wets:temp:x10"])
+def test_a_correction_that_names_nothing_is_pointed_out(run, said):
+    assert repr(said) in run(folder("tidy"), {"data.units": said}).result["warnings"][0]
+
+
+@pytest.mark.parametrize("setting", ["units=temp", "units=a:/0", "recode=a:b", "latest-year=a:26"])
+def test_a_malformed_correction_is_refused(run, setting):
+    key, _, value = f"data.{setting}".partition("=")
+    with pytest.raises(FedkinError, match=f"{key} cannot hold"):
+        run({key: value})
+
+
+def at_nodes(path, **west):
+    nodes = [{"site": site, "data": f"{path}/{site}.csv"} for site in SITES]
+    return EmbeddedGrid([*nodes[:2], nodes[2] | west])
+
+
+def test_an_owner_corrects_their_file_and_a_run_does_not_do_it_twice(run):
+    def west(frame):
+        return frame.assign(temp=frame.temp * 10).fillna({"weight": -99}).replace({"male": "m"})
+
+    settings = folder("saved", west) | folder("tidy") | {"data.path": "@nodes"}
+    said = " ".join(run(settings, grid=at_nodes("saved")).result["warnings"])
+    assert "'weight' holds a value such as -99 or 999 at 'west'" in said
+    owner = {"units": "temp:/10", "missing": "-99", "recode": "sex:m=male"}
+    mended = run(settings, {"data.units": "west:temp:x0.1"}, grid=at_nodes("saved", **owner))
+    assert_same(mended, run(settings, grid=at_nodes("tidy")))
+
+
+def test_predictions_line_up_with_a_file_that_has_empty_rows(run):
+    saved, lines = run(folder("tidy")), patients(2).to_csv(index=False).splitlines()
+    Path("new.csv").write_text("\n".join([*lines[:3], ",,,,,,,", lines[3], "", *lines[4:], ",,,"]))
+    with pytest.warns(UserWarning, match=r"Line 4 of new\.csv is empty"):
+        saved.write_predictions("new.csv", out := io.StringIO(), "west")
+    written, given = out.getvalue().splitlines(), Path("new.csv").read_text().splitlines()
+    assert [x.split(",")[0] for x in written] == [x.split(",")[0] for x in given[:-1]]
+
+
+def test_after_a_run_on_a_folder_a_column_can_name_the_sites(run):
+    saved, rows = run(folder("tidy"), strategy="local"), patients(5, 6)
+    names = np.resize(SITES, 6)
+    expected = [saved.probabilities(rows, x)["yes"][at] for at, x in enumerate(names)]
+    assert saved.probabilities(rows.assign(Site=names))["yes"].tolist() == expected
+    found = saved.probabilities(rows.assign(clinic=names), site_column="clinic")
+    assert found["yes"].tolist() == expected
+    with pytest.raises(FedkinError, match="Nothing says whose model"):
+        saved.predict(rows.assign(site="lung"))
+
+
+def test_new_rows_are_checked_too(run):
+    saved = run(folder("tidy"))
+    with pytest.warns(UserWarning, match="data.missing=weight:-99"):
+        saved.predict(rows := patients(5).fillna({"weight": -99}))
+    with warnings.catch_warnings(action="error"):
+        found = saved.probabilities(rows, missing="weight:-99")
+    np.testing.assert_array_equal(found, saved.probabilities(patients(5)))
+
+
+def suspected(cells):
+    table = clean(from_columns({"a": cells}, ""), Reading())
+    return suspects(table, ["a"], Reading()).get("a")
+
+
+@given(st.integers(0, 999), st.sampled_from([-9, -99, -999, 999, 9999, 888]), st.integers(1, 20))
+def test_a_missing_code_is_found_among_ages(seed, code, rows):
+    ages = np.random.default_rng(seed).integers(18, 90, 60).tolist()
+    assert suspected(ages) is None
+    assert suspected(ages + [code] * rows) == ("missing code", str(code))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [-1, 0, 1] * 9,
+        [*range(10)] * 3,
+        [*range(60, 100)],
+        [*range(-9, 20)],
+        ["<18", "18-64", ">64"] * 9,
+        [str(date.today())] * 9,
+    ],
+)
+def test_ordinary_columns_raise_no_suspicion(cells):
+    assert suspected(cells) is None
+
+
+@given(
+    st.sampled_from(["a,b", "PAR1,b", '<meta charset="koi8-r">,b']),
+    st.text("ab1,\néñÅµ°€", max_size=30),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
+)
+def test_text_is_decoded_as_it_was_saved(header, rows, encoding):
+    text = f"{header}\n{rows}"
+    try:
+        expected = text.encode(encoding).decode() if encoding == "cp1252" else text
+    except UnicodeDecodeError:
+        expected = text
+    assert open_text(io.BytesIO(text.encode(encoding)), "").file.read() == expected

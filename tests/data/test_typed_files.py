@@ -1,0 +1,293 @@
+"""Files whose cells have types: each type that their library returns gives the right value."""
+
+import datetime as dt
+import io
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyreadstat
+import pytest
+import xlsxwriter
+from pyarrow import parquet
+
+from base.errors import FedkinError
+from data.cleaning.columns import clean
+from data.formats.frames import from_columns
+from data.formats.registry import read_table
+from data.reading import Reading
+from fedkin.checks.case import weights_of
+
+NAN = np.nan
+DAY = dt.date(2024, 3, 13)
+
+
+def cleaned(path, **reading):
+    return clean(read_table(Path(path), Reading(**reading)), Reading(**reading))
+
+
+def book(change=None, path="t.xlsx", **sheets):
+    made = openpyxl.Workbook()
+    made.remove(made.active)
+    for name, rows in sheets.items():
+        sheet = made.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    if change:
+        change(made)
+    made.save(path)
+    return path
+
+
+def test_each_type_of_a_workbooks_cell():
+    cells = {
+        "long": (dt.timedelta(hours=30), "1.25"),
+        "negative": (dt.timedelta(hours=-3), "-0.125"),
+        "clock": (dt.time(6), "0.25"),
+        "day": (DAY, "2024-03-13"),
+        "last": (dt.date(9999, 12, 31), "9999-12-31"),
+        "moment": (dt.datetime(2024, 3, 13, 8, 30), "2024-03-13T08:30:00"),
+        "truth": (True, "1"),
+        "error": ("#DIV/0!", ""),
+        "code": ("007", "007"),
+        "number": (2.5, "2.5"),
+    }
+    table = cleaned(book(rows=[[*cells], [cell for cell, _ in cells.values()]]))
+    assert {name: table[name][0] for name in cells} == {k: x for k, (_, x) in cells.items()}
+
+
+def test_merged_cells_hold_their_value_in_every_row():
+    def merge(made):
+        for cells in "A1:C1", "A3:A5", "B4:C5", "A7:C7":
+            made["rows"].merge_cells(cells)
+
+    rows = [["Title"], ["a", "b", "c"], ["u", 1, 2], [None, 3], [], ["v", 4, 5], ["A note"]]
+    table = cleaned(book(merge, rows=rows), names=("a",))
+    assert table["a"].tolist() == ["u", "u", "u", "v", "A note"]
+    assert table["c"].tolist() == ["2", "3", "3", "5", ""]
+
+
+def test_merged_cells_in_an_ods_file():
+    def cell(text, more=""):
+        return (
+            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p>'
+            "</table:table-cell>"
+        )
+
+    spanning = cell("u", 'table:number-rows-spanned="2"')
+    rows = cell("a") + cell("b"), cell("x") + spanning, cell("y") + "<table:covered-table-cell/>"
+    spaces = (
+        f'xmlns:{x}="urn:oasis:names:tc:opendocument:xmlns:{x}:1.0"'
+        for x in ("office", "table", "text")
+    )
+    with zipfile.ZipFile("t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            '<table:table table:name="rows">'
+            + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+            + "</table:table></office:spreadsheet></office:body></office:document-content>",
+        )
+    assert cleaned("t.ods")["b"].tolist() == ["u", "u"]
+
+
+@pytest.mark.parametrize("stored", [None, 0, "#REF!"])
+def test_a_formula_without_a_value_stops_only_a_run_that_uses_it(stored):
+    if stored is None:
+        book(rows=[["a", "b"], [1, 2], ["=B3*2", 4]])
+    else:
+        with xlsxwriter.Workbook("t.xlsx") as made:
+            sheet = made.add_worksheet()
+            for at, row in enumerate([["a", "b"], [1, 2], [None, "=2+2"]]):
+                sheet.write_row(at, 0, row)
+            sheet.write_formula("A3", "=B3*2", None, stored)
+            sheet.write_formula("B3", "=2+2", None, 4)
+    table = cleaned("t.xlsx")
+    assert table.numbers("b").tolist() == [2, 4]
+    with pytest.raises(FedkinError, match=r"'a' of t\.xlsx has a formula with no value, in line 3"):
+        table.numbers("a")
+
+
+def test_a_named_sheet_is_read_even_if_hidden_and_a_misspelt_one_is_refused():
+    def hide(made):
+        made["new rows"].sheet_state = "hidden"
+
+    book(hide, old=[["a", "b"], [1, 1]], **{"new rows": [["a", "b"], [2, 2]]})
+    assert cleaned("t.xlsx")["a"][0] == "1"
+    assert cleaned("t.xlsx", sheet="New Rows")["a"][0] == "2"
+    for name in "new row", "other":
+        with pytest.raises(FedkinError, match=f"no sheet '{name}', only 'old', 'new rows'"):
+            cleaned("t.xlsx", sheet=name)
+    only = cleaned(book(Tabelle1=[["a", "b"], [3, 3]]), sheet="rows")
+    assert (only["a"][0], only.suspicions[""].kind) == ("3", "only sheet")
+
+
+def test_a_stray_far_cell_matters_only_on_the_sheet_that_is_read():
+    def stray(made):
+        made["notes"]["XFD1048576"] = "x"
+
+    book(stray, notes=[["Read", "me"]], rows=[["a", "b"], [1, 2]])
+    assert cleaned("t.xlsx", names=("a",))["b"].tolist() == ["2"]
+    with pytest.raises(FedkinError, match=r"limit of 100 million cells\. Clear any stray cell"):
+        cleaned("t.xlsx", sheet="notes")
+
+
+def test_date_cells_beside_dates_as_text_can_be_swapped_back(run):
+    days = [dt.date(2024, 1 + at % 5, 1 + at) for at in range(24)]
+    opened = [dt.date(x.year, x.day, x.month) if x.day <= 12 else f"{x:%d/%m/%Y}" for x in days]
+    for folder, cells in ("saved", opened), ("tidy", days):
+        Path(folder).mkdir()
+        for site, own in ("east", days), ("west", cells):
+            rows = [["seen", "y"], *([x, at / 7] for at, x in enumerate(own))]
+            book(path=f"{folder}/{site}.xlsx", rows=rows)
+    settings = {"data.path": "saved", "data.target": "y", "strategy": "pooled"}
+    (warning,) = (x for x in run(settings).result["warnings"] if "date cells" in x)
+    assert "'west', 'seen'" in warning
+    assert "data.date-cells=west:swapped" in warning
+    mended = run(settings, {"data.date-cells": "west:swapped"})
+    tidy = run(settings, {"data.path": "tidy"})
+    np.testing.assert_array_equal(weights_of(mended), weights_of(tidy))
+    assert mended.result["warnings"] == tidy.result["warnings"]
+
+
+MOMENT = dt.datetime(2024, 3, 13, 8, 30)
+END = dt.datetime(9999, 12, 31, 23, 59, 59)
+ARROW = [
+    (pa.array([7, None], pa.int8()), "7"),
+    (pa.array([2**63 + 1, None], pa.uint64()), str(2**63 + 1)),
+    (pa.array([0.1, None], pa.float32()), "0.1"),
+    (pa.array(np.array([0.5, NAN], np.float16)), "0.5"),
+    (pa.array([True, None]), "1"),
+    (pa.array([Decimal("1.250"), None]), "1.25"),
+    (pa.array(["é".encode(), None]), "é"),
+    (pa.array(["u", None]).dictionary_encode(), "u"),
+    (pa.array(["u", None], pa.large_string()), "u"),
+    (pa.array([DAY, None]), "2024-03-13"),
+    (pa.array([MOMENT, None], pa.timestamp("ns")), "2024-03-13T08:30:00"),
+    (pa.array([MOMENT, None], pa.timestamp("us", "UTC")), "2024-03-13T08:30:00+00:00"),
+    (pa.array([END, None], pa.timestamp("us")), "9999-12-31T23:59:59"),
+    (pa.array([END, None], pa.timestamp("us", "Asia/Tokyo")), "9999-12-31T23:59:59"),
+    (pa.array([dt.time(6), None]), "0.25"),
+    (pa.array([dt.timedelta(hours=30), None], pa.duration("s")), "1.25"),
+    (pa.array([dt.timedelta(hours=-3), None], pa.duration("ns")), "-0.125"),
+    (pa.array([None, None]), ""),
+    (pa.array([{"u": 1}, None]), "{'u': 1}"),
+    (pa.array([["u", "v"], None]), "['u', 'v']"),
+    (pa.array([[4], None]), "4"),
+]
+
+
+@pytest.mark.parametrize(("column", "first"), ARROW, ids=[str(x.type) for x, _ in ARROW])
+def test_each_type_of_a_parquet_column(column, first):
+    parquet.write_table(pa.table({"a": column, "b": [1, 2]}), "t.parquet")
+    assert cleaned("t.parquet")["a"].tolist() == [first, ""]
+
+
+@pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.large_list(pa.int64())])
+def test_a_null_vector_or_entry_is_missing(kind):
+    parquet.write_table(pa.table({"v": pa.array([None, [1, 2], [3, None]], kind)}), "t.parquet")
+    expected = [[NAN, NAN], [1, 2], [3, NAN]]
+    np.testing.assert_array_equal(cleaned("t.parquet")["v"], expected)
+    np.testing.assert_array_equal(from_columns(pd.read_parquet("t.parquet"), "")["v"], expected)
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(2020, 2026, 2), pd.Index([2020, 2022, 2024])])
+def test_a_named_index_is_a_column_however_pandas_stores_it(index):
+    pd.DataFrame({"a": [5, 3, 4]}, index.rename("year")).to_parquet("t.parquet")
+    assert cleaned("t.parquet").numbers("year").tolist() == [2020, 2022, 2024]
+
+
+@pytest.mark.parametrize(
+    ("array", "cells"),
+    [
+        (np.array(["é".encode(), b"\xff"]), ["é", "\ufffd"]),
+        (np.array(["2024-03-13", "NaT"], "M8[s]"), ["2024-03-13", ""]),
+        (np.array([30, "NaT"], "m8[h]"), ["1.25", ""]),
+        (np.array([(1, b"u"), (2.5, b"v")], [("a", float), ("c", "S1")]), ["1", "2.5"]),
+        (np.array([True, False]), ["1", "0"]),
+        (np.array([1j, 2]), ["1j", "(2+0j)"]),
+        (np.array([b"ab", b"cd"], "V2"), ["ab", "cd"]),
+    ],
+)
+def test_each_type_of_an_array(array, cells):
+    np.savez("t.npz", a=array, b=[1, 2])
+    assert cleaned("t.npz")["a"].tolist() == cells
+    assert len(from_columns({"a": array}, "")) == 2
+
+
+@pytest.mark.parametrize("cell", ["1 days 06:00:00", "1 day, 6:00:00", "30:00:00"])
+def test_a_duration_in_text_is_days_unless_it_is_named_a_category(cell):
+    pd.DataFrame({"a": [cell], "ratio": "1:40"}).to_csv("t.csv", index=False)
+    assert (cleaned("t.csv")["a"][0], cleaned("t.csv")["ratio"][0]) == ("1.25", "1:40")
+    assert cleaned("t.csv", labels=("a",))["a"][0] == cell
+
+
+def visits(seed):
+    rng = np.random.default_rng(seed)
+    columns = {"crp": rng.gamma(2, 9, 30).round(1), "sex": rng.choice(["male", "féminin"], 30)}
+    seen = [DAY + dt.timedelta(int(x)) for x in rng.integers(90, size=30)]
+    frame = pd.DataFrame(columns | {"seen": seen, "y": rng.normal(size=30).round(3)})
+    return frame.assign(crp=frame["crp"].mask(frame.index == 3))
+
+
+def write_coded(frame, path):
+    coded = frame.assign(sex=frame["sex"].map({"male": 1, "féminin": 2}))
+    labels = {"sex": {1: "male", 2: "féminin"}}
+    if path.endswith("sav"):
+        labels["crp"], missing = {-99: "not measured"}, {"crp": [-99]}
+        pyreadstat.write_sav(
+            coded.fillna(-99),
+            path,
+            variable_value_labels=labels,
+            missing_ranges=missing,
+            compress=path.endswith("zsav"),
+        )
+    elif path.endswith("dta"):
+        coded["crp"] = coded["crp"].astype(object).fillna("a")
+        options = {"variable_value_labels": labels, "missing_user_values": {"crp": ["a"]}}
+        pyreadstat.write_dta(coded, path, **options)
+    else:
+        pyreadstat.write_xport(frame, path)
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav", "zsav", "xpt"])
+def test_a_statistics_programs_file_gives_the_clean_files_model(run, suffix):
+    for folder in "tidy", "saved":
+        Path(folder).mkdir()
+        visits(0).to_csv(f"{folder}/a.csv", index=False)
+    visits(1).to_csv("tidy/b.csv", index=False)
+    write_coded(visits(1), f"saved/b.{suffix}")
+    settings = {"data.target": "y", "strategy": "pooled"}
+    saved, tidy = (run(settings, {"data.path": folder}) for folder in ("saved", "tidy"))
+    np.testing.assert_allclose(weights_of(saved), weights_of(tidy), rtol=1e-9)
+    assert saved.result["warnings"] == tidy.result["warnings"]
+
+
+@pytest.mark.parametrize("version", [114, 117, 118, 119])
+def test_statas_floats_and_text_in_each_version(version):
+    frame = pd.DataFrame({"a": np.array([26.4, NAN], np.float32), "town": ["Genève", "Bern"]})
+    frame.to_stata("t.dta", write_index=False, version=version)
+    table = cleaned("t.dta")
+    assert (table["a"].tolist(), table["town"].tolist()) == (["26.4", ""], ["Genève", "Bern"])
+
+
+def test_a_scale_with_labels_at_its_ends_stays_numbers():
+    labels = {"pain": {1: "none", 5: "worst"}}
+    pyreadstat.write_sav(pd.DataFrame({"pain": [1, 3, 5]}), "t.sav", variable_value_labels=labels)
+    table = cleaned("t.sav")
+    assert table.numbers("pain").tolist() == [1, 3, 5]
+    assert table.suspicions["pain"].kind == "partly labelled"
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav", "sas7bdat", "xpt"])
+def test_a_damaged_statistics_file_is_explained(suffix):
+    pd.DataFrame({"a": range(99)}).to_stata(whole := io.BytesIO())
+    Path(f"t.{suffix}").write_bytes(whole.getvalue()[:400])
+    with pytest.raises(FedkinError, match=rf"t\.{suffix} is not a file of"):
+        cleaned(f"t.{suffix}")
