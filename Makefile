@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup
 
-.PHONY: run test test-system test-compose docs bench lint .venv
+.PHONY: run test test-lowest test-system test-compose docs bench lint .venv
 
 run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
 test: lint
 	$(PYTEST) --numprocesses auto -m 'not slow'
+
+test-lowest: .venv/lowest/installed
+	PYTHONPATH=$(CURDIR)/.venv/lowest $(PYTEST) --numprocesses auto -m 'not slow'
 
 # The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
 # A deployment spends much of its time waiting, so three workers suit even two cores.
@@ -41,6 +44,14 @@ lint: .venv
 	$(BIN)/lint-imports --no-logo
 
 .venv: .venv/installed
+
+# Each library at the lowest version that pyproject.toml allows, in front of those in .venv. Flower
+# has one version, and another torch would be gigabytes.
+.venv/lowest/installed: .venv/installed
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --target $(@D) --no-warn-conflicts $$(sed -n \
+		'/^dependencies/,/^]/{/flwr\|torch/d;s/^ *"\(.*\)>=\(.*\)",/\1==\2/p}' pyproject.toml)
+	touch $@
 
 # Without build isolation, setting up again after an edit to pyproject.toml needs no network.
 # One of lifelines' dependencies comes as source, and needs setuptools and wheel.

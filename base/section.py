@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PositiveInt, ValidationInfo
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationInfo
 from pydantic.functional_validators import BeforeValidator, field_validator
 
 
@@ -23,10 +23,13 @@ def _join(items: Iterable[object]) -> str:
 
 
 Auto: TypeAlias = Literal["auto"]
+# Whatever sizes work has a limit, far above real use, so that a slip is refused at once.
+UpToThousand: TypeAlias = Annotated[int, Field(gt=0, le=1000)]
+UpToMillion: TypeAlias = Annotated[int, Field(gt=0, le=1_000_000)]
 #: Flower has no lists, so these travel comma-separated, with CSV's quotes around a comma.
 Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split), PlainSerializer(_join)]
 Counts: TypeAlias = Annotated[
-    tuple[PositiveInt, ...], Field(min_length=1), BeforeValidator(_split), PlainSerializer(_join)
+    tuple[UpToMillion, ...], Field(min_length=1), BeforeValidator(_split), PlainSerializer(_join)
 ]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from base.errors import FedkinError
-from base.section import PATH, Auto, Counts, Names
+from base.section import PATH, Auto, Counts, Names, UpToMillion
 from data.corrections import Corrections
 from data.reading import FileSettings, Reading
 
@@ -38,7 +38,7 @@ class DataSettings(Corrections, FileSettings):
     skew: PositiveFloat | Auto
     """Label skew: draw each dealt site's class shares from a Dirichlet distribution of this
     concentration. `auto` is 0.5 for `dirichlet`, and no skew otherwise."""
-    sites: PositiveInt | Auto
+    sites: UpToMillion | Auto
     """How many sites to deal to. `auto` is 40 for a built-in set; a file needs a number."""
     rows: PositiveInt | Auto
     """Rows dealt to each site. `auto` is all of a file's, and up to 60 of a built-in set's."""
@@ -68,7 +68,7 @@ class DataSettings(Corrections, FileSettings):
     """For a private run, a public CSV with `column,low,high,levels`. Levels are joined by a bar."""
     text: str
     """A column of free text."""
-    vocabulary: PositiveInt
+    vocabulary: UpToMillion
     """The most words to keep from `data.text`."""
     encoder: Annotated[str, PATH]
     """A pretrained model that turns `data.text`, or else the images, into features: its folder, or

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from base.section import PATH, Auto, Section
+from base.section import PATH, Auto, Section, UpToMillion
 from models.sgd.spec import Optimizer
 
 InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")]
@@ -15,8 +15,8 @@ class ModelSettings(Section):
     """`linear` is logistic for classes, and `trees` adds rules to its inputs. `auto` is `mlp` for
     images and otherwise `linear`, or the better of that and `trees` under `strategy=auto`. A
     function in a file of yours returns any torch module."""
-    hidden: PositiveInt
-    """The hidden units of `mlp` and `cnn`."""
+    hidden: Annotated[int, Field(gt=0, le=100_000)]
+    """The hidden units of `mlp` and `cnn`. Times the inputs, they may come to 500 million."""
     ridge: NonNegativeFloat | Auto
     """The weight of the squared length of the parameters in a site's loss; `linear` leaves its
     intercepts out. `auto` is 0 for networks. For `linear` it is 0.1 over the mean number of
@@ -33,7 +33,7 @@ class TrainSettings(Section):
     in any round in which its steps fail."""
     decay: Annotated[float, Field(gt=0, le=1)]
     """The factor by which the learning rate shrinks in each round."""
-    steps: PositiveInt
+    steps: UpToMillion
     """Gradient steps that a site takes in a round."""
     batch: NonNegativeInt
     """Rows in a step; 0 is all of the site's."""

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from base.arrays import Json
 from base.errors import FedkinError, suggestion
 from base.plugins import Plugin, in_file
-from base.section import PATH, Auto, Names, Section
+from base.section import PATH, Auto, Names, Section, UpToMillion
 from data.settings import AT_NODES, DataSettings
 from models.settings import ModelSettings, TrainSettings
 from strategies.baselines.sattler.settings import SattlerSettings
@@ -42,11 +42,11 @@ GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
 
 
 class FederationSettings(Section):
-    sites: PositiveInt | Auto
+    sites: UpToMillion | Auto
     """How many sites to wait for. `auto` waits for every simulated node, or registered site."""
     quorum: Fraction
     """The share of the sites asked that must answer an exchange."""
-    deadline: PositiveFloat
+    deadline: Annotated[float, Field(gt=0, le=100_000_000)]
     """Seconds to wait for one exchange."""
     min_rows: PositiveInt
     """Raises every node's minimum of rows to this, so that a simulation shows what a deployment
@@ -65,7 +65,7 @@ class Settings(Section):
     ones, unless rows are images), and else regression."""
     seed: NonNegativeInt
     """Decides all that is random."""
-    rounds: PositiveInt | Auto
+    rounds: Annotated[int, Field(gt=0, le=10_000_000)] | Auto
     """The most training rounds of one fit. `auto` is 10 for `fmtc`, 1000 / `participation` for
     `gtv` with a linear model, 12 for `mixed` and `pooled` on summaries, and otherwise 30."""
     participation: Fraction

@@ -11,7 +11,7 @@ intercepts, what s and A take from them is added back. A proximal term shrinks t
 ridge does, and adds a multiple of its centre.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -59,15 +59,16 @@ def _penalty(model: Dense, weights: Array, start: Start, training: LocalTraining
     return float(model.penalty(weights) + training.proximal / 2 * away)
 
 
-def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> Array:
-    """Return each row's share of the loss in each step: none outside the step's batch."""
-    shares = np.repeat(whole[None], training.steps, axis=0)
-    for site, start in enumerate(starts):
-        if (batches := training.batches(start.rows, start.seed)) is not None:
-            shares[:, site] = 0
-            chosen = start.rows.weights[batches] / training.batch
-            shares[np.arange(training.steps)[:, None], site, batches] = chosen
-    return shares
+def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> Iterator[Array]:
+    """Yield each row's share of the loss in each step: none outside the step's batch."""
+    batches = [training.batches(start.rows, start.seed) for start in starts]
+    batched = [(site, x, starts[site].rows.weights) for site, x in enumerate(batches) if x]
+    shares = whole.copy()
+    for _ in range(training.steps):
+        for site, own, weights in batched:
+            shares[site], batch = 0, next(own)
+            shares[site, batch] = weights[batch] / training.batch
+        yield shares
 
 
 def _later_layers(model: Dense, weights: Sequence[Array]) -> list[tuple[Array, Array]]:

@@ -22,7 +22,7 @@ def stackable(start: Start, training: LocalTraining) -> bool:
 
 def descend_stack(model: Linear, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
     stack = Stack(model, [Design.of(model, start.rows) for start in starts], always_ridge=True)
-    return _descend(stack.values, lambda weights, _: stack.gradients(weights), starts, training)
+    return _descend(stack.values, stack.gradients, starts, training)
 
 
 def descend(model: Trainable, start: Start, training: LocalTraining) -> Descent:
@@ -31,15 +31,15 @@ def descend(model: Trainable, start: Start, training: LocalTraining) -> Descent:
     def values(weights: Array) -> Array:
         return np.array([model.loss(weights[0], rows) + model.penalty(weights[0])])
 
-    def gradients(weights: Array, step: int) -> Array:
-        return model.objective(weights[0], rows if batches is None else rows.take(batches[step]))[1]
+    def gradients(weights: Array) -> Array:
+        return model.objective(weights[0], rows if batches is None else rows.take(next(batches)))[1]
 
     return _descend(values, gradients, [start], training)[0]
 
 
 def _descend(
     values: Callable[[Array], Array],
-    gradients: Callable[[Array, int], Array],
+    gradients: Callable[[Array], Array],
     starts: Sequence[Start],
     training: LocalTraining,
 ) -> list[Descent]:
@@ -52,8 +52,8 @@ def _descend(
         return list(map(float, values(weights) + pulls))
 
     before, direction = objectives(), directions(training.optimizer)
-    for step in range(training.steps):
-        gradient = gradients(weights, step)
+    for _ in range(training.steps):
+        gradient = gradients(weights)
         if proximal:
             gradient = gradient + proximal * (weights - centres)
         gradient[..., training.fixed] = 0

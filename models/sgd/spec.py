@@ -1,6 +1,8 @@
 """A site's local training, as it is asked for and as it turns out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,13 +50,13 @@ class LocalTraining:
     def exact(self, rows: Rows) -> bool:
         return self.optimizer == "sgd" and not self.batched(rows)
 
-    def batches(self, rows: Rows, seed: int) -> Array | None:
+    def batches(self, rows: Rows, seed: int) -> Iterator[Array] | None:
         """Return each step's rows, or None for all. An epoch visits no row twice."""
         if not self.batched(rows):
             return None
         rng, per_epoch = np.random.default_rng(seed), len(rows) // self.batch
-        epochs = [rng.permutation(len(rows)) for _ in range(-(-self.steps // per_epoch))]
-        return np.array(epochs)[:, : per_epoch * self.batch].reshape(-1, self.batch)[: self.steps]
+        epochs = (rng.permutation(len(rows))[: per_epoch * self.batch] for _ in count())
+        return islice((x for epoch in epochs for x in epoch.reshape(-1, self.batch)), self.steps)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Gradient steps of any torch module, one site at a time."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import torch
 
+from base.arrays import Array
 from models.sgd.optimizers import directions
 from models.sgd.spec import Descent, LocalTraining, Start
 from models.torch.network import Network
@@ -24,17 +26,18 @@ def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
     pairs = () if start.centre is None else runner.pieces(start.centre)
     centres = {tensor: centre for tensor, centre in pairs if tensor.requires_grad}
 
-    def loss_in(step: int) -> float:
+    def loss_in(step: int, batches: Iterator[Array] | None) -> float:
         """Return the objective of a step's rows. If torch is recording, also set its gradient."""
         x, labelled = inputs, rows
         if batches is not None:
-            x, labelled = inputs[torch.from_numpy(batches[step])], rows.take(batches[step])
+            x, labelled = inputs[torch.from_numpy(batch := next(batches))], rows.take(batch)
         criterion = partial(model.backward, rows=labelled)
         return runner.backward(x, criterion, start.seed + step, proximal / 2, centres)
 
-    losses = []
+    first = last = 0.0
     for step in range(training.steps):
-        losses.append(loss_in(step))
+        last = loss_in(step, batches)
+        first = first if step else last
         with torch.no_grad():
             for tensor, direction in optimizers.items():
                 if tensor.grad is not None:
@@ -49,5 +52,5 @@ def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
     # The last step's loss stands for the end's, unless it cannot be compared with the first.
     if batches is not None or runner.draws or training.steps == 1:
         with torch.no_grad():
-            losses.append(loss_in(0))
-    return Descent(update, losses[0], losses[-1] if np.isfinite(update).all() else np.inf, False)
+            last = loss_in(0, training.batches(rows, start.seed))
+    return Descent(update, first, last if np.isfinite(update).all() else np.inf, False)

@@ -13,7 +13,6 @@ from typing import Self
 import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import Field
-from safetensors.numpy import save
 
 from base import quick_json
 from base.arrays import Array, Json
@@ -24,6 +23,7 @@ from data.schema.encoding import Schema
 from data.schema.rare import Rare
 from server_app.report.page import page
 from server_app.result import Record, Result
+from server_app.run_folder import checksums
 from strategies.engine import Fit, Job
 
 FORMAT = 1
@@ -50,6 +50,8 @@ class Description(Record):
     welcome: Json | None
     rare: Rare | None = None
     """What an export must withhold. Runs of 0.1.0 do not know."""
+    source: str = ""
+    """The SHA-256 of model.py."""
     recode: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     latest_year: tuple[str, ...] = ()
@@ -93,7 +95,7 @@ class RunFolder:
         """Return the content of result.json, or nothing if the run has not ended."""
         path = self.path / RESULT
         with _undamaged(path):
-            return dict(quick_json.loads(path.read_bytes())) if path.is_file() else {}
+            return dict(quick_json.loads(checksums.read_json(path))) if path.is_file() else {}
 
     def result(self) -> Result:
         written = self.written()
@@ -128,6 +130,7 @@ class RunFolder:
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
             rare=rare,
+            source=checksums.of(fit.model.plugin.source) if fit.model.plugin else "",
             **job.settings.data.lists(),
         )
         if fit.model.plugin:
@@ -137,7 +140,7 @@ class RunFolder:
     def replace_models(self, description: Description, parameters: dict[str, Array]) -> None:
         """Write the weights first: an earlier description does not mind further rows."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
-        write_whole(self.path / WEIGHTS, save(contiguous))
+        write_whole(self.path / WEIGHTS, checksums.signed_arrays(contiguous))
         self._write_json(MODEL, description.model_dump(by_alias=True))
 
     @contextmanager
@@ -169,7 +172,9 @@ class RunFolder:
 
     def _write_json(self, name: str, content: Json) -> None:
         text = quick_json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
-        write_whole(self.path / name, f"{text}\n".encode(errors="backslashreplace"))
+        write_whole(
+            self.path / name, checksums.signed_json(f"{text}\n".encode(errors="backslashreplace"))
+        )
 
     def _taken(self) -> FedkinError:
         resumable = (self.path / LOG).exists() and not self.completed

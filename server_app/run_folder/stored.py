@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from base.arrays import Array
 from base.errors import FedkinError, listing, suggestion
@@ -19,6 +18,7 @@ from data.sources.partitions import by_column
 from data.tables.labels import loose_key, site_name
 from data.tables.table import Table
 from models.registry import restore_model
+from server_app.run_folder import checksums
 from server_app.run_folder.folder import MODEL, SOURCE, WEIGHTS, Description
 
 #: After a run on a folder, the column that may name the sites of new rows.
@@ -28,10 +28,14 @@ _SITE = "site"
 class Stored:
     def __init__(self, path: Path) -> None:
         try:
-            self.description = Description.model_validate(json.loads((path / MODEL).read_bytes()))
+            self.description = Description.model_validate(
+                json.loads(checksums.read_json(path / MODEL))
+            )
             self.schema, self.rows = self.description.encoding, self.description.sites
+            if self.description.source:
+                checksums.confirm(path / SOURCE, self.description.source)
             self.model = restore_model(self.description.model).from_copy(path / SOURCE)
-            self.parameters = load_file(path / WEIGHTS)
+            self.parameters = checksums.read_arrays(path / WEIGHTS)
             self.weights_of(max(self.rows, key=self.rows.__getitem__))
         except (OSError, LookupError, ValueError, SafetensorError):
             raise FedkinError(

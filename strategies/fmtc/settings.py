@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from base.errors import FedkinError
 from base.section import Auto, Section
 
-Several = Annotated[int, Field(ge=2)]
+Several = Annotated[int, Field(ge=2, le=1000)]
 
 
 class FMTCSettings(Section):
@@ -25,7 +25,7 @@ class FMTCSettings(Section):
     shift is large and ids are not common."""
     map: Literal["linear", "fourier", "network", "landmarks"]
     """What takes a row to its embedding. `landmarks` suits images best."""
-    width: Several
+    width: Annotated[int, Field(ge=2, le=100_000)]
     """The number of random features for `fourier`, and the most landmarks for `landmarks`."""
     alpha: PositiveFloat
     """How closely a site's embedding must follow the map of its rows."""

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
-from base.section import PATH, Auto, Section
+from base.section import PATH, Auto, Section, UpToMillion
 from data.settings import DataSettings
 
 _LEARNED = "models", "gradients", "mmd", "kl"
@@ -25,7 +25,7 @@ class GTVSettings(Section):
     """`models`, `gradients`, `mmd` and `kl` learn it; `coordinates` joins nearby sites; anything
     else is an edge file with the columns `source,target,weight`. `auto` is `coordinates` if
     `data.coordinates` is set, and otherwise `models`."""
-    neighbours: PositiveInt
+    neighbours: UpToMillion
     """How many nearest sites each is joined to, in a learned or coordinate graph."""
 
     @property

@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from base.section import Auto, Section
+from base.section import Auto, Section, UpToMillion
 
 
 class FedProxSettings(Section):
@@ -19,6 +19,6 @@ class DittoSettings(Section):
 class FedRepSettings(Section):
     head: PositiveInt
     """How many of the last layers each site has to itself."""
-    steps: PositiveInt | Auto
+    steps: UpToMillion | Auto
     """Steps on the head in a round, before `train.steps` on the other layers. `auto` tries 3, 10
     and 30 on validation rows."""

@@ -28,8 +28,8 @@ def torch_steps(model, module, x, y, steps, batches=None):
     kind = torch.optim.Adam if steps.optimizer == "adam" else torch.optim.SGD
     options = {"momentum": 0.9} if steps.optimizer == "momentum" else {}
     optimiser = kind(module.parameters(), steps.lr, **options)
-    for step in range(steps.steps):
-        batch = slice(None) if batches is None else batches[step]
+    for _ in range(steps.steps):
+        batch = slice(None) if batches is None else next(batches)
         optimiser.zero_grad()
         torch_objective(model, module, x[batch], y[batch]).backward()
         optimiser.step()

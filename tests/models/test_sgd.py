@@ -1,3 +1,5 @@
+import tracemalloc
+
 """A site's gradient steps, by each path, against torch's."""
 
 from functools import partial
@@ -143,8 +145,23 @@ def test_the_gram_form_is_used_where_it_pays(monkeypatch, rows, inputs, steps, p
     assert bool(used) == pays
 
 
+@pytest.mark.parametrize("batch", [0, 4])
+@pytest.mark.parametrize("kernel", [numpy_kernel, gram_kernel])
+def test_memory_does_not_grow_with_the_steps(kernel, batch):
+    model, rng = MLP(inputs=4, hidden=6, **loss_of(0)), np.random.default_rng(0)
+    start, peaks = Start(model.random(rng), Rows(rng.normal(size=(99, 4)), np.ones(99))), []
+    for steps in 5, 5, 500:
+        tracemalloc.start()
+        given = [start] if kernel is gram_kernel else start
+        kernel.descend(model, given, LocalTraining(0.01, steps, batch))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
 def test_mini_batches_visit_each_row_once_an_epoch():
     batches = LocalTraining(0.1, steps=6, batch=2).batches(Rows(np.eye(6), np.ones(6)), seed=0)
+    batches = np.array([*batches])
     assert np.sort(batches.reshape(2, 6)).tolist() == [list(range(6))] * 2
     assert batches[:3].tolist() != batches[3:].tolist()
 

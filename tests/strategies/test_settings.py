@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from base.errors import FedkinError
 from fedkin.config import merge, parse_word
 from strategies.registry import METHODS
-from strategies.settings import Settings, defaults, definitions
+from strategies.settings import Settings, accepted, defaults, definitions
 
 from support import ROOT
 
@@ -56,9 +56,9 @@ def test_lists_survive_flowers_flat_config(names):
     [
         ("train.lr", "nan", "a number > 0 or auto"),
         ("train.lr", True, "a number > 0 or auto"),
-        ("rounds", 2.5, "a whole number > 0 or auto"),
+        ("rounds", 2.5, "a whole number > 0 and <= 10000000 or auto"),
         ("data.test", 1, "a number >= 0 and < 1"),
-        ("fmtc.clusters", 1, "a whole number >= 2 or auto"),
+        ("fmtc.clusters", 1, "a whole number >= 2 and <= 1000 or auto"),
         ("gtv.penalty", "l3", "squared or l2 or l1"),
         ("resume", "perhaps", "true or false"),
     ],
@@ -66,6 +66,19 @@ def test_lists_survive_flowers_flat_config(names):
 def test_an_ill_typed_setting_says_what_it_takes(key, value, remedy):
     with pytest.raises(FedkinError, match=re.escape(f"{key} cannot be {value!r}. Give {remedy}.")):
         Settings.load({key: value})
+
+
+#: Whole numbers that size no work, or only as far as the data go.
+UNLIMITED = "seed federation.min-rows privacy.honest data.rows train.batch ifca.head ifca.recheck"
+
+
+def test_every_setting_that_sizes_work_has_a_limit():
+    whole = [key for key, field in definitions().items() if "whole number" in accepted(field)]
+    for key in {*whole, "data.groups"} - {*UNLIMITED.split(), "fedrep.head"}:
+        with pytest.raises(FedkinError, match=f"{key} cannot be"):
+            Settings.load({key: 100_000_000})
+    with pytest.raises(FedkinError, match="1,000,000 models, and the limit is 10,000"):
+        Settings.load({"ifca.clusters": 1000, "ifca.restarts": 1000})
 
 
 def test_later_configs_win_key_by_key():
