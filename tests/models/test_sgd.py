@@ -1,7 +1,6 @@
-import tracemalloc
-
 """A site's gradient steps, by each path, against torch's."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np

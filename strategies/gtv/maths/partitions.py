@@ -19,7 +19,8 @@ def fused(graph: Graph, models: Array, resolution: float) -> Array:
 def separated(graph: Graph, models: Array, resolution: float) -> Array:
     """Cut the edges that are clearly longer than those it takes to hold the groups together."""
     spans = np.maximum(lengths(graph.incidence @ models), resolution).astype(float)
-    tree = minimum_spanning_tree(sparse.csr_array((spans, graph.edges.T), (graph.sites,) * 2))
+    ends = graph.edges.T.astype(np.int32)  # SciPy 1.15 takes no others here
+    tree = minimum_spanning_tree(sparse.csr_array((spans, ends), (graph.sites,) * 2))
     longer = np.sort(tree.data)[(len(tree.data) - 1) // 2 :]
     jumps = longer[1:] / longer[:-1]
     if jumps.max(initial=0) < _JUMP:
