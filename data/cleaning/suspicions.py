@@ -123,8 +123,8 @@ def _missing_code(values: Array) -> str:
         if len(others) < 2 or not all(map(_is_code, ordered[:codes])):
             continue
         gap, step = abs(others[0] - ordered[codes - 1]), np.median(abs(np.diff(others)))
-        # One digit in one row is too little to go by.
-        telling = len(values) - rows >= _TELLING - 1 and (rows > 1 or abs(ordered[0]) > 9)
+        # A single 9 or -1 is too little to go by.
+        telling = len(values) - rows >= _TELLING - 1 and (rows > 1 or not -9 < ordered[0] <= 9)
         far = gap >= np.ptp(others) and gap > 2 * step
         heaped = rows >= 3 and rows > 2 * held[codes : codes + 5].max()
         negative = ordered[0] < 0 <= others.min()

@@ -64,7 +64,7 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
         known = len(expected & set(map(loose_key, names)))
         if best and (known, True) <= (best.known, best.regular):
             continue  # with thousands of small files, weighing every row would take most of a run
-        row_names = len(names) == len(cells) and _have_row_names(below, len(names))
+        row_names = len(names) == len(cells) and _have_row_names(below, len(names), known)
         if first:
             suits = line == int(first)
         elif row_names and (known or (not at and len(names) > 1)):
@@ -168,8 +168,11 @@ def _is_empty(cells: Array) -> bool:
     return cells.dtype.kind == "f" and bool(np.isnan(cells).all())
 
 
-def _have_row_names(rows: Sequence[Record], width: int) -> bool:
+def _have_row_names(rows: Sequence[Record], width: int, known: int) -> bool:
     if len(rows) < 3 or any(len(cells) != width + 1 for _, cells in rows):
+        return False
+    # Otherwise the line may be a title, and the first of these the header.
+    if not (rows[0][1][0].isdecimal() or (known and any(map(_is_number, rows[0][1])))):
         return False
     return len({x[0] for _, x in rows}) == len(rows) and any(x[-1].strip() for _, x in rows)
 

@@ -40,6 +40,7 @@ NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "col
 NAMED |= {
     "profiles.*.ids",
     "profiles.*.shapes",
+    "profiles.*.suspicions",
     "columns.*.holders",
     "train",
     "test",
@@ -227,6 +228,7 @@ def tour(codebook):
         *covered,
         ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", arrays, {"model.name": "linear"}),
+        ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
         ("finetune", numbers, held),
         ("local", numbers, held),
         ("local", numbers, {"model.name": "mlp", "model.hidden": 2}),

@@ -147,7 +147,7 @@ def test_the_gram_form_is_used_where_it_pays(monkeypatch, rows, inputs, steps, p
 @pytest.mark.parametrize("batch", [0, 4])
 @pytest.mark.parametrize("kernel", [numpy_kernel, gram_kernel])
 def test_memory_does_not_grow_with_the_steps(kernel, batch):
-    model, rng = MLP(inputs=4, hidden=6, **loss_of(0)), np.random.default_rng(0)
+    model, rng = MLP(inputs=4, hidden=6, ridge=0, **loss_of(0)), np.random.default_rng(0)
     start, peaks = Start(model.random(rng), Rows(rng.normal(size=(99, 4)), np.ones(99))), []
     for steps in 5, 5, 500:
         tracemalloc.start()

@@ -366,7 +366,7 @@ def test_a_run_that_an_owner_forbids_spends_nothing(run):
 
 def test_a_codebook_that_fits_no_row_and_idle_settings_get_warnings(run, seeded):
     settings = {"data.ignore": "Kind", "data.test": 0.3}
-    saved = run(as_file(wards().assign(ill=1)), private(target="ill"), settings)
+    saved = run(as_file(wards().assign(ill=7)), private(target="ill"), settings)
     idle, empty = saved.result["warnings"]
     assert idle.startswith("data.test does nothing")
     assert "codebook's line for 'ill'" in empty

@@ -132,7 +132,7 @@ def test_a_wild_target_value_is_pointed_out(run, row):
     frame = regressions([[1, 2]] * 6, rows=10)
     frame.loc[row, "y"] = 9999
     warnings = run(as_file(frame), {"data.test": 0}, strategy="fedavg").result["warnings"]
-    assert "'y' varies more at 's04'" in warnings[0]
+    assert "'y' varies more at 's04'" in " ".join(warnings)
 
 
 def test_class_shares_make_groups_only_if_they_fall_into_groups(run):
