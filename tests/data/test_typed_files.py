@@ -3,6 +3,7 @@
 import datetime as dt
 import io
 import zipfile
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,7 +21,9 @@ from data.cleaning.columns import clean
 from data.formats.frames import from_columns
 from data.formats.registry import read_table
 from data.reading import Reading
+from data.sources.discovery import passed_over
 from fedkin.checks.case import weights_of
+from strategies.settings import Settings
 
 NAN = np.nan
 DAY = dt.date(2024, 3, 13)
@@ -291,3 +294,20 @@ def test_a_damaged_statistics_file_is_explained(suffix):
     Path(f"t.{suffix}").write_bytes(whole.getvalue()[:400])
     with pytest.raises(FedkinError, match=rf"t\.{suffix} is not a file of"):
         cleaned(f"t.{suffix}")
+
+
+def test_sas_takes_its_labels_from_a_catalogue_beside_the_files(monkeypatch):
+    """pyreadstat can write neither a catalogue nor a file that refers to one."""
+    pyreadstat.write_xport(pd.DataFrame({"sex": [2, 1]}), "a.xpt")
+    Path("formats.sas7bcat").touch()
+    read, labels = pyreadstat.read_xport, {"SEXF": {1.0: "male", 2.0: "female"}}
+
+    def referring(*given, **options):
+        columns, meta = read(*given, **options)
+        return columns, replace(meta, variable_to_label={"sex": "SEXF"})
+
+    monkeypatch.setattr(pyreadstat, "read_xport", referring)
+    catalogue = pyreadstat.metadata_container(value_labels=labels)
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalogue))
+    assert cleaned("a.xpt")["sex"].tolist() == ["female", "male"]
+    assert passed_over(Settings.load({"data.path": "."}).data) == []

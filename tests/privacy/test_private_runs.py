@@ -400,3 +400,18 @@ def test_an_owner_decides_on_how_many_sites_the_noise_may_rely(run):
 def test_the_audit_finds_a_broken_mechanism_and_no_other(seeded, monkeypatch, fault):
     monkeypatch.setattr(audit, "noised", releasing.noised)
     assert (audit.lower_bound("privacy.products", fault, 150) > audit.EPSILON) == bool(fault)
+
+
+@pytest.mark.parametrize("at_nodes", [True, False])
+def test_corrections_apply_once_and_cell_by_cell(run, noiseless, at_nodes):
+    def fitted(frame, folder, more):
+        nodes = configs(frame, folder)
+        where = AT_NODES if at_nodes else {"data.path": folder}
+        grid = EmbeddedGrid(nodes) if at_nodes else None
+        return weights_of(run(private(), where, {"data.decimal": "comma"}, more, grid=grid))
+
+    tidy = wards().round({"x": 3, "y": 3})
+    saved = tidy.assign(x=tidy["x"] * 2).replace({"red": "R"})
+    said = {"data.units": "x:/2", "data.recode": "kind:R=red"}
+    both = (x.astype({"x": str, "y": str}).replace(r"\.", ",", regex=True) for x in (tidy, saved))
+    np.testing.assert_allclose(*map(fitted, both, ("tidy", "saved"), ({}, said)), atol=1e-6)
