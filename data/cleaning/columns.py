@@ -61,7 +61,9 @@ def corrected_by_cell(table: Table, reading: Reading) -> Table:
                 columns[name] = parse_numbers(cells)[0] if kind == "number" else cells
         return replace(table, columns=columns)
 
-    return corrected(replace(table.renamed(reading.names), faults={}), reading, cleaning)
+    table = replace(table.renamed(reading.names), faults={})
+    # Text must stay text, whatever the other rows hold.
+    return corrected(table, replace(reading, labels=tuple(table.columns)), cleaning)
 
 
 def _in_one_notation(reading: Reading, table: Table) -> Table:

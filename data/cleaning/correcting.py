@@ -14,7 +14,7 @@ from data.corrections import STEP, old_and_new
 from data.reading import Reading
 from data.tables.cells import (
     TEXT,
-    has_codes,
+    are_codes,
     not_available,
     packed,
     parse_numbers,
@@ -37,17 +37,20 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
         for name, rows, rule in _rules(written, reading, key):
             old, value = old_and_new(rule) if key == "recode" else (rule, "")
             hits = rows & _holding(written, name, old, exactly=key == "missing")
-            if hits.any():
-                blank = "" if columns[name].dtype == TEXT else np.nan
-                columns[name] = np.where(hits, blank, columns[name])
-                new[name] += [(hits, value)] * bool(value)
+            blank = "" if columns[name].dtype == TEXT else np.nan
+            columns[name] = np.where(hits, blank, columns[name])
+            new[name] += [(hits, value)] * bool(value)
     table = cleaning(replace(table, columns=columns))
     columns, typed = dict(table.columns), set(table.typed)
     for name, changes in ((name, x) for name, x in new.items() if x):
         cells = replace(table, doubts={}, faults={})[name].copy()
         for hits, value in reversed(changes):  # the first entry for a value wins
             cells[hits] = value
-        columns[name] = cells if name in reading.labels else packed(cells)
+        words = parse_numbers(np.array([value for _, value in changes], TEXT))[1]
+        if columns[name].dtype != TEXT and not words.any():
+            columns[name] = parse_numbers(cells)[0]
+        else:
+            columns[name] = cells if name in reading.labels else packed(cells)
         typed -= {loose_key(name)}
     for key, change in ("units", _converted), ("latest_year", _back_a_century):
         done = defaultdict[str, Array](lambda: np.zeros(len(table), bool))
@@ -78,12 +81,13 @@ def _rules(table: Table, reading: Reading, key: str) -> Iterator[tuple[str, Arra
 
 
 def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
-    """A number is found however it is written."""
+    """A number is found however it is written, but `007` is not recoded as 7 is."""
     if (number := parse_numbers(np.array([value], TEXT))[0][0]) == number:
         if (cells := table.columns[name]).dtype != TEXT:
             return np.asarray(cells == number)
-        if exactly or not has_codes(cells):
-            return np.asarray(parse_numbers(np.strings.replace(cells, ",", "."))[0] == number)
+        if exactly or not are_codes(np.array([value], TEXT))[0]:
+            found = parse_numbers(np.strings.replace(cells, ",", "."))[0] == number
+            return np.asarray(found & (exactly | ~are_codes(cells)))
     cells = np.strings.strip(table[name])
     return np.asarray(cells == value if exactly else label_codes(cells, [value]) == 0)
 
