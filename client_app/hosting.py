@@ -6,13 +6,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from base.errors import FedkinError, at_site
+from client_app.own_file import own_table, version_of
 from client_app.owner import Owner
 from data.encoders.encoder import Encoder
 from data.newcomers import as_newcomer
 from data.schema.encoding import Schema
 from data.settings import DataSettings
 from data.sites import Site
-from data.sources.opening import open_own, open_source
+from data.sources.opening import open_source
 from data.sources.partitions import Source
 from data.sources.shipping import as_shipped
 from data.tables.table import Table
@@ -33,16 +34,24 @@ class Host:
         self._open, self._source = open_source, open_source()
         self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
+        self._digests: dict[str, str] = {}
         self._schema = Schema()
         self._sites: dict[str, Site] = {}
 
     @classmethod
-    def of(cls, settings: DataSettings, seed: int, owner: Owner, private: bool = False) -> "Host":
-        """A private run cleans a site's own file cell by cell, and so later."""
+    def of(
+        cls,
+        settings: DataSettings,
+        seed: int,
+        owner: Owner,
+        private: bool = False,
+        version: str = "",
+    ) -> "Host":
+        """`version` is that of the owner's file, if it is known."""
         encoder = None if private else _encoder(settings, owner)
         if owner.site:
-            own = owner.site, Path(owner.data), owner, settings, owner.columns, not private
-            return cls(partial(open_own, *own), encoder, private)
+            load = partial(own_table, version or version_of(owner), settings, owner, private)
+            return cls(lambda: {owner.site: load}, encoder, private)
         return cls(partial(open_source, as_shipped(settings), seed), encoder, private)
 
     def table(self, name: str) -> Table:
@@ -62,10 +71,15 @@ class Host:
                 )
         return self._tables[name]
 
+    def digest(self, name: str) -> str:
+        if name not in self._digests:
+            self._digests[name] = self.table(name).digest()
+        return self._digests[name]
+
     def confirm(self, digests: Mapping[str, str]) -> None:
         for name, digest in digests.items():
-            if (table := self.table(name)).digest() != digest:
-                raise FedkinError(f"{table.origin} has changed. Restore it.")
+            if self.digest(name) != digest:
+                raise FedkinError(f"{self.table(name).origin} has changed. Restore it.")
 
     def sites(self, job: Job, least: int) -> list[Site]:
         if job.schema != self._schema:
@@ -91,14 +105,19 @@ def _encoder(settings: DataSettings, owner: Owner) -> Encoder | None:
 
 
 def host(run_id: int, settings: Settings, owner: Owner) -> Host:
-    """Return the run's host. The next run reads the files again, as they may have changed."""
+    """Return the run's host. An owner's file is looked at for each message, and others each run."""
     owner = owner.model_copy(update={"partition_id": None})
-    return _host(run_id, settings.data, settings.seed, owner, settings.privacy.private)
+    version = version_of(owner) if owner.site else ""
+    return _host(run_id, settings.data, settings.seed, owner, settings.privacy.private, version)
 
 
 @lru_cache(maxsize=1)
-def _host(run_id: int, settings: DataSettings, seed: int, owner: Owner, private: bool) -> Host:
-    return Host.of(settings, seed, owner, private)
+def _host(
+    run_id: int, settings: DataSettings, seed: int, owner: Owner, private: bool, version: str
+) -> Host:
+    return Host.of(settings, seed, owner, private, version)
 
 
-forget = _host.cache_clear
+def forget() -> None:
+    _host.cache_clear()
+    own_table.cache_clear()

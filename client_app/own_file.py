@@ -1,0 +1,35 @@
+"""A deployed node's own table, parsed once for each version of its file, and kept in memory."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from base.errors import FedkinError
+from base.files import digest, file_digest
+from client_app.owner import Owner
+from data.formats.image_folders import images_in
+from data.settings import DataSettings
+from data.sources.discovery import own_file
+from data.sources.opening import open_own
+from data.tables.table import Table
+
+
+def version_of(owner: Owner) -> str:
+    """Hash the bytes: a file's size and times can stay the same through a change."""
+    try:
+        file = own_file(Path(owner.data))
+        files = images_in(file) if file.is_dir() else [file]
+        return digest([(str(x), file_digest(x)) for x in files])
+    except (FedkinError, OSError):  # parsing it says why
+        return ""
+
+
+@lru_cache(maxsize=2)  # two runs may take turns
+def own_table(version: str, settings: DataSettings, owner: Owner, private: bool) -> Table:
+    """A private run cleans the file cell by cell, and so later."""
+    source = open_own(owner.site, Path(owner.data), owner, settings, owner.columns, not private)
+    table = source[owner.site]()
+    if version_of(owner) != version:
+        raise FedkinError(
+            f"{table.origin} changed while it was read. Run again once it is written in full."
+        )
+    return table
