@@ -42,7 +42,11 @@ services:
   setup:
     image: ${COMPOSE_PROJECT_NAME}-fedkin
     pull_policy: never
-    build: .
+    build:
+      context: .
+      args:
+        EXTRAS: ${FEDKIN_EXTRAS:-}
+        TORCH_INDEX: ${FEDKIN_TORCH_INDEX:-}
     user: root
     network_mode: none
     cap_drop: [ALL]

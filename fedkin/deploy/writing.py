@@ -6,9 +6,9 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
@@ -153,5 +153,7 @@ def _copy_image(folder: Path) -> None:
     shutil.copyfile(APP_ROOT / "Dockerfile", folder / "Dockerfile")
     shutil.copyfile(PYPROJECT, folder / "pyproject.toml")
     names = (re.split(r"[^\w.-]", need)[0] for need in project()["dependencies"])
-    pins = (f"{name}=={version(name).partition('+')[0]}\n" for name in names)
-    (folder / "constraints.txt").write_text("".join(pins))
+    with (folder / "constraints.txt").open("w") as pins:
+        for name in names:
+            with suppress(PackageNotFoundError):  # an image may lack torch
+                pins.write(f"{name}=={version(name).partition('+')[0]}\n")

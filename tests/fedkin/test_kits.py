@@ -1,5 +1,6 @@
 """The kits that `fedkin deploy` writes, and the checks that need no running coordinator."""
 
+import re
 import shutil
 import sys
 from datetime import UTC, datetime, timedelta
@@ -212,3 +213,40 @@ def test_a_node_waits_for_a_key_that_is_about_to_be_registered(kits, monkeypatch
     monkeypatch.setattr(services, "_POLL_SECONDS", 0)
     services._await_turn(SiteKit(BASEL))
     assert answers == []
+
+
+@pytest.mark.parametrize(
+    ("extras", "wanted"),
+    [("", set()), ("torch", {"torch"}), ("encoders", {"sentence-transformers"})],
+)
+def test_the_image_installs_torch_only_on_request(extras, wanted):
+    recipe = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    script = re.search(r"RUN python3 -c '(.*?)' \$EXTRAS", recipe)[1]
+    needs = command(sys.executable, "-c", script, *extras.split(), cwd=ROOT).stdout.split()
+    names = {re.split(r"[^\w-]", need)[0] for need in needs}
+    assert names & {"numpy", "torch", "sentence-transformers"} == {"numpy", *wanted}
+
+
+WITHOUT_TORCH = """
+from pathlib import Path
+import fedkin
+from fedkin.deploy.demo import SITES, write_samples
+for site in SITES:
+    write_samples(site, Path(f"rows/{site}.csv"))
+given = {"data.path": "rows", "data.target": "grade", "rounds": 2}
+fedkin.compare(given, quiet=True)
+fedkin.run(given, strategy="fmtc", quiet=True)
+fedkin.run(given, {"model.name": "mlp"}, strategy="fedavg", quiet=True)
+print("fitted")
+fedkin.run(given, {"model.name": "normalised.py:mlp"}, strategy="fedavg", quiet=True)
+"""
+
+
+@pytest.mark.slow
+def test_without_torch_tables_are_fitted_and_a_network_is_told_whose_image_lacks_it(kits):
+    stub = re.search(r"printf '(from fedkin.*?)'", (ROOT / "Dockerfile").read_text())[1]
+    Path("torch.py").write_text(stub.replace("\\n", "\n"))
+    Path("rows").mkdir()
+    ran = command(sys.executable, "-c", WITHOUT_TORCH, env={"FEDKIN_KIT": str(BASEL)})
+    assert ran.stdout == "fitted\n", ran.stderr
+    assert "the image of the site 'basel' was built without it" in ran.stderr

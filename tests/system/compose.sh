@@ -30,6 +30,9 @@ docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=rando
 echo "A failed run fails the command:"
 refused docker compose run --rm -T submit data.target=absent | grep "has no column 'absent'"
 
+echo "The default image has no torch, and says so:"
+refused docker compose run --rm -T submit model.name=normalised.py:mlp | grep "FEDKIN_EXTRAS=torch"
+
 echo "A site reaches the proxy, and through it cannot start a run:"
 docker compose exec -T north fedkin deploy check
 link=$(docker inspect -f '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}' "$(docker compose ps -q superlink)")

@@ -22,7 +22,11 @@ services:
   # Whoever reaches its port can run code on every site. Never publish it.
   superlink:
     <<: *fedkin
-    build: image
+    build:
+      context: image
+      args:
+        EXTRAS: ${FEDKIN_EXTRAS:-}
+        TORCH_INDEX: ${FEDKIN_TORCH_INDEX:-}
     command: [deploy, start, superlink]
     volumes: [.:/kit:ro, ./state:/kit/state, ./cards:/kit/cards]
     restart: unless-stopped

@@ -4,6 +4,9 @@ services:
       context: image
       args:
         EXTRAS: ${FEDKIN_EXTRAS:-}
+        TORCH_INDEX: ${FEDKIN_TORCH_INDEX:-}
+    # For device=cuda, with FEDKIN_EXTRAS=torch in .env:
+    # gpus: all
     command: [deploy, start, node]
     user: ${FEDKIN_USER:?set it in .env}
     volumes:
