@@ -6,7 +6,7 @@ could be halfway through it.
 
 import gc
 
-# A deployed node starts a process for each message, and collecting while importing finds nothing.
+# Flower's own node starts a process for each message, and collecting while importing finds nothing.
 gc.disable()
 try:
     from client_app.exit import app

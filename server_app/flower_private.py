@@ -29,6 +29,8 @@ if TYPE_CHECKING:  # these load FastAPI, which a run in one process can do witho
     from flwr.supercore.runtime import RuntimeHttpClient
 
 _SERVER_NODE, _APP_FAILED = 1, 2
+#: It doubles with each try.
+_RETRY_SECONDS = 0.15
 
 
 def assume_identity(run_id: int) -> None:
@@ -147,14 +149,40 @@ class Control:
             self._client.StopRun(control_pb2.StopRunRequest(run_id=run))
 
 
+def retry_pulls_sooner() -> None:
+    """A message is announced just before its parts are there, and Flower then waits a second."""
+    from flwr.supercore.inflatable.inflatable_utils import pull_objects
+
+    defaults = pull_objects.__kwdefaults__ or {}
+    if "initial_backoff" in defaults:
+        defaults["initial_backoff"] = _RETRY_SECONDS
+
+
+def run_supernode(clock: object) -> None:
+    """Run `flower-supernode` in this process, with `clock` as the module `time` of its loop."""
+    from flwr.supernode import start_client_internal
+    from flwr.supernode.cli import flower_supernode
+
+    vars(start_client_internal)["time"] = clock
+    retry_pulls_sooner()
+    flower_supernode()
+
+
+class Task(NamedTuple):
+    token: str
+    bundle: str
+    """Its hash, as the SuperLink gives it."""
+
+
 class Tasks(NamedTuple):
     """The messages that wait at a SuperNode which has no executor of Flower's."""
 
     address: str
     secret: bytes
 
-    def acquire(self) -> str:
-        """Return the token of the next one, if there is one."""
+    @contextmanager
+    def acquiring(self) -> Iterator[Callable[[], Task | None]]:
+        """Yield a function that claims the next one, if there is one."""
         from flwr.supercore import interceptors
 
         routes = frozenset({"/flwr.proto.Runtime/AcquireTask"})
@@ -162,13 +190,19 @@ class Tasks(NamedTuple):
             master_secret=self.secret, protected_methods=routes
         )
         request = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
-        with self._client(signing) as client, _asking(self.address):
-            return client.AcquireTask(request).token
+
+        def acquire() -> Task | None:
+            with _asking(self.address):
+                found = client.AcquireTask(request)
+            return Task(found.token, found.task.fab_hash) if found.token else None
+
+        with self._client(signing) as client:
+            yield acquire
 
     def carry_out(
         self, token: str, answer: Callable[[Message, Context, bytes, str], Message]
-    ) -> None:
-        """`answer` also gets the run's bundle, and any account that submitted it."""
+    ) -> bool:
+        """`answer` also gets the run's bundle and any account. Return false if it raised."""
         from flwr.supercore import interceptors
         from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
         from flwr.supernode.runtime import run_clientapp as flower
@@ -185,9 +219,10 @@ class Tasks(NamedTuple):
                     reason = f"{type(error).__name__}; its log has the rest"
                     reply = Message(Error(_APP_FAILED, reason), reply_to=message)
                 flower.push_message(client, reply, context)
-                flower.push_task_output(client, context, "completed", "")
             finally:
-                heartbeat.stop()
+                heartbeat.stop()  # one for a task that has ended would interrupt this process
+            flower.push_task_output(client, context, "completed", "")
+        return not reply.has_error()
 
     def _client(self, signing: Any) -> "RuntimeHttpClient":
         from flwr.supercore import interceptors

@@ -49,6 +49,9 @@ class Approvals:
                 printable(text, "\n\t"),
             )
 
+    def approved(self) -> frozenset[str]:
+        return frozenset(path.stem for path in (self.state / "approved").glob("*.py"))
+
     def approve(self, digest: str) -> None:
         with must_be("written", folder := self.state / "approved"):
             folder.mkdir(exist_ok=True)

@@ -4,9 +4,10 @@ Flower's would install each run's bundle and import it. The SuperNode is started
 this process fails, nothing runs at all.
 """
 
-import multiprocessing
 import subprocess
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context, Message
@@ -18,27 +19,33 @@ from client_app.owner import Owner
 from client_app.privacy import log
 from fedkin.deploy.approving import Approvals
 from fedkin.deploy.kits import SiteKit
+from fedkin.deploy.workers import Workers
 from server_app.flower_private import Tasks
 from strategies.engine import wire
+from strategies.engine.pace import Pace
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.08, 0.25
 
 
 def serve(kit: SiteKit, supernode: subprocess.Popen[bytes], tasks: Tasks) -> None:
-    """Each message gets a process of its own, forked from one that has done the imports."""
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__])
-    while supernode.poll() is None:
-        with suppress(UnreachableError):  # it is still starting
-            if token := tasks.acquire():
-                processes.Process(target=_work, args=(kit, tasks, token), daemon=True).start()
-        multiprocessing.active_children()  # which clears those that have ended
-        with suppress(subprocess.TimeoutExpired):
-            supernode.wait(_POLL_SECONDS)
+    """Messages share a process only if they have the same bundle, under the same approvals.
+
+    So nothing that a file has left in memory outlives its approval, or meets another run's files.
+    """
+    approvals, pace = Approvals(kit.state, kit.settings.site), Pace(*_POLL_SECONDS)
+    workers = Workers(partial(_work, kit, tasks), preload=__name__)
+    with closing(workers), tasks.acquiring() as acquire:
+        while supernode.poll() is None:
+            with suppress(UnreachableError):  # it is still starting
+                if task := acquire():
+                    workers.give((task.bundle, approvals.approved()), task.token)
+                    pace = Pace(*_POLL_SECONDS)
+            workers.retire()
+            time.sleep(pace.pause())
 
 
-def _work(kit: SiteKit, tasks: Tasks, token: str) -> None:
-    tasks.carry_out(token, lambda *task: answer(kit, *task))
+def _work(kit: SiteKit, tasks: Tasks, token: str) -> bool:
+    return tasks.carry_out(token, partial(answer, kit))
 
 
 def answer(

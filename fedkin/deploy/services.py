@@ -5,6 +5,7 @@ import secrets
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,6 +34,7 @@ _POLL_SECONDS = 2.0
 _HANDOVER_SECONDS = 75
 #: A SuperLink that has just started answers a moment before it has registered the keys.
 _REGISTER_SECONDS = 20
+_SUPERNODE = sys.executable, "-P", "-m", "fedkin.deploy.supernode"
 
 
 def start(kit: CoordinatorKit | SiteKit, service: str) -> NoReturn:
@@ -111,13 +113,13 @@ def _node(kit: SiteKit) -> NoReturn:
     ]
     if not settings.approved_code:
         os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
-        _become("flower-supernode", *arguments)
+        _become(*_SUPERNODE, *arguments)
     tasks = Tasks(f"127.0.0.1:{port}", secrets.token_hex(32).encode())
     keys.write_secret(secret := config.with_name("secret"), tasks.secret)
     arguments += ["--isolation", "process", "--superexec-auth-secret-file", secret]
     os.environ.update(environment())
     bypass_proxy()
-    _supervise(_command("flower-supernode", *arguments), lambda x: node.serve(kit, x, tasks))
+    _supervise(_command(*_SUPERNODE, *arguments), lambda x: node.serve(kit, x, tasks))
 
 
 def _supervise(command: list[str], beside: Callable[[subprocess.Popen[bytes]], None]) -> NoReturn:
