@@ -54,6 +54,7 @@ def reply(
                 log.write(visit.owner, context.run_id, who, asked, visit.outcome(content))
     except FedkinError as error:  # as a reply: Flower would log an exception's traceback
         content = wire.pack({"error": str(error)})
+    content = wire.folded(content) if wire.is_folded(message.content) else content
     return Message(content, reply_to=message)
 
 

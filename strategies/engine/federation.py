@@ -16,7 +16,7 @@ from strategies.engine.fixed_point import MASKED
 from strategies.engine.journal import Journal
 from strategies.engine.plans import Replies, Request
 from strategies.engine.replies import Batch, batch_fault, combine
-from strategies.engine.wire import Stamp, pack_requests, unpack_batch
+from strategies.engine.wire import Stamp, folded, pack_requests, unpack_batch
 
 
 class AbsenceError(FedkinError):
@@ -72,6 +72,8 @@ class Exchange:
         self._needed = math.ceil(share * len(asked))
         cohort = {site: federation.keys[site] for site in job.sites} if self._secure else {}
         contents = pack_requests(job, request, self._stamp, hosted, federation.digests, cohort)
+        if federation.remote:
+            contents = {node: folded(content) for node, content in contents.items()}
         deadline = job.settings.federation.deadline
         # A list: Flower's deployment runtime fails on a generator.
         self.messages = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,6 +22,8 @@ from strategies.engine.steps import find_step
 from strategies.settings import Settings
 
 ROLL_CALL = "query.roll_call"
+#: The largest group that is folded. Flower cuts no header into pieces, and a proxy limits its size.
+_FOLDED_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,22 @@ def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
     for group, arrays in groups.items():
         content[group] = ArrayRecord({k: FlowerArray(np.asarray(v)) for k, v in arrays.items()})
     return content
+
+
+def folded(content: RecordDict) -> RecordDict:
+    """Move the small groups into the header's record, for a network.
+
+    There each record costs the SuperLink two requests and each array four, whatever their size.
+    """
+    groups = content.array_records
+    small = [name for name, group in groups.items() if group.count_bytes() <= _FOLDED_BYTES]
+    header = ConfigRecord({**content.config_records["header"], "folded": small})
+    header.update({f"{name}/{k}": x.data for name in small for k, x in groups[name].items()})
+    return RecordDict({"header": header, **{k: x for k, x in groups.items() if k not in small}})
+
+
+def is_folded(content: RecordDict) -> bool:
+    return "folded" in content.config_records["header"]
 
 
 def read_header(content: RecordDict) -> Json:
@@ -139,4 +158,8 @@ def unpack_batch(content: RecordDict) -> tuple[Batch, Stamp]:
 
 
 def _arrays(content: RecordDict, group: str) -> dict[str, Array]:
-    return {name: array.numpy() for name, array in content.array_records[group].items()}
+    header: Mapping[str, Any] = content.config_records["header"]
+    if group not in header.get("folded", ()):
+        return {name: array.numpy() for name, array in content.array_records[group].items()}
+    inside = {k.partition("/")[2]: x for k, x in header.items() if k.startswith(f"{group}/")}
+    return {name: np.load(BytesIO(data), allow_pickle=False) for name, data in inside.items()}
