@@ -7,7 +7,6 @@ left behind at the deadline.
 
 import queue
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
@@ -17,6 +16,8 @@ from flwr.serverapp import Grid
 
 from base.errors import listing
 from base.logs import log
+from strategies.engine.pace import Pace
+from strategies.engine.waiting import Wait
 
 T = TypeVar("T")
 
@@ -24,11 +25,10 @@ T = TypeVar("T")
 LOST = 3, 4
 OFFLINE = 5
 
-#: Each reply is polled for at this pause times their number, which bounds the SuperLink's load.
-_POLL_SECONDS = 0.15
+#: Each reply is polled for no faster than this times their number: it bounds the SuperLink's load.
+_POLL_SECONDS = 0.1
 _LONGEST_POLL_SECONDS = 3.0
 _RESEND_SECONDS = 2.0
-_PATIENT_SECONDS = 60.0
 
 
 def fault_of(reply: Message | None) -> str:
@@ -74,15 +74,15 @@ class Delivery:
         self._resent: set[int] = set()
         self._arrivals: queue.SimpleQueue[tuple[int, Future[Message | None]]] = queue.SimpleQueue()
         self._over = threading.Event()
-        self._announced = False
 
     def replies(self, seconds: float, needed: int) -> list[Message]:
         """Wait for all nodes. Those that are offline are waited for until `needed` sites answer."""
-        end = time.monotonic() + seconds
+        wait = Wait(seconds)
         try:
             self._send(list(self._messages), pause=0)
-            while (left := end - time.monotonic()) > 0 and (self._pending or self._resend(needed)):
-                self._receive(left)
+            while wait.left > 0 and (self._pending or self._resend(needed)):
+                wait.remind(self._awaited)
+                self._receive(wait.quiet)
         finally:
             self._over.set()
         return list(self._replies.values())
@@ -103,18 +103,16 @@ class Delivery:
 
     def _pull(self, node: int, pushed: Future[None]) -> Message | None:
         pushed.result()
-        pause = min(_POLL_SECONDS * len(self._messages), _LONGEST_POLL_SECONDS)
-        while not self._over.wait(pause):
+        pace = Pace(_POLL_SECONDS * len(self._messages), _LONGEST_POLL_SECONDS)
+        while not self._over.wait(pace.pause()):
             for reply in self._grid.pull_messages([self._messages[node].metadata.message_id]):
                 return reply
         return None
 
     def _receive(self, seconds: float) -> None:
         try:
-            node, arrival = self._arrivals.get(timeout=min(seconds, _PATIENT_SECONDS))
+            node, arrival = self._arrivals.get(timeout=seconds)
         except queue.Empty:
-            if seconds > _PATIENT_SECONDS:
-                self._announce(sorted(self._pending))
             return
         self._pending.remove(node)
         try:
@@ -131,7 +129,6 @@ class Delivery:
         answered = sum(len(self._hosted[node]) for node in self._replies if node not in codes)
         if answered < needed:
             nodes = [node for node, code in codes.items() if code in (*LOST, OFFLINE)]
-            self._announce(nodes)
         else:  # a SuperLink that restarts may drop a message, through no fault of the node
             nodes = [n for n, code in codes.items() if code in LOST and n not in self._resent]
         if nodes:
@@ -139,8 +136,8 @@ class Delivery:
             self._send(nodes, _RESEND_SECONDS)
         return bool(nodes)
 
-    def _announce(self, nodes: Sequence[int]) -> None:
-        if nodes and not self._announced:
-            self._announced = True
-            sites = sorted(site for node in nodes for site in self._hosted[node])
-            log.info("  Waiting for %s, until federation.deadline", listing(sites, 4))
+    def _awaited(self) -> str:
+        faults = {n: x.error.code for n, x in self._replies.items() if x.has_error()}
+        sites = sorted(site for node in self._pending for site in self._hosted[node])
+        offline = all(faults.get(node) == OFFLINE for node in self._pending)
+        return listing(sites, 4) + " (offline)" * offline

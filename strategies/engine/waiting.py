@@ -1,0 +1,42 @@
+"""Saying whom a run waits for, and for how long."""
+
+import time
+from collections.abc import Callable
+
+from base.logs import log
+
+WAITING = "Waiting for"
+#: The first reminder. Each later one comes after twice the wait, and at most this much later.
+_FIRST_SECONDS, _MOST_SECONDS = 15.0, 60.0
+
+
+class Wait:
+    """One wait, of at most so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self._begun, self._seconds, self._due = time.monotonic(), seconds, _FIRST_SECONDS
+
+    @property
+    def left(self) -> float:
+        return self._seconds - self._waited
+
+    @property
+    def quiet(self) -> float:
+        """The seconds until the next reminder, or the end."""
+        return max(min(self._due, self._seconds) - self._waited, 0)
+
+    def remind(self, whom: Callable[[], str], advice: str = "") -> None:
+        """Say so, if it is time to. The advice comes only once."""
+        if (waited := self._waited) >= self._due:
+            advice = f". {advice}" * bool(advice and self._due == _FIRST_SECONDS)
+            self._due = waited + min(waited, _MOST_SECONDS)
+            spans = f"{_in_words(waited)} so far, {_in_words(max(self.left, 0))} until"
+            log.info("  %s %s: %s federation.deadline%s", WAITING, whom(), spans, advice)
+
+    @property
+    def _waited(self) -> float:
+        return time.monotonic() - self._begun
+
+
+def _in_words(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
