@@ -26,7 +26,7 @@ def completed(session: Session, fits: Fits) -> Result:
     each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
     lead, settings = next(iter(each)), session.job.settings
     sums = fits.outcomes[lead].calibration
-    return Result(
+    result = Result(
         status="completed",
         strategy=AUTO if fits.auto else lead,
         **_attempt(settings.flat(), journal),
@@ -42,6 +42,9 @@ def completed(session: Session, fits: Fits) -> Result:
         effects=fits.effects,
         calibration=[] if sums is None else calibration.points(sums),
     )
+    if departed := [*journal.roll.get("dropped", ()), *session.federation.departed]:
+        result.departed = sorted(departed)
+    return result
 
 
 def failed(settings: Json, error: str, journal: Journal | None = None) -> Result:

@@ -142,6 +142,8 @@ class Result(FitResult, Attempt):
     task: str = ""
     data: Data | None = None
     files: dict[str, str] | None = None
+    departed: list[str] = []
+    """The sites that a resume went on without."""
     auto: Selected | None = None
     top_inputs: list[TopInputs] = []
     rules: list[RuleResult] = []

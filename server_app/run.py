@@ -13,9 +13,11 @@ from base.logs import LogFile, logging_to
 from server_app import recording
 from server_app.fits import fit_all
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
+from server_app.startup.departures import start_again
 from server_app.startup.identity import confirm_completed
 from server_app.startup.session import agree, find_sites
 from strategies.engine import checkpoint
+from strategies.engine.federation import DepartureError
 from strategies.registry import choose_methods
 from strategies.settings import Settings, defaults, flatten
 
@@ -50,7 +52,11 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
     journal = None
     try:
         settings, roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
-        fits = fit_all(grid, session := agree(grid, settings, roster, journal))
+        try:
+            fits = fit_all(grid, session := agree(grid, settings, roster, journal))
+        except DepartureError as error:
+            start_again(roster.departed, roster, journal, settings, f"The step {error}")
+            fits = fit_all(grid, session := agree(grid, settings, roster, journal))
         lead = next(iter(fits.outcomes.values()))
         folder.write_models(lead.job, lead.fit, session.rare)
         folder.write_history(journal.history)

@@ -21,6 +21,8 @@ from fedkin.runtimes.staging import stage
 from server_app import recording
 from server_app.flower_private import Control, Submitted
 from server_app.run_folder.folder import RESULT, RunFolder
+from server_app.startup.roll_call import UNNAMED
+from strategies.engine.waiting import WAITING
 from strategies.settings import Settings, differences, flatten
 
 _POLL_SECONDS = 0.2
@@ -144,7 +146,10 @@ class Connection:
         begun = reached = time.monotonic()
         down = False
         while True:
+            echo.latest = ""
             _wait(echo, _STATUS_SECONDS, until=lambda: False)
+            if f"{WAITING} {UNNAMED}" in echo.latest and (away := self._away()):
+                log.info("  %s", away)
             try:
                 (state,) = self.control.runs(run)
             except UnreachableError:

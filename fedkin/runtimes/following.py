@@ -16,6 +16,8 @@ class Echo:
         self._result = folder.path / RESULT
         self._before = self._stamp()
         self.heard = False
+        self.latest = ""
+        """What it last repeated."""
 
     def ended(self) -> bool:
         """Say whether the server has written a result since."""
@@ -26,8 +28,8 @@ class Echo:
             lines, newline, _ = self._path.read_bytes()[self._seen :].rpartition(b"\n")
             self._seen += len(lines + newline)
             if lines:
-                self.heard = True
-                log.info("%s", lines.decode(errors="replace"))
+                self.heard, self.latest = True, lines.decode(errors="replace")
+                log.info("%s", self.latest)
 
     def _stamp(self) -> int | None:
         return self._result.stat().st_mtime_ns if self._result.exists() else None

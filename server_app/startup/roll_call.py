@@ -1,23 +1,26 @@
 """The roll call: which sites take part, and on which nodes. A resumed run repeats it."""
 
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from base.arrays import Json
 from base.errors import FedkinError, listing
-from base.logs import log
 from data.schema.profiles import Profile
 from strategies.engine import wire
 from strategies.engine.delivery import LOST, OFFLINE, Delivery, fault_of, in_background
+from strategies.engine.federation import letting_go, may_go_on_without
+from strategies.engine.waiting import Wait
 from strategies.settings import Settings
 
 _POLL_SECONDS = 0.2
 _REMOTE_POLL_SECONDS = 1.0
 _DAY = 86_400
+#: Whom the roll call waits for, if it cannot name them.
+UNNAMED = "more sites"
 
 
 @dataclass
@@ -38,6 +41,15 @@ class Roster:
     """The sites whose owners demand secure sums, if the run did not ask for them."""
     keys: dict[str, Json] = field(default_factory=dict)
     """For secure sums, what each site's node has announced."""
+    departed: list[str] = field(default_factory=list)
+    """The sites that a resumed run goes on without. Their profiles are the checkpoint's."""
+
+
+class Earlier(NamedTuple):
+    """The sites of a run that resumes, and how many of them must answer."""
+
+    sites: set[str]
+    needed: int
 
 
 def online(grid: Grid, seconds: float) -> tuple[dict[int, str], bool]:
@@ -63,14 +75,12 @@ def online(grid: Grid, seconds: float) -> tuple[dict[int, str], bool]:
 class RollCall:
     """Asks nodes as they appear: Flower starts the server while they are still registering."""
 
-    def __init__(
-        self, grid: Grid, settings: Settings, earlier: Collection[str], more: Json
-    ) -> None:
+    def __init__(self, grid: Grid, settings: Settings, earlier: Earlier, more: Json) -> None:
         """A run that resumes asks no registered site but its `earlier` ones."""
         self._header = {"settings": settings.flat()} | more
         self._grid = grid
         self._settings = settings
-        self._earlier = set(earlier)
+        self._earlier, self._needed = earlier
         self._roster = Roster()
         self._answered: set[int] = set()
         self._dealt_over = 0
@@ -79,16 +89,14 @@ class RollCall:
 
     def call(self) -> Roster:
         deadline = self._settings.federation.deadline
-        end, announced = time.monotonic() + deadline, False
+        wait = Wait(deadline)
         while not (self._roster.demanding or self._complete()):
-            seconds = end - time.monotonic()
-            if seconds <= 0 or 0 < self._dealt_over <= len(self._answered):
+            if (seconds := wait.left) <= 0 or 0 < self._dealt_over <= len(self._answered):
                 raise FedkinError(self._shortfall())
             if self._ask(*online(self._grid, deadline), seconds):
                 continue
-            if self._registered and not announced:
-                announced = True
-                log.info("Waiting for %s, until federation.deadline", self._lacking())
+            if self._roster.remote or not self._answered:
+                wait.remind(self._lacking, self._way_out())
             time.sleep(_REMOTE_POLL_SECONDS if self._roster.remote else _POLL_SECONDS)
         self._roster.profiles = dict(sorted(self._roster.profiles.items()))
         return self._roster
@@ -96,7 +104,7 @@ class RollCall:
     def _complete(self) -> bool:
         wanted = self._settings.federation.sites
         if self._registered and self._earlier:
-            return self._earlier <= self._roster.nodes.keys()
+            return len(self._earlier & self._roster.nodes.keys()) >= self._needed
         if wanted == "auto":
             return len(self._answered) >= max(self._dealt_over, 1)
         return len(self._roster.nodes) >= wanted
@@ -105,16 +113,25 @@ class RollCall:
         if self._earlier:
             return listing(sorted(self._earlier - self._roster.nodes.keys()), 4)
         silent = self._roster.silent
-        return "more sites" + f", such as {listing(sorted(silent), 4)}" * bool(silent)
+        return UNNAMED + f", such as {listing(sorted(silent), 4)}" * bool(silent)
+
+    def _way_out(self) -> str:
+        if not (left := len(self._roster.nodes)) or not self._registered:
+            return ""
+        if not self._earlier:
+            return f"To go on with those that are here, set federation.sites={left}."
+        if not may_go_on_without(self._settings):
+            return "A run with secure sums or noise needs all of its sites."
+        words = letting_go(self._settings, left, len(self._earlier))
+        return f"To go on with those that are here, set {words}."
 
     def _shortfall(self) -> str:
         sites = sorted(self._roster.nodes)
         if self._registered:
             return (
                 f"The roll call was answered by {listing(sites, 4) or 'no site'}, and the run "
-                f"needs {self._lacking()}. Start their nodes"
-                + ("." if self._earlier else ", or lower federation.sites.")
-            )
+                f"needs {self._lacking()}. Start their nodes. {self._way_out()}"
+            ).strip()
         return (
             f"Only {len(sites)} sites, on {len(self._answered)} of {self._dealt_over or 'the'} "
             "nodes, answered the roll call. Check the nodes, federation.sites and "

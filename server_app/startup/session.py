@@ -9,10 +9,16 @@ from base.errors import FedkinError, listing
 from base.logs import log
 from data.formats.registry import FORMATS
 from data.schema.rare import Rare
-from server_app.flower_private import pin_nodes_to_workers
+from server_app.flower_private import pin_nodes_to_workers, retry_pulls_sooner
 from server_app.report.formatting import as_words
 from server_app.result import Data
-from server_app.startup import column_warnings, data_overview, encoding, private_agreement
+from server_app.startup import (
+    column_warnings,
+    data_overview,
+    departures,
+    encoding,
+    private_agreement,
+)
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.roll_call import RollCall, Roster
@@ -41,8 +47,9 @@ def find_sites(
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
     journal = Journal(checkpoint, settings.checkpoint_seconds)
-    earlier = [key.removeprefix(DATA) for key in journal.identity if key.startswith(DATA)]
+    earlier = departures.earlier_sites(journal, settings)
     pin_nodes_to_workers(grid)
+    retry_pulls_sooner()
     more = private_agreement.for_the_roll_call(settings) if settings.privacy.private else {}
     roster = RollCall(grid, settings, earlier, more).call()
     if roster.demanding:
@@ -56,12 +63,14 @@ def find_sites(
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     tables = {site: profile.digest for site, profile in roster.profiles.items()}
-    files = file_digests(settings)
+    gone, files = departures.departed(roster, earlier), file_digests(settings)
+    tables |= {site: journal.identity[DATA + site] for site in gone}
     if digest := encoding.common_digest(roster.profiles):
         files[encoding.FILES] = digest
     now = identity(settings, files, tables)
     refuse_changes(journal.identity or now, now, "The run cannot resume")
     journal.identity = now
+    departures.stand_in(gone, roster, journal, settings)
     if journal.resumed_at:
         log.info("Resuming from the checkpoint")
     return settings, roster, journal
@@ -71,7 +80,13 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     withholding = tuple(sorted(roster.withholding))
     federation = Federation(
-        roster.nodes, journal, roster.remote, digests, withholding, keys=roster.keys
+        roster.nodes,
+        journal,
+        roster.remote,
+        digests,
+        withholding,
+        keys=roster.keys,
+        departed=tuple(roster.departed),
     )
     federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():

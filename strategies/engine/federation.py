@@ -17,10 +17,31 @@ from strategies.engine.journal import Journal
 from strategies.engine.plans import Replies, Request
 from strategies.engine.replies import Batch, batch_fault, combine
 from strategies.engine.wire import Stamp, folded, pack_requests, unpack_batch
+from strategies.settings import Settings
 
 
 class AbsenceError(FedkinError):
     """Too few sites answered an exchange."""
+
+
+class DepartureError(AbsenceError):
+    """An exchange cannot do without the sites that have left. It is raised before sending."""
+
+
+def may_go_on_without(settings: Settings) -> bool:
+    """Two secure sums that differ by a site give its part away, and new noise costs budget."""
+    return not (settings.privacy.secure or settings.privacy.private)
+
+
+def letting_go(settings: Settings, left: int, sites: int) -> str:
+    """Return the settings with which a run of so many `sites` resumes on those that are `left`."""
+    short = left < math.ceil(settings.federation.quorum * sites)
+    return f"federation.sites={left}" + f" federation.quorum={_below(left / sites)}" * short
+
+
+def _below(share: float) -> float:
+    """A share of a whole number of sites could be rounded up to one more."""
+    return math.ceil(share * 1000 - 1) / 1000
 
 
 @dataclass(frozen=True)
@@ -33,7 +54,7 @@ class Federation:
     remote: bool = False
     """Whether a network lies between the server and the nodes."""
     digests: Mapping[str, str] = field(default_factory=dict)
-    """Each table's hash at the roll call, for nodes that read it again for each message."""
+    """Each table's hash at the roll call, for nodes whose file may change."""
     withholding: tuple[str, ...] = ()
     """The sites whose owners forbid summaries."""
     remedy: str = ""
@@ -42,6 +63,8 @@ class Federation:
     """A cross-validation fit's warnings are not about the run's models."""
     keys: Mapping[str, Json] = field(default_factory=dict)
     """For secure sums, what each site's node has announced."""
+    departed: tuple[str, ...] = ()
+    """The sites that a resumed run goes on without. They count as asked, and never answer."""
 
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
@@ -64,12 +87,16 @@ class Exchange:
         self._stamp = Stamp(federation.journal.exchanges + 1, round)
         hosted: dict[int, list[int]] = {}
         asked = request.asked(job, round)
+        share = 1 if request.attendance == "all" else job.settings.federation.quorum
+        self._count, self._needed = len(asked), math.ceil(share * len(asked))
+        if federation.departed:
+            asked = asked[[job.sites[at] not in federation.departed for at in asked]]
+            if len(asked) < max(self._needed, 1):
+                raise DepartureError(f"{phase!r} needs {self._needed} of {self._count} sites")
         self.traffic = {"bytes_down": request.nbytes(asked), "bytes_up": 0}
         for position in asked.tolist():
             hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
         self._asked = {node: [job.sites[at] for at in some] for node, some in hosted.items()}
-        share = 1 if request.attendance == "all" else job.settings.federation.quorum
-        self._needed = math.ceil(share * len(asked))
         cohort = {site: federation.keys[site] for site in job.sites} if self._secure else {}
         contents = pack_requests(job, request, self._stamp, hosted, federation.digests, cohort)
         if federation.remote:
@@ -131,6 +158,14 @@ class Exchange:
             self._federation.warn(news)
             return
         rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
-        resume = f"Bring them back, then run again with resume=true out={self._job.settings.out}"
-        remedy = self._federation.remedy or resume
-        raise AbsenceError(f"{news} {rule} needs {needed} of {asked} sites. {remedy}")
+        remedy = self._federation.remedy or self._resume(len(absent))
+        raise AbsenceError(f"{news} {rule} needs {needed} of {self._count} sites. {remedy}")
+
+    def _resume(self, absent: int) -> str:
+        federation, settings = self._federation, self._job.settings
+        words = f"Bring them back, then run again with resume=true out={settings.out}"
+        sites = len(federation.digests)
+        left = sites - len(federation.departed) - absent
+        if not (federation.remote and may_go_on_without(settings) and left > 0):
+            return words
+        return f"{words}\nTo go on without them, add {letting_go(settings, left, sites)}."

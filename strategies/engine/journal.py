@@ -26,19 +26,20 @@ class Entry:
 class Journal:
     """On a resume the plans run again, and each phase takes the saved entry that has its key."""
 
+    resumed_at: int | None
+    """Counts the exchanges that were not made again."""
+
     def __init__(self, path: Path | None, seconds: float) -> None:
         """Open the checkpoint at `path`, if there is one."""
         self._path, self._seconds = path, seconds
-        self._saved_when, self._unsaved = time.monotonic(), False
-        self._entries = [Entry("roll call", "", State())]
+        self._saved_when = time.monotonic()
         self._procedure, self._revision, self._key = "", 0, ""
-        self.history: list[Json] = []
-        """A row for each exchange after the roll call."""
-        self.resumed_at: int | None = None
-        """Counts the exchanges that were not made again."""
+        self.clear()
         arrays, saved = (path and checkpoint.read(path)) or ({}, {})
         self.identity: Json = saved.get("identity", {})
         """What must stay the same for a resumed run to equal an unbroken one."""
+        self.roll: Json = saved.get("roll", {})
+        """What the sites said at the roll call, for a resume that lacks some."""
         entries = (Entry(**x | {"state": State(**x["state"])}) for x in saved.get("entries", []))
         self._waiting = {entry.key: entry for entry in entries}
         self._unkeyed = format1.Phases(arrays, saved)
@@ -48,6 +49,15 @@ class Journal:
         if saved:
             self._entries[0].warnings += saved["warnings"]
             self.resumed_at = 1
+
+    def clear(self) -> None:
+        """Forget every phase."""
+        self._entries, self._unsaved = [Entry("roll call", "", State())], False
+        self._waiting = {}
+        self._unkeyed = format1.Phases({}, {})
+        self.history: list[Json] = []
+        """A row for each exchange after the roll call."""
+        self.resumed_at = None
 
     @property
     def exchanges(self) -> int:
@@ -101,6 +111,7 @@ class Journal:
         arrays = {f"{x.key}/{name}": x.state[name] for x in entries for name in x.state.arrays}
         rest = {
             "identity": self.identity,
+            "roll": self.roll,
             "warnings": self._entries[0].warnings,
             "entries": [vars(x) | {"state": vars(replace(x.state, arrays={}))} for x in entries],
         }

@@ -1,4 +1,4 @@
-"""Real SuperLink, SuperNode and nginx processes, with TLS and node keys. An exchange takes 6 s."""
+"""Real SuperLink, SuperNode and nginx processes, with TLS and node keys."""
 
 import json
 import re
@@ -270,3 +270,55 @@ def test_below_the_quorum_the_printed_command_resumes_the_run(cluster, embedded)
     offered = shlex.split(printed("out").splitlines()[-1])
     assert command(BIN / "fedkin", *offered[1:]).returncode == 0
     np.testing.assert_array_equal(weights_of(fedkin.load("out")), weights_of(embedded(settings)))
+
+
+def test_a_kits_node_answers_a_run_from_one_process_and_flowers_from_many(cluster, cli):
+    Path("mine.py").write_text(PROCESSES)
+    settings = BRIEF | {"strategy": "mine.py:Processes", "rounds": 1}
+    assert submit(cluster, "refused", settings).wait(300) == 1
+    digest = re.search(r"has not approved mine\.py.* approve (\w+)", printed("refused"))[1]
+    for site in "s00", "s02":
+        assert not cli("deploy", "approve", digest, "--kit", cluster.deployment.site(site).path)[0]
+    assert submit(cluster, "out", settings).wait(300) == 0, printed("out")
+    sites = fedkin.load("out").result["sites"]
+    assert [sites[site]["processes"] for site in SITES] == [1, 2, 1]
+
+    next((cluster.deployment.site("s00").state / "approved").glob(f"{digest}*.py")).unlink()
+    assert submit(cluster, "withdrawn", settings).wait(300) == 1
+    assert "'s00' has not approved" in printed("withdrawn")
+
+
+PROCESSES = """
+import dataclasses, os
+import fedkin
+
+@fedkin.step
+def where(job, site, given):
+    return fedkin.Part(note=os.getpid())
+
+class Processes(fedkin.FedAvg):
+    def fit(self):
+        first = yield from fedkin.ask(self.job, fedkin.Request(where))
+        fit = yield from super().fit()
+        last = yield from fedkin.ask(self.job, fedkin.Request(where))
+        counts = [{"processes": len({*x})} for x in zip(first.notes, last.notes)]
+        return dataclasses.replace(fit, site_details=dict(zip(self.job.sites, counts)))
+"""
+
+
+def test_a_run_goes_on_without_a_site_that_has_left(cluster):
+    settings = BRIEF | {"rounds": 3, "federation.quorum": 1, "federation.deadline": 40}
+    process = submit(cluster, "out", settings)
+    wait_until(lambda: "average 1/3" in printed("out"))
+    cluster.stop("s01")
+    try:
+        assert process.wait(120) == 1
+        assert "Waiting for 's01'" in printed("out")
+        more = re.search(r"without them, add (.*)\.\n", printed("out"))[1].split()
+        offered = shlex.split(printed("out").splitlines()[-1])
+        resumed = command(BIN / "fedkin", *offered[1:], *more)
+    finally:
+        cluster.start("s01")
+        cluster.await_online("s01")
+    assert "Warning: The run was resumed without 's01'" in resumed.stdout, resumed.stderr
+    assert fedkin.load("out").result["departed"] == ["s01"]

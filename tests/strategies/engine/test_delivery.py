@@ -1,9 +1,12 @@
 """Deadlines, resending and the roll call, on a grid that acts as a SuperLink does."""
 
+import os
+import re
 import threading
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +14,14 @@ from flwr.app import Error, Message
 from flwr.proto.node_pb2 import NodeInfo
 
 from base.errors import FedkinError
+from client_app import own_file
 from client_app.hosting import forget
 from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.startup import roll_call
-from strategies.engine import delivery, wire
+from strategies.engine import checkpoint, delivery, waiting, wire
 
-from support import ROOT, regressions
+from support import ROOT, regressions, wait_until
 
 SETTINGS = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "train.lr": 0.1}
 SETTINGS |= {"rounds": 3, "federation.sites": 3, "federation.deadline": 60}
@@ -60,6 +64,10 @@ class Remote(EmbeddedGrid):
 
 def at(site, exchange, act, attempts=1):
     return lambda *now: act() if now[:2] == (site, exchange) and now[2] <= attempts else None
+
+
+def interrupt():
+    raise KeyboardInterrupt
 
 
 def broken():
@@ -125,11 +133,7 @@ def test_a_sites_name_is_bound_to_one_key(run, names, claims, refusal):
 
 
 def test_a_resumed_run_waits_for_its_own_sites_and_takes_no_other(run):
-    def stop():
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run(SETTINGS, out="out", grid=Remote(at("b", 4, stop)))
+    interrupted(run, SETTINGS, 4)
     again = {"out": "out", "resume": True}
     with pytest.raises(FedkinError, match="needs 'c'"):
         run(SETTINGS, again, {"federation.deadline": 3}, grid=Remote(names="abd"))
@@ -161,11 +165,19 @@ def test_a_deployed_node_runs_no_file_from_outside_the_bundle(run, tmp_path):
     assert run(SETTINGS, strategy="median.py:Median", grid=Remote()).sites == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_text("x0,x1,y\n1,2,3\n")])
+def swap_two_digits(path):
+    """Leave the file's size and time as they were."""
+    before = path.stat()
+    path.write_text(path.read_text().translate(str.maketrans("78", "87")))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "change", [Path.unlink, lambda path: path.write_text("x0,x1,y\n1,2,3\n"), swap_two_digits]
+)
 def test_a_file_that_changes_in_mid_run_never_reaches_a_model(run, change):
     class Changing(Remote):
         def push_messages(self, messages):
-            forget()  # a deployed node starts a process for each message
             if messages[0].metadata.group_id == "4":
                 change(Path("b.csv"))
             super().push_messages(messages)
@@ -174,3 +186,188 @@ def test_a_file_that_changes_in_mid_run_never_reaches_a_model(run, change):
     away = Remote(lambda site, exchange, _: site == "b" and exchange >= 4 and delivery.OFFLINE)
     np.testing.assert_array_equal(weights_of(changed), weights_of(run(SETTINGS, grid=away)))
     assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """Count each site's parses."""
+    counts, open_own = Counter(), own_file.open_own
+    monkeypatch.setattr(own_file, "open_own", lambda *x: counts.update(x[:1]) or open_own(*x))
+    forget()
+    return counts
+
+
+def test_a_node_parses_each_version_of_its_file_once(run, parsed):
+    alone = SETTINGS | {"federation.sites": 1}
+    first, again = (run(alone, seed=0, rounds=n, grid=Remote(names="a")) for n in (3, 2))
+    assert parsed == {"a": 1}
+    assert first.result["data"] == again.result["data"]
+    grid = Remote(names="a")
+    swap_two_digits(Path("a.csv"))
+    assert run(alone, grid=grid).result["data"] != first.result["data"]
+    assert parsed == {"a": 2}
+    run(alone, {"data.missing": "-99"}, grid=grid)
+    assert parsed == {"a": 3}
+    narrow = EmbeddedGrid([{"site": "a", "data": "a.csv", "columns": "x0,y"}])
+    assert [*run(alone, grid=narrow).result["data"]["columns"]] == ["x0"]
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_kept(run, monkeypatch):
+    alone, grid, open_own = SETTINGS | {"federation.sites": 1}, Remote(names="a"), own_file.open_own
+    expected = run(alone, grid=grid).result["data"]
+    forget()
+    with monkeypatch.context() as patch:
+        patch.setattr(own_file, "open_own", lambda *x: swap_two_digits(x[1]) or open_own(*x))
+        with pytest.raises(FedkinError, match=r"Site 'a': a\.csv changed while it was read"):
+            run(alone, grid=Remote(names="a"))
+    assert run(alone, grid=Remote(names="a")).result["data"] == expected
+
+
+def test_small_arrays_cross_the_network_in_one_record_and_large_ones_in_their_own(run, monkeypatch):
+    class Watched(Remote):
+        def answer(self, sent):
+            reply = super().answer(sent)
+            records.update(name for x in (sent, reply) for name in x.content)
+            return reply
+
+    local = run(SETTINGS, grid=EmbeddedGrid(Remote()._configs.values()))
+    for most, expected in (2**20, {"header"}), (200, {"header", "own"}), (0, {"shared", "sums"}):
+        records = set()
+        monkeypatch.setattr(wire, "_FOLDED_BYTES", most)
+        np.testing.assert_array_equal(weights_of(run(SETTINGS, grid=Watched())), weights_of(local))
+        assert records == expected if most == 2**20 else records >= expected
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(waiting, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(waiting, "_MOST_SECONDS", 0.01)
+
+
+def logged(text):
+    return Path("out/run.log").read_text().count(text)
+
+
+def test_the_log_keeps_naming_a_site_that_is_silent_or_offline(run, impatient):
+    def fault(site, exchange, _):
+        if (site, exchange) == ("b", 3):
+            wait_until(lambda: logged("Waiting for 'b': ") >= 2, pause=0.01)
+        return (site, exchange) == ("c", 4) and not logged("'c' (offline)") and delivery.OFFLINE
+
+    saved = run(SETTINGS, {"federation.quorum": 1}, out="out", grid=Remote(fault))
+    line = r"  Waiting for 'b': \d+ s so far, \d+ s until federation\.deadline\n"
+    assert re.search(line, Path("out/run.log").read_text())
+    assert saved.result["warnings"] == []
+
+
+def test_the_roll_call_says_that_it_waits_and_once_how_to_go_on(run, impatient):
+    class Late(Remote):
+        def get_nodes(self):
+            return super().get_nodes()[: 2 + (logged("Waiting for more sites: ") >= 2)]
+
+    assert run(SETTINGS, out="out", grid=Late()).sites == ["a", "b", "c"]
+    assert logged("To go on with those that are here, set federation.sites=2.") == 1
+
+
+def test_reminders_come_ever_more_rarely_down_to_one_a_minute(monkeypatch):
+    clock, times = [0], []
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(waiting.log, "info", lambda text, *x: times.append(text % x))
+    wait = waiting.Wait(200)
+    while wait.left > 0:
+        wait.remind(lambda: "'b'")
+        clock[0] += wait.quiet
+    assert [re.search(": (.*) so far, (.*) until", x).groups() for x in times] == [
+        ("15 s", "3 min"),
+        ("30 s", "3 min"),
+        ("60 s", "2 min"),
+        ("2 min", "80 s"),
+        ("3 min", "20 s"),
+    ]
+
+
+AGAIN = {"out": "out", "resume": True, "federation.sites": 2}
+
+
+def interrupted(run, settings, exchange):
+    with pytest.raises(KeyboardInterrupt):
+        run(settings, out="out", grid=Remote(at("b", exchange, interrupt)))
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv"])
+def test_a_resume_without_a_site_keeps_all_that_was_saved(run, strategy):
+    settings = SETTINGS | {"strategy": strategy}
+    late = run(settings, grid=Remote()).result["exchanges"] - 1
+    interrupted(run, settings, late)
+    resumed = run(settings, AGAIN, grid=Remote(names="ac"))
+    away = Remote(lambda site, exchange, _: site == "b" and exchange >= late and delivery.OFFLINE)
+    expected = run(settings, grid=away)
+    assert (resumed.result["departed"], resumed.result["resumed_at"]) == (["b"], late - 1)
+    assert resumed.result["sites"] == expected.result["sites"]
+    np.testing.assert_array_equal(weights_of(resumed), weights_of(expected))
+    assert "departed" not in expected.result
+    (warning,) = (x for x in resumed.result["warnings"] if "'b'" in x)
+    assert warning.startswith("The run was resumed without 'b'")
+
+
+@pytest.mark.parametrize("cause", ["needs 3 of 3 sites", "an earlier fedkin's"])
+def test_a_resume_that_cannot_do_without_a_site_starts_again_on_the_others(run, cause):
+    settings = SETTINGS | {"strategy": "gtv"}
+    interrupted(run, settings, 3)
+    if "earlier" in cause:
+        arrays, saved = checkpoint.read(path := Path("out/checkpoint.safetensors"))
+        checkpoint.write(path, arrays, {k: x for k, x in saved.items() if k != "roll"})
+    resumed = run(settings, AGAIN, grid=Remote(names="ac"))
+    expected = run(settings, {"federation.sites": 2}, grid=Remote(names="ac"))
+    np.testing.assert_array_equal(weights_of(resumed), weights_of(expected))
+    assert (resumed.sites, resumed.result["departed"]) == (["a", "c"], ["b"])
+    assert resumed.result["exchanges"] == expected.result["exchanges"]
+    assert f"{cause}, so the run started again without 'b'" in resumed.result["warnings"][0]
+
+
+def test_a_run_that_started_again_resumes_as_one_of_the_others(run):
+    settings = SETTINGS | {"strategy": "gtv"}
+    interrupted(run, settings, 3)
+    with pytest.raises(KeyboardInterrupt):
+        run(settings, AGAIN, grid=Remote(at("a", 5, interrupt), names="ac"))
+    resumed = run(settings, AGAIN, {"federation.sites": 3}, grid=Remote())
+    assert (resumed.sites, resumed.result["departed"]) == (["a", "c"], ["b"])
+    assert resumed.result["resumed_at"] == 4
+
+
+def test_a_run_with_an_edge_file_keeps_its_checkpoint_for_the_site_to_return(run):
+    Path("edges.csv").write_text("source,target\na,b\nb,c\n")
+    settings = SETTINGS | {"strategy": "gtv", "gtv.graph": "edges.csv"}
+    interrupted(run, settings, 3)
+    with pytest.raises(FedkinError, match=r"gtv\.graph was written for all\. Bring back 'b'"):
+        run(settings, AGAIN, {"federation.quorum": 0.6}, grid=Remote(names="ac"))
+    resumed = run(settings, AGAIN, grid=Remote())
+    assert resumed.result["resumed_at"] >= 2
+    assert "departed" not in resumed.result
+
+
+def test_a_failure_names_the_settings_that_go_on_without_the_site(run):
+    settings = SETTINGS | {"federation.quorum": 1}
+    grid = Remote(lambda site, exchange, _: (site, exchange) == ("b", 4) and 2)
+    with pytest.raises(FedkinError, match="To go on without them") as failure:
+        run(settings, out="out", grid=grid)
+    offered = dict(re.findall(r"(federation\.\w+)=([\d.]*\d)", str(failure.value)))
+    assert offered == {"federation.sites": "2", "federation.quorum": "0.666"}
+    resumed = run(settings, AGAIN, offered, grid=Remote(names="ac"))
+    assert resumed.history["sites"].tolist() == [3, 3, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "refusal"),
+    [
+        ({}, "a", r"needs 'b', 'c'.* set federation\.sites=1 federation\.quorum=0\.333\."),
+        ({"privacy.sums": "secure"}, "ac", "needs 'b'.*secure sums or noise needs all"),
+    ],
+)
+def test_a_resume_goes_below_neither_the_quorum_nor_a_secure_sums_sites(
+    run, settings, names, refusal
+):
+    interrupted(run, SETTINGS | settings, 4)
+    brief = {"federation.sites": len(names), "federation.deadline": 2}
+    with pytest.raises(FedkinError, match=refusal):
+        run(SETTINGS, settings, AGAIN, brief, grid=Remote(names=names))
