@@ -1,1 +1,1 @@
-"""The cost of a run across hosts, on the deployment whose kit FEDKIN_KIT names."""
+"""The cost of a run across hosts, on a deployment that each part starts on this machine."""

@@ -1,5 +1,6 @@
-from benchmarks.deployment import exchange, runs
+from benchmarks.deployment import exchange, files, runs
 from benchmarks.plan import main
 
 if __name__ == "__main__":
-    main("Runs on a deployment.", {"exchange": exchange.measure, "runs": runs.measure})
+    parts = {"exchange": exchange.measure, "files": files.measure, "runs": runs.measure}
+    main("Runs on a deployment.", parts)

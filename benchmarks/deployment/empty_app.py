@@ -1,6 +1,5 @@
 """A Flower app that does nothing but exchange empty messages. It imports nothing of fedkin's."""
 
-import time
 from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict
@@ -21,13 +20,6 @@ def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     Path(str(config["out"])).mkdir(parents=True)
     for round in range(1, int(config["rounds"]) + 1):
-        messages = [Message(RecordDict(), node, "train") for node in grid.get_node_ids()]
-        if pause := float(config["poll"]):
-            pending = set(grid.push_messages(messages))
-            while pending:
-                time.sleep(pause)
-                pending -= {x.metadata.reply_to_message_id for x in grid.pull_messages(pending)}
-        else:
-            grid.send_and_receive(messages)
+        grid.send_and_receive([Message(RecordDict(), x, "train") for x in grid.get_node_ids()])
         with Path(str(config["out"]), "run.log").open("a") as log:
-            log.write(f"  average {round}\n")
+            log.write(f"  average {round}/{config['rounds']}\n")

@@ -1,66 +1,73 @@
-"""One exchange of a linear model, against one of an empty Flower app on the same nodes."""
+"""One exchange of a linear model on the kits' nodes, against an empty app on Flower's own."""
 
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import fedkin
-from benchmarks.deployment.runs import KIT, scratch_run
+from benchmarks.deployment.hosts import Hosts, coordinator
 from benchmarks.plan import Plan
 from benchmarks.tools import flower_app, print_table
 from fedkin.runtimes.connection import Connection
 from server_app.run_folder.folder import LOG, RunFolder
 from strategies.engine.delivery import in_background
 
+App = Callable[[Hosts, Path, int], object]
+
 
 def measure(plan: Plan) -> None:
-    apps: dict[str, Callable[[Path, int], object]] = {
-        "empty app, with `send_and_receive`": partial(_empty, poll=0.0),
-        "empty app, polling every 0.3 s": partial(_empty, poll=0.3),
-        "FedAvg of a linear model": _fedavg,
-    }
-    rounds = 4 if plan.quick else 11
-    # In turns, so that a slow minute of the machine's does not fall on one app alone.
-    turns = [{name: _seconds(app, rounds) for name, app in apps.items()} for _ in plan.seeds(3)]
-    means = {name: fmean(turn[name] for turn in turns) for name in apps}
-    *_, ours = means.values()
+    with coordinator() as hosts:
+        # In turns, so that a slow minute of the machine's does not fall on one app alone.
+        turns = [_turn(hosts, rounds=3 if plan.quick else 7) for _ in plan.seeds(3)]
+    means = {name: fmean(turn[name] for turn in turns) for name in turns[0]}
+    empty, *_ = means.values()
     rows = [
         {
-            "App": name,
+            "App and nodes": name,
             "Seconds an exchange": f"{mean:.2f}",
             "In each turn": " ".join(f"{turn[name]:.2f}" for turn in turns),
-            "FedAvg's time as a multiple": f"{ours / mean:.2f}",
+            "As a multiple of the empty app's": f"{mean / empty:.2f}",
         }
         for name, mean in means.items()
     ]
     print_table("One exchange", rows)
 
 
-def _seconds(app: Callable[[Path, int], object], rounds: int) -> float:
+def _turn(hosts: Hosts, rounds: int) -> dict[str, float]:
+    with hosts.nodes(stock=True):
+        seconds = {
+            "an empty app, on Flower's nodes": _seconds(_empty, hosts, rounds),
+            "FedAvg, on Flower's nodes": _seconds(_fedavg, hosts, rounds),
+        }
+    with hosts.nodes():
+        return seconds | {"FedAvg, on the kits' nodes": _seconds(_fedavg, hosts, rounds)}
+
+
+def _seconds(app: App, hosts: Hosts, rounds: int) -> float:
     """Time the rounds after the first, by their lines in the run's log."""
-    with scratch_run() as out:
-        running = in_background(lambda: app(out, rounds))
-        seen: dict[int, float] = {}
-        while not running.done():
-            time.sleep(0.05)
-            if (out / LOG).exists():
-                seen.setdefault((out / LOG).read_text().count("  average "), time.monotonic())
-        running.result()
+    out, seen = hosts.out(), dict[int, float]()
+    running = in_background(lambda: app(hosts, out, rounds))
+    while not running.done():
+        time.sleep(0.05)
+        said = (out / LOG).read_text() if (out / LOG).exists() else ""
+        for round in 1, rounds:
+            if f"  average {round}/" in said:
+                seen.setdefault(round, time.monotonic())
+    running.result()
     return (seen[rounds] - seen[1]) / (rounds - 1)
 
 
-def _fedavg(out: Path, rounds: int) -> None:
+def _fedavg(hosts: Hosts, out: Path, rounds: int) -> None:
     settings = {"strategy": "fedavg", "model.name": "linear", "train.lr": 0.01, "rounds": rounds}
-    fedkin.run(settings, out=out, runtime=KIT, quiet=True)
+    hosts.run(settings, out)
 
 
-def _empty(out: Path, rounds: int, poll: float) -> None:
+def _empty(hosts: Hosts, out: Path, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        config = {"out": str(out), "rounds": rounds, "poll": poll}
+        config = {"out": str(out), "rounds": rounds}
         app = flower_app(Path(scratch), Path(__file__).with_name("empty_app.py"), config)
-        ended = Connection.open(KIT).carry_out(app, config, RunFolder(out), deadline=600)
+        ended = Connection.open(hosts.runtime).carry_out(app, config, RunFolder(out), deadline=600)
     if ended.outcome != "completed":
         raise fedkin.FedkinError(f"The empty app failed: {ended.details}")

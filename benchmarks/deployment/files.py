@@ -1,0 +1,52 @@
+"""A whole run on one large site, whose file is CSV or Parquet."""
+
+import time
+from statistics import fmean
+
+import pandas as pd
+
+from base.seeds import stream
+from benchmarks.deployment.hosts import Hosts, coordinator
+from benchmarks.plan import Plan
+from benchmarks.tools import print_table
+
+SITE = "north"
+_COLUMNS = 10
+
+
+def measure(plan: Plan) -> None:
+    rows = 20_000 if plan.quick else 1_000_000
+    with coordinator() as hosts:
+        turns = [_turn(hosts, _made_up(rows, seed)) for seed in plan.seeds(2)]
+    means = {name: fmean(turn[name] for turn in turns) for name in turns[0]}
+    table = [
+        {
+            "File": name,
+            "Seconds a run": f"{mean:.1f}",
+            "In each turn": " ".join(f"{turn[name]:.1f}" for turn in turns),
+            "As a multiple of Parquet's": f"{mean / means['Parquet']:.2f}",
+        }
+        for name, mean in means.items()
+    ]
+    print_table(f"`pooled` on {rows:,} rows", table)
+
+
+def _made_up(rows: int, seed: int) -> pd.DataFrame:
+    rng = stream(seed, "large site")
+    x = rng.normal(size=(rows, _COLUMNS))
+    y = x @ rng.normal(size=_COLUMNS) + rng.normal(size=rows)
+    return pd.DataFrame(x).add_prefix("x").assign(y=y).round(4)
+
+
+def _turn(hosts: Hosts, frame: pd.DataFrame) -> dict[str, float]:
+    """Each file gets a new node, so its time includes the parsing."""
+    folder, seconds = hosts.deployment.site(SITE).data, {}
+    for name, write in {"CSV": frame.to_csv, "Parquet": frame.to_parquet}.items():
+        for old in folder.iterdir():
+            old.unlink()
+        write(folder / f"rows.{name.lower()}", index=False)
+        with hosts.nodes(sites=[SITE]):
+            start = time.monotonic()
+            hosts.run({"strategy": "pooled", "data.target": "y", "federation.sites": 1})
+            seconds[name] = time.monotonic() - start
+    return seconds
