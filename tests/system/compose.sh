@@ -31,7 +31,7 @@ echo "A failed run fails the command:"
 refused docker compose run --rm -T submit data.target=absent | grep "has no column 'absent'"
 
 echo "The default image has no torch, and says so:"
-refused docker compose run --rm -T submit model.name=normalised.py:mlp | grep "FEDKIN_EXTRAS=torch"
+refused docker compose run --rm -T submit strategy=fmtc fmtc.map=network fmtc.clusters=3 | grep "image of the site"
 
 echo "A site reaches the proxy, and through it cannot start a run:"
 docker compose exec -T north fedkin deploy check
