@@ -24,14 +24,11 @@ test-compose:
 docs: .venv
 	$(BIN)/python docs/generate.py
 
-# The deployment's part needs Docker, and has a compose project of its own.
-bench: export COMPOSE_PROJECT_NAME := fedkin-bench
 bench: .venv
 	@$(BIN)/python -m benchmarks --quick; status=$$?; \
-	if docker info >/dev/null 2>&1; then \
-		docker compose run --rm -T --entrypoint python3 submit -m benchmarks.deployment --quick || status=1; \
-		docker compose down --volumes; \
-	else echo "Docker is not running, so the deployment's benchmark is left out."; fi; \
+	if PATH=$$PATH:/usr/sbin command -v nginx >/dev/null; then \
+		$(BIN)/python -m benchmarks.deployment --quick || status=1; \
+	else echo "nginx is not installed, so the deployment's benchmark is left out."; fi; \
 	exit $$status
 
 lint: .venv
