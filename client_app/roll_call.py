@@ -80,7 +80,7 @@ def unwilling(owner: Owner, settings: Settings) -> str:
 def masker(held: Host, settings: Settings, owner: Owner, context: Context) -> Masker:
     """A private run's replies are stored, so there a changed file changes nothing."""
     bound = owner.site and not settings.privacy.private
-    return Masker(owner, context, held.table(owner.site).digest() if bound else "")
+    return Masker(owner, context, held.digest(owner.site) if bound else "")
 
 
 def least(owner: Owner, settings: Settings) -> int:
