@@ -59,7 +59,7 @@ WORDING = {
 }
 #: Those that `data.categories` settles.
 _AS_NUMBERS = "codes", "detection limit", "missing code", "partly labelled"
-_MISSING_CODE = re.compile(r"-[1-9]|-?(9+|9+[78]|77+|88+)(\.9+)?")
+_MISSING_CODE = re.compile(r"-[1-9]|-?(9+|9+[78]|77+|88+)(\.9+)?|-([1-6])\3+|([1-6])\4\4+")
 _LIMIT = re.compile(r"([<>≤≥]=?|less than|greater than)\s*\S+|[BA]?(LO[DQ]|[DQ]L)|N\.?D\.?", re.I)
 _CODE_NAME = re.compile(
     r"(?i)(.*[ _.-])?(icd|dx|diag|diagnosis|cpt|drg|zip|postcode)[ _.-]?\d*([ _.-]?(cm|code))?"

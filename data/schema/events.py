@@ -99,6 +99,8 @@ def positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
     """Return 1 for the rows that `data.positive` names, 0 for the others, and NaN for none."""
     cells = table[name]
     hits = label_codes(cells, positive) >= 0
+    if len(positive) == 1 and loose_key(positive[0]) in PLAIN_SIDES:
+        hits |= per_value(cells, side_of, np.int64) == side_of(positive[0])
     for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
         if not hits.all():
             values = table.take(~hits).numbers(name, "data.positive compares numbers. Correct it.")

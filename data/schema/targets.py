@@ -169,10 +169,13 @@ def agree_target(
         return agree_events(list(labelled.values()), settings, task)
     labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
     typed = all(summary["typed"] for summary in labelled.values())
+    pair = _yes_and_no(list(labelled.values()))
     if settings.positive:
-        return _two_sides(name, list(labelled.values()), labels, settings.positive, typed)
+        return _two_sides(
+            name, [*labelled.values()], list(pair or labels), settings.positive, typed
+        )
     worded = [site for site, summary in labelled.items() if "moments" not in summary]
-    if pair := _yes_and_no(list(labelled.values())):
+    if pair:
         return Classes(name=name, labels=pair, typed=typed)
     if worded and len(worded) < len(labelled):
         raise FedkinError(

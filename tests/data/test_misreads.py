@@ -162,6 +162,12 @@ def test_spellings_of_yes_and_no_are_one_under_secure_sums_too(run):
     np.testing.assert_allclose(weights_of(saved), weights_of(run(folder("tidy"))), atol=1e-6)
 
 
+def test_the_positive_class_has_all_its_spellings(run):
+    saved = folder("saved", lambda x: x.replace({"no": 0, "yes": 1}))
+    assert_same(found := run(saved, {"data.positive": "yes"}), run(folder("tidy")))
+    assert found.result["data"]["classes"] == ["no", "yes"]
+
+
 def test_a_third_class_is_no_spelling(run):
     three = folder("saved", everywhere=lambda x: x.assign(y=np.resize(["pos", "neg", "n"], len(x))))
     assert run(three).result["data"]["classes"] == ["n", "neg", "pos"]
@@ -191,7 +197,9 @@ def test_decomposed_accents_name_the_same_site(run):
     def named(form, path):
         name = unicodedata.normalize(form, "Zürich")
         files = {f"{x}.csv": patients(at).to_csv(index=False) for at, x in enumerate([name, "Zy"])}
-        return run(as_folder(files, path), POOLED), name
+        Path(f"{path}.csv").write_text(f"source,target\n{name},Zy\n", "utf-8")
+        graph = {"strategy": "gtv", "gtv.graph": f"{path}.csv", "gtv.alpha": 1}
+        return run(as_folder(files, path), graph), name
 
     (first, _), (second, name) = named("NFC", "composed"), named("NFD", "decomposed")
     assert_same(first, second)
@@ -270,7 +278,11 @@ def suspected(cells):
     return suspects(table, ["a"], Reading()).get("a")
 
 
-@given(st.integers(0, 999), st.sampled_from([-9, -99, -999, 999, 9999, 888]), st.integers(1, 20))
+@given(
+    st.integers(0, 999),
+    st.sampled_from([-9, -66, -99, -999, 555, 888, 999, 9999]),
+    st.integers(1, 20),
+)
 def test_a_missing_code_is_found_among_ages(seed, code, rows):
     ages = np.random.default_rng(seed).integers(18, 90, 60).tolist()
     assert suspected(ages) is None

@@ -13,6 +13,7 @@ from data.cleaning.columns import clean
 from data.formats.registry import read_table, stem
 from data.reading import FileSettings, Reading
 from data.tables.cells import per_value
+from data.tables.labels import site_name
 from data.tables.table import Table
 from strategies.gtv.maths.graph import Graph
 
@@ -56,7 +57,7 @@ def _read(path: Path, digest: str, sites: tuple[str, ...], reading: Reading) -> 
 def _positions(table: Table, column: str, sites: Sequence[str]) -> Array:
     table.require(column, "An edge file has the columns source,target,weight.")
     known = {site: position for position, site in enumerate(sites)}
-    positions = per_value(table[column], lambda name: known.get(name, -1), np.int64)
+    positions = per_value(table[column], lambda name: known.get(site_name(name), -1), np.int64)
     if (positions < 0).any():
         table.refuse(column, positions < 0, f"is not a site. Choose from {listing(sites, 4)}.")
     return positions
