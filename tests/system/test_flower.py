@@ -79,7 +79,8 @@ def test_plain_flwr_run_works_in_the_checkout(tmp_path, monkeypatch, run, flwr):
     assert "Groups found" in printed
     assert f"Run folder: {tmp_path}/good" in printed
     simulated, embedded = fedkin.load("good"), run(rounds=3)
-    np.testing.assert_allclose(weights_of(simulated), weights_of(embedded), atol=1e-6)
+    # Three nodes add up a network's float32 updates in another order, and training amplifies that.
+    np.testing.assert_allclose(weights_of(simulated), weights_of(embedded), atol=1e-4)
 
     assert "Who learns with whom" in Path("good/report.html").read_text()
 
