@@ -54,7 +54,7 @@ def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
     y = target.encode(cleaned)
     if target.name:
         lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
-    table = replace(table.renamed(lost).with_blanks(lost), doubts={}, faults={})
+    table = table.renamed(lost).with_blanks(lost).unchecked()
     for name, rows in lost.items():
         rows &= ~not_available(cell_by_cell(table, name, "label", reading))
     if person := schema.split.person:
@@ -71,7 +71,7 @@ def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
     assert isinstance(target, Classes | Clusters | Quantity)
     names = [x.name for x in schema.features]
     table = table.renamed([*names, target.name, split.column, split.person]).with_blanks(names)
-    table, columns = replace(table, doubts={}, faults={}), dict(table.columns)
+    table, columns = table.unchecked(), dict(table.columns)
 
     def cells(name: str, kind: str = "label") -> Array:
         return cell_by_cell(table, name, kind, reading)

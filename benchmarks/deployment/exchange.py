@@ -4,12 +4,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
 
 import fedkin
 from benchmarks.deployment.hosts import Hosts, coordinator
+from benchmarks.deployment.turns import print_turns
 from benchmarks.plan import Plan
-from benchmarks.tools import flower_app, print_table
+from benchmarks.tools import flower_app
 from fedkin.runtimes.connection import Connection
 from server_app.run_folder.folder import LOG, RunFolder
 from strategies.engine.delivery import in_background
@@ -21,18 +21,8 @@ def measure(plan: Plan) -> None:
     with coordinator() as hosts:
         # In turns, so that a slow minute of the machine's does not fall on one app alone.
         turns = [_turn(hosts, rounds=3 if plan.quick else 7) for _ in plan.seeds(3)]
-    means = {name: fmean(turn[name] for turn in turns) for name in turns[0]}
-    empty, *_ = means.values()
-    rows = [
-        {
-            "App and nodes": name,
-            "Seconds an exchange": f"{mean:.2f}",
-            "In each turn": " ".join(f"{turn[name]:.2f}" for turn in turns),
-            "As a multiple of the empty app's": f"{mean / empty:.2f}",
-        }
-        for name, mean in means.items()
-    ]
-    print_table("One exchange", rows)
+    headings = "App and nodes", "Seconds an exchange", "As a multiple of the empty app's"
+    print_turns("One exchange", turns, headings, next(iter(turns[0])), digits=2)
 
 
 def _turn(hosts: Hosts, rounds: int) -> dict[str, float]:

@@ -1,14 +1,13 @@
 """A whole run on one large site, whose file is CSV or Parquet."""
 
 import time
-from statistics import fmean
 
 import pandas as pd
 
 from base.seeds import stream
 from benchmarks.deployment.hosts import Hosts, coordinator
+from benchmarks.deployment.turns import print_turns
 from benchmarks.plan import Plan
-from benchmarks.tools import print_table
 
 SITE = "north"
 _COLUMNS = 10
@@ -18,17 +17,8 @@ def measure(plan: Plan) -> None:
     rows = 20_000 if plan.quick else 1_000_000
     with coordinator() as hosts:
         turns = [_turn(hosts, _made_up(rows, seed)) for seed in plan.seeds(2)]
-    means = {name: fmean(turn[name] for turn in turns) for name in turns[0]}
-    table = [
-        {
-            "File": name,
-            "Seconds a run": f"{mean:.1f}",
-            "In each turn": " ".join(f"{turn[name]:.1f}" for turn in turns),
-            "As a multiple of Parquet's": f"{mean / means['Parquet']:.2f}",
-        }
-        for name, mean in means.items()
-    ]
-    print_table(f"`pooled` on {rows:,} rows", table)
+    headings = "File", "Seconds a run", "As a multiple of Parquet's"
+    print_turns(f"`pooled` on {rows:,} rows", turns, headings, "Parquet", digits=1)
 
 
 def _made_up(rows: int, seed: int) -> pd.DataFrame:

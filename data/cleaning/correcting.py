@@ -30,7 +30,7 @@ _ISO = re.compile(r"(\d{4})(-\d\d-\d\d.*)")
 
 def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]) -> Table:
     """A new value is in plain notation, so `cleaning` sees an empty cell in its place."""
-    written = replace(table, doubts={}, faults={})
+    written = table.unchecked()
     new: defaultdict[str, list[tuple[Array, str]]] = defaultdict(list)
     columns = dict(table.columns)
     for key in "missing", "recode":
@@ -43,7 +43,7 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
     table = cleaning(replace(table, columns=columns))
     columns, typed = dict(table.columns), set(table.typed)
     for name, changes in ((name, x) for name, x in new.items() if x):
-        cells = replace(table, doubts={}, faults={})[name].copy()
+        cells = table.unchecked()[name].copy()
         for hits, value in reversed(changes):  # the first entry for a value wins
             cells[hits] = value
         words = parse_numbers(np.array([value for _, value in changes], TEXT))[1]

@@ -145,6 +145,10 @@ class Table:
         """The columns that may stop a run."""
         return self.doubts.keys() | self.faults.keys()
 
+    def unchecked(self) -> Self:
+        """Return the table with no column that stops a run."""
+        return replace(self, doubts={}, faults={})
+
     def with_blanks(self, names: Iterable[str]) -> Self:
         """Add an empty column for each of these that the table lacks."""
         blanks = dict.fromkeys(names, np.full(len(self), "", TEXT))
