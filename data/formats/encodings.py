@@ -1,5 +1,6 @@
 """From bytes to text."""
 
+import codecs
 import io
 from typing import IO, NamedTuple
 
@@ -9,6 +10,8 @@ from base.errors import FedkinError
 
 #: Only these show themselves. A guess among code pages would garble names.
 _UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
+#: To chardet, a few of these make a file binary. Old programs end their text with Ctrl-Z.
+_CONTROLS = bytes.maketrans(b"\x1a\x1b", b"  ")
 _SAID = {"ASCII": "UTF-8", "UTF-8-SIG": "UTF-8"}
 
 
@@ -24,9 +27,13 @@ def open_text(file: IO[bytes], origin: str, code_page: str = "") -> Text:
     # chardet takes a last accent for a UTF-8 character that was cut short, unless more follows;
     # and a header that starts as a binary format does, such as `PAR1`, for no text.
     verdict = chardet.detect(
-        data + data[:4], include_encodings=_UNICODE, no_match_encoding=None, max_bytes=len(data) + 4
+        (data + data[:4]).translate(_CONTROLS),
+        include_encodings=_UNICODE,
+        no_match_encoding=None,
+        max_bytes=len(data) + 4,
     )
-    found = verdict["encoding"] or ("utf-8" if verdict["confidence"] else None)
+    marked = verdict["confidence"] or data.startswith(codecs.BOM_UTF8)
+    found = verdict["encoding"] or ("utf-8" if marked else None)
     codec = found or code_page or "cp1252"
     encoding = _SAID.get(found.upper(), found.upper()) if found else codec
     try:
