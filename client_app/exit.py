@@ -40,11 +40,18 @@ _GRAM = "privacy.products"
 
 
 def reply(
-    message: Message, context: Context, at_hand: Host | None = None, who: str = "the coordinator"
+    message: Message,
+    context: Context,
+    at_hand: Host | None = None,
+    who: str = "the coordinator",
+    lasting: bool = False,
 ) -> Message:
-    """Answer the roll call or a step, for the sites that the owner names or those `at_hand`."""
+    """Answer the roll call or a step, for the sites that the owner names or those `at_hand`.
+
+    A `lasting` process gets the next message too, and so keeps nothing on disk for it.
+    """
     try:
-        visit = _Visit(Owner.read(context.node_config), context, at_hand)
+        visit = _Visit(Owner.read(context.node_config), context, at_hand, lasting)
         content = wire.pack({"error": "the node failed"})
         try:
             content = visit.answer(message)
@@ -65,6 +72,7 @@ class _Visit:
     owner: Owner
     context: Context
     held: Host | None
+    lasting: bool
     columns: list[str] = field(default_factory=list)
     """Those that the message is about."""
     discreet: bool = False
@@ -98,7 +106,7 @@ class _Visit:
     def _open(self, settings: Settings) -> Host:
         self.private = settings.privacy.private
         self.discreet |= self.private or settings.federation.min_rows > 1
-        return self.held or host(self.context.run_id, settings, self.owner)
+        return self.held or host(self.context, settings, self.owner, self.lasting)
 
     def _roll_call(self, header: Json) -> RecordDict:
         held = self._open(settings := Settings.load(header["settings"]))

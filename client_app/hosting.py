@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
 
 from base.errors import FedkinError, at_site
 from client_app.own_file import own_table, version_of
 from client_app.owner import Owner
+from client_app.table_cache import key_of_run
 from data.encoders.encoder import Encoder
 from data.newcomers import as_newcomer
 from data.schema.encoding import Schema
@@ -46,11 +50,12 @@ class Host:
         owner: Owner,
         private: bool = False,
         version: str = "",
+        key: bytes = b"",
     ) -> "Host":
-        """`version` is that of the owner's file, if it is known."""
+        """`version` is that of the owner's file, if it is known. `key` is as in `own_table`."""
         encoder = None if private else _encoder(settings, owner)
         if owner.site:
-            load = partial(own_table, version or version_of(owner), settings, owner, private)
+            load = partial(own_table, version or version_of(owner), settings, owner, private, key)
             return cls(lambda: {owner.site: load}, encoder, private)
         return cls(partial(open_source, as_shipped(settings), seed), encoder, private)
 
@@ -104,18 +109,18 @@ def _encoder(settings: DataSettings, owner: Owner) -> Encoder | None:
     return Encoder.at_home(name, owner.state, downloads=downloads, remedy=remedy)
 
 
-def host(run_id: int, settings: Settings, owner: Owner) -> Host:
+def host(context: Context, settings: Settings, owner: Owner, lasting: bool) -> Host:
     """Return the run's host. An owner's file is looked at for each message, and others each run."""
     owner = owner.model_copy(update={"partition_id": None})
     version = version_of(owner) if owner.site else ""
-    return _host(run_id, settings.data, settings.seed, owner, settings.privacy.private, version)
+    key = key_of_run(context) if owner.site and not lasting else b""
+    private = settings.privacy.private
+    return _host(context.run_id, settings.data, settings.seed, owner, private, version, key)
 
 
 @lru_cache(maxsize=1)
-def _host(
-    run_id: int, settings: DataSettings, seed: int, owner: Owner, private: bool, version: str
-) -> Host:
-    return Host.of(settings, seed, owner, private, version)
+def _host(run_id: int, *what: Any) -> Host:
+    return Host.of(*what)
 
 
 def forget() -> None:

@@ -1,11 +1,12 @@
-"""A deployed node's own table, parsed once for each version of its file, and kept in memory."""
+"""A deployed node's own table, parsed once for each version of its file."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from base.errors import FedkinError
 from base.files import digest, file_digest
 from client_app.owner import Owner
+from client_app.table_cache import cached
 from data.formats.image_folders import images_in
 from data.settings import DataSettings
 from data.sources.discovery import own_file
@@ -24,7 +25,16 @@ def version_of(owner: Owner) -> str:
 
 
 @lru_cache(maxsize=2)  # two runs may take turns
-def own_table(version: str, settings: DataSettings, owner: Owner, private: bool) -> Table:
+def own_table(
+    version: str, settings: DataSettings, owner: Owner, private: bool, key: bytes
+) -> Table:
+    """With a `key`, the table outlasts this process."""
+    parse = partial(_parsed, version, settings, owner, private)
+    about = digest([version, settings.model_dump_json(), owner.model_dump_json(), private])
+    return cached(parse, owner, key, about) if key else parse()
+
+
+def _parsed(version: str, settings: DataSettings, owner: Owner, private: bool) -> Table:
     """A private run cleans the file cell by cell, and so later."""
     source = open_own(owner.site, Path(owner.data), owner, settings, owner.columns, not private)
     table = source[owner.site]()

@@ -16,9 +16,11 @@ _COLUMNS = 10
 def measure(plan: Plan) -> None:
     rows = 20_000 if plan.quick else 1_000_000
     with coordinator() as hosts:
-        turns = [_turn(hosts, _made_up(rows, seed)) for seed in plan.seeds(2)]
-    headings = "File", "Seconds a run", "As a multiple of Parquet's"
-    print_turns(f"`pooled` on {rows:,} rows", turns, headings, "Parquet", digits=1)
+        for node, stock in ("a kit's", False), ("Flower's", True):
+            turns = [_turn(hosts, _made_up(rows, seed), stock) for seed in plan.seeds(2)]
+            headings = "File", "Seconds a run", "As a multiple of Parquet's"
+            title = f"`pooled` on {rows:,} rows, at {node} node"
+            print_turns(title, turns, headings, "Parquet", digits=1)
 
 
 def _made_up(rows: int, seed: int) -> pd.DataFrame:
@@ -28,14 +30,14 @@ def _made_up(rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(x).add_prefix("x").assign(y=y).round(4)
 
 
-def _turn(hosts: Hosts, frame: pd.DataFrame) -> dict[str, float]:
+def _turn(hosts: Hosts, frame: pd.DataFrame, stock: bool) -> dict[str, float]:
     """Each file gets a new node, so its time includes the parsing."""
     folder, seconds = hosts.deployment.site(SITE).data, {}
     for name, write in {"CSV": frame.to_csv, "Parquet": frame.to_parquet}.items():
         for old in folder.iterdir():
             old.unlink()
         write(folder / f"rows.{name.lower()}", index=False)
-        with hosts.nodes(sites=[SITE]):
+        with hosts.nodes(stock, [SITE]):
             start = time.monotonic()
             hosts.run({"strategy": "pooled", "data.target": "y", "federation.sites": 1})
             seconds[name] = time.monotonic() - start

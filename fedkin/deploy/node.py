@@ -61,4 +61,4 @@ def answer(
     except FedkinError as error:
         log.write(owner, context.run_id, who, "its own code", f"refused, {error}")
         return Message(wire.pack({"error": str(error)}), reply_to=message)
-    return reply(message, context, who=who)
+    return reply(message, context, who=who, lasting=True)

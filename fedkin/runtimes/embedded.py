@@ -9,7 +9,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from base.arrays import Json
-from client_app.exit import app, reply
+from client_app.exit import reply
 from client_app.hosting import Host, forget
 from server_app.flower_private import Run, assume_identity, set_message_id
 from server_app.run import serve
@@ -21,7 +21,7 @@ class EmbeddedGrid(Grid):
 
     def __init__(self, nodes: int | Sequence[Json] = 1, at_hand: Host | None = None) -> None:
         """Take the number of nodes to deal sites to, or each node's config."""
-        self._app = partial(reply, at_hand=at_hand) if at_hand else app
+        self._app = partial(reply, at_hand=at_hand, lasting=True)
         if isinstance(nodes, int):
             nodes = [{"partition-id": node, "num-partitions": nodes} for node in range(nodes)]
         self._run = Run.create_empty(secrets.randbits(63))

@@ -1,7 +1,9 @@
 """Deadlines, resending and the roll call, on a grid that acts as a SuperLink does."""
 
 import os
+import pickle
 import re
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -15,6 +17,7 @@ from flwr.proto.node_pb2 import NodeInfo
 
 from base.errors import FedkinError
 from client_app import own_file
+from client_app.exit import app as site_app
 from client_app.hosting import forget
 from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
@@ -210,6 +213,62 @@ def test_a_node_parses_each_version_of_its_file_once(run, parsed):
     assert parsed == {"a": 3}
     narrow = EmbeddedGrid([{"site": "a", "data": "a.csv", "columns": "x0,y"}])
     assert [*run(alone, grid=narrow).result["data"]["columns"]] == ["x0"]
+
+
+class Stock(Remote):
+    """As Flower's own nodes do, it answers each message with nothing in memory."""
+
+    def answer(self, sent):
+        self._app = site_app
+        forget()
+        return super().answer(sent)
+
+
+@pytest.mark.parametrize(
+    ("harm", "parses"),
+    [
+        (lambda copy: None, 1),
+        (Path.unlink, 2),
+        (lambda copy: copy.write_bytes(b""), 2),
+        (lambda copy: copy.write_bytes(copy.read_bytes()[:-1] + b"!?"), 2),
+        (lambda copy: copy.write_bytes(pickle.dumps("no table")), 2),
+    ],
+)
+def test_a_stock_node_parses_once_and_keeps_no_readable_copy(
+    run, parsed, monkeypatch, harm, parses
+):
+    class Harmed(Stock):
+        def push_messages(self, messages):
+            if messages[0].metadata.group_id == "4":
+                harm(*folder.iterdir())
+            super().push_messages(messages)
+
+    alone, folder = SETTINGS | {"federation.sites": 1}, Path("temporary").absolute()
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    expected = weights_of(run(alone, grid=Remote(names="a")))
+    assert not [*folder.iterdir()]
+    parsed.clear()
+    np.testing.assert_array_equal(weights_of(run(alone, grid=Harmed(names="a"))), expected)
+    assert parsed == {"a": parses}
+    (copy,) = folder.iterdir()
+    assert b"a.csv" not in copy.read_bytes()
+    assert copy.stat().st_mode & 0o077 == 0
+
+
+def test_a_stock_node_notices_a_change_and_needs_no_room_for_its_copy(run, monkeypatch):
+    class Changing(Stock):
+        def push_messages(self, messages):
+            if messages[0].metadata.group_id == "4":
+                swap_two_digits(Path("b.csv"))
+            super().push_messages(messages)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
+    changed = run(SETTINGS, grid=Changing())
+    assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]
+    monkeypatch.setattr(tempfile, "tempdir", "absent")
+    without = run(SETTINGS, grid=Stock())
+    np.testing.assert_array_equal(weights_of(without), weights_of(run(SETTINGS, grid=Remote())))
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_kept(run, monkeypatch):
