@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -22,10 +23,20 @@ def _join(items: Iterable[object]) -> str:
     return line.getvalue()
 
 
+def as_typed(key: str, *items: str) -> str:
+    """Write a setting as a shell takes it."""
+    value = _join(items)
+    # Without the comma, its quotes would be taken for those around a whole list.
+    return f"{key}={shlex.quote(value + ',' * (len(items) == 1 and value != items[0]))}"
+
+
 Auto: TypeAlias = Literal["auto"]
 # Whatever sizes work has a limit, far above real use, so that a slip is refused at once.
 UpToThousand: TypeAlias = Annotated[int, Field(gt=0, le=1000)]
 UpToMillion: TypeAlias = Annotated[int, Field(gt=0, le=1_000_000)]
+#: Beyond these, sums of squares overflow or vanish.
+Positive: TypeAlias = Annotated[float, Field(ge=1e-30, le=1e30)]
+NonNegative: TypeAlias = Annotated[float, Field(ge=0, le=1e30)]
 #: Flower has no lists, so these travel comma-separated, with CSV's quotes around a comma.
 Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split), PlainSerializer(_join)]
 Counts: TypeAlias = Annotated[

@@ -17,14 +17,13 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError, at_site
 from data.schema.encoding import Schema
-from data.schema.events import PLAIN_SIDES
 from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
 from data.schema.splits import Use
 from data.settings import DataSettings
 from data.sites import Site
 from data.tables.cells import TEXT
-from data.tables.labels import loose_key
+from data.tables.labels import PLAIN_SIDES, loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step

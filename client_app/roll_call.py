@@ -10,7 +10,7 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
-from data.cleaning.suspicions import discreet
+from data.cleaning.remedies import discreet
 from data.schema.profiles import Profile, header_of, profile
 from data.schema.splits import Split, Use
 from data.sources.discovery import passed_over
@@ -25,15 +25,15 @@ ROLL_CALL = Outputs(
     summaries, nodes, unread, demands, keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; which
-    columns may be misread and why, with a suspected missing code only where there is no minimum;
-    the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which
-    confirms a guess of all of it. With `data.order-by`, up to 256 real values of that column, with
-    row counts: it can be any column of numbers or dates with no gaps, such as dates of birth. With
-    `data.coordinates`, the median of each of the two columns, which can be one person's home. With
-    `data.encoder`, the hash and the revision of the model's files. In a simulation, the number of
-    nodes and the names of files passed over. And whether its owner allows summaries, or demands
-    secure sums. With secure sums, a key in place of the row count. In a private run, nothing of the
-    file but which of the codebook's columns it has, and any array's shape.""",
+    columns may be misread and why, with the suspected codes, limits or labels only where there is
+    no minimum; the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the
+    table, which confirms a guess of all of it. With `data.order-by`, up to 256 real values of that
+    column, with row counts: it can be any column of numbers or dates with no gaps, such as dates of
+    birth. With `data.coordinates`, the median of each of the two columns, which can be one person's
+    home. With `data.encoder`, the hash and the revision of the model's files. In a simulation, the
+    number of nodes and the names of files passed over. And whether its owner allows summaries, or
+    demands secure sums. With secure sums, a key in place of the row count. In a private run,
+    nothing of the file but which of the codebook's columns it has, and any array's shape.""",
 )
 
 

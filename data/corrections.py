@@ -11,7 +11,7 @@ from base.section import Names, Section
 from data.tables.labels import loose_key
 
 #: One step of a conversion. A factor may stand alone.
-STEP = re.compile(r"\s*([-+*/x]?)\s*(\d*\.?\d+(?:e-?\d+)?)")
+STEP = re.compile(r"\s*([-+*/x]?)\s*(\d*\.?\d+(?:e[-+]?\d+)?)")
 #: The sign in `<=5=low` that parts the old value from the new.
 _BECOMES = re.compile(r"(?<![<>])=")
 _FORMS = {
@@ -51,11 +51,12 @@ class Corrections(Section):
         return (entry for text in getattr(self, key) for entry in ways_to_read(text))
 
     def lists(self, but: Iterable[str] = ()) -> dict[str, tuple[str, ...]]:
-        """Return each setting's entries, `but` for those that name one of these sites."""
+        """Return each setting's entries, `but` for those that name or make one of these sites."""
         sites = set(map(loose_key, but))
 
         def kept(text: str) -> bool:
-            return not sites & {entry.site for entry in ways_to_read(text)}
+            named = {entry.site for entry in ways_to_read(text)}
+            return not sites & {*named, loose_key(old_and_new(text)[1])}
 
         return {key: tuple(filter(kept, getattr(self, key))) for key in Corrections.model_fields}
 

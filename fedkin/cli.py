@@ -200,9 +200,9 @@ def _for_csv() -> TextIO:
 
 
 def _given(words: list[str] | None) -> dict[str, Any]:
-    from fedkin.config import merge, parse_words
+    from fedkin.config import merge_words
 
-    return merge(*parse_words(words))
+    return merge_words(words)
 
 
 def main() -> None:
@@ -221,5 +221,5 @@ def main() -> None:
         with warnings.catch_warnings(), collected_rarely():
             warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
             app(prog_name="fedkin")
-    except FedkinError as error:
+    except (FedkinError, OSError) as error:
         sys.exit(f"Error: {error}")

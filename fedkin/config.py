@@ -22,6 +22,8 @@ from strategies.shared.method import Method
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 
 _PATHS = [key for key, field in definitions().items() if PATH in field.metadata]
+#: Warnings give these a column or a site at a time, so on a command line each adds to the last.
+_ADDING = "missing", "recode", "units", "latest-year", "fill", "categories", "header"
 #: A quoted value with backslashes, none of which is doubled or guards a quote.
 _WINDOWS_PATH = re.compile(
     rf"^([ \t]*(?:[\w-]+\.)?(?:{'|'.join(key.rpartition('.')[2] for key in _PATHS)})[ \t]*=[ \t]*)"
@@ -47,6 +49,14 @@ def merge(*configs: Config) -> Json:
 def parse_words(words: Sequence[str] | None) -> list[Path | Json]:
     """Files come first, so that a setting wins wherever it stands."""
     return sorted(map(parse_word, words or []), key=lambda config: isinstance(config, dict))
+
+
+def merge_words(words: Sequence[str] | None) -> Json:
+    configs, said = parse_words(words), dict[str, str]()
+    for key, value in (x for y in configs if isinstance(y, dict) for x in merge(y).items()):
+        if key.removeprefix("data.") in _ADDING:
+            said[key] = f"{said[key]},{value}" if value and said.get(key) else value
+    return merge(*configs, said)
 
 
 def file_settings(*configs: Config) -> DataSettings:

@@ -20,7 +20,7 @@ from models.torch.blueprint import Blueprint
 from models.torch.network import Network
 
 LINEAR = "linear", "trees"
-_MOST_WEIGHTS = 500_000_000
+MOST_WEIGHTS = 500_000_000
 _MODELS: TypeAdapter[Model] = TypeAdapter(
     Annotated[Linear | MLP | Network | Mixture | ClusterMap, Field(discriminator="name")]
 )
@@ -47,10 +47,10 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
                 "Unset device, or set model.name."
             )
         return Linear(inputs=schema.width, name="trees" if name == "trees" else "linear", **common)
-    if not settings.from_file and settings.hidden * schema.width > _MOST_WEIGHTS:
+    if not settings.from_file and settings.hidden * schema.width > MOST_WEIGHTS:
         raise FedkinError(
             f"model.hidden={settings.hidden} on {schema.width:,} inputs is over the limit of "
-            f"{_MOST_WEIGHTS:,} weights. Lower it, or leave columns out."
+            f"{MOST_WEIGHTS:,} weights. Lower it, or leave columns out."
         )
     if dense:
         return MLP(inputs=schema.width, hidden=settings.hidden, **common)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from base.section import PATH, Auto, Section, UpToMillion
+from base.section import PATH, Auto, NonNegative, Section, UpToMillion
 from models.sgd.spec import Optimizer
 
 InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")]
@@ -17,7 +17,7 @@ class ModelSettings(Section):
     function in a file of yours returns any torch module."""
     hidden: Annotated[int, Field(gt=0, le=100_000)]
     """The hidden units of `mlp` and `cnn`. Times the inputs, they may come to 500 million."""
-    ridge: NonNegativeFloat | Auto
+    ridge: NonNegative | Auto
     """The weight of the squared length of the parameters in a site's loss; `linear` leaves its
     intercepts out. `auto` is 0 for networks. For `linear` it is 0.1 over the mean number of
     labelled rows that a site fits, and at most 0.001."""

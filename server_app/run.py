@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from flwr.serverapp import Grid
@@ -30,8 +31,11 @@ def prepare(config: Mapping[str, Any]) -> Settings:
     except FedkinError as error:
         _record_refusal(defaults() | flatten(config), error)
         raise
-    folder = RunFolder.choose(settings.out, settings.strategy.rpartition(":")[2], settings.resume)
-    return settings.model_copy(update={"out": str(folder.path)}).anchored()
+    # Whoever mends a setting expects to repeat the command. The log keeps the first attempt.
+    again = settings.out and RunFolder(Path(settings.out).expanduser()).holds_only_a_failure
+    resume = settings.resume or bool(again)
+    folder = RunFolder.choose(settings.out, settings.strategy.rpartition(":")[2], resume)
+    return settings.model_copy(update={"out": str(folder.path), "resume": resume}).anchored()
 
 
 def serve(grid: Grid, settings: Settings) -> RunFolder:
@@ -69,7 +73,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
                 folder.write_history(journal.history)
         with suppress(FedkinError):
             folder.write_result(recording.failed(settings.flat(), _cause(error), journal))
-        if isinstance(error, WriteError):
+        if isinstance(error, WriteError | MemoryError):
             raise FedkinError(_cause(error)) from None
         raise
 
@@ -89,4 +93,9 @@ def _cause(error: BaseException) -> str:
         return recording.INTERRUPTED
     if isinstance(error, WriteError):
         return f"{error} Then go on with the run by resume=true."
+    if isinstance(error, MemoryError):
+        return (
+            "The run needs more memory than there is. Lower what sizes it, such as model.hidden, "
+            "ifca.clusters, fmtc.width or data.vocabulary, or leave columns out."
+        )
     return str(error) if isinstance(error, FedkinError) else f"{type(error).__name__}: {error}"

@@ -182,7 +182,7 @@ class Settings(Section):
                 raise FedkinError(f"`options` holds {pair!r}. Write each as KEY=VALUE.")
             try:
                 keywords[key] = json.loads(value)
-            except ValueError:
+            except (ValueError, RecursionError):
                 keywords[key] = value
         return keywords
 
@@ -250,7 +250,8 @@ def _in_words(schema: Json) -> str:
     if "pattern" in schema:
         return str(schema["title"])
     if schema["type"] == "array":
-        return f"comma-separated {'names' if schema['items']['type'] == 'string' else 'counts'}"
+        most = schema["items"].get("maximum")
+        return f"comma-separated {f'counts <= {most}' if most else 'names'}"
     kinds = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
     signs = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
     bounds = " and ".join(f"{sign} {schema[key]}" for key, sign in signs.items() if key in schema)

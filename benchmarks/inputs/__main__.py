@@ -1,7 +1,9 @@
 """False alarms and misses of the warnings about columns. README.md beside it has the figures."""
 
 import tempfile
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,13 @@ from benchmarks.answer.tables import OTHERS, TABLES, Table
 from benchmarks.datasets import need
 from benchmarks.plan import Plan, main
 from benchmarks.tools import completed, print_table
+from fedkin import Run
 
 _TABLES = TABLES | OTHERS
 #: By what they say, the warnings that a column may be misread.
 _ALARMS = {
-    "missing code": "far from its other",
-    "unit": "times as large",
+    "missing code": "unlike its other",
+    "unit": "has a mean of",
     "spread": "times as much",
     "spelling": "which count as different",
     "levels": "If these mean the same",
@@ -38,13 +41,23 @@ def _rows(table: Table) -> pd.DataFrame:
     return frame.drop(columns=[*table.ignore, "split"], errors="ignore")
 
 
-def _alarms(table: Table, frame: pd.DataFrame) -> pd.Series:
+@contextmanager
+def _fitted(table: Table, frame: pd.DataFrame) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "rows.csv"), index=False)
         data = {"path": path, "site-column": table.site, "target": table.target}
         with completed({"data": data}, _QUICK) as run:
-            said = pd.Series(run.result["warnings"], dtype=str)
-    return said[said.str.contains("|".join(_ALARMS.values()))]
+            yield run
+
+
+def _among(said: Iterable[object]) -> pd.Series:
+    texts = pd.Series([*map(str, said)], dtype=str)
+    return texts[texts.str.contains("|".join(_ALARMS.values()))]
+
+
+def _alarms(table: Table, frame: pd.DataFrame) -> pd.Series:
+    with _fitted(table, frame) as run:
+        return _among(run.result["warnings"])
 
 
 def alarms(plan: Plan) -> None:
@@ -56,6 +69,20 @@ def alarms(plan: Plan) -> None:
         sizes = {"table": name, "sites": frame[table.site].nunique(), "columns": frame.shape[1] - 1}
         rows.append(sizes | {kind: said.str.contains(x).sum() for kind, x in _ALARMS.items()})
     print_table("alarms: warnings on tables as they were published", rows)
+
+
+def new_rows(plan: Plan) -> None:
+    """Each site's own rows go to `predict`, which holds them against all sites' together."""
+    rows = []
+    for name in plan.cases(_TABLES):
+        table, frame, warned = _TABLES[name], _rows(_TABLES[name]), []
+        with _fitted(table, frame) as run:
+            for _, own in frame[frame[table.site].isin(run.sites)].groupby(table.site):
+                with warnings.catch_warnings(record=True, action="always") as said:
+                    run.predict(own)
+                warned.append(len(_among(x.message for x in said or ())) > 0)
+        rows.append({"table": name, "sites": len(warned), "warned": sum(warned)})
+    print_table("new-rows: sites whose own rows get a warning from predict", rows)
 
 
 def planted(plan: Plan) -> None:
@@ -80,4 +107,4 @@ def planted(plan: Plan) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"alarms": alarms, "planted": planted})
+    main(__doc__, {"alarms": alarms, "new-rows": new_rows, "planted": planted})

@@ -22,10 +22,12 @@ from data.tables.cells import (
     NOT_AVAILABLE,
     NOTHING,
     TEXT,
+    not_available,
     packed,
     parse_numbers,
     per_value,
 )
+from data.tables.labels import narrow, side_of
 from data.tables.table import Doubt, Notation, Suspicion, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
@@ -78,8 +80,11 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
             columns[name] = np.strings.strip(sound[name])
             continue
         label, cells = name in reading.labels, _blank(cells, marks)
+        outcome = name == reading.target and cells.dtype == TEXT
+        cells = _yes_no_or_nothing(cells) if outcome else cells
         column = _survey(cells, label, durations=not label or name == reading.target)
-        if column.cells.dtype != TEXT and cells.dtype == TEXT and _has_padded_decimals(cells):
+        amounts = column.cells.dtype != TEXT or (outcome and column.shown)
+        if amounts and cells.dtype == TEXT and _has_padded_decimals(cells):
             suspicions[name] = Suspicion("codes")
         shown[column.notation] |= column.shown
         if column.other is None:
@@ -128,6 +133,13 @@ def _has_padded_decimals(cells: Array) -> bool:
     return any(map(_PADDED.fullmatch, set(padded.tolist())))
 
 
+def _yes_no_or_nothing(cells: Array) -> Array:
+    """Beside a yes and a no, R's `NA` is no third class."""
+    if all(side_of(x) >= 0 or x.lower() in NOT_AVAILABLE for x in set(cells.tolist())):
+        return np.where(not_available(cells), "", cells)
+    return cells
+
+
 def _blank(cells: Array, marks: list[str]) -> Array:
     if cells.dtype != TEXT:
         return cells
@@ -144,8 +156,8 @@ def _survey(cells: Array, label: bool, durations: bool) -> _Column:
         return plain
     glance = cells[:: max(len(cells) // _GLANCE, 1)].tolist()
     filled = [x for x in glance if x.lower() not in NOT_AVAILABLE]
-    if not label and {*map(str.lower, filled)} <= _TRUTHS.keys():
-        digits = per_value(cells, lambda cell: _TRUTHS.get(cell.lower(), cell), TEXT)
+    if not label and {narrow(x).lower() for x in filled} <= _TRUTHS.keys():
+        digits = per_value(cells, lambda cell: _TRUTHS.get(narrow(cell).lower(), cell), TEXT)
         if plain := _plain_numbers(digits, label):
             return plain
     if durations and 2 * sum(in_days(cell) != cell for cell in filled) > len(filled):

@@ -10,6 +10,7 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
+from data.cleaning.notation import DATES
 from data.corrections import STEP, old_and_new
 from data.reading import Reading
 from data.tables.cells import (
@@ -50,7 +51,8 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
         if columns[name].dtype != TEXT and not words.any():
             columns[name] = parse_numbers(cells)[0]
         else:
-            columns[name] = cells if name in reading.labels else packed(cells)
+            spelt = name in (*reading.labels, *reading.verbatim)
+            columns[name] = cells if spelt else packed(cells)
         typed -= {loose_key(name)}
     for key, change in ("units", _converted), ("latest_year", _back_a_century):
         done = defaultdict[str, Array](lambda: np.zeros(len(table), bool))
@@ -71,7 +73,8 @@ def _rules(table: Table, reading: Reading, key: str) -> Iterator[tuple[str, Arra
     """Yield each column that an entry of the setting names, with the rows that it is for."""
     if not (entries := [entry for x in reading.corrections for entry in x.entries(key)]):
         return
-    plain = (k for k, x in table.columns.items() if x.ndim == 1 and k not in reading.verbatim)
+    fixed = set(reading.verbatim) - {reading.site_column * (key == "recode")}
+    plain = (k for k, x in table.columns.items() if x.ndim == 1 and k not in fixed)
     names = {loose_key(name): name for name in plain}
     for site, column, rule in (entry for entry in entries if entry.column in names):
         if not site or site in reading.sites:
@@ -81,7 +84,7 @@ def _rules(table: Table, reading: Reading, key: str) -> Iterator[tuple[str, Arra
 
 
 def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
-    """A number is found however it is written, but `007` is not recoded as 7 is."""
+    """A number or an ISO day is found however it is written, but `007` is not recoded as 7 is."""
     if (number := parse_numbers(np.array([value], TEXT))[0][0]) == number:
         if (cells := table.columns[name]).dtype != TEXT:
             return np.asarray(cells == number)
@@ -89,6 +92,10 @@ def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
             found = parse_numbers(np.strings.replace(cells, ",", "."))[0] == number
             return np.asarray(found & (exactly | ~are_codes(cells)))
     cells = np.strings.strip(table[name])
+    if (day := _ISO.fullmatch(value)) and exactly:
+        return per_value(
+            cells, lambda x: any(day[0] in y for y in (x, *filter(None, DATES.read(x)))), bool
+        )
     return np.asarray(cells == value if exactly else label_codes(cells, [value]) == 0)
 
 

@@ -14,10 +14,11 @@ from data.tables.labels import narrow
 from data.tables.table import Notation, Readings
 
 _GAPS = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_CURRENCY = "[$€£¥฿\N{EURO-CURRENCY SIGN}-\N{BITCOIN SIGN}]"
 _AMOUNT = re.compile(
-    r"(?P<debit>\()?(?P<sign>[-+]?)(?:[$€£¥]\s*(?P<late>-?))?"
+    rf"(?P<debit>\()?(?P<sign>[-+]?)(?:(?:[A-Z]{{1,2}}\$|{_CURRENCY})\s*(?P<late>-?))?"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_GAPS}]*\d)?\.?)(?P<power>[eE][-+]?\d{{1,3}})?"
-    r"(?P<last>-?)\s*(?P<unit>[%$€£¥]?)(?(debit)\))"
+    rf"(?P<last>-?)\s*(?P<unit>%|{_CURRENCY}|)(?(debit)\))"
 )
 _DIGITS = [
     re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{mark}](\d*))?")
@@ -86,17 +87,30 @@ def _days(text: str) -> tuple[date | None, date | None]:
 
 # As Python, pandas and spreadsheets write one. Without its seconds, 1:40 may be a ratio.
 _DURATION = re.compile(
-    r"(?:(?P<days>-?\d{1,9}) days?,? ?)?"
-    r"(?P<sign>[-+]?)(?P<hours>\d{1,9}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)"
+    r"(?=.)(?:(?P<days>-?\d{1,9}) days?,? ?)?(?:(?P<sign>[-+]?)(?P<hours>\d{1,9}):"
+    r"(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)(?: ?(?P<half>[AP]M))?)?"
+)
+_ISO_DURATION = re.compile(
+    r"(?P<sign>-?)P(?:(?P<days>\d{1,9})D)?T(?=\d)(?:(?P<hours>\d{1,9})H)?"
+    r"(?:(?P<minutes>\d{1,9})M)?(?:(?P<seconds>\d{1,12}(?:\.\d+)?)S)?"
 )
 
 
 def in_days(cell: str) -> str:
     """Return a duration or a time of day as a number of days, and any other cell as it is."""
-    if not (parts := _DURATION.fullmatch(cell)):
+    if not (match := _DURATION.fullmatch(cell) or _ISO_DURATION.fullmatch(cell)):
         return cell
-    seconds = 3600 * int(parts["hours"]) + 60 * int(parts["minutes"]) + float(parts["seconds"])
-    return spell(int(parts["days"] or 0) + (-seconds if parts["sign"] == "-" else seconds) / 86_400)
+    parts = match.groupdict("")
+    days, hours, minutes, seconds = (
+        float(parts[unit] or 0) for unit in ("days", "hours", "minutes", "seconds")
+    )
+    hours = hours % 12 + 12 * (half == "PM") if (half := parts.get("half")) else hours
+    sign, clock = (
+        -1 if parts["sign"] == "-" else 1,
+        (3600 * hours + 60 * minutes + seconds) / 86_400,
+    )
+    # Python's sign is that of the hours alone.
+    return spell(days + sign * clock if match.re is _DURATION else sign * (days + clock))
 
 
 NUMBERS = Notation("decimal", ("point", "comma"), _read_number)

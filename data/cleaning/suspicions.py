@@ -1,144 +1,120 @@
-"""Columns that may be misread, as one site can tell from its own table, and what to do about each.
+"""Columns that may be misread, as one site can tell from its own table.
 
 Every threshold is a rule of thumb. benchmarks/inputs counts their false alarms on real tables.
 """
 
 import re
 from datetime import date, timedelta
-from itertools import product
+from functools import lru_cache
 
 import numpy as np
 
 from base.arrays import Array
+from data.cleaning import missing_codes
+from data.cleaning.missing_codes import TELLING
 from data.cleaning.notation import NUMBERS
 from data.reading import Reading
-from data.tables.cells import TEXT, spell
+from data.tables.cells import TEXT
+from data.tables.labels import narrow
 from data.tables.table import Suspicion, Table
 
-WORDING = {
-    "missing code": (
-        "{name!r} holds {value} at {sites}, far from its other values. If that marks a missing "
-        "value, say so: data.missing={name}:{value}"
-    ),
-    "hidden missing code": (
-        "{name!r} holds a value such as -99 or 999 at {sites}, far from its others. If that marks "
-        "a missing value, say so: data.missing={name}:VALUE. `fedkin deploy check` shows it there."
-    ),
-    "detection limit": (
-        "{name!r} holds numbers and limits such as <5 at {sites}, so each value is a category. "
-        "Give each limit a number, as in data.recode={name}:<5=2.5, or confirm it with "
-        "data.categories={name}"
-    ),
-    "future date": (
-        "{name!r} has dates in the future at {sites}. If their years were written with two "
-        "digits, move them back a century with data.latest-year={name}:{year}. If one marks a "
-        "missing value, add it to data.missing."
-    ),
-    "other rows": (
-        "At {sites}, {name!r} has values only on rows that lack the outcome or most other "
-        "columns, as with REDCap's repeating forms. Name the column of ids in data.person and "
-        "set data.fill={name}, or put each person's values on one row."
-    ),
-    "codes": (
-        "{name!r} looks like codes at {sites}, such as 038.9, and is read as amounts. If it holds "
-        "codes, say so: data.categories={name}"
-    ),
-    "partly labelled": (
-        "Only some values of {name!r} have labels at {sites}, so it is read as numbers. Name those "
-        "that mark a missing value in data.missing, or if all are codes, set data.categories={name}"
-    ),
-    "date cells": (
-        "At {sites}, {name!r} has both date cells and dates as text, as when a spreadsheet has "
-        "swapped day and month wherever it could. Swap them back with "
-        "data.date-cells={site}:swapped, or confirm them with data.date-cells={site}:stored"
-    ),
-    "only sheet": (
-        "The workbook of {sites} has no sheet {value!r}, so the only one that fits is read. To "
-        "name a sheet for one site, write data.sheet=SITE:{value}"
-    ),
-}
 #: Those that `data.categories` settles.
 _AS_NUMBERS = "codes", "detection limit", "missing code", "partly labelled"
-_MISSING_CODE = re.compile(r"-[1-9]|-?(9+|9+[78]|77+|88+)(\.9+)?|-([1-6])\3+|([1-6])\4\4+")
-_LIMIT = re.compile(r"([<>≤≥]=?|less than|greater than)\s*\S+|[BA]?(LO[DQ]|[DQ]L)|N\.?D\.?", re.I)
-_CODE_NAME = re.compile(
-    r"(?i)(.*[ _.-])?(icd|dx|diag|diagnosis|cpt|drg|zip|postcode)[ _.-]?\d*([ _.-]?(cm|code))?"
+_LIMIT = re.compile(
+    r"([<>≤≥]|less than|greater than|below|above).+|[BA]?(LO[DQ]|[DQ]L)|N\.?D\.?", re.I
 )
+#: A laboratory has no more words than this for a result that is no number.
+_FEW_WORDS = 4
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_OF_CODES = {
+    "icd",
+    "dx",
+    "dgns",
+    "diag",
+    "diagnosis",
+    "diagnoses",
+    "code",
+    "cpt",
+    "drg",
+    "zip",
+    "postcode",
+}
+#: As in `age_at_dx`.
+_OF_AMOUNTS = {"at", "since", "to", "from", "age", "year", "years", "days", "time", "n", "count"}
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
-#: Fewer values show nothing.
-_TELLING = 8
 
 
 def suspects(table: Table, names: list[str], reading: Reading) -> dict[str, Suspicion]:
     """Return what is suspect about these columns of a cleaned table."""
     unsound, found = table.unsound, {k: x for k, x in table.suspicions.items() if k in (*names, "")}
     plain = {k: x for k in names if (x := table.columns[k]).ndim == 1 and k not in unsound}
+    for name, (kind, labels) in [*found.items()]:
+        if kind == "missing code" and name in plain and not np.isin(labels, table[name]).any():
+            del found[name]  # it has been corrected since
     for name in plain.keys() - found.keys():
         if suspicion := _in_column(table, name):
             found[name] = suspicion
     found = dict.fromkeys(_on_other_rows(plain, reading.target), Suspicion("other rows")) | found
+    if found.get(reading.target) == Suspicion("codes"):
+        found[reading.target] = Suspicion("outcome of codes")
     categories = set(reading.labels) - {reading.target}
     return {
-        k: x for k, x in sorted(found.items()) if not (k in categories and x.kind in _AS_NUMBERS)
+        k: x
+        for k, x in sorted(found.items())
+        if not (k in categories and x.kind in _AS_NUMBERS)
+        and (k == reading.target or x.kind != "reversed labels")
     }
-
-
-def worded(name: str, suspicion: Suspicion, sites: str, site: str) -> str:
-    kind, value = suspicion
-    return WORDING[kind].format(
-        name=name, value=value, sites=sites, site=site, year=date.today().year
-    )
-
-
-def discreet(suspicion: Suspicion) -> Suspicion:
-    """What looks like a missing code may be one person's real value."""
-    return Suspicion("hidden missing code") if suspicion.kind == "missing code" else suspicion
 
 
 def _in_column(table: Table, name: str) -> Suspicion | None:
     values, words = table.parsed(name)
+    values = values[~np.isnan(values)]
     if not words.any():
-        values = values[~np.isnan(values)]
-        if _CODE_NAME.fullmatch(name) and len(values) and values.max() >= 100:
+        if len(values) and values.max() >= 10 and (_named_like_codes(name) or _like_icd9(values)):
             return Suspicion("codes")
-        return Suspicion("missing code", code) if (code := _missing_code(values)) else None
-    cells = set(table.columns[name][words].tolist()) if table.columns[name].dtype == TEXT else {""}
-    if _DAY.fullmatch(last := max(cells)):
-        return Suspicion("future date") if last > str(date.today() + timedelta(2)) else None
-    if not (limits := {x for x in cells if _LIMIT.fullmatch(x)}):
+        return _missing(*missing_codes.among_numbers(values))
+    if (column := table.columns[name]).dtype != TEXT:
         return None
-    numbers = {*values[~np.isnan(values)].tolist(), *(x for x in cells if any(NUMBERS.read(x)))}
-    mostly = len(numbers) > max(len(cells - limits - numbers), 1)
-    return Suspicion("detection limit") if mostly and 2 * words.sum() >= len(words) else None
+    cells = set(column[words].tolist())
+    if _DAY.fullmatch(last := max(cells)):
+        future = Suspicion("future date") if last > str(date.today() + timedelta(2)) else None
+        return _missing(*missing_codes.among_dates(cells)) or future
+    if 2 * words.sum() < len(values) + words.sum():  # the run stops, and names the cell
+        return None
+    numbers = {x for x in column[~words].tolist() if x[-1:].isdecimal()}
+    if numbers and all(map(missing_codes.is_code, numbers)):
+        return _missing(*sorted(numbers))
+    # Beside so many words, numbers with a decimal comma are still as they were written.
+    numbers |= {x for x in cells if any(NUMBERS.read(x))}
+    limits = {x for x in cells if _LIMIT.fullmatch(narrow(x))}
+    others = cells - numbers - limits
+    if len(numbers) > (max(len(others), 1) if limits else TELLING) and len(others) <= _FEW_WORDS:
+        return Suspicion("detection limit", tuple(sorted(limits | others)[: 2 * _FEW_WORDS]))
+    return None
 
 
-def _missing_code(values: Array) -> str:
-    if len(values) < _TELLING or not any(map(_is_code, (values.min(), values.max()))):
-        return ""
-    distinct, counts = np.unique(values, return_counts=True)
-    # Codes come in families, as 97, 98 and 99 do.
-    for way, codes in product((1, -1), (1, 2, 3)):
-        ordered, held = distinct[::way], counts[::way]
-        others, rows = ordered[codes:], held[:codes].sum()
-        if len(others) < 2 or not all(map(_is_code, ordered[:codes])):
-            continue
-        gap, step = abs(others[0] - ordered[codes - 1]), np.median(abs(np.diff(others)))
-        # A single 9 or -1 is too little to go by.
-        telling = len(values) - rows >= _TELLING - 1 and (rows > 1 or not -9 < ordered[0] <= 9)
-        far = gap >= np.ptp(others) and gap > 2 * step
-        heaped = rows >= 3 and rows > 2 * held[codes : codes + 5].max()
-        negative = ordered[0] < 0 <= others.min()
-        if telling and (far or (gap > 4 * step and (heaped or negative))):
-            return spell(float(ordered[0]))
-    return ""
+def _missing(*codes: str) -> Suspicion | None:
+    return Suspicion("missing code", codes) if codes else None
 
 
-def _is_code(value: float) -> bool:
-    return bool(_MISSING_CODE.fullmatch(spell(float(value))))
+@lru_cache(maxsize=4096)
+def _named_like_codes(name: str) -> bool:
+    words = {word.lower() for word in _WORD.findall(name)}
+    return bool(words & _OF_CODES) and not words & _OF_AMOUNTS
+
+
+def _like_icd9(values: Array) -> bool:
+    """A few values, such as 428.0 and 250.01, lie all over the hundreds, and each in many rows."""
+    head = values[:1000]
+    if not (head.min() > 0 and 400 < head.max() < 1000 and len(head) > 4 * TELLING):
+        return False
+    distinct = np.unique(head)
+    dotted = np.count_nonzero(distinct % 1) > 1 and (distinct == distinct.round(2)).all()
+    return bool(dotted and TELLING * len(distinct) < len(head) and np.ptp(distinct) > 150)
 
 
 def _on_other_rows(columns: dict[str, Array], target: str) -> list[str]:
-    """Name the columns that never share a row with the target, or else with the fullest one."""
+    """Name the columns that hardly share a row with the target, or else with the fullest one."""
 
     def known(cells: Array) -> Array:
         return np.asarray(cells != "") if cells.dtype == TEXT else ~np.isnan(cells)
@@ -148,6 +124,10 @@ def _on_other_rows(columns: dict[str, Array], target: str) -> list[str]:
         return []
     filled = {name: known(cells) for name, cells in columns.items()}
     anchor = max(filled.values(), key=np.sum, default=None) if anchor is None else anchor
-    if anchor is None or anchor.sum() < _TELLING:
+    if anchor is None or anchor.sum() < TELLING:
         return []
-    return [k for k, x in filled.items() if x.sum() >= _TELLING and not (x & anchor).any()]
+    return [
+        name
+        for name, rows in filled.items()
+        if rows.sum() >= TELLING and 5 * anchor[rows].mean() < anchor.mean()
+    ]

@@ -10,19 +10,20 @@ from typing import IO, TextIO
 
 from base.errors import FedkinError
 from data.formats.encodings import open_text
+from data.formats.further_headers import is_number
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
 #: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
-_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+')
+_QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w.]+( [\w.]+)+")
 
 
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     separator, header = _layout(text.file, origin, reading)
-    table = assemble(_records(text.file, separator, origin), header, text.breaks, origin)
+    table = assemble(_records(text.file, separator, origin), header, text.breaks, origin, reading)
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
     form += [f"header in line {header.line}"] * (header.line > 1)
@@ -44,12 +45,16 @@ def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
     """Return the separator under which the top of the file looks most like the expected table."""
     found, empty = {}, True
     file.seek(0)
-    spaced = reading.separator == "space" or _QUOTED_NAMES.fullmatch(file.readline().strip())
-    for separator in (x for x in SEPARATORS if x != "space" or spaced):
+    top = file.readline().strip()
+    spaced = reading.separator == "space" or _QUOTED_NAMES.fullmatch(top)
+    for separator in (
+        x for x in SEPARATORS if x != "space" or spaced or _BARE_NAMES.fullmatch(top)
+    ):
         head = list(islice(filled(_records(file, separator, origin, strict=False)), HEAD))
         check_shape(0, max((len(cells) for _, cells in head[:1]), default=0), origin)
         empty &= not head
-        if header := find_header(head, reading):
+        header = find_header(head, reading)
+        if header and (separator != "space" or spaced or _is_beyond_doubt(header, head)):
             found[separator] = header
     if empty:
         raise FedkinError(f"{origin} is empty. Give it a header line and rows, or remove it.")
@@ -71,6 +76,11 @@ def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
     return first, found[first]
 
 
+def _is_beyond_doubt(header: Header, head: list[Record]) -> bool:
+    numbers = all(any(map(is_number, cells)) for _, cells in head[1:])
+    return (header.line, header.fit) == (1, 1) and len(head) > 3 and numbers
+
+
 def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
     def numbered() -> Iterator[Record]:
         line = 1
@@ -87,7 +97,11 @@ def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> 
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
     # Old programs end a file with Ctrl-Z.
     lines = (line for line in iter(file.readline, "") if line != "\x1a")
+    r_quotes = (line.replace('\\"', '""') for line in lines)
     reader = csv.reader(
-        lines, delimiter=SEPARATORS[separator], skipinitialspace=True, strict=strict
+        r_quotes if separator == "space" else lines,
+        delimiter=SEPARATORS[separator],
+        skipinitialspace=True,
+        strict=strict,
     )
     return numbered()

@@ -83,10 +83,12 @@ def _array(values: Any) -> Array:
 
 
 def _vectors(cells: list[Any]) -> Array | None:
-    """Return None unless the rows hold numbers in one shape. A null row's are all missing."""
-    known = np.array([isinstance(x, list | np.ndarray) or bool(_text(x)) for x in cells])
+    """Return None unless the rows hold numbers in one shape. A null or empty row's are missing."""
+    known = np.array(
+        [bool(len(x) if isinstance(x, list | np.ndarray) else _text(x)) for x in cells]
+    )
     with suppress(TypeError, ValueError):
-        rows = np.array([*compress(cells, known)])
+        rows = np.array([*compress(cells, known)] or [[]])
         if (
             known.all()
             and rows.dtype != object

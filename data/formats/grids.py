@@ -1,6 +1,7 @@
 """From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple, TypeAlias
@@ -9,12 +10,12 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.notation import NUMBERS
+from data.formats.further_headers import is_number, refuse_further_headers
 from data.reading import Reading
-from data.tables.cells import NOT_AVAILABLE, TEXT
+from data.tables.cells import TEXT
 from data.tables.labels import loose_key
 from data.tables.limits import check_shape
-from data.tables.table import Table
+from data.tables.table import Suspicion, Table
 
 #: The line on which a row starts, and its cells.
 Record: TypeAlias = tuple[int, list[str]]
@@ -23,8 +24,6 @@ Record: TypeAlias = tuple[int, list[str]]
 HEAD = 100
 #: Python strings are large, so they are packed into arrays about this many at a time.
 _CHUNK = 20_000
-#: Below the names, a survey's export has its questions, their ids, and at most one more row.
-_MOST_HEADERS, _QUALTRICS = 3, '{"ImportId"'
 
 
 class Header(NamedTuple):
@@ -74,7 +73,7 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
             # A header with expected names may lack a name or two. The rows then say so.
             least = min(usual, 2) if known else usual
             wide = 2 * sum(map(bool, names)) >= usual and len(names) >= least
-            suits = wide and (not at or known > 0 or not any(map(_is_number, names)))
+            suits = wide and (not at or known > 0 or not any(map(is_number, names)))
         if suits:
             fitting = sum(_fits(cells, len(names) + row_names) for _, cells in below)
             fit = fitting / len(below) if below else 1
@@ -86,18 +85,18 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
     return best
 
 
-def assemble(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
+def assemble(
+    records: Iterable[Record], header: Header, most: int, origin: str, reading: Reading
+) -> Table:
     """Return the rows below the header, of which there are at `most` so many.
 
     A column with no name, as a saved index is, is left out.
     """
     names, gaps = header.names, dict[int, int]()
-    if all(map(_is_number, names)) and not header.known and not "".join(names).isdecimal():
+    if all(map(is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    # Files that were put together repeat their header.
-    top, second = header.last, names[1:2] or None
-    records = filled(records, gaps)
-    rows = (x for x in records if x[0] > top and not (x[1][1:2] == second and _names(x[1], names)))
+    passed: list[Record] = []
+    rows, top = _rows(filled(records, gaps), header, passed), header.last
     places = [""] * header.row_names + names
     check_shape(most, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
@@ -116,10 +115,35 @@ def assemble(records: Iterable[Record], header: Header, most: int, origin: str) 
                 columns[at][len(lines) : len(lines) + len(chunk)] = column
         lines += [line for line, _ in chunk]
     named, faults = by_name((places[at], x[: len(lines)]) for at, x in columns.items())
+    gaps |= {line: len(cells) for line, cells in passed}
     gaps = {line: cells for line, cells in gaps.items() if lines and top < line < lines[-1]}
     table = Table(origin, named, np.array(lines, int), faults=faults, gaps=gaps)
-    _refuse_second_header(table, header)
+    refuse_further_headers(table, header.line, reading)
+    skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
+    if skipped and _like_the_first_row(dict(zip(names, skipped[-1], strict=False)), table):
+        return replace(table, suspicions={"": Suspicion("skipped rows")})
     return table
+
+
+def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
+    numeric = [name for name, x in table.columns.items() if len(x) and is_number(x[0].strip())]
+    return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)
+
+
+def _rows(records: Iterable[Record], header: Header, passed: list[Record]) -> Iterator[Record]:
+    """Files that were put together repeat their header. That, and all on top, goes to `passed`."""
+    names, top = [name.lower() for name in header.names], header.last
+    second = names[1] if len(names) > 1 else None
+    for record in records:
+        line, cells = record
+        if line <= top or (
+            len(cells) > 1
+            and cells[1].lower() == second
+            and [_name(x).lower() for x in cells[: len(names)]] == names
+        ):
+            passed.append(record)
+        else:
+            yield record
 
 
 def by_name(columns: Iterable[tuple[str, Array]]) -> tuple[dict[str, Array], dict[str, str]]:
@@ -145,14 +169,6 @@ def _name(cell: str) -> str:
     return cell.replace("\ufeff", "").strip()
 
 
-def _names(cells: list[str], names: list[str]) -> bool:
-    return [*map(_name, cells[: len(names)])] == names
-
-
-def _is_number(cell: str) -> bool:
-    return any(NUMBERS.read(cell))
-
-
 def _reach(cells: list[str]) -> int:
     """Count the cells up to the last that is not empty."""
     return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
@@ -172,24 +188,6 @@ def _have_row_names(rows: Sequence[Record], width: int, known: int) -> bool:
     if len(rows) < 3 or any(len(cells) != width + 1 for _, cells in rows):
         return False
     # Otherwise the line may be a title, and the first of these the header.
-    if not (rows[0][1][0].isdecimal() or (known and any(map(_is_number, rows[0][1])))):
+    if not (rows[0][1][0].isdecimal() or (known and any(map(is_number, rows[0][1])))):
         return False
     return len({x[0] for _, x in rows}) == len(rows) and any(x[-1].strip() for _, x in rows)
-
-
-def _refuse_second_header(table: Table, header: Header) -> None:
-    """Its rows have no number, and words at the top of the columns of numbers."""
-    rows = zip(*(x[: _MOST_HEADERS + 1] for x in table.columns.values()), strict=True)
-    numbered = (at for at, row in enumerate(rows) if any(_is_number(x.strip()) for x in row))
-    if not (extra := next(numbered, 0)) or len(table) < extra + 2:
-        return
-    heads = {name: np.strings.strip(x[:HEAD]).tolist() for name, x in table.columns.items()}
-    below = {
-        k: [x for x in xs[extra:] if x.lower() not in NOT_AVAILABLE] for k, xs in heads.items()
-    }
-    numeric = [name for name, cells in below.items() if cells and all(map(_is_number, cells))]
-    worded = [x for x in numeric if heads[x][0].lower() not in NOT_AVAILABLE]
-    if len(worded) > 1 or (worded and _QUALTRICS in "".join(heads[worded[0]][:extra])):
-        lines = f"{header.line}-{table.lines[extra] - 1}"
-        remedy = f"Set data.header={lines}, with `SITE:` in front of {lines} for this file alone."
-        table.refuse(worded[0], np.ones(1), f"looks like a unit or a second header. {remedy}")

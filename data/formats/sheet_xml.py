@@ -1,4 +1,4 @@
-"""What calamine does not tell of a workbook, from the XML inside it."""
+"""What calamine does not tell of an xlsx workbook, from the XML inside it."""
 
 import re
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from zipfile import ZipFile
 #: A row and a column, from 0.
 Place: TypeAlias = tuple[int, int]
 
-_BOOK, _LINKS, _ODS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels", "content.xml"
+_BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _EXTENT = re.compile(rb'dimension ref="(?:\w+:)?(\w+)"')
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
-_BROKEN = "#REF!", "#NAME?"
+BROKEN = "#REF!", "#NAME?"
 #: calamine takes 32 bytes for each cell up to the farthest one, filled or not.
 _MANY_CELLS = 1_000_000
 
@@ -29,7 +29,7 @@ def is_sparse(archive: ZipFile, sheet: str) -> bool:
 
 
 def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
-    """Yield the formulas that are broken or were never calculated. calamine gives them as empty."""
+    """Yield the formulas that are broken or were never calculated."""
     if not (part := _part(archive, sheet)) or not _FORMULA.search(archive.read(part)):
         return
     # Some libraries store a 0, and ask the spreadsheet to calculate.
@@ -39,25 +39,9 @@ def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
             for cell in row.iterfind("{*}c[@r]"):
                 value = cell.findtext("{*}v") or ""
                 lacking = (not value and cell.get("t") != "str") or (unfinished and value == "0")
-                if cell.find("{*}f") is not None and (lacking or value in _BROKEN):
+                if cell.find("{*}f") is not None and (lacking or value in BROKEN):
                     yield _place(cell.attrib["r"])
             row.clear()
-
-
-def merged_in_ods(archive: ZipFile, sheet: str) -> Iterator[tuple[Place, Place]]:
-    """Yield the first and the last cell of each merged range."""
-    if _ODS not in archive.namelist() or b"-spanned" not in (content := archive.read(_ODS)):
-        return
-    for table in fromstring(content).iterfind(".//{*}table"):
-        row = 0
-        for cells in table.iterfind(".//{*}table-row") if _get(table, "name") == sheet else ():
-            column = 0
-            for cell in cells:
-                down, across = (_count(cell, f"{x}-spanned") - 1 for x in ("rows", "columns"))
-                if down or across:
-                    yield (row, column), (row + down, column + across)
-                column += _count(cell, "columns-repeated")
-            row += _count(cells, "rows-repeated")
 
 
 def _part(archive: ZipFile, sheet: str) -> str | None:
@@ -65,17 +49,13 @@ def _part(archive: ZipFile, sheet: str) -> str | None:
         return None
     links = {x.get("Id"): x.get("Target", "") for x in fromstring(archive.read(_LINKS))}
     sheets = fromstring(archive.read(_BOOK)).iterfind(".//{*}sheet")
-    targets = (links.get(_get(x, "id"), "") for x in sheets if x.get("name") == sheet)
+    targets = (links.get(attribute(x, "id"), "") for x in sheets if x.get("name") == sheet)
     part = str(PurePosixPath("xl", next(targets, ""))).lstrip("/")
     return part if part in members else None
 
 
-def _get(element: Element, name: str) -> str:
+def attribute(element: Element, name: str) -> str:
     return next((x for key, x in element.items() if key.endswith(f"}}{name}")), "")
-
-
-def _count(element: Element, what: str) -> int:
-    return int(_get(element, f"number-{what}") or 1)
 
 
 def _place(reference: str) -> Place:

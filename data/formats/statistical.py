@@ -7,10 +7,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from base.arrays import Array
 from base.errors import FedkinError
+from data.cleaning.missing_codes import among_numbers
 from data.formats.encodings import open_text
 from data.formats.frames import from_columns
+from data.formats.statistical_times import as_times
 from data.reading import Reading
+from data.tables.labels import agree_labels, side_of
 from data.tables.limits import check_shape
 from data.tables.table import Suspicion, Table
 
@@ -37,7 +41,8 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
 
     def read(**options: Any) -> Any:
         file.seek(0)
-        return getattr(pyreadstat, function)(file, encoding=encoding, **options)
+        options |= {"encoding": encoding, "disable_datetime_conversion": True}
+        return getattr(pyreadstat, function)(file, **options)
 
     try:
         meta = read(metadataonly=True)[1]
@@ -66,13 +71,38 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
     for name, cells in columns.items():
         named, held = labels.get(name, {}), {x for x in cells if x == x and x not in (None, "")}
         if held and held <= named.keys():
+            if suspicion := _on_labels(cells, named):
+                suspicions[name] = suspicion
             columns[name] = [named.get(cell) for cell in cells]
             continue
-        if held & named.keys():
+        # A missing code among them shows by itself, and has a remedy of its own.
+        if (some := held & named.keys()) and some - {*map(float, among_numbers(_codes(cells)))}:
             suspicions[name] = Suspicion("partly labelled")
-        if meta.readstat_variable_types[name] == "float" and {*map(type, held)} <= {float}:
+        if (stored := meta.readstat_variable_types[name]) == "string":
+            continue
+        if (
+            times := as_times(cells, program, meta.original_variable_types[name] or "")
+        ) is not None:
+            columns[name] = times
+        elif stored == "float":
             columns[name] = np.array(cells, np.float32)  # 26.4, and not 26.399999618
     return replace(from_columns(columns, origin), form=program, suspicions=suspicions)
+
+
+def _on_labels(cells: list[Any], labels: dict[Any, str]) -> Suspicion | None:
+    """Say what the codes show, which are lost once the labels take their place."""
+    codes = _codes(cells)
+    if missing := among_numbers(codes):
+        return Suspicion("missing code", tuple(labels[float(code)] for code in missing))
+    if {*codes.tolist()} == {0, 1} and min(map(side_of, pair := (labels[0], labels[1]))) < 0:
+        return (
+            Suspicion("reversed labels", pair[1:]) if agree_labels([pair])[0] != pair[0] else None
+        )
+    return None
+
+
+def _codes(cells: list[Any]) -> Array:
+    return np.array([x for x in cells if isinstance(x, int | float) and x == x], float)
 
 
 def _all_text(columns: dict[str, list[Any]], meta: Any) -> str:

@@ -4,14 +4,14 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime, time, timedelta
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile, is_zipfile
 
 from base.errors import FedkinError, listing, suggestion
 from data.cleaning.notation import DATES
-from data.formats import sheet_xml
+from data.formats import formulas, ods_xml, sheet_xml
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import Reading
 from data.tables.cells import spell
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
 
 Grid: TypeAlias = list[list[Any]]
+Range: TypeAlias = tuple[sheet_xml.Place, sheet_xml.Place]
 
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
 _MONTHS = 12
@@ -34,10 +35,11 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
     # An xls file is no archive, and so has no XML to ask.
     with ZipFile(file) if is_zipfile(file) else ZipFile(io.BytesIO(), "w") as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), origin)
-        file.seek(0)
         try:
-            with CalamineWorkbook.from_filelike(file) as book:
-                return _table(*_sheet(book, archive, origin, reading), archive, origin, reading)
+            with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
+                sheet, header = _sheet(book, archive, origin, reading)
+                table = _table(sheet, header, archive, origin, reading)
+                return formulas.with_faults(table, sheet.name, header, archive, file)
         except (CalamineError, ParseError) as error:
             if "Cell limit" in str(error):
                 raise FedkinError(
@@ -71,7 +73,7 @@ def _sheet(
         head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
         empty &= not head
         if header := find_header(head, reading):
-            found[name] = sheet, header
+            found[name] = sheet, _at_its_foot(header, head, _merged(sheet, archive))
     merits = {name: (x.known, len(x.names) > 1) for name, (_, x) in found.items()}
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     # A setting for all sites may have been meant for another's workbook.
@@ -96,34 +98,51 @@ def _lacks(names: list[str], reading: Reading) -> bool:
     return bool(reading.sheet) and finder(names)(reading.sheet) < 0
 
 
+def _merged(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
+    return sheet.merged_cell_ranges or [*ods_xml.merged(archive, sheet.name)]
+
+
+def _at_its_foot(header: Header, head: list[Record], merged: list[Range]) -> Header:
+    """In a header of several rows, a name may be merged over all of them, and others lie lowest."""
+    tall = [(x, bottom) for x, (bottom, _) in merged if x[0] < header.line <= bottom + 1 > x[0] + 1]
+    if not tall or header.last > header.line:
+        return header
+    line, rows = max(bottom for _, bottom in tall) + 1, dict(head)
+    names = dict(enumerate(header.names))
+    names |= {left: rows[top + 1][left].strip() for (top, left), _ in tall if top + 1 in rows}
+    names |= {at: cell.strip() for at, cell in enumerate(rows.get(line, ())) if cell.strip()}
+    lowest = [names.get(at, "") for at in range(max(names) + 1)]
+    return header._replace(line=line, last=line, names=lowest)
+
+
 def _table(
     sheet: "CalamineSheet", header: Header, archive: ZipFile, origin: str, reading: Reading
 ) -> Table:
-    grid, names = sheet.to_python(skip_empty_area=False), dict(enumerate(header.names))
-    merged = sheet.merged_cell_ranges or sheet_xml.merged_in_ods(archive, sheet.name)
-    _unmerge(grid, (x for x in merged if x[0][0] >= header.last))
-    suspicions = (
-        {"": Suspicion("only sheet", reading.sheet)} if _lacks([sheet.name], reading) else {}
-    )
+    grid: Grid = sheet.to_python(skip_empty_area=False)
+    suspicions = {}
+    _unmerge(grid, (x for x in _merged(sheet, archive) if x[0][0] >= header.last))
+    if _lacks([sheet.name], reading):
+        suspicions[""] = Suspicion("only sheet", (reading.sheet,))
     rows = grid[header.last :]
-    for at in (at for at in names if _may_be_swapped([row[at] for row in rows])):
-        if not reading.date_cells:
-            suspicions[names[at]] = Suspicion("date cells")
-        for row in rows if reading.date_cells == "swapped" else ():
-            if isinstance(day := row[at], date):
-                row[at] = day.replace(month=day.day, day=day.month)
-    table = assemble(_records(grid), header, len(grid), origin)
-    faults = {
-        names[column]: f"has a formula with no value, in line {row + 1}. Open the workbook in a "
-        "spreadsheet, mend any broken formula and save it"
-        for row, column in reversed([*sheet_xml.without_values(archive, sheet.name)])
-        if row >= header.last and column in names
-    }
+    for at, name in enumerate(header.names):
+        if not (dated := [row for row in rows if isinstance(row[at], date)]):
+            continue
+        if _are_durations([row[at] for row in rows]):
+            for row in dated:
+                row[at] = _elapsed(row[at])
+        elif not _may_be_swapped([row[at] for row in rows]):
+            continue
+        elif not reading.date_cells:
+            suspicions[name] = Suspicion("date cells")
+        elif reading.date_cells == "swapped":
+            for row in (row for row in dated if row[at].day <= _MONTHS):
+                row[at] = row[at].replace(month=row[at].day, day=row[at].month)
+    table = assemble(_records(grid), header, len(grid), origin, reading)
     form = f"sheet {sheet.name!r}" + f", header in line {header.line}" * (header.line > 1)
-    return replace(table, form=form, faults=table.faults | faults, suspicions=suspicions)
+    return replace(table, form=form, suspicions=table.suspicions | suspicions)
 
 
-def _unmerge(grid: Grid, ranges: Iterable[tuple[sheet_xml.Place, sheet_xml.Place]]) -> None:
+def _unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
     """Only the first cell of a range has the value. Text across columns is a heading or a note."""
     for (top, left), (bottom, right) in ranges:
         if top < len(grid) and left < len(grid[top]):
@@ -133,10 +152,25 @@ def _unmerge(grid: Grid, ranges: Iterable[tuple[sheet_xml.Place, sheet_xml.Place
                 row[left:end] = [value] * (end - left)
 
 
+def _are_durations(cells: list[Any]) -> bool:
+    """Under a format such as `h:mm`, one of over a day comes as a moment early in 1900."""
+    timed = any(isinstance(cell, time | datetime) for cell in cells)
+    return timed and all(cell.year <= 1900 for cell in cells if isinstance(cell, date))
+
+
+def _elapsed(day: date) -> timedelta:
+    """Spreadsheets count a 29 February 1900."""
+    moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    return moment - datetime(1899, 12, 31 if moment < datetime(1900, 3, 1) else 30)
+
+
 def _may_be_swapped(cells: list[Any]) -> bool:
-    """A spreadsheet that expects the other order leaves as text just the days above 12."""
+    """A spreadsheet that expects the other order leaves as text just the days above 12.
+
+    Somebody may have retyped a few of those.
+    """
     days = [cell.day for cell in cells if isinstance(cell, date)]
-    if not days or max(days) > _MONTHS:
+    if 5 * sum(day > _MONTHS for day in days) > len(days):
         return False
     readings = (DATES.read(cell.strip()) for cell in cells if isinstance(cell, str))
     return any(first != second for first, second in readings)

@@ -15,14 +15,9 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.settings import DataSettings
 from data.tables.cells import not_available, per_value
-from data.tables.labels import label_codes, loose_key
+from data.tables.labels import PLAIN_SIDES, label_codes, loose_key, side_of
 from data.tables.table import Table
 
-#: The usual ways to write the two sides of an outcome.
-NO = "0", "no", "false", "negative", "n", "neg", "f", "nein", "non", "nee", "nej", "falsch"
-YES = "1", "yes", "true", "positive", "y", "pos", "t", "ja", "oui", "sí", "si", "sì", "wahr"
-#: Those that can mean nothing else, and so give nobody away.
-PLAIN_SIDES = *NO[:4], *YES[:4]
 _THRESHOLD = re.compile(r"([<>]=?)\s*(-?\d+\.?\d*)")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -81,11 +76,6 @@ class Survival(BaseModel, frozen=True):
         return np.where(codes < 0, np.nan, codes)
 
 
-def side_of(label: str) -> int:
-    """Return 0 for a no, 1 for a yes, and otherwise -1."""
-    return 0 if (key := loose_key(label)) in NO else 1 if key in YES else -1
-
-
 def amounts(table: Table, name: str, what: str) -> Array:
     """Return a column's numbers, none of which may be negative."""
     remedy = "Correct it or, if it marks a missing value, add it to data.missing."
@@ -99,7 +89,8 @@ def positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
     """Return 1 for the rows that `data.positive` names, 0 for the others, and NaN for none."""
     cells = table[name]
     hits = label_codes(cells, positive) >= 0
-    if len(positive) == 1 and loose_key(positive[0]) in PLAIN_SIDES:
+    # An F or an N may well be no spelling of no.
+    if len(positive) == 1 and (loose_key(positive[0]) in PLAIN_SIDES or side_of(positive[0]) > 0):
         hits |= per_value(cells, side_of, np.int64) == side_of(positive[0])
     for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
         if not hits.all():

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json, Matrix, unit_rows
 from base.errors import FedkinError
+from data.cleaning.remedies import recoding
 from data.schema.embeddings import Embedding
 from data.schema.ids import why_id
 from data.schema.moments import Moments
@@ -65,11 +66,20 @@ class _Scaled(BaseModel, frozen=True):
     @classmethod
     def checked(cls, table: Table, name: str) -> Array:
         remedy = (
-            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, replace it "
-            "with data.recode, add it to data.missing if it marks a missing value, or add "
-            f"{name!r} to data.categories."
+            f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
+            f"data.missing if it marks a missing value, add {name!r} to data.categories, or "
+            "replace it with data.recode"
         )
-        values = cls.read(table, name, remedy)
+        try:
+            values = cls.read(table, name, remedy)
+        except FedkinError as error:
+            if cls is not Number or name in table.unsound:
+                raise
+            odd = Counter(table[name][table.parsed(name)[1]].tolist()).most_common(4)
+            example = recoding(name, (word[:60] for word, _ in odd))
+            raise FedkinError(
+                str(error).removesuffix("data.recode") + example, error.discreet
+            ) from None
         if (huge := abs(values) > _LARGEST).any():
             table.refuse(
                 name, huge, "is too large to square. Correct it, or add it to data.missing."

@@ -19,7 +19,7 @@ _NUMBER = r"[ _.-]?(id|no\.?|nr\.?|num|number|code|#)"
 _OF_PERSON = re.compile(rf"(?i:({_PEOPLE})({_NUMBER})?|({_KIN}){_NUMBER}|(.*[ _.-])?(mrn|ssn))")
 _OF_ANY = re.compile(
     rf"(?i:(.*[ _.-])?(id|key)|id[ _.-].*|index|unnamed: \d+|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
-    r"|.*[a-z]I[dD]"
+    r"|\.\.\.1|row[._]?names?|.*[a-z]I[dD]"
 )
 #: With more levels than this, a column may be an id; and with more rows to each, it is no person's.
 #: Rules of thumb, as are all below.

@@ -13,11 +13,11 @@ from pydantic import BaseModel, Field
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
-from data.schema.events import Counts, Survival, agree_events, positives, side_of, summarise_events
+from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
 from data.settings import DataSettings
 from data.tables.cells import are_codes, not_available, per_value
-from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key
+from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key, side_of
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 
@@ -214,7 +214,7 @@ def class_finder(labels: Sequence[str]) -> Callable[[str], int]:
 
 
 def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
-    """If sites spell a yes and a no differently, return the spellings of most rows."""
+    """If the labels are a no and a yes, return their spellings in most rows, in that order."""
     rows = Counter[str]()
     for summary in summaries:
         sides = Counter(map(side_of, set(map(loose_key, summary.get("labels", ["?"])))))
@@ -223,8 +223,10 @@ def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
             return ()
         rows.update(dict.fromkeys(summary["labels"], summary["rows"]))
     commonest = {side_of(x): x for x in sorted(rows, key=lambda x: (rows[x], x))}
-    differ = len(commonest) == 2 and len(set(map(loose_key, rows))) > 2
-    return tuple(agree_labels([commonest.values()])) if differ else ()
+    if len(commonest) < 2:
+        return ()
+    agreed = agree_labels(summary["labels"] for summary in summaries)
+    return tuple(sorted(agreed if len(agreed) == 2 else commonest.values(), key=side_of))
 
 
 def _two_sides(

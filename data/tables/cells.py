@@ -18,7 +18,20 @@ TEXT = np.dtypes.StringDType()
 NOTHING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", "?")
 #: Missing among numbers or dates, in any case. Among words they are words: "NA" may be a region.
 NOT_AVAILABLE = frozenset(
-    {"", "na", "n.a.", "none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    {
+        "",
+        "na",
+        "n.a.",
+        "none",
+        "nil",
+        "missing",
+        ".",
+        "-",
+        "--",
+        "---",
+        "\N{EN DASH}",
+        "\N{EM DASH}",
+    }
     | {"#div/0!", "#value!", "#num!", "#null!"}
     | {f".{letter}" for letter in f"{ascii_lowercase}_"}  # Stata's and SAS's reasons
     | {mark.lower() for mark in NOTHING}
@@ -61,7 +74,7 @@ def _numbers(texts: list[str]) -> Array:
 def _number(cell: str) -> float:
     try:
         # Python reads "1_2" as twelve; no spreadsheet means that.
-        return math.inf if "_" in cell else float(cell)
+        return float(cell.replace("_", "?"))
     except ValueError:
         return math.nan if cell.lower() in NOT_AVAILABLE else math.inf
 

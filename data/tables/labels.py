@@ -12,11 +12,25 @@ from data.tables.cells import per_value
 
 _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 _WIDE = re.compile("[\u3000\uff01-\uffee]+")
+#: Soft hyphens, spaces of no width and byte-order marks come along when text is pasted.
+_INVISIBLE = dict.fromkeys(map(ord, "\xad\u200b\u2060\ufeff"))
+#: The usual ways to write the two sides of an outcome.
+_NO = "0", "no", "false", "negative", "n", "neg", "f", "unchecked", "absent"
+_YES = "1", "yes", "true", "positive", "y", "pos", "t", "checked", "present"
+_NO_ABROAD = "nein", "non", "nee", "nej", "não", "falsch", "faux"
+_YES_ABROAD = "ja", "j", "oui", "sí", "si", "sì", "sim", "wahr", "vrai"
+_SIDES = dict.fromkeys(_NO + _NO_ABROAD, 0) | dict.fromkeys(_YES + _YES_ABROAD, 1)
+#: Those that can mean nothing else, and so give nobody away.
+PLAIN_SIDES = *_NO[:4], *_YES[:4]
+#: As in `1 - Yes`.
+_CODE_IN_FRONT = re.compile(r"^\d\W+(?=[^\W\d])")
 
 
 def narrow(text: str) -> str:
     """Give full-width and half-width characters their usual form. NFKC alone would make 10² 102."""
-    return text if text.isascii() else _WIDE.sub(lambda x: normalize("NFKC", x[0]), text)
+    if text.isascii():
+        return text
+    return _WIDE.sub(lambda x: normalize("NFKC", x[0]), text.translate(_INVISIBLE))
 
 
 def site_name(name: object) -> str:
@@ -32,6 +46,11 @@ def label_key(cell: str, any_width: bool = True) -> str:
 def loose_key(name: str, any_width: bool = True) -> str:
     """Return what is left of a name without its case and stray spaces."""
     return " ".join(label_key(name, any_width).casefold().split())
+
+
+def side_of(label: str) -> int:
+    """Return 0 for a no, 1 for a yes, and otherwise -1."""
+    return _SIDES.get(_CODE_IN_FRONT.sub("", loose_key(label)), -1)
 
 
 def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:

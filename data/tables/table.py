@@ -39,10 +39,10 @@ class Doubt(NamedTuple):
 
 
 class Suspicion(NamedTuple):
-    """A column that may be misread. `data.cleaning.suspicions` words each kind."""
+    """A column that may be misread. `data.cleaning.remedies` words each kind."""
 
     kind: str
-    value: str = ""
+    values: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
 from client_app.roll_call import least, unwilling
-from data.cleaning.suspicions import worded
+from data.cleaning.remedies import worded
 from data.conforming import misfits
 from data.encoders.encoder import SHORT
 from data.pictures import pictures_in
@@ -122,7 +122,7 @@ def _data(kit: SiteKit, config: Json) -> str:
         fitted = table.take(split.uses(site, table) != Use.TEST)
         if why := refusal(table, data, fewest) or shortfall(fitted, data, True, fewest):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
-    return "\n".join([found, *(worded(k, x, repr(site), site) for k, x in suspicions.items())])
+    return "\n".join([found, *(worded(k, x, repr(site)) for k, x in suspicions.items())])
 
 
 def _refuse_misfits(table: Table, settings: Settings, site: str) -> None:

@@ -73,12 +73,12 @@ def renew(folder: Folder) -> None:
 @app.command()
 def check(words: Words = None, kit: Kit = Path()) -> None:
     """Test all that a kit needs. At a site, a run's settings say how to read the file."""
-    from fedkin.config import merge, parse_words
+    from fedkin.config import merge_words
     from fedkin.deploy import checking
     from fedkin.deploy.kits import open_kit
 
     failed = False
-    for subject, passed, text in checking.check(open_kit(kit), merge(*parse_words(words))):
+    for subject, passed, text in checking.check(open_kit(kit), merge_words(words)):
         mark = {True: "ok", False: "FAILED", None: "-"}[passed]
         print(f"{mark:7}{subject}: {text}", flush=True)
         failed |= not passed

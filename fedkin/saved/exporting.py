@@ -38,7 +38,7 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     alone: Json = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
     alone |= stored.description.corrections.lists(but=result.sites.keys() - {site})
     parameters = stored.model.unpack(weights[None])
-    folder.replace_models(stored.description.model_copy(update=alone), parameters)
+    folder.write_new_models(stored.description.model_copy(update=alone), parameters)
 
     entry = result.sites[site].model_dump(include=_OF_SITE, exclude_unset=True) | {"group": None}
     folder.write_result(stripped(result, {site: entry}, {x: entry[x] for x in ("train", "test")}))

@@ -47,7 +47,7 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         )
     folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
     description = stored.description.model_copy(update={"sites": sites, "welcome": None})
-    folder.replace_models(description, model.unpack(np.array(models)))
+    folder.write_new_models(description, model.unpack(np.array(models)))
     scores = {part: means([x[part] for x in entries.values()]) for part in ("train", "test")}
     folder.write_result(stripped(result, entries, scores | {"personalised": True}))
 

@@ -1,16 +1,12 @@
 """New rows through their sites' models."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import count, listing
-from data.cleaning.suspicions import suspects, worded
-from data.formats.registry import stem
-from data.reading import Reading
 from data.schema.events import Counts
 from data.schema.features import Category, Number
 from data.schema.targets import Classes, Clusters
@@ -55,15 +51,11 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
     return Predictions(target.decode(values), by_label, warnings)
 
 
-def on_file(stored: Stored, table: Table) -> Iterator[str]:
-    names = [x.name for x in stored.schema.features if x.kind in ("number", "date")]
-    used = [name for name in names if name in table.columns]
-    for name, suspicion in suspects(table, used, Reading()).items():
-        yield worded(name, suspicion, table.origin, stem(Path(table.origin)))
+def on_gaps(table: Table) -> Iterator[str]:
     if table.gaps:
         yield (
-            f"Line {min(table.gaps)} of {table.origin} is empty, and gets no prediction "
-            f"({count(len(table.gaps), 'such line')}). Written predictions have it empty too."
+            f"Line {min(table.gaps)} of {table.origin} is empty or repeats the header, and gets no "
+            f"prediction ({count(len(table.gaps), 'such line')}). It is written as an empty row."
         )
 
 

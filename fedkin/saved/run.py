@@ -22,6 +22,7 @@ from fedkin.saved import (
     encoders,
     exporting,
     joining,
+    misreads,
     output,
     personalising,
     predicting,
@@ -198,7 +199,7 @@ class Run:
             with folder.locked():
                 new = Joining(folder, site, {})
                 places = new.job.settings.data.coordinates
-                table = None if rows is None else self._tables(rows, site, settings, *places)[1]
+                table = None if rows is None else self._labelled(rows, site, settings, *places)
                 joining.with_file(new, self._stored, table)
         self._read()
         return self.groups[site]
@@ -221,7 +222,7 @@ class Run:
         A site that does better alone keeps its own model.
         """
         file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
-        table = self._tables(rows, site, settings)[1]
+        table = self._labelled(rows, site, settings)
         tables = personalising.by_site(self._stored, table, site, file)
         path = Path(out).expanduser()
         with encoders.taken_along(self._encoder, self._stored.schema, path):
@@ -246,6 +247,12 @@ class Run:
         table = as_table(rows, reading, stored.schema.target.name)
         return table, replace(stored.cleaned(table, reading), encoder=self._encoder)
 
+    def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
+        table = self._tables(rows, site, settings, *more)[1]
+        for warning in misreads.on_file(self._stored.schema, table, labelled=True):
+            warnings.warn(warning, stacklevel=3)
+        return table
+
     def _predict(
         self,
         rows: Rows,
@@ -262,6 +269,7 @@ class Run:
             predictions = survival.with_survival(
                 self._stored, table, past, site, survival.read_times(times)
             )
-        for warning in *predictions.warnings, *predicting.on_file(self._stored, table):
+        misread = misreads.on_file(self._stored.schema, table, labelled=False)
+        for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions

@@ -18,7 +18,7 @@ from fedkin.config import merge
 from strategies.settings import Settings, accepted, defaults, definitions
 
 _RANGE = re.compile(r"(\d+)\.\.(\d+)")
-_MOST_RUNS = 100_000
+MOST_RUNS = 100_000
 #: The settings of 0.1.0, which all count towards a folder's name. Later ones do only once set.
 _ALWAYS_HASHED = re.compile(
     r"strategy|baselines|task|seed|rounds|participation|device|options|checkpoint-seconds"
@@ -39,8 +39,10 @@ class Grid(NamedTuple):
     varied: dict[str, list[Any]]
 
     def points(self) -> list[Json]:
-        if (size := math.prod(map(len, self.varied.values()))) > _MOST_RUNS:
-            raise FedkinError(f"This sweep has {size:,} runs, over {_MOST_RUNS:,}. Vary less.")
+        if math.prod(map(len, self.varied.values())) > MOST_RUNS:
+            raise FedkinError(
+                f"This sweep has more than the limit of {MOST_RUNS:,} runs. Vary less."
+            )
         return [dict(zip(self.varied, x, strict=True)) for x in product(*self.varied.values())]
 
 
@@ -86,7 +88,5 @@ def _values(key: str, value: Any) -> list[Any]:
     if not isinstance(value, str) or key in ("out", "data.target") or Path(value[:200]).exists():
         return value if isinstance(value, list) else [value]
     parts = [(part, _RANGE.fullmatch(part)) for part in map(str.strip, value.split(","))]
-    spans = [
-        range(int(x[1]), int(x[2]) + 1)[: _MOST_RUNS + 1] if x else [part] for part, x in parts
-    ]
+    spans = [range(int(x[1]), int(x[2]) + 1)[: MOST_RUNS + 1] if x else [part] for part, x in parts]
     return [one for span in spans for one in span]

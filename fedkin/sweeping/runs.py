@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from base.logs import log, progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
-from fedkin.sweeping.grid import Grid, checked, folder_name
+from fedkin.sweeping.grid import MOST_RUNS, Grid, checked, folder_name
 from server_app.report.formatting import as_words
 from server_app.run_folder.folder import RunFolder
 from strategies.engine.parallel import cores
@@ -40,7 +41,10 @@ def sweep(
 
     For example: `fedkin.sweep(strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)})`.
     """
-    lists = {key: list(x) if hasattr(x, "shape") else x for key, x in vary.items()}
+    lists = {
+        key: [*islice(x, MOST_RUNS + 1)] if hasattr(x, "shape") or isinstance(x, range) else x
+        for key, x in vary.items()
+    }
     with handed_over(sites, merge(*configs, settings)) as fixed:
         grid = checked(fixed, merge(lists))
         return carry_out(grid, quiet).table

@@ -38,21 +38,22 @@ def read_json(path: Path) -> bytes:
     return text
 
 
-def signed_arrays(arrays: dict[str, Array]) -> bytes:
-    return save(arrays, {_KEY: digest(None, arrays)})
+def signed_arrays(arrays: dict[str, Array], fit: str) -> bytes:
+    """The checksum covers the name of their `fit`, so that no other fit's arrays pass for them."""
+    return save(arrays, {_KEY: digest(fit or None, arrays)})
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path, fit: str) -> dict[str, Array]:
     with safe_open(path, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if expected := (file.metadata() or {}).get(_KEY):
-            _compare(digest(None, arrays), expected, path)
+        if (expected := (file.metadata() or {}).get(_KEY, "")) or fit:
+            _compare(digest(fit or None, arrays), expected, path)
     return arrays
 
 
 def _compare(found: str, expected: str, path: Path) -> None:
     if found != expected:
         raise FedkinError(
-            f"{path} is damaged or was edited: it does not match its checksum. "
+            f"{path} is damaged, edited or another run's: it does not match its checksum. "
             "Copy the whole run folder again, or run again."
         )

@@ -5,7 +5,7 @@ import io
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,7 @@ from pydantic import Field
 from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.files import must_be, write_whole
+from base.files import digest, must_be, write_whole
 from data.corrections import Corrections
 from data.schema.encoding import Schema
 from data.schema.rare import Rare
@@ -52,6 +52,8 @@ class Description(Record):
     """What an export must withhold. Runs of 0.1.0 do not know."""
     source: str = ""
     """The SHA-256 of model.py."""
+    fit: str = ""
+    """A hash of the weights as they were first written, which a site's joining does not change."""
     recode: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     latest_year: tuple[str, ...] = ()
@@ -73,7 +75,10 @@ class RunFolder:
             raise FedkinError("`resume` needs to know which run. Set `out` to its folder.")
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{strategy}-{secrets.token_hex(2)}"
         folder = cls((Path(out).expanduser() if out else Path("runs", name)).absolute())
-        occupied = folder.path.exists() and (folder.path.is_file() or any(folder.path.iterdir()))
+        with must_be("made", f"The folder {folder.path}", "Choose another `out`."):
+            occupied = folder.path.exists() and (
+                folder.path.is_file() or any(folder.path.iterdir())
+            )
         if occupied and not (resume and (folder.path / LOG).exists()):
             raise folder._taken()
         return folder
@@ -110,6 +115,18 @@ class RunFolder:
     def completed(self) -> bool:
         return self.written().get("status") == "completed"
 
+    @property
+    def holds_only_a_failure(self) -> bool:
+        """Whether a run failed here before it had anything to keep."""
+        with suppress(FedkinError, OSError):
+            only_said = {x.name for x in self.path.iterdir()} <= {RESULT, REPORT, LOG, LOCK}
+            return (
+                only_said
+                and (self.path / LOG).exists()
+                and self.written().get("status") == "failed"
+            )
+        return False
+
     def write_result(self, result: Result) -> None:
         """Write the report first: whoever waits for a run takes result.json as its end."""
         self.write_report(result)
@@ -117,7 +134,7 @@ class RunFolder:
 
     def write_report(self, result: Result) -> None:
         path = self.path / HISTORY
-        lines = path.read_text("utf-8").splitlines() if path.is_file() else []
+        lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
         text = page(result, list(csv.DictReader(lines)))
         write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
 
@@ -130,17 +147,22 @@ class RunFolder:
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
             rare=rare,
+            fit="",
             source=checksums.of(fit.model.plugin.source) if fit.model.plugin else "",
             **job.settings.data.lists(),
         )
         if fit.model.plugin:
             write_whole(self.path / SOURCE, fit.model.plugin.source)
-        self.replace_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
+        self.write_new_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
+
+    def write_new_models(self, description: Description, parameters: dict[str, Array]) -> None:
+        named = description.model_copy(update={"fit": digest(None, parameters)})
+        self.replace_models(named, parameters)
 
     def replace_models(self, description: Description, parameters: dict[str, Array]) -> None:
         """Write the weights first: an earlier description does not mind further rows."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in parameters.items()}
-        write_whole(self.path / WEIGHTS, checksums.signed_arrays(contiguous))
+        write_whole(self.path / WEIGHTS, checksums.signed_arrays(contiguous, description.fit))
         self._write_json(MODEL, description.model_dump(by_alias=True))
 
     @contextmanager
@@ -189,4 +211,7 @@ def _undamaged(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, TypeError, ValueError):
-        raise FedkinError(f"{path} is damaged. Restore it, or run again.") from None
+        raise FedkinError(
+            f"{path} is damaged. Restore it, or run again. If the run is unfinished, delete the "
+            "file and resume."
+        ) from None

@@ -35,7 +35,7 @@ class Stored:
             if self.description.source:
                 checksums.confirm(path / SOURCE, self.description.source)
             self.model = restore_model(self.description.model).from_copy(path / SOURCE)
-            self.parameters = checksums.read_arrays(path / WEIGHTS)
+            self.parameters = checksums.read_arrays(path / WEIGHTS, self.description.fit)
             self.weights_of(max(self.rows, key=self.rows.__getitem__))
         except (OSError, LookupError, ValueError, SafetensorError):
             raise FedkinError(

@@ -65,7 +65,9 @@ class Agreement(Procedure[Job]):
         data, warn = self.job.settings.data, self.federation.warn
         column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
         warn(*column_warnings.on_absent(self._absent, self._task))
-        warn(*mismatches.on_names(self._profiles, data), *mismatches.on_suspicions(self._profiles))
+        warn(*mismatches.on_names(self._profiles, data))
+        warn(*mismatches.on_suspicions(self._profiles, self.job.settings))
+        coded = mismatches.with_missing_codes(self._profiles)
         options: Json = {"kinds": self._kinds, "task": self._task}
         if self._task != "clustering" and not data.person:
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
@@ -74,7 +76,7 @@ class Agreement(Procedure[Job]):
         if isinstance(target, Classes):
             notes = yield from self._with_rare_classes(target, notes)
         if self._task != "clustering":
-            warn(*column_warnings.on_target(target, notes, data))
+            warn(*column_warnings.on_target(target, notes, data, coded))
         warn(*column_warnings.on_masked(notes))
         targets = [note["target"] for note in notes.values() if "target" in note]
         rows, held_out = sum(x["rows"] for x in targets), self.job.held_out
@@ -95,7 +97,7 @@ class Agreement(Procedure[Job]):
         )
         reference_levels(schema, data.reference)  # a misspelt one shows now
         self.rare = rare_values(schema, notes)
-        warn(*column_warnings.on_columns(schema.features, notes))
+        warn(*column_warnings.on_columns(schema.features, notes, coded))
         if self._task != "clustering":
             warn(*column_warnings.on_people(self._repeating, notes, schema.split, data))
         for line in data_overview.of_columns(schema):

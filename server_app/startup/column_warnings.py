@@ -6,13 +6,14 @@ from difflib import get_close_matches
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site, listing
+from base.section import as_typed
 from data.schema.events import is_threshold
 from data.schema.features import Category, Feature
 from data.schema.moments import Moments
 from data.schema.splits import Split
 from data.schema.targets import Classes, Quantity, Target, class_finder, wild_site
 from data.settings import DataSettings
-from data.tables.cells import NOT_AVAILABLE
+from data.tables.cells import NOT_AVAILABLE, spell
 from data.tables.labels import finder
 from server_app.startup.mismatches import on_spellings, on_spread, on_units
 
@@ -74,7 +75,10 @@ def on_absent(absent: dict[str, list[str]], task: str) -> Iterator[str]:
         )
 
 
-def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterator[str]:
+def on_columns(
+    features: tuple[Feature, ...], notes: dict[str, Json], coded: set[str]
+) -> Iterator[str]:
+    """The `coded` columns may hold a missing code, which would look like another unit."""
     large = {site: note["columns"] for site, note in notes.items() if note["rows"] >= _TELLING}
     empty, constant = defaultdict(list), defaultdict(list)
     for feature in features:
@@ -89,7 +93,8 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
             if all(x.binary for x in moments.values()):  # it has no unit, and no mark to mistake
                 filled = {}
             flat = [site for site, x in filled.items() if not x.deviation]
-            yield from on_spread(feature.name, feature.kind, filled)
+            if feature.name not in coded:
+                yield from on_spread(feature.name, feature.kind, filled)
         else:
             continue
         empty[tuple(lacking)].append(feature.name)
@@ -101,19 +106,29 @@ def on_columns(features: tuple[Feature, ...], notes: dict[str, Json]) -> Iterato
             "A missing number is the other sites' mean, and a missing category is none."
         )
     for sites, names in filter(all, constant.items()):
+        value = spell(float(f"{Moments(*large[sites[0]][names[0]]['moments']).mean:.12g}"))
+        numeric = any(x.name == names[0] and x.kind == "number" for x in features)
         yield (
             f"{listing(names, 4)} never varies at {listing(sites, 4)}, and is used as it is. "
-            f"If that value marks a missing one, say so: data.missing={names[0]}:VALUE."
+            f"If that value marks a missing one, say so: "
+            + as_typed("data.missing", f"{names[0]}:{value if numeric else 'DATE'}")
         )
 
 
-def on_target(target: Target, notes: dict[str, Json], data: DataSettings) -> Iterator[str]:
+def on_target(
+    target: Target, notes: dict[str, Json], data: DataSettings, coded: set[str]
+) -> Iterator[str]:
     summaries = {site: note["target"] for site, note in notes.items()}
+    amounts = isinstance(target, Quantity)
     if isinstance(target, Classes):
         yield from _on_classes(target, summaries)
-    elif isinstance(target, Quantity) and (units := [*on_units(target.name, _telling(summaries))]):
+    elif (
+        amounts
+        and target.name not in coded
+        and (units := [*on_units(target.name, _telling(summaries))])
+    ):
         yield from units
-    elif isinstance(target, Quantity) and (site := wild_site(summaries)):
+    elif amounts and (site := wild_site(summaries)):
         yield (
             f"{target.name!r} varies more at {site!r} than at all other sites together. One "
             "wild value can spoil the models of all sites that share with it. Check its rows, "
@@ -184,7 +199,7 @@ def _on_levels(column: Category | Classes, sites: dict[str, list[str]]) -> Itera
     for level in (x for x in levels if x.lower() in NOT_AVAILABLE):
         yield (
             f"{level!r} in {column.name!r} counts as a value of its own. If it marks a missing "
-            f"one, say so: data.missing={column.name}:{level}"
+            f"one, say so: {as_typed('data.missing', column.name + ':' + level)}"
         )
 
 

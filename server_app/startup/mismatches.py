@@ -1,67 +1,65 @@
 """Warnings where one site may write a column in another way than the rest."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import regex
 
-from base.errors import listing
-from data.cleaning.suspicions import WORDING, worded
+from base.errors import listing, suggestion
+from base.section import as_typed
+from data.cleaning.remedies import WORDING, worded
 from data.corrections import Corrections, ways_to_read
 from data.formats.registry import stem
+from data.reading import FileSettings
 from data.schema.moments import Moments
+from data.schema.other_units import other_unit
 from data.schema.profiles import Profile
 from data.settings import DataSettings
-from data.tables.labels import finder, loose_key
+from data.tables.labels import finder, loose_key, side_of
+from data.tables.table import Suspicion
+from strategies.settings import Settings
 
 #: How many times the other sites' spread is suspect. Rule of thumb.
-_SUSPECT = {"number": 10, "date": 3}
+_SUSPECT = {"number": 6, "date": 3}
 _CAUSES = {"number": "its unit or decimal mark", "date": "the order of its day, month and year"}
-#: Pounds are 2.2 times kilograms. An amount's deviation is at most so many times its mean.
-_LEAST_FACTOR, _SKEWED = 1.9, 5
-#: The marks that make no level another. `A-` is not `A`, nor 1.5 15.
-_PUNCTUATION = re.compile(r"""(?<!\d)[.,:/ ]|[.,:/ ](?!\d)|[;!?'"()_\u2019\u3002]|(?<=\D)-(?=\D)""")
+#: The marks that make no level another. `AB-` is not `AB`, nor 1.5 15, but E11.9 is E119.
+_PUNCTUATION = regex.compile(
+    r"(?:^-|(?<!\pL{4})-$|[%#]|(?<=^\PL*\d)[-.,:/](?=\d))(*SKIP)(*F)|[\pP\s]"
+)
+_DASH = regex.compile(r"[\p{Pd}\N{MINUS SIGN}]")
 #: Among more levels, each site may well have its own. Rule of thumb.
 _FEW_LEVELS = 20
 
 
-def on_suspicions(profiles: dict[str, Profile]) -> Iterator[str]:
-    holders = defaultdict(list)
+def on_suspicions(profiles: dict[str, Profile], settings: Settings) -> Iterator[str]:
+    holders = defaultdict[tuple[str, str], dict[str, tuple[str, ...]]](dict)
     for site, profile in profiles.items():
-        for name, suspicion in profile.suspicions.items():
-            holders[name, suspicion].append(site)
-    for (name, suspicion), sites in holders.items():
-        if suspicion.kind in WORDING:
-            yield worded(name, suspicion, listing(sites, 4), sites[0])
+        for name, (kind, values) in profile.suspicions.items():
+            holders[name, kind][site] = values
+    settled = {
+        "outcome of codes": settings.task != "auto" or settings.data.positive,
+        "reversed labels": settings.task == "clustering" or settings.data.positive,
+    }
+    for (name, kind), sites in holders.items():
+        if kind in WORDING and not settled.get(kind):
+            values = tuple(dict.fromkeys(x for own in sites.values() for x in own))
+            yield worded(name, Suspicion(kind, values), listing(sites, 4))
+
+
+def with_missing_codes(profiles: dict[str, Profile]) -> set[str]:
+    """Name the columns whose means and spreads say nothing of their units."""
+    suspicions = (x for profile in profiles.values() for x in profile.suspicions.items())
+    return {name for name, (kind, _) in suspicions if kind.endswith("missing code")}
 
 
 def on_units(name: str, sites: dict[str, Moments]) -> Iterator[str]:
-    """Another unit parts the sites in two, and changes the mean and the spread by one factor."""
-    known = {site: x for site, x in sites.items() if x.deviation}
-    if len(known) < 2 or any(x.mean < x.deviation / _SKEWED for x in known.values()):
-        return
-    order = sorted(known, key=lambda site: known[site].mean)
-    means, spreads = np.log([(known[x].mean, known[x].deviation) for x in order]).T
-    errors = [known[x].deviation / known[x].mean / np.sqrt(known[x].rows) for x in order]
-    cut = np.diff(means).argmax() + 1
-    gap, factor, wider = (
-        means[cut] - means[cut - 1],
-        np.median(means[cut:]) - np.median(means[:cut]),
-        np.median(spreads[cut:]) - np.median(spreads[:cut]),
-    )
-    apart = gap > max(
-        np.ptp(means[:cut]), np.ptp(means[cut:]), 4 * np.hypot(*errors[cut - 1 :][:2])
-    )
-    if apart and factor > np.log(_LEAST_FACTOR) and abs(wider - factor) < 0.7 * factor:
-        low = 2 * cut <= len(order)
-        odd, ratio = (order[:cut], np.exp(-factor)) if low else (order[cut:], np.exp(factor))
+    if unit := other_unit(sites):
         yield (
-            f"{name!r} is about {ratio:.3g} times as large at {listing(odd, 4)} as elsewhere, in "
-            "its mean and roughly in its spread. If it has another unit there, convert it by the "
-            f"exact factor, as in data.units={odd[0]}:{name}:{'x' if low else '/'}"
-            f"{np.exp(factor):.3g}"
+            f"{name!r} has a mean of {unit.mean:.3g} at {listing(unit.sites, 4)}, and of "
+            f"{unit.usual:.3g} elsewhere. If it has another unit there, convert it, perhaps by "
+            + as_typed("data.units", *(f"{site}:{name}:{unit.steps}" for site in unit.sites[:8]))
         )
 
 
@@ -80,19 +78,25 @@ def on_spread(name: str, kind: str, sites: dict[str, Moments]) -> Iterator[str]:
         yield (
             f"{name!r} varies {spreads[odd[0]] / usual:.2g} times as much at {odd[0]!r} as "
             f"elsewhere. Check {_CAUSES[kind]} there, and look for a mark of a missing value."
+            + " data.units converts a site's numbers."
+            * (kind == "number")
         )
 
 
 def on_spellings(name: str, levels: Sequence[str], sites: dict[str, list[str]]) -> Iterator[str]:
-    if twins := _twins(levels):
-        at = listing((site for site, named in sites.items() if twins[-1] in named), 4)
+    position = finder(levels)
+    held = {site: set(map(position, named)) for site, named in sites.items()}
+    holders = Counter(level for codes in held.values() for level in codes)
+    if groups := _twins(sorted(levels, key=lambda x: (-holders[position(x)], len(x)))):
+        usual = {twin: first for first, *others in groups[:4] for twin in others}
+        at = listing((site for site, codes in held.items() if position(groups[0][-1]) in codes), 4)
         yield (
-            f"{name!r} has both {listing(twins)}{at and f' (the last at {at})'}, which count as "
-            f"different. If they are not, set data.recode={name}:{twins[-1]}={twins[0]}"
+            f"{name!r} has both {listing(groups[0])}{at and f' (the last at {at})'}, which count "
+            "as different. If they are not, set "
+            + as_typed("data.recode", *(f"{name}:{old}={new}" for old, new in usual.items()))
         )
     elif len(levels) <= _FEW_LEVELS:
-        position = finder(levels)
-        held = {site: set(map(position, named)) for site, named in sites.items() if len(named) > 1}
+        held = {site: codes for site, codes in held.items() if len(codes) > 1}
         holders = Counter(level for codes in held.values() for level in codes)
         for site, codes in held.items():
             alone = [levels[at] for at in sorted(codes) if holders[at] == 1]
@@ -101,15 +105,28 @@ def on_spellings(name: str, levels: Sequence[str], sites: dict[str, list[str]]) 
             if alone and lacked:
                 yield (
                     f"In {name!r}, only {site!r} has {listing(alone, 4)}, and it lacks the others' "
-                    f"{listing(lacked, 4)}. If these mean the same, say so with data.recode="
-                    f"{site}:{name}:OLD=NEW"
+                    f"{listing(lacked, 4)}. If these mean the same, say so with "
+                    + as_typed(
+                        "data.recode",
+                        *(f"{site}:{name}:{x}={_meant(x, lacked)}" for x in alone[:8]),
+                    )
                 )
                 return
 
 
 def on_names(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[str]:
-    if twins := _twins(profiles):
-        yield f"{listing(twins)} count as different sites. If they are one, write its name alike."
+    for first, *others in _twins(sorted(profiles, key=len))[:1]:
+        changes = (f"{settings.site_column}:{name}={first}" for name in others)
+        remedy = f"set {as_typed('data.recode', *changes)}" * bool(settings.site_column)
+        yield (
+            f"{listing([first, *others])} count as different sites. If they are one, "
+            + (remedy or "write its name alike.")
+        )
+    for key, field in FileSettings.model_fields.items():
+        for site in (x.rpartition(":")[0] for x in getattr(settings, key)):
+            # It may as well name a file of edges.
+            if finder([*profiles])(site) < 0 and (meant := suggestion(site, profiles)):
+                yield f"data.{field.alias} names {site!r}, which is no site.{meant}"
     looks: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for site, profile in profiles.items():
         for name, look in profile.looks.items():
@@ -135,9 +152,19 @@ def on_names(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[s
                 )
 
 
-def _twins(names: Iterable[str]) -> list[str]:
-    """Return the first names that differ only in case, spaces, punctuation or leading zeros."""
+def _meant(level: str, others: list[str]) -> str:
+    """`F` is `female`, and `Y` is `yes`."""
+    key, side = loose_key(level), side_of(level)
+    alike = [x for x in others if loose_key(x).startswith(key) or key.startswith(loose_key(x))]
+    alike = alike or [x for x in others if side_of(x) == side >= 0]
+    return alike[0] if len(alike) == 1 and not key[:1].isdecimal() else "NEW"
+
+
+def _twins(names: Iterable[str]) -> list[list[str]]:
+    """Group the names that differ only in case, spaces, punctuation or leading zeros."""
     alike = defaultdict(list)
     for name in names:
-        alike[_PUNCTUATION.sub("", loose_key(name)).lstrip("0") or name].append(name)
-    return next((twins for twins in alike.values() if len(twins) > 1), [])
+        alike[_PUNCTUATION.sub("", _DASH.sub("-", loose_key(name))).lstrip("0") or name].append(
+            name
+        )
+    return [twins for twins in alike.values() if len(twins) > 1]

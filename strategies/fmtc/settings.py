@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
 from base.errors import FedkinError
-from base.section import Auto, Section
+from base.section import Auto, NonNegative, Positive, Section
 
 Several = Annotated[int, Field(ge=2, le=1000)]
 
@@ -27,11 +27,11 @@ class FMTCSettings(Section):
     """What takes a row to its embedding. `landmarks` suits images best."""
     width: Annotated[int, Field(ge=2, le=100_000)]
     """The number of random features for `fourier`, and the most landmarks for `landmarks`."""
-    alpha: PositiveFloat
+    alpha: Positive
     """How closely a site's embedding must follow the map of its rows."""
-    beta: NonNegativeFloat
+    beta: NonNegative
     """How strongly the sites' maps are coupled; 0 is no sharing."""
-    rho: PositiveFloat
+    rho: Positive
     """ADMM's penalty."""
     p: float = Field(gt=0, le=1)
     """The order of the Schatten norm; 1 is the tensor nuclear norm."""
@@ -43,7 +43,7 @@ class FMTCSettings(Section):
     """Whether to rotate the sites' maps into one basis after round 1."""
     solver: Literal["polar", "gradient"]
     """How a site updates its embedding. `gradient` is the paper's projected gradient."""
-    step: PositiveFloat | Auto
+    step: Positive | Auto
     """The step size of `gradient`. `auto` is 1 / (4 + 2 alpha), with which every step descends."""
 
     @model_validator(mode="after")

@@ -2,16 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 
-from base.section import PATH, Auto, Section, UpToMillion
+from base.section import PATH, Auto, NonNegative, Section, UpToMillion
 from data.settings import DataSettings
 
 _LEARNED = "models", "gradients", "mmd", "kl"
 
 
 class GTVSettings(Section):
-    alpha: Annotated[float, Field(ge=0, le=1e30)] | Auto
+    alpha: NonNegative | Auto
     """How strongly neighbours are coupled: 0 gives local models, and a huge value one model for
     each part of the graph. `auto` chooses on validation rows."""
     penalty: Literal["squared", "l2", "l1"]

@@ -18,7 +18,7 @@ class IFCASettings(Section):
     from k random models."""
     restarts: UpToThousand
     """The number of random starts. They run side by side, and the lowest loss wins. Together they
-    may have 10,000 models."""
+    may have 10,000 models, and 500 million weights."""
     prune: bool
     """`false` keeps a model that only duplicates another, if k is given."""
     averaging: Literal["models", "gradients"]

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from base.errors import FedkinError
-from base.section import Auto, Section
+from base.section import Auto, Positive, Section
 
 Epsilon = Annotated[float, Field(ge=0, le=1000)]
 Delta = Annotated[float, Field(ge=1e-15, le=0.01)]
@@ -16,14 +16,14 @@ class PrivacySettings(Section):
     sums: Literal["plain", "secure"]
     """`secure` masks what sites send, so that the coordinator learns only the sum over all."""
     epsilon: Epsilon
-    """Above 0, the whole run is differentially private for each person at each site."""
+    """From 0.01, the whole run is differentially private for each person at each site."""
     delta: Delta
     """The chance that goes with `privacy.epsilon`."""
     noise: Literal["own", "shared"]
     """Whether each site adds all of the noise, or a share of it inside secure sums."""
     honest: PositiveInt | Auto
     """With shared noise, how many sites' shares make it whole. `auto` is two thirds of them."""
-    clip: PositiveFloat
+    clip: Positive
     """For DP-SGD, the length to which a person's gradient is clipped."""
 
     @property

@@ -12,9 +12,8 @@ from typing import Any
 
 from base.arrays import Json
 from base.errors import FedkinError
-from data.schema.events import side_of
 from data.schema.moments import Moments
-from data.tables.labels import agree_labels, finder, label_key, loose_key
+from data.tables.labels import agree_labels, finder, label_key, loose_key, side_of
 from strategies.engine import Job, Part, Plan, Request, ask
 from strategies.privacy import lookup
 

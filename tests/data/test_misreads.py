@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import unicodedata
 import warnings
 from datetime import date
@@ -19,7 +20,10 @@ from data.cleaning.suspicions import suspects
 from data.formats.encodings import open_text
 from data.formats.frames import from_columns
 from data.reading import Reading
+from data.schema.moments import Moments
+from data.schema.other_units import other_unit
 from fedkin.checks.case import weights_of
+from fedkin.config import merge_words
 from fedkin.runtimes.embedded import EmbeddedGrid
 
 from support import as_file, as_folder
@@ -109,6 +113,164 @@ def test_the_warning_names_site_column_and_a_remedy_that_works(run, column, west
         assert set(tidy.probabilities(patients(2), "west")["yes"].round(9)) <= set(chances)
 
 
+def pasted(run, settings):
+    """Run again with the first setting of each message, as a shell would pass it."""
+    try:
+        said = run(settings).result["warnings"]
+    except FedkinError as error:
+        said = [str(error)]
+    typed = [
+        x[0].rstrip(",") for text in said if (x := re.search(r"data\.[\w-]+=('.*?'|\S+)", text))
+    ]
+    assert typed, said
+    return run(settings, merge_words(shlex.split(" ".join(typed))))
+
+
+def marked(frame, name, *marks):
+    """Put marks of a missing value where the weight is missing."""
+    gaps = frame.weight.isna()
+    return frame.assign(
+        **{name: frame[name].astype(object).mask(gaps, np.resize(marks, len(frame)))}
+    )
+
+
+def with_commas(frame):
+    return frame.replace({"crp": {2.5: "<5,0"}}).to_csv(index=False, sep=";")
+
+
+@pytest.mark.parametrize(
+    "west",
+    [
+        lambda x: marked(x, "weight", 996, 997, 998, 999),
+        lambda x: marked(x, "weight", -99, 999),
+        lambda x: marked(x, "weight", -32768),
+        lambda x: marked(x, "weight", 0),
+        lambda x: marked(x, "pain", 8, 9),
+        lambda x: marked(x, "pain", -1),
+        lambda x: marked(marked(x, "pain", 9), "weight", -9),
+        lambda x: x.assign(weight=x.weight * 2.2046),
+        lambda x: x.assign(weight=x.weight * 1000),
+        lambda x: x.assign(weight=x.weight / 1.611),
+        lambda x: x.assign(temp=x.temp * 1.8 + 32),
+        lambda x: x.assign(temp=x.temp + 273.15),
+        lambda x: x.replace({"crp": {2.5: "< 5"}}),
+        lambda x: x.replace({"crp": {2.5: "\uff1c5 mg/L"}}),
+        with_commas,
+        lambda x: x.replace({"female": "female*", "male": "“male”"}),
+        lambda x: x.replace({"female": "F", "male": "M"}),
+    ],
+)
+def test_a_remedy_can_be_pasted_as_it_is_printed(run, west):
+    plain = {"data.ignore": "born"}
+    mended = pasted(run, folder("saved", west) | plain)
+    assert_same(mended, run(folder("tidy"), plain))
+    assert mended.result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "mark"), [("born", "01/01/1900"), ("born", "9999-12-31"), ("sex", -99)]
+)
+def test_a_missing_code_among_dates_or_words(run, name, mark):
+    def named(frame):
+        return frame.rename(columns={name: f"{name} (a, b)"})
+
+    def west(mark):
+        return lambda x: named(marked(x.rename(columns={f"{name} (a, b)": name}), name, mark))
+
+    tidy = run(folder("tidy", west(None), named))
+    assert_same(pasted(run, folder("saved", west(mark), named)), tidy)
+
+
+@pytest.mark.parametrize("word", ["BLQ", "not detected", "trace"])
+def test_any_word_for_a_low_result_is_named(word):
+    assert suspected([word] * 30 + [*np.arange(5, 9, 0.25)]) == ("detection limit", (word,))
+
+
+def test_a_yes_or_no_feature_beside_zeros_and_ones(run):
+    def smoking(frame):
+        return frame.assign(sex=(frame.sex == "male") * 1)
+
+    saved = folder("saved", lambda x: x.replace({"sex": {0: "No", 1: "Yes"}}), smoking)
+    assert_same(pasted(run, saved), run(folder("tidy", everywhere=smoking)))
+
+
+@pytest.mark.parametrize("mark", ["NA", ".a"])
+def test_a_missing_outcome_beside_a_yes_and_a_no_is_no_class(run, mark):
+    saved = folder("saved", lambda x: marked(x.assign(y=x.y == "yes"), "y", mark))
+    assert_same(run(saved), run(folder("tidy", lambda x: marked(x, "y", None))))
+
+
+@pytest.mark.parametrize("positive", ["", "ja", "1"])
+@pytest.mark.parametrize("west", [{}, {"nein": 0, "ja": 1}])
+def test_a_yes_is_the_event_in_any_language(run, west, positive):
+    def german(frame):
+        return frame.replace({"no": "nein", "yes": "ja"})
+
+    saved = run(folder("saved", lambda x: x.replace(west), german), {"data.positive": positive})
+    np.testing.assert_allclose(saved.effects["estimate"], run(folder("tidy")).effects["estimate"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "twins"),
+    [
+        ("18-24", "18\N{EN DASH}24", True),
+        ("COVID-19", "COVID 19", True),
+        ("E11.9", "E119", True),
+        ("female", "[female-]", True),
+        ("AB", "AB-", False),
+        ("1.5 mg", "15 mg", False),
+        ("ER+", "ER-", False),
+    ],
+)
+def test_levels_that_differ_only_in_punctuation(run, first, second, twins):
+    saved = folder("saved", everywhere=lambda x: x.replace({"female": first, "male": second}))
+    assert any("count as different" in x for x in run(saved).result["warnings"]) == twins
+
+
+def test_a_site_that_is_written_in_two_ways(run):
+    tidy = pd.concat(patients(at).assign(site=site) for at, site in enumerate(SITES))
+    saved = tidy.assign(site=tidy.site.mask((tidy.site == "west") & (tidy.pain == 1), "west."))
+    mended = pasted(run, as_file(saved, "saved.csv") | POOLED | {"data.ignore": "id"})
+    assert_same(mended, run(as_file(tidy), POOLED, {"data.ignore": "id"}))
+    assert "west" not in (mended.export("east").path / "model.json").read_text()
+
+
+@pytest.mark.parametrize("top", [[["Response"] * 2], [["Sex?", "Ill?"], ['{"ImportId":"Q1"}'] * 2]])
+def test_further_headers_show_among_words_too(run, top):
+    def answers(frame):
+        return frame[["sex", "y"]]
+
+    saved = folder("saved", lambda x: pd.concat([pd.DataFrame(top, columns=x.columns), x]), answers)
+    anonymous = {"data.person": ""}
+    assert_same(pasted(run, saved | anonymous), run(folder("tidy", everywhere=answers), anonymous))
+
+
+def test_a_setting_that_passes_over_rows_or_names_no_site_is_pointed_out(run):
+    tidy = folder("tidy")
+    assert "looks like a row" in run(tidy, {"data.header": "1-3"}).result["warnings"][0]
+    assert "Did you mean 'west'?" in run(tidy, {"data.sheet": "wset:new"}).result["warnings"][0]
+
+
+def test_a_few_values_on_the_main_row_do_not_hide_a_repeating_form(run):
+    saved = folder("saved", lambda x: pd.concat([on_rows_of_their_own(x[3:]), x[:3]]))
+    assert "data.fill=temp" in run(saved).result["warnings"][0]
+
+
+def test_an_outcome_of_codes(run):
+    saved = folder("saved", everywhere=lambda x: x.assign(y=np.resize(["038.9", "410.7"], len(x))))
+    assert "task=classification" in run(saved).result["warnings"][0]
+    assert run(saved, task="classification").result["warnings"] == []
+
+
+@given(st.integers(0, 999), st.sampled_from([10, 100, 1000]), st.floats(0.1, 0.6))
+def test_a_power_of_ten_is_found_and_a_like_site_is_not(seed, factor, skew):
+    a, b, c = np.random.default_rng(seed).lognormal(2, skew, (3, 200))
+    sites = {"a": Moments.of(a), "b": Moments.of(b)}
+    assert other_unit(sites | {"c": Moments.of(c)}) is None
+    found = other_unit(sites | {"c": Moments.of(c / factor)})
+    assert (found.sites, found.steps) == (["c"], f"x{factor}")
+
+
 def test_limits_at_every_site_would_make_categories(run):
     saved = folder("saved", everywhere=lambda x: x.replace({"crp": {2.5: "< 5"}}))
     assert "'crp' holds numbers and limits" in run(saved).result["warnings"][0]
@@ -116,7 +278,14 @@ def test_limits_at_every_site_would_make_categories(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "codes"), [("dx2", ["428.0", "486"]), ("cause", ["038.9", "486", "410.71"])]
+    ("name", "codes"),
+    [
+        ("dx2", ["428.0", "486"]),
+        ("ICD9_DGNS_CD_1", ["428.0", "486"]),
+        ("PrimaryDiagnosis", ["428.0", "486"]),
+        ("cause", ["038.9", "486", "410.71"]),
+        ("cause", ["250.01", "486", "410.71"]),
+    ],
 )
 def test_codes_that_look_like_amounts(run, name, codes):
     saved = folder("saved", everywhere=lambda x: x.assign(**{name: np.resize(codes, len(x))}))
@@ -145,6 +314,13 @@ def r_table(separator):
         lambda x: x.replace({"no": "N", "yes": "Y"}),
         lambda x: x.replace({"no": "nein", "yes": "ja"}),
         lambda x: x.assign(y=x.y == "yes"),
+        lambda x: x.replace({"no": "Unchecked", "yes": "Checked"}),
+        lambda x: x.replace({"no": "0 - No", "yes": "1 - Yes"}),
+        lambda x: x.replace({"female": "fe\xadmale\u200b"}),
+        lambda x: x.to_csv(index=False, na_rep="._"),
+        lambda x: x.assign(temp=x.temp.map("₹{}".format)),
+        lambda x: x.set_axis(range(1, 61)).to_csv(sep=" ", index_label=False, na_rep="NA"),
+        lambda x: x[:9].to_csv(index=False) + x[9:].rename(columns=str.upper).to_csv(index=False),
         *map(r_table, " \t,"),
     ],
 )
@@ -189,8 +365,8 @@ def test_the_remedy_for_a_surveys_further_headers_works(run):
     saved = folder("saved", exported)
     with pytest.raises(FedkinError, match=r"Site 'west'.*a second header") as error:
         run(saved)
-    lines = re.search(r"data\.header=([\d-]+)", str(error.value))[1]
-    assert_same(run(saved, {"data.header": f"west:{lines}"}), run(folder("tidy")))
+    lines = re.search(r"data\.header=(\S+)", str(error.value))[1]
+    assert_same(run(saved, {"data.header": lines}), run(folder("tidy")))
 
 
 def test_decomposed_accents_name_the_same_site(run):
@@ -246,11 +422,15 @@ def test_an_owner_corrects_their_file_and_a_run_does_not_do_it_twice(run):
 
 def test_predictions_line_up_with_a_file_that_has_empty_rows(run):
     saved, lines = run(folder("tidy")), patients(2).to_csv(index=False).splitlines()
-    Path("new.csv").write_text("\n".join([*lines[:3], ",,,,,,,", lines[3], "", *lines[4:], ",,,"]))
+    Path("new.csv").write_text(
+        "\n".join([*lines[:3], ",,,,,,,", lines[3], "", lines[0], *lines[4:], ",,,"])
+    )
     with pytest.warns(UserWarning, match=r"Line 4 of new\.csv is empty"):
         saved.write_predictions("new.csv", out := io.StringIO(), "west")
     written, given = out.getvalue().splitlines(), Path("new.csv").read_text().splitlines()
-    assert [x.split(",")[0] for x in written] == [x.split(",")[0] for x in given[:-1]]
+    assert [x.split(",")[0] for x in written] == [
+        x.split(",")[0] * (at != 6) for at, x in enumerate(given[:-1])
+    ]
 
 
 def test_after_a_run_on_a_folder_a_column_can_name_the_sites(run):
@@ -273,6 +453,28 @@ def test_new_rows_are_checked_too(run):
     np.testing.assert_array_equal(found, saved.probabilities(patients(5)))
 
 
+def test_new_rows_in_another_unit_are_named_wherever_they_are_used(run):
+    saved, rows = run(folder("tidy"), strategy="fedavg"), patients(5)
+    pounds = rows.assign(weight=rows.weight * 2.2046)
+    for use in (
+        lambda: saved.predict(pounds),
+        lambda: saved.personalise(pounds, "own", "west"),
+        lambda: saved.join(pounds, "south"),
+    ):
+        with pytest.warns(UserWarning, match=r"data\.units=weight:/2\.2046"):
+            use()
+    with warnings.catch_warnings(action="error"):
+        found = saved.probabilities(pounds, "west", units="weight:/2.2046")
+    np.testing.assert_allclose(found, saved.probabilities(rows, "west"))
+
+
+def test_an_amount_that_is_named_after_a_diagnosis_is_no_code():
+    table = clean(
+        from_columns({"days_since_dx": range(400), "age_at_diagnosis": range(400)}, ""), Reading()
+    )
+    assert suspects(table, [*table.columns], Reading()) == {}
+
+
 def suspected(cells):
     table = clean(from_columns({"a": cells}, ""), Reading())
     return suspects(table, ["a"], Reading()).get("a")
@@ -280,13 +482,13 @@ def suspected(cells):
 
 @given(
     st.integers(0, 999),
-    st.sampled_from([-9, -66, -99, -999, 555, 888, 999, 9999]),
+    st.sampled_from([-9, -66, -99, -999, 777, 888, 999, 9999]),
     st.integers(1, 20),
 )
 def test_a_missing_code_is_found_among_ages(seed, code, rows):
     ages = np.random.default_rng(seed).integers(18, 90, 60).tolist()
     assert suspected(ages) is None
-    assert suspected(ages + [code] * rows) == ("missing code", str(code))
+    assert suspected(ages + [code] * rows) == ("missing code", (str(code),))
 
 
 @pytest.mark.parametrize(
@@ -298,6 +500,10 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
         [*range(-9, 20)],
         ["<18", "18-64", ">64"] * 9,
         [str(date.today())] * 9,
+        [0] * 30 + [1] * 12 + [2] * 5 + [3, 4, 6, 9],  # a count
+        [0] * 20 + [*range(5, 200, 6)],  # a dose that many do not take
+        [*range(1, 30)] * 2 + [88],
+        [95, 96, 97, 98, 98, 99, 99, 99, 100] * 9,
     ],
 )
 def test_ordinary_columns_raise_no_suspicion(cells):

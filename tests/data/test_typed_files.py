@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyreadstat
 import pytest
 import xlsxwriter
+import xlwt
 from pyarrow import parquet
 
 from base.errors import FedkinError
@@ -74,18 +75,25 @@ def test_merged_cells_hold_their_value_in_every_row():
     assert table["c"].tolist() == ["2", "3", "3", "5", ""]
 
 
-def test_merged_cells_in_an_ods_file():
-    def cell(text, more=""):
-        return (
-            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p>'
-            "</table:table-cell>"
-        )
+def cell(text, more=""):
+    return (
+        f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p>'
+        "</table:table-cell>"
+    )
 
-    spanning = cell("u", 'table:number-rows-spanned="2"')
-    rows = cell("a") + cell("b"), cell("x") + spanning, cell("y") + "<table:covered-table-cell/>"
+
+def ods(**sheets):
     spaces = (
         f'xmlns:{x}="urn:oasis:names:tc:opendocument:xmlns:{x}:1.0"'
         for x in ("office", "table", "text")
+    )
+    tables = (
+        f'<table:table table:name="{name}">'
+        + "".join(
+            x if "table-row" in x else f"<table:table-row>{x}</table:table-row>" for x in rows
+        )
+        + "</table:table>"
+        for name, rows in sheets.items()
     )
     with zipfile.ZipFile("t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
@@ -93,11 +101,69 @@ def test_merged_cells_in_an_ods_file():
         archive.writestr(
             "content.xml",
             f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
-            '<table:table table:name="rows">'
-            + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-            + "</table:table></office:spreadsheet></office:body></office:document-content>",
+            f"{''.join(tables)}</office:spreadsheet></office:body></office:document-content>",
         )
-    assert cleaned("t.ods")["b"].tolist() == ["u", "u"]
+    return "t.ods"
+
+
+def test_merged_cells_in_an_ods_file():
+    spanning = cell("u", 'table:number-rows-spanned="2"')
+    rows = cell("a") + cell("b"), cell("x") + spanning, cell("y") + "<table:covered-table-cell/>"
+    assert cleaned(ods(rows=rows))["b"].tolist() == ["u", "u"]
+
+
+@pytest.mark.parametrize(
+    "formula", ['<table:table-cell table:formula="of:=1"/>', cell("#REF!", 'table:formula="of:=A"')]
+)
+def test_a_formula_without_a_value_in_an_ods_file(formula):
+    rows = cell("a") + cell("b"), cell("u", 'table:formula="of:=1"') + cell(2), cell("v") + formula
+    assert [*cleaned(ods(rows=rows)).faults] == ["b"]
+
+
+def test_a_stray_far_cell_in_an_ods_file():
+    across = '<table:table-cell table:number-columns-repeated="16383"/>'
+    down = f'<table:table-row table:number-rows-repeated="1048574">{across}</table:table-row>'
+    path = ods(
+        notes=[cell("Read"), down, across + cell("x")],
+        rows=[cell("a") + cell("b"), cell(1) + cell(2)],
+    )
+    assert cleaned(path, names=("a",))["b"].tolist() == ["2"]
+
+
+def test_merged_cells_and_formulas_in_an_xls_file():
+    sheet = (made := xlwt.Workbook()).add_sheet("rows")
+    for at, name in enumerate(["merged", "broken", "uncalculated", "plain"]):
+        sheet.write(0, at, name)
+        sheet.write(1, at, 1)
+    sheet.write_merge(2, 3, 0, 0, 7)
+    sheet.row(2).set_cell_error(1, "#REF!")
+    sheet.write(2, 2, xlwt.Formula("1+1"))
+    sheet.write(2, 3, "")
+    sheet.write(3, 3, 4)
+    made.save("t.xls")
+    table = cleaned("t.xls")
+    assert table["merged"].tolist() == ["1", "7", "7"]
+    assert ([*table.faults], [*table.suspicions]) == (["broken"], ["uncalculated"])
+
+
+@pytest.mark.parametrize("target", ["id", "crp"])
+def test_a_header_with_names_that_are_merged_over_two_rows(target):
+    def merge(made):
+        for cells in "A1:A2", "B1:C1":
+            made["rows"].merge_cells(cells)
+
+    path = book(merge, rows=[["id", "Laboratory"], [None, "crp", "hb"], [1, 2, 3], [4, 5, 6]])
+    table = cleaned(path, names=(target,))
+    assert {k: table[k][0] for k in table.columns} == {"id": "1", "crp": "2", "hb": "3"}
+
+
+def test_hours_beyond_a_day_under_a_clocks_format():
+    def shown(made):
+        for (one,) in made["rows"]["A2:A5"]:
+            one.number_format = "h:mm"
+
+    days = [0.25, 1, 1.75, 70.5]
+    assert cleaned(book(shown, rows=[["a"], *([x] for x in days)])).numbers("a").tolist() == days
 
 
 @pytest.mark.parametrize("stored", [None, 0, "#REF!"])
@@ -144,6 +210,7 @@ def test_a_stray_far_cell_matters_only_on_the_sheet_that_is_read():
 def test_date_cells_beside_dates_as_text_can_be_swapped_back(run):
     days = [dt.date(2024, 1 + at % 5, 1 + at) for at in range(24)]
     opened = [dt.date(x.year, x.day, x.month) if x.day <= 12 else f"{x:%d/%m/%Y}" for x in days]
+    opened[-1] = days[-1]  # retyped
     for folder, cells in ("saved", opened), ("tidy", days):
         Path(folder).mkdir()
         for site, own in ("east", days), ("west", cells):
@@ -152,7 +219,7 @@ def test_date_cells_beside_dates_as_text_can_be_swapped_back(run):
     settings = {"data.path": "saved", "data.target": "y", "strategy": "pooled"}
     (warning,) = (x for x in run(settings).result["warnings"] if "date cells" in x)
     assert "'west', 'seen'" in warning
-    assert "data.date-cells=west:swapped" in warning
+    assert "data.date-cells=swapped" in warning
     mended = run(settings, {"data.date-cells": "west:swapped"})
     tidy = run(settings, {"data.path": "tidy"})
     np.testing.assert_array_equal(weights_of(mended), weights_of(tidy))
@@ -224,11 +291,73 @@ def test_each_type_of_an_array(array, cells):
     assert len(from_columns({"a": array}, "")) == 2
 
 
-@pytest.mark.parametrize("cell", ["1 days 06:00:00", "1 day, 6:00:00", "30:00:00"])
+@pytest.mark.parametrize(
+    "cell", ["1 days 06:00:00", "1 day, 6:00:00", "30:00:00", "PT30H00M00S", "P1DT6H"]
+)
 def test_a_duration_in_text_is_days_unless_it_is_named_a_category(cell):
     pd.DataFrame({"a": [cell], "ratio": "1:40"}).to_csv("t.csv", index=False)
     assert (cleaned("t.csv")["a"][0], cleaned("t.csv")["ratio"][0]) == ("1.25", "1:40")
     assert cleaned("t.csv", labels=("a",))["a"][0] == cell
+
+
+@pytest.mark.parametrize(
+    ("cell", "days"), [("54 days", 54), ("6:00:00 PM", 0.75), ("-PT12H", -0.5)]
+)
+def test_whole_days_and_other_ways_to_write_a_duration(cell, days):
+    assert clean(from_columns({"a": [cell]}, ""), Reading()).numbers("a")[0] == days
+
+
+def test_an_empty_vector_is_missing():
+    np.testing.assert_array_equal(from_columns({"v": [[], [1, 2]]}, "")["v"], [[NAN, NAN], [1, 2]])
+
+
+DAYS = (DAY - dt.date(1960, 1, 1)).days
+SECONDS = (DAY - dt.date(1582, 10, 14)).days * 86_400
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shown_as", "stored", "meant"),
+    [
+        ("dta", "%tdDD/NN/CCYY", DAYS, "2024-03-13"),
+        ("dta", "%tcDDmonCCYY_HH:MM", (DAYS * 24 + 8.5) * 3_600_000, "2024-03-13T08:30:00"),
+        ("dta", "%tcHH:MM:SS", 30 * 3_600_000, "1.25"),
+        ("dta", "%ty", 2024, "2024"),
+        ("sav", "EDATE10", SECONDS, "2024-03-13"),
+        ("sav", "MOYR8", SECONDS, "2024-03-13"),
+        ("sav", "DATETIME20", SECONDS + 30_600, "2024-03-13T08:30:00"),
+        ("sav", "DTIME11", 30 * 3600, "1.25"),
+        ("sav", "DOLLAR8", 30, "30"),
+        ("xpt", "WORDDATE18.", DAYS, "2024-03-13"),
+        ("xpt", "DATETIME22.3", DAYS * 86_400 + 30_600, "2024-03-13T08:30:00"),
+        ("xpt", "TIME8.", 30 * 3600, "1.25"),
+        ("xpt", "BEST12.", 30, "30"),
+    ],
+)
+def test_dates_and_durations_however_a_statistics_program_shows_them(
+    suffix, shown_as, stored, meant
+):
+    write = getattr(pyreadstat, f"write_{suffix.replace('xpt', 'xport')}")
+    frame = pd.DataFrame({"a": [stored, NAN], "b": [1, 2]})
+    write(frame, f"t.{suffix}", variable_format={"a": shown_as})
+    assert cleaned(f"t.{suffix}")["a"].tolist() == [meant, ""]
+
+
+def test_what_labels_would_hide_of_their_codes(run):
+    Path("saved").mkdir()
+    labels = {"y": {0: "Control", 1: "Case"}, "sex": {1: "male", 2: "female", -99: "Refused"}}
+    for at in range(2):
+        sex, y = np.resize([1, 2, 1, 2, -99], 30), (visits(at).y > 0) * 1
+        pyreadstat.write_dta(
+            pd.DataFrame({"sex": sex, "y": y}), f"saved/{at}.dta", variable_value_labels=labels
+        )
+    settings = {"data.path": "saved", "data.target": "y", "strategy": "pooled"}
+    first, second = run(settings).result["warnings"]
+    assert (first.split()[-1], second.split()[-1]) == (
+        "data.missing=sex:Refused",
+        "data.positive=Case",
+    )
+    mended = run(settings, {"data.missing": "sex:Refused", "data.positive": "Case"}).result
+    assert (mended["warnings"], mended["data"]["classes"]) == ([], ["Control", "Case"])
 
 
 def visits(seed):

@@ -37,3 +37,11 @@ def test_windows_line_endings_are_no_damage(run):
     for path in saved.path.glob("*.json"):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     np.testing.assert_array_equal(fedkin.load(saved.path).predict(ROWS), saved.predict(ROWS))
+
+
+def test_another_sites_weights_do_not_pass(run):
+    whole = run(as_file(ROWS), strategy="local")
+    own, other = (whole.export(site).path / "weights.safetensors" for site in whole.sites)
+    own.write_bytes(other.read_bytes())
+    with pytest.raises(FedkinError, match="another run's"):
+        fedkin.load(own.parent)

@@ -1,16 +1,19 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedkin
 from base.errors import FedkinError
-from fedkin.config import merge, parse_word
+from base.section import as_typed
+from fedkin.config import merge, merge_words, parse_word
 from strategies.registry import METHODS
 from strategies.settings import Settings, accepted, defaults, definitions
 
-from support import ROOT
+from support import ROOT, as_file, regressions
 
 
 def test_pyproject_has_a_default_for_each_definition_and_no_other():
@@ -79,6 +82,38 @@ def test_every_setting_that_sizes_work_has_a_limit():
             Settings.load({key: 100_000_000})
     with pytest.raises(FedkinError, match="1,000,000 models, and the limit is 10,000"):
         Settings.load({"ifca.clusters": 1000, "ifca.restarts": 1000})
+
+
+def test_corrections_on_a_command_line_add_up():
+    words = ["data.fill=a", "seed=1", "data.fill=b", "seed=2", "data.missing=9", "data.missing="]
+    assert merge_words(words) == {"data.fill": "a,b", "seed": "2", "data.missing": ""}
+
+
+@given(st.lists(st.text("ab ,\"'<$(", min_size=1).map(str.strip).filter(bool), min_size=1))
+def test_a_printed_setting_comes_back_through_a_shell(names):
+    typed = shlex.split(as_typed("data.ignore", *names))
+    assert list(Settings.load(merge_words(typed)).data.ignore) == names
+
+
+def test_too_many_weights_or_too_little_memory_is_explained(run, monkeypatch):
+    def exhaust(*_):
+        raise MemoryError
+
+    with pytest.raises(FedkinError, match="500,000,000 weights in all"):
+        run({"ifca.start": "random", "ifca.clusters": 1000, "model.hidden": 100_000})
+    monkeypatch.setattr("server_app.run.fit_all", exhaust)
+    with pytest.raises(FedkinError, match="more memory than there is"):
+        run()
+
+
+def test_a_run_that_failed_with_nothing_to_keep_leaves_its_folder_free():
+    settings = as_file(regressions([[1, 2, 0], [2, 1, 1]])) | {"out": "first", "strategy": "pooled"}
+    with pytest.raises(FedkinError, match="no column 'why'"):
+        fedkin.run(settings, target="why")
+    assert fedkin.run(settings).result["status"] == "completed"
+    assert "data.target=why" in Path("first/run.log").read_text()
+    with pytest.raises(FedkinError, match="already exists"):
+        fedkin.run(settings)
 
 
 def test_later_configs_win_key_by_key():

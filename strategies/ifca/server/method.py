@@ -7,6 +7,7 @@ import numpy as np
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.schema.targets import SUPERVISED
+from models.registry import MOST_WEIGHTS
 from strategies.engine import Fit, Plan, together
 from strategies.ifca.server import account, on_summaries, search
 from strategies.ifca.server.assignment import assign
@@ -42,6 +43,8 @@ class IFCA(Method):
 
     def fit(self) -> Plan[Fit]:
         job, ifca = self.job, self.job.settings.ifca
+        if ifca.start == "random" and ifca.clusters != "auto":
+            _refuse_too_many_weights(ifca.clusters * ifca.restarts, job.model.size)
         regime = Regime(gradients=ifca.averaging == "gradients")
         # Pretraining and sketching take local steps, which a gradient's learning rate may not suit.
         stepping = job.varied({"settings": {"train.lr": "auto"}}) if regime.gradients else job
@@ -106,3 +109,11 @@ class IFCA(Method):
         fit = groups.models.as_fit(job, trained.state, details)
         fit = replace(fit, site_details=groups.site_details)
         return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.lr))
+
+
+def _refuse_too_many_weights(models: int, size: int) -> None:
+    if models * size > MOST_WEIGHTS:
+        raise FedkinError(
+            f"ifca.clusters times ifca.restarts is {models:,} models of {size:,} weights each, and "
+            f"the limit is {MOST_WEIGHTS:,} weights in all. Lower one of them, or model.hidden."
+        )

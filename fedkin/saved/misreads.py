@@ -1,0 +1,49 @@
+"""Warnings that new rows may be written in another way than those that a run was fitted on."""
+
+from collections.abc import Iterator
+
+from base.section import as_typed
+from data.cleaning.remedies import worded
+from data.cleaning.suspicions import suspects
+from data.reading import Reading
+from data.schema.encoding import Schema
+from data.schema.features import Number
+from data.schema.moments import Moments
+from data.schema.other_units import other_unit
+from data.schema.targets import Quantity
+from data.tables.table import Table
+
+#: Fewer rows may be unusual by chance. Their mean is suspect at so many times the fitted rows', or
+#: so many deviations from it. Rules of thumb.
+_TELLING, _FACTOR, _APART = 10, 6, 2.5
+
+
+def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
+    """The target is looked at too if the rows are `labelled`."""
+    names = [x.name for x in schema.features if x.kind in ("number", "date")]
+    scaled: list[Number | Quantity] = [x for x in schema.features if isinstance(x, Number)]
+    if labelled and isinstance(schema.target, Quantity):
+        names, scaled = [*names, schema.target.name], [*scaled, schema.target]
+    sound = table.columns.keys() - table.unsound
+    found = suspects(table, [name for name in names if name in sound], Reading())
+    for name, suspicion in found.items():
+        yield worded(name, suspicion, table.origin)
+    # Without standardising, a run keeps no spreads.
+    for column in (x for x in scaled if x.name in sound - found.keys() and x.shift):
+        new, rows = Moments.of(table.parsed(column.name)[0]), max(schema.rows, _TELLING)
+        fitted = Moments(rows, column.shift, rows * column.scale**2)
+        if _stands_out(new, fitted) and (
+            unit := other_unit({"new": new, "fitted": fitted}, odd="new")
+        ):
+            yield (
+                f"{column.name!r} has a mean of {unit.mean:.3g} in {table.origin}, and had "
+                f"{unit.usual:.3g} in the fitted rows. If it has another unit, convert it, perhaps "
+                f"by {as_typed('data.units', f'{column.name}:{unit.steps}')}"
+            )
+
+
+def _stands_out(new: Moments, fitted: Moments) -> bool:
+    """How much the sites differed is not kept, so this allows for a children's ward."""
+    small, large = sorted([abs(new.mean), abs(fitted.mean)])
+    far = large > _FACTOR * small or abs(new.mean - fitted.mean) > _APART * fitted.deviation
+    return far and new.rows >= _TELLING and not new.binary
