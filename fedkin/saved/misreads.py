@@ -16,6 +16,8 @@ from data.tables.table import Table
 #: Fewer rows may be unusual by chance. Their mean is suspect at so many times the fitted rows', or
 #: so many deviations from it. Rules of thumb.
 _TELLING, _FACTOR, _APART = 10, 6, 2.5
+#: Its square is still a number.
+_HUGE = 1e100
 
 
 def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
@@ -30,7 +32,8 @@ def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
         yield worded(name, suspicion, table.origin)
     # Without standardising, a run keeps no spreads.
     for column in (x for x in scaled if x.name in sound - found.keys() and x.shift):
-        new, rows = Moments.of(table.parsed(column.name)[0]), max(schema.rows, _TELLING)
+        values = table.parsed(column.name)[0].clip(-_HUGE, _HUGE)
+        new, rows = Moments.of(values), max(schema.rows, _TELLING)
         fitted = Moments(rows, column.shift, rows * column.scale**2)
         if _stands_out(new, fitted) and (
             unit := other_unit({"new": new, "fitted": fitted}, odd="new")
