@@ -50,13 +50,16 @@ class Corrections(Section):
     def entries(self, key: str) -> Iterator[Entry]:
         return (entry for text in getattr(self, key) for entry in ways_to_read(text))
 
-    def lists(self, but: Iterable[str] = ()) -> dict[str, tuple[str, ...]]:
-        """Return each setting's entries, `but` for those that name or make one of these sites."""
+    def lists(self, but: Iterable[str] = (), column: str = "") -> dict[str, tuple[str, ...]]:
+        """Return each setting's entries, `but` for those that name one of these sites, or
+        recode the site `column` to one.
+        """
         sites = set(map(loose_key, but))
 
         def kept(text: str) -> bool:
-            named = {entry.site for entry in ways_to_read(text)}
-            return not sites & {*named, loose_key(old_and_new(text)[1])}
+            entries = [*ways_to_read(text)]
+            made = (old_and_new(x.rule)[1] for x in entries if x.column == loose_key(column))
+            return not sites & {*(x.site for x in entries), *map(loose_key, made)}
 
         return {key: tuple(filter(kept, getattr(self, key))) for key in Corrections.model_fields}
 

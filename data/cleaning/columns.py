@@ -22,7 +22,6 @@ from data.tables.cells import (
     NOT_AVAILABLE,
     NOTHING,
     TEXT,
-    not_available,
     packed,
     parse_numbers,
     per_value,
@@ -33,6 +32,7 @@ from data.tables.table import Doubt, Notation, Suspicion, Table
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200
 _TRUTHS = {"true": "1", "false": "0"}
+_NO_VALUE = re.compile(r"|NA|\.[a-zA-Z_]?")
 _PADDED = re.compile(r"0\d+\.\d+")
 
 
@@ -134,9 +134,10 @@ def _has_padded_decimals(cells: Array) -> bool:
 
 
 def _yes_no_or_nothing(cells: Array) -> Array:
-    """Beside a yes and a no, R's `NA` is no third class."""
-    if all(side_of(x) >= 0 or x.lower() in NOT_AVAILABLE for x in set(cells.tolist())):
-        return np.where(not_available(cells), "", cells)
+    """Beside a yes and a no, R's `NA` and Stata's `.a` are no third class. `None` may be one."""
+    marks = {x for x in set(cells.tolist()) if _NO_VALUE.fullmatch(x)}
+    if marks - {""} and {*map(side_of, set(cells.tolist()) - marks)} == {0, 1}:
+        return np.where(per_value(cells, marks.__contains__, bool), "", cells)
     return cells
 
 
@@ -160,8 +161,12 @@ def _survey(cells: Array, label: bool, durations: bool) -> _Column:
         digits = per_value(cells, lambda cell: _TRUTHS.get(narrow(cell).lower(), cell), TEXT)
         if plain := _plain_numbers(digits, label):
             return plain
-    if durations and 2 * sum(in_days(cell) != cell for cell in filled) > len(filled):
-        return _Column(per_value(cells, in_days, TEXT))
+    timed = [cell for cell in filled if in_days(cell) != cell] if durations else []
+    if 2 * len(timed) > len(filled):
+        days = per_value(cells, in_days, TEXT)
+        # `2 days` may be one of a question's answers, or a class.
+        if any(x[-1] not in "syD" for x in timed) or not (label or parse_numbers(days)[1].any()):
+            return _Column(days)
     for notation in NUMBERS, DATES:
         if 2 * sum(any(notation.read(cell)) for cell in filled) >= len(filled):
             column = _both_ways(cells, notation)

@@ -14,11 +14,10 @@ from data.tables.labels import narrow
 from data.tables.table import Notation, Readings
 
 _GAPS = "' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
-_CURRENCY = "[$€£¥฿\N{EURO-CURRENCY SIGN}-\N{BITCOIN SIGN}]"
 _AMOUNT = re.compile(
-    rf"(?P<debit>\()?(?P<sign>[-+]?)(?:(?:[A-Z]{{1,2}}\$|{_CURRENCY})\s*(?P<late>-?))?"
+    r"(?P<debit>\()?(?P<sign>[-+]?)(?:[$€£¥]\s*(?P<late>-?))?"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_GAPS}]*\d)?\.?)(?P<power>[eE][-+]?\d{{1,3}})?"
-    rf"(?P<last>-?)\s*(?P<unit>%|{_CURRENCY}|)(?(debit)\))"
+    r"(?P<last>-?)\s*(?P<unit>[%$€£¥]?)(?(debit)\))"
 )
 _DIGITS = [
     re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{mark}](\d*))?")
@@ -91,8 +90,8 @@ _DURATION = re.compile(
     r"(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)(?: ?(?P<half>[AP]M))?)?"
 )
 _ISO_DURATION = re.compile(
-    r"(?P<sign>-?)P(?:(?P<days>\d{1,9})D)?T(?=\d)(?:(?P<hours>\d{1,9})H)?"
-    r"(?:(?P<minutes>\d{1,9})M)?(?:(?P<seconds>\d{1,12}(?:\.\d+)?)S)?"
+    r"(?P<sign>-?)P(?=T?\d)(?:(?P<days>\d{1,9})D)?(?:T(?:(?P<hours>\d{1,9})H)?"
+    r"(?:(?P<minutes>\d{1,9})M)?(?:(?P<seconds>\d{1,12}(?:\.\d+)?)S)?)?"
 )
 
 

@@ -46,6 +46,10 @@ WORDING = {
         "Only some values of {name!r} have labels at {sites}, so it is read as numbers. Name those "
         "that mark a missing value in data.missing, or if all are codes, set {categories}"
     ),
+    "no catalogue": (
+        "{name!r} has a format of its own at {sites}, and no catalogue has its labels, so it is "
+        "read as amounts. Put the .sas7bcat file beside the data, or set {categories}"
+    ),
     "reversed labels": (
         "{name!r} is read as its labels at {sites}, and their alphabetical order reverses that of "
         "its codes 0 and 1. For the odds of a 1, set {positive}"

@@ -19,28 +19,18 @@ from data.tables.labels import narrow
 from data.tables.table import Suspicion, Table
 
 #: Those that `data.categories` settles.
-_AS_NUMBERS = "codes", "detection limit", "missing code", "partly labelled"
+_AS_NUMBERS = "codes", "detection limit", "missing code", "no catalogue", "partly labelled"
 _LIMIT = re.compile(
     r"([<>≤≥]|less than|greater than|below|above).+|[BA]?(LO[DQ]|[DQ]L)|N\.?D\.?", re.I
 )
 #: A laboratory has no more words than this for a result that is no number.
 _FEW_WORDS = 4
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_OF_CODES = {
-    "icd",
-    "dx",
-    "dgns",
-    "diag",
-    "diagnosis",
-    "diagnoses",
-    "code",
-    "cpt",
-    "drg",
-    "zip",
-    "postcode",
-}
-#: As in `age_at_dx`.
-_OF_AMOUNTS = {"at", "since", "to", "from", "age", "year", "years", "days", "time", "n", "count"}
+#: Words in a column's name: those of systems of codes; those that suggest codes; and those that
+#: may go with the latter, as `age` in `age_at_dx` may not.
+_SYSTEMS = {"icd", "dgns", "cpt", "drg", "zip", "zipcode", "postcode"}
+_OF_CODES = {"dx", "diag", "diagnose", "diagnosis", "diagnoses", "code"}
+_OF_WHICH = {"primary", "principal", "main", "secondary", "admitting", "discharge", "proc", "cd"}
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
 
 
@@ -62,7 +52,7 @@ def suspects(table: Table, names: list[str], reading: Reading) -> dict[str, Susp
         k: x
         for k, x in sorted(found.items())
         if not (k in categories and x.kind in _AS_NUMBERS)
-        and (k == reading.target or x.kind != "reversed labels")
+        and x.kind != ("no catalogue" if k == reading.target else "reversed labels")
     }
 
 
@@ -70,9 +60,8 @@ def _in_column(table: Table, name: str) -> Suspicion | None:
     values, words = table.parsed(name)
     values = values[~np.isnan(values)]
     if not words.any():
-        if len(values) and values.max() >= 10 and (_named_like_codes(name) or _like_icd9(values)):
-            return Suspicion("codes")
-        return _missing(*missing_codes.among_numbers(values))
+        coded = values.max(initial=0) >= 10 and (_named_like_codes(name) or _like_icd9(values))
+        return Suspicion("codes") if coded else _missing(*missing_codes.among_numbers(values))
     if (column := table.columns[name]).dtype != TEXT:
         return None
     cells = set(column[words].tolist())
@@ -100,7 +89,7 @@ def _missing(*codes: str) -> Suspicion | None:
 @lru_cache(maxsize=4096)
 def _named_like_codes(name: str) -> bool:
     words = {word.lower() for word in _WORD.findall(name)}
-    return bool(words & _OF_CODES) and not words & _OF_AMOUNTS
+    return bool(words & _SYSTEMS or (words & _OF_CODES and words <= _OF_CODES | _OF_WHICH))
 
 
 def _like_icd9(values: Array) -> bool:
@@ -109,7 +98,10 @@ def _like_icd9(values: Array) -> bool:
     if not (head.min() > 0 and 400 < head.max() < 1000 and len(head) > 4 * TELLING):
         return False
     distinct = np.unique(head)
-    dotted = np.count_nonzero(distinct % 1) > 1 and (distinct == distinct.round(2)).all()
+    dotted = (
+        len({*(distinct % 1).round(2).tolist()} - {0, 0.5}) > 1
+        and (distinct == distinct.round(2)).all()
+    )
     return bool(dotted and TELLING * len(distinct) < len(head) and np.ptp(distinct) > 150)
 
 

@@ -17,7 +17,7 @@ def with_faults(
 ) -> Table:
     def lines(places: list[Place]) -> dict[str, int]:
         inside = (x for x in places[::-1] if x[0] >= header.last and x[1] < len(header.names))
-        return {header.names[column]: row + 1 for row, column in inside}
+        return {header.names[column]: row + 1 for row, column in inside if header.names[column]}
 
     broken, empty = ([], []) if archive.namelist() else _in_xls(file, sheet)
     broken += [*sheet_xml.without_values(archive, sheet), *ods_xml.without_values(archive, sheet)]

@@ -26,31 +26,28 @@ def is_number(cell: str) -> bool:
 def refuse_further_headers(table: Table, line: int, reading: Reading) -> None:
     """They have no number, and none of the answers that are given below."""
     rows = zip(*(x[:_MOST] for x in table.columns.values()), strict=True)
-    top = [
-        *takewhile(lambda row: _is_signed(row) or not any(is_number(x.strip()) for x in row), rows)
-    ]
+    top = [*takewhile(_may_be_header, rows)]
     if not top:
         return
     heads = {k: np.strings.strip(x[:_BELOW]).tolist() for k, x in table.columns.items()}
     below = {k: [*filter(_is_filled, cells[len(top) :])] for k, cells in heads.items()}
-    numeric = [
-        name for name, cells in below.items() if len(cells) > 1 and all(map(is_number, cells))
-    ]
+    numeric = [k for k, x in below.items() if len(x) > 1 and all(map(is_number, x))]
     answers = {k: set(x) for k, x in below.items() if len(x) >= max(_ANSWERS, 4 * len(set(x)))}
     ordinary = (at for at in range(len(top)) if any(heads[k][at] in x for k, x in answers.items()))
     extra = 1 if len(top) == 1 and _is_signed(top[0]) else next(ordinary, len(top))
     # Whoever has named the header's line may have a first row of rare words.
-    odd = [
-        x
-        for x in dict.fromkeys([*numeric, *(() if reading.header else answers)])
-        if _is_filled(heads[x][0])
-    ]
+    telling = dict.fromkeys([*numeric, *(() if reading.header else answers)])
+    odd = [name for name in telling if _is_filled(heads[name][0])]
     if extra and odd and (len(odd) > 1 or any(map(_is_signed, top))):
         site = "".join(f"{name}:" for name in reading.sites[:1])
         skipping = as_typed("data.header", f"{site}{line}-{table.lines[extra] - 1}")
         keeping = f", or if it is a row, {as_typed('data.header', f'{site}{line}')}" * (not numeric)
         complaint = f"looks like a unit or a second header. Set {skipping}{keeping}"
         table.refuse(odd[0], np.ones(1), complaint)
+
+
+def _may_be_header(row: tuple[str, ...]) -> bool:
+    return _is_signed(row) or not any(is_number(cell.strip()) for cell in row)
 
 
 def _is_signed(row: Iterable[str]) -> bool:

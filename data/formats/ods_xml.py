@@ -11,7 +11,7 @@ from data.formats.sheet_xml import BROKEN, Place, attribute
 
 _CONTENT = "content.xml"
 _MANY_EMPTY_ROWS = re.compile(
-    rb'(?<=number-rows-repeated=")\d{5,}(?="[^>]*>(?:\s*<table:table-cell[^>]*/>)+\s*</table:table-row>)'
+    rb'(?<=number-rows-repeated=")\d{5,}(?="[^>]*>(?:\s*<table:table-cell(?![^>]*value)[^>]*/>)+\s*</table:table-row>)'
 )
 
 

@@ -12,6 +12,7 @@ from base.errors import FedkinError
 from data.cleaning.missing_codes import among_numbers
 from data.formats.encodings import open_text
 from data.formats.frames import from_columns
+from data.formats.sas_catalogues import may_be_coded, sas_labels
 from data.formats.statistical_times import as_times
 from data.reading import Reading
 from data.tables.labels import agree_labels, side_of
@@ -26,8 +27,6 @@ PROGRAMS = {
     ".sas7bdat": ("SAS", "read_sas7bdat"),
     ".xpt": ("SAS", "read_xport"),
 }
-#: SAS keeps its value labels in a file of their own.
-CATALOGUE = ".sas7bcat"
 _STATA_IN_UNICODE = b"<stata_dta><header><release>118"
 
 
@@ -53,10 +52,6 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
                 io.BytesIO(text.encode("latin1")), origin, reading.encoding
             ).encoding
             columns, meta = read(output_format="dict")
-        labels = meta.variable_value_labels
-        for catalogue in _catalogues(Path(origin)) if program == "SAS" else ():
-            known = pyreadstat.read_sas7bcat(catalogue)[1].value_labels
-            labels |= {k: known[x] for k, x in meta.variable_to_label.items() if x in known}
     except (
         pyreadstat.ReadstatError,
         pyreadstat.PyreadstatError,
@@ -67,7 +62,10 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
             f"{origin} is not a file of {program} that can be opened ({error}). Save it again, or "
             "if its text is at fault, name its encoding in data.encoding."
         ) from None
-    suspicions = {}
+    formats = {name: x or "" for name, x in meta.original_variable_types.items()}
+    labels, suspicions = meta.variable_value_labels, {}
+    if program == "SAS":
+        labels = sas_labels(Path(origin), formats)
     for name, cells in columns.items():
         named, held = labels.get(name, {}), {x for x in cells if x == x and x not in (None, "")}
         if held and held <= named.keys():
@@ -80,10 +78,10 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
             suspicions[name] = Suspicion("partly labelled")
         if (stored := meta.readstat_variable_types[name]) == "string":
             continue
-        if (
-            times := as_times(cells, program, meta.original_variable_types[name] or "")
-        ) is not None:
+        if (times := as_times(cells, program, formats[name])) is not None:
             columns[name] = times
+        elif program == "SAS" and not named and may_be_coded(formats[name], held):
+            suspicions[name] = Suspicion("no catalogue")
         elif stored == "float":
             columns[name] = np.array(cells, np.float32)  # 26.4, and not 26.399999618
     return replace(from_columns(columns, origin), form=program, suspicions=suspicions)
@@ -110,9 +108,3 @@ def _all_text(columns: dict[str, list[Any]], meta: Any) -> str:
     return "\n".join(
         x for cells in (columns, *columns.values(), *labels) for x in cells if isinstance(x, str)
     )
-
-
-def _catalogues(path: Path) -> list[Path]:
-    """The file's own has the last word."""
-    names = "formats", path.name.partition(".")[0]
-    return [x for name in names if (x := path.with_name(name + CATALOGUE)).is_file()]

@@ -14,7 +14,9 @@ _SAS_DAYS = (
     "DATE|DAY|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYMON|MON(YY|TH|NAME)|YEAR|QTRR?"
     "|(WORD|WEEK)DAT[EX]|WEEKDAY|DOWNAME|JUL(DAY|IAN)|..?8601DA|NLDATE[A-Z]*|EURDF(?!DT)[A-Z]+"
 )
-_SAS_MOMENTS = "DATETIME|DATEAMPM|MDYAMPM|..?8601D[TNXZ]|DT[A-Z]+|NLDATM[A-Z]*|EURDFDT"
+_SAS_MOMENTS = (
+    "DATETIME|DATEAMPM|MDYAMPM|..?8601D[TNXZ]|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|NLDATM[A-Z]*|EURDFDT"
+)
 #: By program: the formats, the seconds in their unit, and for a date the day that is 0.
 _FORMATS: dict[str, list[tuple[str, float, str]]] = {
     "Stata": [

@@ -12,6 +12,7 @@ from zipfile import ZipFile, is_zipfile
 from base.errors import FedkinError, listing, suggestion
 from data.cleaning.notation import DATES
 from data.formats import formulas, ods_xml, sheet_xml
+from data.formats.further_headers import is_number
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import Reading
 from data.tables.cells import spell
@@ -73,7 +74,8 @@ def _sheet(
         head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
         empty &= not head
         if header := find_header(head, reading):
-            found[name] = sheet, _at_its_foot(header, head, _merged(sheet, archive))
+            merged = [] if reading.header else _merged(sheet, archive)
+            found[name] = sheet, _at_its_foot(header, dict(head), merged)
     merits = {name: (x.known, len(x.names) > 1) for name, (_, x) in found.items()}
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     # A setting for all sites may have been meant for another's workbook.
@@ -102,17 +104,24 @@ def _merged(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
     return sheet.merged_cell_ranges or [*ods_xml.merged(archive, sheet.name)]
 
 
-def _at_its_foot(header: Header, head: list[Record], merged: list[Range]) -> Header:
-    """In a header of several rows, a name may be merged over all of them, and others lie lowest."""
-    tall = [(x, bottom) for x, (bottom, _) in merged if x[0] < header.line <= bottom + 1 > x[0] + 1]
-    if not tall or header.last > header.line:
+def _at_its_foot(header: Header, rows: dict[int, list[str]], merged: list[Range]) -> Header:
+    """In a header of two rows, some names are merged over both, and the others lie in the lower."""
+
+    def cell(row: int, column: int) -> str:
+        return "".join(rows.get(row + 1, [])[column : column + 1]).strip()
+
+    # A note beside the table has nothing below it.
+    tall = [
+        (top, left)
+        for (top, left), (bottom, _) in merged
+        if top < header.line <= top + 2 == bottom + 1 and cell(top, left) and cell(top + 2, left)
+    ]
+    if not tall or any(map(is_number, lower := rows.get((top := tall[0][0]) + 2, []))):
         return header
-    line, rows = max(bottom for _, bottom in tall) + 1, dict(head)
-    names = dict(enumerate(header.names))
-    names |= {left: rows[top + 1][left].strip() for (top, left), _ in tall if top + 1 in rows}
-    names |= {at: cell.strip() for at, cell in enumerate(rows.get(line, ())) if cell.strip()}
-    lowest = [names.get(at, "") for at in range(max(names) + 1)]
-    return header._replace(line=line, last=line, names=lowest)
+    names = dict(enumerate(header.names)) | {left: cell(top, left) for _, left in tall}
+    names |= {at: name.strip() for at, name in enumerate(lower) if name.strip()}
+    joined = [names.get(at, "") for at in range(max(names) + 1)]
+    return header._replace(line=top + 2, last=top + 2, names=joined)
 
 
 def _table(

@@ -89,9 +89,12 @@ def positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
     """Return 1 for the rows that `data.positive` names, 0 for the others, and NaN for none."""
     cells = table[name]
     hits = label_codes(cells, positive) >= 0
-    # An F or an N may well be no spelling of no.
-    if len(positive) == 1 and (loose_key(positive[0]) in PLAIN_SIDES or side_of(positive[0]) > 0):
-        hits |= per_value(cells, side_of, np.int64) == side_of(positive[0])
+    if len(positive) == 1 and (side := side_of(positive[0])) >= 0:
+        # Y and T may be two classes, unlike Y and `yes`.
+        plain = loose_key(positive[0]) in PLAIN_SIDES
+        hits |= per_value(
+            cells, lambda x: side_of(x) == side and (plain or loose_key(x) in PLAIN_SIDES), bool
+        )
     for threshold in filter(None, map(_THRESHOLD.fullmatch, positive)):
         if not hits.all():
             values = table.take(~hits).numbers(name, "data.positive compares numbers. Correct it.")

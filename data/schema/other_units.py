@@ -25,8 +25,8 @@ _CONVERSIONS = [
     (1.8, 32, 0),
     (1, 273.15, 0),
 ]
-#: Only temperatures have an offset, and in Celsius they lie below this.
-_HOTTEST = 45
+#: Only temperatures have an offset, and in Celsius their mean and deviation lie below these.
+_HOTTEST, _MOST_VARIED = 45, 12
 #: The z-score beyond which a conversion does not explain the difference.
 _MISFIT = 4
 
@@ -98,7 +98,8 @@ def _likeliest(low: Moments, high: Moments) -> tuple[float, float, float]:
         off = (factor * low.mean + offset - high.mean) / error
         return math.hypot(off, spread / (0.15 + 0.35 * skew))
 
-    possible = (x for x in _CONVERSIONS if not x[1] or low.mean < _HOTTEST)
+    celsius = low.mean < _HOTTEST and low.deviation < _MOST_VARIED
+    possible = (x for x in _CONVERSIONS if celsius or not x[1])
     return min((math.hypot(misfit(a, b), rarity), a, b) for a, b, rarity in possible)
 
 

@@ -90,10 +90,7 @@ def _look(table: Table, name: str) -> str:
     if np.count_nonzero(known) > np.count_nonzero(words):
         if named_like_id(name) and not (values[known] % 1).any():
             return "id"
-        # R calls its row names X when it reads them back, and those of a subset have gaps.
-        steps = np.diff(values)
-        counting = (steps == 1) | ((steps > 0) & (steps % 1 == 0) & (name == "X"))
-        return "counter" if len(values) >= _COUNTED and counting.all() else "number"
+        return "counter" if len(values) >= _COUNTED and (np.diff(values) == 1).all() else "number"
     if not words.any():
         return "empty"
     if cells.dtype != TEXT:  # infinite, which the survey will say

@@ -7,7 +7,7 @@ from base.errors import FedkinError, count
 from base.files import must_be
 from data.formats.image_folders import entries, held_out_folder, images_in
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
-from data.formats.statistical import CATALOGUE
+from data.formats.sas_catalogues import is_catalogue
 from data.reading import Reading
 from data.settings import DataSettings
 from data.tables.labels import site_name
@@ -42,7 +42,7 @@ def source_files(settings: DataSettings) -> list[Path]:
 
 
 def _catalogues(folder: Path) -> list[Path]:
-    return _files(folder, lambda path: path.suffix == CATALOGUE)
+    return _files(folder, is_catalogue)
 
 
 def holds_images(folder: Path, settings: DataSettings) -> bool:

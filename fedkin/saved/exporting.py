@@ -36,7 +36,9 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     split = Split(person=schema.split.person if stored.description.fill else "")
     encoding = withholding(Schema(**needed, absent=absent, split=split), rare or {}, site)
     alone: Json = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
-    alone |= stored.description.corrections.lists(but=result.sites.keys() - {site})
+    alone |= stored.description.corrections.lists(
+        result.sites.keys() - {site}, stored.description.site_column
+    )
     parameters = stored.model.unpack(weights[None])
     folder.write_new_models(stored.description.model_copy(update=alone), parameters)
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from base.errors import listing
 from base.section import as_typed
 from data.cleaning.remedies import worded
 from data.cleaning.suspicions import suspects
 from data.reading import Reading
 from data.schema.encoding import Schema
-from data.schema.features import Number
+from data.schema.features import Category, Number
 from data.schema.moments import Moments
 from data.schema.other_units import other_unit
 from data.schema.targets import Quantity
@@ -28,6 +31,8 @@ def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
         names, scaled = [*names, schema.target.name], [*scaled, schema.target]
     sound = table.columns.keys() - table.unsound
     found = suspects(table, [name for name in names if name in sound], Reading())
+    yield from _new_levels(schema, table)
+    yield from _empty(schema, table)
     for name, suspicion in found.items():
         yield worded(name, suspicion, table.origin)
     # Without standardising, a run keeps no spreads.
@@ -50,3 +55,23 @@ def _stands_out(new: Moments, fitted: Moments) -> bool:
     small, large = sorted([abs(new.mean), abs(fitted.mean)])
     far = large > _FACTOR * small or abs(new.mean - fitted.mean) > _APART * fitted.deviation
     return far and new.rows >= _TELLING and not new.binary
+
+
+def _new_levels(schema: Schema, table: Table) -> Iterator[str]:
+    for feature in schema.features:
+        if isinstance(feature, Category) and (unknown := feature.unknown(table)):
+            yield (
+                f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
+                "training row had. A new category counts as missing."
+            )
+
+
+def _empty(schema: Schema, table: Table) -> Iterator[str]:
+    """A few rows may lack a value by chance. Many that all do suggest a faulty export."""
+    numbers = [x.name for x in schema.features if isinstance(x, Number)]
+    given = [name for name in numbers if name in table.columns and len(table) >= _TELLING]
+    if empty := [name for name in given if np.isnan(table.parsed(name)[0]).all()]:
+        yield (
+            f"No row of {table.origin} has a value in {listing(empty, 4)}. "
+            "A missing number counts as the training rows' mean."
+        )

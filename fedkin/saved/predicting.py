@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from base.errors import count, listing
+from base.errors import count
 from data.schema.events import Counts
-from data.schema.features import Category, Number
 from data.schema.targets import Classes, Clusters
 from data.tables.table import Table
 from models.base import Trainable
 from models.families.categorical import log_probabilities
 from server_app.run_folder.stored import Stored
-
-_TELLING = 10
 
 
 class Predictions(NamedTuple):
@@ -47,8 +44,7 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
             )
         values *= target.expected(table)
     by_label = dict(zip(labels.tolist(), probabilities.T, strict=True))
-    warnings = [*_new_levels(stored, table), *_empty(stored, table)]
-    return Predictions(target.decode(values), by_label, warnings)
+    return Predictions(target.decode(values), by_label, [])
 
 
 def on_gaps(table: Table) -> Iterator[str]:
@@ -56,24 +52,4 @@ def on_gaps(table: Table) -> Iterator[str]:
         yield (
             f"Line {min(table.gaps)} of {table.origin} is empty or repeats the header, and gets no "
             f"prediction ({count(len(table.gaps), 'such line')}). It is written as an empty row."
-        )
-
-
-def _new_levels(stored: Stored, table: Table) -> Iterator[str]:
-    for feature in stored.schema.features:
-        if isinstance(feature, Category) and (unknown := feature.unknown(table)):
-            yield (
-                f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
-                "training row had. A new category counts as missing."
-            )
-
-
-def _empty(stored: Stored, table: Table) -> Iterator[str]:
-    """A few rows may lack a value by chance. Many that all do suggest a faulty export."""
-    numbers = [x.name for x in stored.schema.features if isinstance(x, Number)]
-    given = [name for name in numbers if name in table.columns and len(table) >= _TELLING]
-    if empty := [name for name in given if np.isnan(table.parsed(name)[0]).all()]:
-        yield (
-            f"No row of {table.origin} has a value in {listing(empty, 4)}. "
-            "A missing number counts as the training rows' mean."
         )

@@ -66,6 +66,7 @@ class Agreement(Procedure[Job]):
         column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
         warn(*column_warnings.on_absent(self._absent, self._task))
         warn(*mismatches.on_names(self._profiles, data))
+        warn(*mismatches.on_settings(self._profiles, data))
         warn(*mismatches.on_suspicions(self._profiles, self.job.settings))
         coded = mismatches.with_missing_codes(self._profiles)
         options: Json = {"kinds": self._kinds, "task": self._task}

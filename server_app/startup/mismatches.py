@@ -23,7 +23,10 @@ from strategies.settings import Settings
 
 #: How many times the other sites' spread is suspect. Rule of thumb.
 _SUSPECT = {"number": 6, "date": 3}
-_CAUSES = {"number": "its unit or decimal mark", "date": "the order of its day, month and year"}
+_CAUSES = {
+    "number": "its unit (data.units converts it) or decimal mark",
+    "date": "the order of its day, month and year",
+}
 #: The marks that make no level another. `AB-` is not `AB`, nor 1.5 15, but E11.9 is E119.
 _PUNCTUATION = regex.compile(
     r"(?:^-|(?<!\pL{4})-$|[%#]|(?<=^\PL*\d)[-.,:/](?=\d))(*SKIP)(*F)|[\pP\s]"
@@ -78,8 +81,6 @@ def on_spread(name: str, kind: str, sites: dict[str, Moments]) -> Iterator[str]:
         yield (
             f"{name!r} varies {spreads[odd[0]] / usual:.2g} times as much at {odd[0]!r} as "
             f"elsewhere. Check {_CAUSES[kind]} there, and look for a mark of a missing value."
-            + " data.units converts a site's numbers."
-            * (kind == "number")
         )
 
 
@@ -103,13 +104,11 @@ def on_spellings(name: str, levels: Sequence[str], sites: dict[str, list[str]]) 
             absent = sorted(holders.keys() - codes)
             lacked = [levels[at] for at in absent if holders[at] == len(held) - 1]
             if alone and lacked:
+                changes = (f"{site}:{name}:{x}={_meant(x, lacked)}" for x in alone[:8])
                 yield (
                     f"In {name!r}, only {site!r} has {listing(alone, 4)}, and it lacks the others' "
                     f"{listing(lacked, 4)}. If these mean the same, say so with "
-                    + as_typed(
-                        "data.recode",
-                        *(f"{site}:{name}:{x}={_meant(x, lacked)}" for x in alone[:8]),
-                    )
+                    + as_typed("data.recode", *changes)
                 )
                 return
 
@@ -122,11 +121,6 @@ def on_names(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[s
             f"{listing([first, *others])} count as different sites. If they are one, "
             + (remedy or "write its name alike.")
         )
-    for key, field in FileSettings.model_fields.items():
-        for site in (x.rpartition(":")[0] for x in getattr(settings, key)):
-            # It may as well name a file of edges.
-            if finder([*profiles])(site) < 0 and (meant := suggestion(site, profiles)):
-                yield f"data.{field.alias} names {site!r}, which is no site.{meant}"
     looks: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for site, profile in profiles.items():
         for name, look in profile.looks.items():
@@ -137,7 +131,17 @@ def on_names(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[s
                 f"{name!r} has leading zeros at {seen['code']!r}, so it holds codes, also at "
                 f"{seen['number']!r}. If it holds quantities, remove the zeros."
             )
-    known = {*map(loose_key, (*looks, *settings.reading("").names))}
+
+
+def on_settings(profiles: dict[str, Profile], settings: DataSettings) -> Iterator[str]:
+    """A setting for a misspelt site or column would do nothing."""
+    for key, field in FileSettings.model_fields.items():
+        for site in (x.rpartition(":")[0] for x in getattr(settings, key)):
+            # It may as well name a file of edges.
+            if finder([*profiles])(site) < 0 and (meant := suggestion(site, profiles)):
+                yield f"data.{field.alias} names {site!r}, which is no site.{meant}"
+    columns = {name for profile in profiles.values() for name in profile.looks}
+    known = {*map(loose_key, (*columns, *settings.reading("").names))}
     sites = {"", *map(loose_key, (*profiles, stem(Path(settings.path))))}
     for key, field in Corrections.model_fields.items():
         for text in getattr(settings, key):
@@ -164,7 +168,6 @@ def _twins(names: Iterable[str]) -> list[list[str]]:
     """Group the names that differ only in case, spaces, punctuation or leading zeros."""
     alike = defaultdict(list)
     for name in names:
-        alike[_PUNCTUATION.sub("", _DASH.sub("-", loose_key(name))).lstrip("0") or name].append(
-            name
-        )
+        bare = _PUNCTUATION.sub("", _DASH.sub("-", loose_key(name)))
+        alike[bare.lstrip("0") or name].append(name)
     return [twins for twins in alike.values() if len(twins) > 1]

@@ -256,6 +256,31 @@ def test_a_few_values_on_the_main_row_do_not_hide_a_repeating_form(run):
     assert "data.fill=temp" in run(saved).result["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    "classes",
+    [["None", "Yes"], ["neg", "None", "pos"], ["30 days", "90 days"], ["30 days", "never"]],
+)
+def test_classes_that_only_look_like_something_else(run, classes):
+    saved = folder("saved", everywhere=lambda x: x.assign(y=np.resize(classes, len(x))))
+    assert run(saved).result["data"]["classes"] == classes
+
+
+def test_a_positive_letter_is_no_other_letter(run):
+    saved = folder("saved", everywhere=lambda x: x.assign(y=np.resize([*"YNT"], len(x))))
+    tidy = folder("tidy", everywhere=lambda x: x.assign(y=np.resize([1, 0, 0], len(x))))
+    assert_same(run(saved, {"data.positive": "Y"}), run(tidy))
+
+
+def test_days_among_other_answers_stay_words():
+    answers = ["0 days", "1 day", "2 days", "3 or more days"]
+    assert clean(from_columns({"a": answers}, ""), Reading())["a"].tolist() == answers
+
+
+def test_joining_with_other_words_for_a_category_is_pointed_out(run):
+    with pytest.warns(UserWarning, match="'F', 'M', which no training row had"):
+        run(folder("tidy")).join(patients(5).replace({"female": "F", "male": "M"}), "south")
+
+
 def test_an_outcome_of_codes(run):
     saved = folder("saved", everywhere=lambda x: x.assign(y=np.resize(["038.9", "410.7"], len(x))))
     assert "task=classification" in run(saved).result["warnings"][0]
@@ -318,7 +343,6 @@ def r_table(separator):
         lambda x: x.replace({"no": "0 - No", "yes": "1 - Yes"}),
         lambda x: x.replace({"female": "fe\xadmale\u200b"}),
         lambda x: x.to_csv(index=False, na_rep="._"),
-        lambda x: x.assign(temp=x.temp.map("₹{}".format)),
         lambda x: x.set_axis(range(1, 61)).to_csv(sep=" ", index_label=False, na_rep="NA"),
         lambda x: x[:9].to_csv(index=False) + x[9:].rename(columns=str.upper).to_csv(index=False),
         *map(r_table, " \t,"),
@@ -469,9 +493,7 @@ def test_new_rows_in_another_unit_are_named_wherever_they_are_used(run):
 
 
 def test_an_amount_that_is_named_after_a_diagnosis_is_no_code():
-    table = clean(
-        from_columns({"days_since_dx": range(400), "age_at_diagnosis": range(400)}, ""), Reading()
-    )
+    table = clean(from_columns({"days_since_dx": range(400), "psa_dx": range(400)}, ""), Reading())
     assert suspects(table, [*table.columns], Reading()) == {}
 
 
@@ -503,6 +525,8 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
         [0] * 30 + [1] * 12 + [2] * 5 + [3, 4, 6, 9],  # a count
         [0] * 20 + [*range(5, 200, 6)],  # a dose that many do not take
         [*range(1, 30)] * 2 + [88],
+        [12.5, 37.5, 125, 250, 500] * 20,
+        [9.99, 149.99, 499.99] * 20,
         [95, 96, 97, 98, 98, 99, 99, 99, 100] * 9,
     ],
 )

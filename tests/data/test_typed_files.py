@@ -3,7 +3,6 @@
 import datetime as dt
 import io
 import zipfile
-from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -157,6 +156,15 @@ def test_a_header_with_names_that_are_merged_over_two_rows(target):
     assert {k: table[k][0] for k in table.columns} == {"id": "1", "crp": "2", "hb": "3"}
 
 
+@pytest.mark.parametrize(
+    ("cells", "note"), [("D1:F3", None), ("D1:D2", "A note"), ("D1:E4", "A note")]
+)
+def test_a_merged_range_beside_the_header_changes_nothing(cells, note):
+    rows = [["a", "b", None, note], *[["u", "v"]] * 5]
+    table = cleaned(book(lambda made: made["rows"].merge_cells(cells), rows=rows), names=("a",))
+    assert table["a"].tolist() == ["u"] * 5
+
+
 def test_hours_beyond_a_day_under_a_clocks_format():
     def shown(made):
         for (one,) in made["rows"]["A2:A5"]:
@@ -301,7 +309,7 @@ def test_a_duration_in_text_is_days_unless_it_is_named_a_category(cell):
 
 
 @pytest.mark.parametrize(
-    ("cell", "days"), [("54 days", 54), ("6:00:00 PM", 0.75), ("-PT12H", -0.5)]
+    ("cell", "days"), [("54 days", 54), ("6:00:00 PM", 0.75), ("-PT12H", -0.5), ("P6D", 6)]
 )
 def test_whole_days_and_other_ways_to_write_a_duration(cell, days):
     assert clean(from_columns({"a": [cell]}, ""), Reading()).numbers("a")[0] == days
@@ -331,6 +339,7 @@ SECONDS = (DAY - dt.date(1582, 10, 14)).days * 86_400
         ("xpt", "DATETIME22.3", DAYS * 86_400 + 30_600, "2024-03-13T08:30:00"),
         ("xpt", "TIME8.", 30 * 3600, "1.25"),
         ("xpt", "BEST12.", 30, "30"),
+        ("xpt", "DTYPE.", 3, "3"),
     ],
 )
 def test_dates_and_durations_however_a_statistics_program_shows_them(
@@ -425,18 +434,16 @@ def test_a_damaged_statistics_file_is_explained(suffix):
         cleaned(f"t.{suffix}")
 
 
-def test_sas_takes_its_labels_from_a_catalogue_beside_the_files(monkeypatch):
-    """pyreadstat can write neither a catalogue nor a file that refers to one."""
-    pyreadstat.write_xport(pd.DataFrame({"sex": [2, 1]}), "a.xpt")
-    Path("formats.sas7bcat").touch()
-    read, labels = pyreadstat.read_xport, {"SEXF": {1.0: "male", 2.0: "female"}}
-
-    def referring(*given, **options):
-        columns, meta = read(*given, **options)
-        return columns, replace(meta, variable_to_label={"sex": "SEXF"})
-
-    monkeypatch.setattr(pyreadstat, "read_xport", referring)
-    catalogue = pyreadstat.metadata_container(value_labels=labels)
+@pytest.mark.parametrize("name", ["formats", "a", "Study Formats"])
+def test_sas_takes_its_labels_from_a_catalogue_beside_the_files(monkeypatch, name):
+    """pyreadstat cannot write a catalogue. It reads a format's name from one with the dot."""
+    frame, formats = pd.DataFrame({"sex": [2, 1], "n": [1, 2]}), {"sex": "SEXF8.", "n": "BEST12."}
+    pyreadstat.write_xport(frame, "a.xpt", variable_format=formats)
+    assert cleaned("a.xpt").suspicions == {"sex": ("no catalogue", ())}
+    Path(f"{name}.sas7bcat").touch()
+    with pytest.raises(FedkinError, match=rf"{name}\.sas7bcat is not a catalogue"):
+        cleaned("a.xpt")
+    catalogue = pyreadstat.metadata_container(value_labels={"SEXF.": {1.0: "male", 2.0: "female"}})
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalogue))
     assert cleaned("a.xpt")["sex"].tolist() == ["female", "male"]
     assert passed_over(Settings.load({"data.path": "."}).data) == []
