@@ -25,9 +25,9 @@ WORDING = {
         "Give each of those a number, as in {recode}, or confirm it with {categories}"
     ),
     "future date": (
-        "{name!r} has dates in the future at {sites}. If their years were written with two "
-        "digits, name the last year that is possible, as in {latest_year}, and later dates go back "
-        "a century. If one marks a missing value, add it to data.missing."
+        "{name!r} has dates in the future at {sites}. If one marks a missing value, add it to "
+        "data.missing. If their years were written with two digits, name the last year that is "
+        "possible, as in {latest_year}"
     ),
     "other rows": (
         "At {sites}, {name!r} has its values on rows that lack the outcome or most other "
