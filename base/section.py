@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationInfo
 from pydantic.functional_validators import BeforeValidator, field_validator
 
+from base.errors import printable
+
 
 def _split(value: Any) -> Any:
     if not isinstance(value, str | int | float):
@@ -24,7 +26,8 @@ def _join(items: Iterable[object]) -> str:
 
 
 def as_typed(key: str, *items: str) -> str:
-    """Write a setting as a shell takes it."""
+    """Write a setting as a shell takes it. Its items may be a site's cells."""
+    items = tuple(printable(item, but="\N{NO-BREAK SPACE}") for item in items)
     value = _join(items)
     # Without the comma, its quotes would be taken for those around a whole list.
     return f"{key}={shlex.quote(value + ',' * (len(items) == 1 and value != items[0]))}"

@@ -8,6 +8,7 @@ from base.files import digest, file_digest
 from client_app.owner import Owner
 from client_app.table_cache import cached
 from data.formats.image_folders import images_in
+from data.formats.sas_catalogues import catalogues_in
 from data.settings import DataSettings
 from data.sources.discovery import own_file
 from data.sources.opening import open_own
@@ -18,7 +19,7 @@ def version_of(owner: Owner) -> str:
     """Hash the bytes: a file's size and times can stay the same through a change."""
     try:
         file = own_file(Path(owner.data))
-        files = images_in(file) if file.is_dir() else [file]
+        files = images_in(file) if file.is_dir() else [file, *catalogues_in(file.parent)]
         return digest([(str(x), file_digest(x)) for x in files])
     except (FedkinError, OSError):  # parsing it says why
         return ""

@@ -104,10 +104,8 @@ def in_days(cell: str) -> str:
         float(parts[unit] or 0) for unit in ("days", "hours", "minutes", "seconds")
     )
     hours = hours % 12 + 12 * (half == "PM") if (half := parts.get("half")) else hours
-    sign, clock = (
-        -1 if parts["sign"] == "-" else 1,
-        (3600 * hours + 60 * minutes + seconds) / 86_400,
-    )
+    sign = -1 if parts["sign"] == "-" else 1
+    clock = (3600 * hours + 60 * minutes + seconds) / 86_400
     # Python's sign is that of the hours alone.
     return spell(days + sign * clock if match.re is _DURATION else sign * (days + clock))
 

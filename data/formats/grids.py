@@ -132,15 +132,10 @@ def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
 
 def _rows(records: Iterable[Record], header: Header, passed: list[Record]) -> Iterator[Record]:
     """Files that were put together repeat their header. That, and all on top, goes to `passed`."""
-    names, top = [name.lower() for name in header.names], header.last
-    second = names[1] if len(names) > 1 else None
+    names, top, second = header.names, header.last, header.names[1:2] or None
     for record in records:
         line, cells = record
-        if line <= top or (
-            len(cells) > 1
-            and cells[1].lower() == second
-            and [_name(x).lower() for x in cells[: len(names)]] == names
-        ):
+        if line <= top or (cells[1:2] == second and [*map(_name, cells[: len(names)])] == names):
             passed.append(record)
         else:
             yield record

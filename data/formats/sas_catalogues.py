@@ -6,7 +6,6 @@ from typing import Any
 
 from base.errors import FedkinError
 
-CATALOGUE = ".sas7bcat"
 #: SAS's own formats for amounts.
 _OF_AMOUNTS = re.compile(r"|[DEFZ]|(BEST|COMMA|DOLLAR|EURO|NEGPAREN|NL|NUMX|PERCENT|PVALUE)\w*")
 _MOST_CODES = 50
@@ -17,11 +16,10 @@ def sas_labels(path: Path, formats: dict[str, str]) -> dict[str, dict[Any, str]]
     import pyreadstat
 
     known, own = dict[str, dict[Any, str]](), path.name.partition(".")[0].lower()
-    beside = sorted(x for x in path.parent.iterdir() if is_catalogue(x))
-    stems = {x.name.partition(".")[0].lower() for x in path.parent.iterdir() if not is_catalogue(x)}
     # One that is named after another file is that file's.
-    for catalogue in sorted(beside, key=lambda x: x.stem.lower() == own):
-        if catalogue.stem.lower() in stems - {own}:
+    others = {x.name.partition(".")[0].lower() for x in path.parent.glob("*") if not _is_one(x)}
+    for catalogue in sorted(catalogues_in(path.parent), key=lambda x: x.stem.lower() == own):
+        if catalogue.stem.lower() in others - {own}:
             continue
         try:
             found = pyreadstat.read_sas7bcat(catalogue)[1].value_labels
@@ -34,8 +32,8 @@ def sas_labels(path: Path, formats: dict[str, str]) -> dict[str, dict[Any, str]]
     return {column: known.get(_name(shown_as), {}) for column, shown_as in formats.items()}
 
 
-def is_catalogue(path: Path) -> bool:
-    return path.suffix.lower() == CATALOGUE and not path.name.startswith(".")
+def catalogues_in(folder: Path) -> list[Path]:
+    return sorted(filter(_is_one, folder.glob("*")))
 
 
 def may_be_coded(shown_as: str, values: set[float]) -> bool:
@@ -46,3 +44,7 @@ def may_be_coded(shown_as: str, values: set[float]) -> bool:
 def _name(shown_as: str) -> str:
     """A format may be given with a width, as in `RACEF8.`."""
     return shown_as.upper().rstrip("0123456789.")
+
+
+def _is_one(path: Path) -> bool:
+    return path.suffix.lower() == ".sas7bcat" and not path.name.startswith(".")

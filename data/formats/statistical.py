@@ -93,9 +93,8 @@ def _on_labels(cells: list[Any], labels: dict[Any, str]) -> Suspicion | None:
     if missing := among_numbers(codes):
         return Suspicion("missing code", tuple(labels[float(code)] for code in missing))
     if {*codes.tolist()} == {0, 1} and min(map(side_of, pair := (labels[0], labels[1]))) < 0:
-        return (
-            Suspicion("reversed labels", pair[1:]) if agree_labels([pair])[0] != pair[0] else None
-        )
+        in_order = agree_labels([pair])[0] == pair[0]
+        return None if in_order else Suspicion("reversed labels", pair[1:])
     return None
 
 

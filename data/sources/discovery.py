@@ -7,7 +7,7 @@ from base.errors import FedkinError, count
 from base.files import must_be
 from data.formats.image_folders import entries, held_out_folder, images_in
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
-from data.formats.sas_catalogues import is_catalogue
+from data.formats.sas_catalogues import catalogues_in
 from data.reading import Reading
 from data.settings import DataSettings
 from data.tables.labels import site_name
@@ -38,11 +38,7 @@ def source_files(settings: DataSettings) -> list[Path]:
         return [path]
     leaves = (file for files in leaf_files(path).values() for file in files)
     tables = [*site_files(path, settings).values()]
-    return [*tables, *_catalogues(path)] if tables else [*leaves] or [*images_in(path)]
-
-
-def _catalogues(folder: Path) -> list[Path]:
-    return _files(folder, is_catalogue)
+    return [*tables, *catalogues_in(path)] if tables else [*leaves] or [*images_in(path)]
 
 
 def holds_images(folder: Path, settings: DataSettings) -> bool:
@@ -67,7 +63,7 @@ def passed_over(settings: DataSettings) -> list[str]:
     folder = Path(settings.path)
     if not settings.path:
         return []
-    labels = set(_catalogues(folder))
+    labels = set(catalogues_in(folder))
     if files := set(site_files(folder, settings).values()):
         return [path.name for path in _files(folder, lambda path: path not in files | labels)]
     sites = set(image_sites(folder, settings).values())

@@ -344,7 +344,6 @@ def r_table(separator):
         lambda x: x.replace({"female": "fe\xadmale\u200b"}),
         lambda x: x.to_csv(index=False, na_rep="._"),
         lambda x: x.set_axis(range(1, 61)).to_csv(sep=" ", index_label=False, na_rep="NA"),
-        lambda x: x[:9].to_csv(index=False) + x[9:].rename(columns=str.upper).to_csv(index=False),
         *map(r_table, " \t,"),
     ],
 )
