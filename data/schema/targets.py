@@ -168,6 +168,8 @@ def agree_target(
     if task in EVENTS:
         return agree_events(list(labelled.values()), settings, task)
     labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
+    if [*map(side_of, labels)] == [1, 0]:  # `ja` sorts before `nein`, and is the event
+        labels.reverse()
     typed = all(summary["typed"] for summary in labelled.values())
     pair = _yes_and_no(list(labelled.values()))
     if settings.positive:
@@ -214,7 +216,7 @@ def class_finder(labels: Sequence[str]) -> Callable[[str], int]:
 
 
 def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
-    """If the labels are a no and a yes, return their spellings in most rows, in that order."""
+    """If sites spell a no and a yes differently, return the spellings of most rows."""
     rows = Counter[str]()
     for summary in summaries:
         sides = Counter(map(side_of, set(map(loose_key, summary.get("labels", ["?"])))))
@@ -223,10 +225,8 @@ def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
             return ()
         rows.update(dict.fromkeys(summary["labels"], summary["rows"]))
     commonest = {side_of(x): x for x in sorted(rows, key=lambda x: (rows[x], x))}
-    if len(commonest) < 2:
-        return ()
-    agreed = agree_labels(summary["labels"] for summary in summaries)
-    return tuple(sorted(agreed if len(agreed) == 2 else commonest.values(), key=side_of))
+    differ = len(commonest) == 2 and len(set(map(loose_key, rows))) > 2
+    return (commonest[0], commonest[1]) if differ else ()
 
 
 def _two_sides(
