@@ -18,7 +18,7 @@ from data.schema.targets import Classes, Clusters, Quantity, Target
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
 from data.tables.cells import parse_times
-from data.tables.labels import agree_labels, finder, loose_key
+from data.tables.labels import agree_labels, finder, loose_key, yes_last
 
 _HEADER = "column", "low", "high", "levels"
 #: Text needs no entry: its words are hashed into so many inputs. More let more noise in. Tuned.
@@ -102,7 +102,7 @@ class Codebook:
         if task == "classification" or (task == "auto" and levels):
             if len(levels) < 2:
                 raise FedkinError(f"Classes need their names. Give {name!r} its levels, as 0|1.")
-            return Classes(name=name, labels=levels)
+            return Classes(name=name, labels=yes_last(levels))
         if levels:
             raise FedkinError(f"A quantity needs a range. Give {name!r} low and high, not levels.")
         return Quantity(name=name, shift=(low + high) / 2, scale=(high - low) / 2)

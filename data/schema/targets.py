@@ -17,7 +17,15 @@ from data.schema.events import Counts, Survival, agree_events, positives, summar
 from data.schema.moments import Moments
 from data.settings import DataSettings
 from data.tables.cells import are_codes, not_available, per_value
-from data.tables.labels import agree_labels, finder, label_codes, labels_in, loose_key, side_of
+from data.tables.labels import (
+    agree_labels,
+    finder,
+    label_codes,
+    labels_in,
+    loose_key,
+    side_of,
+    yes_last,
+)
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 
@@ -168,8 +176,6 @@ def agree_target(
     if task in EVENTS:
         return agree_events(list(labelled.values()), settings, task)
     labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
-    if [*map(side_of, labels)] == [1, 0]:  # `ja` sorts before `nein`, and is the event
-        labels.reverse()
     typed = all(summary["typed"] for summary in labelled.values())
     pair = _yes_and_no(list(labelled.values()))
     if settings.positive:
@@ -200,7 +206,7 @@ def agree_target(
                 f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
                 f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
             )
-        return Classes(name=name, labels=tuple(labels), typed=typed)
+        return Classes(name=name, labels=yes_last(labels), typed=typed)
     if not settings.standardize:
         return Quantity(name=name, shift=0, scale=1)
     moments = Moments.pooled(summary["moments"] for summary in labelled.values())

@@ -53,6 +53,11 @@ def side_of(label: str) -> int:
     return _SIDES.get(_CODE_IN_FRONT.sub("", loose_key(label)), -1)
 
 
+def yes_last(classes: Sequence[str]) -> tuple[str, ...]:
+    """The second of two classes is the event, and `ja` sorts before `nein`."""
+    return tuple(classes[::-1] if [*map(side_of, classes)] == [1, 0] else classes)
+
+
 def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:
     """Return one spelling of each label, in an order that no spelling changes.
 

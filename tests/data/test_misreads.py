@@ -20,11 +20,13 @@ from data.cleaning.suspicions import suspects
 from data.formats.encodings import open_text
 from data.formats.frames import from_columns
 from data.reading import Reading
+from data.schema.codebook import Codebook
 from data.schema.moments import Moments
 from data.schema.other_units import other_unit
 from fedkin.checks.case import weights_of
 from fedkin.config import merge_words
 from fedkin.runtimes.embedded import EmbeddedGrid
+from strategies.settings import Settings
 
 from support import as_file, as_folder
 
@@ -556,3 +558,12 @@ def test_utf16_needs_no_mark(rows, encoding):
 def test_a_file_that_is_marked_as_utf8_is_never_read_as_anything_else():
     with pytest.raises(FedkinError, match="line 3 is not UTF-8 text"):
         open_text(io.BytesIO("a\né\n".encode("utf-8-sig") + b"\xe9\n"), "")
+
+
+def test_a_codebooks_yes_is_the_event_too():
+    Path("codebook.csv").write_text("column,low,high,levels\nx,0,1,\ny,,,ja|nein\n")
+    given = {"data.path": "sites", "data.target": "y", "data.codebook": "codebook.csv"}
+    schema = Codebook(Settings.load(given | {"privacy.epsilon": 1}).data).schema(
+        {"x": ()}, "auto", 0
+    )
+    assert schema.target.labels == ("nein", "ja")
