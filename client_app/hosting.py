@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 from flwr.app import Context
 
@@ -119,8 +118,16 @@ def host(context: Context, settings: Settings, owner: Owner, lasting: bool) -> H
 
 
 @lru_cache(maxsize=1)
-def _host(run_id: int, *what: Any) -> Host:
-    return Host.of(*what)
+def _host(
+    run_id: int,
+    settings: DataSettings,
+    seed: int,
+    owner: Owner,
+    private: bool,
+    version: str,
+    key: bytes,
+) -> Host:
+    return Host.of(settings, seed, owner, private, version, key)
 
 
 def forget() -> None:

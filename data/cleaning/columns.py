@@ -135,8 +135,9 @@ def _has_padded_decimals(cells: Array) -> bool:
 
 def _yes_no_or_nothing(cells: Array) -> Array:
     """Beside a yes and a no, R's `NA` and Stata's `.a` are no third class. `None` may be one."""
-    marks = {x for x in set(cells.tolist()) if _NO_VALUE.fullmatch(x)}
-    if marks - {""} and {*map(side_of, set(cells.tolist()) - marks)} == {0, 1}:
+    distinct = set(cells.tolist())
+    marks = set(filter(_NO_VALUE.fullmatch, distinct))
+    if marks - {""} and {*map(side_of, distinct - marks)} == {0, 1}:
         return np.where(per_value(cells, marks.__contains__, bool), "", cells)
     return cells
 

@@ -9,7 +9,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
 
-from data.tables.cells import spell
+from data.tables.cells import DAY, spell
 from data.tables.labels import narrow
 from data.tables.table import Notation, Readings
 
@@ -38,6 +38,10 @@ def _read_number(cell: str) -> Readings:
         return str(Decimal(text).scaleb(-2)) if amount["unit"] == "%" else text
 
     return plain(_DIGITS[0]), plain(_DIGITS[1])
+
+
+def is_number(cell: str) -> bool:
+    return any(_read_number(cell))
 
 
 _MOMENT = re.compile(
@@ -105,7 +109,7 @@ def in_days(cell: str) -> str:
     )
     hours = hours % 12 + 12 * (half == "PM") if (half := parts.get("half")) else hours
     sign = -1 if parts["sign"] == "-" else 1
-    clock = (3600 * hours + 60 * minutes + seconds) / 86_400
+    clock = (3600 * hours + 60 * minutes + seconds) / DAY
     # Python's sign is that of the hours alone.
     return spell(days + sign * clock if match.re is _DURATION else sign * (days + clock))
 

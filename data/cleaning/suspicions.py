@@ -12,7 +12,7 @@ import numpy as np
 from base.arrays import Array
 from data.cleaning import missing_codes
 from data.cleaning.missing_codes import TELLING
-from data.cleaning.notation import NUMBERS
+from data.cleaning.notation import is_number
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.labels import narrow
@@ -68,13 +68,13 @@ def _in_column(table: Table, name: str) -> Suspicion | None:
     if _DAY.fullmatch(last := max(cells)):
         future = Suspicion("future date") if last > str(date.today() + timedelta(2)) else None
         return _missing(*missing_codes.among_dates(cells)) or future
-    if 2 * words.sum() < len(values) + words.sum():  # the run stops, and names the cell
+    if words.sum() < len(values):  # the run stops, and names the cell
         return None
     numbers = {x for x in column[~words].tolist() if x[-1:].isdecimal()}
     if numbers and all(map(missing_codes.is_code, numbers)):
         return _missing(*sorted(numbers))
     # Beside so many words, numbers with a decimal comma are still as they were written.
-    numbers |= {x for x in cells if any(NUMBERS.read(x))}
+    numbers |= set(filter(is_number, cells))
     limits = {x for x in cells if _LIMIT.fullmatch(narrow(x))}
     others = cells - numbers - limits
     if len(numbers) > (max(len(others), 1) if limits else TELLING) and len(others) <= _FEW_WORDS:

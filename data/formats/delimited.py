@@ -9,8 +9,8 @@ from itertools import islice
 from typing import IO, TextIO
 
 from base.errors import FedkinError
+from data.cleaning.notation import is_number
 from data.formats.encodings import open_text
-from data.formats.further_headers import is_number
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape

@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from base.section import as_typed
-from data.cleaning.notation import NUMBERS
+from data.cleaning.notation import is_number
 from data.reading import Reading
 from data.tables.cells import NOT_AVAILABLE
 from data.tables.table import Table
@@ -17,10 +17,6 @@ _MOST = 3
 _SIGNS = '{"ImportId"', "Open-Ended Response"
 #: So many rows below show what a column holds, and with so many its words are known to repeat.
 _BELOW, _ANSWERS = 100, 20
-
-
-def is_number(cell: str) -> bool:
-    return any(NUMBERS.read(cell))
 
 
 def refuse_further_headers(table: Table, line: int, reading: Reading) -> None:

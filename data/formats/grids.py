@@ -10,7 +10,8 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.formats.further_headers import is_number, refuse_further_headers
+from data.cleaning.notation import is_number
+from data.formats.further_headers import refuse_further_headers
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.labels import loose_key

@@ -8,8 +8,8 @@ import re
 import numpy as np
 
 from base.arrays import Array
+from data.tables.cells import DAY
 
-_DAY = 86_400
 _SAS_DAYS = (
     "DATE|DAY|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYMON|MON(YY|TH|NAME)|YEAR|QTRR?"
     "|(WORD|WEEK)DAT[EX]|WEEKDAY|DOWNAME|JUL(DAY|IAN)|..?8601DA|NLDATE[A-Z]*|EURDF(?!DT)[A-Z]+"
@@ -20,7 +20,7 @@ _SAS_MOMENTS = (
 #: By program: the formats, the seconds in their unit, and for a date the day that is 0.
 _FORMATS: dict[str, list[tuple[str, float, str]]] = {
     "Stata": [
-        ("%-?t?d.*", _DAY, "1960"),
+        ("%-?t?d.*", DAY, "1960"),
         ("%-?tc_*H[Hh][HhMmSsAaPp:._]*", 0.001, ""),
         ("%-?t[cC].*", 0.001, "1960"),
     ],
@@ -29,7 +29,7 @@ _FORMATS: dict[str, list[tuple[str, float, str]]] = {
         ("[DM]?TIME", 1, ""),
     ],
     "SAS": [
-        (_SAS_DAYS, _DAY, "1960"),
+        (_SAS_DAYS, DAY, "1960"),
         (_SAS_MOMENTS, 1, "1960"),
         ("TIME(AMPM)?|HHMM|MMSS|HOUR|TOD|..?8601(TM|TZ|LZ)|NLTIM(E|AP)", 1, ""),
     ],
@@ -44,7 +44,7 @@ def as_times(cells: list[float | None], program: str, shown_as: str) -> Array | 
         if re.fullmatch(rf"({formats})\d*\.?\d*", shown_as):
             values = np.array(cells, float)
             if not epoch:
-                return np.asarray(values / (_DAY / seconds))
+                return np.asarray(values / (DAY / seconds))
             elapsed = values.clip(-_FARTHEST / seconds, _FARTHEST / seconds) * (1000 * seconds)
             return np.asarray(np.datetime64(epoch) + elapsed.round().astype("m8[ms]"))
     return None

@@ -10,9 +10,8 @@ from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile, is_zipfile
 
 from base.errors import FedkinError, listing, suggestion
-from data.cleaning.notation import DATES
+from data.cleaning.notation import DATES, is_number
 from data.formats import formulas, ods_xml, sheet_xml
-from data.formats.further_headers import is_number
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import Reading
 from data.tables.cells import spell
@@ -38,8 +37,8 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
         check_bytes(sum(member.file_size for member in archive.infolist()), origin)
         try:
             with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
-                sheet, header = _sheet(book, archive, origin, reading)
-                table = _table(sheet, header, archive, origin, reading)
+                sheet, header, merged = _sheet(book, archive, origin, reading)
+                table = _table(sheet, header, merged, origin, reading)
                 return formulas.with_faults(table, sheet.name, header, archive, file)
         except (CalamineError, ParseError) as error:
             if "Cell limit" in str(error):
@@ -55,7 +54,7 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 def _sheet(
     book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
-) -> tuple["CalamineSheet", Header]:
+) -> tuple["CalamineSheet", Header, list[Range]]:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
@@ -64,19 +63,22 @@ def _sheet(
         names = [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
     elif (at := finder(names)(reading.sheet)) >= 0:
         names = [names[at]]
-    found, empty = dict[str, tuple["CalamineSheet", Header]](), True
+    found, empty = dict[str, tuple["CalamineSheet", Header, list[Range]]](), True
     sparse = {name: sheet_xml.is_sparse(archive, name) for name in names}
     for name in sorted(names, key=sparse.__getitem__):
-        if sparse[name] and any(header.known or not reading.names for _, header in found.values()):
+        if sparse[name] and any(
+            header.known or not reading.names for _, header, _ in found.values()
+        ):
             break
         sheet = book.get_sheet_by_name(name)
         top = (sheet.start or (0, 0))[0] + 10 * HEAD
         head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
         empty &= not head
         if header := find_header(head, reading):
-            merged = [] if reading.header else _merged(sheet, archive)
-            found[name] = sheet, _at_its_foot(header, dict(head), merged)
-    merits = {name: (x.known, len(x.names) > 1) for name, (_, x) in found.items()}
+            merged = sheet.merged_cell_ranges or [*ods_xml.merged(archive, name)]
+            header = header if reading.header else _at_its_foot(header, dict(head), merged)
+            found[name] = sheet, header, merged
+    merits = {name: (x.known, len(x.names) > 1) for name, (_, x, _) in found.items()}
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     # A setting for all sites may have been meant for another's workbook.
     if _lacks(names, reading) and (len(best) != 1 or suggestion(reading.sheet, names)):
@@ -100,10 +102,6 @@ def _lacks(names: list[str], reading: Reading) -> bool:
     return bool(reading.sheet) and finder(names)(reading.sheet) < 0
 
 
-def _merged(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
-    return sheet.merged_cell_ranges or [*ods_xml.merged(archive, sheet.name)]
-
-
 def _at_its_foot(header: Header, rows: dict[int, list[str]], merged: list[Range]) -> Header:
     """In a header of two rows, some names are merged over both, and the others lie in the lower."""
 
@@ -125,11 +123,11 @@ def _at_its_foot(header: Header, rows: dict[int, list[str]], merged: list[Range]
 
 
 def _table(
-    sheet: "CalamineSheet", header: Header, archive: ZipFile, origin: str, reading: Reading
+    sheet: "CalamineSheet", header: Header, merged: list[Range], origin: str, reading: Reading
 ) -> Table:
     grid: Grid = sheet.to_python(skip_empty_area=False)
     suspicions = {}
-    _unmerge(grid, (x for x in _merged(sheet, archive) if x[0][0] >= header.last))
+    _unmerge(grid, (x for x in merged if x[0][0] >= header.last))
     if _lacks([sheet.name], reading):
         suspicions[""] = Suspicion("only sheet", (reading.sheet,))
     rows = grid[header.last :]

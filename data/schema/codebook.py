@@ -12,12 +12,12 @@ from data.formats.registry import read_table
 from data.reading import Reading
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import DAY, Category, Date, Feature, Number, Text
+from data.schema.features import Category, Date, Feature, Number, Text
 from data.schema.splits import Split
 from data.schema.targets import Classes, Clusters, Quantity, Target
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
-from data.tables.cells import parse_times
+from data.tables.cells import DAY, parse_times
 from data.tables.labels import agree_labels, finder, loose_key, yes_last
 
 _HEADER = "column", "low", "high", "levels"

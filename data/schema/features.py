@@ -22,6 +22,7 @@ from data.schema.moments import Moments
 from data.schema.tensors import Image, Vector
 from data.schema.words import words
 from data.settings import DataSettings
+from data.tables.cells import DAY
 from data.tables.labels import agree_labels, label_codes
 from data.tables.limits import MOST_LEVELS
 from data.tables.stacked import Stacked
@@ -29,7 +30,6 @@ from data.tables.table import Table
 
 _MOST_DENSE_LEVELS = 64
 _LARGEST = 1e150
-DAY = 86_400
 
 
 class UselessColumnError(Exception):
@@ -68,18 +68,14 @@ class _Scaled(BaseModel, frozen=True):
         remedy = (
             f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
             f"data.missing if it marks a missing value, add {name!r} to data.categories, or "
-            "replace it with data.recode"
+            "replace it with"
         )
-        try:
-            values = cls.read(table, name, remedy)
-        except FedkinError as error:
-            if cls is not Number or name in table.unsound:
-                raise
-            odd = Counter(table[name][table.parsed(name)[1]].tolist()).most_common(4)
-            example = recoding(name, (word[:60] for word, _ in odd))
-            raise FedkinError(
-                str(error).removesuffix("data.recode") + example, error.discreet
-            ) from None
+        if cls is Number and (odd := table.parsed(name)[1]).any():
+            commonest = Counter(table[name][odd].tolist()).most_common(4)
+            example = recoding(name, (word[:60] for word, _ in commonest))
+            complaint = f"is not a number. {remedy}"
+            table.refuse(name, odd, f"{complaint} {example}", f"{complaint} data.recode")
+        values = cls.read(table, name, f"{remedy} data.recode")
         if (huge := abs(values) > _LARGEST).any():
             table.refuse(
                 name, huge, "is too large to square. Correct it, or add it to data.missing."

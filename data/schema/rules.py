@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from base.arrays import Array, Matrix, dense
-from data.schema.features import DAY, Category, Date, Feature, Number
+from data.schema.features import Category, Date, Feature, Number
 from data.schema.tensors import Vector
+from data.tables.cells import DAY
 
 
 class Condition(NamedTuple):

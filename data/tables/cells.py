@@ -18,24 +18,14 @@ TEXT = np.dtypes.StringDType()
 NOTHING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "\\N", "?")
 #: Missing among numbers or dates, in any case. Among words they are words: "NA" may be a region.
 NOT_AVAILABLE = frozenset(
-    {
-        "",
-        "na",
-        "n.a.",
-        "none",
-        "nil",
-        "missing",
-        ".",
-        "-",
-        "--",
-        "---",
-        "\N{EN DASH}",
-        "\N{EM DASH}",
-    }
+    {"", "na", "n.a.", "none", "nil", "missing", "."}
+    | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}"}
     | {"#div/0!", "#value!", "#num!", "#null!"}
     | {f".{letter}" for letter in f"{ascii_lowercase}_"}  # Stata's and SAS's reasons
     | {mark.lower() for mark in NOTHING}
 )
+#: In seconds.
+DAY = 86_400
 #: Whole numbers from here on lose digits as floats.
 LONGEST = 1e15
 #: It reads numbers as `float` does, several times as fast.

@@ -168,6 +168,19 @@ def test_a_deployed_node_runs_no_file_from_outside_the_bundle(run, tmp_path):
     assert run(SETTINGS, strategy="median.py:Median", grid=Remote()).sites == ["a", "b", "c"]
 
 
+def meddling(grid, act):
+    """Act just before the fourth exchange."""
+    push = grid.push_messages
+
+    def push_messages(messages):
+        if messages[0].metadata.group_id == "4":
+            act()
+        push(messages)
+
+    grid.push_messages = push_messages
+    return grid
+
+
 def swap_two_digits(path):
     """Leave the file's size and time as they were."""
     before = path.stat()
@@ -179,13 +192,7 @@ def swap_two_digits(path):
     "change", [Path.unlink, lambda path: path.write_text("x0,x1,y\n1,2,3\n"), swap_two_digits]
 )
 def test_a_file_that_changes_in_mid_run_never_reaches_a_model(run, change):
-    class Changing(Remote):
-        def push_messages(self, messages):
-            if messages[0].metadata.group_id == "4":
-                change(Path("b.csv"))
-            super().push_messages(messages)
-
-    changed = run(SETTINGS, grid=Changing())
+    changed = run(SETTINGS, grid=meddling(Remote(), lambda: change(Path("b.csv"))))
     away = Remote(lambda site, exchange, _: site == "b" and exchange >= 4 and delivery.OFFLINE)
     np.testing.assert_array_equal(weights_of(changed), weights_of(run(SETTINGS, grid=away)))
     assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]
@@ -237,19 +244,14 @@ class Stock(Remote):
 def test_a_stock_node_parses_once_and_keeps_no_readable_copy(
     run, parsed, monkeypatch, harm, parses
 ):
-    class Harmed(Stock):
-        def push_messages(self, messages):
-            if messages[0].metadata.group_id == "4":
-                harm(*folder.iterdir())
-            super().push_messages(messages)
-
     alone, folder = SETTINGS | {"federation.sites": 1}, Path("temporary").absolute()
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     expected = weights_of(run(alone, grid=Remote(names="a")))
     assert not [*folder.iterdir()]
     parsed.clear()
-    np.testing.assert_array_equal(weights_of(run(alone, grid=Harmed(names="a"))), expected)
+    harmed = meddling(Stock(names="a"), lambda: harm(*folder.iterdir()))
+    np.testing.assert_array_equal(weights_of(run(alone, grid=harmed)), expected)
     assert parsed == {"a": parses}
     (copy,) = folder.iterdir()
     assert b"a.csv" not in copy.read_bytes()
@@ -257,14 +259,8 @@ def test_a_stock_node_parses_once_and_keeps_no_readable_copy(
 
 
 def test_a_stock_node_notices_a_change_and_needs_no_room_for_its_copy(run, monkeypatch):
-    class Changing(Stock):
-        def push_messages(self, messages):
-            if messages[0].metadata.group_id == "4":
-                swap_two_digits(Path("b.csv"))
-            super().push_messages(messages)
-
     monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
-    changed = run(SETTINGS, grid=Changing())
+    changed = run(SETTINGS, grid=meddling(Stock(), lambda: swap_two_digits(Path("b.csv"))))
     assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]
     monkeypatch.setattr(tempfile, "tempdir", "absent")
     without = run(SETTINGS, grid=Stock())
