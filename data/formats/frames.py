@@ -84,9 +84,7 @@ def _array(values: Any) -> Array:
 
 def _vectors(cells: list[Any]) -> Array | None:
     """Return None unless the rows hold numbers in one shape. A null or empty row's are missing."""
-    known = np.array(
-        [bool(len(x) if isinstance(x, list | np.ndarray) else _text(x)) for x in cells]
-    )
+    known = np.array([*map(_is_filled, cells)])
     with suppress(TypeError, ValueError):
         rows = np.array([*compress(cells, known)] or [[]])
         if (
@@ -99,6 +97,12 @@ def _vectors(cells: list[Any]) -> Array | None:
         vectors[known] = rows.astype(np.float64)
         return vectors if vectors.size else None
     return None
+
+
+def _is_filled(cell: Any) -> bool:
+    if isinstance(cell, np.ndarray):
+        return cell.size > 0
+    return bool(cell if isinstance(cell, list) else _text(cell))
 
 
 def _typed(values: Iterable[Any]) -> bool:

@@ -315,6 +315,10 @@ def test_whole_days_and_other_ways_to_write_a_duration(cell, days):
     assert clean(from_columns({"a": [cell]}, ""), Reading()).numbers("a")[0] == days
 
 
+def test_arrays_without_dimensions_are_numbers():
+    assert from_columns({"a": [np.array(1.0), np.array(2.0)]}, "").numbers("a").tolist() == [1, 2]
+
+
 def test_an_empty_vector_is_missing():
     np.testing.assert_array_equal(from_columns({"v": [[], [1, 2]]}, "")["v"], [[NAN, NAN], [1, 2]])
 
