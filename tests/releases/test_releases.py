@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def resumed(saved):
 
 def test_each_released_strategy_has_a_saved_run():
     released = "auto compare fedavg finetune fmtc gtv ifca local network oneshot sattler"
+    released += " count ditto fedbn fedem fedprox fedrep mixed pooled secure survival trees"
     assert {*released.split()} <= {path.name for path in SAVED}
 
 
@@ -59,12 +61,23 @@ def test_a_saved_run_predicts_reports_and_exports(saved):
     assert run.export("north").predict(unnamed).tolist() == run.predict(rows, "north").tolist()
 
 
+def test_a_saved_run_keeps_all_that_its_result_holds(saved):
+    written = json.loads((saved / "result.json").read_text("utf-8"))
+    written.pop("sha256", None)
+    assert (run := fedkin.load(saved)).result == written
+    if effects := written.get("effects"):
+        with warnings.catch_warnings(action="ignore"):
+            assert [*run.effects["term"]] == [row["term"] for row in effects["table"]]
+
+
 def test_a_site_can_join_a_saved_run(saved):
     run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
     north = rows[rows["site"] == "north"].drop(columns="site")
     if run.result["task"] == "clustering" or run.result["strategy"] == "local":
         with pytest.raises(fedkin.FedkinError, match="no common model"):
             run.join(north, "twin")
+    elif saved.name == "secure":
+        assert run.personalise(north, "own", "north").sites == ["north"]
     else:
         assert run.join(north, "twin") == run.groups["north"]
 
@@ -82,7 +95,8 @@ def assert_fitted_again(run, saved):
 
 
 def test_a_saved_checkpoint_resumes_exactly_unless_its_objective_has_changed(saved):
-    exchanges = 1 + len(checkpoint.read(saved.with_suffix(".checkpoint"))[1]["history"])
+    content = checkpoint.read(saved.with_suffix(".checkpoint"))[1]
+    exchanges = 1 + sum(len(x["history"]) for x in content.get("entries", [content]))
     run, before = resumed(saved), fedkin.load(saved)
     if is_outdated(saved):
         assert_fitted_again(run, saved)
