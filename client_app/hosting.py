@@ -31,14 +31,16 @@ class Host:
         self,
         open_source: Callable[[], Source],
         encoder: Encoder | None = None,
-        private: bool = False,
+        version: str = "",
     ) -> None:
-        self._encoder, self._private = encoder, private
+        self._encoder = encoder
+        self.version = version
+        """The hash of the owner's file, at a node that holds its own data."""
         self._open, self._source = open_source, open_source()
         self.names = sorted(self._source)
         self._tables: dict[str, Table] = {}
         self._digests: dict[str, str] = {}
-        self._schema = Schema()
+        self._sites_for: tuple[Schema, int, bool] | None = None
         self._sites: dict[str, Site] = {}
 
     @classmethod
@@ -53,10 +55,12 @@ class Host:
     ) -> "Host":
         """`version` is that of the owner's file, if it is known. `key` is as in `own_table`."""
         encoder = None if private else _encoder(settings, owner)
+        settings = settings.by_cell() if private else settings
         if owner.site:
-            load = partial(own_table, version or version_of(owner), settings, owner, private, key)
-            return cls(lambda: {owner.site: load}, encoder, private)
-        return cls(partial(open_source, as_shipped(settings), seed), encoder, private)
+            version = version or version_of(owner)
+            load = partial(own_table, version, settings, owner, key)
+            return cls(lambda: {owner.site: load}, encoder, version)
+        return cls(partial(open_source, as_shipped(settings), seed), encoder)
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
@@ -65,11 +69,6 @@ class Host:
                 if name not in self._source:
                     raise FedkinError("its node no longer hosts it. Restore the node's config.")
                 table = self._source[name]()
-                if self._private and any(x.dtype == object for x in table.columns.values()):
-                    raise FedkinError(
-                        "a private run takes no image files, as their sizes and faults would "
-                        "show. Save the images as an npz file."
-                    )
                 self._tables[name] = (
                     replace(table, encoder=self._encoder) if self._encoder else table
                 )
@@ -86,8 +85,8 @@ class Host:
                 raise FedkinError(f"{self.table(name).origin} has changed. Restore it.")
 
     def sites(self, job: Job, least: int) -> list[Site]:
-        if job.schema != self._schema:
-            self._schema, self._sites = job.schema, {}
+        if (wanted := (job.schema, least, job.joining)) != self._sites_for:
+            self._sites_for, self._sites = wanted, {}
         kind = as_newcomer if job.joining else Site
         for name in (name for name in job.sites if name not in self._sites):
             with at_site(name):

@@ -16,6 +16,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, at_site
+from client_app.owner import Owner
 from data.schema.encoding import Schema
 from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
@@ -27,7 +28,13 @@ from data.tables.labels import PLAIN_SIDES, loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
+from strategies.settings import Settings
 from strategies.shared.column_survey import labelled, summarise, value_holders, values_of
+
+
+def least(owner: Owner, settings: Settings) -> int:
+    """Return the minimum in a run, which may raise the owner's."""
+    return max(owner.least, settings.federation.min_rows)
 
 
 def refusal(table: Table, data: DataSettings, least: int) -> str:
@@ -46,8 +53,12 @@ def shortfall(table: Table, data: DataSettings, supervised: bool, least: int) ->
     known = labelled(table, data) if has_labels else np.zeros(len(table), bool)
     for kind, some in ((unit, people), (f"labelled {unit}", people[known])):
         if 0 < head_count(some) < least:
-            return f"it has fewer than {least} {kind} to fit, its node's minimum"
+            return too_few(least, kind)
     return ""
+
+
+def too_few(least: int, kind: str) -> str:
+    return f"it has fewer than {least} {kind} to fit, its node's minimum"
 
 
 def admitted(site: Site, data: DataSettings) -> Site:
@@ -66,8 +77,8 @@ def guarded(asked: Step, least: int) -> Step:
 def _masked(site: Site, data: DataSettings) -> Site:
     schema, least, fitted = site.schema, site.least, _fitted(site)
     agreed, supervised = schema != Schema(split=schema.split), schema.target.task != "clustering"
-    too_few = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
-    if why := refusal(site.table, data, least) or too_few:
+    lacking = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
+    if why := refusal(site.table, data, least) or lacking:
         raise FedkinError(f"{why}. Add rows, or ask its owner to lower min-rows.")
     kinds = {feature.name: feature.kind for feature in schema.features}
     table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)

@@ -26,18 +26,15 @@ def version_of(owner: Owner) -> str:
 
 
 @lru_cache(maxsize=2)  # two runs may take turns
-def own_table(
-    version: str, settings: DataSettings, owner: Owner, private: bool, key: bytes
-) -> Table:
+def own_table(version: str, settings: DataSettings, owner: Owner, key: bytes) -> Table:
     """With a `key`, the table outlasts this process."""
-    parse = partial(_parsed, version, settings, owner, private)
-    about = digest([version, settings.model_dump_json(), owner.model_dump_json(), private])
-    return cached(parse, owner, key, about) if key else parse()
+    parse = partial(_parsed, version, settings, owner)
+    said = settings.model_dump_json(), settings.reading("").by_cell, owner.model_dump_json()
+    return cached(parse, owner, key, digest([version, *said])) if key else parse()
 
 
-def _parsed(version: str, settings: DataSettings, owner: Owner, private: bool) -> Table:
-    """A private run cleans the file cell by cell, and so later."""
-    source = open_own(owner.site, Path(owner.data), owner, settings, owner.columns, not private)
+def _parsed(version: str, settings: DataSettings, owner: Owner) -> Table:
+    source = open_own(owner.site, Path(owner.data), owner, settings, owner.columns)
     table = source[owner.site]()
     if version_of(owner) != version:
         raise FedkinError(

@@ -5,7 +5,7 @@ from flwr.app import Context
 from base.arrays import Json
 from base.errors import FedkinError, at_site
 from base.plugins import Plugin
-from client_app import minimum
+from client_app import admission, minimum
 from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
@@ -15,8 +15,9 @@ from data.schema.profiles import Profile, header_of, profile
 from data.schema.splits import Split, Use
 from data.sources.discovery import passed_over
 from data.sources.shipping import as_shipped
+from strategies.engine.orders import RollCall
 from strategies.engine.outputs import Outputs
-from strategies.settings import Settings
+from strategies.shared.column_survey import labelled
 
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
@@ -37,7 +38,8 @@ ROLL_CALL = Outputs(
 )
 
 
-def answer(held: Host, header: Json, settings: Settings, owner: Owner, context: Context) -> Json:
+def answer(held: Host, call: RollCall, owner: Owner, context: Context) -> Json:
+    settings = call.settings
     node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
     note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "unread": unread}
@@ -46,64 +48,41 @@ def answer(held: Host, header: Json, settings: Settings, owner: Owner, context: 
         return note | {"demands": owner.site or "a node"}
     for key, name in settings.plugins if owner.site else ():
         Plugin.read(name, key)  # one that is not approved shows now
-    why = unwilling(owner, settings)
+    if not (why := admission.unwilling(owner, settings)):
+        admission.admit_settings(owner, settings)
     if settings.privacy.private and not why:
         with records.opened(owner, context) as ledger:
-            why = budget.refusal(ledger, owner, settings, header["study"])
+            why = budget.refusal(ledger, owner, settings, call.study)
     for name in held.names[node :: nodes or 1]:
         with at_site(name):
-            found = why or _described(held, name, header, settings, owner)
+            found = why or _described(held, name, call, owner)
         if isinstance(found, str):
             note["declined"][name] = found
         else:
             note["profiles"][name] = found.model_dump()
     if settings.privacy.secure and note["profiles"]:
-        note["keys"] = masker(held, settings, owner, context).announcement()
+        note["keys"] = Masker(held, settings, owner, context).announcement()
     return note
 
 
-def unwilling(owner: Owner, settings: Settings) -> str:
-    """Say why the owner refuses these settings, if so."""
-    if owner.epsilon is not None and not settings.privacy.private:
-        return "its owner allows only private runs. Set privacy.epsilon and data.codebook"
-    if owner.site and (name := settings.data.encoder) and name not in owner.encoders:
-        return f"its owner has not allowed this encoder. They can add {name!r} to `encoders`"
-    # A budget is for one kind of unit: under another, a row could change a whole group's part.
-    if (owner.person or owner.epsilon is not None) and settings.data.person != owner.person:
-        wanted = f"Set data.person={owner.person}" if owner.person else "Unset data.person"
-        return (
-            f"its owner's `person` is {repr(owner.person) if owner.person else 'unset'}. {wanted}"
-        )
-    return ""
-
-
-def masker(held: Host, settings: Settings, owner: Owner, context: Context) -> Masker:
-    """A private run's replies are stored, so there a changed file changes nothing."""
-    bound = owner.site and not settings.privacy.private
-    return Masker(owner, context, held.digest(owner.site) if bound else "")
-
-
-def least(owner: Owner, settings: Settings) -> int:
-    return max(owner.least, settings.federation.min_rows)
-
-
-def _described(
-    held: Host, name: str, header: Json, settings: Settings, owner: Owner
-) -> Profile | str:
-    table, data, fewest = held.table(name), settings.data, least(owner, settings)
+def _described(held: Host, name: str, call: RollCall, owner: Owner) -> Profile | str:
+    """Return the site's profile, or why it declines."""
+    settings, table = call.settings, held.table(name)
+    data, least = settings.data, minimum.least(owner, settings)
     if settings.privacy.private:
-        return header_of(table, header["columns"], data)
-    if why := minimum.refusal(table, data, fewest):
+        return header_of(table, call.columns, data)
+    if why := minimum.refusal(table, data, least):
         return why
+    if settings.privacy.secure and (data.order_by or data.coordinates):
+        raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
     described = profile(table, data)
-    if fewest > 1 or settings.privacy.secure:
+    if least > 1 or settings.privacy.secure:
         suspicions = {column: discreet(x) for column, x in described.suspicions.items()}
         described = described.model_copy(update={"suspicions": suspicions})
     if not settings.privacy.secure:
         return described
-    if data.order_by or data.coordinates:
-        raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
-    # No site may leave a secure sum later.
-    split = Split(seed=settings.seed, test=data.test, column=data.split_column, person=data.person)
-    fitted = table.take(split.uses(name, table) != Use.TEST)
-    return minimum.shortfall(fitted, data, True, fewest) or described.model_copy(update={"rows": 0})
+    # No site may leave a secure sum later, and one without rows to fit hides no other's part.
+    fitted = table.take(Split.of(data, settings.seed).uses(name, table) != Use.TEST)
+    if owner.site and data.target_column and not labelled(fitted, data).any():
+        return minimum.too_few(least, "labelled people" if data.person else "labelled rows")
+    return minimum.shortfall(fitted, data, True, least) or described.model_copy(update={"rows": 0})

@@ -1,93 +1,152 @@
 """A site's rows for a private run. Each cell is read by itself, and none can raise an error.
 
-The usual cleaning lets one cell decide how its column is read, and the usual split lets one row
-move others. A cell that does not fit the schema is missing here, and a row without its target or
-its person is left out.
+The table comes from `clean_by_cell`. A cell that does not fit the schema is missing here, and a
+row without its target or its person is left out.
 """
 
-from dataclasses import replace
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from base.arrays import Array
-from data.cleaning.columns import cell_by_cell
-from data.reading import Reading
+from data.cleaning.by_cell import dates_in, numbers_in
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import Category, Date, Number
+from data.schema.features import Category, Date, Feature, Number
 from data.schema.people import people_in
-from data.schema.targets import Classes, Clusters, Quantity
+from data.schema.targets import Classes, Quantity
+from data.schema.tensors import Image, Vector
 from data.sites import Rows
-from data.tables.cells import not_available, parse_numbers, parse_times
-from data.tables.labels import label_codes
+from data.tables.cells import TEXT, not_available, parse_times, per_value
+from data.tables.labels import finder, label_codes, side_of
 from data.tables.table import GIVEN_SPLIT, Table
 
+#: The zero that `unambiguous` adds.
+_ADDED_ZERO = re.compile(r"(?<=\.\d{3})0$")
 
-def conformed(table: Table, schema: Schema, reading: Reading) -> Rows:
-    """The table holds rows from `rows_by_person`, so each has its person."""
-    split = schema.split
-    people = people_in(table.renamed([split.person]), split.person) if split.person else None
-    table = _cleaned(table, schema, reading)
-    y = np.zeros(len(table)) if isinstance(schema.target, Clusters) else schema.target.encode(table)
-    kept = y >= 0 if isinstance(schema.target, Classes) else ~np.isnan(y)
-    for name in {split.column or GIVEN_SPLIT} & table.columns.keys():
-        kept &= label_codes(table.cells(name), ("test",)) < 0
-    return Rows(schema.encode(table), y, person=people).take(kept)
+
+def conformed(table: Table, schema: Schema) -> Rows:
+    """Encode rows that come from `rows_by_person`, so that each has its person."""
+    split, table = schema.split, _with_columns(table, schema)
+    people = people_in(table, split.person) if split.person else None
+    y = _target(table, schema)
+    kept = ~np.isnan(y) & (label_codes(_text(table, split.column or GIVEN_SPLIT), ("test",)) < 0)
+    x = Schema(features=schema.features, rules=schema.rules).encode(_features(table, schema))
+    return Rows(x, y, person=people).take(kept)
 
 
 def rows_by_person(table: Table, column: str) -> list[Array]:
     if not column:
         return [*np.arange(len(table))[:, None]]
-    named = np.flatnonzero(_named(table := table.renamed([column]), column))
+    table = table.renamed([column]).with_blanks([column])
+    if not len(named := np.flatnonzero(~not_available(_text(table, column)))):
+        return []
     people = people_in(table.take(named), column)
     return np.split(named[np.argsort(people, kind="stable")], np.cumsum(np.bincount(people))[:-1])
 
 
-def misfits(table: Table, schema: Schema, reading: Reading) -> dict[str, int]:
+def misfits(table: Table, schema: Schema) -> dict[str, int]:
     """Count each column's cells that are written, and yet count as missing. Only for the owner."""
-    cleaned, target = _cleaned(table, schema, reading), schema.target
-    lost = {
-        x.name: x.missing(cleaned)
-        for x in schema.features
-        if isinstance(x, Category | Date | Number)
-    }
-    y = target.encode(cleaned)
-    if target.name:
-        lost[target.name] = ~(y >= 0) if isinstance(target, Classes) else np.isnan(y)
-    table = table.renamed(lost).with_blanks(lost).unchecked()
-    for name, rows in lost.items():
-        rows &= ~not_available(cell_by_cell(table, name, "label", reading))
+    table = _with_columns(table, schema)
+    features, lost = _features(table, schema), {}
+    for feature in schema.features:
+        if isinstance(feature, Category | Date | Number):
+            lost[feature.name] = feature.missing(features)
+        elif isinstance(feature, Image | Vector):
+            lost[feature.name] = np.asarray(np.isnan(features[feature.name]).all(axis=1))
+    if schema.target.name:
+        lost[schema.target.name] = np.isnan(_target(table, schema))
+    lost = {name: rows & ~not_available(_text(table, name)) for name, rows in lost.items()}
     if person := schema.split.person:
-        lost[person] = ~_named(cleaned, person)
+        lost[person] = not_available(_text(table, person))
     return {name: int(rows.sum()) for name, rows in lost.items() if rows.any()}
 
 
-def _named(table: Table, person: str) -> Array:
-    return ~not_available(np.strings.strip(table.cells(person)))
-
-
-def _cleaned(table: Table, schema: Schema, reading: Reading) -> Table:
-    target, split = schema.target, schema.split
-    assert isinstance(target, Classes | Clusters | Quantity)
+def _with_columns(table: Table, schema: Schema) -> Table:
+    split = schema.split
     names = [x.name for x in schema.features]
-    table = table.renamed([*names, target.name, split.column, split.person]).with_blanks(names)
-    table, columns = table.unchecked(), dict(table.columns)
+    names += [schema.target.name, split.column or GIVEN_SPLIT, split.person]
+    return table.renamed([split.person]).renamed(names).with_blanks(names)
 
-    def cells(name: str, kind: str = "label") -> Array:
-        return cell_by_cell(table, name, kind, reading)
 
-    for feature in (x for x in schema.features if columns[x.name].ndim == 1):
-        columns[feature.name] = own = cells(feature.name, feature.kind)
-        if isinstance(feature, Number):
-            columns[feature.name] = parse_numbers(own)[0]
-        elif isinstance(feature, Date):
-            own[parse_times(own)[1]] = ""
-    if isinstance(target, Clusters):
-        return replace(table, columns=columns)
+def _text(table: Table, name: str) -> Array:
+    """Return a plain column. An array in its place counts as missing."""
+    cells = table.columns[name]
+    return cells if cells.ndim == 1 else np.full(len(table), "", TEXT)
+
+
+def _plain(table: Table, name: str) -> Table:
+    return table if table.columns[name].ndim == 1 else _only(table, name, _text(table, name))
+
+
+def _only(table: Table, name: str, cells: Array) -> Table:
+    return Table(table.origin, {name: cells}, table.lines)
+
+
+def _features(table: Table, schema: Schema) -> Table:
+    """Return a table of just the features, with no cell that their encoding would refuse."""
+    return Table(table.origin, {x.name: _feature(table, x) for x in schema.features}, table.lines)
+
+
+def _feature(table: Table, feature: Feature) -> Array:
+    name = feature.name
+    if isinstance(feature, Image | Vector):
+        return _arrays(table.columns[name], feature.width)
+    table = _plain(table, name)
+    if isinstance(feature, Number):
+        return numbers_in(table, name)
+    if isinstance(feature, Date):
+        dates = dates_in(table, name)
+        return np.where(parse_times(dates)[1], "", dates)
+    if isinstance(feature, Category):
+        return _levels(table, name, feature.levels)
+    return table.labels(name)
+
+
+def _arrays(cells: Array, width: int) -> Array:
+    """Return (rows, width) numbers, from an array or from lists in JSON."""
+    values = np.full((len(cells), width), np.nan)
+    if cells.ndim == 1:
+        for row, cell in enumerate(cells.tolist()):
+            with suppress(OverflowError, RecursionError, TypeError, ValueError):
+                values[row] = np.array(json.loads(cell), float).reshape(width)
+    elif np.prod(cells.shape[1:]) == width:
+        values[:] = cells.reshape(values.shape)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _levels(table: Table, name: str, levels: Sequence[str], sided: bool = False) -> Array:
+    """Return each cell's value label or else its code, whichever the levels have.
+
+    If `sided`, a label that is a yes or a no always stands.
+    """
+    position, labels = finder(levels), table.value_labels.get(name, {})
+
+    def level(code: str) -> str:
+        label = labels.get(code, code)
+        if sided and side_of(label) >= 0:
+            return label
+        return next(
+            (x for x in (label, code, _ADDED_ZERO.sub("", code)) if position(x) >= 0), label
+        )
+
+    return per_value(table.columns[name], level, TEXT)
+
+
+def _target(table: Table, schema: Schema) -> Array:
+    """Return the encoded target, with NaN where a row has none that fits."""
+    target = schema.target
+    if not isinstance(target, Classes | Quantity):
+        return np.zeros(len(table))
+    table, name = _plain(table, target.name), target.name
     if isinstance(target, Quantity) or any(map(is_threshold, target.positive)):
-        columns[target.name] = parse_numbers(cells(target.name, "number"))[0]
-    else:
-        own = cells(target.name)
-        known = label_codes(own, (*target.labels, *target.positive)) >= 0
-        columns[target.name] = np.where(not_available(own) & ~known, "", own)
-    return replace(table, columns=columns)
+        return target.encode(_only(table, name, numbers_in(table, name)))
+    cells = _levels(table, name, known := (*target.labels, *target.positive), sided=True)
+    y = target.encode(_only(table, name, cells))
+    if not target.positive:
+        return np.where(y >= 0, y, np.nan)
+    # Whether "none" is a class or a missing value, the codebook says, and not the other rows.
+    return np.where(not_available(cells) & (label_codes(cells, known) < 0), np.nan, y == 1)

@@ -44,6 +44,8 @@ class Reading:
     sites: tuple[str, ...] = ()
     """The names by which a correction can mean this file."""
     corrections: tuple[Corrections, ...] = ()
+    by_cell: bool = False
+    """Whether no cell may decide how another is read, as a private run demands."""
 
 
 class FileSettings(Section):
@@ -69,14 +71,16 @@ class FileSettings(Section):
         """Add what the settings say of a file, whose stem or site has one of these names."""
         said, wanted = dict[str, Any](), (*filter(None, map(loose_key, names)), "")
         for key in FileSettings.model_fields:
-            values = {loose_key(name): value for name, value in map(_entry, getattr(self, key))}
+            values = {
+                loose_key(name): value for name, value in map(file_and_value, getattr(self, key))
+            }
             said[key] = next((values[name] for name in wanted if name in values), "")
         return replace(reading, sites=wanted[:-1], **said)
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
         for key in FileSettings.model_fields:
-            for _, value in map(_entry, getattr(self, key)):
+            for _, value in map(file_and_value, getattr(self, key)):
                 if wanted := _wanted_instead(key, value):
                     raise FedkinError(
                         f"The setting data.{key.replace('_', '-')} cannot be {value!r}. Give "
@@ -86,37 +90,46 @@ class FileSettings(Section):
 
 
 class Layout(Corrections):
-    """What a site's owner says of its file: any corrections, and what decides which cells are
-    names, and so are sent.
-    """
+    """What a site's owner says of its file: any corrections, and the `FileSettings`."""
 
     separator: str = ""
     encoding: str = ""
     header: str = ""
     sheet: str = ""
+    decimal: str = ""
+    dates: str = ""
+    date_cells: str = ""
+
+    @property
+    def file_settings(self) -> dict[str, str]:
+        return {key: _SIGNS.get(x := getattr(self, key), x) for key in FileSettings.model_fields}
 
     @property
     def layout(self) -> dict[str, str]:
-        return {key: _SIGNS.get(x := getattr(self, key), x) for key in _LAYOUT}
+        """The settings that decide which cells are names, and so are sent. No run may set them."""
+        return {key: self.file_settings[key] for key in _LAYOUT}
 
     @property
     def corrections(self) -> dict[str, str]:
         own = set(Corrections.model_fields)
         return self.model_dump(include=own, exclude_defaults=True, by_alias=True)
 
-    def reading(self) -> Reading:
-        said: dict[str, Any] = self.layout
-        return Reading(**said)
+    def overruling(self, run: Reading) -> Reading:
+        """Return a run's reading, with the owner's word first wherever there is one."""
+        said: dict[str, Any] = {key: x for key, x in self.file_settings.items() if x}
+        return replace(run, corrections=(self, *run.corrections), **said)
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
-        for key, value in self.layout.items():
+        for key, value in self.file_settings.items():
             if value and (wanted := _wanted_instead(key, value)):
+                key = key.replace("_", "-")
                 raise FedkinError(f"A site's `{key}` cannot be {value!r}. Give {wanted}.")
         return self
 
 
-def _entry(item: str) -> tuple[str, str]:
+def file_and_value(item: str) -> tuple[str, str]:
+    """Split an entry of one of the `FileSettings`, such as `zurich:tab`."""
     file, _, value = item.rpartition(":")
     return file, _SIGNS.get(value, value)
 

@@ -1,5 +1,6 @@
 """The `data.*` settings."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -133,6 +134,10 @@ class DataSettings(Corrections, FileSettings):
         )
         return self.settle(reading, file)
 
+    def by_cell(self) -> "DataSettings":
+        """Return these settings for a private run, in which each cell is read by itself."""
+        return _ByCell.model_construct(**vars(self))
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.validation + self.test >= 1:
@@ -170,3 +175,8 @@ class DataSettings(Corrections, FileSettings):
             key = "data.classes" if self.classes else "data.positive"
             raise FedkinError(f"{key} needs a column of labels. Set data.target.")
         return self
+
+
+class _ByCell(DataSettings):
+    def reading(self, file: str) -> Reading:
+        return replace(super().reading(file), by_cell=True)

@@ -95,7 +95,8 @@ def _run(
         if sites is not None:
             raise FedkinError("A deployment's nodes hold their own rows. Leave `sites` out.")
         config = carry_out.adapt(config)
-    with handed_over(sites, config) as config, progress(quiet), collected_rarely():
+    private = Settings.load({"privacy.epsilon": config.get("privacy.epsilon", 0)}).privacy.private
+    with handed_over(sites, config, by_cell=private) as config, progress(quiet), collected_rarely():
         prepared = preparing(config)
         if (folder := RunFolder(Path(prepared.out))).completed:
             confirm_completed(folder.result(), prepared)

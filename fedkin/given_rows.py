@@ -13,6 +13,7 @@ import numpy as np
 from base.arrays import Json
 from base.errors import FedkinError, at_site
 from data.formats import handover
+from data.formats.by_cell import from_cells
 from data.formats.frames import from_columns
 from data.formats.registry import read_table
 from data.pictures import pictures_in
@@ -35,13 +36,18 @@ def as_table(rows: Rows, reading: Reading, target: str = _Y) -> Table:
             return replace(table, columns={names.get(k, k): x for k, x in table.columns.items()})
         return table
     if isinstance(rows, tuple) and len(rows) == 2:
-        return from_columns(_columns(rows[0]) | {target: rows[1]}, "the given table")
-    return from_columns(rows if hasattr(rows, "items") else _columns(rows), "the given table")
+        columns = _columns(rows[0]) | {target: rows[1]}
+    else:
+        columns = rows if hasattr(rows, "items") else _columns(rows)
+    origin = "the given table"
+    return from_cells(columns.items(), origin) if reading.by_cell else from_columns(columns, origin)
 
 
 @contextmanager
-def handed_over(sites: Mapping[Any, Rows] | None, config: Json) -> Iterator[Json]:
-    """Yield settings under which nodes find these sites. Their private file lasts for the block."""
+def handed_over(
+    sites: Mapping[Any, Rows] | None, config: Json, by_cell: bool = False
+) -> Iterator[Json]:
+    """Yield settings under which nodes find these sites. Their file lasts for the block."""
     if sites is None:
         yield config
         return
@@ -56,7 +62,8 @@ def handed_over(sites: Mapping[Any, Rows] | None, config: Json) -> Iterator[Json
         with at_site(str(site)):
             if isinstance(rows, str | PathLike):
                 raise FedkinError("`sites` takes tables. Put files in a folder, as data.path.")
-            tables[site_name(site)] = as_table(rows, Reading(), config.get("data.target", _Y))
+            reading = Reading(by_cell=by_cell)
+            tables[site_name(site)] = as_table(rows, reading, config.get("data.target", _Y))
     with tempfile.TemporaryDirectory(prefix="fedkin") as folder:
         path = Path(folder, f"memory{handover.SUFFIX}")
         handover.write_sites(tables, path)

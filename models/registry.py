@@ -1,6 +1,6 @@
 """From settings, or from a saved description, to a model."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
@@ -21,9 +21,10 @@ from models.torch.network import Network
 
 LINEAR = "linear", "trees"
 MOST_WEIGHTS = 500_000_000
-_MODELS: TypeAdapter[Model] = TypeAdapter(
-    Annotated[Linear | MLP | Network | Mixture | ClusterMap, Field(discriminator="name")]
-)
+AnyModel: TypeAlias = Annotated[
+    Linear | MLP | Network | Mixture | ClusterMap, Field(discriminator="name")
+]
+_MODELS: TypeAdapter[Model] = TypeAdapter(AnyModel)
 
 
 def model_name(settings: ModelSettings, images: bool) -> str:

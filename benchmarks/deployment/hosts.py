@@ -38,7 +38,7 @@ class Hosts:
         """Start the kits' nodes, or Flower's own with the same keys."""
         with ExitStack() as stack:
             kits = [self.deployment.site(site) for site in sites]
-            commands = [_stock(kit) if stock else _service("node", kit.path) for kit in kits]
+            commands = [stock_node(kit) if stock else _service("node", kit.path) for kit in kits]
             for log in [stack.enter_context(self.started(command)) for command in commands]:
                 _await(log, "SuperNode ID")
             yield
@@ -81,7 +81,7 @@ def _service(name: str, kit: Path) -> list[object]:
     return [program("fedkin"), "deploy", "start", name, "--kit", kit]
 
 
-def _stock(kit: SiteKit) -> list[object]:
+def stock_node(kit: SiteKit) -> list[object]:
     return [
         program("flower-supernode"),
         *("--superlink", kit.settings.coordinator, "--root-certificates", kit.path / AUTHORITY),

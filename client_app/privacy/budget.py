@@ -1,6 +1,7 @@
 """A site's budget, and whether a private run stays within it."""
 
 import sqlite3
+from collections.abc import Collection
 
 from base.errors import FedkinError
 from client_app.owner import Owner
@@ -12,10 +13,16 @@ from strategies.settings import Settings
 _IN_PLACE_OF_MINIMUM = 10
 
 
-def spent(records: sqlite3.Connection, owner: Owner, but: str = "") -> float:
-    """Add up the studies' epsilons. Their composition is less, and needs no larger delta."""
-    query = "SELECT SUM(rho) FROM releases WHERE study != ? GROUP BY study"
-    return sum(epsilon_of(rho, owner.delta) for (rho,) in records.execute(query, (but,)))
+def spent(records: sqlite3.Connection, owner: Owner, but: str = "", further: float = 0) -> float:
+    """Return the epsilon of all studies, with one of a `further` rho in place of the study `but`.
+
+    It is the sum of the studies' epsilons, which is easy to plan with. Tiny studies have an
+    epsilon of 0 each, so it is never less than the epsilon of their composition.
+    """
+    query = "SELECT SUM(rho) FROM releases WHERE study IS NOT ? GROUP BY study"
+    costs = [rho for (rho,) in records.execute(query, (but,))] + [further]
+    each = sum(epsilon_of(rho, owner.delta) for rho in costs)
+    return max(each, epsilon_of(sum(costs), owner.delta))
 
 
 def refusal(records: sqlite3.Connection, owner: Owner, settings: Settings, study: str) -> str:
@@ -29,24 +36,26 @@ def refusal(records: sqlite3.Connection, owner: Owner, settings: Settings, study
                 f"privacy.epsilon={_IN_PLACE_OF_MINIMUM}. Lower that"
             )
         return ""
-    left = owner.epsilon - spent(records, owner, but=study)
-    if (cost := epsilon_of(rho_of(privacy.epsilon, privacy.delta), owner.delta)) <= left:
+    rho = rho_of(privacy.epsilon, privacy.delta)
+    if spent(records, owner, study, rho) <= owner.epsilon:
         return ""
+    cost, left = epsilon_of(rho, owner.delta), owner.epsilon - spent(records, owner, study)
     return (
         f"the run costs an epsilon of {cost:.3g} at delta {owner.delta:g}, and its budget has "
         f"{max(left, 0):.3g} left. Lower privacy.epsilon, or ask its owner for more"
     )
 
 
-def sharing(owner: Owner, settings: Settings, sites: int) -> int:
+def sharing(owner: Owner, settings: Settings, cohort: Collection[str]) -> int:
     """Count the sites whose noise this node may rely on."""
-    honest = settings.privacy.sharing(sites)
-    if owner.epsilon is not None and honest > (
-        allowed := owner.honest_sites if pinned(owner) else 1
-    ):
+    honest, peers = settings.privacy.sharing(len(cohort)), pinned(owner)
+    # The honest ones may be just those that the coordinator has left out.
+    left_out = peers.keys() - cohort
+    allowed = max(owner.honest_sites - len(left_out), 1) if peers else 1
+    if owner.epsilon is not None and honest > allowed:
         raise FedkinError(
             f"The run relies on {honest} sites for the noise, and {owner.site!r} on at most "
             f"{allowed}. Lower privacy.honest, or have its owner pin its peers' keys and raise "
-            "honest-sites."
+            "honest-sites, from which each pinned peer that takes no part is taken off."
         )
     return honest

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from base.arrays import Json
 from base.errors import listing, printable
 from base.files import must_be
 from client_app.owner import Owner
@@ -18,13 +17,7 @@ def write(owner: Owner, run: int, who: str, asked: str, outcome: str) -> None:
         print(printable(line), file=file)  # the coordinator has chosen some of the words
 
 
-def described(header: Json, columns: list[str]) -> str:
-    """Say what a message asks for, given the columns that the node has read for it."""
-    steps = _steps(header.get("step", "the roll call"), header.get("options", {}))
-    named = ", ".join(dict.fromkeys(steps))
-    return named + f" on {listing(columns, len(columns))}" * bool(columns)
-
-
-def _steps(step: str, options: Json) -> list[str]:
-    lanes = options.get("lanes") if step == "together" else None
-    return [x for _, inner, own, _ in lanes for x in _steps(inner, own)] if lanes else [step]
+def described(steps: list[str], columns: list[str]) -> str:
+    """Say what a message asks for."""
+    named, columns = ", ".join(dict.fromkeys(steps)), [*dict.fromkeys(columns)]
+    return f"{named} on {listing(columns, len(columns))}" if columns else named

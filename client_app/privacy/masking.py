@@ -22,24 +22,31 @@ from flwr.app import Context
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
 from base.files import digest, must_be
+from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import records
-from strategies.engine import fixed_point, wire
+from strategies.engine import fixed_point
+from strategies.engine.orders import Announcement, Order
+from strategies.settings import Settings
 
 _SIGNING = ec.ECDSA(hashes.SHA384())
 
 
 class Masker:
-    """A node's part in one run. Its key changes with its `content`, so that a changed file cannot
-    answer under a mask that has been used.
+    """A node's part in one run.
+
+    A part depends on the request, the owner's limits and the file. So the node's key is derived
+    from the last two, and each mask from that key and the whole request.
     """
 
-    def __init__(self, owner: Owner, context: Context, content: str) -> None:
+    def __init__(self, held: Host, settings: Settings, owner: Owner, context: Context) -> None:
         self._owner, self._context = owner, context
         with records.opened(owner, context) as kept:
             secret = records.settled(kept, "secret", secrets.token_bytes(32))
-        seed = _derived(secret, f"{context.run_id} {content}".encode())
-        self._key = x25519.X25519PrivateKey.from_private_bytes(seed)
+        # A private run's replies are stored, and a new key would show that its file has changed.
+        content = "" if settings.privacy.private else held.version
+        self._seed = _derived(secret, digest([context.run_id, owner.model_dump(), content]))
+        self._key = x25519.X25519PrivateKey.from_private_bytes(self._seed)
         self._public = self._key.public_key().public_bytes_raw().hex()
 
     def announcement(self) -> Json:
@@ -51,14 +58,15 @@ class Masker:
             signature = key.sign(self._signed(self._owner.site, self._public), _SIGNING)
         return {"key": self._public, "signature": signature.hex()}
 
-    def admit(self, order: wire.Order) -> None:
+    def admit(self, order: Order) -> None:
         """Refuse a set of sites in which this node's part would not be hidden."""
         owner, cohort = self._owner, order.cohort
-        keys = {site: entry["key"] for site, entry in cohort.items()}
-        if {site for site, key in keys.items() if key == self._public} != set(order.job.sites):
+        keys = {site: entry.key for site, entry in cohort.items()}
+        if sorted(x for x, key in keys.items() if key == self._public) != sorted(order.job.sites):
             raise FedkinError(
                 f"The node of {listing(order.job.sites, 4)} no longer has the key that it "
-                "announced: it has restarted, or its file has changed. Go on by resume=true."
+                "announced: it has restarted, or its file or limits have changed. "
+                "Go on by resume=true."
             )
         # In a simulation, a node hosts many sites.
         sites = len(set(keys.values()) if owner.site else keys)
@@ -80,26 +88,37 @@ class Masker:
                     "the difference of two sums would give a part away. Start another run."
                 )
 
-    def masked(self, order: wire.Order, sums: Mapping[str, Array]) -> Array:
-        shapes, request = order.request.sums, _digest(order)
-        number, zeros = fixed_point.encode(sums, shapes), bytes(fixed_point.length(shapes))
-        for other in {entry["key"] for entry in order.cohort.values()} - {self._public}:
-            secret = self._key.exchange(
-                x25519.X25519PublicKey.from_public_bytes(bytes.fromhex(other))
-            )
-            cipher = Cipher(algorithms.ChaCha20(_derived(secret, request), bytes(16)), None)
-            mask = int.from_bytes(cipher.encryptor().update(zeros), "little")
+    def masked(self, order: Order, sums: Mapping[str, Array]) -> Array:
+        """Return the sums under the request's mask. Two parts under one would give their
+        difference away, so the first is recorded, and no other leaves.
+        """
+        shapes = order.request.sums
+        number = fixed_point.encode(sums, shapes)
+        part = _derived(self._seed, digest([], {"part": fixed_point.as_array(number, shapes)}))
+        with records.opened(self._owner, self._context) as kept:
+            if records.settled(kept, f"part of {self._public} in {order.digest}", part) != part:
+                raise FedkinError(
+                    f"{order.job.sites[0]!r} has given another answer to this request before. "
+                    "Start another run."
+                )
+        for other in {entry.key for entry in order.cohort.values()} - {self._public}:
+            public = x25519.X25519PublicKey.from_public_bytes(bytes.fromhex(other))
+            mask = _stream(self._key.exchange(public), order)
             number += mask if self._public < other else -mask
         return fixed_point.as_array(number, shapes)
 
-    def _strangers(self, cohort: Mapping[str, Json]) -> list[str]:
+    def noise(self, order: Order) -> Array:
+        """Return what looks like a masked part, and is the same each time, as that would be."""
+        return fixed_point.as_array(_stream(self._seed, order), order.request.sums)
+
+    def _strangers(self, cohort: Mapping[str, Announcement]) -> list[str]:
         files, known = pinned(self._owner), {self._owner.site}
         for site in cohort.keys() & files.keys():
             with must_be("read", files[site]), suppress(InvalidSignature, ValueError):
                 key = serialization.load_ssh_public_key(files[site].read_bytes())
                 assert isinstance(key, ec.EllipticCurvePublicKey)
-                signature = bytes.fromhex(cohort[site]["signature"])
-                key.verify(signature, self._signed(site, cohort[site]["key"]), _SIGNING)
+                signature = bytes.fromhex(cohort[site].signature)
+                key.verify(signature, self._signed(site, cohort[site].key), _SIGNING)
                 known.add(site)
         return sorted(cohort.keys() - known)
 
@@ -111,19 +130,12 @@ def pinned(owner: Owner) -> dict[str, Path]:
     return {path.stem: path for path in Path(owner.peers).glob("*.pub")} if owner.peers else {}
 
 
-def _digest(order: wire.Order) -> bytes:
-    """Cover all that decides a part. Two parts under one mask would give their difference away."""
-    job, request = order.job, order.request
-    said: list[object] = [
-        request.step.name,
-        request.options,
-        request.sums,
-        vars(order.stamp),
-        order.cohort,
-    ]
-    said += [job.settings.flat(), job.schema.model_dump(), job.joining, repr(job.saved)]
-    return bytes.fromhex(digest(said, request.shared, {k: x[0] for k, x in request.each.items()}))
+def _stream(secret: bytes, order: Order) -> int:
+    """Expand a secret into a number as long as the request's sums."""
+    cipher = Cipher(algorithms.ChaCha20(_derived(secret, order.digest), bytes(16)), None)
+    zeros = bytes(fixed_point.length(order.request.sums))
+    return int.from_bytes(cipher.encryptor().update(zeros), "little")
 
 
-def _derived(secret: bytes, purpose: bytes) -> bytes:
-    return HKDF(hashes.SHA256(), 32, None, purpose).derive(secret)
+def _derived(secret: bytes, purpose: str) -> bytes:
+    return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(secret)

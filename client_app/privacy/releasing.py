@@ -15,7 +15,9 @@ from client_app.owner import Owner
 from client_app.privacy import budget, records
 from data.conforming import conformed, rows_by_person
 from data.sites import Rows
-from strategies.engine import Part, wire
+from strategies.engine import Part
+from strategies.engine.orders import Order
+from strategies.engine.replies import Batch, gather
 from strategies.privacy.accounting import UNIT, deviation, noised, rho_of
 from strategies.privacy.site import CONTRIBUTIONS, RELEASE
 
@@ -23,19 +25,12 @@ from strategies.privacy.site import CONTRIBUTIONS, RELEASE
 _CELLS = 2_000_000
 
 
-def release(held: Host, order: wire.Order, owner: Owner, context: Context) -> list[Part]:
+def release(held: Host, order: Order, owner: Owner, context: Context) -> Batch:
     """Return each site's noisy sum. By then it is in the ledger."""
     job, request = order.job, order.request
     privacy, options = job.settings.privacy, request.options
-    if request.step.name not in CONTRIBUTIONS or request.each or job.saved:
-        raise FedkinError(
-            f"The step {request.step.name!r} is not differentially private, and so a node refuses "
-            "it in a private run."
-        )
-    if job.schema.split.person != job.settings.data.person or not 0 < options["share"] <= 1:
-        raise FedkinError("A node was asked for a release that does not fit the run's settings.")
     rho = options["share"] * rho_of(privacy.epsilon, privacy.delta)
-    noise = deviation(rho) / budget.sharing(owner, job.settings, len(order.cohort)) ** 0.5
+    noise = deviation(rho) / budget.sharing(owner, job.settings, order.cohort) ** 0.5
     said = [request.step.name, options, job.settings.deciding, job.schema.model_dump()]
     asked, parts = digest([said, sorted(order.cohort)], request.shared), []
     with records.opened(owner, context) as ledger:
@@ -50,17 +45,16 @@ def release(held: Host, order: wire.Order, owner: Owner, context: Context) -> li
                 ledger.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, datetime())", entry)
             value = {RELEASE: sums / UNIT}
             parts.append(Part(sums=value) if privacy.secure else Part(value))
-    return parts
+    return gather(zip(job.sites, parts, strict=True), request.own, request.sums)
 
 
-def _afford(
-    ledger: sqlite3.Connection, owner: Owner, order: wire.Order, site: str, rho: float
-) -> None:
+def _afford(ledger: sqlite3.Connection, owner: Owner, order: Order, site: str, rho: float) -> None:
     settings, study = order.job.settings, order.request.options["study"]
     if why := budget.refusal(ledger, owner, settings, study):
         raise FedkinError(f"{site!r} declines: {why}.")
-    query = "SELECT TOTAL(rho) FROM releases WHERE site = ? AND study = ?"
-    (before,) = ledger.execute(query, (site, study)).fetchone()
+    # An owner's ledger is for one site, by whatever name. In a simulation, it is for many.
+    query = "SELECT TOTAL(rho) FROM releases WHERE (? OR site = ?) AND study = ?"
+    (before,) = ledger.execute(query, (bool(owner.site), site, study)).fetchone()
     if before + rho > rho_of(settings.privacy.epsilon, settings.privacy.delta) * (1 + 1e-9):
         raise FedkinError(
             f"{site!r} has spent this run's privacy.epsilon already, on the same settings with "
@@ -79,14 +73,14 @@ def clipped_sum(contributions: Iterator[Array]) -> Array:
     return total
 
 
-def _contributions(held: Host, order: wire.Order, site: str) -> Iterator[Array]:
+def _contributions(held: Host, order: Order, site: str) -> Iterator[Array]:
     """Yield people's mean contributions. Whether this fails must not depend on any row.
 
     So a faulty request fails on made-up rows, and a person who makes it fail adds nothing.
     """
     job, request = order.job, order.request
     given, length = {**request.shared, **request.options}, request.options["length"]
-    table, reading = held.table(site), job.settings.data.reading(site)
+    table = held.table(site)
 
     def means(rows: Rows) -> Array:
         each = CONTRIBUTIONS[request.step.name](job, rows, given).astype(float, copy=False)
@@ -96,7 +90,7 @@ def _contributions(held: Host, order: wire.Order, site: str) -> Iterator[Array]:
 
     def of(people: list[Array]) -> Array:
         try:
-            rows = conformed(table.take(np.concatenate(people)), job.schema, reading)
+            rows = conformed(table.take(np.concatenate(people)), job.schema)
             return means(rows) if len(rows) else np.zeros((1, length))
         except Exception as error:
             if half := len(people) // 2:
@@ -105,7 +99,7 @@ def _contributions(held: Host, order: wire.Order, site: str) -> Iterator[Array]:
             return np.zeros((1, length))
 
     with np.errstate(all="ignore"):
-        conformed(table.take(np.arange(0)), job.schema, reading)
+        conformed(table.take(np.arange(0)), job.schema)
         for size in 1, 2, 3:  # an array that would broadcast across rows fits only some counts
             yield 0 * means(Rows(np.zeros((size, job.schema.width)), np.zeros(size)))
         people = rows_by_person(table, job.schema.split.person)

@@ -14,8 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array
-from data.cleaning.correcting import corrected, corrected_columns
-from data.cleaning.notation import DATES, NUMBERS, in_days
+from base.errors import FedkinError
+from data.cleaning.by_cell import clean_by_cell
+from data.cleaning.correcting import corrected
+from data.cleaning.notation import DATES, NUMBERS, TRUTHS, in_days
 from data.cleaning.totals import refuse_totals
 from data.reading import Reading
 from data.tables.cells import (
@@ -31,7 +33,6 @@ from data.tables.table import Doubt, Notation, Suspicion, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200
-_TRUTHS = {"true": "1", "false": "0"}
 _NO_VALUE = re.compile(r"|NA|\.[a-zA-Z_]?")
 _PADDED = re.compile(r"0\d+\.\d+")
 
@@ -47,25 +48,24 @@ class _Column(NamedTuple):
 
 
 def clean(table: Table, reading: Reading) -> Table:
+    if reading.by_cell:
+        return clean_by_cell(table, reading)
+    _refuse_infinite(table)
     table = corrected(table.renamed(reading.names), reading, partial(_in_one_notation, reading))
     refuse_totals(table)
     return table
 
 
-def corrected_by_cell(table: Table, reading: Reading) -> Table:
-    """Apply the corrections so that no person's cells depend on another's, and nothing else."""
-
-    def cleaning(table: Table) -> Table:
-        columns = dict(table.columns)
-        for key, kind in ("latest_year", "date"), ("units", "number"):
-            for name in corrected_columns(table, reading, key):
-                cells = cell_by_cell(table, name, kind, reading)
-                columns[name] = parse_numbers(cells)[0] if kind == "number" else cells
-        return replace(table, columns=columns)
-
-    table = replace(table.renamed(reading.names), faults={})
-    # Text must stay text, whatever the other rows hold.
-    return corrected(table, replace(reading, labels=tuple(table.columns)), cleaning)
+def _refuse_infinite(table: Table) -> None:
+    for name, array in table.columns.items():
+        if array.ndim == 1 or array.dtype.kind != "f":
+            continue
+        # A vector may have missing values, as a table may.
+        if (wild := np.isinf(array) if array.ndim == 2 else ~np.isfinite(array)).any():
+            raise FedkinError(
+                f"Row {np.argwhere(wild)[0, 0] + 1} of the array {name!r} in {table.origin} is not "
+                "finite. Correct it, or remove the row."
+            )
 
 
 def _in_one_notation(reading: Reading, table: Table) -> Table:
@@ -108,21 +108,6 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
     return replace(table, columns=columns, doubts=doubts, suspicions=suspicions)
 
 
-def cell_by_cell(table: Table, name: str, kind: str, reading: Reading) -> Array:
-    """Clean text so that no cell depends on another. The settings decide what is in doubt."""
-    cells = _blank(table.cells(name), marks := _marks(reading))
-    notation = {"number": NUMBERS, "date": DATES}.get(kind)
-    if notation and table.columns[name].dtype == TEXT:
-        way = int(getattr(reading, notation.setting) == notation.ways[1])
-
-        def plain(cell: str) -> str:
-            readings = notation.read(cell)
-            return readings[way] or readings[1 - way] or _TRUTHS.get(cell.lower(), in_days(cell))
-
-        cells = per_value(cells, plain, TEXT)
-    return _finish(cells, marks, label=True)
-
-
 def _marks(reading: Reading) -> list[str]:
     return [mark for corrections in reading.corrections for mark in corrections.missing]
 
@@ -158,8 +143,8 @@ def _survey(cells: Array, label: bool, durations: bool) -> _Column:
         return plain
     glance = cells[:: max(len(cells) // _GLANCE, 1)].tolist()
     filled = [x for x in glance if x.lower() not in NOT_AVAILABLE]
-    if not label and {narrow(x).lower() for x in filled} <= _TRUTHS.keys():
-        digits = per_value(cells, lambda cell: _TRUTHS.get(narrow(cell).lower(), cell), TEXT)
+    if not label and {narrow(x).lower() for x in filled} <= TRUTHS.keys():
+        digits = per_value(cells, lambda cell: TRUTHS.get(narrow(cell).lower(), cell), TEXT)
         if plain := _plain_numbers(digits, label):
             return plain
     timed = [cell for cell in filled if in_days(cell) != cell] if durations else []

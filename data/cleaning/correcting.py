@@ -10,9 +10,9 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.notation import DATES
+from data.cleaning.notation import DATES, unambiguous
 from data.corrections import STEP, old_and_new
-from data.reading import Reading
+from data.reading import Layout, Reading
 from data.tables.cells import (
     TEXT,
     are_codes,
@@ -37,7 +37,10 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
     for key in "missing", "recode":
         for name, rows, rule in _rules(written, reading, key):
             old, value = old_and_new(rule) if key == "recode" else (rule, "")
-            hits = rows & _holding(written, name, old, exactly=key == "missing")
+            hits = _holding(written, name, old, exactly=key == "missing")
+            if name in written.value_labels:
+                hits |= label_codes(written.labels(name), [old]) == 0
+            hits &= rows
             blank = "" if columns[name].dtype == TEXT else np.nan
             columns[name] = np.where(hits, blank, columns[name])
             new[name] += [(hits, value)] * bool(value)
@@ -46,7 +49,7 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
     for name, changes in ((name, x) for name, x in new.items() if x):
         cells = table.unchecked()[name].copy()
         for hits, value in reversed(changes):  # the first entry for a value wins
-            cells[hits] = value
+            cells[hits] = unambiguous(value) if reading.by_cell else value
         words = parse_numbers(np.array([value for _, value in changes], TEXT))[1]
         if columns[name].dtype != TEXT and not words.any():
             columns[name] = parse_numbers(cells)[0]
@@ -71,16 +74,28 @@ def corrected_columns(table: Table, reading: Reading, key: str) -> set[str]:
 
 def _rules(table: Table, reading: Reading, key: str) -> Iterator[tuple[str, Array, str]]:
     """Yield each column that an entry of the setting names, with the rows that it is for."""
-    if not (entries := [entry for x in reading.corrections for entry in x.entries(key)]):
-        return
-    fixed = set(reading.verbatim) - {reading.site_column * (key == "recode")}
-    plain = (k for k, x in table.columns.items() if x.ndim == 1 and k not in fixed)
-    names = {loose_key(name): name for name in plain}
-    for site, column, rule in (entry for entry in entries if entry.column in names):
-        if not site or site in reading.sites:
-            yield names[column], np.ones(len(table), bool), rule
-        elif reading.site_column in table.columns:
-            yield names[column], label_codes(table[reading.site_column], [site]) == 0, rule
+    for corrections in reading.corrections:
+        owners = isinstance(corrections, Layout)
+        for site, column, rule in corrections.entries(key):
+            if (name := _column_for(table, reading, key, column, owners)) is None:
+                continue
+            if not site or site in reading.sites:
+                yield name, np.ones(len(table), bool), rule
+            elif reading.site_column in table.columns and not owners:
+                yield name, label_codes(table[reading.site_column], [site]) == 0, rule
+
+
+def _column_for(table: Table, reading: Reading, key: str, column: str, owners: bool) -> str | None:
+    """Return the plain column with this loose key, if it may be corrected.
+
+    A run leaves ids and text as they are, under any spelling: it could split one person into many.
+    But no role that a run gives a column turns its owner's corrections off.
+    """
+    fixed = {*reading.verbatim} - ({reading.site_column} if key == "recode" else set())
+    if not owners and column in map(loose_key, (*fixed, reading.person)):
+        return None
+    plain = (name for name, cells in reversed(table.columns.items()) if cells.ndim == 1)
+    return next((name for name in plain if loose_key(name) == column), None)
 
 
 def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:

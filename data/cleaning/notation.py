@@ -19,6 +19,8 @@ _AMOUNT = re.compile(
     rf"(?P<digits>[.,]?\d(?:[\d.,{_GAPS}]*\d)?\.?)(?P<power>[eE][-+]?\d{{1,3}})?"
     r"(?P<last>-?)\s*(?P<unit>[%$€£¥]?)(?(debit)\))"
 )
+TRUTHS = {"true": "1", "false": "0"}
+_THREE_DECIMALS = re.compile(r"^[-+]?[1-9]\d{0,2}\.\d{3}(?=$|[eE])")
 _DIGITS = [
     re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{mark}](\d*))?")
     for mark, group in (".,", ",.")
@@ -42,6 +44,11 @@ def _read_number(cell: str) -> Readings:
 
 def is_number(cell: str) -> bool:
     return any(_read_number(cell))
+
+
+def unambiguous(number: str) -> str:
+    """Spell a number so that no decimal mark changes it. 1.234 may be 1234, unlike 1.2340."""
+    return _THREE_DECIMALS.sub(r"\g<0>0", number)
 
 
 _MOMENT = re.compile(

@@ -4,6 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any
 from zipfile import BadZipFile
@@ -50,18 +51,13 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
 def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Return the columns `user`, `x` and `y`. An `x` of a square length is a grey image."""
     text = open_text(file, origin, reading.encoding)
-    try:
+    with in_leaf_format(origin):
         users = json.load(text.file)["user_data"].items()
         by_user = {
-            user: {"x": _leaf_features(rows["x"]), "y": np.array(rows["y"])}
+            user: {"x": leaf_features(rows["x"]), "y": np.array(rows["y"])}
             for user, rows in users
             if rows["x"] or rows["y"]
         }
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise FedkinError(
-            f"{origin} is not in LEAF's format: a JSON object whose `user_data` gives each user's "
-            "lists `x` and `y`, with rows of one length. Save other JSON as .jsonl, a row a line."
-        ) from None
     tables = [
         from_arrays(x | {USER: np.full(np.shape(x["y"])[:1], user)}, f"{origin}, user {user!r}")
         for user, x in by_user.items()
@@ -69,6 +65,17 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     if not tables:
         raise FedkinError(f"{origin} has no rows. Add its users' rows, or remove it.")
     return stack(tables, origin)
+
+
+@contextmanager
+def in_leaf_format(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise FedkinError(
+            f"{origin} is not in LEAF's format: a JSON object whose `user_data` gives each user's "
+            "lists `x` and `y`, with rows of one length. Save other JSON as .jsonl, a row a line."
+        ) from None
 
 
 def from_arrays(arrays: Mapping[str, Array], origin: str) -> Table:
@@ -134,18 +141,16 @@ def _column(name: str, array: Array, origin: str) -> Array:
             f"The array {name!r} of {origin} has the shape {array.shape} and holds no numbers. "
             "Give each row numbers, or a single text."
         )
-    # A vector may have missing values, as a table may.
-    if (wild := np.isinf(array) if array.ndim == 2 else ~np.isfinite(array)).any():
-        raise FedkinError(
-            f"Row {np.argwhere(wild)[0, 0] + 1} of the array {name!r} in {origin} is not finite. "
-            "Correct it, or remove the row."
-        )
+    return channels_last(array)
+
+
+def channels_last(array: Array) -> Array:
     if array.ndim == 4 and array.shape[1] <= _MOST_CHANNELS < array.shape[3]:
-        return np.ascontiguousarray(np.moveaxis(array, 1, -1))  # channels go last
+        return np.ascontiguousarray(np.moveaxis(array, 1, -1))
     return array
 
 
-def _leaf_features(rows: list[Any]) -> Array:
+def leaf_features(rows: list[Any]) -> Array:
     if rows and isinstance(rows[0], str):
         return np.array(rows, dtype=TEXT)
     x = np.array(rows, dtype=np.float32)

@@ -16,6 +16,7 @@ from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
+SUFFIXES = ".csv", ".tsv", ".tab", ".psv", ".txt"
 #: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
 _QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w.]+( [\w.]+)+")
 
@@ -23,7 +24,7 @@ _QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     separator, header = _layout(text.file, origin, reading)
-    table = assemble(_records(text.file, separator, origin), header, text.breaks, origin, reading)
+    table = assemble(records_in(text.file, separator, origin), header, text.breaks, origin, reading)
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
     form += [f"header in line {header.line}"] * (header.line > 1)
@@ -50,7 +51,7 @@ def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
     for separator in (
         x for x in SEPARATORS if x != "space" or spaced or _BARE_NAMES.fullmatch(top)
     ):
-        head = list(islice(filled(_records(file, separator, origin, strict=False)), HEAD))
+        head = list(islice(filled(records_in(file, separator, origin, strict=False)), HEAD))
         check_shape(0, max((len(cells) for _, cells in head[:1]), default=0), origin)
         empty &= not head
         header = find_header(head, reading)
@@ -81,7 +82,7 @@ def _is_beyond_doubt(header: Header, head: list[Record]) -> bool:
     return (header.line, header.fit) == (1, 1) and len(head) > 3 and numbers
 
 
-def _records(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
+def records_in(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
     def numbered() -> Iterator[Record]:
         line = 1
         try:

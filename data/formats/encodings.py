@@ -2,6 +2,7 @@
 
 import codecs
 import io
+from functools import lru_cache
 from typing import IO, NamedTuple
 
 import chardet
@@ -23,17 +24,7 @@ class Text(NamedTuple):
 
 
 def open_text(file: IO[bytes], origin: str, code_page: str = "") -> Text:
-    data = file.read()
-    # chardet takes a last accent for a UTF-8 character that was cut short, unless more follows;
-    # and a header that starts as a binary format does, such as `PAR1`, for no text.
-    verdict = chardet.detect(
-        (data + data[:4]).translate(_CONTROLS),
-        include_encodings=_UNICODE,
-        no_match_encoding=None,
-        max_bytes=len(data) + 4,
-    )
-    marked = verdict["confidence"] or data.startswith(codecs.BOM_UTF8)
-    found = verdict["encoding"] or ("utf-8" if marked else None)
+    found = _unicode(data := file.read())
     codec = found or code_page or "cp1252"
     encoding = _SAID.get(found.upper(), found.upper()) if found else codec
     try:
@@ -52,3 +43,26 @@ def open_text(file: IO[bytes], origin: str, code_page: str = "") -> Text:
         )
     file.seek(0)
     return Text(io.TextIOWrapper(file, codec, newline=""), encoding, breaks)
+
+
+@lru_cache(maxsize=2**16)
+def decoded(part: str, code_page: str = "") -> str:
+    """Decode a cell or a line by itself, given its bytes as Latin-1. It never fails."""
+    if part.isascii() or max(part) > "\xff":
+        return part
+    data = part.encode("latin1")
+    return data.decode(_unicode(data, _UNICODE[:3]) or code_page or "cp1252", "replace")
+
+
+def _unicode(data: bytes, among: tuple[str, ...] = _UNICODE) -> str | None:
+    """Return the form of Unicode that the bytes are in, if any."""
+    # chardet takes a last accent for a UTF-8 character that was cut short, unless more follows;
+    # and a header that starts as a binary format does, such as `PAR1`, for no text.
+    verdict = chardet.detect(
+        (data + data[:4]).translate(_CONTROLS),
+        include_encodings=among,
+        no_match_encoding=None,
+        max_bytes=len(data) + 4,
+    )
+    marked = verdict["confidence"] or data.startswith(codecs.BOM_UTF8)
+    return verdict["encoding"] or ("utf-8" if marked else None)

@@ -18,16 +18,23 @@ from data.tables.labels import loose_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
+SUFFIXES = ".parquet", ".pq"
+
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
     return _from_pairs(columns.items(), origin)
 
 
-def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
+def named_columns(columns: Iterable[tuple[Any, Any]], origin: str) -> list[tuple[str, Any]]:
     pairs = [(str(name).strip(), values) for name, values in columns]
     if single := [name for name, x in pairs if isinstance(x, str) or not np.iterable(x)]:
         raise FedkinError(f"{single[0]!r} of {origin} is one value. Give each column as a list.")
+    return pairs
+
+
+def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
+    pairs = named_columns(columns, origin)
     converted = [(name, _array(values)) for name, values in pairs]
     if len({array.shape[:1] for _, array in converted}) != 1:
         raise FedkinError(f"{origin} must be one or more columns of the same length.")
@@ -39,17 +46,29 @@ def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    columns = ((name, _array(cells)) for name, cells in parquet_columns(file, origin))
+    return replace(_from_pairs(columns, origin), form="Parquet")
+
+
+def parquet_columns(file: IO[bytes], origin: str) -> list[tuple[str, Any]]:
+    """Return each column as an array of numbers, or else as a list."""
     import pyarrow
     from pyarrow import parquet, types
 
-    def values(column: Any) -> Array:
+    def values(column: Any) -> Any:
         whole = types.is_integer(column.type) and not column.null_count
         if whole or types.is_floating(column.type):
             return np.asarray(column.to_numpy())
         try:
-            return _array(column.to_pylist())
+            return column.to_pylist()
         except (OverflowError, ValueError):  # Python's dates end in 9999
-            return _array(np.asarray(column.to_numpy()).astype(str))
+            return [value(column.slice(at, 1)) for at in range(len(column))]
+
+    def value(cell: Any) -> Any:
+        try:
+            return cell.to_pylist()[0]
+        except (OverflowError, ValueError):
+            return str(cell.to_numpy()[0])
 
     try:
         stored = parquet.ParquetFile(file)
@@ -66,7 +85,7 @@ def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
         raise FedkinError(
             f"{origin} is not a Parquet file that can be opened ({error}). Save it again."
         ) from None
-    return replace(_from_pairs(columns, origin), form="Parquet")
+    return columns
 
 
 def _array(values: Any) -> Array:
@@ -79,7 +98,7 @@ def _array(values: Any) -> Array:
         return np.array(cells)
     if kinds & {list, np.ndarray} and (vectors := _vectors(cells)) is not None:
         return vectors
-    return np.array([_text(cell) for cell in cells], TEXT)
+    return np.array([text_of(cell) for cell in cells], TEXT)
 
 
 def _vectors(cells: list[Any]) -> Array | None:
@@ -102,14 +121,14 @@ def _vectors(cells: list[Any]) -> Array | None:
 def _is_filled(cell: Any) -> bool:
     if isinstance(cell, np.ndarray):
         return cell.size > 0
-    return bool(cell if isinstance(cell, list) else _text(cell))
+    return bool(cell if isinstance(cell, list) else text_of(cell))
 
 
 def _typed(values: Iterable[Any]) -> bool:
-    return all(isinstance(x, int | float | np.number | np.bool) or not _text(x) for x in values)
+    return all(isinstance(x, int | float | np.number | np.bool) or not text_of(x) for x in values)
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     if isinstance(value, str | bytes):
         data = value if isinstance(value, bytes) else value.encode(errors="replace")
         return data.decode(errors="replace")

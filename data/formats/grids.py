@@ -60,7 +60,7 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
     first, _, last = reading.header.partition("-")
     best: Header | None = None
     for at, (line, cells) in enumerate(head):
-        names, below = [_name(cell) for cell in cells[: reaches[at]]], head[at + 1 :]
+        names, below = names_in(cells), head[at + 1 :]
         known = len(expected & set(map(loose_key, names)))
         if best and (known, True) <= (best.known, best.regular):
             continue  # with thousands of small files, weighing every row would take most of a run
@@ -89,16 +89,29 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
 def assemble(
     records: Iterable[Record], header: Header, most: int, origin: str, reading: Reading
 ) -> Table:
-    """Return the rows below the header, of which there are at `most` so many.
-
-    A column with no name, as a saved index is, is left out.
-    """
+    """Return the rows below the header, of which there are at `most` so many."""
     names, gaps = header.names, dict[int, int]()
     if all(map(is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
     passed: list[Record] = []
-    rows, top = _rows(filled(records, gaps), header, passed), header.last
-    places = [""] * header.row_names + names
+    rows, top = rows_below(records, header, gaps, passed), header.last
+    pairs, lines = columns_of(rows, header, most, origin)
+    named, faults = by_name(pairs)
+    gaps |= {line: len(cells) for line, cells in passed}
+    gaps = {line: cells for line, cells in gaps.items() if len(lines) and top < line < lines[-1]}
+    table = Table(origin, named, lines, faults=faults, gaps=gaps)
+    refuse_further_headers(table, header.line, reading)
+    skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
+    if skipped and _like_the_first_row(dict(zip(names, skipped[-1], strict=False)), table):
+        return replace(table, suspicions={"": Suspicion("skipped rows")})
+    return table
+
+
+def columns_of(
+    rows: Iterator[Record], header: Header, most: int, origin: str
+) -> tuple[list[tuple[str, Array]], Array]:
+    """Return the named columns and the rows' lines. One with no name, as an index, is left out."""
+    places = [""] * header.row_names + header.names
     check_shape(most, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
     columns = {at: np.empty(most, TEXT) for at, name in enumerate(places) if name}
@@ -108,22 +121,15 @@ def assemble(
             if len(cells) != width and not _fits(cells, width):
                 raise FedkinError(
                     f"{origin}, line {line} has {max(_reach(cells), min(len(cells), width))} "
-                    f"cells, but the header in line {header.line} names {len(names)}. Correct "
-                    "the line (a cell that holds the separator needs quotes), or set data.header."
+                    f"cells, but the header in line {header.line} names {len(header.names)}. "
+                    "Correct the line (a cell that holds the separator needs quotes), or set "
+                    "data.header."
                 )
         for at, column in enumerate(islice(zip(*[x for _, x in chunk], strict=False), width)):
             if at in columns:
                 columns[at][len(lines) : len(lines) + len(chunk)] = column
         lines += [line for line, _ in chunk]
-    named, faults = by_name((places[at], x[: len(lines)]) for at, x in columns.items())
-    gaps |= {line: len(cells) for line, cells in passed}
-    gaps = {line: cells for line, cells in gaps.items() if lines and top < line < lines[-1]}
-    table = Table(origin, named, np.array(lines, int), faults=faults, gaps=gaps)
-    refuse_further_headers(table, header.line, reading)
-    skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
-    if skipped and _like_the_first_row(dict(zip(names, skipped[-1], strict=False)), table):
-        return replace(table, suspicions={"": Suspicion("skipped rows")})
-    return table
+    return [(places[at], x[: len(lines)]) for at, x in columns.items()], np.array(lines, int)
 
 
 def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
@@ -131,10 +137,12 @@ def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
     return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)
 
 
-def _rows(records: Iterable[Record], header: Header, passed: list[Record]) -> Iterator[Record]:
+def rows_below(
+    records: Iterable[Record], header: Header, gaps: dict[int, int], passed: list[Record]
+) -> Iterator[Record]:
     """Files that were put together repeat their header. That, and all on top, goes to `passed`."""
     names, top, second = header.names, header.last, header.names[1:2] or None
-    for record in records:
+    for record in filled(records, gaps):
         line, cells = record
         if line <= top or (cells[1:2] == second and [*map(_name, cells[: len(names)])] == names):
             passed.append(record)
@@ -159,6 +167,11 @@ def no_header(origin: str) -> FedkinError:
         f"No line at the top of {origin} names all its columns. "
         "Add the names, or set data.header to their line's number."
     )
+
+
+def names_in(cells: list[str]) -> list[str]:
+    """Return a header's names, up to the last that is not empty."""
+    return [_name(cell) for cell in cells[: _reach(cells)]]
 
 
 def _name(cell: str) -> str:

@@ -22,7 +22,7 @@ def write_sites(tables: Mapping[str, Table], path: Path) -> None:
         others = [name for name in table.columns if name not in text]
         arrays |= {f"{number}/{at}": table.columns[name] for at, name in enumerate(others)}
         rest = {"text": text, "others": others, "typed": sorted(table.typed), "rows": len(table)}
-        rest["faults"] = table.faults
+        rest |= {"faults": table.faults, "shapes": table.shapes}
         arrays[str(number)] = np.frombuffer(json.dumps(rest).encode(), np.uint8)
         index[site] = number
     with path.open("wb") as file:
@@ -37,7 +37,8 @@ def open_sites(path: Path) -> dict[str, Callable[[], Table]]:
         columns = {name: np.array(cells, TEXT) for name, cells in rest["text"].items()}
         columns |= {name: archive[f"{number}/{at}"] for at, name in enumerate(rest["others"])}
         lines = np.arange(1, rest["rows"] + 1)
-        typed, faults = frozenset(rest["typed"]), rest["faults"]
-        return Table("its table", columns, lines, "from memory", typed=typed, faults=faults)
+        shapes = {name: tuple(shape) for name, shape in rest["shapes"].items()}
+        said = {"typed": frozenset(rest["typed"]), "faults": rest["faults"], "shapes": shapes}
+        return Table("its table", columns, lines, "from memory", **said)
 
     return {site: partial(load, site, n) for site, n in json.loads(str(archive["index"])).items()}

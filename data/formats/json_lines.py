@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.formats.encodings import open_text
 from data.reading import Reading
@@ -14,6 +14,7 @@ from data.tables.cells import TEXT
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
+SUFFIXES = ".jsonl", ".ndjson"
 _CHUNK = 5000
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
@@ -38,14 +39,19 @@ def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 
 def _record(text: str, place: str) -> dict[str, str]:
+    record = object_in(text, place, _DECODER)
+    return {_text(name).strip(): _text(value) for name, value in record.items()}
+
+
+def object_in(text: str, place: str, decoder: json.JSONDecoder) -> Json:
     try:
-        record = _DECODER.decode(text)
+        record = decoder.decode(text)
     except (json.JSONDecodeError, RecursionError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
         raise FedkinError(f"{place} is not JSON ({cause}). Correct the line.") from None
     if not isinstance(record, dict):
         raise FedkinError(f"{place} is not a JSON object. Write one object a line.")
-    return {_text(name).strip(): _text(value) for name, value in record.items()}
+    return record
 
 
 def _text(value: object) -> str:

@@ -13,6 +13,7 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from base.errors import FedkinError, listing
+from data.formats import by_cell, delimited, frames, json_lines, workbooks
 from data.formats.bundles import read_leaf, read_npz
 from data.formats.delimited import is_delimited, read_delimited
 from data.formats.frames import read_parquet
@@ -26,10 +27,10 @@ from data.tables.limits import check_bytes
 from data.tables.table import Table
 
 _READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), read_delimited),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
-    **dict.fromkeys((".parquet", ".pq"), read_parquet),
-    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    **dict.fromkeys(delimited.SUFFIXES, read_delimited),
+    **dict.fromkeys(workbooks.SUFFIXES, read_workbook),
+    **dict.fromkeys(frames.SUFFIXES, read_parquet),
+    **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
     **{suffix: partial(read_statistical, suffix) for suffix in PROGRAMS},
     ".json": read_leaf,
     ".npz": read_npz,
@@ -54,7 +55,8 @@ def read_table(path: Path, reading: Reading | None = None) -> Table:
             raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
         if _READERS[suffix] not in _STREAMING and _suffixes(path)[1]:
             file = io.BytesIO(file.read())
-        return _READERS[suffix](file, str(path), reading or Reading())
+        readers = by_cell.READERS if reading and reading.by_cell else _READERS
+        return readers[suffix](file, str(path), reading or Reading())
 
 
 def holds_site(path: Path, reading: Reading) -> bool:
@@ -63,7 +65,7 @@ def holds_site(path: Path, reading: Reading) -> bool:
     if suffix != ".txt":
         return (suffix in _READERS or compression == _ZIP) and not is_leaf(path)
     with _opened(path) as (_, file):
-        return is_delimited(file, str(path), reading)
+        return (by_cell.is_delimited if reading.by_cell else is_delimited)(file, str(path), reading)
 
 
 def is_leaf(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import io
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -30,13 +30,25 @@ PROGRAMS = {
 _STATA_IN_UNICODE = b"<stata_dta><header><release>118"
 
 
-def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
+class Stored(NamedTuple):
+    """A file's codes and its description of them, each by column."""
+
+    program: str
+    columns: dict[str, Any]
+    kinds: dict[str, str]
+    formats: dict[str, str]
+    labels: dict[str, dict[Any, str]]
+
+
+def is_unstated(suffix: str, file: IO[bytes]) -> bool:
+    """Whether the file does not state its encoding."""
+    return suffix == ".xpt" or (suffix == ".dta" and file.read(31) < _STATA_IN_UNICODE)
+
+
+def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None) -> Stored:
     import pyreadstat
 
     program, function = PROGRAMS[suffix]
-    # The other formats state their encoding. Latin-1 keeps every byte until it is known.
-    unstated = suffix == ".xpt" or (suffix == ".dta" and file.read(31) < _STATA_IN_UNICODE)
-    encoding = "latin1" if unstated else None
 
     def read(**options: Any) -> Any:
         file.seek(0)
@@ -47,11 +59,6 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
         meta = read(metadataonly=True)[1]
         check_shape(meta.number_rows or 0, meta.number_columns, origin)
         columns, meta = read(output_format="dict")
-        if unstated and not (text := _all_text(columns, meta)).isascii():
-            encoding = open_text(
-                io.BytesIO(text.encode("latin1")), origin, reading.encoding
-            ).encoding
-            columns, meta = read(output_format="dict")
     except (
         pyreadstat.ReadstatError,
         pyreadstat.PyreadstatError,
@@ -63,9 +70,19 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
             "if its text is at fault, name its encoding in data.encoding."
         ) from None
     formats = {name: x or "" for name, x in meta.original_variable_types.items()}
-    labels, suspicions = meta.variable_value_labels, {}
-    if program == "SAS":
-        labels = sas_labels(Path(origin), formats)
+    labels = sas_labels(Path(origin), formats) if program == "SAS" else meta.variable_value_labels
+    return Stored(program, columns, meta.readstat_variable_types, formats, labels)
+
+
+def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
+    unstated = is_unstated(suffix, file)
+    # Latin-1 keeps every byte until the encoding is known.
+    found = read_stored(suffix, file, origin, "latin1" if unstated else None)
+    if unstated and not (text := _all_text(found)).isascii():
+        encoding = open_text(io.BytesIO(text.encode("latin1")), origin, reading.encoding).encoding
+        found = read_stored(suffix, file, origin, encoding)
+    program, columns, kinds, formats, labels = found
+    suspicions = {}
     for name, cells in columns.items():
         named, held = labels.get(name, {}), {x for x in cells if x == x and x not in (None, "")}
         if held and held <= named.keys():
@@ -76,7 +93,7 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
         # A missing code among them shows by itself, and has a remedy of its own.
         if (some := held & named.keys()) and some - {*map(float, among_numbers(_codes(cells)))}:
             suspicions[name] = Suspicion("partly labelled")
-        if (stored := meta.readstat_variable_types[name]) == "string":
+        if (stored := kinds[name]) == "string":
             continue
         if (times := as_times(cells, program, formats[name])) is not None:
             columns[name] = times
@@ -102,8 +119,10 @@ def _codes(cells: list[Any]) -> Array:
     return np.array([x for x in cells if isinstance(x, int | float) and x == x], float)
 
 
-def _all_text(columns: dict[str, list[Any]], meta: Any) -> str:
-    labels = (named.values() for named in meta.variable_value_labels.values())
+def _all_text(stored: Stored) -> str:
+    """Return the file's own text. SAS's labels come from another file."""
+    columns, own = stored.columns, {} if stored.program == "SAS" else stored.labels
+    labels = (named.values() for named in own.values())
     return "\n".join(
         x for cells in (columns, *columns.values(), *labels) for x in cells if isinstance(x, str)
     )

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
@@ -25,11 +26,20 @@ if TYPE_CHECKING:
 Grid: TypeAlias = list[list[Any]]
 Range: TypeAlias = tuple[sheet_xml.Place, sheet_xml.Place]
 
+SUFFIXES = ".xlsx", ".xlsm", ".xls", ".ods"
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
 _MONTHS = 12
 
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    with opened(file, origin) as (book, archive):
+        sheet, header, merged = _sheet(book, archive, origin, reading)
+        table = _table(sheet, header, merged, origin, reading)
+        return formulas.with_faults(table, sheet.name, header, archive, file)
+
+
+@contextmanager
+def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", ZipFile]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     # An xls file is no archive, and so has no XML to ask.
@@ -37,9 +47,7 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
         check_bytes(sum(member.file_size for member in archive.infolist()), origin)
         try:
             with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
-                sheet, header, merged = _sheet(book, archive, origin, reading)
-                table = _table(sheet, header, merged, origin, reading)
-                return formulas.with_faults(table, sheet.name, header, archive, file)
+                yield book, archive
         except (CalamineError, ParseError) as error:
             if "Cell limit" in str(error):
                 raise FedkinError(
@@ -52,17 +60,38 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
             ) from None
 
 
-def _sheet(
-    book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
-) -> tuple["CalamineSheet", Header, list[Range]]:
+def sheets_to_read(book: "CalamineWorkbook", reading: Reading) -> list[str]:
+    """Return the sheet that the settings name, or else those that may hold the rows."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
-    names = [x.name for x in sheets]
     if not reading.sheet:
-        names = [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
-    elif (at := finder(names)(reading.sheet)) >= 0:
-        names = [names[at]]
+        return [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
+    names = [x.name for x in sheets]
+    return [names[at]] if (at := finder(names)(reading.sheet)) >= 0 else names
+
+
+def merged_in(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
+    return sheet.merged_cell_ranges or [*ods_xml.merged(archive, sheet.name)]
+
+
+def best_sheet(merits: dict[str, tuple[int, bool]], origin: str) -> str:
+    """`merits` says of each header how many expected names it has, and whether it has several."""
+    best = [name for name, merit in merits.items() if merit == max(merits.values())]
+    if not best:
+        raise no_header(origin)
+    if len(best) > 1:
+        raise FedkinError(
+            f"The rows of {origin} may be on any of the sheets {listing(best)}. "
+            "Name one with data.sheet=NAME."
+        )
+    return best[0]
+
+
+def _sheet(
+    book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
+) -> tuple["CalamineSheet", Header, list[Range]]:
+    names = sheets_to_read(book, reading)
     found, empty = dict[str, tuple["CalamineSheet", Header, list[Range]]](), True
     sparse = {name: sheet_xml.is_sparse(archive, name) for name in names}
     for name in sorted(names, key=sparse.__getitem__):
@@ -75,7 +104,7 @@ def _sheet(
         head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
         empty &= not head
         if header := find_header(head, reading):
-            merged = sheet.merged_cell_ranges or [*ods_xml.merged(archive, name)]
+            merged = merged_in(sheet, archive)
             header = header if reading.header else _at_its_foot(header, dict(head), merged)
             found[name] = sheet, header, merged
     merits = {name: (x.known, len(x.names) > 1) for name, (_, x, _) in found.items()}
@@ -88,14 +117,7 @@ def _sheet(
         )
     if empty:
         raise FedkinError(f"{origin} is empty. Give it a header and rows, or remove it.")
-    if not best:
-        raise no_header(origin)
-    if len(best) > 1:
-        raise FedkinError(
-            f"The rows of {origin} may be on any of the sheets {listing(best)}. "
-            "Name one with data.sheet=NAME."
-        )
-    return found[best[0]]
+    return found[best_sheet(merits, origin)]
 
 
 def _lacks(names: list[str], reading: Reading) -> bool:
@@ -127,7 +149,7 @@ def _table(
 ) -> Table:
     grid: Grid = sheet.to_python(skip_empty_area=False)
     suspicions = {}
-    _unmerge(grid, (x for x in merged if x[0][0] >= header.last))
+    unmerge(grid, (x for x in merged if x[0][0] >= header.last))
     if _lacks([sheet.name], reading):
         suspicions[""] = Suspicion("only sheet", (reading.sheet,))
     rows = grid[header.last :]
@@ -136,20 +158,20 @@ def _table(
             continue
         if _are_durations([row[at] for row in rows]):
             for row in dated:
-                row[at] = _elapsed(row[at])
+                row[at] = elapsed(row[at])
         elif not _may_be_swapped([row[at] for row in rows]):
             continue
         elif not reading.date_cells:
             suspicions[name] = Suspicion("date cells")
         elif reading.date_cells == "swapped":
-            for row in (row for row in dated if row[at].day <= _MONTHS):
-                row[at] = row[at].replace(month=row[at].day, day=row[at].month)
+            for row in dated:
+                row[at] = swapped(row[at])
     table = assemble(_records(grid), header, len(grid), origin, reading)
     form = f"sheet {sheet.name!r}" + f", header in line {header.line}" * (header.line > 1)
     return replace(table, form=form, suspicions=table.suspicions | suspicions)
 
 
-def _unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
+def unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
     """Only the first cell of a range has the value. Text across columns is a heading or a note."""
     for (top, left), (bottom, right) in ranges:
         if top < len(grid) and left < len(grid[top]):
@@ -165,10 +187,15 @@ def _are_durations(cells: list[Any]) -> bool:
     return timed and all(cell.year <= 1900 for cell in cells if isinstance(cell, date))
 
 
-def _elapsed(day: date) -> timedelta:
+def elapsed(day: date) -> timedelta:
     """Spreadsheets count a 29 February 1900."""
     moment = day if isinstance(day, datetime) else datetime.combine(day, time())
     return moment - datetime(1899, 12, 31 if moment < datetime(1900, 3, 1) else 30)
+
+
+def swapped(day: date) -> date:
+    """Exchange the day and the month, if that gives a date."""
+    return day.replace(month=day.day, day=day.month) if day.day <= _MONTHS else day
 
 
 def _may_be_swapped(cells: list[Any]) -> bool:

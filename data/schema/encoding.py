@@ -1,7 +1,7 @@
 """What the sites have agreed: enough to turn any site's rows, old or new, into the same numbers."""
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat
 
 from base.arrays import Array, Matrix, dense, side_by_side
 from data.schema.embeddings import Embedding
@@ -21,19 +21,19 @@ class Schema(BaseModel, frozen=True):
     target: Target = Clusters()
     absent: dict[str, list[str]] = {}
     """The features that a site lacks. They are missing in its rows or, for clustering, zero."""
-    rows: int = 0
+    rows: NonNegativeInt = 0
     """The labelled rows that all sites fit, which leaves out test rows and held-out sites."""
-    sites: int = 0
+    sites: NonNegativeInt = 0
     """The sites that have any of them."""
-    counts: tuple[int, ...] = ()
+    counts: tuple[NonNegativeInt, ...] = ()
     """Those rows, class by class."""
     rules: tuple[Rule, ...] = ()
     """Each is a further input, after those of the features."""
-    people: int = 0
+    people: NonNegativeInt = 0
     """With `data.person`, those whom the `rows` belong to. One at two sites counts twice."""
     weight: str = ""
     """The column of the rows' weights."""
-    mean_weight: float = 1
+    mean_weight: PositiveFloat = 1
 
     @property
     def outcome_columns(self) -> list[str]:

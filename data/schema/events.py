@@ -9,7 +9,7 @@ import re
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
@@ -26,9 +26,9 @@ class Counts(BaseModel, frozen=True):
     task: Literal["count"] = "count"
     name: str
     exposure: str = ""
-    rate: float = 1
+    rate: PositiveFloat = 1
     """The events for each unit of exposure, at all sites. A model's output of 0 predicts it."""
-    per_row: float = 1
+    per_row: PositiveFloat = 1
     """The mean count, which is the loss's typical curvature."""
 
     def encode(self, table: Table) -> Array:
@@ -56,7 +56,7 @@ class Survival(BaseModel, frozen=True):
     time: str
     positive: tuple[str, ...] = ()
     """If set, what counts as the event."""
-    per_row: float = 1
+    per_row: PositiveFloat = 1
     """The share of rows with an event, which is the loss's typical curvature."""
 
     def encode(self, table: Table) -> Array:

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import scipy
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveFloat
 
 from base.arrays import Array, Json, Matrix, unit_rows
 from base.errors import FedkinError
@@ -49,7 +49,7 @@ class _Scaled(BaseModel, frozen=True):
     name: str
     mean: float
     shift: float
-    scale: float
+    scale: PositiveFloat
 
     @property
     def width(self) -> int:
@@ -241,6 +241,7 @@ def _stop_words() -> frozenset[str]:
 Feature: TypeAlias = Annotated[
     Number | Date | Category | Text | Vector | Image | Embedding, Field(discriminator="kind")
 ]
+Kind: TypeAlias = Literal["number", "date", "category", "text", "vector", "image", "embedding"]
 KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Feature)[0])}
 
 

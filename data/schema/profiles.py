@@ -41,11 +41,16 @@ class Profile(BaseModel, frozen=True):
 
 def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
     """Say which of the columns the table has. Nothing here depends on its rows."""
-    table = table.renamed([*wanted, *(x for names in settings.roles.values() for x in names)])
+    named = [*wanted, *(x for names in settings.roles.values() for x in names)]
+    table = table.renamed(named).with_blanks(named if table.sparse else ())
     for key, names in settings.roles.items():
         for name in (name for name in names if name and name not in table.columns):
-            raise FedkinError(f"its file has no column {name!r}. Correct {key}, or add the column.")
-    shapes = {name: table.columns[name].shape[1:] for name in wanted if name in table.columns}
+            raise FedkinError(
+                f"its file has no column {name!r}. Correct {key}, or add the column. If the names "
+                "are not in the first line, a private run needs the `header` setting."
+            )
+    found = [name for name in wanted if name in table.columns]
+    shapes = {name: table.shapes.get(name, table.columns[name].shape[1:]) for name in found}
     return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
 
 

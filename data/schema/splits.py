@@ -6,13 +6,15 @@ With `person`, all of a person's rows go the same way.
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
+from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
 from base.arrays import Array
 from base.seeds import stream
 from data.schema.people import draws, holders, people_in
+from data.settings import DataSettings, Share
 from data.tables.labels import label_codes
 from data.tables.table import GIVEN_SPLIT, Table
 
@@ -31,9 +33,9 @@ _GIVEN = Use.TRAIN, Use.VALIDATION, Use.TEST
 
 
 class Split(BaseModel, frozen=True):
-    seed: int = 0
-    validation: float = 0
-    test: float = 0
+    seed: NonNegativeInt = 0
+    validation: Share = 0
+    test: Share = 0
     column: str = ""
     order_by: str = ""
     person: str = ""
@@ -43,9 +45,21 @@ class Split(BaseModel, frozen=True):
     """The time at which the validation rows begin within cross-validation."""
     held_out: tuple[str, ...] = ()
     """Whole sites, in name order. One that would have no test rows has no others."""
-    fold: int | None = None
+    fold: NonNegativeInt | None = None
     """Makes this cross-validation, which uses no test row and is tested on one fold of the others.
     Fold 0 is the validation rows."""
+
+    @classmethod
+    def of(cls, data: DataSettings, seed: int) -> Self:
+        """Return as much of a run's split as its settings decide."""
+        return cls(
+            seed=seed,
+            validation=data.validation,
+            test=data.test,
+            column=data.split_column,
+            order_by=data.order_by,
+            person=data.person,
+        )
 
     @property
     def folds(self) -> int:

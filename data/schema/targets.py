@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveFloat
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
@@ -45,7 +45,7 @@ class Quantity(BaseModel, frozen=True):
     task: Literal["regression"] = "regression"
     name: str
     shift: float
-    scale: float
+    scale: PositiveFloat
 
     def encode(self, table: Table) -> Array:
         return (table.numbers(self.name) - self.shift) / self.scale

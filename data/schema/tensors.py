@@ -4,7 +4,7 @@ import math
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from base.arrays import Array, Json, Matrix
 from base.errors import FedkinError
@@ -24,7 +24,7 @@ class Vector(BaseModel, frozen=True):
     kind: Literal["vector"] = "vector"
     name: str
     mean: tuple[float, ...]
-    scale: tuple[float, ...] | None
+    scale: tuple[PositiveFloat, ...] | None
     """None leaves the numbers as they are."""
 
     @property
@@ -61,9 +61,9 @@ class Image(BaseModel, frozen=True):
 
     kind: Literal["image"] = "image"
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[PositiveInt, ...]
     """Height and width, then any channels."""
-    brightest: float
+    brightest: PositiveFloat
 
     @property
     def width(self) -> int:

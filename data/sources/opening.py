@@ -7,12 +7,12 @@ from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
 from base.section import Auto
-from data.cleaning.columns import clean, corrected_by_cell
+from data.cleaning.columns import clean
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.formats.image_folders import IMAGE, read_images
 from data.formats.registry import FORMATS, is_leaf, read_table, stem
-from data.reading import Layout
+from data.reading import Layout, Reading
 from data.settings import AT_NODES, DataSettings
 from data.sources.builtin import load_builtin, writers
 from data.sources.discovery import holds_images, image_sites, leaf_files, own_file, site_files
@@ -52,7 +52,9 @@ def open_source(settings: DataSettings, seed: int) -> Source:
         return _dealt(clean(_images(path, settings), reading), settings, seed, None)
     if path.is_dir() or is_leaf(path):
         reading = replace(reading, verbatim=(*reading.verbatim, USER), site_column=USER)
-    table = clean(_leaf_folder(path) if path.is_dir() else read_table(path, reading), reading)
+    table = clean(
+        _leaf_folder(path, reading) if path.is_dir() else read_table(path, reading), reading
+    )
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
     if path.is_dir() or is_leaf(path):
@@ -76,7 +78,6 @@ def open_own(
     layout: Layout,
     settings: DataSettings,
     allowed: Sequence[str] = (),
-    cleaned: bool = True,
 ) -> Source:
     """Return a deployed node's one site. No setting of a run says what to read.
 
@@ -96,18 +97,18 @@ def open_own(
                     f"data.{key} could turn a row into names, so only the site's owner sets it. "
                     f'Unset it, and have them add {key} = "{asked}" to the node\'s site.toml.'
                 )
-        # The run's names would steer the search for the header too.
+        reading = layout.overruling(reading)
         try:
             file = own_file(path)
-            own = replace(layout.reading(), date_cells=reading.date_cells)
+            # The run's names would steer the search for the header too.
+            own = layout.overruling(Reading(date_cells=reading.date_cells, by_cell=reading.by_cell))
             table = _images(file, settings) if file.is_dir() else read_table(file, own)
         except FedkinError as error:
             unread = "its file cannot be read. Its owner must run `fedkin deploy check`."
-            raise error if cleaned else FedkinError(str(error), unread) from None
-        table = _only(table, allowed, settings) if allowed else table
-        reading = replace(reading, corrections=(layout, *reading.corrections))
-        table = clean(table, reading) if cleaned else corrected_by_cell(table, reading)
-        return _without(table, settings.site_column)
+            raise FedkinError(str(error), unread) if reading.by_cell else error from None
+        table = clean(_only(table, allowed, settings) if allowed else table, reading)
+        spellings = [x for x in table.columns if loose_key(x) == loose_key(settings.site_column)]
+        return _without(table, *spellings)
 
     return {site: load}
 
@@ -159,11 +160,12 @@ def _builtin(settings: DataSettings, seed: int) -> Source:
     return _by_site_column(table, USER, settings, seed)
 
 
-def _leaf_folder(folder: Path) -> Table:
+def _leaf_folder(folder: Path, reading: Reading) -> Table:
     parts = leaf_files(folder)
     if not all(parts.values()):
         raise FedkinError(f"{folder} holds no site's file. Add one per site, as {FORMATS}.")
-    tables = {part: stack([*map(read_table, files)], str(folder)) for part, files in parts.items()}
+    read = partial(read_table, reading=reading)
+    tables = {part: stack([*map(read, files)], str(folder)) for part, files in parts.items()}
     return join_split(tables) if len(tables) > 1 else tables[""]
 
 
@@ -204,8 +206,8 @@ def _number(setting: int | Auto) -> int | None:
     return None if setting == "auto" else setting
 
 
-def _without(table: Table, column: str) -> Table:
-    return replace(table, columns={k: cells for k, cells in table.columns.items() if k != column})
+def _without(table: Table, *names: str) -> Table:
+    return replace(table, columns={k: x for k, x in table.columns.items() if k not in names})
 
 
 def _of_classes(table: Table, column: str, classes: tuple[str, ...]) -> Table:

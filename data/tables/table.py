@@ -13,7 +13,7 @@ from base.arrays import Array
 from base.errors import FedkinError, listing, suggestion
 from data.encoders.encoder import Encoder
 from data.pictures import pictures_in
-from data.tables.cells import TEXT, parse_numbers, parse_times, spell
+from data.tables.cells import TEXT, parse_numbers, parse_times, per_value, spell
 from data.tables.labels import loose_key, respelling
 
 #: The column in which a reader keeps the split that a data set comes with: `train` or `test`.
@@ -69,6 +69,14 @@ class Table:
     """The empty lines between rows, each with its number of cells."""
     encoder: Encoder | None = None
     """The one that its holder lets encode it. A schema only confirms the hash."""
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Here and in the next three, for a private run: by column, the label of each code."""
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For each column that came as lists, their commonest shape."""
+    ways: frozenset[str] = frozenset()
+    """The ways to read numbers and dates that the settings name, such as `comma`."""
+    sparse: bool = False
+    """Whether it has a column only if some row does, as in JSON Lines."""
     _parsed: dict[str, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -84,6 +92,11 @@ class Table:
         """Return the text of a column that must have one value a row."""
         self._plain(name)
         return self[name]
+
+    def labels(self, name: str) -> Array:
+        """Return a column's text, with any `value_labels` in place of their codes."""
+        labels = self.value_labels.get(name)
+        return per_value(self[name], lambda x: labels.get(x, x), TEXT) if labels else self[name]
 
     def require(self, name: str, remedy: str) -> None:
         if name not in self.columns:
@@ -136,7 +149,7 @@ class Table:
             return self
         by_column: dict[str, Any] = {
             key: {names.get(name, name): x for name, x in getattr(self, key).items()}
-            for key in ("columns", "doubts", "faults", "suspicions")
+            for key in ("columns", "doubts", "faults", "suspicions", "value_labels", "shapes")
         }
         return replace(self, **by_column)
 

@@ -16,12 +16,12 @@ from cryptography.exceptions import InvalidSignature
 from base.arrays import Json
 from base.errors import FedkinError, at_site, count, listing
 from base.files import must_be
+from client_app.admission import admit_settings, unwilling
 from client_app.hosting import Host
-from client_app.minimum import refusal, shortfall
+from client_app.minimum import least, refusal, shortfall
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
-from client_app.roll_call import least, unwilling
 from data.cleaning.remedies import worded
 from data.conforming import misfits
 from data.encoders.encoder import SHORT
@@ -60,7 +60,7 @@ def _site(kit: SiteKit, config: Json) -> Iterator[Finding]:
     proxy = Proxy(kit.settings.coordinator, kit.path / AUTHORITY)
     home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
     yield _try("data", partial(_data, kit, config))
-    yield _try("approved code", partial(_controls, kit))
+    yield _try("records", partial(_controls, kit))
     yield _try("authority", partial(_in_date, kit.path / AUTHORITY))
     yield (reached := _try("reach", proxy.reach))
     yield _try("proxy", proxy.guards, reached.passed)
@@ -99,13 +99,14 @@ def _data(kit: SiteKit, config: Json) -> str:
     site = kit.settings.site
     settings = Settings.load(config | {"data.path": AT_NODES})
     owner, data = Owner.read(kit.node_config), settings.data
+    admit_settings(owner, settings)
     table = Host.of(data, settings.seed, owner, settings.privacy.private).table(site)
     found = f"{count(len(table), 'row')} with {listing(table.columns, 4)} in {table.origin}"
     with at_site(site):
         if config and (why := unwilling(owner, settings)):
             raise FedkinError(f"it would decline: {why}.")
         if settings.privacy.private:
-            _refuse_misfits(table, settings, site)
+            _refuse_misfits(table, settings)
             return found
         looks, suspicions = (described := profile(table, data)).looks, described.suspicions
         for picture in (x for cells in table.columns.values() for x in pictures_in(cells)):
@@ -125,12 +126,12 @@ def _data(kit: SiteKit, config: Json) -> str:
     return "\n".join([found, *(worded(k, x, repr(site)) for k, x in suspicions.items())])
 
 
-def _refuse_misfits(table: Table, settings: Settings, site: str) -> None:
+def _refuse_misfits(table: Table, settings: Settings) -> None:
     """A private run says nothing of them."""
     codebook = Codebook(settings.data)
     shapes = header_of(table, codebook.features, settings.data).shapes
     schema = codebook.schema(shapes, settings.task, settings.seed)
-    if lost := misfits(table, schema, settings.data.reading(site)):
+    if lost := misfits(table, schema):
         raise FedkinError(
             "these cells do not fit the codebook, and would count as missing: "
             f"{', '.join(f'{cells} of {name!r}' for name, cells in lost.items())}. Correct them, "
@@ -139,10 +140,8 @@ def _refuse_misfits(table: Table, settings: Settings, site: str) -> None:
 
 
 def _controls(kit: SiteKit) -> str:
-    if not kit.settings.approved_code:
-        return f"off, so the node runs whatever the coordinator submits. {kits.TURN_ON}"
     kit.prepare_state()
-    owner, said = Owner.read(kit.node_config), ["on"]
+    owner, said = Owner.read(kit.node_config), [f"the log and the ledger are in {kit.state}"]
     for path in (peers := pinned(owner)).values():
         keys.load_public_key(path)
     said += [f"{count(len(peers), 'peer')} pinned"] * bool(peers)

@@ -93,12 +93,10 @@ def approve(
     """At a site, show the code that runs have asked for, or approve some by its hash."""
     from base.errors import FedkinError
     from fedkin.deploy.approving import SHORT, Approvals
-    from fedkin.deploy.kits import TURN_ON, SiteKit, open_kit
+    from fedkin.deploy.kits import SiteKit, open_kit
 
     if not isinstance(site := open_kit(kit), SiteKit):
         raise FedkinError(f"{site.path} is the coordinator's kit. Only a site's owner approves.")
-    if not site.settings.approved_code:
-        raise FedkinError(f"This node runs whatever the coordinator submits. {TURN_ON}")
     approvals = Approvals(site.state, site.settings.site)
     asked = {digest: rest for digest, *rest in approvals.asked()}
     for given in hashes or ():

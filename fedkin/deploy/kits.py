@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from base.arrays import Json
-from base.errors import FedkinError, listing
+from base.errors import FedkinError
 from base.files import must_be
 from base.section import Section
 from client_app.owner import MIN_ROWS, Limits
@@ -25,10 +25,6 @@ KEY = "tls.key"
 SUPERLINK = "superlink"
 #: Where the proxy serves each registered key's card.
 CARDS_ROUTE = "/v1/fedkin/"
-TURN_ON = (
-    "To run only approved code, add `approved-code = true` to site.toml, and restart the node. "
-    "With Docker, first take image/ and compose.yaml from a new kit, and make a folder state/."
-)
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 S = TypeVar("S", bound=Section)
@@ -46,14 +42,15 @@ class SiteSettings(Limits):
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
     data: str = "data"
     min_rows: PositiveInt = MIN_ROWS
-    approved_code: bool = False
+    approved_code: bool = True
+    """The kits of 0.2.0 have this line."""
 
     @model_validator(mode="after")
     def _need_approved_code(self) -> Self:
-        if not self.approved_code and (keys := sorted(self.limits.keys() - {"summaries"})):
+        if not self.approved_code:
             raise FedkinError(
-                f"{SiteKit.FILE} sets {listing(keys)}, which the coordinator's code could ignore. "
-                f"{TURN_ON}"
+                f"{SiteKit.FILE} has approved-code = false, and a kit runs only approved code. "
+                "Delete the line, and allow a run's own files with `fedkin deploy approve`."
             )
         return self
 
@@ -116,9 +113,8 @@ class SiteKit:
     def node_config(self) -> Json:
         said = self.settings
         config: Json = {"site": said.site, "data": str(self.data), "min-rows": said.min_rows}
-        if said.approved_code:
-            config |= {"state": str(self.state), "key": str(self.key), "peers": str(self.peers)}
-        return config | said.limits | said.layout | said.corrections
+        config |= {"state": str(self.state), "key": str(self.key), "peers": str(self.peers)}
+        return config | said.limits | said.file_settings | said.corrections
 
     def prepare_state(self) -> None:
         remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."

@@ -100,8 +100,7 @@ def _node(kit: SiteKit) -> NoReturn:
     settings = kit.settings
     if not os.access(file := own_file(kit.data), os.R_OK):
         raise FedkinError(f"{file} is missing, or may not be read. Correct `data` in {kit.FILE}.")
-    if settings.approved_code:
-        kit.prepare_state()
+    kit.prepare_state()
     _await_turn(kit)
     # A file, because Flower's parsing of KEY=VALUE mangles some paths.
     config = Path(tempfile.mkdtemp(prefix="fedkin-"), "node.toml")
@@ -111,9 +110,6 @@ def _node(kit: SiteKit) -> NoReturn:
         *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
         *("--auth-supernode-private-key", kit.key, "--node-config", config, "--port", port),
     ]
-    if not settings.approved_code:
-        os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", "0.25")
-        _become(*_SUPERNODE, *arguments)
     tasks = Tasks(f"127.0.0.1:{port}", secrets.token_hex(32).encode())
     keys.write_secret(secret := config.with_name("secret"), tasks.secret)
     arguments += ["--isolation", "process", "--superexec-auth-secret-file", secret]

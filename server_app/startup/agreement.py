@@ -190,15 +190,8 @@ class Agreement(Procedure[Job]):
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
     data = settings.data
-    split = Split(
-        seed=settings.seed,
-        validation=data.validation,
-        test=data.test,
-        column=data.split_column,
-        order_by=data.order_by,
-        person=data.person,
-        held_out=hold_out(list(profiles), data.test_sites, settings.seed),
-    )
+    held_out = hold_out(list(profiles), data.test_sites, settings.seed)
+    split = Split.of(data, settings.seed).model_copy(update={"held_out": held_out})
     if not data.order_by:
         return split
     timelines = [profile.timeline for profile in profiles.values()]

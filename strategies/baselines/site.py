@@ -9,7 +9,8 @@ from data.sites import Site
 from models.linear.model import Linear
 from models.linear.solving import solve_alone
 from models.sgd.spec import Start
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Count, Flag
 from strategies.engine.parallel import in_stacks, site_by_site
 from strategies.shared.search import rank
 from strategies.shared.training import learning_rates, local_training, seed_in, train_sites
@@ -17,6 +18,7 @@ from strategies.shared.training import learning_rates, local_training, seed_in, 
 
 @declare(
     "baselines.train_alone",
+    Inputs("weights?[parameters]", options={"exact": Flag, "rounds": Count}),
     own="weights[parameters], rows, gradient_norm, converged if exact",
     note="losses",
 )

@@ -7,12 +7,14 @@ from data.schema.features import Category, Date, Number
 from data.schema.splits import Use
 from data.sites import Site
 from models.linear.model import Linear, with_intercept
-from strategies.engine import Given, Job, Part, declare
-from strategies.shared.summaries.site import terms_at, weights_of
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count, Flag
+from strategies.shared.summaries.site import POINT, terms_at, weights_of
 
 
 @declare(
     "effects.measure_scores",
+    POINT | Inputs(options={"apart": Flag, "robust": Flag, "columns": Count}),
     own="people if apart",
     sums="""total_people, events, missing[columns],
     score_covariance[parameters, parameters] if robust""",

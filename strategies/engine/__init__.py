@@ -9,11 +9,12 @@ the states. So a run resumes by running its plans again over the saved states.
 """
 
 from strategies.engine.contract import Fit, Job, Newcomers, Part, Pick, common, personal
+from strategies.engine.inputs import Inputs
 from strategies.engine.lanes import together
 from strategies.engine.plans import Phase, Plan, Replies, Request, State, ask
 from strategies.engine.steps import Given, batch_step, declare, step
 
 __all__ = [
-    "Fit", "Given", "Job", "Newcomers", "Part", "Phase", "Pick", "Plan", "Replies", "Request",
-    "State", "ask", "batch_step", "common", "declare", "personal", "step", "together",
+    "Fit", "Given", "Inputs", "Job", "Newcomers", "Part", "Phase", "Pick", "Plan", "Replies",
+    "Request", "State", "ask", "batch_step", "common", "declare", "personal", "step", "together",
 ]  # fmt: skip

@@ -14,9 +14,10 @@ from strategies.engine.contract import Job, Shapes
 from strategies.engine.delivery import Delivery, fault_of
 from strategies.engine.fixed_point import MASKED
 from strategies.engine.journal import Journal
+from strategies.engine.orders import Stamp
 from strategies.engine.plans import Replies, Request
 from strategies.engine.replies import Batch, batch_fault, combine
-from strategies.engine.wire import Stamp, folded, pack_requests, unpack_batch
+from strategies.engine.wire import folded, pack_requests, unpack_batch
 from strategies.settings import Settings
 
 

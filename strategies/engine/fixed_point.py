@@ -59,8 +59,9 @@ def decode(masked: Iterable[Array], shapes: Shapes) -> dict[str, Array]:
     values = (words * _UNITS).sum(axis=1)
     if values[-1]:
         raise FedkinError(
-            "The sites' masks do not cancel, so they did not all answer the same request. Run the "
-            "same fedkin everywhere, and send every site the same arrays."
+            "The sites' masks do not cancel. A node could not compute its part, and its owner's "
+            "log says why. Or the sites did not all answer the same request: run the same fedkin "
+            "everywhere."
         )
     ends = np.cumsum([math.prod(shapes[name]) for name in sorted(shapes)])
     parts = zip(sorted(shapes), np.split(values, ends), strict=False)

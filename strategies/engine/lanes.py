@@ -1,19 +1,17 @@
 """Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from base.arrays import Json
-from data.sites import Site
 from strategies.engine.contract import Job, Part
 from strategies.engine.plans import Phase, Plan, Replies, Request, State
 from strategies.engine.stacked import StackedParts
-from strategies.engine.steps import Step, find_step
+from strategies.engine.steps import Step
 
 T = TypeVar("T")
-Runner: TypeAlias = Callable[[Job, Sequence[Site], Request], Iterator[Part]]
 
 #: Marks a request that holds several. It sends nothing of its own.
 LANES = Step("together", lambda *_: iter(()))
@@ -118,7 +116,7 @@ class _Joint(Phase):
     def update(self, state: State, replies: Replies) -> State:
         states = self.split(state)
         running = self._running(states)
-        own, sums = _by_lane(replies.own), _by_lane(replies.sums)
+        own, sums = by_lane(replies.own), by_lane(replies.sums)
         for place, lane in enumerate(running):
             notes = [lanes[place] for lanes in replies.notes]
             answers = Replies(replies.index, own[lane], sums[lane], notes)
@@ -131,7 +129,7 @@ class _Joint(Phase):
         return request.options
 
     def split(self, state: State) -> dict[int, State]:
-        arrays = _by_lane(state.arrays)
+        arrays = by_lane(state.arrays)
         return {lane: State(arrays[lane], **state.info[str(lane)]) for lane in self._phases}
 
     def _join(self, states: dict[int, State]) -> State:
@@ -170,7 +168,7 @@ class _Abreast(_Joint):
     def update(self, state: State, replies: Replies) -> State:
         before, new = self.split(state), super().update(state, replies)
         metrics: dict[str, float] = {}
-        own, sums = _by_lane(replies.own), _by_lane(replies.sums)
+        own, sums = by_lane(replies.own), by_lane(replies.sums)
         for lane, after in self.split(new).items():
             up = sum(x.nbytes for x in own[lane].values())
             up += len(replies.index) * sum(x.nbytes for x in sums[lane].values())
@@ -183,23 +181,13 @@ class _Abreast(_Joint):
         return request.options | {LANE_ROUND: state.round + 1}
 
 
-def run_lanes(job: Job, sites: Sequence[Site], request: Request, run: Runner) -> Iterator[Part]:
-    """On a node: take a request of `LANES` apart, and `run` each lane as if it had come alone."""
-    fields: list[Any] = [request.shared, request.each, request.own, request.sums]
-    groups: list[Any] = [*map(_by_lane, fields)]
-
-    def begin(lane: int, step: str, options: Json, change: Json | None) -> Iterator[Part]:
-        varied = job.varied(change) if change else job
-        seen = [site.under(varied.schema) for site in sites] if change else sites
-        shared, each, own, sums = (group[lane] for group in groups)
-        return run(varied, seen, Request(find_step(step), shared, each, options, own, sums))
-
-    lanes = {lane[0]: begin(*lane) for lane in request.options["lanes"]}
+def joined(lanes: Mapping[int, Iterator[Part]], sites: int) -> Iterator[Part]:
+    """On a node: make one part for each site of what it has answered in each lane."""
     stacked = {lane: x for lane, x in lanes.items() if isinstance(x, StackedParts)}
     if len(stacked) == len(lanes):
         own = _merge({lane: parts.own for lane, parts in stacked.items()})
         return StackedParts(own, [parts.note for parts in stacked.values()])
-    return _site_by_site(lanes, len(sites))
+    return _site_by_site(lanes, sites)
 
 
 def _site_by_site(lanes: Mapping[int, Iterator[Part]], sites: int) -> Iterator[Part]:
@@ -216,7 +204,7 @@ def _merge(lanes: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
     return {f"{lane}/{key}": item for lane, items in lanes.items() for key, item in items.items()}
 
 
-def _by_lane(merged: Mapping[str, T]) -> defaultdict[int, dict[str, T]]:
+def by_lane(merged: Mapping[str, T]) -> defaultdict[int, dict[str, T]]:
     lanes: defaultdict[int, dict[str, T]] = defaultdict(dict)
     for key, item in merged.items():
         lane, slash, name = key.partition("/")

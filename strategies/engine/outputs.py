@@ -9,7 +9,7 @@ from typing import Any
 from base.arrays import Json
 from strategies.engine.contract import Job, Shapes
 
-_JOB_SIZES: dict[str, Callable[[Job], int]] = {
+JOB_SIZES: dict[str, Callable[[Job], int]] = {
     "inputs": lambda job: job.schema.width,
     "parameters": lambda job: job.model.size,
     "classes": lambda job: job.model.classes or 1,
@@ -21,7 +21,7 @@ class Outputs:
     """The fields are lists such as `loss, gradient[parameters] if derivatives`.
 
     A size is a number, an option of the request, the length of one of its shared arrays, or one of
-    `_JOB_SIZES`. `if` names an option, and `head.{models}` stands for `head.0`, `head.1` and so on.
+    `JOB_SIZES`. `if` names an option, and `head.{models}` stands for `head.0`, `head.1` and so on.
     """
 
     own: str = ""
@@ -35,7 +35,7 @@ class Outputs:
     def shapes(self, job: Job, given: Mapping[str, Any]) -> tuple[Shapes, Shapes]:
         def size(name: str) -> int:
             if name not in given:
-                return int(name) if name.isdecimal() else _JOB_SIZES[name](job)
+                return int(name) if name.isdecimal() else JOB_SIZES[name](job)
             return len(given[name]) if getattr(given[name], "ndim", 0) else int(given[name])
 
         def listed(fields: str) -> Shapes:

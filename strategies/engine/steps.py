@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from base.errors import FedkinError, at_site
 from data.sites import Site
 from strategies.engine.contract import Job, Part
+from strategies.engine.inputs import Inputs
 from strategies.engine.outputs import Outputs
 
 #: What a request carries, by name. The `round` is always there.
@@ -17,21 +18,29 @@ BatchFunction: TypeAlias = Callable[[Job, Sequence[Site], Given, Given], Iterato
 
 SiteFunction: TypeAlias = Callable[[Job, Site, Given], Part]
 
-#: Where a prefix's steps are, if not in `PREFIX/site.py`. A node imports no more than it must.
+#: The modules that hold the steps of each prefix. A node imports no more than it must.
 _HOMES = {
     "auto": "shared.validation selection.auto.site",
     "averaging": "shared.averaging.site",
+    "baselines": "baselines.site",
     "column_survey": "shared.column_survey",
     "comparison": "selection.comparison.site",
+    "effects": "effects.site",
+    "fedem": "fedem.site",
     "finetuning": "shared.finetuning.site",
     "fmtc": "fmtc.site.training fmtc.site.survey fmtc.site.labels",
     "gtv": "gtv.site.solving gtv.site.summaries",
+    "ifca": "ifca.site",
+    "mixed": "mixed.site",
     "newcomers": "shared.newcomers",
     "oneshot": "baselines.oneshot.site",
+    "privacy": "privacy.site",
+    "rivals": "rivals.site",
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
     "summed": "privacy.summed.site",
     "summaries": "shared.summaries.site",
+    "trees": "trees.site",
 }
 _PACKAGE = __name__.partition("strategies")[0] + "strategies"  # a wheel nests it
 STEPS: dict[str, "Step"] = {}
@@ -43,13 +52,15 @@ class Step:
     function: BatchFunction
     outputs: Outputs | None = None
     """Without them, as for a user's step, the request says what to send."""
+    inputs: Inputs | None = None
+    """Without them, as for a user's step, a request may hold anything."""
 
     def __post_init__(self) -> None:
         STEPS[self.name] = self
 
     def __reduce__(self) -> tuple[type["Step"], tuple[Any, ...]]:
         """A notebook's step, sent to a sweep's worker, must be found there too."""
-        return Step, (self.name, self.function, self.outputs)
+        return Step, (self.name, self.function, self.outputs, self.inputs)
 
 
 def batch_step(function: BatchFunction) -> Step:
@@ -77,25 +88,25 @@ def given_at(common: Given, each: Given, at: int | slice) -> Given:
     return {**common, **{name: rows[at] for name, rows in each.items()}}
 
 
-def declare(name: str, **outputs: str) -> Callable[[Step | SiteFunction], Step]:
-    """Give a step the name under which it travels, wherever its file lies, and its `Outputs`.
+def declare(name: str, inputs: Inputs, **outputs: str) -> Callable[[Step | SiteFunction], Step]:
+    """Give a step the name under which it travels, its `Inputs` and its `Outputs`.
 
-    Its docstring ends, from the word "Reveals" on, with what they can give away.
+    Its docstring ends, from the word "Reveals" on, with what the outputs can give away.
     """
 
     def declared(unnamed: Step | SiteFunction) -> Step:
         unnamed = unnamed if isinstance(unnamed, Step) else step(unnamed)
         function = STEPS.pop(unnamed.name).function
         reveals = " ".join((function.__doc__ or "").partition("Reveals")[2].lstrip(",").split())
-        return Step(name, function, Outputs(**outputs, reveals=reveals))
+        return Step(name, function, Outputs(**outputs, reveals=reveals), inputs)
 
     return declared
 
 
 def find_step(name: str) -> Step:
-    prefix = name.partition(".")[0]
-    for home in _HOMES.get(prefix, f"{prefix}.site").split():
-        if name not in STEPS and ":" not in name:  # a user's step is known once its file has run
+    """Return the step of this name. A user's is known once its file has run."""
+    for home in _HOMES.get(name.partition(".")[0], "").split():
+        if name not in STEPS:
             import_module(f"{_PACKAGE}.{home}")
     if name not in STEPS:
         raise FedkinError(

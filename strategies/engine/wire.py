@@ -1,9 +1,9 @@
 """Requests and replies as Flower's records: one JSON header, and arrays in named groups."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
 from io import BytesIO
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -12,26 +12,15 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.plugins import NOT_BUNDLED, Plugin
-from data.schema.encoding import Schema
-from models.registry import restore_model
 from strategies.engine.contract import Job, Pick
+from strategies.engine.inputs import RequestError, parsing
+from strategies.engine.orders import Order, RollCall, Stamp, parse_order, parse_roll_call
 from strategies.engine.plans import Request
 from strategies.engine.replies import Batch
-from strategies.engine.steps import find_step
-from strategies.settings import Settings
 
 ROLL_CALL = "query.roll_call"
 #: The largest group that is folded. Flower cuts no header into pieces, and a proxy limits its size.
 _FOLDED_BYTES = 2**20
-
-
-@dataclass(frozen=True)
-class Stamp:
-    """Where in the run a request stands. A reply repeats it."""
-
-    exchange: int
-    round: int
 
 
 def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
@@ -54,7 +43,7 @@ def folded(content: RecordDict) -> RecordDict:
 
 
 def is_folded(content: RecordDict) -> bool:
-    return "folded" in content.config_records["header"]
+    return "folded" in content.config_records.get("header", ())
 
 
 def read_header(content: RecordDict) -> Json:
@@ -103,45 +92,37 @@ def pack_requests(
     return contents
 
 
-class Order(NamedTuple):
-    """A request as a node gets it."""
-
-    job: Job
-    request: Request
-    stamp: Stamp
-    digests: Mapping[str, str]
-    """What its sites' tables must still hash to."""
-    cohort: Mapping[str, Json]
-    """For a secure sum, all of its sites, with the keys that their nodes have announced."""
+def unpack_roll_call(content: RecordDict) -> RollCall:
+    """At a node: parse the roll call, or refuse it."""
+    return parse_roll_call(_received(content, ())[0])
 
 
 def unpack_request(content: RecordDict, bundled_only: bool = False) -> Order:
-    header = read_header(content)
-    settings, schema = Settings.load(header["settings"]), Schema.model_validate(header["schema"])
-    for key, name in settings.plugins:
-        plugin = Plugin.read(name, key)
-        if bundled_only and not plugin.in_bundle:
-            raise FedkinError(f"{key} {NOT_BUNDLED}")
-        if key != "model.name":  # a user's strategy declares steps
-            plugin.load()
-    picks = _arrays(content, "picks")
-    each: dict[str, Array | Pick] = {
-        name: Pick(rows, picks[name]) if name in picks else rows
-        for name, rows in _arrays(content, "each").items()
-    }
-    request = Request(
-        find_step(header["step"]),
-        shared=_arrays(content, "shared"),
-        each=each,
-        options=header["options"],
-        own={name: tuple(shape) for name, shape in header["own"].items()},
-        sums={name: tuple(shape) for name, shape in header["sums"].items()},
-    )
-    saved: Any = header["saved"] and restore_model(header["saved"])
-    job = Job(settings, schema, tuple(header["sites"]), saved, header["joining"])
-    return Order(
-        job, request, Stamp(**header["stamp"]), header["digests"], header.get("cohort", {})
-    )
+    """At a node: parse a request for a step, or refuse it."""
+    header, (shared, each, picks) = _received(content, ("shared", "each", "picks"))
+    return parse_order(header, shared, each, picks, bundled_only)
+
+
+def _received(content: RecordDict, groups: Sequence[str]) -> tuple[Any, list[dict[str, Array]]]:
+    """Return the header and the arrays of a message that holds these groups and nothing else."""
+    with parsing("message"):
+        record: Mapping[str, Any] = content.config_records["header"]
+        header = json.loads(record["json"], object_pairs_hook=_without_repeats)
+        arrays = [_arrays(content, group) for group in groups]
+        small = record.get("folded", [])
+        found = [*(name for name in content if name != "header"), *small]
+        strays = (x for x in record.keys() - {"json", "folded"} if x.partition("/")[0] not in small)
+        if sorted(found) != sorted(groups) or any(strays):
+            raise RequestError("it has records that a request does not")
+    if not all(isinstance(x, np.ndarray) for group in arrays for x in group.values()):
+        raise RequestError("one of its arrays is an archive")
+    return header, arrays
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise RequestError("a field of its header is repeated")
+    return fields
 
 
 def pack_batch(batch: Batch, stamp: Stamp) -> RecordDict:

@@ -11,7 +11,8 @@ from data.sites import Rows, Site
 from models.base import Trainable, Trial
 from models.mixture import Mixture
 from models.sgd.spec import Start
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Amount, Count
 from strategies.engine.parallel import in_stacks
 from strategies.fedem.maths import expectation
 from strategies.shared.training import local_training, seed_in, train_sites
@@ -20,10 +21,12 @@ from strategies.shared.training import local_training, seed_in, train_sites
 _NEGLIGIBLE = 0.01
 #: Steps of EM on a site's proportions, in a round and at the end. Budgets.
 _STEPS, _LAST_STEPS = 20, 200
+_COMPONENTS = Inputs("components[models, weights]", options={"dispersion": Amount})
 
 
 @declare(
     "fedem.train_components",
+    _COMPONENTS | Inputs(options={"lr": Amount, "models": Count}),
     own="loss, rows, lr_factor, counts[models]",
     sums="component.{models}[parameters]",
 )
@@ -64,7 +67,7 @@ def train_components(job: Job, sites: Sequence[Site], common: Given, each: Given
     return in_stacks(job, sites, lambda stack: [*work(stack)])
 
 
-@declare("fedem.find_proportions", own="proportions[components], rows")
+@declare("fedem.find_proportions", _COMPONENTS, own="proportions[components], rows")
 def find_proportions(job: Job, site: Site, given: Given) -> Part:
     """Reveals the site's mixing proportions, and its row count."""
     model = job.model.component if isinstance(job.model, Mixture) else job.model

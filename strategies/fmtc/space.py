@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from base.arrays import Array, Matrix
 from data.sites import Site
 from models.clustering.feature_maps import FeatureMap
 from models.clustering.model import directions
-from strategies.engine import Given, Request
+from strategies.engine import Given, Inputs, Request
+from strategies.engine.inputs import Size
 
-_FEATURE_MAPS: TypeAdapter[FeatureMap] = TypeAdapter(FeatureMap)
+#: What `Space.attach` adds to a request.
+SPACE = Inputs(
+    """frequencies?[centred, features], phases?[features], mean?[features],
+    hidden.weight?[features, centred], hidden.bias?[features],
+    landmarks?[landmarks, centred], coordinates?[landmarks, features]""",
+    "centre[centred]",
+    {"feature_map": FeatureMap, "features": Size, "centred": Size},
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Space:
     @classmethod
     def of(cls, given: Given) -> Self:
         """At a site, return the space that was attached."""
-        centre, feature_map = given["centre"], _FEATURE_MAPS.validate_python(given["feature_map"])
+        centre, feature_map = given["centre"], given["feature_map"]
         parameters = {name: given[name] for name in feature_map.layout(len(centre))}
         return cls(centre[None], feature_map, parameters)
 

@@ -6,13 +6,27 @@ import numpy as np
 
 from base.arrays import Array
 from data.sites import Rows, Site
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Size
 from strategies.engine.parallel import in_parallel, site_by_site
-from strategies.shared.averaging.site import OWN, UPDATES, Round, local_rounds, offered, search_rows
+from strategies.shared.averaging.site import (
+    OFFER,
+    OWN,
+    ROUND,
+    UPDATES,
+    Round,
+    local_rounds,
+    offered,
+    search_rows,
+)
 from strategies.shared.sketch import sketch
 
 
-@declare("ifca.sketch_gradients", own="sketches[classes, length], counts[classes]")
+@declare(
+    "ifca.sketch_gradients",
+    Inputs("weights[parameters]", options={"length": Size}),
+    own="sketches[classes, length], counts[classes]",
+)
 @in_parallel
 def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
     """Reveals, for each class, its summed gradient in up to 256 numbers, and its training rows.
@@ -26,6 +40,7 @@ def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
 
 @declare(
     "ifca.train_and_validate",
+    OFFER | ROUND,
     own=f"{OWN}, losses[models], counts[classes], sums[classes, models], products[models, models]",
     sums=UPDATES,
 )
@@ -52,7 +67,7 @@ def _validate(job: Job, done: Round) -> dict[str, Array]:
     }
 
 
-@declare("ifca.choose", own="losses[models], counts[classes], leads[classes], error")
+@declare("ifca.choose", OFFER, own="losses[models], counts[classes], leads[classes], error")
 @batch_step
 def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals each model's loss; the rows of each class; the best model's lead over the runner-up

@@ -5,7 +5,8 @@ import numpy as np
 from base.arrays import Array, dense
 from data.sites import Rows, Site
 from models.linear.model import Linear, with_intercept
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Flag
 
 _STEPS, _HALVINGS = 60, 60
 #: Newton's method ends with a step that promises less than this share of the objective.
@@ -14,6 +15,10 @@ _LAST_STEP = 1e-14
 
 @declare(
     "mixed.fit_deviation",
+    Inputs(
+        "common[parameters], varying[varying], precisions[varying]",
+        options={"apart": Flag, "derivatives": Flag},
+    ),
     own="deviation[varying] if apart, rows if apart",
     sums="""loss if derivatives, gradient[parameters] if derivatives,
     curvatures[parameters] if derivatives, freedom[varying] if derivatives""",

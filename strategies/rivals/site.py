@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from base.arrays import Array
 from data.sites import Site
 from models.sgd.spec import Descent, LocalTraining, Start
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Size
 from strategies.engine.parallel import in_stacks
-from strategies.shared.averaging.site import OWN, UPDATES
+from strategies.shared.averaging.site import OWN, ROUND, UPDATES
 from strategies.shared.training import local_training, seed_in, train_sites
 
 
@@ -74,7 +75,17 @@ def personal(job: Job, method: str) -> Array:
     return np.arange(model.size) >= shared
 
 
-@declare("rivals.train_personal", own=f"{OWN}, personal[kept]", sums=UPDATES)
+@declare(
+    "rivals.train_personal",
+    ROUND
+    | Inputs(
+        "trunk[trunk], weights[parameters]",
+        "personal[kept]",
+        {"method": Literal["ditto", "fedrep", "fedbn"], "kept": Size},
+    ),
+    own=f"{OWN}, personal[kept]",
+    sums=UPDATES,
+)
 @batch_step
 def train_personal(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals what `averaging.train_models` does, and in every round the site's own parameters:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,21 +11,33 @@ from base.arrays import Array, Json
 from data.pictures import pictures_in
 from data.schema.embeddings import Embedding
 from data.schema.events import amounts
-from data.schema.features import summarise_column
+from data.schema.features import Kind, summarise_column
 from data.schema.ids import has_twins
 from data.schema.people import head_count
 from data.schema.splits import Use
-from data.schema.targets import Classes, summarise_target
+from data.schema.targets import Classes, Task, summarise_target
 from data.schema.words import words
 from data.settings import DataSettings
 from data.sites import Site, in_bulk
 from data.tables.stacked import Stacked
 from data.tables.table import Table
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Count
 
 
 @declare(
     "column_survey.summarise",
+    Inputs(
+        options={
+            "kinds": dict[str, Kind],
+            "task": Literal["auto"] | Task,
+            "probed?": list[str],
+            "rates?": Count,
+            "size?": Count,
+            "cells?": Count,
+            "width?": Count,
+        }
+    ),
     note="""declined, rows, people, weight, twins, masked, columns.*.moments, columns.*.levels,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
@@ -99,13 +112,18 @@ def _twins(table: Table, kinds: Json) -> bool | None:
     return has_twins(np.column_stack(numbers)) if numbers else None
 
 
-@declare("column_survey.count_classes", note="declined, counts", sums="counts[labels] if labels")
+@declare(
+    "column_survey.count_classes",
+    Inputs(options={"target": Classes, "labels?": Count}),
+    note="declined, counts",
+    sums="counts[labels] if labels",
+)
 def count_classes(job: Job, site: Site, given: Given) -> Part:
     """Only a site that has withheld a rare class's name is asked. Another site may have named it.
 
     Reveals the fitted rows of each agreed class; or that the site has a further one, and declines.
     """
-    target, table = Classes(**given["target"]), site.table
+    target, table = given["target"], site.table
     table = table.take(job.schema.split.uses(site.name, table) != Use.TEST)
     y = target.encode(table.take(labelled(table, job.settings.data)))
     if given.get("labels"):  # for a secure sum, with the further classes first
@@ -117,14 +135,18 @@ def count_classes(job: Job, site: Site, given: Given) -> Part:
     return Part(note={"counts": counts.tolist()})
 
 
-@declare("column_survey.embed", sums="rows, total[width], squares[width]")
+@declare(
+    "column_survey.embed",
+    Inputs(options={"feature": Embedding, "width": Count}),
+    sums="rows, total[width], squares[width]",
+)
 def embed(job: Job, site: Site, given: Given) -> Part:
     """The site encodes all its rows, so that a bad one shows now and the cache has them all.
 
     Reveals the number of training rows that have the text or image, and the sum of their features
     and of the squares; or zeros, if they are fewer than the node's minimum.
     """
-    feature, split = Embedding(**given["feature"]), job.schema.split
+    feature, split = given["feature"], job.schema.split
     table, x = site.table.renamed([feature.name]), np.zeros((0, feature.width))
     if feature.name in table.columns:
         values = feature.raw(table)

@@ -4,7 +4,8 @@ import numpy as np
 
 from base.errors import FedkinError
 from data.sites import Site
-from strategies.engine import Fit, Given, Job, Newcomers, Part, Plan, Request, ask, declare
+from strategies.engine import Fit, Given, Inputs, Job, Newcomers, Part, Plan, Request, ask, declare
+from strategies.engine.inputs import Amount, Count
 from strategies.shared.averaging.models import JoinTerms, clarities
 from strategies.shared.finetuning.site import fine_tune
 
@@ -33,7 +34,13 @@ def choose_among(job: Job, host: Fit) -> Plan[Newcomers]:
     return Newcomers(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
 
 
-@declare("newcomers.choose_model", own="losses[heads], choice, rows, weights[parameters] if steps")
+@declare(
+    "newcomers.choose_model",
+    Inputs(
+        "trunk[trunk], heads[models, head]", options={"steps": Count, "lr": Amount, "usual": Count}
+    ),
+    own="losses[heads], choice, rows, weights[parameters] if steps",
+)
 def choose_model(job: Job, site: Site, given: Given) -> Part:
     """Reveals each model's loss, the best one, the row count, and any fine-tuned model."""
     rows, heads = site.fitting, given["heads"]

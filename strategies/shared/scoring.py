@@ -1,7 +1,7 @@
 """The last step of every fit, which reads the test rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from models.base import Model, Trainable
 from models.clustering.scores import cluster_scores
 from models.families import calibration
 from models.families.base import Scores
-from models.registry import restore_model
-from strategies.engine import Fit, Given, Job, Part, batch_step, declare
+from models.registry import AnyModel
+from strategies.engine import Fit, Given, Inputs, Job, Part, batch_step, declare
 from strategies.engine.steps import given_at
+
+#: What `offer` sends, and what `for_scoring` does.
+SCORED = Inputs("trunk[trunk]", "weights[head], fitted", {"model": AnyModel})
+CALIBRATED = SCORED | Inputs(options={"calibrate?": Literal["train", "test"]})
 
 
 def offer(fit: Fit, label: str = "") -> dict[str, Any]:
@@ -38,7 +42,7 @@ def for_scoring(job: Job, fit: Fit) -> dict[str, Any]:
 
 def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
     """The inverse of `offer`. A site may have no weights."""
-    return restore_model(given[f"{label}model"]), _weights(given, label)
+    return given[f"{label}model"], _weights(given, label)
 
 
 def _weights(given: Given, label: str = "") -> Array | None:
@@ -49,6 +53,7 @@ def _weights(given: Given, label: str = "") -> Array | None:
 
 @declare(
     "scoring.score",
+    CALIBRATED,
     note="rows.train, rows.test, train.*, test.*",
     sums=f"calibration[{calibration.BINS}, 3] if calibrate",
 )
@@ -58,7 +63,7 @@ def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
     row, they are that row's error. A null `auc` or `r2` says that all targets are equal. For
     classes, also the count, mean prediction and outcomes of runs of at least 5 scored rows.
     """
-    model = restore_model(common["model"])
+    model = common["model"]
     fitted, tested = rows_of_all(sites, Use.TRAIN, Use.VALIDATION), rows_of_all(sites, Use.TEST)
     for at, site in enumerate(sites):
         given, parts = given_at(common, each, at), {"train": fitted[at], "test": tested[at]}

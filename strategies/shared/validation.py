@@ -10,10 +10,11 @@ from base.arrays import Array, Json
 from base.errors import FedkinError
 from data.schema.splits import Use
 from data.sites import Site
-from strategies.engine import Fit, Given, Job, Part, Plan, Request, ask, declare, together
+from strategies.engine import Fit, Given, Inputs, Job, Part, Plan, Request, ask, declare, together
 from strategies.engine.federation import Federation
+from strategies.engine.inputs import Count
 from strategies.shared.method import Method
-from strategies.shared.scoring import held_out_errors, offer, offered
+from strategies.shared.scoring import SCORED, held_out_errors, offer, offered
 from strategies.shared.search import evidence, rank
 
 #: A site with so many validation rows counts half as much as a large one. Rule of thumb.
@@ -73,7 +74,7 @@ def tuned(method: Method, key: str, values: Sequence[Any]) -> Plan[Fit]:
     return replace(fit, details=fit.details | said)
 
 
-@declare("auto.count_rows", own="rows[folds, 2]")
+@declare("auto.count_rows", Inputs(options={"folds": Count}), own="rows[folds, 2]")
 def count_rows(job: Job, site: Site, given: Given) -> Part:
     """Reveals, for each fold, the labelled rows that a search would train on, and the fold's."""
     folds = (job.varied({"settings": {}, "fold": fold}) for fold in range(given["folds"]))
@@ -81,7 +82,7 @@ def count_rows(job: Job, site: Site, given: Given) -> Part:
     return Part({"rows": np.array([[len(x.holdout[0]), len(x.rows(Use.TEST))] for x in views])})
 
 
-@declare("auto.validate", own="loss, rows")
+@declare("auto.validate", SCORED, own="loss, rows")
 def validate(job: Job, site: Site, given: Given) -> Part:
     """A fold's test rows are training or validation rows of the run. With no model, a site guesses.
 

@@ -1,24 +1,31 @@
 """Histograms at a site."""
 
-from itertools import starmap
-
 import numpy as np
 import scipy
 
 from base.arrays import Array, dense
-from data.schema.rules import Condition, holding
+from data.schema.rules import Rule, holding
 from data.sites import Site
 from models.linear.model import Linear
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count, Limit
 from strategies.shared.summaries.folds import FOLDS, in_folds
-from strategies.shared.summaries.site import chunks, damping, terms_at, weights_of
+from strategies.shared.summaries.site import POINT, chunks, damping, terms_at, weights_of
 from strategies.trees.maths import Bins
 
 #: Rules grow on all folds but the first, which says when to stop.
 GROWING = np.arange(FOLDS) > 0
 
 
-@declare("trees.tabulate", sums="histograms[count, cuts, figures]")
+@declare(
+    "trees.tabulate",
+    POINT
+    | Inputs(
+        "cuts[cuts], starts[starts]",
+        options={"parents": list[Rule], "count": Count, "figures": Count, "reach": Limit},
+    ),
+    sums="histograms[count, cuts, figures]",
+)
 def tabulate(job: Job, site: Site, given: Given) -> Part:
     """Reveals, under each rule and for each input's bins, the count of training rows and the sums
     of their gradients and curvatures, which give their mean target. The first histogram has 1,025
@@ -26,7 +33,7 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     """
     model, weights, bins = job.model, weights_of(given), Bins(given["cuts"], given["starts"])
     assert isinstance(model, Linear)
-    parents = [tuple(starmap(Condition, rule)) for rule in given["parents"]]
+    parents = given["parents"]
     histograms = np.zeros((given["figures"], len(bins.cuts), len(parents)), np.float32)
     for rows in chunks(model, in_folds(site, GROWING)):
         x, terms = dense(rows.x[:, : job.schema.plain]), terms_at(model, weights, rows)

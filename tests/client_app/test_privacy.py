@@ -377,7 +377,7 @@ def test_a_request_cannot_widen_what_a_step_declares(run, monkeypatch):
         return pack(job, replace(request, own={**request.own, "x": (40,)}), *rest)
 
     monkeypatch.setattr(federation, "pack_requests", asking_for_more)
-    with pytest.raises(FedkinError, match=r"other arrays than its step 'column_survey\.summarise'"):
+    with pytest.raises(FedkinError, match=r"other arrays than 'column_survey\.summarise'"):
         run(AT_NODES, grid=nodes({"a": ward(0)}))
 
 

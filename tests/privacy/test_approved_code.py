@@ -10,6 +10,7 @@ from flwr.cli.build import build_fab_from_disk
 
 from base import plugins
 from base.errors import FedkinError
+from client_app import running
 from fedkin.deploy import node
 from fedkin.deploy.kits import SiteKit
 from fedkin.deploy.writing import Deployment
@@ -117,11 +118,15 @@ def test_the_log_says_who_asked_for_what_and_how_much_left(run, kit):
     assert re.fullmatch(rf"20.*Z  {asked}: [\d,]+ bytes left", lines[2])
 
 
-def test_the_log_has_a_request_that_made_the_node_fail(run):
+def test_the_log_has_a_request_that_made_the_node_fail(run, monkeypatch):
     run(BRIEF, grid=(grid := Tap(configs(wards(sites=1), summaries=True))))
-    with pytest.raises(ModuleNotFoundError):
-        grid.answer(rewritten(grid.seen[-1][0], lambda x: x.update(step="nope.x")))
-    assert Path("sites/s0/log.txt").read_text().endswith("nope.x: refused, the node failed\n")
+    monkeypatch.setattr(running, "run", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        grid.answer(grid.seen[-1][0])
+    grid.answer(rewritten(grid.seen[-1][0], lambda x: x.update(step="nope.x")))
+    failed, unknown = Path("sites/s0/log.txt").read_text().splitlines()[-2:]
+    assert re.search(r"asked for scoring\.score on .*: refused, the node failed", failed)
+    assert re.search(r"cannot parse: refused, .* the step 'nope\.x'", unknown)
 
 
 def test_the_log_cannot_be_forged(run, kit):
@@ -147,17 +152,15 @@ def test_an_owner_can_demand_that_people_are_counted(run):
     assert len(run(BRIEF, {"data.person": "who"}, grid=grid).sites) == 4
 
 
-def test_a_kit_of_the_first_release_works_and_is_told_how_to_turn_this_on(run, cli, kit):
+@pytest.mark.parametrize("line", ["", "approved-code = true"])
+def test_a_kit_of_an_earlier_release_runs_only_approved_code(run, cli, kit, line):
     old = 'site = "basel"\ncoordinator = "localhost:1"\ndata = "data"\nmin-rows = 5\n'
-    (kit.path / "site.toml").write_text(old)
+    (kit.path / "site.toml").write_text(f"{old}epsilon = 4\n{line}\n")
     shutil.rmtree(kit.state)
-    assert run(BRIEF, grid=EmbeddedGrid([SiteKit(kit.path).node_config])).sites == ["basel"]
-    said = cli("deploy", "check", "--kit", kit.path)[1]
-    assert re.search(r"ok +approved code: off.*add `approved-code = true`", said)
-    (kit.path / "site.toml").write_text(f"{old}epsilon = 4\n")
-    assert "the coordinator's code could ignore" in cli("deploy", "check", "--kit", kit.path)[0]
-    (kit.path / "site.toml").write_text(f"{old}epsilon = 4\napproved-code = true\n")
-    assert "on; 0 of epsilon 4 is spent" in cli("deploy", "check", "--kit", kit.path)[1]
+    assert "0 of epsilon 4 is spent" in cli("deploy", "check", "--kit", kit.path)[1]
+    assert SiteKit(kit.path).node_config["state"] == str(kit.state)
+    (kit.path / "site.toml").write_text(f"{old}approved-code = false\n")
+    assert "Delete the line" in cli("deploy", "start", "node", "--kit", kit.path)[0]
 
 
 def test_a_site_can_see_which_cells_a_private_run_would_lose(cli, kit):

@@ -294,15 +294,27 @@ def test_a_node_that_cannot_keep_its_records_sends_nothing(run, name):
         (lambda x: x["settings"].update({"data.person": "ill"}), r"Unset data\.person"),
         (lambda x: x["schema"]["split"].update(person="kind"), "does not fit"),
         (lambda x: x["schema"].update(rows=1), r"spent this run's privacy\.epsilon"),
-        (lambda x: x["options"].update(share=-1), "does not fit"),
-        (lambda x: x["options"].update(study="another"), "its budget has"),
-        (lambda x: x.update(step="column_survey.summarise", own={}), "not differentially private"),
+        (lambda x: x["options"].update(share=-1), "'share': Input should be"),
+        (lambda x: x["options"].update(study="0" * 16), "its budget has"),
+        (lambda x: x["options"].update(study=None), "'study': Input should be"),
+        (lambda x: x["options"].update(again=1), "takes no option 'again'"),
+        (lambda x: x.update(sites=["s0", "s0"]), "a name is repeated"),
+        (lambda x: x.update(sites=["s1"], digests={}), "asked for another site"),
     ],
 )
 def test_no_request_loosens_an_owners_budget(run, change, complaint):
     run(private(), AT_NODES, grid=(grid := Tap(configs(wards(sites=1), epsilon=4))))
     with pytest.raises(FedkinError, match=complaint):
         wire.read_header(grid.answer(rewritten(grid.seen[-1][0], change)).content)
+
+
+def test_a_private_run_takes_no_step_without_noise(run):
+    run(private(), AT_NODES, grid=(grid := Tap(configs(wards(sites=1), epsilon=4))))
+    sent = grid.seen[1][0]
+    sent.content["shared"] = wire.pack({}, shared={})["shared"]
+    survey = {"step": "column_survey.summarise", "options": {"kinds": {}, "task": "auto"}}
+    with pytest.raises(FedkinError, match="not differentially private"):
+        wire.read_header(grid.answer(rewritten(sent, lambda x: x.update(survey, own={}))).content)
 
 
 def only_for(name):
@@ -323,7 +335,7 @@ def test_whether_a_request_fails_does_not_show_who_is_in_the_file(run, schema, l
     def said(name):
         def change(header):
             header["schema"] |= schema(name)
-            header["options"] |= {"study": "another", "share": 1e-6} | length
+            header["options"] |= {"study": "0" * 16, "share": 1e-6} | length
 
         return grid.answer(rewritten(grid.seen[1][0], change)).content["header"]["json"]
 

@@ -208,9 +208,17 @@ def test_without_a_late_sites_reply_the_others_cannot_be_read(asked):
     [
         (lambda x: x["cohort"].pop("s3"), "already answered for other sites"),
         (lambda x: [x["cohort"].pop(site) for site in ("s2", "s3")], "asks for 3 sites"),
-        (lambda x: x["settings"].update({"privacy.sums": "plain"}), "demands secure sums"),
+        (lambda x: (x["settings"].update({"privacy.sums": "plain"}), x.pop("cohort")), "demands"),
         (lambda x: x["schema"].update(absent={"s0": ["x"]}), "a column it has"),
-        (lambda x: x.update(own={"0/rows": [1]}), "sends only sums"),
+        (lambda x: x.update(own={"0/rows": [1]}), "other arrays than"),
+        (lambda x: x.update(sites=["s0", "s0"]), "a name is repeated"),
+        (lambda x: x.update(joining=True), "all of its sites alike"),
+        (lambda x: x["schema"]["split"].update(held_out=["s1"]), "all of its sites alike"),
+        (lambda x: x["schema"]["split"].update(test=0.5), "a split that is not the run's"),
+        (lambda x: x["settings"].update({"data.test": 0.004}), "at least 0.05"),
+        (lambda x: x["settings"].update({"federation.min-rows": 50}), "keeps the minimum"),
+        (lambda x: x["settings"].update({"data.units": "s1:x:x0"}), "only a site's owner"),
+        (lambda x: x["schema"]["features"][0].update(name="X"), "a column it has"),
     ],
 )
 def test_a_node_refuses_a_request_that_would_single_a_site_out(asked, change, complaint):

@@ -10,9 +10,10 @@ from contextlib import suppress
 
 import psutil
 
+from benchmarks.deployment.hosts import stock_node
 from fedkin.deploy.kits import AUTHORITY
 from fedkin.deploy.writing import Deployment
-from fedkin.programs import free_port
+from fedkin.programs import environment, free_port
 from server_app.flower_private import Control
 
 from support import BIN, edit, wait_until
@@ -29,6 +30,8 @@ class Cluster:
         edit(self.kit / "coordinator.toml", "8000", str(free_port()))
         self.control = Control.at(self.deployment.coordinator.control, self.kit / AUTHORITY)
         self.processes = {}
+        self.by_hand = set()
+        """The sites whose owners start Flower's own SuperNode, with their kit's key."""
 
     def add(self, site, rows, port=None):
         kit = self.deployment.add(site)
@@ -41,9 +44,13 @@ class Cluster:
         kit, service = (site, "node") if site.exists() else (self.kit, name)
         own = {"FLWR_HOME": str(self.folder / "homes" / name), "TMPDIR": str(self.folder)}
         own |= {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": "", "NO_PROXY": ""}
+        command = [BIN / "fedkin", "deploy", "start", service]
+        if name in self.by_hand:
+            command = [*map(str, stock_node(self.deployment.site(name)))]
+            own = environment() | own | {"no_proxy": "*", "NO_PROXY": "*"}
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [BIN / "fedkin", "deploy", "start", service],
+                command,
                 cwd=kit,
                 env=os.environ | own,
                 stdout=log,

@@ -49,8 +49,7 @@ def cluster(tmp_path_factory):
     try:
         for site in SITES:
             cluster.add(site, rows_of(site), cluster.relay.port if site == "s02" else None)
-        # As in a kit of 0.1.0, whose node is Flower's own.
-        edit(cluster.deployment.site("s01").path / "site.toml", "approved-code = true", "")
+        cluster.by_hand.add("s01")
         for name in ("superlink", "server", "proxy", *SITES):
             cluster.start(name)
         cluster.await_online(*SITES)

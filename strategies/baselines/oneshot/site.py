@@ -1,13 +1,18 @@
 """One-shot clustering at a site."""
 
 from data.sites import Site
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count, Size
 from strategies.engine.parallel import in_parallel
 from strategies.shared.sketch import LONG, sketch
 from strategies.shared.training import train
 
 
-@declare("oneshot.sketch_model", own="sketch[length], rows")
+@declare(
+    "oneshot.sketch_model",
+    Inputs("weights[parameters]", options={"rounds": Count, "shared": Size, "length": Size}),
+    own="sketch[length], rows",
+)
 @in_parallel
 def sketch_model(job: Job, site: Site, given: Given) -> Part:
     """Reveals what training alone changed in the head, in up to 4,096 numbers; the row count."""

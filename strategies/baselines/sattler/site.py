@@ -4,12 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from base.arrays import Array
 from data.sites import Site
-from strategies.engine import Given, Job, Part, batch_step, declare
-from strategies.shared.averaging.site import OWN, UPDATES, Round, local_rounds
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Size
+from strategies.shared.averaging.site import OFFER, OWN, ROUND, UPDATES, Round, local_rounds
 from strategies.shared.sketch import LONG, sketch
 
 
-@declare("sattler.train_and_sketch", own=f"{OWN}, sketch[length]", sums=UPDATES)
+@declare(
+    "sattler.train_and_sketch",
+    OFFER | ROUND | Inputs(options={"length": Size}),
+    own=f"{OWN}, sketch[length]",
+    sums=UPDATES,
+)
 @batch_step
 def train_and_sketch(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals what `averaging.train_models` does, and the update in up to 4,096 numbers."""

@@ -7,18 +7,20 @@ from base.arrays import Array, Json, dense
 from data.schema.salience import describe
 from data.sites import Site
 from models.clustering.model import embed, nearest
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count
 from strategies.fmtc.maths.centroids import k_means, separation
 from strategies.fmtc.maths.graph import modularity
 from strategies.fmtc.site.training import graph
-from strategies.fmtc.space import Space
+from strategies.fmtc.space import SPACE, Space
 
 #: A cluster that so many rows miss is too small to sway the choice of k.
 _MOST_JUDGED = 5000
+_MAP = SPACE | Inputs(each="map[features, clusters]")
 _NOTE = "clusters.rows, clusters.top, blank"
 
 
-@declare("fmtc.score_clusters", own="modularity, separation")
+@declare("fmtc.score_clusters", _MAP, own="modularity, separation")
 def score_clusters(job: Job, site: Site, given: Given) -> Part:
     """Reveals two scores for each number of clusters."""
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
@@ -28,7 +30,12 @@ def score_clusters(job: Job, site: Site, given: Given) -> Part:
     return Part({"modularity": inside, "separation": separation(points, centroids)})
 
 
-@declare("fmtc.find_clusters", own="centroids[clusters, clusters], rows[clusters]", note=_NOTE)
+@declare(
+    "fmtc.find_clusters",
+    _MAP | Inputs(options={"clusters": Count}),
+    own="centroids[clusters, clusters], rows[clusters]",
+    note=_NOTE,
+)
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
     """Reveals each cluster's centre under the map, its size, and up to 10 inputs that mark it; and
     how many rows the map sends to zero. The centre of a cluster of one is that row's embedding.
@@ -40,6 +47,7 @@ def find_clusters(job: Job, site: Site, given: Given) -> Part:
 
 @declare(
     "fmtc.adopt_clusters",
+    _MAP | Inputs("centroids[centroids, clusters]"),
     sums="rows[centroids], totals[centroids, inputs], counts[centroids, inputs]",
     note=_NOTE,
 )

@@ -5,20 +5,21 @@ import numpy as np
 from base.arrays import dense
 from data.sites import Site
 from models.clustering.feature_maps import shares
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count
 from strategies.fmtc.maths import landmarks, mantel
 from strategies.fmtc.maths.eigen import principal
-from strategies.fmtc.space import Space
+from strategies.fmtc.space import SPACE, Space
 
 
-@declare("fmtc.measure_rows", own="rows, variance, mean[inputs]")
+@declare("fmtc.measure_rows", Inputs(), own="rows, variance, mean[inputs]")
 def measure_rows(job: Job, site: Site, given: Given) -> Part:
     """Reveals the row count, the total variance, and the mean row."""
     x = dense(site.fitting.x).astype(np.float64)
     return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
-@declare("fmtc.add_features", own="rows", sums="features[features]")
+@declare("fmtc.add_features", SPACE, own="rows", sums="features[features]")
 def add_features(job: Job, site: Site, given: Given) -> Part:
     """Reveals, with `fmtc.map=fourier`, the row count and the sum of the rows' random features,
     against which a guessed row can be tested.
@@ -27,7 +28,9 @@ def add_features(job: Job, site: Site, given: Given) -> Part:
     return Part({"rows": len(site.fitting)}, sums={"features": features.sum(axis=0)})
 
 
-@declare("fmtc.propose_landmarks", own="means[most, centred]")
+@declare(
+    "fmtc.propose_landmarks", SPACE | Inputs(options={"most": Count}), own="means[most, centred]"
+)
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     """Reveals, with `fmtc.map=landmarks`, means of nearby rows, each of at least 3 and at least the
     minimum. A mean of a few images is a recognisable image; of text, it has their words.
@@ -37,14 +40,20 @@ def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 
-@declare("fmtc.join_landmarks", sums="overlaps[landmarks, landmarks]")
+@declare(
+    "fmtc.join_landmarks",
+    SPACE | Inputs(options={"nearest": Count}),
+    sums="overlaps[landmarks, landmarks]",
+)
 def join_landmarks(job: Job, site: Site, given: Given) -> Part:
     """Reveals which landmarks, of any site, the rows lie near, and which together."""
     shared = shares(Space.of(given).directions(site), given["landmarks"], given["nearest"])
     return Part(sums={"overlaps": dense(shared.T @ shared)})
 
 
-@declare("fmtc.measure_spectrum", own="spectrum[count], rows")
+@declare(
+    "fmtc.measure_spectrum", SPACE | Inputs(options={"count": Count}), own="spectrum[count], rows"
+)
 def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
     """Reveals the leading eigenvalues, and the row count."""
     rng = job.rng("spectrum", site.name)
@@ -52,7 +61,11 @@ def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
     return Part({"spectrum": (factor**2).sum(axis=0), "rows": len(site.fitting)})
 
 
-@declare("fmtc.sketch_covariance", own="sketch[inputs, rank], rows, clarity")
+@declare(
+    "fmtc.sketch_covariance",
+    SPACE | Inputs(options={"rank": Count}),
+    own="sketch[inputs, rank], rows, clarity",
+)
 def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
     """Reveals the rows' 10 leading principal directions, which span the rows of a site of up to 11;
     the row count; and how well two halves of the rows agree.

@@ -9,13 +9,14 @@ from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from data.sites import Site
 from models.clustering.feature_maps import Landmarks
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count, Flag
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, neighbours_for
 from strategies.fmtc.maths.network import train_hidden
 from strategies.fmtc.maths.transfer import advantage
 from strategies.fmtc.settings import FMTCSettings
-from strategies.fmtc.space import Space
+from strategies.fmtc.space import SPACE, Space
 
 _HIDDEN_LR = 0.05  # Adam's learning rate; rule of thumb
 #: Gradient steps have diverged if they raise the objective by this factor. Rule of thumb.
@@ -24,6 +25,11 @@ _DIVERGED = 1.05
 
 @declare(
     "fmtc.update_map",
+    SPACE
+    | Inputs(
+        each="scale, weight?, start?[features, clusters], target?[features, clusters]",
+        options={"clusters": Count, "train_layer": Flag, "rough": Flag},
+    ),
     own="map[features, clusters], objective, misfit",
     sums="hidden.weight[features, centred] if train_layer, hidden.bias[features] if train_layer",
 )
@@ -57,7 +63,9 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
     return Part({"map": mapping, "objective": objective, "misfit": misfit}, sums=layer)
 
 
-@declare("fmtc.compare_maps", own="transfer")
+@declare(
+    "fmtc.compare_maps", SPACE | Inputs(each="scale, others[features, clusters]"), own="transfer"
+)
 def compare_maps(job: Job, site: Site, given: Given) -> Part:
     """Reveals one score: how much better the other sites' mean map suits the rows than a map that
     is fitted to half of them.

@@ -13,7 +13,8 @@ from data.schema.splits import Use
 from data.sites import Rows, Site, rows_of_all
 from models.linear.model import Linear
 from models.linear.stack import SMALL, Design, Stack
-from strategies.engine import Given, Job, Part, batch_step
+from strategies.engine import Given, Inputs, Job, Part, batch_step
+from strategies.engine.inputs import Amount
 from strategies.engine.parallel import site_by_site, stacks
 from strategies.engine.stacked import StackedParts
 from strategies.engine.steps import Step, given_at
@@ -64,6 +65,8 @@ class Single:
 
 
 Objectives: TypeAlias = Stack | Single
+#: Which rows the objectives are over, and a network's learning rate.
+OBJECTIVES = Inputs(options={"rows": Which, "lr": Amount | None})
 
 
 def rows_of(site: Site, which: Which) -> Rows:

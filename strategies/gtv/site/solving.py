@@ -6,12 +6,15 @@ from base.arrays import Array, lengths, times
 from data.sites import Site
 from models.linear.model import Linear
 from models.linear.stack import Stack
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Amount, Count, Flag, Size
 from strategies.engine.parallel import in_parallel
 from strategies.gtv.maths.neighbourhood import among_neighbours
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.site.objectives import (
+    OBJECTIVES,
     Objectives,
+    Which,
     intercept_curvatures,
     least_curvatures,
     on_objectives,
@@ -21,10 +24,20 @@ from strategies.shared.training import ROUNDS
 #: An eigenvalue below this share of the largest is rounding error.
 _FLAT = 1e-12
 _EXACT_ITERATIONS = 1000
+_SMOOTHED = OBJECTIVES | Inputs(each="smoothing?[shares]", options={"curvature?": Flag})
 
 
 @declare(
     "gtv.measure",
+    Inputs(
+        options={
+            "rows": Which,
+            "linear": Flag,
+            "moments": Size,
+            "outputs?": Count,
+            "quadratic?": Flag,
+        }
+    ),
     own="""rows, loss if linear, intercept_gradient[outputs] if linear, spread[3] if linear,
     convexity if quadratic, moments[2, moments] if moments""",
 )
@@ -52,7 +65,11 @@ def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     return own
 
 
-@declare("gtv.solve", own="weights[parameters], loss, error, curvature if curvature")
+@declare(
+    "gtv.solve",
+    _SMOOTHED | Inputs(each="centre[parameters], pull[...], start?[parameters]"),
+    own="weights[parameters], loss, error, curvature if curvature",
+)
 @on_objectives
 def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     """The proximal step: minimise the objective + pull / 2 * |w - centre|^2.
@@ -71,6 +88,7 @@ def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
 
 @declare(
     "gtv.evaluate",
+    _SMOOTHED | Inputs(each="weights[parameters]", options={"gradient?": Flag, "hessian?": Flag}),
     own="""loss, gradient[parameters] if gradient, hessian[parameters, parameters] if hessian,
     curvature if curvature""",
 )
@@ -92,7 +110,11 @@ def _curvature(job: Job, objectives: Objectives, given: Given, weights: Array) -
     return {"curvature": intercept_curvatures(job, objectives, weights)} if asked else {}
 
 
-@declare("gtv.validate", sums="losses[count], products[count, count], rows")
+@declare(
+    "gtv.validate",
+    Inputs(each="candidates[count, parameters]", options={"count": Count}),
+    sums="losses[count], products[count, count], rows",
+)
 @in_parallel
 def validate(job: Job, site: Site, given: Given) -> Part:
     """Reveals each candidate's summed loss on the validation rows, the losses' products for a
@@ -106,7 +128,11 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     return Part(sums=sums | {"rows": np.array(len(rows))})
 
 
-@declare("gtv.rank_models", own="best[count], rows")
+@declare(
+    "gtv.rank_models",
+    Inputs("models[models, parameters]", options={"count": Count}),
+    own="best[count], rows",
+)
 def rank_models(job: Job, site: Site, given: Given) -> Part:
     """Reveals which sites' models have the lowest loss on a newcomer's rows, and its row count."""
     losses = np.array([trial.loss for trial in job.model.trials(given["models"], site.fitting)])
@@ -114,7 +140,15 @@ def rank_models(job: Job, site: Site, given: Given) -> Part:
     return Part({"best": best, "rows": len(site.fitting)})
 
 
-@declare("gtv.fit_newcomer", own="weights[parameters]")
+@declare(
+    "gtv.fit_newcomer",
+    OBJECTIVES
+    | Inputs(
+        each="start[parameters], anchors[neighbours, parameters], strengths[neighbours]",
+        options={"scale": Amount},
+    ),
+    own="weights[parameters]",
+)
 @on_objectives
 def fit_newcomer(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     """Minimise GTVMin's objective with the neighbours fixed. Reveals the newcomer's own model."""

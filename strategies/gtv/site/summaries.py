@@ -9,17 +9,19 @@ from base.errors import FedkinError
 from base.seeds import stream
 from data.schema.splits import Use
 from data.sites import Rows, Site
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Amount, Flag, Size
 from strategies.gtv.maths import distributions
 from strategies.gtv.maths.neighbours import on_sphere
-from strategies.gtv.site.objectives import Objectives, on_objectives, rows_of
+from strategies.gtv.site.objectives import OBJECTIVES, Objectives, on_objectives, rows_of
 from strategies.shared.sketch import sketch
 
 #: A Gaussian is fitted to at most so many mixtures of the inputs, and of the target's columns.
 _GAUSSIAN = 16, 10
+_SCALED = OBJECTIVES | Inputs(options={"spreads": tuple[Amount, Amount]})
 
 
-@declare("gtv.locate", own="point[3]")
+@declare("gtv.locate", Inputs(options={"needed": Flag}), own="point[3]")
 def locate(job: Job, site: Site, given: Given) -> Part:
     """Reveals the mean place of all rows, test rows included, as a unit vector; or zeros."""
     names, table = job.settings.data.coordinates, site.table
@@ -36,7 +38,11 @@ def locate(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": total / (np.linalg.norm(total) or 1)})
 
 
-@declare("gtv.sketch_update", own="point[length]")
+@declare(
+    "gtv.sketch_update",
+    OBJECTIVES | Inputs("weights[parameters]", options={"pull": Amount, "length": Size}),
+    own="point[length]",
+)
 @on_objectives
 def sketch_update(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     """Reveals the gradient at the common model, or a proximal step, in up to 256 numbers."""
@@ -48,7 +54,7 @@ def sketch_update(job: Job, objectives: Objectives, given: Given) -> dict[str, A
     return {"point": sketch(moves.T, job.settings.seed).T}
 
 
-@declare("gtv.average_inputs", own="point[length]")
+@declare("gtv.average_inputs", Inputs(options={"length": Size}), own="point[length]")
 def average_inputs(job: Job, site: Site, given: Given) -> Part:
     """Reveals the mean row, in up to 256 numbers. All sites send it if one has no labels."""
     table = site.table.take(job.schema.split.uses(site.name, site.table) != Use.TEST)
@@ -56,7 +62,7 @@ def average_inputs(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": sketch(total / max(len(table), 1), job.settings.seed)})
 
 
-@declare("gtv.sum_moments", sums="x[inputs], y[classes], squares[2]")
+@declare("gtv.sum_moments", OBJECTIVES, sums="x[inputs], y[classes], squares[2]")
 def sum_moments(job: Job, site: Site, given: Given) -> Part:
     """Reveals the mean row, the mean target or the class shares, and their mean squared lengths."""
     rows = rows_of(site, given["rows"])
@@ -68,7 +74,7 @@ def sum_moments(job: Job, site: Site, given: Given) -> Part:
     return Part(sums=means | {"squares": squares})
 
 
-@declare("gtv.embed", own=f"point[{2 * distributions.FREQUENCIES}]")
+@declare("gtv.embed", _SCALED, own=f"point[{2 * distributions.FREQUENCIES}]")
 def embed(job: Job, site: Site, given: Given) -> Part:
     """Reveals the kernel mean of the rows and targets, against which a guess can be tested."""
     rows = side_by_side(_scaled(job, site, given))
@@ -76,7 +82,11 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     return Part({"point": distributions.kernel_mean(rows, frequencies)})
 
 
-@declare("gtv.fit_gaussian", own="mean[length], covariance[length, length]")
+@declare(
+    "gtv.fit_gaussian",
+    _SCALED | Inputs(options={"length": Size}),
+    own="mean[length], covariance[length, length]",
+)
 def fit_gaussian(job: Job, site: Site, given: Given) -> Part:
     """Reveals the mean and covariance of up to 16 inputs and 10 target columns, or of sketches of
     more. They give each class's mean row.

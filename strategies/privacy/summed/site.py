@@ -8,17 +8,18 @@ from base.arrays import dots
 from data.sites import Site
 from models.families import calibration
 from models.linear.model import Linear
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Count, Limit
 from strategies.mixed.site import posterior
 from strategies.shared import scoring
-from strategies.shared.averaging.site import UPDATES, local_rounds
+from strategies.shared.averaging.site import OFFER, ROUND, UPDATES, local_rounds
 from strategies.shared.summaries.site import expand
 
 #: A site halves its learning rate fewer times than this.
 HALVINGS = 128
 
 
-@declare("summed.train", sums=f"{UPDATES}, rows, loss, halvings[{HALVINGS}]")
+@declare("summed.train", OFFER | ROUND, sums=f"{UPDATES}, rows, loss, halvings[{HALVINGS}]")
 @batch_step
 def train(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals the totals of `averaging.train_models`, and how many sites lowered the learning rate
@@ -32,6 +33,7 @@ def train(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
 
 @declare(
     "summed.score",
+    scoring.CALIBRATED | Inputs(options={"names": list[str], "count": Count}),
     sums=f"scores[2, count], defined[2, count], calibration[{calibration.BINS}, 3] if calibrate",
 )
 @batch_step
@@ -47,6 +49,11 @@ def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
 
 @declare(
     "summed.marginalise",
+    Inputs(
+        """common[parameters], covariance[parameters, parameters], varying[varying],
+        precisions[varying]""",
+        options={"reach": Limit},
+    ),
     sums="""total_hessian[parameters, parameters], gradient[parameters], curvatures[varying],
     misfit, squares[varying], freedom[varying]""",
 )

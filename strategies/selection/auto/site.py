@@ -5,12 +5,18 @@ import numpy as np
 from data.sites import Site
 from models.linear.model import Linear
 from models.linear.solving import solve_alone
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Amount, Count
 from strategies.shared.summaries.folds import FOLDS, in_folds
 
 
 @declare(
     "auto.score_folds",
+    Inputs(
+        "folds[folds]",
+        "weights[folds, fitted, parameters]",
+        {"ridges": list[Amount], "candidates": Count, "simple": Count},
+    ),
     own="losses[folds, candidates], rows[folds]",
     sums="squares[simple, candidates]",
 )

@@ -10,7 +10,9 @@ from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.base import Model, Trainable
 from models.linear.model import Linear
-from strategies.engine import Given, Job, Part, declare
+from models.registry import AnyModel
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Count
 from strategies.selection.comparison.maths import p_value
 from strategies.shared.scoring import offered
 
@@ -28,7 +30,13 @@ class _Tested(NamedTuple):
 
 
 @declare(
-    "comparison.contrast", own="gains[methods, 3], p[methods, 2], squares[fits], alone, one_class"
+    "comparison.contrast",
+    Inputs(
+        "*/trunk[...]",
+        "*/weights[...], */fitted",
+        {"*/model": AnyModel, "labels": list[str], "methods": Count, "fits": Count},
+    ),
+    own="gains[methods, 3], p[methods, 2], squares[fits], alone, one_class",
 )
 def contrast(job: Job, site: Site, given: Given) -> Part:
     """Reveals, on the test rows: the moments of each method's gain over `local`, which is offered

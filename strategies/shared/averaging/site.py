@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,12 +11,26 @@ from data.sites import Rows, Site
 from models.base import Trial
 from models.sgd.descent import descend
 from models.sgd.spec import LocalTraining, Start
-from strategies.engine import Given, Job, Part, batch_step, declare
+from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
+from strategies.engine.inputs import Amount, Count, Flag, Size
 from strategies.engine.parallel import in_stacks
 from strategies.shared.training import local_training, seed_in, train_sites
 
 #: Additive smoothing: the rows that a site's prior grants an unseen class. Rule of thumb.
 UNSEEN = 0.1
+#: The models on offer, as `Models.offer` sends them.
+OFFER = Inputs("trunk[trunk]", "heads[offered, head], numbers[offered]", {"models": Count})
+#: The options of `local_rounds`.
+ROUND = Inputs(
+    options={
+        "lr": Amount,
+        "proximal": Amount,
+        "rows": Literal["all", "training", "search"],
+        "gradients": Flag,
+        "models": Count,
+        "head": Size,
+    }
+)
 #: What `local_rounds` sends.
 OWN, UPDATES = "choice, loss, rows, lr_factor", "trunk[trunk], head.{models}[head]"
 
@@ -75,7 +89,7 @@ def local_rounds(
     job: Job, sites: Sequence[Site], common: Given, each: Given, report: Report | None = None
 ) -> Iterator[Part]:
     offers, round, one_gradient = offered(common, each), common["round"], common["gradients"]
-    training = local_training(job, round, common["lr"], common.get("proximal", 0.0))
+    training = local_training(job, round, common["lr"], common["proximal"])
     training = replace(training, shared=len(common["trunk"]))
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
@@ -115,7 +129,7 @@ def local_rounds(
     return in_stacks(job, sites, work)
 
 
-@declare("averaging.train_models", own=OWN, sums=UPDATES)
+@declare("averaging.train_models", OFFER | ROUND, own=OWN, sums=UPDATES)
 @batch_step
 def train_models(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals, in every round, the model that the site took, its loss, its row count, how far it

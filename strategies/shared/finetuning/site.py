@@ -9,11 +9,13 @@ import numpy as np
 from base.arrays import Array
 from data.sites import Rows, Site
 from models.sgd.spec import Start
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Amount, Count
 from strategies.shared.training import local_training, seed_in, train_sites
 
 #: The numbers of steps to choose from, in half decades.
 STEPS = (0, 1, 3, 10, 30, 100)
+_START = Inputs("trunk[trunk]", "head[head]", {"lr": Amount})
 
 
 def fine_tune(job: Job, site: Site, weights: Array, steps: int, lr: float) -> Array:
@@ -21,14 +23,14 @@ def fine_tune(job: Job, site: Site, weights: Array, steps: int, lr: float) -> Ar
     return list(_path(job, site, site.fitting, weights, stages, lr))[-1]
 
 
-@declare("finetuning.tune", own="weights[parameters]")
+@declare("finetuning.tune", _START | Inputs(options={"steps": Count}), own="weights[parameters]")
 def tune(job: Job, site: Site, given: Given) -> Part:
     """Reveals the site's own model."""
     weights = np.concatenate([given["trunk"], given["head"]])
     return Part({"weights": fine_tune(job, site, weights, given["steps"], given["lr"])})
 
 
-@declare("finetuning.try_tuning", own=f"losses[{len(STEPS)}], rows")
+@declare("finetuning.try_tuning", _START, own=f"losses[{len(STEPS)}], rows")
 def try_tuning(job: Job, site: Site, given: Given) -> Part:
     """Reveals the validation loss after each number of steps, and the validation rows' count."""
     training, validation = site.holdout

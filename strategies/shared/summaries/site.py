@@ -9,12 +9,15 @@ from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.families.base import RowWise
 from models.linear.model import Linear, with_intercept
-from strategies.engine import Given, Job, Part, declare
+from strategies.engine import Given, Inputs, Job, Part, declare
+from strategies.engine.inputs import Flag, Limit
 from strategies.shared.summaries.folds import FOLDS, in_folds
 from strategies.shared.summaries.quadratics import Quadratic
 
 #: Rows are taken so many cells at a time, which bounds the memory.
 _CELLS = 2_000_000
+#: The arrays of `weights_of`.
+POINT = Inputs("common[parameters], varying[varying]", "deviation[varying]")
 
 
 def chunks(model: Linear, rows: Rows) -> Iterator[Rows]:
@@ -64,6 +67,7 @@ def weights_of(given: Given) -> Array:
 
 @declare(
     "summaries.summarise",
+    POINT | Inputs("parts[parts, folds]", options={"apart": Flag, "summed": Flag, "reach": Limit}),
     own="""rows[parts] if apart, counts[parts, classes] if apart, value[parts] if apart,
     gradient[parts, varying] if apart, hessian[parts, varying, parameters] if apart,
     laid_down if apart""",

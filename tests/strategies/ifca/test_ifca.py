@@ -35,7 +35,7 @@ class FirstModels(EmbeddedGrid):
 
     def send_and_receive(self, messages, *, timeout=None):
         if self.models is None and "heads" in messages[0].content.get("each", {}):
-            self.models = wire.unpack_request(messages[0].content)[1].each["heads"].options
+            self.models = wire.unpack_request(messages[0].content).request.each["heads"].options
         return super().send_and_receive(messages)
 
 

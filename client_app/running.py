@@ -1,0 +1,86 @@
+"""Running a request's steps on a node's sites, and holding the answers to their declarations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from base.errors import FedkinError
+from client_app import minimum
+from client_app.hosting import Host
+from client_app.owner import Owner
+from data.sites import Site
+from strategies.engine import Job, Part
+from strategies.engine.lanes import joined
+from strategies.engine.orders import Call
+from strategies.engine.outputs import Outputs
+from strategies.engine.parallel import threads_for
+from strategies.engine.replies import Batch, gather
+from strategies.engine.stacked import StackedParts
+from strategies.privacy.survey import as_sums
+from strategies.shared.column_survey import count_classes, embed, summarise
+
+
+def sites_for(held: Host, job: Job, owner: Owner) -> list[Site]:
+    """Return the job's sites as a step may see them, under the node's minimum."""
+    sites = held.sites(job, minimum.least(owner, job.settings))
+    return [minimum.admitted(site, job.settings.data) for site in sites]
+
+
+def run(call: Call, sites: Sequence[Site]) -> Batch:
+    names, request = call.job.sites, call.request
+    # An encoder is heavy work even for few rows.
+    with nullcontext() if request.step is embed else threads_for(request.step.name, sites):
+        parts = _parts(call, sites)
+        whole = parts.batch(names, request.own) if isinstance(parts, StackedParts) else None
+        return whole or gather(zip(names, parts, strict=True), request.own, request.sums)
+
+
+def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
+    job, request, round, lanes = call
+    if lanes:
+        each = {}
+        for number, lane in lanes.items():
+            views = sites if lane.job is job else [site.under(lane.job.schema) for site in sites]
+            each[number] = _parts(lane, views)
+        return joined(each, len(sites))
+    step, common = request.step, {**request.shared, **request.options, "round": round}
+    parts = minimum.guarded(step, sites[0].least).function(job, sites, common, request.each)
+    if step is summarise and request.sums:
+        return (as_sums(part.note, request, job.settings.seed) for part in parts)
+    if not step.outputs or (isinstance(parts, StackedParts) and parts.note is None):
+        return parts
+    return _as_declared(step.outputs, parts)
+
+
+def _as_declared(outputs: Outputs, parts: Iterator[Part]) -> Iterator[Part]:
+    for part in parts:
+        check_note(outputs, part.note)
+        yield part
+
+
+def check_note(outputs: Outputs, note: Any) -> None:
+    """Refuse to send a note with a field that is not declared."""
+    if note is not None and (stray := next(outputs.strays(note), None)):
+        raise FedkinError(f"A node withheld a note with {stray!r}, against its declaration.")
+
+
+def features_of(call: Call) -> list[str]:
+    """Return the feature columns that a request names, in its schema or for the survey."""
+    names = [feature.name for feature in call.job.schema.features]
+    for request in (x.request for x in call.steps()):
+        if request.step is summarise:
+            names += request.options["kinds"]
+        elif request.step is embed:
+            names.append(request.options["feature"].name)
+    return names
+
+
+def columns_of(call: Call) -> list[str]:
+    """Return all columns that a request names."""
+    schema, roles = call.job.schema, call.job.settings.data.roles.values()
+    split = schema.split.column, schema.split.order_by, schema.split.person
+    names = [*features_of(call), *schema.outcome_columns, *split]
+    names += [name for some in roles for name in some]
+    for request in (x.request for x in call.steps() if x.request.step is count_classes):
+        names.append(request.options["target"].name)
+    return [*filter(None, names)]

@@ -1,0 +1,247 @@
+"""Reading a file for a private run, so that no row decides how another is read.
+
+The usual readers learn from the rows: where the header is, the separator, the encoding, a column's
+type. One person could then change everybody's values, and the noise would not cover that. Here
+the header and the settings decide, and each cell becomes text by itself.
+"""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from itertools import compress
+from typing import IO, Any
+
+import numpy as np
+
+from base.arrays import Array
+from base.errors import FedkinError, listing
+from data.cleaning.notation import unambiguous
+from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
+from data.formats.encodings import decoded
+from data.formats.grids import Header, Record
+from data.formats.statistical_times import as_times
+from data.reading import SEPARATORS, Reading
+from data.tables.cells import TEXT
+from data.tables.labels import finder, loose_key
+from data.tables.limits import check_shape
+from data.tables.table import Table
+
+_JSON = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
+
+
+def from_cells(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
+    """Make a table of named columns. An array of arrays stays one, and a list becomes JSON."""
+    arrays, shapes = dict[str, Array](), {}
+    for name, cells in frames.named_columns(columns, origin):
+        if getattr(cells, "ndim", 1) > 1:
+            arrays[name] = np.asarray(cells)
+            continue
+        values = [*map(_value, np.asarray(cells) if _is_numeric(cells) else cells)]
+        _add(arrays, name, texts := np.array([*map(_text, values)], TEXT))
+        found = Counter(getattr(x, "shape", ()) for x in compress(values, texts != ""))
+        if any(found):
+            shapes[name] = max(sorted(found), key=found.__getitem__)
+    table = bundles.from_arrays(arrays, origin)
+    check_shape(len(table), len(arrays), origin)
+    return replace(table, shapes=shapes)
+
+
+def _is_numeric(cells: Any) -> bool:
+    """pandas would give a narrow float as a wide one, with digits that it never had."""
+    return isinstance(dtype := getattr(cells, "dtype", None), np.dtype) and dtype.kind == "f"
+
+
+def _value(cell: Any) -> Any:
+    """Return a list of numbers as an array, and a list of one item as that item."""
+    if isinstance(cell, list | np.ndarray):
+        with suppress(OverflowError, TypeError, ValueError):
+            if (array := np.asarray(cell)).size <= 1:
+                return array.item() if array.size else None
+            return bundles.channels_last(array.astype(float)[None])[0]
+        return str(cell)
+    return cell
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, np.ndarray):
+        return json.dumps(cell.tolist())
+    if isinstance(cell, float | np.floating | Decimal):
+        return unambiguous(frames.text_of(cell).removesuffix(".0"))
+    return frames.text_of(cell).strip()
+
+
+def _add(columns: dict[str, Array], name: str, cells: Array) -> None:
+    """Where a name is repeated, each row takes its first cell that is not empty."""
+    first = columns.setdefault(name, cells)
+    if first is not cells and first.shape == cells.shape:
+        columns[name] = np.where(first == "", cells, first)
+
+
+def _header(records: Iterable[Record], reading: Reading) -> Header | None:
+    """Return the line that the settings name, or else the first that is not empty."""
+    first, _, last = reading.header.partition("-")
+    for line, cells in grids.filled(records):
+        if line >= int(first or 0):
+            names = grids.names_in(cells)
+            known = len({*map(loose_key, reading.names)} & {*map(loose_key, names)})
+            found = Header(line, names, known, 1, int(last or line), False)
+            return found if line == int(first or line) else None
+    return None
+
+
+def _below(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
+    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}, []), header, most, origin)
+    columns: dict[str, Array] = {}
+    for name, cells in pairs:
+        _add(columns, name, np.strings.strip(cells))
+    return Table(origin, columns, lines)
+
+
+class _Text:
+    """A text file, whose bytes are decoded only once they have been cut into cells or lines."""
+
+    def __init__(self, file: IO[bytes], reading: Reading) -> None:
+        data = file.read()
+        marked = json.detect_encoding(data)  # by the first four bytes
+        self._code_page, self._bytes = reading.encoding, marked == "utf-8"
+        text = data.decode("latin1" if self._bytes else marked, "replace")
+        self.file, self.breaks = io.StringIO(text, newline=""), text.count("\n") + text.count("\r")
+
+    def decoded(self, part: str) -> str:
+        return decoded(part, self._code_page) if self._bytes else part
+
+    def records(self, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
+        for line, cells in delimited.records_in(self.file, separator, origin, strict):
+            yield line, [*map(self.decoded, cells)]
+
+
+def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    text = _Text(file, reading)
+    separator, header, quoted = _layout(text, origin, reading)
+    records, width = text.records(separator, origin), len(header.names)
+    if quoted:  # R quotes all names, and may start each row with one more cell
+        records = ((line, x[1:] if len(x) == width + 1 else x) for line, x in records)
+    return _below(records, header, text.breaks, origin)
+
+
+def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
+    """Tell a table from prose."""
+    with suppress(FedkinError):
+        header = _layout(_Text(file, reading), origin, reading)[1]
+        return len(header.names) > 1 and header.known > 0
+    return False
+
+
+def _layout(text: _Text, origin: str, reading: Reading) -> tuple[str, Header, bool]:
+    """Return the separator that cuts the header into the most names, the header, and whether
+    all names are quoted, with none for a column of row names.
+    """
+    found = {}
+    for separator, sign in SEPARATORS.items():
+        if header := _header(text.records(separator, origin, strict=False), reading):
+            text.file.seek(0)
+            line = [text.file.readline() for _ in range(header.line)][-1]
+            quoted = text.decoded(line).strip() == sign.join(f'"{x}"' for x in header.names)
+            if separator != "space" or quoted or reading.separator == "space":
+                found[separator] = separator, header, quoted and all(header.names)
+    if not found:
+        raise grids.no_header(origin)
+    if reading.separator in found and len(found[reading.separator][1].names) > 1:
+        return found[reading.separator]
+    return max(found.values(), key=lambda x: (x[1].known, len(x[1].names)))
+
+
+def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    text, rows = _Text(file, reading), {}
+    for at, line in enumerate(text.file, start=1):
+        if line.strip():
+            row = json_lines.object_in(text.decoded(line), f"{origin}, line {at}", _JSON)
+            rows[at] = {loose_key(_text(key)): _text(_value(x)) for key, x in row.items()}
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    check_shape(len(rows), len(names), origin)
+    columns = {name: np.array([x.get(name, "") for x in rows.values()], TEXT) for name in names}
+    return Table(origin, columns, np.array([*rows], int), sparse=True)
+
+
+def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    found = {}
+    with workbooks.opened(file, origin) as (book, archive):
+        names = workbooks.sheets_to_read(book, reading)
+        if reading.sheet and len(names) > 1 and finder(names)(reading.sheet) < 0:
+            raise FedkinError(f"{origin} has no sheet {reading.sheet!r}, only {listing(names)}.")
+        for name in names:
+            grid = (sheet := book.get_sheet_by_name(name)).to_python(skip_empty_area=False)
+            if header := _header(_records(grid, reading), reading):
+                found[name] = header, grid, workbooks.merged_in(sheet, archive)
+    merits = {name: (x.known, len(x.names) > 1) for name, (x, _, _) in found.items()}
+    header, grid, merged = found[workbooks.best_sheet(merits, origin)]
+    workbooks.unmerge(grid, (x for x in merged if x[0][0] >= header.last))
+    rows = (row[: len(header.names)] for row in grid)  # beyond them lie notes
+    return _below(_records(rows, reading), header, len(grid), origin)
+
+
+def _records(grid: Iterable[list[Any]], reading: Reading) -> Iterator[Record]:
+    def text(cell: Any) -> str:
+        if isinstance(cell, date) and cell.year in (1899, 1900):
+            cell = workbooks.elapsed(cell)
+        elif isinstance(cell, date) and reading.date_cells == "swapped":
+            cell = workbooks.swapped(cell)
+        return _text(cell)
+
+    return ((line, [*map(text, row)]) for line, row in enumerate(grid, start=1))
+
+
+def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    return from_cells(frames.parquet_columns(file, origin), origin)
+
+
+def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
+    """Keep the codes. Whether a cell stands for its code or its label depends on the codebook."""
+    unstated = statistical.is_unstated(suffix, file)
+    stored = statistical.read_stored(suffix, file, origin, "latin1" if unstated else None)
+
+    def text(cell: Any) -> Any:
+        return decoded(cell, reading.encoding) if unstated and isinstance(cell, str) else cell
+
+    columns, labels = [], {}
+    for name, cells in stored.columns.items():
+        kind = stored.kinds[name]
+        times = None if kind == "string" else as_times(cells, stored.program, stored.formats[name])
+        values = np.array(cells, np.float32) if kind == "float" else [*map(text, cells)]
+        columns.append((text(name), values if times is None else times))
+        if named := stored.labels.get(name):
+            labels[text(name)] = {_text(text(code)): _text(text(x)) for code, x in named.items()}
+    return replace(from_cells(columns, origin), value_labels=labels)
+
+
+def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    text, rows = _Text(file, reading), []
+    with bundles.in_leaf_format(origin):
+        for user, own in json.loads(text.file.read())["user_data"].items():
+            rows += [(user, x, y) for x, y in zip(own["x"], own["y"], strict=True)]
+
+    def cell(value: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            if isinstance(value, list):
+                return bundles.leaf_features([value])[0]
+        return text.decoded(value) if isinstance(value, str) else value
+
+    columns = ([cell(row[at]) for row in rows] for at in range(3))
+    return from_cells(zip((bundles.USER, "x", "y"), columns, strict=True), origin)
+
+
+READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
+    **dict.fromkeys(delimited.SUFFIXES, read_delimited),
+    **dict.fromkeys(workbooks.SUFFIXES, read_workbook),
+    **dict.fromkeys(frames.SUFFIXES, read_parquet),
+    **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
+    **{suffix: partial(read_statistical, suffix) for suffix in statistical.PROGRAMS},
+    ".json": read_leaf,
+    ".npz": bundles.read_npz,  # its header gives each array's type and shape
+}
