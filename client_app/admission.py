@@ -45,7 +45,8 @@ def admit_settings(owner: Owner, settings: Settings) -> None:
     secure = privacy.secure or owner.sums == "secure"
     if not owner.site or not (secure or owner.epsilon is not None):
         return
-    for key, entry, whose, line in _readings_of_the_run(owner, data):
+    for key, entry, site, line in _readings_of_the_run(owner, data):
+        whose = repr(site) if site else "each site"
         raise FedkinError(
             f"data.{key} has {entry!r}, but under secure sums or a budget only a site's owner says "
             f"how its file is read. Unset it, and have the owner of {whose} put this into "
@@ -69,7 +70,7 @@ def admit_settings(owner: Owner, settings: Settings) -> None:
 
 
 def _readings_of_the_run(owner: Owner, data: DataSettings) -> Iterator[tuple[str, str, str, str]]:
-    """Yield each entry on reading that is not the owner's too: its setting, itself, the site that
+    """Yield each entry on reading that is not the owner's too: its setting, itself, any site that
     it is for, and the line that would make it that owner's.
     """
     for field in FileSettings.model_fields:
@@ -77,12 +78,12 @@ def _readings_of_the_run(owner: Owner, data: DataSettings) -> Iterator[tuple[str
             site, value = file_and_value(entry)
             if site or value != owner.file_settings[field]:
                 key = field.replace("_", "-")
-                yield key, entry, repr(site or owner.site), f'{key} = "{value}"'
+                yield key, entry, site, f'{key} = "{value}"'
     for field in Corrections.model_fields:
         for entry in getattr(data, field):
             if entry not in getattr(owner, field):
                 key, (site, rule) = field.replace("_", "-"), _site_and_rule(entry)
-                yield key, entry, repr(site or owner.site), f'{key} = ["{rule}"]'
+                yield key, entry, site, f'{key} = ["{rule}"]'
 
 
 def _site_and_rule(entry: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from data.schema.people import people_in
 from data.schema.targets import Classes, Quantity
 from data.schema.tensors import Image, Vector
 from data.sites import Rows
-from data.tables.cells import TEXT, not_available, parse_times, per_value
+from data.tables.cells import TEXT, not_available, parse_numbers, parse_times, per_value
 from data.tables.labels import finder, label_codes, side_of
 from data.tables.table import GIVEN_SPLIT, Table
 
@@ -148,5 +148,7 @@ def _target(table: Table, schema: Schema) -> Array:
     y = target.encode(_only(table, name, cells))
     if not target.positive:
         return np.where(y >= 0, y, np.nan)
-    # Whether "none" is a class or a missing value, the codebook says, and not the other rows.
+    # Among words, "none" is a class. The settings show that these are words; no other row may.
+    if parse_numbers(np.array(target.positive, TEXT))[1].any():
+        known += "none", "nil"
     return np.where(not_available(cells) & (label_codes(cells, known) < 0), np.nan, y == 1)

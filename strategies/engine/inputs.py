@@ -44,7 +44,7 @@ def parsing(what: str) -> Iterator[None]:
         first = error.errors()[0]
         place = ".".join(map(str, (what, *first["loc"])))
         raise RequestError(f"{place!r}: {first['msg']}") from None
-    except (EOFError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (ArithmeticError, EOFError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise RequestError(f"{what!r} cannot be read ({error})") from None
 
 

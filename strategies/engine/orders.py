@@ -171,7 +171,7 @@ def parse_order(
     _check_job(job, bundled_only)
     rows = _by_site(each, picks, len(job.sites))
     request = Request(find_step(said.step), shared, rows, said.options, said.own, said.sums)
-    with parsing("lanes"):
+    with parsing("step"):
         call = _call(job, request, said.stamp.round, bundled_only)
     whole = _digest(header, shared, each, picks) if settings.privacy.secure else ""
     return Order(call, said.stamp, said.digests, said.cohort, whole)

@@ -2,8 +2,11 @@
 
 import copy
 import itertools
+import json
 import shutil
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,7 @@ from wards import Tap, configs, private, wards
 AT_NODES = {"data.path": "@nodes", "data.target": "y"}
 VALUES = None, True, False, 0, 1, -1, 2, 9, 0.5, 1e-9, 1e300, "", "s0", "x", "0" * 16, [], {}
 GROUPS = "shared", "each", "picks"
+GUARDED = "privacy.", "data.", "federation.min-rows", "seed"
 #: Fields that make a request a new one, and may get any number.
 COUNTERS = (
     lambda header, n: header["options"].update(study=f"{n:016x}"),
@@ -43,43 +47,59 @@ def places(value, path=()):
         yield from places(value[key], (*path, key))
 
 
-@st.composite
-def tampered(draw, sent):
-    """Return a request's header and arrays, with up to three fields changed."""
-    header = wire.read_header(sent.content)
+def parts_of(sent):
     arrays = {name: {k: x.numpy() for k, x in sent.content[name].items()} for name in GROUPS}
-    for _ in range(draw(st.integers(0, 3))):
-        # The settings are many, and would crowd out the other parts.
-        part = draw(st.sampled_from([*header, "options", "sites", "arrays"]))
-        if part == "arrays":
-            group = arrays[draw(st.sampled_from(GROUPS))]
-            if name := group and draw(st.sampled_from(sorted(group))):
-                group[name] = draw(st.sampled_from([np.flip, np.zeros_like, np.ones_like]))(
-                    group[name]
-                )
-        elif part in header:
-            *path, last = draw(st.sampled_from([*places({part: header[part]})]))
-            parent = header
-            for key in path:
-                parent = parent[key]
-            change(parent, last, draw(st.sampled_from(["set", "drop", "repeat"])), draw)
-    if isinstance(sites := header.get("sites"), list) and len(sites) > 1:
-        by_site = "each" if not arrays["picks"] else "picks"
-        arrays[by_site] = {k: x.repeat(len(sites), 0) for k, x in arrays[by_site].items()}
-    return header, arrays
+    return wire.read_header(sent.content), arrays
 
 
-def change(parent, key, how, draw):
+def change(header, place, how):
+    """Drop a field, repeat it, double its number, or set it to the value in a list."""
+    *path, key = place
+    parent = reduce(getitem, path, header)
     if how == "drop":
         del parent[key]
-    elif how == "set":
-        parent[key] = copy.copy(draw(st.sampled_from(VALUES)))
-    elif isinstance(parent[key], list):
-        parent[key] = copy.deepcopy(parent[key]) + copy.deepcopy(parent[key])
+    elif isinstance(how, list):
+        parent[key] = copy.copy(how[0])
+    elif isinstance(parent[key], list | int | float):
+        parent[key] = json.loads(json.dumps(2 * parent[key] or 1))
     elif isinstance(parent, list):
         parent.append(copy.deepcopy(parent[key]))
     else:
         parent[f"{key}2"] = copy.deepcopy(parent[key])
+
+
+def with_rows_for_all(header, arrays):
+    """Give each site that is named its row, as a coordinator would that repeats one."""
+    if isinstance(sites := header.get("sites"), list) and len(sites) > 1:
+        by_site = "picks" if arrays["picks"] else "each"
+        arrays[by_site] = {k: x.repeat(len(sites), 0) for k, x in arrays[by_site].items()}
+    return header, arrays
+
+
+def each_field_changed(sent):
+    """Yield a request with each field in turn dropped, repeated and null."""
+    for place in places(parts_of(sent)[0]):
+        if place[0] != "settings" or place[-1].startswith(GUARDED):
+            for how in "drop", "repeat", [None]:
+                header, arrays = parts_of(sent)
+                change(header, place, how)
+                yield with_rows_for_all(header, arrays)
+
+
+@st.composite
+def tampered(draw, sent):
+    """Return a request's header and arrays, with up to three changes."""
+    header, arrays = parts_of(sent)
+    hows = st.sampled_from(["drop", "repeat"]) | st.sampled_from([[x] for x in VALUES])
+    for _ in range(draw(st.integers(0, 3))):
+        # The settings are many, and would crowd out the other parts.
+        part = draw(st.sampled_from([*header, *GROUPS]))
+        if part in header:
+            change(header, draw(st.sampled_from([*places({part: header[part]})])), draw(hows))
+        elif group := arrays[part]:
+            name = draw(st.sampled_from(sorted(group)))
+            group[name] = draw(st.sampled_from([np.flip, np.zeros_like, np.ones_like]))(group[name])
+    return with_rows_for_all(header, arrays)
 
 
 def answered(node, run_id, sent, header, arrays):
@@ -114,23 +134,26 @@ def test_a_site_never_spends_more_than_its_budget(run, monkeypatch, budget, delt
     ledger, honest = Path(node["state"], "ledger.sqlite"), [*deviations]
     shutil.copy(ledger, "spent")
 
-    @settings(max_examples=100)
-    @given(
-        st.data(), st.sampled_from(grid.seen[1:]), st.lists(st.sampled_from(COUNTERS), max_size=2)
-    )
-    def check(data, recorded, counters):
+    def assert_within_budget(sent, request, counters):
+        """Repeat a request with new numbers for as long as it gets fresh noise."""
         shutil.copy("spent", ledger)
         deviations[:] = honest
-        header, arrays = data.draw(tampered(sent := recorded[0]))
         for number in range(1, 40):
             for counter in counters:
                 with suppress(AttributeError, KeyError):
-                    counter(header, number)
+                    counter(request[0], number)
             before = len(deviations)
-            answered(node, grid.run.run_id, sent, header, arrays)
+            answered(node, grid.run.run_id, sent, *request)
             if len(deviations) == before:
                 break
         assert exact_delta(budget, deviations) <= delta
+
+    for request in each_field_changed(last := grid.seen[-1][0]):
+        assert_within_budget(last, request, [COUNTERS[2]])
+
+    @given(st.data(), st.sampled_from(grid.seen[1:]), st.lists(st.sampled_from(COUNTERS)))
+    def check(data, pair, counters):
+        assert_within_budget(pair[0], data.draw(tampered(pair[0])), counters)
 
     check()
 
@@ -163,18 +186,22 @@ def test_no_two_different_parts_leave_under_one_mask(run, asked):
     limits = st.sampled_from([{}, {}, {}, {"min-rows": 12}, {"units": "x:x2"}])
     left = [wire.unpack_batch(x.content)[0].sums["masked"] for _, x in recorded]
 
-    @settings(max_examples=200)
-    @given(st.data(), st.sampled_from(recorded), limits, st.sampled_from([0, 0, 0, 1]))
-    def check(data, pair, limit, version):
-        Path(node["data"]).write_text(files[version])
-        header, arrays = data.draw(tampered(pair[0]))
+    def assert_fresh_mask(config, sent, header, arrays):
         header |= {"digests": {}}  # a coordinator need not ask whether the file has changed
-        batch = answered(node | limit, grid.run.run_id, pair[0], header, arrays)
-        if batch and batch.sites:
+        if (batch := answered(config, grid.run.run_id, sent, header, arrays)) and batch.sites:
             assert (batch.own, [*batch.sums]) == ({}, ["masked"])
             part = batch.sums["masked"]
             assert not any(share_a_mask(part, x) for x in left if len(x) == len(part))
             left.append(part)
+
+    for request in each_field_changed(last := recorded[-1][0]):
+        assert_fresh_mask(node, last, *request)
+
+    @settings(max_examples=150)
+    @given(st.data(), st.sampled_from(recorded), limits, st.sampled_from([0, 0, 0, 1]))
+    def check(data, pair, limit, version):
+        Path(node["data"]).write_text(files[version])
+        assert_fresh_mask(node | limit, pair[0], *data.draw(tampered(pair[0])))
 
     check()
     assert len({x.tobytes() for x in left}) > len(recorded)  # some changed requests were answered
