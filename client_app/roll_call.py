@@ -34,7 +34,8 @@ ROLL_CALL = Outputs(
     home. With `data.encoder`, the hash and the revision of the model's files. In a simulation, the
     number of nodes and the names of files passed over. And whether its owner allows summaries, or
     demands secure sums. With secure sums, a key in place of the row count. In a private run,
-    nothing of the file but which of the codebook's columns it has, and any array's shape.""",
+    nothing of the file but which of the codebook's columns it has, and any array's shape, or
+    the commonest shape in a column of lists.""",
 )
 
 
