@@ -17,8 +17,14 @@ from strategies.privacy.site import CONTRIBUTIONS
 from strategies.settings import Settings
 
 #: The fields that an owner can forbid, in any step and lane.
-_SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance"}
+_SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance", "covariance"}
 _GRAM = "privacy.products"
+#: The steps that a secure sum may be of, beside private releases. They treat all sites alike.
+_SUMMED = {
+    *("column_survey.summarise", "column_survey.count_classes", "column_survey.embed"),
+    *("summaries.summarise", "mixed.fit_deviation", "effects.measure_scores", "trees.tabulate"),
+    *("summed.train", "summed.score", "summed.marginalise"),
+}
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
 #: may hold out. A smaller part could have rows at one site only. Rules of thumb.
 _LEAST_SHARE, _MOST_HELD_OUT = 0.05, 0.8
@@ -113,7 +119,8 @@ def admit(order: Order, owner: Owner) -> None:
         ):
             raise FedkinError(
                 f"The owner of {who} forbids summaries, and the run asked for a Hessian or a "
-                "histogram. Set summaries=false, and no gtv.solver=newton."
+                "histogram. Set summaries=false, and neither gtv.solver=newton nor "
+                "gtv.graph=kl."
             )
         if job.settings.privacy.secure:
             _admit_sum(call, owner)
@@ -123,12 +130,20 @@ def admit(order: Order, owner: Owner) -> None:
 
 def _admit_sum(call: Call, owner: Owner) -> None:
     job, request, _, _ = call
-    if request.own or not request.sums or not request.step.outputs:
+    if request.own or not request.sums or request.step.name not in {*_SUMMED, *CONTRIBUTIONS}:
         raise FedkinError(
             f"The step {request.step.name.rpartition(':')[2]!r} sends a site's own reply, and with "
             "secure sums a node sends only sums. Choose another strategy."
         )
-    if job.joining or job.saved or job.held_out or "probed" in request.options:
+    # Without a target, a column that a site lacks is 0 there, which would tell the sites apart.
+    zeros = job.schema.features and isinstance(job.schema.target, Clusters)
+    if (
+        job.joining
+        or job.saved
+        or job.held_out
+        or "probed" in request.options
+        or (zeros and not job.settings.privacy.private)
+    ):
         raise FedkinError("A secure sum must treat all of its sites alike, and this would not.")
     if owner.site and not job.settings.privacy.private:
         split = job.schema.split.model_copy(update={"fold": None})
@@ -151,6 +166,13 @@ def _admit_release(order: Order) -> None:
         or not isinstance(schema.target, Classes | Clusters | Quantity)
     ):
         raise FedkinError("A node was asked for a release that does not fit the run's settings.")
+    names = {x.name for x in schema.features} | {schema.target.name, schema.split.column}
+    names.add(schema.split.person)
+    if secure and len({*map(loose_key, names)}) < len(names):
+        raise FedkinError(
+            "The run names a column in two spellings, which would tell the sites of a secure sum "
+            "apart. Use one."
+        )
 
 
 def admit_columns(job: Job, names: list[str], site: Site) -> None:

@@ -106,6 +106,7 @@ class _Visit:
         self.settings, self.asked = call.settings, "the roll call"
         note = roll_call.answer(self._open(call.settings), call, self.owner, self.context)
         columns = [x for own in note["profiles"].values() for x in own["looks"] | own["shapes"]]
+        columns += [name for names in call.settings.data.roles.values() for name in names]
         self.asked = log.described(["the roll call"], columns)
         running.check_note(roll_call.ROLL_CALL, note)
         return wire.pack(note)

@@ -1,6 +1,8 @@
 """What a node's owner has decided, in its `--node-config`. No run can change it."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
@@ -63,6 +65,10 @@ class Owner(Limits):
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in config.keys() - known:  # a limit that is mistyped must not be passed over
+            if close := get_close_matches(key.replace("_", "-"), known, 1, cutoff=0.85):
+                raise FedkinError(f"A node's config has {key!r}. Did you mean {close[0]!r}?")
         try:
             owner = cls.model_validate(dict(config))
         except ValidationError as error:
@@ -78,6 +84,11 @@ class Owner(Limits):
             raise FedkinError(
                 "A node's config has an epsilon, which needs its `site`, and a `state` folder for "
                 "the ledger. Add them."
+            )
+        if owner.peers and not Path(owner.peers).is_dir():
+            raise FedkinError(
+                f"A node's config has peers={owner.peers!r}, which is no folder, so no key would "
+                "be pinned. Correct it."
             )
         return owner
 

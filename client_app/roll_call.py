@@ -11,10 +11,13 @@ from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
 from data.cleaning.remedies import discreet
+from data.schema.people import head_count, people_in
 from data.schema.profiles import Profile, header_of, profile
 from data.schema.splits import Split, Use
+from data.settings import DataSettings
 from data.sources.discovery import passed_over
 from data.sources.shipping import as_shipped
+from data.tables.table import GIVEN_SPLIT, Table
 from strategies.engine.orders import RollCall
 from strategies.engine.outputs import Outputs
 from strategies.shared.column_survey import labelled
@@ -82,8 +85,22 @@ def _described(held: Host, name: str, call: RollCall, owner: Owner) -> Profile |
         described = described.model_copy(update={"suspicions": suspicions})
     if not settings.privacy.secure:
         return described
-    # No site may leave a secure sum later, and one without rows to fit hides no other's part.
-    fitted = table.take(Split.of(data, settings.seed).uses(name, table) != Use.TEST)
-    if owner.site and data.target_column and not labelled(fitted, data).any():
+    why = _too_few_to_fit(table, data, least, own=bool(owner.site))
+    return why or described.model_copy(update={"rows": 0})
+
+
+def _too_few_to_fit(table: Table, data: DataSettings, least: int, own: bool) -> str:
+    """Say why a site declines a secure run. It could not leave one later.
+
+    The seed plays no part: who falls into the test rows would show the ids. A site with no rows to
+    fit declines too if it is a node's `own`, as it would hide no other site's part.
+    """
+    given = data.split_column or GIVEN_SPLIT in table.columns
+    fitted = table.take(
+        Split(column=data.split_column, person=data.person).uses("", table) != Use.TEST
+    )
+    people = people_in(fitted, data.person)
+    count = head_count(people[labelled(fitted, data)] if data.target_column else people)
+    if (count or own) and count - (0 if given else round(data.test * count)) < least:
         return minimum.too_few(least, "labelled people" if data.person else "labelled rows")
-    return minimum.shortfall(fitted, data, True, least) or described.model_copy(update={"rows": 0})
+    return ""

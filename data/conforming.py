@@ -13,11 +13,13 @@ import numpy as np
 
 from base.arrays import Array
 from data.cleaning.by_cell import dates_in, numbers_in
+from data.cleaning.notation import TRUTHS
+from data.schema.codebook import SIDES
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
 from data.schema.features import Category, Date, Feature, Number
 from data.schema.people import people_in
-from data.schema.targets import Classes, Quantity
+from data.schema.targets import Classes, Quantity, class_finder
 from data.schema.tensors import Image, Vector
 from data.sites import Rows
 from data.tables.cells import TEXT, not_available, parse_numbers, parse_times, per_value
@@ -26,6 +28,7 @@ from data.tables.table import GIVEN_SPLIT, Table
 
 #: The zero that `unambiguous` adds.
 _ADDED_ZERO = re.compile(r"(?<=\.\d{3})0$")
+_TRUTHS_BOTH_WAYS = TRUTHS | {digit: word for word, digit in TRUTHS.items()}
 
 
 def conformed(table: Table, schema: Schema) -> Rows:
@@ -33,7 +36,8 @@ def conformed(table: Table, schema: Schema) -> Rows:
     split, table = schema.split, _with_columns(table, schema)
     people = people_in(table, split.person) if split.person else None
     y = _target(table, schema)
-    kept = ~np.isnan(y) & (label_codes(_text(table, split.column or GIVEN_SPLIT), ("test",)) < 0)
+    uses = _plain(table, column := split.column or GIVEN_SPLIT).labels(column)
+    kept = ~np.isnan(y) & (label_codes(uses, ("test",)) < 0)
     x = Schema(features=schema.features, rules=schema.rules).encode(_features(table, schema))
     return Rows(x, y, person=people).take(kept)
 
@@ -129,9 +133,13 @@ def _levels(table: Table, name: str, levels: Sequence[str], sided: bool = False)
         label = labels.get(code, code)
         if sided and side_of(label) >= 0:
             return label
-        return next(
-            (x for x in (label, code, _ADDED_ZERO.sub("", code)) if position(x) >= 0), label
+        spellings = (
+            label,
+            code,
+            _ADDED_ZERO.sub("", code),
+            _TRUTHS_BOTH_WAYS.get(code.lower(), code),
         )
+        return next((spelling for spelling in spellings if position(spelling) >= 0), label)
 
     return per_value(table.columns[name], level, TEXT)
 
@@ -148,6 +156,10 @@ def _target(table: Table, schema: Schema) -> Array:
     y = target.encode(_only(table, name, cells))
     if not target.positive:
         return np.where(y >= 0, y, np.nan)
+    if target.labels != SIDES:  # they are the codebook's two levels, and no other cell fits
+        return np.where(
+            (per_value(cells, class_finder(target.labels), int) >= 0) | (y == 1), y == 1, np.nan
+        )
     # Among words, "none" is a class. The settings show that these are words; no other row may.
     if parse_numbers(np.array(target.positive, TEXT))[1].any():
         known += "none", "nil"

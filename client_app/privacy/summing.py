@@ -3,6 +3,7 @@
 import traceback
 from typing import Any
 
+import numpy as np
 from flwr.app import Context
 
 from base.errors import FedkinError, at_site
@@ -12,9 +13,11 @@ from client_app.owner import Owner
 from client_app.privacy.masking import Masker
 from client_app.privacy.releasing import release
 from data.schema.encoding import Schema
+from data.schema.features import Date, Number
 from data.schema.people import head_count
 from data.schema.splits import Use
 from data.sites import Site
+from data.tables.table import Table
 from strategies.engine.fixed_point import MASKED
 from strategies.engine.orders import Call, Order
 from strategies.engine.replies import Batch
@@ -40,11 +43,17 @@ def masked_part(held: Host, order: Order, owner: Owner, context: Context) -> tup
         admission.admit_columns(job, running.features_of(call), site)
     if not owner.site:
         return _masked(running.run(call, running.sites_for(held, job, owner)), order, masker), ""
-    batch = None
-    if call.request.step in _SURVEY and job.schema == Schema(split=job.schema.split):
-        batch = running.run(call, running.sites_for(held, job, owner))  # a bad cell is reported
+    surveying = call.request.step in _SURVEY and job.schema == Schema(split=job.schema.split)
+    if call.request.step is summarise:
+        with at_site(owner.site):
+            _refuse_bad_cells(held.table(owner.site), call)
     try:
-        batch = batch or running.run(call, _with_rows(*running.sites_for(held, job, owner)))
+        (site,) = running.sites_for(held, job, owner)
+        # Nothing that an earlier request has left in a cache may change this site's part.
+        site = Site(site.name, site.table, site.schema, site.least)
+        if not surveying:
+            _require_rows(site)
+        batch = running.run(call, [site])
         if batch.rejected:
             raise FedkinError(batch.rejected[owner.site])
         return _masked(batch, order, masker), ""
@@ -67,11 +76,28 @@ def _no_note(call: Call) -> Any:
     return [*map(_no_note, call.lanes.values())] if call.lanes else None
 
 
-def _with_rows(site: Site) -> list[Site]:
+def _require_rows(site: Site) -> None:
     """Refuse a schema that leaves the site too few rows to hide the others' parts with."""
     split = site.schema.split.model_copy(update={"fold": None})
     whole = site.under(site.schema.model_copy(update={"split": split}))
     with at_site(site.name):
         if head_count(site.people[whole.marked(Use.TRAIN, Use.VALIDATION)]) < site.least:
             raise FedkinError("the run's target leaves it fewer rows than its node's minimum.")
-    return [site]
+
+
+def _refuse_bad_cells(table: Table, call: Call) -> None:
+    """Report a column that has a word among its numbers or dates.
+
+    It is all that the survey says by name. It depends on the file, and on no value of the run's.
+    """
+    data, options = call.job.settings.data, call.request.options
+    table = table.renamed(options["kinds"])
+    for name, kind in options["kinds"].items():
+        if name in table.columns and kind in ("number", "date"):
+            (Number if kind == "number" else Date).checked(table, name)
+        elif name in table.columns:
+            _ = table[name]  # which refuses a column that can be read in two ways
+    if options["task"] in ("auto", "regression") and data.target and not data.positive:
+        values, words = table.parsed(data.target)
+        if words.sum() < np.isfinite(values).sum():
+            Number.checked(table, data.target)

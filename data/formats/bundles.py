@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any
@@ -26,6 +26,12 @@ _MOST_CHANNELS = 4
 
 
 def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    return from_npz(file, origin, from_arrays)
+
+
+def from_npz(
+    file: IO[bytes], origin: str, table_of: Callable[[dict[str, Array], str], Table]
+) -> Table:
     """Make a column of each array. `x_train` and `x_test` are one column, `x`, and a split."""
     try:
         with np.lib.npyio.NpzFile(file) as archive:
@@ -42,9 +48,9 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
         for part in ("train", "test")
     }
     if all(parts.values()) and sum(map(len, parts.values())) == len(arrays):
-        table = join_split({part: from_arrays(members, origin) for part, members in parts.items()})
+        table = join_split({part: table_of(members, origin) for part, members in parts.items()})
     else:
-        table = from_arrays(arrays, origin)
+        table = table_of(arrays, origin)
     return replace(table, form="npz")
 
 

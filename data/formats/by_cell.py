@@ -7,6 +7,7 @@ the header and the settings decide, and each cell becomes text by itself.
 
 import io
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -32,14 +33,14 @@ from data.tables.labels import finder, loose_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
-_JSON = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
+_JSON = json.JSONDecoder(parse_float=unambiguous, parse_int=str, parse_constant=str)
 
 
 def from_cells(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
     """Make a table of named columns. An array of arrays stays one, and a list becomes JSON."""
     arrays, shapes = dict[str, Array](), {}
     for name, cells in frames.named_columns(columns, origin):
-        if getattr(cells, "ndim", 1) > 1:
+        if getattr(cells, "ndim", 1) > 1 and math.prod(cells.shape[1:]) != 1:
             arrays[name] = np.asarray(cells)
             continue
         values = [*map(_value, np.asarray(cells) if _is_numeric(cells) else cells)]
@@ -62,7 +63,7 @@ def _value(cell: Any) -> Any:
     if isinstance(cell, list | np.ndarray):
         with suppress(OverflowError, TypeError, ValueError):
             if (array := np.asarray(cell)).size <= 1:
-                return array.item() if array.size else None
+                return array.flat[0] if array.size else None
             return bundles.channels_last(array.astype(float)[None])[0]
         return str(cell)
     return cell
@@ -125,8 +126,14 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = _Text(file, reading)
     separator, header, quoted = _layout(text, origin, reading)
     records, width = text.records(separator, origin), len(header.names)
-    if quoted:  # R quotes all names, and may start each row with one more cell
-        records = ((line, x[1:] if len(x) == width + 1 else x) for line, x in records)
+
+    def without_name(cells: list[str]) -> list[str]:
+        """R may start each row with its name. An empty last cell is a trailing separator."""
+        named = len(cells) == width + 1 and (cells[-1].strip() or separator == "space")
+        return cells[1:] if named else cells
+
+    if quoted:  # as R writes a header
+        records = ((line, without_name(cells)) for line, cells in records)
     return _below(records, header, text.breaks, origin)
 
 
@@ -220,6 +227,10 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
     return replace(from_cells(columns, origin), value_labels=labels)
 
 
+def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    return bundles.from_npz(file, origin, lambda arrays, _: from_cells(arrays.items(), origin))
+
+
 def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text, rows = _Text(file, reading), []
     with bundles.in_leaf_format(origin):
@@ -243,5 +254,5 @@ READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
     **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
     **{suffix: partial(read_statistical, suffix) for suffix in statistical.PROGRAMS},
     ".json": read_leaf,
-    ".npz": bundles.read_npz,  # its header gives each array's type and shape
+    ".npz": read_npz,
 }

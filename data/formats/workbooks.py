@@ -48,7 +48,11 @@ def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", Z
         try:
             with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
                 yield book, archive
-        except (CalamineError, ParseError) as error:
+        except BaseException as error:
+            # A date far out of range overflows, or makes the library's Rust code panic.
+            broken = isinstance(error, CalamineError | OverflowError | ParseError)
+            if not broken and type(error).__name__ != "PanicException":
+                raise
             if "Cell limit" in str(error):
                 raise FedkinError(
                     f"A sheet of {origin} spans more than the limit of 100 million cells. Clear "

@@ -20,6 +20,8 @@ from data.settings import DataSettings
 from data.tables.cells import DAY, parse_times
 from data.tables.labels import agree_labels, finder, loose_key, yes_last
 
+#: The classes that `data.positive` makes of a range, or of more than two levels.
+SIDES = "negative", "positive"
 _HEADER = "column", "low", "high", "levels"
 #: Text needs no entry: its words are hashed into so many inputs. More let more noise in. Tuned.
 _BUCKETS = 1000
@@ -97,7 +99,7 @@ class Codebook:
                 raise FedkinError(f"data.positive names {listing(unknown)}, unlike the codebook.")
             sides = sorted(levels, key=finder(positive))
             two = len(levels) == 2 and finder(positive)(sides[0]) < 0 <= finder(positive)(sides[1])
-            labels = tuple(sides) if two else ("negative", "positive")
+            labels = tuple(sides) if two else SIDES
             return Classes(name=name, labels=labels, positive=positive)
         if task == "classification" or (task == "auto" and levels):
             if len(levels) < 2:

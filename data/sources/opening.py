@@ -18,7 +18,7 @@ from data.sources.builtin import load_builtin, writers
 from data.sources.discovery import holds_images, image_sites, leaf_files, own_file, site_files
 from data.sources.partitions import PARTITIONS, Deal, Source, by_column, sample_sites
 from data.tables.labels import label_codes, loose_key
-from data.tables.table import Table
+from data.tables.table import GIVEN_SPLIT, Table
 
 _BUILTIN_SITES = 40
 _BUILTIN_ROWS = 60
@@ -114,7 +114,7 @@ def open_own(
 
 
 def _only(table: Table, allowed: Sequence[str], settings: DataSettings) -> Table:
-    keys, unused = set(map(loose_key, allowed)), (*settings.ignore, settings.site_column)
+    keys, unused = {*map(loose_key, allowed), GIVEN_SPLIT}, (*settings.ignore, settings.site_column)
     named = (name for name in settings.reading("").names if name not in unused)
     if others := [name for name in named if loose_key(name) not in keys]:
         raise FedkinError(

@@ -198,8 +198,8 @@ class Table:
     def _plain(self, name: str) -> Array:
         if (cells := self._column(name)).ndim > 1:
             raise FedkinError(
-                f"The array {name!r} of {self.origin} has the shape {cells.shape}, but is "
-                "used as a plain column. Give it one value a row, or name another."
+                f"The array {name!r} of {self.origin} has rows of the shape {cells.shape[1:]}, but "
+                "is used as a plain column. Give it one value a row, or name another."
             )
         return cells
 

@@ -113,7 +113,9 @@ class SiteKit:
     def node_config(self) -> Json:
         said = self.settings
         config: Json = {"site": said.site, "data": str(self.data), "min-rows": said.min_rows}
-        config |= {"state": str(self.state), "key": str(self.key), "peers": str(self.peers)}
+        config |= {"state": str(self.state), "key": str(self.key)}
+        if self.peers.is_dir():
+            config["peers"] = str(self.peers)
         return config | said.limits | said.file_settings | said.corrections
 
     def prepare_state(self) -> None:

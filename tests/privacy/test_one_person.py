@@ -142,7 +142,9 @@ def with_vectors(rows):
 
 def save_npz(rows, path):
     columns = {name: [row[name] for row in rows] for name in rows[0]}
-    np.savez(path, **columns | {"day": np.array(columns["day"], "M8[s]")})
+    if isinstance(rows[0]["day"], dt.datetime):
+        columns["day"] = np.array(columns["day"], "M8[s]")
+    np.savez(path, **columns)
 
 
 #: Each format's writer, and what it can store of the further person.
@@ -304,3 +306,16 @@ def test_every_format_gives_the_model_of_a_tidy_file(run, name):
     tidy = run(asked, {"data.path": "tidy", "data.decimal": ""})
     saved = run(asked, {"data.path": "saved"})
     np.testing.assert_allclose(weights_of(saved), weights_of(tidy), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.parquet", "a.sav", "a.xlsx"])
+def test_a_further_number_changes_no_other_cells_spelling(run, name):
+    """20240101 is a date, and 20240101.0 is not."""
+    rows = [row | {"day": 20240101.0} for row in people()]
+    (save := FORMATS[name][0])(rows, path := Path(name).absolute())
+    run(
+        RUN, {"data.path": "@nodes"}, grid=(grid := Tap([node := {"site": "a", "data": str(path)}]))
+    )
+    for odd in 1e15, np.inf, 0.5:
+        save([*rows, rows[0] | {"who": "new", "day": odd}], path)
+        assert_bounded(grid.seen, node)

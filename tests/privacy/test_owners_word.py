@@ -147,3 +147,98 @@ def test_none_is_a_class_of_a_private_run_with_data_positive(run):
         return weights_of(run(asked, grid=EmbeddedGrid(configs(frame, word))))
 
     np.testing.assert_allclose(fitted("None"), fitted("healthy"), atol=1e-6)
+
+
+def with_diagnoses():
+    frame = wards().assign(
+        dx=np.resize(["flu", "cold", "gout", "rash", "burn", "cut", "sore"], 240)
+    )
+    frame.loc[70, "dx"] = "rare"
+    return frame
+
+
+def test_no_error_of_a_secure_survey_shows_which_site_has_a_level(run):
+    run(AT_NODES, {"data.test": 0}, grid=(grid := Tap(configs(with_diagnoses(), sums="secure"))))
+    guess = {"data.target": "dx", "data.positive": ">0,flu,cold,gout,rash,burn,cut,sore"}
+    for sent, _ in grid.of("column_survey.summarise")[:4]:
+        asked = rewritten(sent, lambda x: (x["settings"].update(guess), x.update(digests={})))
+        assert wire.unpack_batch(grid.answer(asked).content)[0].sites
+
+
+def test_whether_a_site_declines_a_secure_run_does_not_depend_on_the_seed(run):
+    run(AT_NODES, grid=(grid := Tap(configs(with_diagnoses(), sums="secure"))))
+    sent, said = grid.seen[5][0], set()
+    for seed in range(12):
+        asked = {"data.person": "dx", "data.test": 0.3, "seed": seed}
+        answer = grid.answer(rewritten(sent, lambda x, y=asked: x["settings"].update(y)))
+        said.add(str(wire.read_header(answer.content)["declined"]))
+    assert said == {"{}"}
+
+
+def test_a_secure_sum_is_only_of_steps_that_treat_all_sites_alike(run):
+    run(AT_NODES, grid=(grid := Tap(configs(wards(), sums="secure"))))
+    sent = grid.of("column_survey.summarise")[-1][0]
+    feature = {"kind": "number", "name": "x", "mean": 0, "shift": 0, "scale": 1}
+    asked = rewritten(sent, lambda x: x["schema"].update(features=[feature]))
+    with pytest.raises(FedkinError, match="all of its sites alike"):
+        wire.read_header(grid.answer(asked).content)
+
+
+def test_a_private_secure_sum_takes_a_column_in_one_spelling(run):
+    run(AT_NODES, private(), grid=(grid := Tap(configs(wards(), sums="secure"))))
+    asked = rewritten(grid.seen[-1][0], lambda x: x["schema"]["features"][0].update(name="X"))
+    with pytest.raises(FedkinError, match="in two spellings"):
+        wire.read_header(grid.answer(asked).content)
+
+
+def test_an_owner_who_forbids_summaries_sends_no_covariance(run):
+    nodes = configs(wards(), summaries=False)
+    with pytest.raises(FedkinError, match=r"forbids summaries.*gtv\.graph=kl"):
+        run(AT_NODES, {"strategy": "gtv", "gtv.graph": "kl"}, grid=EmbeddedGrid(nodes))
+
+
+def test_the_log_names_the_columns_whose_values_the_roll_call_sends(run):
+    run(AT_NODES, {"data.order-by": "day"}, grid=EmbeddedGrid(configs(wards(), min_rows=5)))
+    assert "'day'" in Path("sites/s0/log.txt").read_text().splitlines()[0]
+
+
+@pytest.mark.parametrize("key", ["epsilom", "min_rows", "sum"])
+def test_a_mistyped_limit_is_refused(run, key):
+    with pytest.raises(FedkinError, match="Did you mean"):
+        run(AT_NODES, grid=EmbeddedGrid([configs(wards())[0] | {key: 4}]))
+
+
+@pytest.mark.parametrize("asked", [{}, "private"])
+@pytest.mark.parametrize("suffix", ["sav", "npz"])
+def test_rows_that_the_file_marks_as_test_rows_are_not_fitted(run, suffix, asked):
+    frame = wards(sites=1, rows=300)[["x", "y"]]
+    asked = AT_NODES | (private() if asked else {}) | {"data.features": "x"}
+    expected = run(asked, {"data.test": 0}, grid=EmbeddedGrid(configs(frame.assign(site="s0"))))
+    if suffix == "npz":
+        np.savez("a.npz", x_train=frame["x"], y_train=frame["y"], x_test=[3.0], y_test=[-9.0])
+    else:
+        rows = pd.concat([frame.assign(use=1.0), pd.DataFrame({"x": [3], "y": [-9], "use": [2]})])
+        pyreadstat.write_sav(rows, "a.sav", variable_value_labels={"use": {1: "train", 2: "test"}})
+        asked["data.split-column"] = "use"
+    node = {"site": "s0", "data": f"a.{suffix}", "columns": "x,y,use"}
+    found = run(asked, grid=EmbeddedGrid([node]))
+    np.testing.assert_allclose(found.predict(frame), expected.predict(frame), atol=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["trailing commas", "truth values", "another class"])
+def test_a_private_run_reads_a_file_as_a_tidy_one(run, fault):
+    frame = wards(sites=1, rows=200).assign(kind=lambda x: (x["kind"] == "red").astype(int))
+    asked = AT_NODES | private(target="ill") | {"data.positive": "yes"}
+    edit(Path("codebook.csv"), "red|green|blue", "0|1")
+    expected = run(asked, grid=EmbeddedGrid(configs(frame, "tidy")))
+    if fault == "truth values":
+        frame["kind"] = frame["kind"].astype(bool)
+    if fault == "another class":
+        frame = pd.concat([frame, frame[:50].assign(ill="unknown")])
+    (node,) = configs(frame)
+    if fault == "trailing commas":
+        header, *rows = Path(node["data"]).read_text().splitlines()
+        header = ",".join(f'"{name}"' for name in header.split(","))
+        Path(node["data"]).write_text("\n".join([header, *(f"{row}," for row in rows)]))
+    found = run(asked, grid=EmbeddedGrid([node]))
+    np.testing.assert_allclose(weights_of(found), weights_of(expected), atol=1e-6)

@@ -395,9 +395,11 @@ def test_noise_stands_in_for_the_minimum_only_if_there_is_enough(run):
 def test_an_owner_decides_on_how_many_sites_the_noise_may_rely(run):
     nodes = configs(wards(), epsilon=4, honest_sites=3, peers="peers")
     settings = private(1) | AT_NODES | {"privacy.noise": "shared"}
-    with pytest.raises(FedkinError, match=r"relies on 3 sites.*at most 1.*pin its peers"):
+    with pytest.raises(FedkinError, match="no folder, so no key would be pinned"):
         run(settings, grid=EmbeddedGrid(nodes))
     Path("peers").mkdir()
+    with pytest.raises(FedkinError, match=r"relies on 3 sites.*at most 1.*pin its peers"):
+        run(settings, grid=EmbeddedGrid(nodes))
     for node in nodes:
         node["key"] = f"{node['site']}.key"
         public = keys.openssh(keys.new_node_key(Path(node["key"])))
