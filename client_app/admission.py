@@ -22,8 +22,8 @@ _GRAM = "privacy.products"
 #: The steps that a secure sum may be of, beside private releases. They treat all sites alike.
 _SUMMED = {
     *("column_survey.summarise", "column_survey.count_classes", "column_survey.embed"),
-    *("summaries.summarise", "mixed.fit_deviation", "effects.measure_scores", "trees.tabulate"),
-    *("summed.train", "summed.score", "summed.marginalise"),
+    *("summaries.summarise", "summaries.marginalise", "effects.measure_scores", "trees.tabulate"),
+    *("summed.train", "summed.score"),
 }
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
 #: may hold out. A smaller part could have rows at one site only. Rules of thumb.

@@ -16,6 +16,8 @@ from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import abreast
 from strategies.engine.procedure import Procedure
+from strategies.linear.path import Path, choose_path
+from strategies.linear.summaries import Summaries
 from strategies.mixed.server import Mixed, Pooled
 from strategies.registry import AUTO, choose_methods
 from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
@@ -23,7 +25,6 @@ from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison
 from strategies.shared.method import Method, Outcome
-from strategies.shared.summaries.server import Summaries, allowed, searchable
 from strategies.trees.server import TREES, Grown, Growth
 
 #: Their name in the history. A class of a user's cannot have it.
@@ -47,7 +48,7 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         kind(federation, job).check()
     job, grown = with_rules(grid, federation, job)
     selected, summaries = Selected.of([Candidate(candidates[0].name, {})]), None
-    if len(candidates) > 1 and searchable(federation, job):
+    if len(candidates) > 1 and choose_path(federation, job) == Path.SEARCH:
         selection = SelectionOnSummaries(federation, job, grown)
         selected, summaries, grown = (
             selection.outcome_on(grid),
@@ -67,9 +68,11 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         if grown and chosen.get("model.name", job.settings.model.name) == TREES:
             change = {"settings": grown.best.ridge(kinds[name].pools) | chosen}
             change["rules"] = grown.best.job.schema.rules
-        methods[name] = method = kinds[name](federation, job.varied(change))
-        if name in ON_SUMMARIES and method.job.schema == job.schema:
-            method.summaries = summaries
+        own = job.varied(change)
+        if name in ON_SUMMARIES and own.schema == job.schema:
+            methods[name] = kinds[name](federation, own, warm_start=summaries)
+        else:
+            methods[name] = kinds[name](federation, own)
     outcomes, effects = _carry_out(grid, session._replace(job=job), methods, summaries)
 
     compared = None
@@ -93,11 +96,10 @@ def _carry_out(
     federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
     host = next((name for name in methods if name in (Mixed.name, Pooled.name)), None)
     by_site = auto or host == Mixed.name
-    possible = (searchable if by_site else allowed)(replace(federation, muted=True), job)
-    privacy, study = job.settings.privacy, None
-    possible &= not (privacy.private or (privacy.secure and by_site))
-    if host and possible and job.settings.model.name != TREES:
-        study = estimate(job, by_site, summaries)
+    study, needed = None, Path.SEARCH if by_site else Path.SUMS
+    wanted = host and job.settings.model.name != TREES and not job.settings.privacy.private
+    if wanted and choose_path(replace(federation, muted=True), job) >= needed:
+        study = estimate(job, by_site, summaries.folds if summaries else None)
     found: dict[str, Any] = {}
     for names in [[*methods]] if auto else [[name] for name in methods]:
         beside = {EFFECTS: study} if study and host in names else {}

@@ -7,7 +7,7 @@ from data.schema.terms import INTERCEPT
 from server_app.result import Result
 from strategies.effects.maths.mixed import Spread
 from strategies.effects.table import Effects, exponential
-from strategies.shared.summaries.server import MOST_PLAIN
+from strategies.linear.model import MOST_PLAIN
 
 _FIRST = "site", "term", "estimate", "std_error", "low", "high"
 _RATIOS = {"": "estimate", "_low": "low", "_high": "high"}

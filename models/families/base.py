@@ -36,6 +36,17 @@ class Family(ABC):
     """Whether the target's variance has a factor that must be estimated."""
     curvature_bounds: ClassVar[tuple[float, float]] = (0, np.inf)
     """Of the eigenvalues of a row's Hessian in its outputs. GTVMin's gap needs both."""
+    has_intercept: ClassVar[bool] = True
+    """False if the loss ignores a shift of all outputs."""
+    robust: ClassVar[bool] = False
+    """Whether standard errors come from the sandwich even if rows are independent."""
+    corrects_sandwich: ClassVar[bool] = True
+    """Whether it is customary to correct the sandwich for the number of people."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the curvature has an upper bound."""
+        return self.curvature_bounds[1] < np.inf
 
     def value(self, outputs: Array, response: Array, weights: Array) -> Array:
         return np.asarray(self.parts(outputs, response, weights).sum(axis=-1))

@@ -97,6 +97,7 @@ class Cox(Family):
     name, task, ratio = "cox", "survival", "hazard_ratio"
     loss = headline = "partial_log_loss"
     score_names = "concordance", "partial_log_loss"
+    has_intercept = corrects_sandwich = False
 
     def response(self, y: Array, like: Array) -> Array:
         return y

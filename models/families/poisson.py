@@ -14,6 +14,7 @@ _LARGEST = 60
 class Poisson(RowWise):
     name, task, loss, headline, ratio = "poisson", "count", "deviance", "deviance", "rate_ratio"
     score_names, dispersed = ("deviance", "d2", "rmse"), True
+    robust = True  # counts are usually overdispersed
 
     def response(self, y: Array, like: Array) -> Array:
         return y.astype(like.dtype)

@@ -6,7 +6,6 @@ The Newton system is factored if it is small, and otherwise solved by conjugate 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import scipy
@@ -14,6 +13,7 @@ import scipy
 from base.arrays import Array, Matrix, dense
 from data.sites import Rows
 from models.linear.model import Linear
+from models.linear.newton import Inverse, Problem, minimise
 
 #: The most unknowns whose Hessian is factored, and the most cells of dense rows. Budgets.
 _FACTORED = 1000
@@ -26,18 +26,11 @@ _FAINT = 1e-9
 _FLAT = 1e-12
 #: The share of its diagonal that is added to a Hessian, so that flat directions stay put.
 _DAMPING = 1e-11
-#: The solve ends with a step that promises less than this share of the objective.
-_LAST_STEP = 1e-13
 #: An objective below this share of the intercepts' own fits the rows exactly.
 _NOTHING = 1e-10
 #: Under separation, a step moves some output by about 1; and at an optimum by less than this.
 _STILL = 1e-2
-#: A Hessian is kept while each step promises less than this share of the last. Rule of thumb.
-_BRISK = 0.02
-_STEPS, _HALVINGS, _CG_STEPS = 200, 60, 1000
-
-#: From a gradient to the Newton step, and whether that is accurate.
-_Inverse: TypeAlias = Callable[[Array], tuple[Array, bool]]
+_CG_STEPS = 1000
 
 
 def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[Array, bool]:
@@ -58,7 +51,8 @@ def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[
     if start is not None:
         given = problem.matching(model.outputs(start, x), model.layers(start)[0][0])
         theta = given if problem.value(given) < problem.value(null) else null
-    theta, converged = _newton(problem, theta, _NOTHING * problem.value(null))
+    floor = _NOTHING * problem.value(null)
+    theta, converged = minimise(problem, theta, floor, stop_at_floor=not model.ridge)
     if model.columns > 1:  # softmax ignores what all classes share
         theta = theta - theta.mean(axis=0)
     matrix = to_inputs(theta[:, :-1])
@@ -66,7 +60,7 @@ def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _Problem(Problem):
     """`theta` has a row for each output: the weights of x - mean, and then the intercept."""
 
     model: Linear
@@ -77,6 +71,10 @@ class _Problem:
     offsets: Array
     rotated: bool = False
     """Whether x has orthogonal columns that are not the model's inputs."""
+
+    @property
+    def quadratic(self) -> bool:
+        return self.model.family.quadratic
 
     def on(self, centred: Array, rotated: bool) -> "_Problem":
         return replace(self, x=centred, mean=np.zeros(centred.shape[1]), rotated=rotated)
@@ -100,16 +98,16 @@ class _Problem:
     def gradient(self, theta: Array) -> Array:
         return self._backward(self.model.family.gradient(*self._terms(theta)), theta)
 
-    def inverse(self, theta: Array) -> _Inverse:
+    def inverse(self, theta: Array) -> Inverse:
         small = theta.size <= _FACTORED and isinstance(self.x, np.ndarray)
         return self._factored(theta) if small else self._iterative(theta)
 
-    def settled(self, theta: Array) -> bool:
+    def is_optimal(self, theta: Array) -> bool:
         """Judge by the outputs, where an objective near 0 is mostly rounding error."""
         step, accurate = self.inverse(theta)(self.gradient(theta))
         return accurate and bool(abs(self._forward(step)).max() < _STILL)
 
-    def _factored(self, theta: Array) -> _Inverse:
+    def _factored(self, theta: Array) -> Inverse:
         design = np.column_stack([self.x - self.mean, np.ones(len(self.response))])
         hessian = self.model.family.hessian(design, *self._terms(theta))
         ridges = np.zeros_like(theta)
@@ -124,7 +122,7 @@ class _Problem:
 
         return inverse
 
-    def _iterative(self, theta: Array) -> _Inverse:
+    def _iterative(self, theta: Array) -> Inverse:
         family, terms = self.model.family, self._terms(theta)
         own, curved = family.diagonal(*terms), family.product(*terms)
         totals, raw = own.sum(axis=0)[:, None], _squares(self.x, own)
@@ -199,30 +197,6 @@ def _reduced(problem: _Problem) -> tuple[_Problem, Callable[[Array], Array]]:
         return np.asarray((x.T @ duals).T - np.outer(duals.sum(axis=0), mean))
 
     return problem.on(left * sizes, True), to_inputs
-
-
-def _newton(problem: _Problem, theta: Array, nothing: float) -> tuple[Array, bool]:
-    quadratic, value = problem.model.family.quadratic, problem.value(theta)
-    inverse, before = problem.inverse(theta), np.inf
-    for _ in range(_STEPS):
-        if value <= nothing and not problem.model.ridge:
-            return theta, quadratic or problem.settled(theta)
-        gradient = problem.gradient(theta)
-        step, accurate = inverse(gradient)
-        if not quadratic and np.vdot(gradient, step) > _BRISK * before:
-            inverse = problem.inverse(theta)
-            step, accurate = inverse(gradient)
-        before = promise = float(np.vdot(gradient, step))
-        if promise <= _LAST_STEP * max(value, nothing):
-            return theta - step, accurate
-        for _ in range(_HALVINGS):
-            if (after := problem.value(theta - step)) < value - promise / 10:
-                break
-            step, promise = step / 2, promise / 2
-        else:  # rounding hides any further gain
-            return theta, accurate and (before <= _NOTHING * value or problem.settled(theta))
-        theta, value = theta - step, after
-    return theta, False
 
 
 def _squares(x: Matrix, weights: Array) -> Array:

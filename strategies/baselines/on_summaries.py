@@ -4,9 +4,9 @@ import numpy as np
 
 from base.arrays import Array
 from strategies.engine import Job
+from strategies.linear.quadratics import Quadratic
+from strategies.linear.summaries import WARM_ROUNDS, Holdout
 from strategies.shared.search import rank
-from strategies.shared.summaries.quadratics import Quadratic
-from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import learning_rates
 
 

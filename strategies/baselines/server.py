@@ -10,12 +10,12 @@ from models.linear.model import Linear
 from strategies.baselines import site
 from strategies.baselines.on_summaries import averaged, best_rate
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask, personal
+from strategies.linear.summaries import WARM_ROUNDS, Holdout
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, federated_average, run
 from strategies.shared.convergence import levelled_alone
 from strategies.shared.finetuning.server import fine_tuned
 from strategies.shared.method import Method
-from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 #: A network has converged where the gradient is shorter than this, as in SciPy's L-BFGS-B.
@@ -30,8 +30,8 @@ class FedAvg(Method):
 
     def fit(self) -> Plan[Fit]:
         job = self.job
-        if self.summaries:  # `auto` has found the pooled model, and a learning rate
-            holdout, choices = self.summaries.holdout(), np.zeros(len(job.sites), int)
+        if self.warm_start:  # `auto` has found the pooled model, and a learning rate
+            holdout, choices = self.warm_start.holdout(), np.zeros(len(job.sites), int)
             start, lr = (
                 Models.copies(holdout.pooled(job), choices),
                 best_rate(job, holdout, self._tuned),

@@ -15,7 +15,7 @@ _FEW_PEOPLE, _EVENTS_PER_TERM = 50, 5
 def notes(job: Job, lines: list[Line], basis: Basis, sites: int, events: int) -> Iterator[str]:
     target, split = job.schema.target, job.schema.split
     people = f" of {basis.people} people" if split.person else ", each taken as one person,"
-    had = f", with {count(events, 'event')}" * bool(job.schema.events)
+    had = f", with {count(events, 'event')}" if job.schema.events else ""
     yield f"The effects rest on {count(basis.rows, 'row')}{people} at {count(sites, 'site')}{had}."
     if split.column:
         yield f"Any rows that {split.column!r} marks as test rows are left out."
@@ -59,7 +59,7 @@ def on_separated(lines: list[Line]) -> str:
 
 
 def on_undetermined(job: Job, lines: list[Line]) -> str:
-    stratified = ", or is constant within each site" * (job.schema.target.task == "survival")
+    stratified = "" if job.model.family.has_intercept else ", or is constant within each site"
     return (
         f"The rows do not determine {_names(lines)}: a column follows from others{stratified}. "
         "Run again with such a column in data.ignore."
@@ -68,8 +68,9 @@ def on_undetermined(job: Job, lines: list[Line]) -> str:
 
 def on_few_sites(lines: list[Line]) -> str:
     return (
-        f"Few sites decide {_names(lines)}, so the common interval is wide: it is for sites like "
-        "these in general. For the effect at these very sites, run strategy=pooled."
+        f"The common interval for {_names(lines)} is wide because it is estimated from few sites. "
+        "It is for sites like these in general. For the effect at these very sites, run "
+        "strategy=pooled."
     )
 
 

@@ -5,56 +5,59 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, Json
-from models.linear.model import Linear
 from strategies.effects import account
 from strategies.effects.maths import mixed, pooled
 from strategies.effects.maths.pooled import Estimates
 from strategies.effects.site import measure_scores
 from strategies.effects.table import Basis, Effect, Effects, Line, figures, lines_of
 from strategies.engine import Job, Plan, Request, State, ask, together
-from strategies.shared.summaries import mixed_model, newton
-from strategies.shared.summaries.mixed_model import Prior
-from strategies.shared.summaries.quadratics import Summary
-from strategies.shared.summaries.server import Summaries, varying_inputs
+from strategies.linear import newton
+from strategies.linear.model import linear, specification, varying_weights
+from strategies.linear.quadratics import Point, Quadratic, Summary
+from strategies.linear.reml import MixedModel, Prior
 
 
 class _Measured(NamedTuple):
-    """The sites' losses at the solution."""
+    """The sites' losses at the solution. All derivatives are in the basis of the fit."""
 
     summary: Summary
-    """For the mixed model, it has each site's whole Hessian."""
+    sites: Quadratic
+    """For the mixed model, each site's whole quadratic."""
     points: Array
+    """Each site's weights."""
     people: Array
     sums: dict[str, Array]
 
 
-def estimate(job: Job, by_site: bool, summaries: Summaries | None) -> Plan[Effects]:
-    """Those of the mixed model if `by_site`, and otherwise the pooled ones."""
+def estimate(job: Job, by_site: bool, warm_start: Summary | None) -> Plan[Effects]:
+    """Estimate the mixed model's effects if `by_site`, and otherwise the pooled ones."""
     if job.settings.model.ridge == "auto":
         job = job.varied({"settings": {"model.ridge": 0}})
-    by_site = by_site and job.schema.sites > 1
-    varying = newton.varying_weights(job, varying_inputs(job)) if by_site else np.empty(0, int)
-    phase = (newton.Mixing if by_site else newton.Pooling)(job, newton.most_rounds(job), varying)
-    state = yield phase.after(summaries.folds.sum()) if summaries else phase
-    measured = yield from _measure(job, newton.point_of(state), varying)
+    varying = varying_weights(job) if by_site and job.schema.sites > 1 else np.empty(0, int)
+    state = yield newton.phase_for(job, varying, warm_start)
+    measured = yield from _measure(job, state, varying)
     return _Analysis(job, state, varying, measured).effects()
 
 
-def _measure(job: Job, point: newton.Point, varying: Array) -> Plan[_Measured]:
-    points, whole = point.models(varying), np.arange(job.model.size if len(varying) else 0)
-    point = point._replace(deviations=(points - point.common)[:, whole])
-    robust = bool(job.schema.people or job.schema.weight) or job.schema.target.task == "count"
+def _measure(job: Job, state: State, varying: Array) -> Plan[_Measured]:
+    points, basis = newton.point_of(state).models(varying), state.arrays.get("basis")
+    whole = np.arange(job.model.size if len(varying) else 0)
+    point = Point(state["common"], (points - state["common"])[:, whole])
+    robust = bool(job.schema.people or job.schema.weight) or job.model.family.robust
     options = {"apart": len(whole) > 0, "robust": robust, "columns": len(job.schema.features)}
     requests = (
-        newton.asking(job, point, whole, newton.WHOLE, reach=np.inf),
-        Request(measure_scores, **point.offer(whole), options=options),
+        newton.summary_request(job, point, whole, newton.WHOLE, np.inf, basis),
+        Request(measure_scores, **newton.offered(point, whole, basis), options=options),
     )
     losses, scores = yield from together(job, "measure", [ask(job, x) for x in requests])
-    summary = newton.summary_of(newton.received(job, losses, whole), whole).sum()
-    people = np.zeros(len(job.sites), int)
-    return _Measured(
-        summary, points, scores.over("people", people) if len(whole) else people, scores.sums
+    arrays, people = (
+        state.arrays | newton.received(job, losses, whole),
+        np.zeros(len(job.sites), int),
     )
+    if len(whole):
+        people = scores.over("people", people)
+    summary, sites = newton.summary_of(arrays, whole).sum(), newton.quadratics_in(arrays).sum()
+    return _Measured(summary, sites, points, people, scores.sums)
 
 
 class _Analysis:
@@ -63,7 +66,8 @@ class _Analysis:
         names = (feature.name for feature in job.schema.features)
         self._missing = dict(zip(names, measured.sums["missing"].astype(int).tolist(), strict=True))
         self._lines = lines_of(job, [name for name, cells in self._missing.items() if cells])
-        self._contrasts = np.reshape([x.contrast for x in self._lines], (-1, job.model.size))
+        contrasts = np.reshape([x.contrast for x in self._lines], (-1, job.model.size))
+        self._contrasts = contrasts @ measured.summary.basis.matrix
         self._total, self._meat = measured.summary.total, measured.sums.get("score_covariance")
         self._basis = {"": Basis(int(self._total.rows), int(measured.sums["total_people"]))}
         self._warnings: list[str] = []
@@ -128,11 +132,12 @@ class _Analysis:
 
     def _pooled(self) -> Estimates:
         model, people = self._job.model, self._job.schema.people and self._basis[""].people
-        total = self._total.ridged(model.ridge * model.penalised)
+        total = self._total.ridged(
+            self._measured.summary.basis.penalty(model.ridge * model.penalised)
+        )
         if self._meat is None:
             return pooled.by_information(total, self._contrasts, model.family.dispersed)
-        # By custom, Cox's sandwich has no correction for the number of people.
-        corrected = people if self._job.schema.target.task != "survival" else 0
+        corrected = people if model.family.corrects_sandwich else 0
         return pooled.by_sandwich(total, self._contrasts, self._meat, corrected)
 
     def _mixed(self, known: Array) -> tuple[Estimates, dict[int, Json], list[tuple[Line, Json]]]:
@@ -154,21 +159,21 @@ class _Analysis:
         return common, spreads, rows
 
     def _inference(self) -> mixed.Inference:
-        job, summary, model = self._job, self._measured.summary, self._job.model
-        assert isinstance(model, Linear)
-        varying = np.intersect1d(self._varying, mixed.varying_within(summary, model.places))
-        found = newton.fit_mixed(job, summary.within(varying), exact=True)
-        if self._meat is not None and not model.ridge:
+        job, (summary, sites, points, _, _) = self._job, self._measured
+        varying = np.intersect1d(self._varying, mixed.varying_within(summary, linear(job).places))
+        basis, summary = summary.basis, summary.within(varying)
+        found = newton.fit_mixed(job, summary, exact=True)
+        if self._meat is not None and not job.model.ridge:
             # The residuals are too small by the degrees of freedom that the fit has used.
-            people, posterior = self._basis[""].people, found.posterior
-            used = min(posterior.freedom.sum() + posterior.common_freedom.sum(), people / 2)
+            people, statistics = self._basis[""].people, found.statistics
+            used = min(statistics.freedom.sum() + statistics.common_freedom, people / 2)
             meat = self._meat * people / (people - used)
-            sites = mixed.standardised(summary.sites, self._measured.points, meat, people)
-            summary = Summary(sites.sum(), sites, summary.varying)
-            start = Prior(mixed_model.balanced(within := summary.within(varying)), 0)
-            terms = mixed_model.Terms(False, job.settings.mixed.slopes, tune_ridge=False)
-            found = mixed_model.estimate(within, model.penalised, start, terms)
-        return mixed.Inference(summary.sites, varying, found)
+            sites = mixed.standardised(sites, basis.coordinates(points), meat, people)
+            whole = np.arange(job.model.size)
+            summary = Summary.of(sites.sum(), sites, whole, basis.matrix).within(varying)
+            model = MixedModel(summary, specification(job)._replace(dispersed=False))
+            found = model.estimate(Prior(model.typical, 0))
+        return mixed.Inference(summary, sites, found)
 
     def _among(self, marked: Array) -> list[Line]:
         return [self._lines[at] for at in np.flatnonzero(marked)]

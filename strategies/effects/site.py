@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from base.arrays import dense
 from data.schema.features import Category, Date, Number
 from data.schema.splits import Use
 from data.sites import Site
-from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag
-from strategies.shared.summaries.site import POINT, terms_at, weights_of
+from strategies.linear.model import linear
+from strategies.linear.site import POINT, design, terms_at, weights_of
 
 
 @declare(
@@ -24,8 +23,7 @@ def measure_scores(job: Job, site: Site, given: Given) -> Part:
     with people or weights, also the sum of the products of each person's gradient. That shows the
     rows as a Hessian does, and most clearly those that the model fits worst.
     """
-    model, rows, features = job.model, site.fitting, job.schema.features
-    assert isinstance(model, Linear)
+    model, rows, features = linear(job), site.fitting, job.schema.features
     names, people = [x.name for x in features], rows.people.max(initial=-1) + 1
     table = site.table.renamed(names).with_blanks(names)
     table = table.take(site.marked(Use.TRAIN, Use.VALIDATION))
@@ -36,7 +34,8 @@ def measure_scores(job: Job, site: Site, given: Given) -> Part:
     sums = {"total_people": people, "events": np.array(events), "missing": np.array(missing, int)}
     if given["robust"]:
         terms = terms_at(model, weights_of(given), rows)
-        scores = rows.by_person(model.family.contributions(dense(with_intercept(rows.x)), *terms))
+        x = design(model, rows, given.get("basis"))
+        scores = rows.by_person(model.family.contributions(x, *terms))
         scores = scores[:, np.argsort(model.places.ravel())]
         sums["score_covariance"] = scores.T @ scores
     return Part({"people": people} if given["apart"] else {}, sums)

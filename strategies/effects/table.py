@@ -11,9 +11,9 @@ from base.arrays import Array, Json
 from data.schema.events import Counts
 from data.schema.targets import Classes, Quantity
 from data.schema.terms import INTERCEPT, Term, terms_of
-from models.linear.model import Linear
 from strategies.effects.maths.pooled import Estimates
 from strategies.engine import Job
+from strategies.linear.model import linear
 
 _LARGEST_LOG = 700
 
@@ -68,8 +68,7 @@ class Line(NamedTuple):
 
 
 def lines_of(job: Job, incomplete: Sequence[str]) -> list[Line]:
-    model, target = job.model, job.schema.target
-    assert isinstance(model, Linear)
+    model, target = linear(job), job.schema.target
     terms = terms_of(job.schema, job.settings.data.reference, incomplete)
     scale, shift = (target.scale, target.shift) if isinstance(target, Quantity) else (1, 0)
     shift = math.log(target.rate) if isinstance(target, Counts) else shift
@@ -82,7 +81,7 @@ def lines_of(job: Job, incomplete: Sequence[str]) -> list[Line]:
         Line(x, outcome, scale * np.outer(axis, x.contrast).ravel()[order], shift * (not x.column))
         for outcome, axis in outcomes.items()
         for x in terms
-        if x.name != INTERCEPT or target.task != "survival"
+        if x.name != INTERCEPT or model.family.has_intercept
     ]
 
 

@@ -39,7 +39,7 @@ _HOMES = {
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
     "summed": "privacy.summed.site",
-    "summaries": "shared.summaries.site",
+    "summaries": "linear.site",
     "trees": "trees.site",
 }
 _PACKAGE = __name__.partition("strategies")[0] + "strategies"  # a wheel nests it

@@ -6,5 +6,5 @@
     b_i    Point.deviations       t_j      Prior.variances, which the rows decide
 
 It is GTVMin on the complete graph, with a squared penalty that has a coupling for each weight.
-`shared/summaries` has its maths, and `gradients.py` the slower path that needs no summaries.
+`strategies/linear` has its maths and its fitting paths.
 """

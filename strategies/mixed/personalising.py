@@ -15,9 +15,9 @@ import scipy
 
 from base.arrays import Array
 from data.sites import Rows
+from models.linear.deviation import conditional_mode
 from models.linear.model import Linear
 from models.linear.solving import solve_alone
-from strategies.mixed.site import posterior
 
 _FOLDS = 5
 #: The evidence of few people is discounted as if for the weights, up to so many. Tuned.
@@ -105,9 +105,7 @@ def _scales(rows: Rows) -> Array:
 
 def _mode(model: Linear, centre: Array, precisions: Array, rows: Rows) -> Array:
     if model.size <= _FACTORED:
-        return np.asarray(
-            centre + posterior(model, rows, model.outputs(centre, rows.x), precisions)[0]
-        )
+        return np.asarray(centre + conditional_mode(model, rows, centre, precisions)[0])
     plain, scales = model.model_copy(update={"ridge": 0}), precisions**-0.5
 
     def objective(offset: Array) -> tuple[float, Array]:

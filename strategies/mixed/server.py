@@ -1,7 +1,5 @@
 """`pooled` and `mixed` on the server."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from base.arrays import Array, Json
@@ -10,14 +8,15 @@ from data.schema.rules import units
 from data.schema.targets import SUPERVISED, Quantity
 from models.linear.model import Linear
 from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, State, ask, common
-from strategies.mixed import gradients
-from strategies.mixed.gradients import Descended
+from strategies.linear import newton
+from strategies.linear.marginal import MarginalFit, Solution
+from strategies.linear.model import is_small, linear, varying_weights
+from strategies.linear.path import Path
+from strategies.linear.quadratics import Point, Summary
+from strategies.linear.summaries import Holdout
 from strategies.mixed.site import fit_deviation
 from strategies.shared.averaging.models import JoinTerms
 from strategies.shared.method import Method
-from strategies.shared.summaries import newton
-from strategies.shared.summaries.quadratics import Summary
-from strategies.shared.summaries.server import Holdout, allowed, narrow, varying_inputs
 
 #: Under separation, each of Newton's steps moves a logit by about 1.
 _RUNNING = 0.2
@@ -37,9 +36,9 @@ class Pooled(Method):
 
     def fit(self) -> Plan[Fit]:
         job = self.job
-        if job.settings.model.ridge == "auto" and narrow(job):  # as a statistician expects
+        if job.settings.model.ridge == "auto" and is_small(job):  # as a statistician expects
             job = job.varied({"settings": {"model.ridge": 0}})
-        found = yield from self._solve(job, np.empty(0, int), newton.Pooling)
+        found = yield from self._solve(job, np.empty(0, int))
         weights, welcome = common(job, found.point.common), JoinTerms(1)._asdict()
         return Fit(job.model, weights, found.rounds, found.converged, welcome=welcome)
 
@@ -47,21 +46,21 @@ class Pooled(Method):
         yield from ()
         return np.tile(holdout.pooled(self.job), (len(self.job.sites), 1))
 
-    def _solve(self, job: Job, varying: Array, kind: type[newton.Newton]) -> Plan[Descended]:
-        if not allowed(self.federation, job):
-            found = yield from gradients.descend(
-                job, varying, job.settings.rounds_or(gradients.ROUNDS)
-            )
+    def _solve(self, job: Job, varying: Array) -> Plan[Solution]:
+        """Fit by the run's path. With nothing `varying`, the sum of the Hessians is enough."""
+        if self.path < (Path.SUMMARIES if len(varying) else Path.SUMS):
+            found = yield from MarginalFit(job, varying, self.path).plan()
         else:
-            phase = kind(job, newton.most_rounds(job), varying)
-            state = yield phase.after(self.summaries.folds.sum()) if self.summaries else phase
-            variances, dispersion = (
-                state.info.get("prior", [[]])[0],
-                state.info.get("dispersion", 1),
+            folds = self.warm_start.folds if self.warm_start else None
+            state = yield newton.phase_for(job, varying, folds)
+            found = Solution(
+                newton.point_of(state),
+                variances=np.array(state.info["prior"][0] if "prior" in state.info else []),
+                dispersion=state.info.get("dispersion", 1),
+                rounds=max(state.round, 1),
+                converged=state.info["change"] <= newton.NEAR,
             )
-            ending = max(state.round, 1), state.info["change"] <= newton.NEAR
-            found = Descended(newton.point_of(state), np.array(variances), dispersion, *ending)
-            if self.name == Pooled.name and (inputs := _separating(job, state)):
+            if not len(varying) and (inputs := _separating(job, state)):
                 self.warn(
                     f"The {'classes' if job.model.classes else 'events'} are separated by "
                     f"{listing(inputs, 4)}, so the pooled weights are not finite. Set model.ridge, "
@@ -85,12 +84,14 @@ class Mixed(Pooled):
 
     def fit(self) -> Plan[Fit]:
         job = self.job
-        varying = newton.varying_weights(job, varying_inputs(job))
-        found = yield from self._solve(job, varying, newton.Mixing)
+        varying = varying_weights(job)
+        found = yield from self._solve(job, varying)
         models = np.vstack([found.point.common, found.point.models(varying)])
+        own = Pick(models, 1 + np.arange(len(job.sites)))
         return Fit(
             job.model,
-            Pick(models, 1 + np.arange(len(job.sites))),
+            # Under secure sums, the deviations stay at the sites.
+            common(job, found.point.common) if job.settings.privacy.secure else own,
             found.rounds,
             found.converged,
             details=spread(job, found.variances * found.dispersion),
@@ -99,32 +100,29 @@ class Mixed(Pooled):
 
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
         yield from ()
-        summary = Summary(holdout.whole.sum(), holdout.whole, np.arange(self.job.model.size))
-        varying = newton.varying_weights(self.job, varying_inputs(self.job))
-        found = newton.fit_mixed(self.job, summary.within(varying)).posterior
-        return newton.Point(found.common, found.deviations).models(varying)
+        summary = Summary.of(holdout.whole.sum(), holdout.whole, np.arange(self.job.model.size))
+        varying = varying_weights(self.job)
+        return newton.fit_mixed(self.job, summary.within(varying)).point.models(varying)
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:
         """The run's common weights and variances are a newcomer's prior."""
         assert host.welcome is not None
         variances, options = np.array(host.welcome["variances"]), host.weights.options
-        varying = newton.varying_weights(job, len(variances) // job.model.columns - 1)
+        varying = varying_weights(job, len(variances) // job.model.columns - 1)
         shared = {"common": options[0], "varying": varying, "precisions": 1 / variances}
-        request = Request(fit_deviation, shared, {}, {"apart": True, "derivatives": False})
-        own = (yield from ask(job, replace(request, attendance="all"))).own
+        own = (yield from ask(job, Request(fit_deviation, shared, attendance="all"))).own
         details = {
             site: {"placed_by": "rows" if rows else "common"}
             for site, rows in zip(job.sites, own["rows"], strict=True)
         }
-        models = newton.Point(options[0], own["deviation"]).models(varying)
+        models = Point(options[0], own["deviation"]).models(varying)
         return Newcomers(len(options) + np.arange(len(models)), models, None, details)
 
 
 def _separating(job: Job, state: State) -> list[str]:
     """Name the inputs whose weights still run off, although the loss has settled."""
-    model = job.model
-    assert isinstance(model, Linear)
+    model = linear(job)
     if model.ridge or model.family.quadratic or state.round < newton.ROUNDS:
         return []
     if not job.settings.data.standardize:  # steps in unlike units cannot be compared
@@ -153,7 +151,8 @@ def spread(job: Job, variances: Array) -> Json:
     order = np.argsort(-deviations, kind="stable")[:4]
     most = [names[at] for at in order if deviations[at] > max(0.1 * deviations.max(), 1e-3)]
     said = f"The weights that vary most between sites: {listing(most)}."
-    names = names[:-1] if schema.target.task == "survival" else names  # Cox's model has none
+    if not job.model.family.has_intercept:
+        names.pop()
     return {
         "between_sites": dict(zip(names, sizes.tolist(), strict=False)),
         "notes": [said if most else "No weight varies between the sites."],

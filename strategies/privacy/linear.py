@@ -12,9 +12,9 @@ from base.arrays import Array
 from base.errors import FedkinError, listing
 from models.linear.model import Linear
 from strategies.engine import Fit, Job, Plan, common
+from strategies.linear.model import MOST_PLAIN, is_small
 from strategies.privacy import site
 from strategies.privacy.releases import PrivateMethod, Scaled, noise_of, positive, released, scaled
-from strategies.shared.summaries.server import MOST_PLAIN, narrow
 
 #: The scales' share of the budget. Tuned.
 _SCALES = 0.2
@@ -45,7 +45,7 @@ class PrivatePooled(PrivateMethod):
     name = "pooled"
 
     def check(self) -> None:
-        if not narrow(self.job):
+        if not is_small(self.job):
             raise FedkinError(
                 f"A private run of {self.name} takes a linear model of at most {MOST_PLAIN} "
                 "weights. Name fewer columns in data.features, or set strategy=fedavg."

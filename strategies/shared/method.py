@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 from base.arrays import Array, Json
 from data.schema.targets import Task
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
+from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
+from strategies.linear.path import Path, choose_path
+from strategies.linear.summaries import Holdout, Summaries, summarise
 from strategies.shared.newcomers import choose_among
 from strategies.shared.scoring import for_scoring, score
-from strategies.shared.summaries.server import Holdout, Summaries, searchable, summarise
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,24 @@ class Method(Procedure[Outcome]):
 
     tasks: ClassVar[tuple[Task, ...]] = ("regression", "classification")
 
-    summaries: Summaries | None = None
-    """Those of `auto`'s search, from which the fit goes on."""
     pools: ClassVar[bool] = True
     """Whether a model rests on the rows of several sites."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
+
+    def __init__(
+        self, federation: Federation, job: Job, warm_start: Summaries | None = None
+    ) -> None:
+        """A `warm_start` has the summaries of `auto`'s search, from which the fit goes on."""
+        super().__init__(federation, job)
+        self.warm_start = warm_start
+
+    @cached_property
+    def path(self) -> Path:
+        """What this fit may ask of the sites about a linear model."""
+        return choose_path(self.federation, self.job)
 
     def check(self) -> None:
         """Refuse settings that do not suit this method, before any fit of the run begins."""
@@ -53,15 +66,16 @@ class Method(Procedure[Outcome]):
 
     def summarised(self) -> Plan[Holdout | None]:
         """Return the summaries to search on, if the run can have them."""
-        if not self.summaries and not searchable(self.federation, self.job):
+        if not self.warm_start and self.path < Path.SEARCH:
             return None
-        return (self.summaries or (yield from summarise(self.job))).holdout()
+        return (self.warm_start or (yield from summarise(self.job))).holdout()
 
     def warn(self, *warnings: str) -> None:
         """Tell the user now, and again in the result."""
         settings = self.job.settings
         aside = self.name in settings.baselines and self.name != settings.strategy
-        self.federation.warn(*(f"In the baseline {self.name}: " * aside + x for x in warnings))
+        prefix = f"In the baseline {self.name}: " if aside else ""
+        self.federation.warn(*(prefix + warning for warning in warnings))
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:

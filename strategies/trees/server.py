@@ -12,12 +12,19 @@ from data.schema.features import Date, Number
 from data.schema.rules import Rule, units
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.procedure import Procedure
+from strategies.linear import newton
+from strategies.linear.model import (
+    MOST_PARAMETERS,
+    MOST_PLAIN,
+    is_small,
+    specification,
+    varying_inputs,
+    varying_weights,
+)
+from strategies.linear.newton import REACH
+from strategies.linear.quadratics import Point, Summary
+from strategies.linear.reml import MixedModel, Prior
 from strategies.shared.search import rank
-from strategies.shared.summaries import mixed_model, newton
-from strategies.shared.summaries.mixed_model import Prior
-from strategies.shared.summaries.newton import REACH, Point
-from strategies.shared.summaries.quadratics import Summary
-from strategies.shared.summaries.server import MOST_PARAMETERS, MOST_PLAIN, narrow, varying_inputs
 from strategies.trees import maths, site
 
 TREES = "trees"
@@ -52,7 +59,7 @@ class Stage(NamedTuple):
 
     @property
     def loss(self) -> float:
-        return max(self.validation.at(*self.point), 0)
+        return max(self.validation.at(self.point), 0)
 
     def ridge(self, pools: bool = True) -> Json:
         """Return the setting that has this stage's ridge, for all rows or for one site's."""
@@ -85,7 +92,7 @@ class Growth(Procedure[Grown]):
             raise FedkinError(
                 f"model.name=trees needs histograms, which {who} forbids. Set model.name=linear."
             )
-        if not narrow(job):
+        if not is_small(job):
             raise FedkinError(
                 f"model.name=trees takes at most {MOST_PLAIN} weights before its rules, and the "
                 f"columns need {job.model.size}. Leave some out, or set model.name=linear."
@@ -134,14 +141,15 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
     Random slopes take up much that rules would explain better, and so must make a real difference.
     """
     job = base.varied({"settings": {"model.name": TREES}})
-    inputs *= not job.settings.privacy.secure
+    if job.settings.privacy.secure:
+        inputs = 0
     varying = _varying(job, inputs)
-    both = yield from _summaries(job, Point.first(job, varying), varying)
+    both = yield from _summaries(job, newton.first_point(job, varying), varying)
     stage = _fitted(job, both, None)
     if not inputs or "mixed.slopes" in job.settings.changed():
         return stage
     job = job.varied({"settings": {"mixed.slopes": "none"}})
-    plain = _fitted(job, both.within(newton.varying_weights(job, 0)), None)
+    plain = _fitted(job, both.within(varying_weights(job, 0)), None)
     return stage if stage.loss < (1 - _REAL) * plain.loss else plain
 
 
@@ -153,11 +161,11 @@ def _next(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
 
 def _varying(job: Job, inputs: int) -> Array:
     """Secure sums do not tell the sites apart, so the rules then grow around one model."""
-    return np.empty(0, int) if job.settings.privacy.secure else newton.varying_weights(job, inputs)
+    return np.empty(0, int) if job.settings.privacy.secure else varying_weights(job, inputs)
 
 
 def _summaries(job: Job, point: Point, varying: Array) -> Plan[Summary]:
-    replies = yield from ask(job, newton.asking(job, point, varying, _PARTS, REACH))
+    replies = yield from ask(job, newton.summary_request(job, point, varying, _PARTS, REACH))
     return newton.summary_of(newton.received(job, replies, varying), varying)
 
 
@@ -166,15 +174,11 @@ def _fitted(job: Job, both: Summary, prior: Prior | None) -> Stage:
     training, validation, model = both[0], both[1], job.model
     given = job.settings.model.ridge != "auto"
     ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
-    start = prior or Prior(mixed_model.balanced(training), ridges[-1])
-    terms = mixed_model.Terms(model.family.dispersed, job.settings.mixed.slopes, tune_ridge=False)
-    found = mixed_model.estimate(
-        training, model.penalised, start, terms, _ITERATIONS if prior else 50
-    )
+    mixed = MixedModel(training, specification(job)._replace(tune_ridge=False))
+    found = mixed.estimate(prior or Prior(mixed.typical, ridges[-1]), _ITERATIONS if prior else 50)
     variances = found.prior.variances
-    posteriors = mixed_model.posteriors(training, variances, ridges, model.penalised)
-    points = [Point(one.common, one.deviations) for one in posteriors]
-    best = rank([max(validation.at(*point), 0) for point in points], 1e-9)[0]
+    points = [point for point, _ in mixed.posteriors(variances, ridges)]
+    best = rank([max(validation.at(point), 0) for point in points], 1e-9)[0]
     return Stage(
         job, training, validation, Prior(variances, ridges[best]), points[best], found.dispersion
     )
@@ -194,7 +198,7 @@ def _moments(stage: Stage) -> tuple[Array, Array]:
     plain, intercept = schema.plain, -stage.job.model.columns
     sums = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]])
     means, squares = sums / (hessian[intercept, intercept] or schema.events or 1)
-    if schema.target.task == "survival":  # its Hessian is blind to the means
+    if not stage.job.model.family.has_intercept:  # its Hessian is blind to the means
         each = (x for x in schema.features for _ in x.inputs)
         means = np.array(
             [(x.mean - x.shift) / x.scale if isinstance(x, Number | Date) else 0 for x in each]
@@ -208,6 +212,6 @@ def _moments(stage: Stage) -> tuple[Array, Array]:
 def _histograms(stage: Stage, bins: maths.Bins, parents: list[Rule]) -> Plan[Array]:
     options = {"parents": parents, "count": len(parents), "reach": REACH}
     options["figures"] = 1 + 2 * stage.job.model.columns
-    offer = stage.point.offer(stage.training.varying, **bins._asdict())
+    offer = newton.offered(stage.point, stage.training.varying, **bins._asdict())
     request = Request(site.tabulate, **offer, options=options)
     return (yield from ask(stage.job, request)).sums["histograms"]

@@ -9,8 +9,8 @@ from data.sites import Site
 from models.linear.model import Linear
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Limit
-from strategies.shared.summaries.folds import FOLDS, in_folds
-from strategies.shared.summaries.site import POINT, chunks, damping, terms_at, weights_of
+from strategies.linear.folds import FOLDS, in_folds
+from strategies.linear.site import POINT, chunks, damping, terms_at, weights_of
 from strategies.trees.maths import Bins
 
 #: Rules grow on all folds but the first, which says when to stop.

@@ -7,8 +7,8 @@ import scipy
 
 from base.arrays import Array, dots, squares
 from strategies.effects.maths.pooled import LEVEL, Estimates
-from strategies.shared.summaries.mixed_model import Estimate
-from strategies.shared.summaries.quadratics import Quadratic, Summary
+from strategies.linear.quadratics import Quadratic, Summary
+from strategies.linear.reml import Estimate
 
 #: With fewer degrees of freedom, a cluster-robust variance is not to be trusted (Tipton, 2015).
 FEW = 4
@@ -48,7 +48,7 @@ def standardised(sites: Quadratic, points: Array, meat: Array, units: int) -> Qu
 
 def varying_within(summary: Summary, places: Array) -> Array:
     """Leave out the weights of inputs that are constant within every site."""
-    first, hessians = places[0], summary.sites.hessian
+    first, hessians = places[0], summary.deviation_hessians
     own, sums = hessians[:, first[:-1], first[:-1]], hessians[:, first[-1], first]
     explained = sums[:, :-1] ** 2 / np.where(sums[:, -1:] > 0, sums[:, -1:], np.inf)
     constant = (own - explained).sum(axis=0) <= _ROUNDING * own.sum(axis=0)
@@ -56,16 +56,17 @@ def varying_within(summary: Summary, places: Array) -> Array:
 
 
 class Inference:
-    """`sites` has each site's whole Hessian. The deviations are integrated out of it."""
+    """The deviations are integrated out of `sites`, which has each site's whole quadratic."""
 
-    def __init__(self, sites: Quadratic, varying: Array, found: Estimate) -> None:
-        self._varying, self._found, self._dispersion = varying, found, found.dispersion
-        own, self._variances = sites.hessian[:, varying], found.prior.variances
-        self._inverses = np.linalg.inv(own[..., varying] + np.diag(1 / self._variances))
-        self._gains = self._inverses @ own
-        hessians = sites.hessian - own.mT @ self._gains
-        gradients = sites.gradients(found.posterior.common)
-        gradients = gradients - np.vecmat(gradients[:, varying], self._gains)
+    def __init__(self, summary: Summary, sites: Quadratic, found: Estimate) -> None:
+        self._varying, self._basis, self._found = summary.varying, summary.basis, found
+        self._dispersion, self._variances = found.dispersion, found.prior.variances
+        self._common = summary.basis.coordinates(found.point.common)
+        self._inverses = np.linalg.inv(summary.deviation_hessians + np.diag(1 / self._variances))
+        self._gains = self._inverses @ summary.sites.hessian
+        hessians = sites.hessian - summary.sites.hessian.mT @ self._gains
+        gradients = sites.gradients(self._common)
+        gradients = gradients - np.vecmat(summary.sites.gradients(self._common), self._gains)
         # In the directions of the plain Hessian, which rounding blurs less.
         root = sites.sum().directions()[0]
         self._root = root @ _power(root.T @ hessians.sum(axis=0) @ root, -0.5, 1e-15)
@@ -73,7 +74,9 @@ class Inference:
         self._scores = gradients @ self._root
 
     def common(self, contrasts: Array) -> Estimates:
-        """The variance is Bell and McCaffrey's, by site, with Satterthwaite's degrees of freedom.
+        """Return the common effects, for contrasts in the basis.
+
+        The variance is Bell and McCaffrey's, by site, with Satterthwaite's degrees of freedom.
 
         It holds whatever goes on within a site, and also if the variances are wrong.
         """
@@ -91,7 +94,7 @@ class Inference:
                 max(covered**2 / spread, 1) if covered > 1e-6 * usual and spread > 0 else 1
             )
             errors.append(max(variance, self._dispersion * usual * (freedom[-1] < FEW)) ** 0.5)
-        values = contrasts @ self._found.posterior.common
+        values = contrasts @ self._common
         return Estimates(values, np.array(errors), np.array(freedom))
 
     def by_site(self, contrast: Array) -> tuple[Estimates, Spread] | None:
@@ -99,17 +102,22 @@ class Inference:
         part, dispersion = contrast[self._varying], self._dispersion
         if not (prior := self._variances @ part**2):
             return None
-        doubts, deviations = self._inverses @ part @ part, self._found.posterior.deviations @ part
-        shares = 1 - doubts / prior  # how far each site's own rows decide
-        if (telling := shares > max(1e-6 * shares.max(), 1e-13)).sum() < 2:
+        posterior_variances, deviations = (
+            self._inverses @ part @ part,
+            self._found.point.deviations @ part,
+        )
+        shares = 1 - posterior_variances / prior  # how far each site's own rows decide
+        if (informative := shares > max(1e-6 * shares.max(), 1e-13)).sum() < 2:
             return None
         # Without this prior, the sites have independent estimates, as in a meta-analysis.
-        shares = np.where(telling, shares, np.inf)
-        precisions = np.where(telling, shares, 0) / doubts / dispersion
+        shares = np.where(informative, shares, np.inf)
+        precisions = np.where(informative, shares, 0) / posterior_variances / dispersion
         meta = _MetaAnalysis(deviations / shares, precisions)
-        known = doubts + squares((contrast - part @ self._gains) @ self._root)
+        known = posterior_variances + squares(
+            (contrast @ self._basis.matrix - part @ self._gains) @ self._root
+        )
         variances = dispersion * known + meta.further_error(dispersion * prior)
-        values = contrast @ self._found.posterior.common + deviations
+        values = contrast @ self._found.point.common + deviations
         return Estimates(values, np.sqrt(variances)), meta.spread(dispersion * prior)
 
 
@@ -126,11 +134,13 @@ class _MetaAnalysis:
         The variance is integrated out under the uniform shrinkage prior (Daniels, 1999).
         """
         grid = self._typical * _GRID
-        (means, doubts, q), own = self._given(grid), self._given(np.array([estimated]))
+        (means, posterior_variances, q), own = self._given(grid), self._given(np.array([estimated]))
         logs = np.log1p(np.outer(grid, self._precisions)).sum(axis=1)
         logs += q + np.log(self._weights(grid).sum(axis=1))
-        chances = scipy.special.softmax(np.log(_GRID / (1 + _GRID) ** 2) - logs / 2)
-        return np.asarray(np.maximum(chances @ (doubts + (means - own[0]) ** 2) - own[1][0], 0))
+        probabilities = scipy.special.softmax(np.log(_GRID / (1 + _GRID) ** 2) - logs / 2)
+        return np.asarray(
+            np.maximum(probabilities @ (posterior_variances + (means - own[0]) ** 2) - own[1][0], 0)
+        )
 
     def spread(self, estimated: float) -> Spread:
         """The interval is the Q-profile (Viechtbauer, 2007), and the test Cochran's."""
@@ -153,8 +163,8 @@ class _MetaAnalysis:
         weights, kept = self._weights(variances), 1 / (1 + np.outer(variances, self._precisions))
         total = weights.sum(axis=1, keepdims=True)
         misses = self._estimates - dots(weights, self._estimates)[:, None] / total
-        doubts = variances[:, None] * kept + kept**2 / total
-        return self._estimates - kept * misses, doubts, dots(weights, misses**2)
+        posterior_variances = variances[:, None] * kept + kept**2 / total
+        return self._estimates - kept * misses, posterior_variances, dots(weights, misses**2)
 
 
 def _power(matrices: Array, exponent: float, floor: float = _ROUNDING, largest: float = 0) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from base.arrays import Array, lengths, squares
-from strategies.shared.summaries.quadratics import Quadratic
+from strategies.linear.quadratics import Quadratic
 
 LEVEL = 0.95
 #: A contrast with more of its length in flat directions is not determined by the rows.

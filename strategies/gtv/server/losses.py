@@ -14,7 +14,7 @@ from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.systems import Metric
 from strategies.gtv.site.objectives import Which, is_small
 from strategies.gtv.site.solving import measure
-from strategies.shared.summaries.quadratics import Quadratic
+from strategies.linear.quadratics import Quadratic
 
 #: The least pull, as a share of the balanced one. It keeps a flat objective's problem well-posed.
 FAINT = 1e-9

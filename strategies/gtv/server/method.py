@@ -21,9 +21,9 @@ from strategies.gtv.server.search import walk
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort, solution_of
 from strategies.gtv.site.objectives import is_small
+from strategies.linear.summaries import WARM_ROUNDS, Holdout
 from strategies.shared.convergence import levelled
 from strategies.shared.method import Method
-from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 #: A linear model stops by its tolerance, so its cap can be generous.
@@ -74,7 +74,7 @@ class GTVMin(Method):
         job, alpha = self.job, self.job.settings.gtv.alpha
         # These two graphs are learned at the sites, from rows that no summary's fold matches.
         searching = alpha == "auto" and job.settings.gtv.graph not in ("mmd", "kl")
-        holdout = (yield from self.summarised()) if searching or self.summaries else None
+        holdout = (yield from self.summarised()) if searching or self.warm_start else None
         holdout = holdout if holdout and holdout.training.rows.any() else None
         search, final, places = yield from prepare(job, holdout)
         self.warn(*account.graph_warnings(final))
@@ -133,10 +133,10 @@ class GTVMin(Method):
             effort = Effort(_ON_SUMMARIES, settings.gtv.tolerance * _ON_SUMMARIES_MARGIN)
             ahead = yield from known.solve(fitting.coupling(alpha), "", effort, start)
             start = solution_of(ahead.state.arrays)
-        usual = WARM_ROUNDS if self.summaries else _EXACT_ROUNDS
+        usual = WARM_ROUNDS if self.warm_start else _EXACT_ROUNDS
         usual = math.ceil(usual / settings.participation) if exact else ROUNDS
         effort = Effort(settings.rounds_or(usual), settings.gtv.tolerance)
-        if self.summaries and "gtv.tolerance" not in settings.changed():
+        if self.warm_start and "gtv.tolerance" not in settings.changed():
             effort = effort._replace(tolerance=_WARM_TOLERANCE)
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
         solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)

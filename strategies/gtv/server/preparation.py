@@ -19,9 +19,9 @@ from strategies.gtv.server.learning import learn_graph
 from strategies.gtv.server.losses import Losses, survey
 from strategies.gtv.server.solvers.base import Effort
 from strategies.gtv.site.summaries import locate
+from strategies.linear.summaries import Holdout
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, run
-from strategies.shared.summaries.server import Holdout
 
 #: The global model can be rough.
 _WARM_UP = Effort(rounds=3, tolerance=1e-2)

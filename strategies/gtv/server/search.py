@@ -10,8 +10,8 @@ from base.arrays import Array
 from strategies.engine import Plan, Request, ask
 from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.site.solving import validate
+from strategies.linear.summaries import paired
 from strategies.shared.search import rank
-from strategies.shared.summaries.server import paired
 
 #: In half decades from the balanced alpha.
 _LADDER = range(-4, 6)  # a budget

@@ -12,11 +12,11 @@ from strategies.engine import Fit, Plan, together
 from strategies.ifca.server import account, on_summaries, search
 from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
+from strategies.linear.summaries import WARM_ROUNDS, Holdout
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Regime, Trained, run
 from strategies.shared.finetuning.server import choose_steps, fine_tuned
 from strategies.shared.method import Method
-from strategies.shared.summaries.server import WARM_ROUNDS, Holdout
 from strategies.shared.training import ROUNDS
 
 
@@ -51,7 +51,7 @@ class IFCA(Method):
         weights = yield from search.pretrained(stepping)
         one = ifca.clusters == 1 or len(job.sites) == 1
         single = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
-        searching = ifca.start == "sketch" and not ifca.pretrain and (self.summaries or not one)
+        searching = ifca.start == "sketch" and not ifca.pretrain and (self.warm_start or not one)
         holdout = (yield from self.summarised()) if searching else None
         if holdout and holdout.training.rows.any():
             found, models = self._search(holdout)
@@ -91,7 +91,7 @@ class IFCA(Method):
         """Fit on all rows. To choose fine-tuning's steps, a twin runs without validation rows."""
         job, rounds = (
             self.job,
-            self.job.settings.rounds_or(WARM_ROUNDS if self.summaries else ROUNDS),
+            self.job.settings.rounds_or(WARM_ROUNDS if self.warm_start else ROUNDS),
         )
         final = run(Choosing(job, models, rounds, regime))
         if not job.settings.ifca.finetune:

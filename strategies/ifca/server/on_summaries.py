@@ -9,11 +9,11 @@ from strategies.engine import Job, State
 from strategies.ifca.maths.grouping import first_groups
 from strategies.ifca.maths.pruning import Centred, Evidence, Verdict, prune, weakest
 from strategies.ifca.server.search import Found, bounds, is_crowded, sizes_to_try, split_by_shares
+from strategies.linear.quadratics import Quadratic
+from strategies.linear.summaries import Holdout, paired
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Trained
 from strategies.shared.averaging.site import UNSEEN
-from strategies.shared.summaries.quadratics import Quadratic
-from strategies.shared.summaries.server import Holdout, paired
 
 #: So many rows like all others' draw a small group's model to the pooled one. Rule of thumb.
 _PRIOR_ROWS = 1.0

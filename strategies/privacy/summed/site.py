@@ -4,16 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from base.arrays import dots
 from data.sites import Site
 from models.families import calibration
-from models.linear.model import Linear
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
-from strategies.engine.inputs import Count, Limit
-from strategies.mixed.site import posterior
+from strategies.engine.inputs import Count
 from strategies.shared import scoring
 from strategies.shared.averaging.site import OFFER, ROUND, UPDATES, local_rounds
-from strategies.shared.summaries.site import expand
 
 #: A site halves its learning rate fewer times than this.
 HALVINGS = 128
@@ -45,39 +41,3 @@ def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
         yield Part(
             sums={**part.sums, "scores": np.nan_to_num(scores), "defined": ~np.isnan(scores)}
         )
-
-
-@declare(
-    "summed.marginalise",
-    Inputs(
-        """common[parameters], covariance[parameters, parameters], varying[varying],
-        precisions[varying]""",
-        options={"reach": Limit},
-    ),
-    sums="""total_hessian[parameters, parameters], gradient[parameters], curvatures[varying],
-    misfit, squares[varying], freedom[varying]""",
-)
-def marginalise(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, of all sites together, the gradient and Hessian in the common weights once each
-    site's deviation has followed them; the loss; and the deviations' squares and their degrees of
-    freedom.
-    """
-    model, rows, varying, precisions = (
-        job.model,
-        site.fitting,
-        given["varying"],
-        given["precisions"],
-    )
-    assert isinstance(model, Linear)
-    weights = given["common"].copy()
-    weights[varying] += (
-        own := posterior(model, rows, model.outputs(weights, rows.x), precisions)[0]
-    )
-    loss = expand(model, weights, rows, given["reach"])[0]
-    coupling = loss.hessian[varying]
-    inverse = np.linalg.inv(coupling[:, varying] + np.diag(precisions))
-    gains = inverse @ coupling
-    doubts = inverse.diagonal() + dots(gains @ given["covariance"], gains)
-    sums = {"total_hessian": loss.hessian - coupling.T @ gains, "gradient": loss.gradients(weights)}
-    sums |= {"curvatures": loss.hessian.diagonal()[varying], "misfit": loss.at(weights)}
-    return Part(sums=sums | {"squares": own**2, "freedom": 1 - doubts * precisions})

@@ -13,6 +13,8 @@ from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import abreast
 from strategies.engine.procedure import Procedure
+from strategies.linear.folds import FOLDS
+from strategies.linear.summaries import Holdout, Summaries, summarise
 from strategies.mixed.server import Mixed, Pooled
 from strategies.selection.auto import site
 from strategies.selection.auto.candidates import (
@@ -24,8 +26,6 @@ from strategies.selection.auto.candidates import (
 )
 from strategies.selection.auto.server import unvalidated
 from strategies.selection.comparison.maths import SLIGHT
-from strategies.shared.summaries.folds import FOLDS
-from strategies.shared.summaries.server import Holdout, Summaries, summarise
 from strategies.trees.server import TREES, Grown, grow
 
 #: With fewer rows to fit, rules are not tried. Rule of thumb.
@@ -132,7 +132,7 @@ class SelectionOnSummaries(Procedure[Selected]):
     def _usable_folds(self) -> list[int]:
         """Rules have seen every fold but the first, and so has the future, if rows are in order."""
         schema, rows = self.job.schema, self.summaries.folds.total.rows
-        one = schema.rules or schema.split.order_by or self.summaries.laid_down
+        one = schema.rules or schema.split.order_by or self.summaries.folds_are_given
         wanted = 1 if one else min(math.ceil(ENOUGH * FOLDS / schema.rows), FOLDS)
         return [
             x for x in range(wanted) if rows[x] and rows.sum() > rows[[x, (x + 1) % FOLDS]].sum()

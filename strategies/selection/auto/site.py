@@ -7,7 +7,7 @@ from models.linear.model import Linear
 from models.linear.solving import solve_alone
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Amount, Count
-from strategies.shared.summaries.folds import FOLDS, in_folds
+from strategies.linear.folds import FOLDS, in_folds
 
 
 @declare(

@@ -200,7 +200,7 @@ def test_repeating_each_persons_rows_does_not_narrow_a_mixed_interval(run):
 
 def test_few_sites_get_a_warning(run):
     saved = fitted(run, "gaussian", rows_of("gaussian", sites=3), {"strategy": "mixed"})
-    with pytest.warns(UserWarning, match="Few sites decide.*strategy=pooled"):
+    with pytest.warns(UserWarning, match="estimated from few sites.*strategy=pooled"):
         assert (saved.effects["std_error"] > 0).all()
 
 

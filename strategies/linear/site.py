@@ -1,26 +1,34 @@
-"""Summaries at a site."""
+"""The sites' half of the linear core: derivatives of a site's loss, and its own deviation."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from base.arrays import Array, dense
+from base.arrays import Array, dense, dots
 from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.families.base import RowWise
+from models.linear.deviation import conditional_mode
 from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Flag, Limit
-from strategies.shared.summaries.folds import FOLDS, in_folds
-from strategies.shared.summaries.quadratics import Quadratic
+from strategies.linear.basis import Basis
+from strategies.linear.folds import FOLDS, in_folds
+from strategies.linear.model import linear
+from strategies.linear.quadratics import Quadratic
 
 #: Rows are taken so many cells at a time, which bounds the memory.
 _CELLS = 2_000_000
 #: The arrays of `weights_of`.
-POINT = Inputs("common[parameters], varying[varying]", "deviation[varying]")
+POINT = Inputs(
+    "common[parameters], varying[varying], basis?[parameters, parameters]", "deviation[varying]"
+)
+#: Those of a site that finds its deviation by itself.
+PRIOR = Inputs("common[parameters], varying[varying], precisions[varying]")
 
 
 def chunks(model: Linear, rows: Rows) -> Iterator[Rows]:
+    """Cut the rows into parts of a bounded size, if the loss is a sum over rows."""
     step = _CELLS // (rows.x.shape[1] + 1) if isinstance(model.family, RowWise) else len(rows)
     return (rows.take(slice(at, at + step + 1)) for at in range(0, len(rows), step + 1))
 
@@ -41,12 +49,20 @@ def damping(gradients: Array, curvatures: Array, reach: float) -> Array:
     return np.asarray(np.maximum(steps / reach, 1))
 
 
-def expand(model: Linear, weights: Array, rows: Rows, reach: float) -> tuple[Quadratic, float]:
+def design(model: Linear, rows: Rows, basis: Array | None) -> Array:
+    """Return the rows' inputs and a column of ones, in the basis that has this matrix."""
+    x, first = dense(with_intercept(rows.x)), model.places[0]
+    return x if basis is None else x @ basis[np.ix_(first, first)]
+
+
+def expand(
+    model: Linear, weights: Array, rows: Rows, reach: float, basis: Array | None = None
+) -> tuple[Quadratic, float]:
     """Return a quadratic that has the loss's derivatives at `weights`, and the loss there."""
     family, loss, misfit = model.family, 0.0, 0.0
     gradient, hessian = np.zeros(model.size), np.zeros((model.size, model.size))
     for some in chunks(model, rows):
-        x, terms = dense(with_intercept(some.x)), terms_at(model, weights, some)
+        x, terms = design(model, some, basis), terms_at(model, weights, some)
         gradients = family.gradient(*terms)
         factors = 1 if family.quadratic else damping(gradients, family.diagonal(*terms), reach)
         loss, misfit = loss + float(family.value(*terms)), misfit + float(family.misfit(*terms))
@@ -55,7 +71,8 @@ def expand(model: Linear, weights: Array, rows: Rows, reach: float) -> tuple[Qua
     if model.columns > 1:
         order = np.argsort(model.places.ravel())
         gradient, hessian = gradient[order], hessian[order][:, order]
-    return Quadratic.near(weights, misfit, gradient, hessian, len(rows)), loss
+    point = weights if basis is None else np.linalg.solve(basis, weights)
+    return Quadratic.near(point, misfit, gradient, hessian, len(rows)), loss
 
 
 def weights_of(given: Given) -> Array:
@@ -86,10 +103,10 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     inputs, they give the rows up to a rotation, which levels and whole numbers can undo. Also
     whether the file marks validation rows.
     """
-    model, varying, weights = job.model, given["varying"], weights_of(given)
-    assert isinstance(model, Linear)
+    model, varying, weights = linear(job), given["varying"], weights_of(given)
     parts = [in_folds(site, chosen) for chosen in given["parts"].reshape(-1, FOLDS)]
-    each, losses = zip(*(expand(model, weights, x, given["reach"]) for x in parts), strict=True)
+    expanded = (expand(model, weights, x, given["reach"], given.get("basis")) for x in parts)
+    each, losses = zip(*expanded, strict=True)
     whole = Quadratic(*map(np.array, zip(*(vars(one).values() for one in each), strict=True)))
     own, sums = {}, {"loss": np.array(losses)}
     if given["summed"]:
@@ -108,3 +125,47 @@ def _counts(model: Linear, rows: Rows) -> Array:
     if not model.classes:
         return np.array([len(rows)])
     return np.bincount(rows.y.astype(int), minlength=model.classes)
+
+
+@declare(
+    "summaries.marginalise",
+    PRIOR
+    | Inputs(
+        "covariance?[parameters, parameters], basis?[parameters, parameters]",
+        options={"apart": Flag, "hessians": Flag},
+    ),
+    own="deviation[varying] if apart",
+    sums="""loss, misfit, gradient[parameters], curvatures[parameters], squares[varying],
+    freedom[varying], squared_freedom[varying], total_hessian[parameters, parameters] if hessians,
+    plain_hessian[parameters, parameters] if hessians""",
+)
+def marginalise(job: Job, site: Site, given: Given) -> Part:
+    """The site finds its own deviation from the common weights.
+
+    Reveals that deviation, unless the sums are secure or the strategy is `pooled`. And of all sites
+    together: the loss, its gradient and the diagonal of its Hessian; the deviations' squares and
+    degrees of freedom; and unless summaries are forbidden, the Hessian in the common weights, with
+    the deviations fixed and with them following.
+    """
+    model, rows, family = linear(job), site.fitting, job.model.family
+    weights, varying, precisions = given["common"].copy(), given["varying"], given["precisions"]
+    deviation, covariance = conditional_mode(model, rows, weights, precisions)
+    weights[varying] += deviation
+    terms, x = terms_at(model, weights, rows), with_intercept(rows.x)
+    gradient, curvatures = np.empty(model.size), np.empty(model.size)
+    gradient[model.places] = (x.T @ family.gradient(*terms)).T
+    curvatures[model.places] = ((x * x).T @ family.diagonal(*terms)).T
+    variances, sums = covariance.diagonal(), {}
+    if given["hessians"]:
+        basis = Basis.of(given.get("basis"), model.size)
+        loss = expand(model, weights, rows, np.inf, given.get("basis"))[0]
+        coupling = basis.inverse[:, varying].T @ loss.hessian
+        gains = covariance @ coupling
+        variances = variances + dots(gains @ given["covariance"], gains)
+        gradient = loss.gradients(basis.coordinates(weights))
+        sums = {"plain_hessian": loss.hessian, "total_hessian": loss.hessian - coupling.T @ gains}
+    freedom = 1 - variances * precisions
+    sums |= {"loss": family.value(*terms), "misfit": family.misfit(*terms), "gradient": gradient}
+    sums |= {"curvatures": curvatures, "squares": deviation**2}
+    sums |= {"freedom": freedom, "squared_freedom": freedom**2}
+    return Part({"deviation": deviation} if given["apart"] else {}, sums)

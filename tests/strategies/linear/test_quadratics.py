@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from data.sites import Rows
 from models.linear.model import Linear
-from strategies.shared.summaries.folds import FOLDS, _thickened
-from strategies.shared.summaries.quadratics import Quadratic, Summary
-from strategies.shared.summaries.site import expand
+from strategies.linear.folds import FOLDS, _thickened
+from strategies.linear.quadratics import Point, Quadratic, Summary
+from strategies.linear.site import expand
 
 from support import loss_of
 
@@ -62,7 +62,8 @@ def test_the_varying_rows_of_the_hessians_suffice_to_score_the_sites_models(seed
     deviations, models = np.random.default_rng(seed).normal(size=(3, 2)), np.tile(common, (3, 1))
     models[:, varying] += deviations
     expected = sum(len(rows) * model.loss(w, rows) for w, rows in zip(models, sites, strict=True))
-    assert Summary(whole.sum(), cut, varying).at(common, deviations) == pytest.approx(expected)
+    summary = Summary.of(whole.sum(), cut, varying)
+    assert summary.at(Point(common, deviations)) == pytest.approx(expected)
 
 
 @given(SEEDS, st.integers(5, 120), st.integers(2, 6))

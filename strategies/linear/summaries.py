@@ -1,22 +1,15 @@
-"""The summaries that a search runs on, and when a run can have them."""
+"""The summaries that a search runs on."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from base.arrays import Array, dots
-from base.errors import listing
-from models.linear.model import Linear
 from strategies.engine import Job, Plan, State, ask
-from strategies.engine.federation import Federation
-from strategies.shared.summaries import newton
-from strategies.shared.summaries.folds import FOLDS
-from strategies.shared.summaries.quadratics import Quadratic, Summary
+from strategies.linear import newton
+from strategies.linear.folds import FOLDS
+from strategies.linear.quadratics import Quadratic, Summary
 
-#: The most parameters whose Hessian is sent, without rules and with them. Budgets.
-MOST_PLAIN, MOST_PARAMETERS = 400, 1000
-#: The most numbers that the server holds of the sites' own Hessians, for one fold. A budget.
-MOST_NUMBERS = 10_000_000
 #: A search needs the quadratics only to hold near the fit. Budgets.
 _ROUNDS, _TOLERANCE = 6, 0.03
 #: A site's residual variance is drawn to that of all, as if by so many rows. Rule of thumb.
@@ -49,8 +42,8 @@ def paired(job: Job, validation: Quadratic, models: Array, usual: Array) -> tupl
     """
     sites = np.arange(len(usual))
     offsets = models - models[sites, usual][:, None]
-    near, turns = validation.shifted(models[sites, usual]), offsets @ validation.hessian
-    losses = near.value[:, None] + dots(offsets, near.gradient[:, None] + turns / 2)
+    near, products = validation.shifted(models[sites, usual]), offsets @ validation.hessian
+    losses = near.value[:, None] + dots(offsets, near.gradient[:, None] + products / 2)
     dispersions = np.ones(len(usual))
     if job.model.family.dispersed:
         overall = near.value.sum() / max(near.rows.sum(), 1)
@@ -59,7 +52,7 @@ def paired(job: Job, validation: Quadratic, models: Array, usual: Array) -> tupl
         )
     if job.schema.people:  # at worst, a person's rows say no more than one of them does
         dispersions = dispersions * job.schema.rows / job.schema.people
-    return losses, dispersions[:, None, None] * (turns @ offsets.mT)
+    return losses, dispersions[:, None, None] * (products @ offsets.mT)
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,7 @@ class Summaries:
     folds: Summary
     counts: Array
     """(folds, sites, classes)."""
-    laid_down: bool
+    folds_are_given: bool
     """Whether the user's split column marks validation rows."""
 
     def holdout(self, without: int | None = None) -> Holdout:
@@ -81,44 +74,13 @@ class Summaries:
         return Holdout(sites.sum(training), sites[inner], sites.sum(whole), counts)
 
 
-def narrow(job: Job) -> bool:
-    """Whether the model is linear, and small enough for the sum of the sites' Hessians."""
-    model = job.model
-    plain = model.columns * (job.schema.plain + 1)
-    return isinstance(model, Linear) and plain <= MOST_PLAIN and model.size <= MOST_PARAMETERS
-
-
-def allowed(federation: Federation, job: Job) -> bool:
-    """Whether the run may ask for summaries. If only an owner forbids it, say so."""
-    if not (job.settings.summaries and narrow(job)):
-        return False
-    if forbidding := [site for site in federation.withholding if site in job.sites]:
-        federation.warn(
-            f"The owner of {listing(forbidding, 4)} forbids summaries, so the run takes the "
-            "slower path, which needs many more exchanges."
-        )
-    return not forbidding
-
-
-def searchable(federation: Federation, job: Job) -> bool:
-    """Whether it may ask for every site's whole Hessian. Cross-validation at the sites does not."""
-    fits = len(job.sites) * job.model.size**2 <= MOST_NUMBERS
-    return fits and job.schema.split.fold is None and allowed(federation, job)
-
-
-def varying_inputs(job: Job, more_rules: int = 0) -> int:
-    """Count the inputs whose weights the mixed model lets vary. A rule's does not."""
-    model, plain = job.model, job.schema.plain
-    size = model.size + model.columns * more_rules
-    numbers = len(job.sites) * model.columns * (plain + 1) * size
-    possible = narrow(job) and numbers <= MOST_NUMBERS
-    return plain if possible and job.settings.mixed.slopes != "none" else 0
-
-
 def summarise(job: Job) -> Plan[Summaries]:
+    """Ask for each site's whole quadratic on each fold."""
     varying, job = np.arange(job.model.size), job.varied({"settings": {"mixed.slopes": "each"}})
     if job.model.family.quadratic:
-        request = newton.asking(job, newton.Point.first(job, varying), varying, newton.BY_FOLD, 1)
+        request = newton.summary_request(
+            job, newton.first_point(job, varying), varying, newton.BY_FOLD, 1
+        )
         arrays = newton.received(job, (yield from ask(job, request)), varying)
     else:
         state: State = yield newton.Mixing(job, _ROUNDS, varying, _TOLERANCE, newton.BY_FOLD)

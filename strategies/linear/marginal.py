@@ -1,0 +1,188 @@
+"""Fitting on sums alone: under secure sums, and where no Hessian may be sent.
+
+Each site finds its own deviation, so the server minimises over the common weights alone: by
+Newton's method if it gets the sum of the Hessians, and otherwise by L-BFGS. Between such
+minimisations it updates the variances.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from base.arrays import Array
+from strategies.engine import Job, Plan, Request, ask
+from strategies.linear import newton, reml
+from strategies.linear.basis import Basis
+from strategies.linear.lbfgs import InverseHessian
+from strategies.linear.model import better_basis, first_prior, is_small, specification
+from strategies.linear.path import Path
+from strategies.linear.quadratics import Point
+from strategies.linear.site import marginalise
+
+ROUNDS = 300  # a budget
+#: The pairs that L-BFGS keeps. Memory is cheap beside exchanges.
+_MEMORY = 50
+#: A fit has converged when the squared Newton decrement is below this share of the objective.
+_CONVERGED = 1e-12
+#: L-BFGS does not know a direction that it has not tried, and takes it for steep. Where inputs are
+#: nearly collinear, its decrement is then far too small. So a small model goes on to this share.
+_THOROUGH = 1e-20
+#: While the variances change, a minimisation is rougher, and takes at most so many exchanges.
+_ROUGH, _ROUGH_ROUNDS = 1e-9, 8
+#: Wolfe's conditions on a step, and the share of the objective that may be rounding error.
+_DECREASE, _CURVATURE, _ROUNDING = 1e-4, 0.9, 1e-10
+
+
+class Solution(NamedTuple):
+    """A fit of one model or of the mixed model, by any path."""
+
+    point: Point
+    variances: Array
+    """Of each varying weight between the sites, relative to the `dispersion`."""
+    dispersion: float
+    rounds: int
+    converged: bool
+
+
+class _Evaluation(NamedTuple):
+    """The objective at some common weights. Its derivatives are in the basis."""
+
+    point: Point
+    objective: float
+    gradient: Array
+    sums: dict[str, Array]
+
+
+class MarginalFit:
+    """With nothing `varying`, it is the pooled fit."""
+
+    def __init__(self, job: Job, varying: Array, path: Path) -> None:
+        self._job, self._varying, self._hessians = job, varying, path >= Path.SUMS
+        self._spec, self._sites = specification(job), max(job.schema.sites, 1)
+        if not len(varying):
+            self._spec = self._spec._replace(tune_ridge=False)
+        variances = np.full(len(varying), self._sites / job.schema.rows)
+        self._prior = first_prior(job, variances, job.schema.rows)
+        self._matrix: Array | None = None
+        self._basis = Basis.of(None, job.model.size if self._hessians else 0)
+        self._covariance = 0 * self._basis.matrix
+        self._inverse = InverseHessian(_MEMORY)
+        self._rounds, self._most = 0, job.settings.rounds_or(ROUNDS)
+
+    def plan(self) -> Plan[Solution]:
+        rows = self._job.schema.rows
+        at = first = yield from self._start()
+        search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 3e-4)
+        settled, dispersion = not len(self._varying), 1.0
+        while not settled and self._rounds < self._most - 1:
+            at = yield from self._minimise(at, _ROUGH, _ROUGH_ROUNDS, refresh=self._hessians)
+            statistics = self._statistics(at)
+            if self._spec.dispersed:
+                dispersion = reml.dispersion_of(statistics, rows, float(first.sums["misfit"]))
+            settled = search.has_converged(statistics)
+            if not settled and self._rounds < self._most:
+                self._prior = search.step(self._prior, statistics, dispersion, self._typical(at))
+                at = yield from self._evaluate(at.point.common)
+        thorough = is_small(self._job) and not self._hessians
+        at = yield from self._minimise(at, _THOROUGH if thorough else _CONVERGED, self._most)
+        converged = bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
+        variances = self._prior.variances
+        return Solution(at.point, variances, dispersion, self._rounds, settled and converged)
+
+    def _start(self) -> Plan[_Evaluation]:
+        """Settle the basis and the first variances, which depend on the inputs' scales."""
+        at = yield from self._evaluate(start := self._job.initial_weights())
+        while self._hessians and self._rounds <= newton.BASES:
+            if (matrix := better_basis(self._job, self._basis, at.sums["plain_hessian"])) is None:
+                break
+            self._matrix, self._basis = matrix, Basis.of(matrix, len(start))
+            at = yield from self._evaluate(start)
+        if not len(self._varying):
+            return at
+        self._prior = self._prior._replace(variances=self._typical(at))
+        return (yield from self._evaluate(start))
+
+    def _typical(self, at: _Evaluation) -> Array:
+        return reml.typical_variances(at.sums["curvatures"][self._varying], self._sites)
+
+    def _evaluate(self, common: Array) -> Plan[_Evaluation]:
+        job, (variances, ridge) = self._job, self._prior
+        shared = {"common": common, "varying": self._varying, "precisions": 1 / variances}
+        if self._hessians:
+            shared["covariance"] = self._covariance
+        if self._matrix is not None:
+            shared["basis"] = self._matrix
+        apart = len(self._varying) > 0 and not job.settings.privacy.secure
+        options = {"apart": apart, "hessians": self._hessians}
+        # A sum that lacks a site is of another objective, which would mislead the line search.
+        replies = yield from ask(job, Request(marginalise, shared, {}, options, attendance="all"))
+        self._rounds += 1
+        sums, penalties = replies.sums, ridge * self._spec.penalised
+        objective = sums["loss"] + sums["squares"] @ (0.5 / variances) + penalties @ common**2
+        pull = 2 * penalties * common
+        gradient = sums["gradient"] + (pull @ self._basis.matrix if self._hessians else pull)
+        deviations = replies.own.get("deviation", np.zeros((len(job.sites), len(variances))))
+        return _Evaluation(Point(common, deviations), float(objective), gradient, sums)
+
+    def _minimise(
+        self, at: _Evaluation, tolerance: float, rounds: int, refresh: bool = False
+    ) -> Plan[_Evaluation]:
+        """Descend from `at` until the decrement is within the tolerance, or the rounds run out.
+
+        The sites' degrees of freedom rest on the covariance that they were sent. To `refresh` that,
+        there is a step even if `at` is the minimum.
+        """
+        last, length = min(self._rounds + rounds, self._most), 1.0
+        while True:
+            step = self._step(at)
+            decrement = float(step @ at.gradient)
+            reached = decrement <= tolerance * at.objective
+            if (reached and not refresh) or self._rounds >= last:
+                return at
+            change = self._basis.weights(step) if self._hessians else step
+            new, refresh = (yield from self._evaluate(at.point.common - length * change)), False
+            if reached:
+                return new
+            # The share of the slope along the step that is left at its end.
+            slope = float(step @ new.gradient) / decrement
+            enough = at.objective * (1 + _ROUNDING) - _DECREASE * length * decrement
+            if new.objective > enough or slope < -1:
+                length /= 4
+            elif slope > _CURVATURE:
+                length /= max(1 - slope, 1e-3)
+            else:
+                self._inverse.learn(-length * step, new.gradient - at.gradient)
+                at, length = new, 1.0
+
+    def _step(self, at: _Evaluation) -> Array:
+        """Return the inverse Hessian, or an estimate of it, times the gradient."""
+        if not self._hessians:
+            return self._inverse.times(at.gradient, self._diagonal_covariance(at)[0])
+        hessian, plain = at.sums["total_hessian"], at.sums["plain_hessian"]
+        ridge = self._basis.penalty(2 * self._prior.ridge * self._spec.penalised)
+        self._covariance = np.linalg.inv(hessian + ridge + reml.jitter(plain, plain.diagonal()))
+        return np.asarray(self._covariance @ at.gradient)
+
+    def _diagonal_covariance(self, at: _Evaluation) -> tuple[Array, Array]:
+        """Return the common weights' variances as if they were independent, and their precisions
+        without the ridge.
+        """
+        curvatures = at.sums["curvatures"].copy()
+        # This is what is left of the curvature once the deviations have followed.
+        curvatures[self._varying] = at.sums["freedom"] / self._prior.variances
+        diagonal = curvatures + 2 * self._prior.ridge * self._spec.penalised
+        return 1 / np.where(diagonal > 0, diagonal, np.inf), curvatures
+
+    def _statistics(self, at: _Evaluation) -> reml.Statistics:
+        sums, freedom = at.sums, at.sums["freedom"]
+        if self._hessians:
+            common_freedom = float(np.vdot(sums["total_hessian"], self._covariance))
+        else:
+            # Without their covariance, the sites could not allow for the common weights. This is
+            # exact if the inputs are orthogonal, or if all sites have the same Hessian.
+            variances, curvatures = self._diagonal_covariance(at)
+            relative = variances[self._varying] / self._prior.variances
+            freedom = freedom - sums["squared_freedom"] * relative
+            common_freedom = min(float(variances @ curvatures), self._job.schema.rows / 2)
+        misfit = float(sums["misfit"])
+        return reml.Statistics(sums["squares"], freedom, at.point.common, common_freedom, misfit)

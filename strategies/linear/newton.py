@@ -1,0 +1,204 @@
+"""Newton's method on the sites' quadratics: for one model, or for the mixed model."""
+
+from abc import abstractmethod
+from dataclasses import fields, replace
+from typing import Self
+
+import numpy as np
+
+from base.arrays import Array, Json
+from strategies.engine import Job, Phase, Replies, Request, State
+from strategies.linear import site
+from strategies.linear.folds import FOLDS
+from strategies.linear.model import better_basis, first_prior, specification
+from strategies.linear.quadratics import Point, Quadratic, Summary
+from strategies.linear.reml import Estimate, MixedModel, Prior
+
+#: Which folds make each part of a summary.
+WHOLE, BY_FOLD = np.ones((1, FOLDS), bool), np.eye(FOLDS, dtype=bool)
+#: How far one row may draw its logit, at first: LogitBoost's customary bound.
+REACH = 4.0
+ROUNDS = 12  # a budget
+#: A fit that runs out of rounds has still converged if its last step changed the outputs by less.
+NEAR = 1e-2
+#: The most times that the basis is improved. Each gains at least eight digits.
+BASES = 3
+_FIELDS = [field.name for field in fields(Quadratic)]
+#: The change that is assumed of the step after a search.
+_WARM = 0.1
+#: A step is halved if it raises the loss by this factor. More shrinkage may raise it a little.
+_OVERSHOT = 1.5
+
+
+def most_rounds(job: Job) -> int:
+    """Return the limit on Newton's iterations.
+
+    It is doubled where the curvature has no bound, as for Poisson and Cox, whose steps are often
+    halved.
+    """
+    return job.settings.rounds_or(ROUNDS if job.model.family.bounded else 2 * ROUNDS)
+
+
+def first_point(job: Job, varying: Array) -> Point:
+    return Point(job.initial_weights(), np.zeros((len(job.sites), len(varying))))
+
+
+def point_of(state: State) -> Point:
+    return Point(state["common"], state["deviations"])
+
+
+def offered(point: Point, varying: Array, basis: Array | None = None, **shared: Array) -> Json:
+    """Return the arrays of a request from which each site gets its weights."""
+    shared |= {"common": point.common, "varying": varying}
+    if basis is not None:
+        shared["basis"] = basis
+    return {"shared": shared, "each": {"deviation": point.deviations}}
+
+
+def summary_request(
+    job: Job, point: Point, varying: Array, parts: Array, reach: float, basis: Array | None = None
+) -> Request:
+    """Ask for quadratics near the point. Sites are told apart only in the weights that vary."""
+    options = {"apart": len(varying) > 0, "summed": len(varying) < job.model.size, "reach": reach}
+    return Request(site.summarise, **offered(point, varying, basis, parts=parts), options=options)
+
+
+def received(job: Job, replies: Replies, varying: Array) -> dict[str, Array]:
+    """Return the replies' arrays part by part. A site that did not answer has no rows."""
+    parts, sites, size = len(replies.sums["loss"]), len(job.sites), len(varying)
+    shapes = {"value": (), "gradient": (size,), "hessian": (size, job.model.size), "rows": ()}
+    shapes["counts"] = (job.model.classes or 1,)
+    arrays = {name: np.zeros((parts, sites, *shape)) for name, shape in shapes.items()}
+    if size:
+        for name in shapes:
+            arrays[name][:, replies.index] = replies.own[name].swapaxes(0, 1)
+    totals = {f"total_{name}": arrays[name].sum(axis=1) for name in _FIELDS}
+    folds_are_given = np.array(size > 0 and replies.own["laid_down"].any())
+    return arrays | totals | replies.sums | {"laid_down": folds_are_given}
+
+
+def quadratics_in(arrays: dict[str, Array], prefix: str = "") -> Quadratic:
+    return Quadratic(*(arrays[prefix + name] for name in _FIELDS))
+
+
+def summary_of(arrays: dict[str, Array], varying: Array) -> Summary:
+    total, sites = quadratics_in(arrays, "total_"), quadratics_in(arrays)
+    return Summary.of(total, sites, varying, arrays.get("basis"))
+
+
+class Newton(Phase):
+    """Sites expand their loss at their weights, and the server minimises over the expansions."""
+
+    name = "summarise"
+    tolerance: float
+    """It ends when the outputs' root mean square change is within this."""
+
+    def __init__(
+        self, job: Job, rounds: int, varying: Array, tolerance: float = 0, parts: Array = WHOLE
+    ) -> None:
+        super().__init__(job, rounds)
+        self.varying, self.tolerance, self._parts = varying, tolerance or self.tolerance, parts
+        self._first = State(first_point(job, varying)._asdict(), {"change": 1.0})
+
+    def after(self, summary: Summary) -> Self:
+        """Go on from a summary that the server has already, unless it needs a better basis."""
+        if better_basis(self.job, summary.basis, summary.total.hessian) is None:
+            point, info = self.minimise(summary.within(self.varying), self._first)
+            exact = self.job.model.family.quadratic
+            info["change"] = 0.0 if exact else _WARM
+            self._first = State(point._asdict(), info, converged=exact)
+        return self
+
+    @abstractmethod
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        """Return the next point, and what else to remember."""
+
+    def begin(self) -> State:
+        return self._first
+
+    def request(self, state: State) -> Request:
+        # As the steps shrink, the bound on them gives way to the true Hessian.
+        reach = REACH / float(np.clip(state.info["change"], 1e-6, 1))
+        point, basis = point_of(state), state.arrays.get("basis")
+        return summary_request(self.job, point, self.varying, self._parts, reach, basis)
+
+    def update(self, state: State, replies: Replies) -> State:
+        arrays = state.arrays | received(self.job, replies, self.varying)
+        summary, family = summary_of(arrays, self.varying).sum(), self.job.model.family
+        loss = float(arrays["loss"].sum() / max(summary.total.rows, 1))
+        if (basis := self._better_basis(state, summary)) is not None:
+            arrays = state.arrays | {"basis": basis}
+            return replace(state, arrays=arrays, metrics={"loss": loss, "change": 1})
+        # An exponential loss rises steeply beyond its minimum, and takes long to come back.
+        if not family.bounded and loss > _OVERSHOT * state.info.get("loss", np.inf):
+            halved = {x: (state[x] + state[f"last_{x}"]) / 2 for x in Point._fields}
+            return replace(state, arrays=state.arrays | halved, metrics={"loss": loss, "change": 1})
+        point, info = self.minimise(summary, state)
+        change = self._change(summary, point_of(state), point)
+        info["moved"] = abs(point.common - state["common"]).round(3).tolist()
+        info |= {"change": 0.0 if family.quadratic else change, "loss": loss}
+        complete = len(replies.index) == len(self.job.sites) or state.round > 0
+        return State(
+            arrays | point._asdict() | {f"last_{x}": state[x] for x in Point._fields},
+            info,
+            {"loss": loss, "change": change},
+            converged=info["change"] <= self.tolerance and complete,
+        )
+
+    def _better_basis(self, state: State, summary: Summary) -> Array | None:
+        """The basis is settled before the first step. A search takes its quadratics as they are."""
+        if "loss" in state.info or state.round >= BASES or len(self._parts) > 1:
+            return None
+        return better_basis(self.job, summary.basis, summary.total.hessian)
+
+    def _change(self, summary: Summary, old: Point, new: Point) -> float:
+        """Return the root mean square change of the outputs, weighted by the rows' curvature."""
+        intercepts = summary.total.hessian.diagonal()[-self.job.model.columns :].sum()
+        curvature = intercepts or self.job.schema.events or 1  # Cox's model has no intercept
+        return float(np.sqrt(summary.distance(old, new) / curvature))
+
+
+class Pooling(Newton):
+    """One model, from the sums alone."""
+
+    tolerance = 1e-6
+
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        model, basis = self.job.model, summary.basis
+        objective = summary.total.ridged(basis.penalty(model.ridge * model.penalised))
+        return Point(objective.minimum(model.penalised, basis), state["deviations"]), {}
+
+
+class Mixing(Newton):
+    """The mixed model. Beyond least squares, this is penalised quasi-likelihood."""
+
+    tolerance = 1e-3  # it converges only linearly
+
+    def minimise(self, summary: Summary, state: State) -> tuple[Point, Json]:
+        known = state.info.get("prior")
+        found = fit_mixed(self.job, summary, known and Prior(np.array(known[0]), known[1]))
+        prior = [found.prior.variances.tolist(), found.prior.ridge]
+        info = {"prior": prior, "dispersion": found.dispersion, "settled": found.converged}
+        return found.point, info
+
+
+def phase_for(job: Job, varying: Array, warm_start: Summary | None) -> Newton:
+    """Return the fit of the mixed model, or of one model if nothing is `varying`.
+
+    A `warm_start` has the folds of a search.
+    """
+    kind = Mixing if len(varying) else Pooling
+    phase = kind(job, most_rounds(job), varying)
+    return phase.after(warm_start.sum()) if warm_start else phase
+
+
+def fit_mixed(
+    job: Job, summary: Summary, start: Prior | None = None, exact: bool = False
+) -> Estimate:
+    """Fit the mixed model on a summary.
+
+    A quadratic that is not `exact` gets less effort: Newton's method comes back for each step.
+    """
+    model = MixedModel(summary, specification(job))
+    prior = start or first_prior(job, model.typical, float(summary.total.rows))
+    return model.estimate(prior, share=1 if exact or job.model.family.quadratic else 5)
