@@ -41,6 +41,7 @@ class Fits(NamedTuple):
 
 
 def fit_all(grid: Grid, session: Session) -> Fits:
+    """Choose among the candidates if there are several, fit the methods, and compare them."""
     federation, job, data, _ = session = suited(session)
     _, candidates, others = choose_methods(job.settings)
     kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
@@ -89,7 +90,7 @@ def fit_all(grid: Grid, session: Session) -> Fits:
 def _carry_out(
     grid: Grid, session: Session, methods: dict[str, Method], summaries: Summaries | None
 ) -> tuple[dict[str, Outcome], Effects | None]:
-    """Effects are estimated in the exchanges of `pooled` or `mixed`, if either is among the fits.
+    """Fit the methods, and estimate effects in the exchanges of `pooled` or `mixed`, if any.
 
     Under `auto` they are always the mixed model's, so that the search has chosen nothing of them.
     """
@@ -137,7 +138,7 @@ class _SideBySide(Procedure[Json]):
         self._methods, self._more = methods, more
 
     def summary(self) -> None:
-        how = ", side by side" * (len(self._methods) > 1)
+        how = ", side by side" if len(self._methods) > 1 else ""
         log.info("Starting %s%s", ", ".join(self._methods), how)
 
     def revised(self) -> int:

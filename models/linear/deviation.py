@@ -5,7 +5,7 @@ import numpy as np
 from base.arrays import Array, dense
 from data.sites import Rows
 from models.linear.model import Linear, with_intercept
-from models.linear.newton import Inverse, Problem, minimise
+from models.linear.newton import inverse_of, minimise
 
 
 def conditional_mode(
@@ -17,46 +17,26 @@ def conditional_mode(
     """
     if not len(precisions):
         return np.empty(0), np.empty((0, 0))
-    problem = _Deviation(model, rows, common, precisions)
-    deviation = minimise(problem, np.zeros(len(precisions)), floor=1)[0]
-    flat = np.argsort(problem.places)
-    return deviation[flat], problem.covariance(deviation)[np.ix_(flat, flat)]
+    inputs, family = len(precisions) // model.columns - 1, model.family
+    x, offsets = dense(with_intercept(rows.x[:, :inputs])), model.outputs(common, rows.x)
+    # The solver goes output by output, as the family's Hessian does.
+    places = Linear(inputs=inputs, family=family, classes=model.classes, ridge=0).places.ravel()
+    precisions, response = precisions[places], family.response(rows.y, offsets)
 
+    def terms(theta: Array) -> tuple[Array, Array, Array]:
+        return offsets + x @ theta.reshape(model.columns, -1).T, response, rows.weights
 
-class _Deviation(Problem):
-    """`theta` is in the order of the family's Hessian: output by output."""
+    def objective(theta: Array) -> Array:
+        return np.asarray(family.value(*terms(theta)) + precisions @ theta**2 / 2)
 
-    def __init__(self, model: Linear, rows: Rows, common: Array, precisions: Array) -> None:
-        inputs, self._family = len(precisions) // model.columns - 1, model.family
-        self.places = Linear(
-            inputs=inputs, family=model.family, classes=model.classes, ridge=0
-        ).places.ravel()
-        self._x, self._precisions = (
-            dense(with_intercept(rows.x[:, :inputs])),
-            precisions[self.places],
-        )
-        self._offsets, self._weights = model.outputs(common, rows.x), rows.weights
-        self._response = model.family.response(rows.y, self._offsets)
+    def gradient(theta: Array) -> Array:
+        return np.asarray((family.gradient(*terms(theta)).T @ x).ravel() + precisions * theta)
 
-    @property
-    def quadratic(self) -> bool:
-        return self._family.quadratic
+    def hessian(theta: Array) -> Array:
+        return np.asarray(family.hessian(x, *terms(theta)) + np.diag(precisions))
 
-    def value(self, theta: Array) -> float:
-        return float(self._family.value(*self._terms(theta)) + self._precisions @ theta**2 / 2)
-
-    def gradient(self, theta: Array) -> Array:
-        gradient = self._family.gradient(*self._terms(theta)).T @ self._x
-        return np.asarray(gradient.ravel() + self._precisions * theta)
-
-    def covariance(self, theta: Array) -> Array:
-        hessian = self._family.hessian(self._x, *self._terms(theta))
-        return np.asarray(np.linalg.inv(hessian + np.diag(self._precisions)))
-
-    def inverse(self, theta: Array) -> Inverse:
-        covariance = self.covariance(theta)
-        return lambda gradient: (covariance @ gradient, True)
-
-    def _terms(self, theta: Array) -> tuple[Array, Array, Array]:
-        outputs = self._offsets + self._x @ theta.reshape(-1, self._x.shape[1]).T
-        return outputs, self._response, self._weights
+    start, flat = np.zeros(len(precisions)), np.argsort(places)
+    mode, _ = minimise(
+        objective, gradient, lambda x: inverse_of(hessian(x)), start, family.quadratic
+    )
+    return mode[flat], np.linalg.inv(hessian(mode))[np.ix_(flat, flat)]

@@ -1,6 +1,5 @@
-"""Newton's method with a backtracking line search, for a convex problem whose rows are at hand."""
+"""Newton's method with a backtracking line search, for convex problems whose rows are at hand."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from base.arrays import Array
 
-#: The solve ends when the squared Newton decrement is below this share of the objective.
+#: A solve ends when the squared Newton decrement is below this share of the objective.
 _LAST_STEP = 1e-13
 #: Where rounding hides any further gain, a decrement below this share counts as converged.
 _NEAR = 1e-10
@@ -20,48 +19,47 @@ _STEPS, _HALVINGS = 200, 60
 Inverse: TypeAlias = Callable[[Array], tuple[Array, bool]]
 
 
-class Problem(ABC):
-    @property
-    @abstractmethod
-    def quadratic(self) -> bool:
-        """Whether the Hessian is constant."""
-
-    @abstractmethod
-    def value(self, theta: Array) -> float: ...
-
-    @abstractmethod
-    def gradient(self, theta: Array) -> Array: ...
-
-    @abstractmethod
-    def inverse(self, theta: Array) -> Inverse:
-        """Return the inverse of the Hessian at `theta`."""
-
-    def is_optimal(self, theta: Array) -> bool:
-        """Judge a point at which the objective is mostly rounding error."""
-        return True
+def inverse_of(hessians: Array) -> Inverse:
+    return lambda gradients: (np.linalg.solve(hessians, gradients[..., None])[..., 0], True)
 
 
 def minimise(
-    problem: Problem, theta: Array, floor: float = 0, stop_at_floor: bool = False
-) -> tuple[Array, bool]:
-    """Return the minimiser, and whether it was reached. An objective below `floor` counts as 0."""
-    value, inverse, last = problem.value(theta), problem.inverse(theta), np.inf
+    objective: Callable[[Array], Array],
+    gradient: Callable[[Array], Array],
+    inverse_hessian: Callable[[Array], Inverse],
+    theta: Array,
+    quadratic: bool,
+    floor: float = 1,
+    stop_at_floor: bool = False,
+) -> tuple[Array, bool | None]:
+    """Return the minimiser, and whether it was reached. That is None if rounding hides it.
+
+    An objective below `floor` counts as 0. If `objective` returns a vector, the first axis of
+    `theta` is a batch of separate problems.
+    """
+    value, inverse, last = objective(theta), inverse_hessian(theta), np.array(np.inf)
+    own_axes = tuple(range(value.ndim, theta.ndim))
     for _ in range(_STEPS):
-        if stop_at_floor and value <= floor:
-            return theta, problem.quadratic or problem.is_optimal(theta)
-        gradient = problem.gradient(theta)
-        step, accurate = inverse(gradient)
-        if not problem.quadratic and np.vdot(gradient, step) > _FAST * last:
-            inverse = problem.inverse(theta)
-            step, accurate = inverse(gradient)
-        last = decrement = float(np.vdot(gradient, step))
-        if decrement <= _LAST_STEP * max(value, floor):
+        if stop_at_floor and (value <= floor).all():
+            return theta, quadratic or None
+        slope, small = gradient(theta), _LAST_STEP * np.maximum(value, floor)
+        step, accurate = inverse(slope)
+        if (
+            not quadratic
+            and (np.sum(slope * step, own_axes) > np.maximum(_FAST * last, small)).any()
+        ):
+            inverse = inverse_hessian(theta)
+            step, accurate = inverse(slope)
+        last = decrement = np.sum(slope * step, own_axes)
+        if (done := decrement <= small).all():
             return theta - step, accurate
         for _ in range(_HALVINGS):
-            if (after := problem.value(theta - step)) < value - decrement / 10:
+            after = objective(theta - step)
+            if (enough := done | (after < value - decrement / 10)).all():
                 break
-            step, decrement = step / 2, decrement / 2
+            shares = np.where(enough, 1, 0.5)
+            step, decrement = step * np.expand_dims(shares, own_axes), decrement * shares
         else:
-            return theta, accurate and (last <= _NEAR * value or problem.is_optimal(theta))
+            return theta, accurate and (bool((last <= _NEAR * value).all()) or None)
         theta, value = theta - step, after
     return theta, False

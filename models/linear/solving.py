@@ -13,7 +13,7 @@ import scipy
 from base.arrays import Array, Matrix, dense
 from data.sites import Rows
 from models.linear.model import Linear
-from models.linear.newton import Inverse, Problem, minimise
+from models.linear.newton import Inverse, minimise
 
 #: The most unknowns whose Hessian is factored, and the most cells of dense rows. Budgets.
 _FACTORED = 1000
@@ -51,8 +51,13 @@ def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[
     if start is not None:
         given = problem.matching(model.outputs(start, x), model.layers(start)[0][0])
         theta = given if problem.value(given) < problem.value(null) else null
-    floor = _NOTHING * problem.value(null)
-    theta, converged = minimise(problem, theta, floor, stop_at_floor=not model.ridge)
+    functions, floor = (
+        (problem.value, problem.gradient, problem.inverse),
+        _NOTHING * float(problem.value(null)),
+    )
+    theta, converged = minimise(*functions, theta, model.family.quadratic, floor, not model.ridge)
+    if converged is None:
+        converged = problem.is_optimal(theta)
     if model.columns > 1:  # softmax ignores what all classes share
         theta = theta - theta.mean(axis=0)
     matrix = to_inputs(theta[:, :-1])
@@ -60,7 +65,7 @@ def solve_alone(model: Linear, rows: Rows, start: Array | None = None) -> tuple[
 
 
 @dataclass(frozen=True)
-class _Problem(Problem):
+class _Problem:
     """`theta` has a row for each output: the weights of x - mean, and then the intercept."""
 
     model: Linear
@@ -71,10 +76,6 @@ class _Problem(Problem):
     offsets: Array
     rotated: bool = False
     """Whether x has orthogonal columns that are not the model's inputs."""
-
-    @property
-    def quadratic(self) -> bool:
-        return self.model.family.quadratic
 
     def on(self, centred: Array, rotated: bool) -> "_Problem":
         return replace(self, x=centred, mean=np.zeros(centred.shape[1]), rotated=rotated)
@@ -91,9 +92,9 @@ class _Problem(Problem):
             matrix = outputs.T @ self.x / _squares(self.x, np.ones((len(outputs), 1)))
         return np.column_stack([matrix, outputs.mean(axis=0)])
 
-    def value(self, theta: Array) -> float:
+    def value(self, theta: Array) -> Array:
         loss = self.model.family.value(*self._terms(theta))
-        return float(loss + self.model.ridge * np.square(theta[:, :-1]).sum())
+        return np.asarray(loss + self.model.ridge * np.square(theta[:, :-1]).sum())
 
     def gradient(self, theta: Array) -> Array:
         return self._backward(self.model.family.gradient(*self._terms(theta)), theta)
@@ -103,7 +104,10 @@ class _Problem(Problem):
         return self._factored(theta) if small else self._iterative(theta)
 
     def is_optimal(self, theta: Array) -> bool:
-        """Judge by the outputs, where an objective near 0 is mostly rounding error."""
+        """Whether a further step would hardly move the outputs.
+
+        It is for where an objective near 0 is mostly rounding error.
+        """
         step, accurate = self.inverse(theta)(self.gradient(theta))
         return accurate and bool(abs(self._forward(step)).max() < _STILL)
 
@@ -124,7 +128,7 @@ class _Problem(Problem):
 
     def _iterative(self, theta: Array) -> Inverse:
         family, terms = self.model.family, self._terms(theta)
-        own, curved = family.diagonal(*terms), family.product(*terms)
+        own, times_hessian = family.diagonal(*terms), family.product(*terms)
         totals, raw = own.sum(axis=0)[:, None], _squares(self.x, own)
         spread = raw - 2 * (own.T @ self.x) * self.mean + totals * self.mean**2
         diagonal = np.hstack([np.maximum(spread, _FLAT * raw) + 2 * self.model.ridge, totals])
@@ -132,8 +136,8 @@ class _Problem(Problem):
 
         def product(flat: Array) -> Array:
             step = flat.reshape(theta.shape)
-            turned = self._backward(curved(self._forward(step)), step)
-            return np.asarray(turned.ravel() + _DAMPING * diagonal * flat)
+            products = self._backward(times_hessian(self._forward(step)), step)
+            return np.asarray(products.ravel() + _DAMPING * diagonal * flat)
 
         def inverse(gradient: Array) -> tuple[Array, bool]:
             # In units of the diagonal, so that the columns' scales do not decide when to stop.

@@ -10,13 +10,10 @@ from base.arrays import Array, dense, dots, times
 from data.sites import Rows
 from models.families.categorical import smoothed
 from models.linear.model import Linear
+from models.linear.newton import Inverse, inverse_of, minimise
 
 #: The most parameters for which Hessians are worth forming: one then takes 128 kB.
 SMALL = 128
-_NEWTON_STEPS = 60
-_HALVINGS = 60
-#: Newton's method ends with a step that promises less than this share of the objective.
-_LAST_STEP = 1e-14
 
 
 class Design(NamedTuple):
@@ -45,6 +42,8 @@ class Design(NamedTuple):
 
 
 class Stack:
+    """Sites' designs, padded to one height, so that one call works on all of them."""
+
     def __init__(
         self, model: Linear, designs: Sequence[Design], always_ridge: bool = False
     ) -> None:
@@ -111,23 +110,15 @@ class Stack:
             offsets = weights - centres
             return np.asarray(self.values(weights) + dots(offsets, times(pulls, offsets)) / 2)
 
-        for _ in range(_NEWTON_STEPS):
-            gradients = self.gradients(weights) + times(pulls, weights - centres)
-            hessians = self.hessians(weights) + pulls
-            steps = np.linalg.solve(hessians, gradients[..., None])[..., 0]
-            if self._model.family.quadratic:
-                return np.asarray(weights - steps)
-            before, promises = values(weights), dots(gradients, steps)
-            last, shares = promises <= _LAST_STEP * (1 + before), np.ones(len(steps))
-            for _ in range(_HALVINGS):
-                after = values(weights - shares[:, None] * steps)
-                if not (short := ~last & (after > before - shares * promises / 10)).any():
-                    break
-                shares[short] /= 2
-            weights = weights - shares[:, None] * steps
-            if last.all():
-                break
-        return weights
+        def gradients(weights: Array) -> Array:
+            return np.asarray(self.gradients(weights) + times(pulls, weights - centres))
+
+        def inverse(weights: Array) -> Inverse:
+            return inverse_of(self.hessians(weights) + pulls)
+
+        if self._model.family.quadratic:  # one step is exact
+            return np.asarray(weights - inverse(weights)(gradients(weights))[0])
+        return minimise(values, gradients, inverse, weights, quadratic=False)[0]
 
     def _terms(self, weights: Array) -> tuple[Array, Array, Array]:
         matrices = weights[:, self._places].reshape(len(weights), -1, self._x.shape[2])

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, Json
-from strategies.effects import account
+from strategies.effects import notes
 from strategies.effects.maths import mixed, pooled
 from strategies.effects.maths.pooled import Estimates
 from strategies.effects.site import measure_scores
-from strategies.effects.table import Basis, Effect, Effects, Line, figures, lines_of
+from strategies.effects.table import Effect, Effects, Line, SampleSize, figures, lines_of
 from strategies.engine import Job, Plan, Request, State, ask, together
 from strategies.linear import newton
 from strategies.linear.model import linear, specification, varying_weights
@@ -69,21 +69,21 @@ class _Analysis:
         contrasts = np.reshape([x.contrast for x in self._lines], (-1, job.model.size))
         self._contrasts = contrasts @ measured.summary.basis.matrix
         self._total, self._meat = measured.summary.total, measured.sums.get("score_covariance")
-        self._basis = {"": Basis(int(self._total.rows), int(measured.sums["total_people"]))}
+        self._sizes = {"": SampleSize(int(self._total.rows), int(measured.sums["total_people"]))}
         self._warnings: list[str] = []
         self._separated = False
 
     def effects(self) -> Effects:
-        job, lines, basis = self._job, self._lines, self._basis[""]
-        known, events = self._known(), int(self._measured.sums["events"])
+        job, lines, size = self._job, self._lines, self._sizes[""]
+        estimable, events = self._estimable(), int(self._measured.sums["events"])
         rows: list[tuple[Line, Json]] = [(line, {}) for line in lines]
-        if known.any():
+        if estimable.any():
             common, spreads, own = (
-                self._mixed(known) if len(self._varying) else (self._pooled(), {}, [])
+                self._mixed(estimable) if len(self._varying) else (self._pooled(), {}, [])
             )
             found = figures(common, np.array([line.shift for line in lines]), tested=True)
             rows = [
-                (lines[at], (said | spreads.get(at, {})) if known[at] else {})
+                (lines[at], (said | spreads.get(at, {})) if estimable[at] else {})
                 for at, said in enumerate(found)
             ] + own
         if why := self._why_no_intervals():
@@ -93,32 +93,34 @@ class _Analysis:
                 for x, said in rows
             ]
         terms = sum(bool(line.term.column) for line in lines)
-        sites = len(self._basis) - 1 or job.schema.sites
+        sites = len(self._sizes) - 1 or job.schema.sites
         return Effects(
             strategy="mixed" if len(self._varying) else "pooled",
             ratio=job.model.family.ratio,
-            basis=self._basis,
-            notes=[*account.notes(job, lines, basis, sites, events)],
-            warnings=[*self._warnings, *account.on_rows(job, terms, basis, events, self._missing)],
+            basis=self._sizes,
+            notes=[*notes.on_method(job, lines, size, sites, events)],
+            warnings=[*self._warnings, *notes.on_rows(job, terms, size, events, self._missing)],
             table=[
                 Effect(term=x.term.name, reference=x.term.reference, outcome=x.outcome, **said)
                 for x, said in rows
             ],
         )
 
-    def _known(self) -> Array:
+    def _estimable(self) -> Array:
         """Mark the terms that have a finite estimate, and warn of the others."""
         job, state, contrasts = self._job, self._state, self._contrasts
-        running = loose = np.zeros(len(contrasts), bool)
+        separated = undetermined = np.zeros(len(contrasts), bool)
         if not job.model.ridge:
             if not job.model.family.quadratic and state.round > 1:
                 before = newton.summary_of(state.arrays, self._varying).sum().total
-                running = pooled.separated(before, self._total, contrasts)
-            loose = pooled.undetermined(self._total, contrasts) & ~running
-        self._separated = bool(running.any())
-        self._warnings += [account.on_separated(self._among(running))] if running.any() else []
-        self._warnings += [account.on_undetermined(job, self._among(loose))] if loose.any() else []
-        return ~(running | loose)
+                separated = pooled.separated(before, self._total, contrasts)
+            undetermined = pooled.undetermined(self._total, contrasts) & ~separated
+        self._separated = bool(separated.any())
+        if self._separated:
+            self._warnings.append(notes.on_separated(self._among(separated)))
+        if undetermined.any():
+            self._warnings.append(notes.on_undetermined(job, self._among(undetermined)))
+        return ~(separated | undetermined)
 
     def _why_no_intervals(self) -> str:
         if self._job.model.ridge:
@@ -131,7 +133,7 @@ class _Analysis:
         return ""
 
     def _pooled(self) -> Estimates:
-        model, people = self._job.model, self._job.schema.people and self._basis[""].people
+        model, people = self._job.model, self._job.schema.people and self._sizes[""].people
         total = self._total.ridged(
             self._measured.summary.basis.penalty(model.ridge * model.penalised)
         )
@@ -140,17 +142,19 @@ class _Analysis:
         corrected = people if model.family.corrects_sandwich else 0
         return pooled.by_sandwich(total, self._contrasts, self._meat, corrected)
 
-    def _mixed(self, known: Array) -> tuple[Estimates, dict[int, Json], list[tuple[Line, Json]]]:
+    def _mixed(
+        self, estimable: Array
+    ) -> tuple[Estimates, dict[int, Json], list[tuple[Line, Json]]]:
         job, measured, sizes = self._job, self._measured, self._measured.summary.sites.rows
         present = np.flatnonzero(sizes).tolist()
-        self._basis |= {
-            job.sites[x]: Basis(int(sizes[x]), int(measured.people[x])) for x in present
+        self._sizes |= {
+            job.sites[x]: SampleSize(int(sizes[x]), int(measured.people[x])) for x in present
         }
         inference, spreads, rows = self._inference(), {}, []
         common = inference.common(self._contrasts)
-        if (few := known & (np.asarray(common.freedom) < mixed.FEW - 1e-6)).any():
-            self._warnings.append(account.on_few_sites(self._among(few)))
-        for at in np.flatnonzero(known).tolist():
+        if (few := estimable & (np.asarray(common.freedom) < mixed.FEW - 1e-6)).any():
+            self._warnings.append(notes.on_few_sites(self._among(few)))
+        for at in np.flatnonzero(estimable).tolist():
             line = self._lines[at]
             if found := inference.by_site(line.contrast):
                 spreads[at] = found[1]._asdict()
@@ -165,7 +169,7 @@ class _Analysis:
         found = newton.fit_mixed(job, summary, exact=True)
         if self._meat is not None and not job.model.ridge:
             # The residuals are too small by the degrees of freedom that the fit has used.
-            people, statistics = self._basis[""].people, found.statistics
+            people, statistics = self._sizes[""].people, found.statistics
             used = min(statistics.freedom.sum() + statistics.common_freedom, people / 2)
             meat = self._meat * people / (people - used)
             sites = mixed.standardised(sites, basis.coordinates(points), meat, people)

@@ -37,7 +37,7 @@ class Effect(BaseModel):
     heterogeneity_p: float | None = None
 
 
-class Basis(NamedTuple):
+class SampleSize(NamedTuple):
     rows: int
     people: int
 
@@ -46,7 +46,7 @@ class Effects(BaseModel):
     strategy: str
     ratio: str
     """What the exponential of an estimate is called, if anything."""
-    basis: dict[str, Basis]
+    basis: dict[str, SampleSize]
     """What each site's effects rest on; under the empty name, the common ones."""
     notes: list[str]
     warnings: list[str]
@@ -88,9 +88,9 @@ def lines_of(job: Job, incomplete: Sequence[str]) -> list[Line]:
 def figures(estimates: Estimates, shifts: Array | float, tested: bool) -> Iterator[Json]:
     """Yield the fields of an `Effect` for each estimate."""
     shifted = estimates._replace(values=estimates.values + shifts)
-    values, reach = shifted.values, shifted.reach
+    values, margin = shifted.values, shifted.margin
     columns = {"estimate": values, "std_error": shifted.errors}
-    columns |= {"low": values - reach, "high": values + reach}
+    columns |= {"low": values - margin, "high": values + margin}
     columns |= {"p_value": shifted.p_values} if tested else {}
     for row in np.column_stack([*columns.values()]).tolist():
         yield {name: x for name, x in zip(columns, row, strict=True) if math.isfinite(x)}

@@ -20,7 +20,7 @@ def fold_numbers(site: Site) -> Array:
             return folds
         people = site.fitting.people
         firsts = np.unique(people, return_index=True)[1]
-        return np.asarray(_thickened(folds[firsts], _kinds(site), site.least)[people])
+        return np.asarray(_without_thin_folds(folds[firsts], _kinds(site), site.least)[people])
 
     return site.remember("folds", dealt)
 
@@ -45,7 +45,7 @@ def _kinds(site: Site) -> Array:
     return np.asarray(rows.by_person(kinds) > 0)
 
 
-def _thickened(folds: Array, kinds: Array, least: int) -> Array:
+def _without_thin_folds(folds: Array, kinds: Array, least: int) -> Array:
     """Move people to the last fold until each fold has none of a kind, or enough.
 
     The Hessian's row for a level is the sum of the level's rows.

@@ -25,7 +25,7 @@ _MEMORY = 50
 #: A fit has converged when the squared Newton decrement is below this share of the objective.
 _CONVERGED = 1e-12
 #: L-BFGS does not know a direction that it has not tried, and takes it for steep. Where inputs are
-#: nearly collinear, its decrement is then far too small. So a small model goes on to this share.
+#: nearly collinear, its decrement is then far too small. So a small model first goes this far.
 _THOROUGH = 1e-20
 #: While the variances change, a minimisation is rougher, and takes at most so many exchanges.
 _ROUGH, _ROUGH_ROUNDS = 1e-9, 8
@@ -72,6 +72,8 @@ class MarginalFit:
     def plan(self) -> Plan[Solution]:
         rows = self._job.schema.rows
         at = first = yield from self._start()
+        if is_small(self._job) and not self._hessians:
+            at = yield from self._minimise(at, _THOROUGH, 2 * self._most // 3)
         search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 3e-4)
         settled, dispersion = not len(self._varying), 1.0
         while not settled and self._rounds < self._most - 1:
@@ -83,8 +85,7 @@ class MarginalFit:
             if not settled and self._rounds < self._most:
                 self._prior = search.step(self._prior, statistics, dispersion, self._typical(at))
                 at = yield from self._evaluate(at.point.common)
-        thorough = is_small(self._job) and not self._hessians
-        at = yield from self._minimise(at, _THOROUGH if thorough else _CONVERGED, self._most)
+        at = yield from self._minimise(at, _CONVERGED, self._most)
         converged = bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
         variances = self._prior.variances
         return Solution(at.point, variances, dispersion, self._rounds, settled and converged)

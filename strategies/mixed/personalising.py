@@ -2,7 +2,7 @@
 
 The shared model is the mean of a normal prior. How wide that is, and whether the shared model is of
 any use, the site's own cross-validation decides. A few rows cannot, so the candidates are averaged,
-each by its prior chance and its held-out likelihood.
+each by its prior probability and its held-out likelihood.
 """
 
 from collections.abc import Callable
@@ -24,9 +24,9 @@ _FOLDS = 5
 _LUCKY = 10
 #: The most weights for Newton's method. A budget.
 _FACTORED = 400
-#: Multiples of the prior variances of the intercepts and the slopes, with their chances.
+#: Multiples of the prior variances of the intercepts and the slopes, with their probabilities.
 _SHARED = {(1, 1): 0.6, (0.1, 0.1): 0.1, (10, 1): 0.1, (10, 10): 0.08, (100, 100): 0.02}
-#: The site's own models, as `local` fits them: ridges beside the loss of all rows, with chances.
+#: The site's own models, as `local` fits them: the ridges on its summed loss, with probabilities.
 _ALONE = {0.001: 0.03, 0.1: 0.04, 3: 0.03}
 #: Where a run has no variances: relative to the dispersion of squared error. Rules of thumb.
 _INTERCEPT, _SLOPE = 0.1, 0.004
@@ -41,7 +41,10 @@ class Personal(NamedTuple):
 
 
 def personalise(model: Linear, rows: Rows, centre: Array, variances: Array | None) -> Personal:
-    """`variances` are the weights' between sites, relative to the dispersion, if known."""
+    """Fit a site's own weights around the shared `centre`.
+
+    `variances` are the weights' between sites, relative to the dispersion, if they are known.
+    """
     if not len(rows):
         return Personal(centre, True)
     is_slope = model.penalised > 0
@@ -56,13 +59,14 @@ def personalise(model: Linear, rows: Rows, centre: Array, variances: Array | Non
     scales = _scales(rows)
     fitters = [*map(around, _SHARED)]
     fitters += [partial(_alone, model, ridge, scales) for ridge in _ALONE]
-    chances = np.log([*_SHARED.values(), *_ALONE.values()])
-    chances = scipy.special.softmax(chances + _held_out(model, rows, fitters))
-    shared = bool(chances[: len(_SHARED)].sum() >= 0.5)
-    chances[: len(_SHARED)] *= shared
-    used = np.flatnonzero(chances > 1e-3 * chances.sum())
+    probabilities = np.log([*_SHARED.values(), *_ALONE.values()])
+    probabilities = scipy.special.softmax(probabilities + _held_out(model, rows, fitters))
+    shared = bool(probabilities[: len(_SHARED)].sum() >= 0.5)
+    if not shared:
+        probabilities[: len(_SHARED)] = 0
+    used = np.flatnonzero(probabilities > 1e-3 * probabilities.sum())
     fits = [fitters[at](rows) for at in used]
-    return Personal(np.average(fits, axis=0, weights=chances[used]), shared)
+    return Personal(np.average(fits, axis=0, weights=probabilities[used]), shared)
 
 
 def _held_out(model: Linear, rows: Rows, fitters: list[_Fitter]) -> Array:
@@ -96,7 +100,10 @@ def _alone(model: Linear, ridge: float, scales: Array, rows: Rows) -> Array:
 
 
 def _scales(rows: Rows) -> Array:
-    """A noisy release may have scaled a number wrongly, which must not spoil the own model."""
+    """Return the standard deviation of each input that has more than two values, and else 1.
+
+    A noisy release may have scaled a number wrongly, which must not spoil the site's own model.
+    """
     if not isinstance(x := rows.x, np.ndarray):
         return np.ones(x.shape[1])
     many = ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)

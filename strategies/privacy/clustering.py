@@ -60,7 +60,7 @@ class PrivateClustering(PrivateMethod):
 
 
 def _mean_row(job: Job) -> Plan[tuple[Array, float]]:
-    """Return it with its noise."""
+    """Return the mean of the encoded rows, and the standard deviation of its noise."""
     squares = sum(x.width if isinstance(x, Image | Vector) else 1 for x in job.schema.features)
     factors = np.append(0.28, np.full(job.schema.width, 0.96 / squares**0.5))  # of length 1
     sums, noise = yield from released(job, site.mean_row, _MEAN, len(factors), factors=factors)

@@ -10,9 +10,8 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from models.linear.model import Linear
 from strategies.engine import Fit, Job, Plan, common
-from strategies.linear.model import MOST_PLAIN, is_small
+from strategies.linear.model import MOST_PLAIN, is_small, linear
 from strategies.privacy import site
 from strategies.privacy.releases import PrivateMethod, Scaled, noise_of, positive, released, scaled
 
@@ -67,8 +66,7 @@ class PrivatePooled(PrivateMethod):
             found, products, slopes, variances
         )
         weights[0] -= found.centre[:inputs] @ weights[1:]
-        assert isinstance(job.model, Linear)
-        flat, order = np.empty((2, job.model.size)), np.roll(job.model.places, 1, axis=1).T
+        flat, order = np.empty((2, job.model.size)), np.roll(linear(job).places, 1, axis=1).T
         flat[:, order] = weights, variances
         welcome = {"variances": flat[1].tolist()}
         return job, Fit(job.model, common(job, flat[0]), 1, True, welcome=welcome)
@@ -81,6 +79,7 @@ class PrivateMixed(PrivatePooled):
 
 
 def _products(found: Scaled) -> Plan[_Products]:
+    """Ask for the noisy products of the inputs with each other and with the target."""
     job, size = found.job, found.job.schema.width + 1
     targets, usual = found.variances[size - 1 :], 1 + found.variances[: size - 1].sum()
     first, second = np.triu_indices(size, m=size + len(targets))
@@ -111,14 +110,16 @@ def _regress(products: _Products, inputs: Array, targets: Array) -> tuple[Array,
     """
     xx, xy, xx_noise, xy_noise, people = products
     expected = np.diag(spreads := np.append(1, inputs))
-    doubts = _CORRELATION**2 * (np.outer(spreads, spreads) + 3 * expected**2)
-    kept = doubts / (doubts + xx_noise**2)
-    sizes, axes = np.linalg.eigh(expected + kept * (xx - expected))
+    prior_variances = _CORRELATION**2 * (np.outer(spreads, spreads) + 3 * expected**2)
+    reliability = prior_variances / (prior_variances + xx_noise**2)
+    sizes, axes = np.linalg.eigh(expected + reliability * (xx - expected))
     xx[:] = axes * np.maximum(sizes, 1e-9) @ axes.T
     prior = np.append(1, np.full(len(inputs), _EXPLAINED / max(inputs.sum(), 1e-9)))
     means, variances = np.empty((2, *xy.shape))
     for at, variance in enumerate(targets):
-        noise = xy_noise**2 / variance + (kept * xx_noise**2) @ (prior * [0.1, *[1] * len(inputs)])
+        noise = xy_noise**2 / variance + (reliability * xx_noise**2) @ (
+            prior * [0.1, *[1] * len(inputs)]
+        )
         errors = np.diag(noise) + xx / people
         gain = np.linalg.solve(xx * prior @ xx + errors, xx * prior).T
         means[:, at] = gain @ xy[:, at]
@@ -127,17 +128,25 @@ def _regress(products: _Products, inputs: Array, targets: Array) -> tuple[Array,
 
 
 def _between(size: int) -> Array:
+    """Return the variances between sites that are assumed of the weights, the intercept first."""
     return np.square([_INTERCEPTS, *[_SLOPES] * (size - 1)])[:, None]
 
 
-def _line(found: Scaled, products: _Products, weights: Array, doubts: Array) -> tuple[Array, Array]:
-    """The variances are relative to the dispersion, which is twice that of the residuals."""
+def _line(
+    found: Scaled, products: _Products, weights: Array, posterior_variances: Array
+) -> tuple[Array, Array]:
+    """Return a regression's weights, and the variances of a site's prior around them.
+
+    They are relative to the dispersion, which is twice the variance of the residuals.
+    """
     explained = min(float(np.vdot(weights, products.xx @ weights)), _MOST_EXPLAINED)
-    return weights, (found.overstated * doubts + _between(len(weights))) / (2 - 2 * explained)
+    return weights, (found.overstated * posterior_variances + _between(len(weights))) / (
+        2 - 2 * explained
+    )
 
 
 def _discriminant(
-    found: Scaled, products: _Products, weights: Array, doubts: Array
+    found: Scaled, products: _Products, weights: Array, posterior_variances: Array
 ) -> tuple[Array, Array]:
     """Turn the classes' least-squares weights into logits, by Woodbury's identity."""
     means, slopes, earlier = products.xx[0, 1:], weights[1:], found.centre[len(weights) - 1 :]
@@ -151,7 +160,7 @@ def _discriminant(
     centres = means[:, None] + covariances / shares / 2
     logits = np.vstack([np.log(shares) - (centres * slopes).sum(axis=0), slopes])
     # At even odds, a standard deviation of the classes is two logits.
-    variances = doubts / (shares * (1 - shares)) ** 2 + 4 * _between(len(weights))
+    variances = posterior_variances / (shares * (1 - shares)) ** 2 + 4 * _between(len(weights))
     if found.job.model.columns == 1:
         return np.diff(logits), variances[:, 1:]
     return logits - logits.mean(axis=1, keepdims=True), variances

@@ -1,6 +1,7 @@
 """The strategies and settings that secure sums and differential privacy cover."""
 
 from base.errors import FedkinError
+from data.schema.targets import EVENTS
 from strategies.privacy.clustering import PrivateClustering
 from strategies.privacy.linear import PrivateMixed, PrivatePooled
 from strategies.privacy.sgd import PrivateFedAvg
@@ -12,7 +13,9 @@ _SUMMED: dict[str, type[Method]] = {x.name: x for x in (SummedPooled, SummedMixe
 _PRIVATE: dict[str, type[Method]] = {
     x.name: x for x in (PrivatePooled, PrivateMixed, PrivateFedAvg, PrivateClustering)
 }
+#: These settings need to know something of each site.
 _OF_SITES = "data.order-by", "data.coordinates", "data.test-sites", "participation"
+#: With these, no bound on what a person adds, or on what the run spends, is known.
 _UNBOUNDED = "data.weight", "data.time", "data.exposure", "baselines"
 
 
@@ -25,13 +28,17 @@ def covered(settings: Settings, name: str) -> type[Method]:
             f"{run} cannot use the strategy {name!r}, which needs each site's own exact reply. "
             f"Choose from {', '.join(offered)}."
         )
-    refused = [key for key in (*_OF_SITES, *_UNBOUNDED * private) if key in changed]
+    keys = _OF_SITES + _UNBOUNDED if private else _OF_SITES
+    refused = [key for key in keys if key in changed]
     if private:
-        refused += ["model.name=trees"] * (settings.model.name == "trees")
-        refused += [f"task={settings.task}"] * (settings.task in ("count", "survival"))
-        refused += ["data.text"] * (bool(settings.data.text_column) and name != "fmtc")
-        refused += [x for x in changed if x.startswith("fmtc.") and x != "fmtc.clusters"]
-        refused += ["data.standardize=false"] * (not settings.data.standardize)
+        uncovered = {
+            "model.name=trees": settings.model.name == "trees",
+            f"task={settings.task}": settings.task in EVENTS,
+            "data.text": settings.data.text_column and name != "fmtc",
+            "data.standardize=false": not settings.data.standardize,
+        }
+        refused += [words for words, used in uncovered.items() if used]
+        refused += [key for key in changed if key.startswith("fmtc.") and key != "fmtc.clusters"]
     if refused:
         raise FedkinError(f"{run} does not cover {refused[0]}. Unset it.")
     return method

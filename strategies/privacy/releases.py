@@ -40,21 +40,21 @@ class Noisy(NamedTuple):
 
 
 def asking(job: Job, step: Step, share: float, length: int, **shared: Array) -> Request:
-    """`share` is of the run's budget."""
+    """Return the request for a release that costs this `share` of the run's budget."""
     secure = job.settings.privacy.secure
     options = {"study": study(job.settings), "share": share, "length": int(length)}
     return Request(step, shared, options=options | {"apart": not secure, "summed": secure})
 
 
 def noise_of(job: Job, share: float) -> float:
-    """Return that of a `Noisy`."""
+    """Return the standard deviation of the noise in a release that costs this `share`."""
     privacy, sites = job.settings.privacy, len(job.sites)
     parts = sites / privacy.sharing(sites) if privacy.secure else 1
     return float(deviation(share * rho_of(privacy.epsilon, privacy.delta)) * parts**0.5)
 
 
 def received(job: Job, share: float, replies: Replies) -> Noisy:
-    """A site that did not answer has zeros."""
+    """Return the replies' noisy sums. A site that did not answer has zeros."""
     if job.settings.privacy.secure:
         return Noisy(replies.sums[site.RELEASE][None], noise_of(job, share))
     zeros = np.zeros((len(job.sites), replies.own[site.RELEASE].shape[1]))
@@ -81,7 +81,10 @@ class Scaled(NamedTuple):
 
 
 def scaled(job: Job, share: float, federation: Federation) -> Plan[Scaled]:
-    """Ranges are mostly far wider than the rows, and noise grows with the range."""
+    """Estimate the columns' means and variances, and standardise the job's schema by them.
+
+    A codebook's ranges are mostly far wider than the rows, and noise grows with the range.
+    """
     schema, classes = job.schema, job.model.classes
     kinds = [not isinstance(x, Category) for x in schema.features] + [not classes]
     widths = [x.width for x in schema.features] + [classes or 1]
@@ -91,21 +94,21 @@ def scaled(job: Job, share: float, federation: Federation) -> Plan[Scaled]:
         job, site.moments, share, 1 + length + numeric.sum(), numeric=numeric, bound=np.array(bound)
     )
     total, noise = bound * sums.sum(axis=0), bound * noise
-    people = positive(total[0], blur := noise * len(sums) ** 0.5)
-    if total[0] < 3 * blur:
+    people = positive(total[0], total_noise := noise * len(sums) ** 0.5)
+    if total[0] < 3 * total_noise:
         federation.warn(
             "The noise hides whether the sites have any rows to fit, so the model says little. "
             f"Check the codebook's line for {schema.target.name!r} against the files, as `fedkin "
             "deploy check` does. Or raise privacy.epsilon, or set privacy.noise=shared."
         )
-    means = total[1:] * people / (people**2 + blur**2)
+    means = total[1:] * people / (people**2 + total_noise**2)
     means, squares = np.clip(means[:length], -1, 1), (means[length:] + 1) / 2
     variances = np.ones(length)
-    doubt = max(blur / people * 0.7, _NARROWEST**2)
-    variances[numeric] = np.minimum(positive(squares - means[numeric] ** 2, doubt), 1)
+    variance_noise = max(total_noise / people * 0.7, _NARROWEST**2)
+    variances[numeric] = np.minimum(positive(squares - means[numeric] ** 2, variance_noise), 1)
     for part in np.split(np.arange(length), np.cumsum(widths)[:-1]):
         if not numeric[part[0]]:
-            shares = positive(means[part], blur / people)
+            shares = positive(means[part], total_noise / people)
             means[part] = shares / (
                 shares.sum() if part[0] == schema.width else max(shares.sum(), 1)
             )
@@ -131,7 +134,7 @@ def scaled(job: Job, share: float, federation: Federation) -> Plan[Scaled]:
         variances / scales**2,
         (-1 - shifts) / scales,
         (1 - shifts) / scales,
-        1 + _MOST_OVERSTATED * min(doubt, 1) ** 2,
+        1 + _MOST_OVERSTATED * min(variance_noise, 1) ** 2,
     )
 
 

@@ -21,7 +21,7 @@ _MOMENTUM_GAIN = 3
 
 
 def learning_rates(job: Job) -> tuple[float, ...]:
-    """Return those to try, the usual one first."""
+    """Return the learning rates to try, the usual one first."""
     train = job.settings.train
     if train.lr != "auto":
         return (train.lr,)
@@ -37,7 +37,7 @@ def learning_rates(job: Job) -> tuple[float, ...]:
 
 
 def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> LocalTraining:
-    """Return a round's, as `train.*` sets it."""
+    """Return how the sites train in this round, as `train.*` sets it."""
     train = job.settings.train
     lr *= train.decay ** (round - 1)
     lr /= 1 + lr * proximal  # an implicit step on the proximal term, so that it cannot diverge
@@ -47,7 +47,7 @@ def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> Lo
 
 
 def seed_in(job: Job, round: int, site: Site) -> int:
-    """All methods draw the same batches in the same round."""
+    """Return the seed of a site's batches. All methods draw the same ones in the same round."""
     return derive(job.settings.seed, "batches", site.name, round)
 
 

@@ -102,7 +102,7 @@ def best_splits(
 def _splits(
     histograms: Array, bins: Bins, ridge: float, cuts: int
 ) -> Iterator[tuple[float, int, Condition]]:
-    """For each parent and input, yield the change of loss that a Newton step on a rule promises."""
+    """For each parent and input, yield the change of loss that a Newton step on a rule predicts."""
     for input, span in enumerate(bins.spans):
         left = np.cumsum(histograms[:, span], axis=1)
         rows, (gradients, curvatures) = left[..., 0], np.split(left[..., 1:], 2, axis=2)
@@ -110,8 +110,9 @@ def _splits(
         # The parent's own weight is fitted too, so only the contrast of the two sides counts.
         contrasts = gradients - shares * gradients[:, -1:]
         gains = (contrasts**2 / (np.maximum(curvatures * (1 - shares), 0) + ridge)).sum(axis=2)
-        gains *= np.minimum(rows, rows[:, -1:] - rows) >= _FEWEST
-        gains[0] *= span.stop - span.start > 2  # an input of two values is such a rule already
+        gains[np.minimum(rows, rows[:, -1:] - rows) < _FEWEST] = 0
+        if span.stop - span.start <= 2:  # an input of two values is such a rule already
+            gains[0] = 0
         gains = gains.astype(np.float32)  # how sites are dealt to nodes must not decide
         quarters = cuts * rows // (rows[:, -1:] + 1)
         for offered in (gains * (quarters == quarter) for quarter in range(cuts)):

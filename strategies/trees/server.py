@@ -64,23 +64,21 @@ class Stage(NamedTuple):
     def ridge(self, pools: bool = True) -> Json:
         """Return the setting that has this stage's ridge, for all rows or for one site's."""
         schema = self.job.schema
+        if self.job.settings.model.ridge != "auto":
+            return {}
         ridge = self.prior.ridge / schema.rows * (1 if pools else schema.sites)
-        return (
-            {"model.ridge": float(f"{ridge:.1g}")}
-            if self.job.settings.model.ridge == "auto"
-            else {}
-        )
+        return {"model.ridge": float(f"{ridge:.1g}")}
 
 
 class Grown(NamedTuple):
     best: Stage
-    doubt: float
+    optimism: float
     """What luck may have taken off its validation loss: a standard error against the loss without
     rules, and as in Akaike's criterion, something for each choice that those rows have made."""
 
 
 class Growth(Procedure[Grown]):
-    """For a run that names the model. Sites whose owners forbid histograms are left out of it."""
+    """Grows the rules for `model.name=trees`, at the sites whose owners allow histograms."""
 
     name = TREES
 
@@ -107,6 +105,7 @@ class Growth(Procedure[Grown]):
 
 
 def grow(job: Job) -> Plan[Grown]:
+    """Add rules in stages until the validation loss stops falling, and return the best stage."""
     room = MOST_PARAMETERS // job.model.columns - job.schema.plain - 1
     most = min(sum(_RULES), room, max(_MOST_ENCODED // job.schema.rows, _RULES[0]))
     bins = None
@@ -160,7 +159,7 @@ def _next(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
 
 
 def _varying(job: Job, inputs: int) -> Array:
-    """Secure sums do not tell the sites apart, so the rules then grow around one model."""
+    """Return the weights that vary. None do under secure sums, which do not tell sites apart."""
     return np.empty(0, int) if job.settings.privacy.secure else varying_weights(job, inputs)
 
 

@@ -6,10 +6,10 @@ import scipy
 from base.arrays import Array, dense
 from data.schema.rules import Rule, holding
 from data.sites import Site
-from models.linear.model import Linear
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Limit
 from strategies.linear.folds import FOLDS, in_folds
+from strategies.linear.model import linear
 from strategies.linear.site import POINT, chunks, damping, terms_at, weights_of
 from strategies.trees.maths import Bins
 
@@ -31,8 +31,7 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     of their gradients and curvatures, which give their mean target. The first histogram has 1,025
     bins for each input, and so gives its distribution; later ones have up to 64.
     """
-    model, weights, bins = job.model, weights_of(given), Bins(given["cuts"], given["starts"])
-    assert isinstance(model, Linear)
+    model, weights, bins = linear(job), weights_of(given), Bins(given["cuts"], given["starts"])
     parents = given["parents"]
     histograms = np.zeros((given["figures"], len(bins.cuts), len(parents)), np.float32)
     for rows in chunks(model, in_folds(site, GROWING)):

@@ -22,7 +22,8 @@ class Estimates(NamedTuple):
     """Of Student's distribution."""
 
     @property
-    def reach(self) -> Array:
+    def margin(self) -> Array:
+        """Half the width of each interval."""
         return np.asarray(scipy.special.stdtrit(self.freedom, (1 + LEVEL) / 2) * self.errors)
 
     @property
@@ -34,7 +35,7 @@ class Estimates(NamedTuple):
 
 
 def by_information(total: Quadratic, contrasts: Array, dispersed: bool) -> Estimates:
-    """Trust the model's own variance. Least squares estimates it from the residuals."""
+    """Return estimates with model-based errors. Least squares scales them by the residuals."""
     root, weights = _solved(total)
     values, errors = contrasts @ weights, lengths(contrasts @ root)
     if not dispersed:
@@ -45,7 +46,7 @@ def by_information(total: Quadratic, contrasts: Array, dispersed: bool) -> Estim
 
 
 def by_sandwich(total: Quadratic, contrasts: Array, meat: Array, people: int | None) -> Estimates:
-    """Trust only that people are independent. Given their number, correct for it as Stata does."""
+    """Return estimates with sandwich errors. Given the number of people, correct as Stata does."""
     root, weights = _solved(total)
     rows, rank, influence = float(total.rows), root.shape[1], contrasts @ root @ root.T
     variances = np.maximum(np.vecdot(influence @ meat, influence), 0)
@@ -57,6 +58,7 @@ def by_sandwich(total: Quadratic, contrasts: Array, meat: Array, people: int | N
 
 
 def undetermined(total: Quadratic, contrasts: Array) -> Array:
+    """Mark the contrasts that the rows do not determine, because inputs are collinear."""
     return np.asarray(lengths(contrasts @ total.directions()[1]) > _FLAT * lengths(contrasts))
 
 

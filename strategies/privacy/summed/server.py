@@ -56,7 +56,7 @@ class _Averaging(Averaging):
         return replace(super().request(state), step=site.train)
 
     def update(self, state: State, replies: Replies) -> State:
-        """Do as if all sites were alike."""
+        """Average the models, with the totals spread evenly over the sites."""
         sums, ones = replies.sums, np.ones(len(replies.index))
         factors = np.repeat(0.5 ** np.arange(site.HALVINGS), sums["halvings"].astype(int))
         own = {"rows": sums["rows"] / len(ones), "loss": sums["loss"] / sums["rows"]}

@@ -64,9 +64,8 @@ class Selected:
         rows: int,
         margins: ArrayLike = 0,
     ) -> "Selected":
-        rounded = [
-            float(f"{loss:.6g}") for loss in losses
-        ]  # rounding must not decide between equals
+        # Rounding errors must not decide between equals.
+        rounded = [float(f"{loss:.6g}") for loss in losses]
         ranked = [
             replace(candidates[at], validation_loss=rounded[at]) for at in rank(rounded, 0, margins)
         ]
@@ -77,7 +76,7 @@ class Selected:
 
 
 def candidates_for(strategy: str, job: Job) -> list[Candidate]:
-    """Return it under each of the settings to try. What the user has changed stays as it is."""
+    """Return the strategy under each of the settings to try. What the user has set stays."""
     changed, choices = job.settings.changed(), dict[str, Sequence[Any]]()
     if isinstance(job.model, Linear) and "model.ridge" not in changed and strategy != Mixed.name:
         pooled = [float(f"{ridge / job.schema.rows:.1g}") for ridge in _RIDGES_POOLED]

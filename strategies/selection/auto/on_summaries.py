@@ -130,7 +130,11 @@ class SelectionOnSummaries(Procedure[Selected]):
         return scored._replace(candidates=named)
 
     def _usable_folds(self) -> list[int]:
-        """Rules have seen every fold but the first, and so has the future, if rows are in order."""
+        """Return the folds to validate on.
+
+        Only the first will do if there are rules, which have seen the others, or if the split is
+        by time or by a column.
+        """
         schema, rows = self.job.schema, self.summaries.folds.total.rows
         one = schema.rules or schema.split.order_by or self.summaries.folds_are_given
         wanted = 1 if one else min(math.ceil(ENOUGH * FOLDS / schema.rows), FOLDS)
@@ -139,21 +143,21 @@ class SelectionOnSummaries(Procedure[Selected]):
         ]
 
     def _scaled(self, ruled: _Scored, plain: _Scored) -> Array:
-        """Rules have one fold. Put their losses on the others' scale, by the mixed model's.
+        """Put the losses on rules, which have one fold, on the scale of the other candidates'.
 
-        That fold has also chosen their number and ridge, so they are charged their `doubt`.
+        That fold has also chosen their number and ridge, so they are charged their `optimism`.
         A site alone can learn its rows by heart through them, which flatters it where rows depend
         on each other, as a day's do. So it must be ahead by a real difference.
         """
         assert self.grown is not None
         target = self.job.schema.target
         mixed = plain.losses.sum(axis=(0, 1))[: len(plain.squares)].argmin()
-        doubt = self.grown.doubt * (target.scale**2 if isinstance(target, Quantity) else 1)
+        optimism = self.grown.optimism * (target.scale**2 if isinstance(target, Quantity) else 1)
         both = (ruled.rows[:, 0] > 0) & (plain.rows[:, 0] > 0)
         if not (usual := plain.losses[both, 0, mixed].sum()):
             return np.full(len(ruled.candidates), plain.losses.sum())
-        shares = (ruled.losses[both, 0].sum(axis=0) + doubt) / usual
-        shares *= [1 + SLIGHT * (x.strategy == Local.name) for x in ruled.candidates]
+        shares = (ruled.losses[both, 0].sum(axis=0) + optimism) / usual
+        shares[[x.strategy == Local.name for x in ruled.candidates]] *= 1 + SLIGHT
         return np.asarray(shares * plain.losses[..., mixed].sum() / plain.rows.sum())
 
 

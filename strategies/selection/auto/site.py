@@ -3,11 +3,11 @@
 import numpy as np
 
 from data.sites import Site
-from models.linear.model import Linear
 from models.linear.solving import solve_alone
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Amount, Count
 from strategies.linear.folds import FOLDS, in_folds
+from strategies.linear.model import linear
 
 
 @declare(
@@ -26,10 +26,10 @@ def score_folds(job: Job, site: Site, given: Given) -> Part:
     Reveals each candidate's summed loss on each fold, and the fold's count; and for paired tests,
     the rows' squared differences from the losses of the first few.
     """
-    model, errors, people = job.model, [], []
-    assert isinstance(model, Linear)
+    model, errors, people = linear(job), [], []
     for fold, fitted in zip(given["folds"], given["weights"], strict=True):
-        held, training = (in_folds(site, (np.arange(FOLDS) == fold) == x) for x in (True, False))
+        chosen = np.arange(FOLDS) == fold
+        held, training = in_folds(site, chosen), in_folds(site, ~chosen)
         weights, own = [*fitted], job.initial_weights()
         for ridge in given["ridges"]:
             if len(held):

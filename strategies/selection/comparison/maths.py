@@ -55,16 +55,16 @@ class Average:
 
     @property
     def shares(self) -> tuple[float | None, float | None, float | None]:
-        """As those of a `Gain`."""
+        """The interval's low end, the gain and the high end, as shares of the loss alone."""
         low, gain, high = (x if x is None else 1 - x for x in (self.high, self.ratio, self.low))
         return low, gain, high
 
 
 def of_site(rows: int, mean: float, squares: float, alone: float, one_class: bool) -> Gain:
-    """Student's paired interval, and what it would say if this were the only site."""
+    """Return a site's gain with Student's paired interval, and the verdict if it were alone."""
     if rows < (FEWEST_OF_ONE_CLASS if one_class else FEWEST):
         return Gain(rows, alone, mean) if rows else Gain(0)
-    return _judged(rows, alone, mean, squares / (rows - 1) / rows, rows - 1)
+    return _with_interval(rows, alone, mean, squares / (rows - 1) / rows, rows - 1)
 
 
 def p_value(gains: Array, worst: float) -> float:
@@ -91,7 +91,7 @@ def p_value(gains: Array, worst: float) -> float:
     )
 
 
-def controlled(sites: Sequence[Gain], p: Array) -> list[Gain]:
+def holm_corrected(sites: Sequence[Gain], p: Array) -> list[Gain]:
     """Keep the verdicts that pass Holm's test. `p` has each site's p-values for helped and hurt."""
     tested = np.flatnonzero([gain.low is not None for gain in sites])
     both = 2 * p.min(axis=1)
@@ -113,8 +113,9 @@ def mean_ratio(sites: Sequence[Gain]) -> float | None:
 
 
 def average(sites: Sequence[Gain], gain_squares: Array, loss_squares: Array) -> Average:
-    """The interval is by the delta method, and reaches further on the side that bias may hide.
+    """Return the geometric mean of the sites' loss ratios, with an interval and a verdict.
 
+    The interval is by the delta method, and reaches further on the side that bias may hide.
     Each site has sums of squared deviations: of its gains, and of its losses alone and together.
     """
     if all(gain.low is None for gain in sites):
@@ -134,10 +135,10 @@ def average(sites: Sequence[Gain], gain_squares: Array, loss_squares: Array) -> 
         shares = np.diff(losses[few] / losses[few].mean(axis=0))
         spread = max(((logs[few] - mean) ** 2).sum(), (shares**2).sum())
         parts, freedom = np.append(parts, spread), np.append(freedom, max(len(sites) - 1, 1))
-    reach = _reach(parts.sum(), _freedom(parts, freedom)) / len(sites)
+    margin = _margin(parts.sum(), _freedom(parts, freedom)) / len(sites)
     # The log of a mean is too low by half its relative variance, which skewed rows understate.
     unbiased = float(np.where(few, pooled, logs + together - alone).mean())
-    low, high = np.exp([min(mean, unbiased) - reach, max(mean, unbiased) + reach]).tolist()
+    low, high = np.exp([min(mean, unbiased) - margin, max(mean, unbiased) + margin]).tolist()
     return Average(float(np.exp(mean)), low, high, _verdict(1 - high, 1 - low, 1))
 
 
@@ -150,7 +151,7 @@ def _table(sites: Sequence[Gain]) -> tuple[Array, Array, Array]:
 
 
 def _log_ratios(sites: Sequence[Gain]) -> tuple[Array, float]:
-    """Return each site's, and that of the sites without an interval taken together.
+    """Return each site's log loss ratio, and that of all sites without an interval together.
 
     A few rows' ratio is wild, so such a site gets one more row, of a usual loss and that ratio.
     """
@@ -167,7 +168,7 @@ def _log_ratios(sites: Sequence[Gain]) -> tuple[Array, float]:
 
 
 def overall(moments: Array, alone: Array) -> Gain:
-    """The mean of the sites' gains in the loss's units, in which the largest losses weigh most.
+    """Return the mean of the sites' gains in the loss's units, where large losses weigh most.
 
     A site with one row has no variance of its own. Its distance from the mean overstates it.
     """
@@ -179,7 +180,7 @@ def overall(moments: Array, alone: Array) -> Gain:
     if rows.sum() < FEWEST:
         return Gain(int(rows.sum()), usual, mean)
     parts = np.where(rows > 1, squares / freedom / rows, (means - mean) ** 2) / len(rows) ** 2
-    return _judged(int(rows.sum()), usual, mean, parts.sum(), _freedom(parts, freedom))
+    return _with_interval(int(rows.sum()), usual, mean, parts.sum(), _freedom(parts, freedom))
 
 
 def _freedom(variances: Array, freedoms: Array) -> float:
@@ -188,12 +189,12 @@ def _freedom(variances: Array, freedoms: Array) -> float:
     return max(float(1 / (shares**2 / freedoms).sum()), 1.0)
 
 
-def _judged(rows: int, alone: float, mean: float, variance: float, freedom: float) -> Gain:
-    low, high = mean - _reach(variance, freedom), mean + _reach(variance, freedom)
+def _with_interval(rows: int, alone: float, mean: float, variance: float, freedom: float) -> Gain:
+    low, high = mean - _margin(variance, freedom), mean + _margin(variance, freedom)
     return Gain(rows, alone, mean, low, high, _verdict(low, high, alone))
 
 
-def _reach(variance: float, freedom: float) -> float:
+def _margin(variance: float, freedom: float) -> float:
     return float(scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
 
 

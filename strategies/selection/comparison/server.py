@@ -68,7 +68,7 @@ class Comparison(Procedure[Compared]):
             gains, alone = own["gains"][:, at], own["alone"]
             rows = zip(gains.tolist(), alone.tolist(), own["one_class"], strict=True)
             plain = [maths.of_site(int(n), x, sq, loss, lone) for (n, x, sq), loss, lone in rows]
-            each = maths.controlled(plain, own["p"][:, at])
+            each = maths.holm_corrected(plain, own["p"][:, at])
             overall = maths.overall(gains, alone)
             average = maths.average(each, gains[:, 2], own["squares"][:, [0, at + 1]])
             if not (self._fits[ALONE].converged and self._fits[name].converged):

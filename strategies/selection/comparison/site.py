@@ -84,7 +84,7 @@ def _of_people(rows: Rows, losses: Array) -> Array:
 
 
 def _equal(first: Array, second: Array) -> bool:
-    """Where a model fits all but exactly, rounding is a large share of its loss."""
+    """Whether two models' outputs differ only by rounding, which could otherwise get a verdict."""
     if first.shape != second.shape:
         return False
     unit = max(float(np.finfo(x.dtype).eps) for x in (first, second))
@@ -93,7 +93,11 @@ def _equal(first: Array, second: Array) -> bool:
 
 
 def _p_of_beating(rows: Rows, one: _Tested, rival: _Tested) -> float:
-    """At worst a row is of another class, or lies far out on the rival's side."""
+    """Return the p-value for `one` having the lower loss.
+
+    The test allows for the worst row that could come: one of another class, or one that lies far
+    out on the rival's side.
+    """
     if len(one.by_class):
         worst = (one.by_class - rival.by_class).max()
     else:

@@ -36,7 +36,7 @@ def judged(*sites):
     gains, alone = moments[:, 0], moments[:, 1, 1]
     plain = [maths.of_site(int(n), *x, a, False) for (n, *x), a in zip(gains, alone, strict=True)]
     p = np.array([[maths.p_value(a - b, 0), maths.p_value(b - a, 0)] for a, b in sites])
-    each = maths.controlled(plain, p)
+    each = maths.holm_corrected(plain, p)
     average = maths.average(each, gains[:, 2], moments[:, 1:, 2])
     return Gains(maths.overall(gains, alone), dict(enumerate(each)), average)
 
@@ -119,7 +119,7 @@ def test_rows_of_one_class_tell_nothing():
 def test_holms_steps_leave_the_intervals_as_they_are():
     plain = [maths.of_site(30, 0.1, 0.01, 0.2, False)] * 4 + [maths.of_site(3, 0.1, 0, 0.2, False)]
     two_sided = np.array([0.012, 0.03, 0.016, 0.04, 1])
-    each = maths.controlled(plain, np.column_stack([two_sided / 2, np.ones(5)]))
+    each = maths.holm_corrected(plain, np.column_stack([two_sided / 2, np.ones(5)]))
     assert [x.verdict == maths.HELPED for x in each] == [True, False, True, False, False]
     assert [(x.low, x.high) for x in each] == [(x.low, x.high) for x in plain]
 

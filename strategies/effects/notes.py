@@ -5,18 +5,20 @@ from collections.abc import Iterator, Mapping
 from base.errors import count, listing
 from data.schema.features import Category
 from data.schema.targets import Classes
-from strategies.effects.table import Basis, Line
+from strategies.effects.table import Line, SampleSize
 from strategies.engine import Job
 
 #: With fewer people, or fewer events for each term, large-sample intervals fail. Rules of thumb.
 _FEW_PEOPLE, _EVENTS_PER_TERM = 50, 5
 
 
-def notes(job: Job, lines: list[Line], basis: Basis, sites: int, events: int) -> Iterator[str]:
+def on_method(
+    job: Job, lines: list[Line], size: SampleSize, sites: int, events: int
+) -> Iterator[str]:
     target, split = job.schema.target, job.schema.split
-    people = f" of {basis.people} people" if split.person else ", each taken as one person,"
+    people = f" of {size.people} people" if split.person else ", each taken as one person,"
     had = f", with {count(events, 'event')}" if job.schema.events else ""
-    yield f"The effects rest on {count(basis.rows, 'row')}{people} at {count(sites, 'site')}{had}."
+    yield f"The effects rest on {count(size.rows, 'row')}{people} at {count(sites, 'site')}{had}."
     if split.column:
         yield f"Any rows that {split.column!r} marks as test rows are left out."
     elif split.test or split.held_out:
@@ -30,7 +32,7 @@ def notes(job: Job, lines: list[Line], basis: Basis, sites: int, events: int) ->
 
 
 def on_rows(
-    job: Job, terms: int, basis: Basis, events: int, missing: Mapping[str, int]
+    job: Job, terms: int, size: SampleSize, events: int, missing: Mapping[str, int]
 ) -> Iterator[str]:
     numbers = [x.name for x in job.schema.features if not isinstance(x, Category)]
     if filled := [f"{missing[name]} of {name!r}" for name in numbers if missing[name]]:
@@ -38,8 +40,8 @@ def on_rows(
             f"Missing numbers count as their column's mean: {', '.join(filled[:8])}. The intervals "
             "do not allow for that. For an analysis of complete rows, remove the others."
         )
-    if job.schema.people and basis.people < _FEW_PEOPLE:
-        yield f"With only {basis.people} people, the intervals may be too narrow."
+    if job.schema.people and size.people < _FEW_PEOPLE:
+        yield f"With only {size.people} people, the intervals may be too narrow."
     events = min(job.schema.counts, default=events)
     if 0 < events < _EVENTS_PER_TERM * terms:
         yield (
