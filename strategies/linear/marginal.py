@@ -25,7 +25,7 @@ _MEMORY = 50
 #: A fit has converged when the squared Newton decrement is below this share of the objective.
 _CONVERGED = 1e-12
 #: L-BFGS does not know a direction that it has not tried, and takes it for steep. Where inputs are
-#: nearly collinear, its decrement is then far too small. So a small model first goes this far.
+#: nearly collinear, its decrement is then far too small. So a small model goes on to this.
 _THOROUGH = 1e-20
 #: While the variances change, a minimisation is rougher, and takes at most so many exchanges.
 _ROUGH, _ROUGH_ROUNDS = 1e-9, 8
@@ -67,28 +67,34 @@ class MarginalFit:
         self._basis = Basis.of(None, job.model.size if self._hessians else 0)
         self._covariance = 0 * self._basis.matrix
         self._inverse = InverseHessian(_MEMORY)
+        self._dispersion, self._null_misfit = 1.0, 0.0
         self._rounds, self._most = 0, job.settings.rounds_or(ROUNDS)
 
     def plan(self) -> Plan[Solution]:
-        rows = self._job.schema.rows
-        at = first = yield from self._start()
+        at = yield from self._start()
+        self._null_misfit = float(at.sums["misfit"])
+        at, settled = yield from self._estimate_variances(at)
         if is_small(self._job) and not self._hessians:
-            at = yield from self._minimise(at, _THOROUGH, 2 * self._most // 3)
-        search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 3e-4)
-        settled, dispersion = not len(self._varying), 1.0
-        while not settled and self._rounds < self._most - 1:
-            at = yield from self._minimise(at, _ROUGH, _ROUGH_ROUNDS, refresh=self._hessians)
-            statistics = self._statistics(at)
-            if self._spec.dispersed:
-                dispersion = reml.dispersion_of(statistics, rows, float(first.sums["misfit"]))
-            settled = search.has_converged(statistics)
-            if not settled and self._rounds < self._most:
-                self._prior = search.step(self._prior, statistics, dispersion, self._typical(at))
-                at = yield from self._evaluate(at.point.common)
+            at = yield from self._minimise(at, _THOROUGH, 2 * (self._most - self._rounds) // 3)
+            at, settled = yield from self._estimate_variances(at)
         at = yield from self._minimise(at, _CONVERGED, self._most)
-        converged = bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
-        variances = self._prior.variances
-        return Solution(at.point, variances, dispersion, self._rounds, settled and converged)
+        converged = settled and bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
+        return Solution(at.point, self._prior.variances, self._dispersion, self._rounds, converged)
+
+    def _estimate_variances(self, at: _Evaluation) -> Plan[tuple[_Evaluation, bool]]:
+        """Update the variances and the common weights in turn. Say whether they converged."""
+        search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 1e-4)
+        while len(self._varying):
+            at = yield from self._minimise(at, _ROUGH, _ROUGH_ROUNDS, refresh=self._hessians)
+            statistics, rows = self._statistics(at), self._job.schema.rows
+            if self._spec.dispersed:
+                self._dispersion = reml.dispersion_of(statistics, rows, self._null_misfit)
+            if (settled := search.has_converged(statistics)) or self._rounds >= self._most:
+                return at, settled
+            typical = self._typical(at)
+            self._prior = search.step(self._prior, statistics, self._dispersion, typical)
+            at = yield from self._evaluate(at.point.common)
+        return at, True
 
     def _start(self) -> Plan[_Evaluation]:
         """Settle the basis and the first variances, which depend on the inputs' scales."""

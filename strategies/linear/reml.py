@@ -22,8 +22,9 @@ _LEAST, _MOST = 1e-8, 1e10
 _RESIDUAL_FREEDOM = 2
 #: A large model gets fewer iterations: so many multiplications, but this many at least. Budgets.
 _WORK, _FEWEST = 3_000_000_000, 30
-#: An accelerated step changes the log of a variance by at most this more than MacKay's would.
-_LONGEST_STEP = 1.5
+#: An accelerated step goes the way of MacKay's in each variance, at between these multiples of its
+#: length. It adds at most so much to the change of the variance's log. Tuned.
+_MULTIPLES, _MOST_EXTRA = (0.5, 30), 1.5
 
 
 class Prior(NamedTuple):
@@ -110,7 +111,7 @@ class VarianceSearch:
         self._spec, self._is_slope, self._sites = spec, spec.penalised[varying] > 0, sites
         self._plain_steps, self._tolerance = plain_steps, tolerance
         self._shares = np.array(np.inf)
-        self._inverse, self._last = InverseHessian(memory=10), list[tuple[Array, Array]]()
+        self._inverse, self._last = InverseHessian(memory=3), list[tuple[Array, Array]]()
 
     def has_converged(self, statistics: Statistics) -> bool:
         """Compare these statistics with the last ones."""
@@ -150,8 +151,9 @@ class VarianceSearch:
         for earlier_logs, earlier_gradient in self._last:
             self._inverse.learn(logs - earlier_logs, gradient - earlier_gradient)
         self._last = [(logs, gradient)]
-        extra = -self._inverse.times(gradient, 1 / freedom, rescale=False) - rise
-        return np.asarray(now * np.exp(rise + np.clip(extra, -_LONGEST_STEP, _LONGEST_STEP)))
+        step = -self._inverse.times(gradient, 1 / freedom, rescale=False)
+        step = np.clip(step, *np.sort(np.outer(_MULTIPLES, rise), axis=0))
+        return np.asarray(now * np.exp(np.clip(step, rise - _MOST_EXTRA, rise + _MOST_EXTRA)))
 
 
 class MixedModel:
