@@ -47,7 +47,10 @@ def merge(*configs: Config) -> Json:
 
 
 def parse_words(words: Sequence[str] | None) -> list[Path | Json]:
-    """Files come first, so that a setting wins wherever it stands."""
+    """Parse a command's words into files and settings.
+
+    Files come first, so that a setting wins wherever it stands.
+    """
     return sorted(map(parse_word, words or []), key=lambda config: isinstance(config, dict))
 
 

@@ -39,6 +39,9 @@ def refuse_shadowing() -> None:
 
 
 def _is_ours(package: Path) -> bool:
-    """Under `flwr run`, our packages come from Flower's copy of the app."""
+    """Whether a package is fedkin's, judged by the packages beside it.
+
+    Under `flwr run`, our packages come from Flower's copy of the app.
+    """
     siblings = all((package.parent / name).is_dir() for name in APP_PACKAGES)
     return package.name in APP_PACKAGES and siblings

@@ -63,7 +63,7 @@ class Model(BaseModel, ABC, frozen=True):
         return shared | _views(dict(layout[count:]), heads)
 
     def pack(self, parameters: dict[str, Array]) -> Array:
-        """The inverse of `unpack`."""
+        """Return named parameters as a flat vector. It is the inverse of `unpack`."""
         flat = []
         for name, shape in self.layout.items():
             stack = parameters[name].shape[: parameters[name].ndim - len(shape)]

@@ -73,7 +73,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
 
 
 def restore_model(description: Json) -> Model:
-    """The inverse of `model.model_dump()`."""
+    """Return the model that `model.model_dump()` has described."""
     if "classes" in description and "family" not in description:  # as 0.1.0 stored it
         family = "multinomial" if description["classes"] else "gaussian"
         one_logit = description["classes"] == 2 and description["name"] != "network"
@@ -82,7 +82,7 @@ def restore_model(description: Json) -> Model:
 
 
 def _usual_ridge(schema: Schema) -> float:
-    """Like a prior, the ridge counts for less the more rows a site has."""
+    """Return the default ridge. Like a prior, it counts for less the more rows a site has."""
     return min(1e-3, 0.1 / (schema.rows / schema.sites)) if schema.rows else 1e-3
 
 

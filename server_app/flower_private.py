@@ -34,7 +34,10 @@ _RETRY_SECONDS = 0.15
 
 
 def assume_identity(run_id: int) -> None:
-    """Outside Flower's own processes, `Message(...)` raises until this is set."""
+    """Give this process the identity of a ServerApp.
+
+    Outside Flower's own processes, `Message(...)` raises until this is set.
+    """
     if TaskIdentity._run_id is None:
         TaskIdentity.run_id = TaskIdentity.task_id = run_id
         TaskIdentity.node_id = _SERVER_NODE
@@ -45,7 +48,10 @@ def set_message_id(message: Message, message_id: str) -> None:
 
 
 def pin_nodes_to_workers(grid: Grid) -> None:
-    """A simulation hands a message to any idle worker, so each would come to load every site."""
+    """Make a simulation send each node's messages to one worker.
+
+    A simulation hands a message to any idle worker, so each would come to load every site.
+    """
     grids = sys.modules.get("flwr.superlink.grid")  # it takes a second to import
     if not (grids and isinstance(grid, grids.InMemoryGrid)):
         return
@@ -150,7 +156,10 @@ class Control:
 
 
 def retry_pulls_sooner() -> None:
-    """A message is announced just before its parts are there, and Flower then waits a second."""
+    """Shorten Flower's wait before it asks again for a message's parts.
+
+    A message is announced just before its parts are there, and Flower then waits a second.
+    """
     from flwr.supercore.inflatable.inflatable_utils import pull_objects
 
     defaults = pull_objects.__kwdefaults__ or {}
@@ -202,7 +211,10 @@ class Tasks(NamedTuple):
     def carry_out(
         self, token: str, answer: Callable[[Message, Context, bytes, str], Message]
     ) -> bool:
-        """`answer` also gets the run's bundle and any account. Return false if it raised."""
+        """Fetch a task's message, answer it, and send the reply.
+
+        `answer` also gets the run's bundle and any account. Return false if it raised.
+        """
         from flwr.supercore import interceptors
         from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
         from flwr.supernode.runtime import run_clientapp as flower

@@ -104,7 +104,7 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
 
 
 def _plain(details: Json) -> Json:
-    """A strategy's keys need not be text until they are written."""
+    """Return a strategy's details with text for keys, as JSON needs."""
     return {str(key): value for key, value in details.items()}
 
 

@@ -79,7 +79,10 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
 
 
 def _record_refusal(given: Json, error: FedkinError) -> None:
-    """If `out` is set, a script may look there for the verdict: `flwr run` exits 0 regardless."""
+    """Write a failed result for settings that were refused.
+
+    If `out` is set, a script may look there for the verdict: `flwr run` exits 0 regardless.
+    """
     if given["out"]:
         with suppress(FedkinError):
             folder = RunFolder.choose(str(given["out"]), "", resume=False)

@@ -25,7 +25,7 @@ _WAIT_SECONDS = 3600
 
 @contextmanager
 def opened(owner: Owner, context: Context | None = None) -> Iterator[sqlite3.Connection]:
-    """One transaction, which is on disk when the block ends and keeps other processes waiting.
+    """Open one transaction, which is on disk when the block ends. Other processes wait for it.
 
     A node without a `state` folder remembers only for the length of a run, in Flower's context.
     """

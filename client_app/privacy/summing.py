@@ -65,7 +65,10 @@ def masked_part(held: Host, order: Order, owner: Owner, context: Context) -> tup
 
 
 def _masked(batch: Batch, order: Order, masker: Masker) -> Batch:
-    """A site that is left out must not let the others' sum be read."""
+    """Return the batch with its sums masked, and without its notes.
+
+    A site that is left out must not let the others' sum be read.
+    """
     sums = {} if batch.rejected else {MASKED: masker.masked(order, batch.sums)}
     notes, nbytes = [_no_note(order.call)] * len(batch.sites), sum(x.nbytes for x in sums.values())
     return Batch(batch.sites, {}, sums, notes, batch.rejected, len(batch.sites) * nbytes)

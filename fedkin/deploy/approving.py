@@ -74,7 +74,10 @@ class Approvals:
         )
 
     def _refuse_other_code(self, files: Mapping[str, bytes]) -> None:
-        """The node would run its own in any case, and the two halves might then not agree."""
+        """Refuse a bundle whose code for the sites is not this node's.
+
+        The node would run its own in any case, and the two halves might then not agree.
+        """
         try:
             described = tomllib.loads(files["pyproject.toml"].decode())
             app = described["tool"]["flwr"]["app"]["components"]["clientapp"]
@@ -106,7 +109,7 @@ def _unpacked(bundle: bytes, site: str) -> dict[str, bytes]:
 
 
 def _site_code(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A wheel's code counts as the checkout's that it was built from."""
+    """Return the source files that a site runs, in one form for a wheel and a checkout."""
     plain = {name.removeprefix("fedkin/"): source for name, source in files.items()}
     return {
         name: _NESTING.sub(rb"\1", source.replace(b"\r\n", b"\n"))

@@ -52,7 +52,10 @@ class Finding(NamedTuple):
 
 
 def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
-    """`config` holds a run's settings, for a site's file to be read with."""
+    """Yield a finding for each thing that the kit needs.
+
+    `config` holds a run's settings, for a site's file to be read with.
+    """
     return _site(kit, config) if isinstance(kit, SiteKit) else _coordinator(kit)
 
 
@@ -127,7 +130,7 @@ def _data(kit: SiteKit, config: Json) -> str:
 
 
 def _refuse_misfits(table: Table, settings: Settings) -> None:
-    """A private run says nothing of them."""
+    """Tell the owner of cells that do not fit the codebook, since a private run cannot."""
     codebook = Codebook(settings.data)
     shapes = header_of(table, codebook.features, settings.data).shapes
     schema = codebook.schema(shapes, settings.task, settings.seed)
@@ -144,7 +147,8 @@ def _controls(kit: SiteKit) -> str:
     owner, said = Owner.read(kit.node_config), [f"the log and the ledger are in {kit.state}"]
     for path in (peers := pinned(owner)).values():
         keys.load_public_key(path)
-    said += [f"{count(len(peers), 'peer')} pinned"] * bool(peers)
+    if peers:
+        said.append(f"{count(len(peers), 'peer')} pinned")
     with records.opened(owner) as ledger:
         if owner.epsilon is not None:
             said.append(f"{budget.spent(ledger, owner):.3g} of epsilon {owner.epsilon:g} is spent")

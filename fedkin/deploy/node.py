@@ -28,7 +28,9 @@ _POLL_SECONDS = 0.08, 0.25
 
 
 def serve(kit: SiteKit, supernode: subprocess.Popen[bytes], tasks: Tasks) -> None:
-    """Messages share a process only if they have the same bundle, under the same approvals.
+    """Hand each of the SuperNode's messages to a worker process, until the SuperNode ends.
+
+    Messages share a process only if they have the same bundle, under the same approvals.
 
     So nothing that a file has left in memory outlives its approval, or meets another run's files.
     """
@@ -51,7 +53,7 @@ def _work(kit: SiteKit, tasks: Tasks, token: str) -> bool:
 def answer(
     kit: SiteKit, message: Message, context: Context, bundle: bytes, account: str
 ) -> Message:
-    """The limits are those that the kit had when the node started."""
+    """Answer a message if its bundle is approved, under the limits that the node started with."""
     owner = Owner.read(config := kit.node_config)
     context.node_config = config
     who = f"{account or 'the coordinator'} at {kit.settings.coordinator}"

@@ -35,7 +35,10 @@ class Proxy:
     """The name to expect in its certificate, if that is not the address's."""
 
     def reach(self) -> str:
-        """An unsigned request to a fleet route is refused by the SuperLink itself."""
+        """Check that the proxy and its SuperLink answer.
+
+        An unsigned request to a fleet route is refused by the SuperLink itself.
+        """
         status = self._ask("POST", "/v1/fleet/pull-messages").status_code
         if status in (502, 503, 504):
             raise UnreachableError(

@@ -12,7 +12,10 @@ from server_app.recording import versions
 
 
 def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str]:
-    """A file that cannot be read changes nothing: Flower never takes a withdrawn key back."""
+    """Return the keys that should be registered, each with its site.
+
+    A file that cannot be read changes nothing: Flower never takes a withdrawn key back.
+    """
     wanted: dict[bytes, str] = {}
     for site, path in kit.public_keys.items():
         try:

@@ -47,7 +47,7 @@ class _Worker:
         self._busy_at = time.monotonic()
 
     def take(self, token: str) -> bool:
-        """One that has ended, or hangs, cannot."""
+        """Give this worker a message. Return False if it has ended, or hangs."""
         with suppress(EOFError, OSError):
             if self._line.poll(_FINISH_SECONDS):
                 self._line.recv()

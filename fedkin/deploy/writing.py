@@ -69,7 +69,10 @@ class Deployment:
             authority.issue(kit.path / SUPERLINK, [SUPERLINK, "localhost", "127.0.0.1"])
 
     def add(self, name: str, own_key: Path | None = None) -> SiteKit:
-        """With `own_key`, the site has made a pair of its own, and its kit gets no private key."""
+        """Write a new site's kit, and register its key.
+
+        With `own_key`, the site has made a pair of its own, and its kit gets no private key.
+        """
         coordinator, kit = self._existing(), self.site(name)
         _check_new([name], taken=list(coordinator.public_keys))
         public = keys.load_public_key(own_key) if own_key else None

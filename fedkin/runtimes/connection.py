@@ -45,7 +45,7 @@ class Connection:
 
     @classmethod
     def open(cls, name: str) -> Self:
-        """`name` is a connection in Flower's config, or the folder of a coordinator's kit."""
+        """Open a connection that Flower's config names, or that of a coordinator's kit."""
         if name in (known := _flowers_connections()):
             return cls(Control.named(name), {})
         if not Path(name).expanduser().is_dir():
@@ -60,7 +60,10 @@ class Connection:
         return cls(control, flatten(kit.settings.settings), from_kit=True)
 
     def adapt(self, config: Json) -> Json:
-        """Nodes that are registered by name hold their own data, and all are waited for."""
+        """Return a run's settings with those that the deployment implies.
+
+        Nodes that are registered by name hold their own data, and all are waited for.
+        """
         if not (sites := sum(bool(node.name) for node in self.control.nodes())):
             if self.from_kit:
                 raise FedkinError("No site is registered. Add one with `fedkin deploy add`.")
@@ -94,7 +97,10 @@ class Connection:
         return self._follow(self.control.submit(app, config), echo, deadline)
 
     def _away(self) -> str:
-        """The server sees only the nodes that are online, so it cannot name the others."""
+        """Say which registered sites are offline.
+
+        The server sees only the nodes that are online, so it cannot name the others.
+        """
         with suppress(UnreachableError):
             if away := sorted(x.name for x in self.control.nodes() if x.name and not x.online):
                 return f"No node is online for {listing(away)}."
@@ -120,7 +126,7 @@ class Connection:
         return ended
 
     def _going_on(self, settings: Settings) -> Submitted | None:
-        """A run outlives the command that submitted it."""
+        """Return the run that an earlier command submitted for this folder, if it goes on."""
         for run in self.control.runs() if settings.resume else ():
             if not run.outcome and run.config.get("out") == settings.out:
                 changed = differences(run.config, settings.flat())

@@ -52,7 +52,10 @@ class SuperLink:
 
 @contextmanager
 def private_superlink(furnish: Callable[[Path], dict[str, str]]) -> Iterator[SuperLink]:
-    """`furnish` fills the scratch folder, and returns further variables for the SuperLink."""
+    """Start a SuperLink for one simulation, and end it with the block.
+
+    `furnish` fills the scratch folder, and returns further variables for the SuperLink.
+    """
     # The path stays short because Ray puts its sockets below it.
     scratch = Path(tempfile.mkdtemp(prefix="fk", dir="/tmp" if os.name == "posix" else None))
     port = free_port()

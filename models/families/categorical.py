@@ -106,7 +106,7 @@ def log_probabilities(outputs: Array) -> Array:
 
 
 def _auc(logs: Array, true: Array, weights: Array) -> float | None:
-    """Each class against the rest, averaged over the classes that these rows have."""
+    """Return the AUC of each class against the rest, averaged over the classes that are present."""
     present = np.unique(true)
     if len(present) < 2:
         return None

@@ -73,7 +73,7 @@ class _RiskSets:
         """Each row's cumulative hazard, times its weight."""
         return self.exposed(1)
 
-    def turned(self, values: Array) -> Array:
+    def hessian_product(self, values: Array) -> Array:
         """Multiply by the Hessian in the outputs."""
         return np.asarray(self.expected * values - self.exposed(self.means(values)))
 
@@ -122,25 +122,25 @@ class Cox(Family):
 
     def product(self, outputs: Array, response: Array, weights: Array) -> Callable[[Array], Array]:
         sets = _RiskSets(outputs, response, weights)
-        return lambda change: sets.restore(sets.turned(sets.sort(change)))
+        return lambda change: sets.restore(sets.hessian_product(sets.sort(change)))
 
     def hessian(
         self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
     ) -> Array:
         sets = _RiskSets(outputs, response, weights)
         x = sets.centred(x)
-        turned = sets.turned(x)
+        products = sets.hessian_product(x)
         if isinstance(factors, np.ndarray):
             more = sets.expected * (sets.sort(factors[..., None]) - 1)
-            turned += more * (x - more.mT @ x / (more.sum(axis=-2, keepdims=True) + 1e-300))
-        return np.asarray((x.mT @ turned + turned.mT @ x) / 2)
+            products += more * (x - more.mT @ x / (more.sum(axis=-2, keepdims=True) + 1e-300))
+        return np.asarray((x.mT @ products + products.mT @ x) / 2)
 
     def contributions(self, x: Array, outputs: Array, response: Array, weights: Array) -> Array:
-        """These are the score residuals, with their sign turned."""
+        """Return the score residuals, with their sign reversed."""
         sets = _RiskSets(outputs, response, weights)
         x = sets.centred(x)
-        surprises = x - sets.tied(sets.events * sets.means(x))
-        return sets.restore(sets.turned(x) - sets.events * sets.weights * surprises)
+        residuals = x - sets.tied(sets.events * sets.means(x))
+        return sets.restore(sets.hessian_product(x) - sets.events * sets.weights * residuals)
 
     def predict(self, outputs: Array) -> Array:
         return outputs[:, 0]
@@ -154,7 +154,7 @@ class Cox(Family):
 
 
 def _concordance(outputs: Array, y: Array, weights: Array) -> float | None:
-    """Harrell's: of the pairs whose order is known, the share that the outputs order alike."""
+    """Return Harrell's C: the share of comparable pairs that the outputs put in the right order."""
     sets, rows = _RiskSets(outputs, y, weights), len(y)
     ranks = np.unique(sets.sort(outputs)[:, 0], return_inverse=True)[1]
     weights, starts = sets.weights[:, 0], sets.starts[:, 0]

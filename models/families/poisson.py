@@ -23,7 +23,7 @@ class Poisson(RowWise):
         return np.asarray(np.log(means[:1] / means[1:]))
 
     def steadied(self, response: Array) -> Array:
-        """A site without events gets half of one, spread over its exposure."""
+        """Give a site without events half of one, spread over its exposure."""
         counts, exposures = response.T
         return response if counts.any() else np.outer(exposures, [0.5 / exposures.sum(), 1])
 
@@ -37,7 +37,7 @@ class Poisson(RowWise):
         return np.asarray(response[..., 1:] * self.predict(outputs)[..., None] - response[..., :1])
 
     def curvature(self, outputs: Array) -> Array:
-        """It is for a unit of exposure."""
+        """Return the curvature for one unit of exposure."""
         return self.predict(outputs)[..., None, None]
 
     def _blocks(self, outputs: Array, response: Array, weights: Array) -> Array:

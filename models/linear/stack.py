@@ -67,7 +67,10 @@ class Stack:
         self._order = np.argsort(model.places.ravel()) if model.columns > 1 else slice(None)
 
     def smoothed(self, smoothing: Array) -> "Stack":
-        """`smoothing` has a row for each site, as `Rows.smoothing`."""
+        """Return this stack with smoothed labels.
+
+        `smoothing` has a row for each site, as `Rows.smoothing`.
+        """
         stack = copy(self)
         stack._response = smoothed(self._response, smoothing)
         return stack

@@ -19,7 +19,7 @@ _LINE = re.compile(rb'\A\{\r?\n "sha256": "([^"]*)",')
 
 
 def of(text: bytes) -> str:
-    """Line endings do not count, as git may change them."""
+    """Return a text's checksum. Line endings do not count, as git may change them."""
     return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()
 
 
@@ -39,7 +39,10 @@ def read_json(path: Path) -> bytes:
 
 
 def signed_arrays(arrays: dict[str, Array], fit: str) -> bytes:
-    """The checksum covers the name of their `fit`, so that no other fit's arrays pass for them."""
+    """Return the arrays as safetensors, with their checksum.
+
+    The checksum covers the name of their `fit`, so that no other fit's arrays pass for them.
+    """
     return save(arrays, {_KEY: digest(fit or None, arrays)})
 
 

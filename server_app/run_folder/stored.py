@@ -44,7 +44,10 @@ class Stored:
             ) from None
 
     def known_as(self, site: object) -> str:
-        """`sites` may have had numbers as keys, and 0.1.0 kept decomposed accents."""
+        """Return the name under which the run stored a site.
+
+        `sites` may have had numbers as keys, and 0.1.0 kept decomposed accents.
+        """
         if str(site) in self.rows:
             return str(site)
         return next((x for x in self.rows if site_name(x) == site_name(site)), site_name(site))
@@ -79,7 +82,10 @@ class Stored:
         )
 
     def cleaned(self, table: Table, reading: Reading) -> Table:
-        """The `reading`'s site column takes the name of the run's."""
+        """Clean new rows as the run cleaned its own.
+
+        The `reading`'s site column takes the name of the run's.
+        """
         table = table.renamed(reading.names)
         if given := reading.site_column:
             table.require(given, "Correct data.site-column.")

@@ -25,7 +25,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Array | None, size: int) -> Self:
-        """Without a `matrix`, the coordinates are the weights themselves."""
+        """Return the basis that has this `matrix`, or else that of the weights themselves."""
         if matrix is None:
             return cls(np.eye(size), np.eye(size))
         return cls(matrix, np.linalg.inv(matrix))

@@ -146,7 +146,10 @@ class Newton(Phase):
         )
 
     def _better_basis(self, state: State, summary: Summary) -> Array | None:
-        """The basis is settled before the first step. A search takes its quadratics as they are."""
+        """Return the matrix of a better basis, if one is needed.
+
+        The basis is settled before the first step. A search takes its quadratics as they are.
+        """
         if "loss" in state.info or state.round >= BASES or len(self._parts) > 1:
             return None
         return better_basis(self.job, summary.basis, summary.total.hessian)

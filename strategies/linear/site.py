@@ -93,7 +93,7 @@ def weights_of(given: Given) -> Array:
     total_hessian[parts, parameters, parameters] if summed, loss[parts]""",
 )
 def summarise(job: Job, site: Site, given: Given) -> Part:
-    """Each part is some of the folds.
+    """Expand the site's loss near its weights, once for each of the `parts`, which mark folds.
 
     Reveals, for all fitted rows or for each of up to four folds: their count and that of each
     class, and the loss with its gradient and Hessian. For regression these are X'X, X'y and y'y:
@@ -140,7 +140,7 @@ def _counts(model: Linear, rows: Rows) -> Array:
     plain_hessian[parameters, parameters] if hessians""",
 )
 def marginalise(job: Job, site: Site, given: Given) -> Part:
-    """The site finds its own deviation from the common weights.
+    """Find the site's deviation from the common weights, and send the derivatives there.
 
     Reveals that deviation, unless the sums are secure or the strategy is `pooled`. And of all sites
     together: the loss, its gradient and the diagonal of its Hessian; the deviations' squares and

@@ -106,7 +106,7 @@ class Mixed(Pooled):
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:
-        """The run's common weights and variances are a newcomer's prior."""
+        """Fit each newcomer's deviation. The run's common weights and variances are its prior."""
         assert host.welcome is not None
         variances, options = np.array(host.welcome["variances"]), host.weights.options
         varying = varying_weights(job, len(variances) // job.model.columns - 1)

@@ -21,7 +21,7 @@ def deviation(rho: float) -> float:
 
 
 def noised(sums: Array, deviation: float) -> Array:
-    """OpenDP takes its randomness from the operating system."""
+    """Add discrete Gaussian noise, which OpenDP draws from the operating system."""
     return np.array(_mechanism(deviation)(sums))
 
 

@@ -41,7 +41,7 @@ def for_scoring(job: Job, fit: Fit) -> dict[str, Any]:
 
 
 def offered(given: Given, label: str = "") -> tuple[Model, Array | None]:
-    """The inverse of `offer`. A site may have no weights."""
+    """Return the model that `offer` has sent, and the site's weights if it has any."""
     return given[f"{label}model"], _weights(given, label)
 
 

@@ -84,7 +84,7 @@ def count_rows(job: Job, site: Site, given: Given) -> Part:
 
 @declare("auto.validate", SCORED, own="loss, rows")
 def validate(job: Job, site: Site, given: Given) -> Part:
-    """A fold's test rows are training or validation rows of the run. With no model, a site guesses.
+    """Score a candidate on a fold. A site without a model is scored with the initial weights.
 
     Reveals each candidate's summed loss on each fold, which may be one row, and the fold's count.
     """

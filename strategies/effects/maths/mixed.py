@@ -143,7 +143,10 @@ class _MetaAnalysis:
         )
 
     def spread(self, estimated: float) -> Spread:
-        """The interval is the Q-profile (Viechtbauer, 2007), and the test Cochran's."""
+        """Return the standard deviation between sites, with an interval and a test.
+
+        The interval is the Q-profile (Viechtbauer, 2007), and the test Cochran's.
+        """
         grid, freedom = self._typical * np.append(0, _GRID), np.count_nonzero(self._precisions) - 1
         q, ends = (
             self._given(grid)[2],
