@@ -34,7 +34,7 @@ def completed(
 ) -> Iterator[fedkin.Run]:
     """Carry out a run in a folder that lasts as long as the block."""
     with tempfile.TemporaryDirectory() as out:
-        serve(grid or EmbeddedGrid(), prepare(merge(*configs, {"out": out})))
+        serve(grid or EmbeddedGrid(), prepare(merge(*configs, {"out": out, "report": False})))
         yield fedkin.load(out)
 
 

@@ -162,6 +162,16 @@ def report(run: Folder) -> None:
 
 
 @app.command()
+def figures(
+    run: Folder,
+    format: Annotated[str, typer.Option(help="svg, pdf or png.")] = "svg",
+    out: Annotated[Path | None, typer.Option(help="The folder. By default, RUN/figures.")] = None,
+) -> None:
+    """Write each of RUN's figures to a file, as for a paper, and print the paths."""
+    print(*fedkin.load(run).write_figures(out, format), sep="\n")
+
+
+@app.command()
 def sweep(words: Words = None) -> None:
     """Run every combination of settings on all cores, as in gtv.alpha=0.1,1 seed=0..4.
 

@@ -31,7 +31,7 @@ _PLACES = [folder / "pyproject.toml" for folder in Path(__file__).resolve().pare
 PYPROJECT = next(path for path in _PLACES if path.is_file())
 
 #: Settings that may change on a resume, since they decide no model.
-_FREE = {"out", "resume", "checkpoint-seconds", "data.path", "data.home"}
+_FREE = {"out", "resume", "checkpoint-seconds", "report", "data.path", "data.home"}
 _FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
 
 #: What `model.name=auto` means for the strategies that cannot fit every model.
@@ -83,6 +83,9 @@ class Settings(Section):
     """Go on with the run in `out`: from the start if nothing was saved, not at all if complete."""
     checkpoint_seconds: NonNegativeFloat
     """The least time between checkpoints; 0 saves after every exchange."""
+    report: bool
+    """Whether the run draws report.html when it ends. `fedkin report RUN` can do so later. In a
+    sweep, it is `false` unless you set it."""
 
     federation: FederationSettings
     privacy: PrivacySettings

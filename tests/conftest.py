@@ -36,7 +36,9 @@ def run(tmp_path):
     numbers = itertools.count()
 
     def run(*configs, grid=None, **settings):
-        config = merge({"out": tmp_path / f"run{next(numbers)}"}, *configs, settings)
+        config = merge(
+            {"out": tmp_path / f"run{next(numbers)}", "report": False}, *configs, settings
+        )
         return fedkin.load(serve(grid or EmbeddedGrid(), prepare(config)).path)
 
     return run

@@ -11,7 +11,7 @@ from base.arrays import Json
 from benchmarks.answer.setups import SETUPS
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table, result_of
-from server_app.report.formatting import figure
+from server_app.report.formatting import format_number
 from server_app.result import Result
 
 _METHODS = "local", "fedavg", "finetune", "ifca", "gtv", "pooled", "mixed"
@@ -51,7 +51,7 @@ def measure(plan: Plan) -> None:
         auto = fmean(one.tuned[one.chosen] for one in own)
         rows.append(
             {"set-up": setup}
-            | {name: figure(score) for name, score in (usual | {"auto": auto}).items()}
+            | {name: format_number(score) for name, score in (usual | {"auto": auto}).items()}
             | {
                 "over the best": f"{auto / min(usual.values()):.3f}",
                 "over the best, tuned": f"{auto / tuned:.3f}",

@@ -16,7 +16,7 @@ from benchmarks.answer import rivals
 from benchmarks.datasets import need
 from benchmarks.plan import Plan
 from benchmarks.tools import completed, print_table, result_of
-from server_app.report.formatting import figure
+from server_app.report.formatting import format_number
 from strategies.engine.parallel import cores
 
 _TEST_SHARE = 0.25
@@ -106,9 +106,9 @@ def trial(table: Table, seed: int | None) -> tuple[Json, float, float]:
     ours = error(table, frame, predicted)
     row = {
         "pick": f"{result.lead}, {result.model['name']}",
-        "compare": figure(ours),
-        "LightGBM": figure(pooled.lightgbm),
-        "GPBoost": figure(pooled.mixed),
+        "compare": format_number(ours),
+        "LightGBM": format_number(pooled.lightgbm),
+        "GPBoost": format_number(pooled.mixed),
         "over the better": f"{ours / min(pooled.lightgbm, pooled.mixed):.3f}",
         "exchanges": result.exchanges,
         **exchanges,

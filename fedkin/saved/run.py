@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
+from base.files import must_be
 from data.formats.registry import stem
 from data.tables.labels import site_name
 from data.tables.table import Table
@@ -36,6 +37,7 @@ from server_app.run_folder.stored import Stored
 if TYPE_CHECKING:
     import pandas as pd
     import torch
+    from matplotlib.figure import Figure
 
 
 class Run:
@@ -108,6 +110,40 @@ class Run:
         if again or not (self.path / REPORT).exists():
             RunFolder(self.path).write_report(self._result)
         return self.path / REPORT
+
+    def figures(self) -> "dict[str, Figure]":
+        """Return the run's figures by name, as matplotlib figures that you can change and save.
+
+        Which there are depends on the run: "gains", "effects", "effect TERM", "calibration",
+        "groups", "convergence STRATEGY" and "search STRATEGY".
+
+            run.figures()["gains"].savefig("gains.pdf")
+        """
+        from server_app.report.figures.registry import draw
+
+        return {x.name: x for _, x in draw(self._result, RunFolder(self.path).history())}
+
+    def write_figures(
+        self, out: str | PathLike[str] | None = None, format: str = "svg"
+    ) -> list[Path]:
+        """Write each figure to a numbered file, such as 01-gains.svg, and return the paths.
+
+        `out` is the folder, by default `figures` inside the run's. Files of the same names are
+        replaced. `format` is "svg", "pdf" or "png".
+        """
+        if format not in ("svg", "pdf", "png"):
+            raise FedkinError(f"A figure cannot be written as {format!r}. Choose svg, pdf or png.")
+        if not (figures := self.figures()):
+            raise FedkinError(
+                f"The run in {self.path} has no figures. A run of `fedkin compare` has several."
+            )
+        folder, paths = Path(out or self.path / "figures").expanduser(), []
+        with must_be("written", folder, "Choose another folder."):
+            folder.mkdir(parents=True, exist_ok=True)
+            for number, (name, figure) in enumerate(figures.items(), start=1):
+                paths.append(folder / f"{number:02}-{_file_name(name)[:60]}.{format}")
+                figure.savefig(paths[-1])
+        return paths
 
     def write_effects(self, out: str | PathLike[str] | TextIO) -> list[str]:
         """Write `effects` as CSV that is safe to open in a spreadsheet, and return the notes."""
@@ -207,7 +243,7 @@ class Run:
     def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
         """Write a folder with this site's model alone, by default beside the run, and return it."""
         site = self._stored.known_as(site)
-        beside = self.path.with_name(self.path.name + "-" + re.sub(r"[^\w-]+", "_", site))
+        beside = self.path.with_name(f"{self.path.name}-{_file_name(site)}")
         path = Path(out).expanduser() if out else beside
         with encoders.taken_along(self._encoder, self._stored.schema, path):
             exporting.export(self.path, self._result, self._stored, site, path)
@@ -273,3 +309,7 @@ class Run:
         for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)

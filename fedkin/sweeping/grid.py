@@ -77,6 +77,7 @@ def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
             deciding["data.path"] = [(file.name, digest(file)) for file in files]
         deciding |= {key: digest(Path(path)) for key, path in settings.files.items()}
     deciding |= {"out": "", "resume": True}
+    deciding.pop("report", None)
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
 
 

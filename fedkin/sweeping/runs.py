@@ -59,7 +59,7 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
     planned: dict[Path, Settings] = {}
     labels = {}
     for point in grid.points():  # a mistake in any shows before the first run starts
-        settings = Settings.load(grid.fixed | point).anchored()
+        settings = Settings.load({"report": False} | grid.fixed | point).anchored()
         choose_methods(settings)
         path = out / _RUNS / folder_name(settings, digest)
         labels[path] = as_words(point)
@@ -72,7 +72,8 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
     calls = (delayed(_attempt)(run.flat(), _unfiled(run)) for run in due)
     errors = {}
     for done, (path, error) in enumerate(workers(calls), start=len(planned) - len(due) + 1):
-        errors[path] = error
+        if error:
+            errors[path] = error
         with progress(quiet):
             log.info("  %d/%d %s: %s", done, len(planned), labels[path], error or "done")
     tally = Tally(out, list(grid.varied), planned, errors)

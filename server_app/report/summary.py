@@ -1,99 +1,111 @@
-"""A completed run in a screenful of plain text."""
+"""A completed run's result as a screenful of plain text."""
 
 from pathlib import Path
 
 from base.errors import count, listing
-from server_app.report.effects import effect_cells, terms, title
-from server_app.report.formatting import ROWS, aligned, figure, gain_cells, name_of
-from server_app.report.verdict import protection, unconverged, verdict
+from server_app.report.formatting import (
+    ROWS,
+    aligned,
+    common_effects,
+    display_name,
+    effect_cells,
+    effect_name,
+    format_number,
+    gain_cells,
+)
+from server_app.report.verdict import caveats, verdict
 from server_app.result import Details, Result
 
-_MOST_GROUPS = 24
-_MOST_PARTS = 8
-_MOST_SITES = 12
+#: The most lines of each kind that are shown. result.json has the rest.
+_MOST_GROUPS, _MOST_COMPONENTS, _MOST_WARNINGS, _MOST_ROWS = 24, 8, 8, 12
 
 
-def summary(result: Result, report: Path) -> str:
-    warnings = [f"Warning: {warning}" for warning in result.warnings]
-    if len(warnings) > 8:
-        warnings[8:] = [f"result.json has {len(warnings) - 8} more warnings."]
-    # `auto` is for those who want the answer; the report has the method's own evidence.
+def summary(result: Result, report: Path, warned: bool = False) -> str:
+    """Return the summary of a run. If its warnings were printed (`warned`), only count them."""
+    warnings = _first([f"Warning: {text}" for text in result.warnings], _MOST_WARNINGS)
+    if warned and warnings:
+        warnings = [f"See {count(len(result.warnings), 'warning')} above, or in result.json."]
+    # Whoever runs `auto` wants the answer, so the chosen method's evidence is left to the report.
     evidence = [_groups(result), _evidence(result.details), result.details.notes]
+    conclusive = result.comparison or result.auto or result.personalised
     sections = [
         *([] if result.auto and result.auto.rows else evidence),
-        _graph_parts(result),
+        _graph_components(result),
         _clusters(result),
         *_scores(result),
         _gains(result),
         _effects(result),
         warnings,
-        verdict(result)
-        if result.comparison or result.auto or result.personalised
-        else [*unconverged(result), *protection(result)],
-        [f"Run folder: {report.parent}", f"Report: {report}"],
+        verdict(result) if conclusive else caveats(result),
+        [f"Run folder: {report.parent}", *([f"Report: {report}"] if report.exists() else [])],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def newcomer(result: Result, name: str) -> str:
-    """Say what a site has got by joining."""
+    """Describe where a site that has just joined was placed, and how well its model scores."""
     site, rows = result.sites[name], result.sites[name].rows or {}
     place = "the run" if site.group is None else f"group {site.group}"
-    by_place = site.placed_by == "coordinates"
-    evidence = "its coordinates" if by_place else count(rows["train"], "row")
-    how = "with the common weights" if site.placed_by == "common" else f"by {evidence}"
+    basis = "its coordinates" if site.placed_by == "coordinates" else count(rows["train"], "row")
+    how = "with the common weights" if site.placed_by == "common" else f"by {basis}"
     lines = [f"{name!r} has joined {place}, {how}."]
     if site.neighbours is not None:
         lines.append(f"Its neighbours: {listing(site.neighbours)}")
     if site.clarity is not None:
-        lines.append(f"Clarity: {site.clarity:.2f}; group {site.runner_up} came next.")
+        lines.append(
+            f"The next best was group {site.runner_up}, by a relative margin of {site.clarity:.2f}."
+        )
     if site.test:
-        scores = ", ".join(f"{score} {figure(value)}" for score, value in site.test.items())
+        scores = ", ".join(f"{key} {format_number(value)}" for key, value in site.test.items())
         lines.append(f"On {count(rows['test'], 'test row')}: {scores}")
     return "\n".join(lines)
 
 
+def _first(lines: list[str], most: int) -> list[str]:
+    """Keep the first lines, and count the others."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[:most], f"  and {len(lines) - most} more, which result.json has"]
+
+
+def _members(sites: list[str]) -> str:
+    return f"{count(len(sites), 'site')}: {listing(sites, 4)}"
+
+
 def _groups(result: Result) -> list[str]:
-    lines = [
-        f"  {group}: {count(len(names), 'site')}: {listing(names, 4)}"
-        for group, names in result.groups.items()
-    ]
-    if len(lines) > _MOST_GROUPS:
-        lines[_MOST_GROUPS:] = [f"  and {len(lines) - _MOST_GROUPS} more, which result.json has"]
-    tested = result.details.tested
-    heading = "Groups found" if tested else "Groups (not tested for being related)"
-    return [heading, *lines] if lines else []
+    lines = [f"  {group}: {_members(sites)}" for group, sites in result.groups.items()]
+    heading = "Groups found" if result.details.tested else "Groups (not tested for being related)"
+    return [heading, *_first(lines, _MOST_GROUPS)] if lines else []
 
 
-def _graph_parts(result: Result) -> list[str]:
-    """Under `auto`, a graph that was not chosen is left to the report."""
+def _graph_components(result: Result) -> list[str]:
+    """List the connected components of GTVMin's graph, unless `auto` chose another method."""
     if not (parts := result.graph_parts) or (result.auto and result.lead != "gtv"):
         return []
-    lines = [f"  {count(len(names), 'site')}: {listing(names, 4)}" for names in parts[:_MOST_PARTS]]
-    if rest := parts[_MOST_PARTS:]:
+    lines = [f"  {_members(sites)}" for sites in parts[:_MOST_COMPONENTS]]
+    if rest := parts[_MOST_COMPONENTS:]:
         sizes = count(len(rest[0]), "site")
         lines.append(f"  and {len(rest)} more of at most {sizes}, which result.json has")
     return [f"GTVMin's graph falls into {len(parts)} parts that no edge joins", *lines]
 
 
 def _evidence(details: Details) -> list[str]:
-    """Show why a search chose as it did."""
-    if not (choice := details.choice):
+    """Show what a method's search chose, and the candidates that it compared."""
+    if not details.choice:
         return []
-    rows = details.evidence
-    table = [[figure(value) for value in row.values()] for row in rows]
-    return [f"Chosen: {choice.text}", *aligned([list(rows[0]), *table])]
+    table = [[*map(format_number, row.values())] for row in details.evidence]
+    return [f"Chosen: {details.choice.text}", *aligned([list(details.evidence[0]), *table])]
 
 
 def _clusters(result: Result) -> list[str]:
+    """List the clusters that all sites share, or else those of the largest site."""
     if result.task != "clustering":
         return []
-    if common := result.details.common:
-        place, clusters = "all sites", common
-    else:
-        sites = {name: site.clusters for name, site in result.sites.items()}
-        name = max(sites, key=lambda name: sum(cluster.rows for cluster in sites[name]))
-        place, clusters = f"{name!r} (result.json has every site's)", sites[name]
+    place, clusters = "all sites", result.details.common
+    if not clusters:
+        sites = result.sites
+        largest = max(sites, key=lambda name: sum(x.rows for x in sites[name].clusters))
+        place, clusters = f"{largest!r} (result.json has every site's)", sites[largest].clusters
     lines = [
         f"  {number}: {count(cluster.rows, 'row')}: {listing(cluster.top[:6])}".rstrip(": ")
         for number, cluster in enumerate(clusters)
@@ -102,53 +114,58 @@ def _clusters(result: Result) -> list[str]:
 
 
 def _scores(result: Result) -> list[list[str]]:
-    parts = result.parts + ["test_held_out"] * bool(result.test_held_out)
-    unlabelled = "There are no true labels to score. `fedkin predict` gives each row's cluster."
-    return [_score_table(result, part) for part in parts] or [[unlabelled] * (not result.private)]
+    tables = [_score_table(result, part) for part in result.parts]
+    if result.test_held_out:
+        tables.append(_score_table(result, "test", held_out=True))
+    if tables or result.private:
+        return tables
+    return [["There are no true labels to score. `fedkin predict` gives each row's cluster."]]
 
 
-def _score_table(result: Result, means: str) -> list[str]:
-    names, (part, _, held_out) = list(getattr(result, means)), means.partition("_")
+def _score_table(result: Result, part: str, held_out: bool = False) -> list[str]:
+    """Tabulate each fit's mean scores on one part of the rows, at the fitted or held-out sites."""
+    field = "test_held_out" if held_out else part
+    names = list(getattr(result, field))
     table = [
-        [strategy, *(figure(getattr(fit, means).get(name)) for name in names), str(fit.rounds)]
+        [strategy, *(format_number(getattr(fit, field).get(x)) for x in names), str(fit.rounds)]
         for strategy, fit in result.fits.items()
     ]
-    sites = (x for x in result.sites.values() if x.held_out == bool(held_out) and not x.joined)
-    scored = count(sum(bool(getattr(x, part)) for x in sites), f"{held_out and 'held-out '}site")
-    scored = "the sites" if result.summed else scored
-    undefined = result.test_undefined if means == "test" else {}
+    sites = (x for x in result.sites.values() if x.held_out == held_out and not x.joined)
+    scored = sum(bool(getattr(site, part)) for site in sites)
+    whose = "the sites" if result.summed else count(scored, "held-out site" if held_out else "site")
+    undefined = result.test_undefined if field == "test" else {}
     notes = [
         f"  {name} is undefined at {more} of these, which its mean leaves out."
         for name, number in undefined.items()
+        # Sites without any test rows lack every score, and the heading does not count them.
         if (more := number - min(undefined.values()))
     ]
-    heading = f"Scores on {ROWS[part]}, mean of {scored}"
+    heading = f"Scores on {ROWS[part]}, mean of {whose}"
     return [heading, *aligned([["strategy", *names, "rounds"], *table]), *notes]
 
 
 def _effects(result: Result) -> list[str]:
-    """`auto` is asked another question."""
-    if not (effects := result.effects) or result.auto or not (common := terms(effects)):
+    """Tabulate the first common effects. Under `auto`, whose aim is to predict, leave them out."""
+    if not (effects := result.effects) or result.auto or not (common := common_effects(effects)):
         return []
-    header = ["term", name_of(effects.ratio or "estimate"), "95% interval"]
-    table = [[title(x), *effect_cells(x, effects.ratio)] for x in common[:_MOST_SITES]]
-    more = (
-        f"`fedkin effects` has the whole table{', and warnings about it' * bool(effects.warnings)}."
-    )
+    header = ["term", display_name(effects.ratio or "estimate"), "95% interval"]
+    table = [[effect_name(x), *effect_cells(x, effects.ratio)] for x in common[:_MOST_ROWS]]
+    warnings = ", and warnings about it" if effects.warnings else ""
     return [
         f"Common effects, from {effects.strategy}",
         *aligned([header, *table]),
         effects.notes[0],
-        more,
+        f"`fedkin effects` has the whole table{warnings}.",
     ]
 
 
 def _gains(result: Result) -> list[str]:
+    """Tabulate each site's gain over learning alone, if there are few sites."""
     if not (comparison := result.comparison):
         return []
-    name, loss = comparison.strategy, name_of(comparison.loss)
-    sites = comparison.methods[name].sites
+    name, loss = comparison.strategy, display_name(comparison.loss)
+    if len(sites := comparison.methods[name].sites) > _MOST_ROWS:
+        return []
     table = [[repr(site), str(x.rows), *gain_cells(x), x.verdict] for site, x in sites.items()]
     header = ["site", f"test {result.unit}", "gain", "95% interval", "verdict"]
-    lines = [f"Gain of {name} over learning alone, in {loss}", *aligned([header, *table])]
-    return lines if len(table) <= _MOST_SITES else []
+    return [f"Gain of {name} over learning alone, in {loss}", *aligned([header, *table])]

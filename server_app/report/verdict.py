@@ -1,4 +1,4 @@
-"""A run's answer in plain sentences. The first is the headline."""
+"""A run's conclusions in plain sentences, for the top of the report and the end of the summary."""
 
 from collections.abc import Iterator
 
@@ -6,61 +6,72 @@ import numpy as np
 
 from base.errors import count, listing
 from models.registry import LINEAR
-from server_app.report.formatting import as_words, figure, name_of, percent
+from server_app.report.formatting import as_words, display_name, format_number, percent
 from server_app.result import Result
 from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNCONVERGED, UNKNOWN
 from strategies.selection.comparison.server import ALONE, Compared, Gains
 
-_FEW_GROUPS = 4
-_PHRASES = {
+#: Up to so many sites or groups are named in a sentence. More are only counted.
+_FEW = 4
+_VERDICTS = {
     HELPED: "Learning together helped {}.",
     HURT: "It hurt {}.",
     SAME: "It made no real difference for {}.",
     UNKNOWN: "There are too few rows to tell for {}.",
 }
+#: What each candidate of `auto` fits, in words. The gap takes the kind of model.
+_CANDIDATES = {
+    "mixed": "a shared {} whose intercept and slopes vary between sites",
+    "pooled": "one {} for all sites, fitted as if their rows were pooled",
+    "fedavg": "one {} for all sites, trained by federated averaging",
+    "finetune": "a shared {} that each site fine-tunes",
+    "ifca": "a {} for each group of similar sites",
+    "gtv": "a {} for each site, pulled towards those of similar sites",
+    "local": "a separate {} for each site",
+}
+_MODELS = {"linear": "linear model", "trees": "model of tree rules"}
 
 
 def verdict(result: Result) -> list[str]:
-    answer = _compared(result, result.comparison) if result.comparison else _alone(result)
-    return [*answer, *protection(result), *unconverged(result), *_choice(result), *_groups(result)]
+    """Return all the sentences on a completed run. The first is the headline."""
+    answer = _comparison(result, result.comparison) if result.comparison else _description(result)
+    return [*answer, *caveats(result), *_best_model(result), *_groups(result)]
 
 
-def protection(result: Result) -> Iterator[str]:
-    settings = result.settings
-    if result.private:
-        unit = "person" if settings["data.person"] else "row"
-        shared = ", if enough sites have added their share of the noise"
-        yield (
-            f"The run is differentially private for each {unit} at each site, with epsilon "
-            f"{settings['privacy.epsilon']:g} and delta {settings['privacy.delta']:g}"
-            f"{shared * (settings['privacy.noise'] == 'shared')}. No score has left a site."
-        )
-    if result.summed:
-        yield "The sums were secure: the coordinator has seen no site's own part."
-    if (result.private or result.summed) and result.model.get("name") in LINEAR:
-        yield "All sites have the common model. `fedkin personalise` gives each its own, at home."
+def caveats(result: Result) -> list[str]:
+    """Return the sentences on the run's privacy, and on fits that did not converge."""
+    return [*_privacy(result), *_convergence(result)]
 
 
-def unconverged(result: Result) -> Iterator[str]:
-    names = [name for name, fit in result.fits.items() if not fit.converged]
-    # In 0.1.0, `converged` meant that the weights had stopped moving, which they seldom do.
-    if not names or result.versions.get("fedkin") == "0.1.0":
-        return
-    said = f"{_joined(names)} did not converge"
-    if result.task == "clustering":
-        yield f"{said}, though clusters mostly settle sooner. Raise `rounds` to check."
-    elif result.comparison:
-        whom = "any method" if ALONE in names else "them" if names[1:] else "it"
-        yield f"{said}, so there is no verdict on {whom}. Raise `rounds`."
-    else:
-        yield f"{said}, so the models may yet change. Raise `rounds`."
+def headline(gains: Gains) -> str:
+    """Say in one sentence whether learning together helped.
+
+    The sentence is about the average only if most sites agree with it. It then also counts the
+    sites whose verdict is the opposite.
+    """
+    sites, overall = len(gains.sites), gains.headline.verdict
+    counts = {word: len(gains.sites_with(word)) for word in (HELPED, HURT)}
+    if counts[HELPED] == sites:
+        return "Learning together helped every site."
+    if len(gains.sites_with(SAME)) == sites:
+        return "Learning together made no real difference at any site."
+    if overall in counts:
+        way, sign, other = ("together", 1, HURT) if overall == HELPED else ("alone", -1, HELPED)
+        majority = sum(sign * np.sign(gain.gain or 0) for gain in gains.sites.values())
+        if majority > 0 and counts[overall] >= counts[other]:
+            but = f", but learning together {other} {counts[other]} of {sites}"
+            return f"On average, sites did better {way}{but if counts[other] else ''}."
+    if clear := [f"{word} {number}" for word, number in counts.items() if number]:
+        return f"Learning together {' and '.join(clear)} of {count(sites, 'site')}."
+    if overall in counts:
+        return "Some sites did better together and some alone, none of them clearly."
+    if overall == SAME:
+        return "On average, learning together made no real difference."
+    return "There are too few test rows to tell whether learning together helped."
 
 
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _compared(result: Result, comparison: Compared) -> Iterator[str]:
+def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
+    """Say how the sites did together, compared with each learning alone."""
     name, gains = comparison.strategy, comparison.methods[comparison.strategy]
     if gains.headline.verdict == UNCONVERGED:
         yield "There is no verdict on learning together, because a fit has not converged."
@@ -68,102 +79,120 @@ def _compared(result: Result, comparison: Compared) -> Iterator[str]:
     yield headline(gains)
     low, gain, high = gains.headline.shares
     if gain is not None:
-        reach = f" (95% interval: {_change(low)} to {_change(high)})" if low and high else ""
+        interval = f" (95% interval: {_change(low)} to {_change(high)})" if low and high else ""
         yield (
-            f"On average, a site's {name_of(comparison.loss)} is {_change(gain)} with {name} "
-            f"than alone{reach}."
+            f"On average, a site's {display_name(comparison.loss)} is {_change(gain)} with {name} "
+            f"than when it learns alone{interval}."
         )
     yield " ".join(
-        phrase.format(listing(names) if len(names) <= 4 else count(len(names), "site"))
-        for word, phrase in _PHRASES.items()
+        sentence.format(listing(names) if len(names) <= _FEW else count(len(names), "site"))
+        for word, sentence in _VERDICTS.items()
         if (names := gains.sites_with(word))
     )
     if result.settings["data.order-by"]:
-        yield "Rows that are close in time tend to err alike, so the intervals may be too narrow."
-    doubted = (gains.sites[site] for site in gains.sites_with(UNKNOWN))
-    if any(x.low and x.high and x.low * x.high > 0 for x in doubted):
+        yield "Rows that are close in time have correlated errors, so intervals may be too narrow."
+    undecided = (gains.sites[site] for site in gains.sites_with(UNKNOWN))
+    if any(x.low and x.high and x.low * x.high > 0 for x in undecided):
         yield (
-            "An interval can miss 0 by chance, so a verdict also allows for the number of sites "
+            "An interval can exclude 0 by chance, so a verdict also allows for the number of sites "
             "and for rare large errors."
         )
     if not gains.average and (gains.sites_with(HELPED) or gains.sites_with(HURT)):
         yield "By chance alone, about 1 site in 40 can be called helped, and as many hurt."
 
 
-def headline(gains: Gains) -> str:
-    """Speak of the average only where most sites go its way, and name any that it hides."""
-    sites, overall = len(gains.sites), gains.headline.verdict
-    said = {word: len(gains.sites_with(word)) for word in (HELPED, HURT)}
-    if said[HELPED] == sites:
-        return "Learning together helped every site."
-    if len(gains.sites_with(SAME)) == sites:
-        return "Learning together made no real difference at any site."
-    if overall in said:
-        way, sign, other = ("together", 1, HURT) if overall == HELPED else ("alone", -1, HELPED)
-        leaning = sum(sign * np.sign(gain.gain or 0) for gain in gains.sites.values())
-        if leaning > 0 and said[overall] >= said[other]:
-            but = f", but learning together {other} {said[other]} of {sites}" * bool(said[other])
-            return f"On average, sites did better {way}{but}."
-    if clear := [f"{word} {number}" for word, number in said.items() if number]:
-        return f"Learning together {' and '.join(clear)} of {count(sites, 'site')}."
-    if overall in said:
-        return "Some sites did better together and some alone, none of them clearly."
-    if overall == SAME:
-        return "On average, learning together made no real difference."
-    return "There are too few test rows to tell whether learning together helped."
-
-
 def _change(gain: float) -> str:
     return f"{percent(abs(gain)).lstrip('+')} {'higher' if gain < 0 else 'lower'}"
 
 
-def _alone(result: Result) -> Iterator[str]:
+def _description(result: Result) -> Iterator[str]:
+    """Say what was fitted and how well it scores, for a run without a comparison."""
     lead, sites = result.lead, count(len(result.sites), "site")
     if result.personalised:
-        yield f"The model of {lead} has been refined on the own rows of {sites}."
+        yield f"The model of {lead} was personalised for {sites}, each on its own rows."
         if alone := [name for name, site in result.sites.items() if not site.shared]:
-            yield f"It did not help {listing(alone, 4)}, whose own model is kept."
+            yield f"It did not help {listing(alone, _FEW)}, whose own model is kept."
     elif result.exported:
         yield f"This is the model of {listing(result.sites)}, from a run of {lead}."
     elif result.task == "clustering" and result.details.clusters is not None:
         yield f"{lead} put the rows of {sites} into {result.details.clusters} clusters."
     else:
         yield f"{lead} fitted models for {sites}."
-    telling = "rmse", "r2", "d2", "accuracy", "auc", "concordance"
-    shown = [key for key in telling if result.test.get(key) is not None]
-    if scores := [f"{name_of(key)} {figure(result.test[key])}" for key in shown]:
-        yield f"On test rows, a site has on average {' and '.join(scores)}."
+    if scores := [
+        f"{display_name(key)} {format_number(score)}"
+        for key in ("rmse", "r2", "d2", "accuracy", "auc", "concordance")
+        if (score := result.test.get(key)) is not None
+    ]:
+        yield f"The sites' mean scores on test rows are {' and '.join(scores)}."
     if result.task == "clustering" or result.exported or result.private or result.summed:
         return
     if len(result.sites) == 1:
         yield "There is only one site, so nothing was learnt together."
     else:
-        yield "Whether learning together helped was not tested; `fedkin compare` does that."
+        yield "This run did not test whether learning together helped. `fedkin compare` does."
 
 
-def _choice(result: Result) -> Iterator[str]:
+def _privacy(result: Result) -> Iterator[str]:
+    settings = result.settings
+    if result.private:
+        unit = "person" if settings["data.person"] else "row"
+        condition = ", if enough sites have added their share of the noise"
+        yield (
+            f"The run is differentially private for each {unit} at each site, with epsilon "
+            f"{settings['privacy.epsilon']:g} and delta {settings['privacy.delta']:g}"
+            f"{condition if settings['privacy.noise'] == 'shared' else ''}. "
+            "No score has left a site."
+        )
+    if result.summed:
+        yield "The sums were secure, so the coordinator saw no single site's contribution."
+    if (result.private or result.summed) and result.model.get("name") in LINEAR:
+        yield "All sites have the common model. Each can adapt it with `fedkin personalise`."
+
+
+def _convergence(result: Result) -> Iterator[str]:
+    names = [name for name, fit in result.fits.items() if not fit.converged]
+    # In 0.1.0, `converged` meant that the weights had stopped moving, which they seldom do.
+    if not names or result.versions.get("fedkin") == "0.1.0":
+        return
+    *others, last = names
+    subject = f"{', '.join(others)} and {last}" if others else last
+    if result.task == "clustering":
+        consequence = "though clusters mostly settle sooner. Raise `rounds` to check"
+    elif result.comparison:
+        whom = "any method" if ALONE in names else "them" if others else "it"
+        consequence = f"so there is no verdict on {whom}. Raise `rounds`"
+    else:
+        consequence = "so more rounds may change the models. Raise `rounds`"
+    yield f"{subject} did not converge, {consequence}."
+
+
+def _best_model(result: Result) -> Iterator[str]:
+    """Say in words which model `auto` chose, and then give its settings."""
     if not (auto := result.auto) or not auto.rows:
         return
-    settings = f" with {as_words(auto.settings)}" if auto.settings else ""
-    yield f"Validation rows chose {auto.strategy}{settings}, and the run holds its models."
-    if result.comparison and (rival := result.comparison.strategy) != auto.strategy:
-        yield f"The figures above are for {rival}, the best on those rows of the ways to share."
+    kind = _CANDIDATES[auto.strategy]
+    if auto.strategy == "mixed" and (result.settings | auto.settings)["mixed.slopes"] == "none":
+        kind = "a shared {} with an intercept for each site"
+    model = kind.format(_MODELS.get(result.model["name"], "neural network"))
+    yield (
+        f"The best model was {model}. It was chosen on validation rows, and its settings are "
+        f"{as_words({'strategy': auto.strategy} | auto.settings)}."
+    )
+    if result.comparison and (compared := result.comparison.strategy) != auto.strategy:
+        yield f"The gains above are those of {compared}, the best method that learns together."
 
 
 def _groups(result: Result) -> Iterator[str]:
-    if not (name := result.grouping):
+    if not (name := result.grouping) or not result.fits[name].details.tested:
         return
-    fit = result.fits[name]
-    groups = list(fit.groups.values())
-    if not fit.details.tested:
-        return
+    groups = list(result.fits[name].groups.values())
+    smallest, largest = min(map(len, groups)), max(map(len, groups))
     who = name if name == result.lead else f"{name}, which was also fitted,"
     if len(groups) == 1:
-        yield f"{who} finds one group, of {count(len(groups[0]), 'site')}."
-    elif len(groups) <= _FEW_GROUPS and max(map(len, groups)) <= 4:
-        named = "; ".join(listing(names) + " alone" * (len(names) == 1) for names in groups)
-        yield f"{who} finds {len(groups)} groups: {named}."
+        yield f"{who} found one group of {count(largest, 'site')}."
+    elif max(len(groups), largest) <= _FEW:
+        named = "; ".join(listing(x) if x[1:] else f"{x[0]!r} alone" for x in groups)
+        yield f"{who} found {len(groups)} groups: {named}."
     else:
-        least, most = min(map(len, groups)), max(map(len, groups))
-        sizes = f"{least} to " * (least < most) + count(most, "site")
-        yield f"{who} finds {len(groups)} groups of {sizes}."
+        sizes = f"{smallest} to {largest} sites" if smallest < largest else count(largest, "site")
+        yield f"{who} found {len(groups)} groups of {sizes}."

@@ -21,7 +21,6 @@ from base.files import digest, must_be, write_whole
 from data.corrections import Corrections
 from data.schema.encoding import Schema
 from data.schema.rare import Rare
-from server_app.report.page import page
 from server_app.result import Record, Result
 from server_app.run_folder import checksums
 from strategies.engine import Fit, Job
@@ -129,14 +128,22 @@ class RunFolder:
 
     def write_result(self, result: Result) -> None:
         """Write the report first: whoever waits for a run takes result.json as its end."""
-        self.write_report(result)
+        # A report that was drawn on request must not go stale when a site joins.
+        if result.settings.get("report", True) or (self.path / REPORT).exists():
+            self.write_report(result)
         self._write_json(RESULT, result.as_json())
 
     def write_report(self, result: Result) -> None:
+        from server_app.report.page import page  # which loads matplotlib and Jinja2
+
+        text = page(result, self.history())
+        write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
+
+    def history(self) -> list[Json]:
+        """Return the rows of history.csv, whose cells are text. An export has none."""
         path = self.path / HISTORY
         lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
-        text = page(result, list(csv.DictReader(lines)))
-        write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
+        return list(csv.DictReader(lines))
 
     def write_models(self, job: Job, fit: Fit, rare: Rare) -> None:
         rows = zip(job.sites, fit.weights.index.tolist(), strict=True)

@@ -114,7 +114,8 @@ def test_the_study_prints_what_it_shows(real_data, cli):
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_a_pages_python(page):
     names = {}
-    exec(blocks(page, "python")[0], names)
+    for block in blocks(page, "python"):
+        exec(block, names)
     assert isinstance(names["run"], fedkin.Run)
     assert names["run"].predict("new_patients.csv", "cleveland") == pytest.approx([4], abs=0.2)
 

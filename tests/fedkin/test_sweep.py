@@ -43,6 +43,8 @@ def test_each_row_is_the_run_of_its_settings_and_a_sweep_can_grow(settings, run)
         assert row["rmse"] == pytest.approx(alone.result["test"]["rmse"])
     assert pd.read_csv("out/sweep.csv")["rmse"].tolist() == pytest.approx(table["rmse"].tolist())
     assert Path("out/sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert ">model.ridge</text>" in Path("out/sweep.svg").read_text("utf-8")
+    assert not list(Path("out").glob("runs/*/report.html"))
 
 
 @pytest.mark.slow

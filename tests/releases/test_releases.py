@@ -40,7 +40,7 @@ def resumed(saved):
     Path("out").mkdir()
     Path("out/run.log").touch()
     shutil.copy(saved.with_suffix(".checkpoint"), "out/checkpoint.safetensors")
-    rows = {"data.path": "rows.csv"}
+    rows = {"data.path": "rows.csv", "report": False}
     return fedkin.run(expected(saved)["settings"], rows, out="out", resume=True, quiet=True)
 
 
@@ -89,7 +89,8 @@ def is_outdated(saved):
 
 
 def assert_fitted_again(run, saved):
-    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+    rows = {"data.path": "rows.csv", "report": False}
+    unbroken = fedkin.run(expected(saved)["settings"], rows, quiet=True)
     np.testing.assert_array_equal(weights_of(run), weights_of(unbroken))
     assert "from there on it is fitted again" in "".join(run.result["warnings"])
 
@@ -112,7 +113,7 @@ def test_a_saved_export_predicts_as_its_run(release):
     shutil.copytree(release, ".", dirs_exist_ok=True)
     export, rows = fedkin.load("export"), pd.read_csv("rows.csv").drop(columns="site")
     assert export.probabilities(rows).equals(fedkin.load("network").probabilities(rows, "north"))
-    assert "the model of &#x27;north&#x27;" in export.report().read_text("utf-8")
+    assert "the model of &#39;north&#39;" in export.report().read_text("utf-8")
 
 
 def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
@@ -137,7 +138,8 @@ def test_a_checkpoint_of_another_plan_keeps_what_applies(monkeypatch, name, valu
     shutil.copytree(RELEASES[0], ".", dirs_exist_ok=True)
     monkeypatch.setattr(name, value)
     run = resumed(saved := Path("ifca"))
-    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+    rows = {"data.path": "rows.csv", "report": False}
+    unbroken = fedkin.run(expected(saved)["settings"], rows, quiet=True)
     np.testing.assert_allclose(weights_of(run), weights_of(unbroken), atol=1e-5)
     assert run.result["resumed_at"] == kept
     assert f"What came before {phase!r} of ifca is kept" in "".join(run.result["warnings"])

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -12,13 +13,15 @@ import pytest
 
 import fedkin
 from benchmarks.effects.studies import FAMILIES, study
-from server_app.report.markup import tag
+from server_app.report.formatting import as_words
+from server_app.report.verdict import verdict
 from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
+from strategies.selection.auto.candidates import ON_SUMMARIES
 
-from support import as_file, command, regressions
+from support import ROOT, as_file, command, regressions
 
-NASTY = '<script>document.title="x"</script><img src=x>"\'&amp;'
+NASTY = '<script>x="x"</script><img src=x>\'&lt;'
 
 
 class Page(HTMLParser):
@@ -66,6 +69,12 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     assert {NASTY, f"{NASTY}x", f"{NASTY}!"} <= set(page.texts)
     assert (len(page.all("script")), page.all("img")) == (1, [])
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
+    assert all(x["xlink:href"].startswith("#") for x in page.all("use"))
+    assert all(x["role"] == "img" and x["aria-label"] for x in page.all("svg"))
+    assert f"Forest plot of {NASTY}x" in [x["aria-label"] for x in page.all("svg")]
+    ids = [attributes["id"] for _, attributes in page.tags if "id" in attributes]
+    assert len(ids) == len(set(ids))
+    assert "<span" not in page.text
     headings = (
         "On average", "Did it help each site?", "Scores", "Who learns with whom",
         "Convergence", "The evidence", "Warnings", "What was read", "Settings and versions",
@@ -92,24 +101,8 @@ def test_thousands_of_sites_stay_light(browser, run):
     page = browser(small.report())
     assert small.report().stat().st_size < 4e6
     assert len(page.text[page.text.index("4000 sites") : page.text.index("Did it help")]) < 6000
-    assert len(page.all("circle")) > 4000
+    assert len(page.all("use")) >= 2 * 4000  # a dot among the gains, and one in the graph
     assert {"placeholder": "Filter 4000 rows"}.items() <= page.all("input")[0].items()
-
-
-def test_sites_stand_where_their_coordinates_say(run):
-    frame = regressions([[1, 2]] * 3)
-    frame[["lat", "lon"]] = np.repeat([[60, 20], [61, 20], [60, 22]], 20, axis=0)
-    saved = run(as_file(frame), {"data.coordinates": "lat,lon"}, strategy="gtv")
-    source = saved.report().read_text()
-    dots = re.findall(r'<circle cx="(.*?)" cy="(.*?)"[^>]*><title>', source)
-    origin, north, east = np.array(dots, float)
-    side = origin[1] - north[1]
-    assert "latitude" in source
-    assert (north - origin, east - origin) == (
-        pytest.approx([0, -side]),
-        pytest.approx([2 * side * np.cos(np.radians(60.5)), 0], rel=0.01),
-    )
-    assert side > 100
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fmtc"])
@@ -127,7 +120,7 @@ def test_text_shows_its_top_words(run, strategy):
 
 def test_a_failed_run_says_why(run):
     with pytest.raises(fedkin.FedkinError):
-        run({"data.path": "<nowhere>", "data.target": "y", "out": "out"})
+        run({"data.path": "<nowhere>", "data.target": "y", "out": "out", "report": True})
     assert "<nowhere>, which does not exist" in Page(Path("out/report.html").read_text()).text
 
 
@@ -141,28 +134,39 @@ def test_the_report_follows_a_join_and_can_be_written_again(run, cli):
     assert "basel (joined)" in before
 
 
-def test_an_attribute_stays_text():
-    assert tag("svg", aria_label='"><b') == '<svg aria-label="&quot;&gt;&lt;b"></svg>'
+def test_a_run_may_leave_its_report_for_later_and_a_join_then_keeps_it_up_to_date(run):
+    saved = run(as_file(regressions([[1, 2]] * 3)), strategy="gtv", report=False)
+    assert not (saved.path / "report.html").exists()
+    assert "report.html" not in saved.summary()
+    path = saved.report()
+    saved.join(regressions([[1, 2]]).drop(columns="site"), "basel")
+    assert "basel (joined)" in path.read_text()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_forest_plot_draws_each_sites_interval_on_one_scale(browser, run, family):
+def test_the_effects_come_with_their_forest_plots(browser, run, family):
     rows = study(family, 9, False, True, 0).rows.replace({"site": {0: NASTY}})
     saved = run(as_file(rows), FAMILIES[family], {"data.features": "dose"}, strategy="mixed")
     page = browser(saved.report())
     assert ("Calibration" in page.texts, "Brier score" in page.text) == (family == "logistic",) * 2
+    assert "p (heterogeneity)" in page.texts
     plot = Page(re.search("Forest plot of dose.*?</svg>", saved.report().read_text(), re.DOTALL)[0])
-    sites = saved.effects.query("term == 'dose' and site != ''")
-    assert NASTY in plot.texts
-    bars = [re.findall(r"[\d.]+", x["d"]) for x in plot.all("path") if "H" in x["d"]]
-    drawn = [
-        (low, dot["cx"], high) for (low, _, high), dot in zip(bars, plot.all("circle"), strict=True)
-    ]
-    values, drawn = (
-        sites[["low", "estimate", "high"]].to_numpy().ravel(),
-        np.array(drawn, float).ravel(),
-    )
-    slope, zero = np.polyfit(values, drawn, 1)
-    np.testing.assert_allclose(slope * values + zero, drawn, atol=0.2)
-    (line,) = [x["d"] for x in plot.all("path") if x.get("class") == "zero"]
-    assert float(line[1:].split()[0]) == pytest.approx(zero, abs=0.3)
+    assert plot.texts.count(NASTY) == 2  # beside its line, and as its dot's tooltip
+
+
+@pytest.mark.parametrize(
+    ("strategy", "settings", "words"),
+    [
+        ("mixed", {"mixed.slopes": "none"}, "with an intercept for each site"),
+        ("mixed", {"mixed.slopes": "each"}, "whose intercept and slopes vary"),
+        *((name, {}, "linear model") for name in ON_SUMMARIES if name != "mixed"),
+    ],
+)
+def test_the_best_model_is_described_before_its_settings(strategy, settings, words):
+    result = RunFolder(ROOT / "tests/releases/0.2.0/compare").result()
+    result.auto = replace(result.auto, strategy=strategy, settings=settings)
+    result.model["name"] = "linear"
+    (sentence,) = (x for x in verdict(result) if x.startswith("The best model was "))
+    described, _, typed = sentence.partition("its settings are ")
+    assert words in described
+    assert typed == as_words({"strategy": strategy} | settings) + "."

@@ -1,0 +1,1 @@
+"""A run's figures, drawn with matplotlib. `registry` lists them."""
