@@ -12,7 +12,8 @@ from flwr.serverapp import Grid
 from base.arrays import Json
 from base.errors import FedkinError
 from base.garbage import collected_rarely
-from base.logs import progress
+from base.logs import log_progress, log_warnings
+from base.screen import progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.resuming import offering_resume
@@ -102,8 +103,11 @@ def _run(
             confirm_completed(folder.result(), prepared)
         else:
             with offering_resume(prepared, runtime) if isinstance(runtime, str) else nullcontext():
+                log_progress("Finding the sites")
                 carry_out(prepared)
-    return load(prepared.out)
+        finished = load(prepared.out)
+        log_warnings(*finished.result["warnings"])  # A resumed run has not shown its earlier ones.
+    return finished
 
 
 def _open(runtime: str) -> Callable[[Settings], object]:

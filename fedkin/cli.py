@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -26,9 +27,7 @@ app.add_typer(deploy, name="deploy")
 
 FileWords = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[KEY=VALUE ...]", help="Settle what FILE leaves open: data.decimal=comma."
-    ),
+    typer.Argument(metavar="[KEY=VALUE ...]", help="How to read FILE, as in data.decimal=comma."),
 ]
 Runtime = Annotated[
     str,
@@ -38,8 +37,8 @@ Runtime = Annotated[
         "connection in Flower's config."
     ),
 ]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in `out`.")]
-Out = Annotated[Path | None, typer.Option(help="A new file to write, as Excel expects it.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in `out`.")]
+Out = Annotated[Path | None, typer.Option(help="A new CSV file to write, which Excel can open.")]
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
 
 
@@ -62,16 +61,14 @@ def _options(
 
 @app.command()
 def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
-    """Say whether learning together helps each site, and with whom."""
-    finished = fedkin.compare(_given(words), {"resume": True} if resume else {}, runtime=runtime)
-    print(f"\n{finished.summary()}")
+    """Find out whether learning together helps each site, and which sites belong together."""
+    _carry_out(fedkin.compare, words, runtime, resume)
 
 
 @app.command()
 def run(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Fit a strategy, and write a run folder. `fedkin settings` lists the keys."""
-    finished = fedkin.run(_given(words), {"resume": True} if resume else {}, runtime=runtime)
-    print(f"\n{finished.summary()}")
+    _carry_out(fedkin.run, words, runtime, resume)
 
 
 @app.command()
@@ -115,13 +112,13 @@ def join(
         str, typer.Option(help="In place of FILE: the deployment where the site's node is.")
     ] = "",
 ) -> None:
-    """Give a site that took no part a model, by its rows or coordinates, and add it to RUN."""
-    from base.logs import progress
+    """Add a new site to RUN, and fit its model from its rows or coordinates."""
+    from base.screen import progress
     from server_app.report.summary import newcomer
     from server_app.run_folder.folder import RunFolder
 
     saved = fedkin.load(run)
-    if runtime and file and "=" in file:
+    if runtime and file and "=" in file:  # There is no FILE, so this is the first setting.
         words = [file, *(words or [])]
         file = None
     with progress(quiet=not runtime):
@@ -139,7 +136,7 @@ def personalise(
         str | None, typer.Option(help="Whose rows to use. By default, the site column says.")
     ] = None,
 ) -> None:
-    """Refine RUN's linear model on a site's own rows, at the site. That costs no privacy."""
+    """Adapt RUN's linear model to a site's own rows, locally, at no cost in privacy."""
     from fedkin.config import file_overrides
 
     print(fedkin.load(run).personalise(file, out, site, **file_overrides(_given(words))).summary())
@@ -191,7 +188,7 @@ def check(
     strategy: Annotated[str, typer.Argument(metavar="FILE.py:Class", help="Or one of ours.")],
     words: Words = None,
 ) -> None:
-    """Put a strategy through the checks that all of ours pass."""
+    """Test a strategy with the checks that all of fedkin's own strategies pass."""
     fedkin.check(strategy, _given(words))
 
 
@@ -203,19 +200,33 @@ def settings() -> None:
     print(settings_table())
 
 
+def _carry_out(
+    start: "Callable[..., fedkin.Run]", words: list[str] | None, runtime: str, resume: bool
+) -> None:
+    """Start a run and print its summary, without the warnings that the run has just printed."""
+    from server_app.report.summary import summary
+    from server_app.run_folder.folder import REPORT, RunFolder
+
+    path = start(_given(words), {"resume": True} if resume else {}, runtime=runtime).path
+    print(f"\n{summary(RunFolder(path).result(), path / REPORT, warned=True)}")
+
+
 def _for_csv() -> TextIO:
+    """Return stdout, set to write UTF-8 and to leave line endings as they are."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     return sys.stdout
 
 
 def _given(words: list[str] | None) -> dict[str, Any]:
+    """Return the settings that the command's TOML files and KEY=VALUE words give."""
     from fedkin.config import merge_words
 
     return merge_words(words)
 
 
 def main() -> None:
+    """Run the command line. Errors and warnings are printed as one line, with no traceback."""
     try:
         refuse_shadowing()
     except ImportError as error:

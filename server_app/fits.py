@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from flwr.serverapp import Grid
 
 from base.arrays import Json
-from base.logs import log
 from server_app.own_module import suited
 from server_app.startup.session import Session
 from strategies.effects.server import estimate
@@ -136,10 +135,7 @@ class _SideBySide(Procedure[Json]):
     ) -> None:
         super().__init__(federation, job)
         self._methods, self._more = methods, more
-
-    def summary(self) -> None:
-        how = ", side by side" if len(self._methods) > 1 else ""
-        log.info("Starting %s%s", ", ".join(self._methods), how)
+        self.progress_label = f"Fitting {', '.join(methods)}"
 
     def revised(self) -> int:
         return sum(method.revised() for method in self._methods.values())

@@ -25,6 +25,7 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
     """Its job is that of the one new site, under the run's settings and any `more`."""
 
     name = "joining"
+    progress_label = "Fitting the new site's model"
 
     def __init__(self, folder: RunFolder, site: str, more: Json) -> None:
         self._folder, self._result, self._stored = folder, folder.result(), Stored(folder.path)

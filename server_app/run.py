@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from base.arrays import Json
 from base.errors import FedkinError
 from base.files import WriteError
-from base.logs import LogFile, logging_to
+from base.logs import LogFile, log_progress, logging_to
 from server_app import recording
 from server_app.fits import fit_all
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
@@ -62,6 +62,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
             start_again(roster.departed, roster, journal, settings, f"The step {error}")
             fits = fit_all(grid, session := agree(grid, settings, roster, journal))
         lead = next(iter(fits.outcomes.values()))
+        log_progress("Writing the results")
         folder.write_models(lead.job, lead.fit, session.rare)
         folder.write_history(journal.history)
         folder.write_result(recording.completed(session, fits))

@@ -12,7 +12,7 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from base.logs import log
+from base.logs import log_progress
 from data.encoders import cache, networks
 from data.encoders.locating import Located, locate
 from data.pictures import Picture, flattened
@@ -61,7 +61,7 @@ class Encoder:
             order = sorted(new, key=lambda key: len(x) if isinstance(x := new[key], str) else 0)
             for done in range(0, len(order), _BATCH):
                 if len(order) >= _NEWSWORTHY and done % _NEWSWORTHY < _BATCH:
-                    log.info("  encoded %d of %d rows", done, len(order))
+                    log_progress("Encoding", f"rows {done}/{len(order)}")
                 batch = order[done : done + _BATCH]
                 computed = self._compute([new[key] for key in batch], digest)
                 found |= stored.add(dict(zip(batch, computed, strict=True)))

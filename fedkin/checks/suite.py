@@ -10,7 +10,8 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from base.logs import log, progress
+from base.logs import log
+from base.screen import progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
 from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge

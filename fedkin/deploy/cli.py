@@ -117,7 +117,7 @@ def start(
     kit: Kit = Path(),
 ) -> None:
     """Run one of a kit's services in the foreground."""
-    from base.logs import progress
+    from base.screen import progress
     from fedkin.deploy import services
     from fedkin.deploy.kits import open_kit
 

@@ -1,4 +1,4 @@
-"""Carrying a sweep out. Each run has a folder of its own, and so its own checkpoint."""
+"""Running a sweep. Each run has a folder of its own, and so its own checkpoint."""
 
 import time
 from collections.abc import Mapping
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from base.arrays import Json
 from base.errors import FedkinError
 from base.files import file_digest
-from base.logs import log, progress
+from base.logs import log, log_progress
+from base.screen import progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from fedkin.sweeping.tally import Tally
 
 _RUNS = "runs"
+#: With one core the runs take place in this process, and their own log must stay off the screen.
+_log = log.getChild("sweep")
 
 
 def sweep(
@@ -37,9 +40,16 @@ def sweep(
     quiet: bool = False,
     **settings: Any,
 ) -> "pd.DataFrame":
-    """Run every combination of the values in `vary`, and return a row for each fit.
+    """Run every combination of some settings' values on all cores, and return their test scores.
 
-    For example: `fedkin.sweep(strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)})`.
+    - `vary`: The values to try, as a list, range or array for each setting.
+    - `configs`, `sites`, `quiet`, `settings`: As for `run`. With the same `out`, a later sweep
+      keeps the runs that are complete.
+
+    Returns a DataFrame with a row for each run and fitted strategy. It has the varied settings,
+    the strategy as `fit`, the scores, the run's folder as `run`, and any `error`.
+
+        fedkin.sweep("base.toml", strategy="gtv", vary={"gtv.alpha": [0.1, 1], "seed": range(5)})
     """
     lists = {
         key: [*islice(x, MOST_RUNS + 1)] if hasattr(x, "shape") or isinstance(x, range) else x
@@ -51,6 +61,7 @@ def sweep(
 
 
 def carry_out(grid: Grid, quiet: bool) -> "Tally":
+    """Carry out the grid's runs that are not yet complete, and write the results of all."""
     from joblib import Parallel, delayed
 
     from fedkin.sweeping.tally import Tally
@@ -66,22 +77,25 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
         planned[path] = settings.model_copy(update={"out": str(path), "resume": True})
     RunFolder(out / _RUNS).make()
     due = [settings for path, settings in planned.items() if not RunFolder(path).completed]
-    with progress(quiet):
-        log.info("Sweep in %s: %d runs, of which %d remain", out, len(planned), len(due))
     workers = Parallel(min(cores(), len(due) or 1), return_as="generator_unordered")
-    calls = (delayed(_attempt)(run.flat(), _unfiled(run)) for run in due)
-    errors = {}
-    for done, (path, error) in enumerate(workers(calls), start=len(planned) - len(due) + 1):
-        if error:
-            errors[path] = error
-        with progress(quiet):
-            log.info("  %d/%d %s: %s", done, len(planned), labels[path], error or "done")
+    calls = (delayed(_attempt)(run.flat(), _notebook_strategies(run)) for run in due)
+    errors, done = {}, len(planned) - len(due)
+    with progress(quiet, _log):
+        _log.info("Sweep in %s: %d runs, of which %d remain", out, len(planned), len(due))
+        log_progress("Sweeping", f"runs {done}/{len(planned)}", to=_log)
+        for path, error in workers(calls):
+            done += 1
+            log_progress("Sweeping", f"runs {done}/{len(planned)}", to=_log)
+            if error:
+                errors[path] = error
+                _log.info("The run with %s failed: %s", labels[path], error)
     tally = Tally(out, list(grid.varied), planned, errors)
     tally.write()
     return tally
 
 
 def _folder(grid: Grid) -> Path:
+    """Return the sweep's folder, which must be new or hold an earlier sweep."""
     out = grid.fixed.get("out") or f"runs/{time.strftime('%Y%m%d-%H%M%S')}-sweep"
     path = Path(out).expanduser().absolute()
     if path.exists() and not (path / _RUNS).is_dir() and (path.is_file() or any(path.iterdir())):
@@ -89,14 +103,15 @@ def _folder(grid: Grid) -> Path:
     return path
 
 
-def _unfiled(settings: Settings) -> list[type[Method]]:
-    """Return the classes that a worker cannot find by their names."""
+def _notebook_strategies(settings: Settings) -> list[type[Method]]:
+    """Return the strategies that were given as classes, which a worker cannot find by name."""
     _, candidates, baselines = choose_methods(settings)
     names = settings.strategy, *settings.baselines
     return [x for x in (*candidates, *baselines) if x not in METHODS and x.name in names]
 
 
 def _attempt(flat: Json, methods: list[type[Method]]) -> tuple[Path, str]:
+    """Carry out one run in a worker. Return its folder, and its error message if it failed."""
     for method in methods:
         register(method)
     settings = Settings.load(flat)

@@ -31,6 +31,7 @@ _PROBED = 5
 
 class Agreement(Procedure[Job]):
     name = "agreement"
+    progress_label = "Summarising the columns"
     rare: Rare
 
     def __init__(

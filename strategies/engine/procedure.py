@@ -10,7 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from base.logs import log
+from base.logs import log_progress
 from strategies.engine.contract import Job
 from strategies.engine.federation import Exchange, Federation
 from strategies.engine.plans import Phase, Plan, Request, State
@@ -30,6 +30,8 @@ class Procedure(Strategy, Generic[T]):
     """
 
     name: ClassVar[str]
+    progress_label = ""
+    """What the progress bar says that it is doing, if that is not "Fitting NAME"."""
     revision: ClassVar[int] = 1
     """Raise it when a phase's `update` comes to compute something else. Checkpoints of other
     revisions are then fitted again, as they are whenever a phase starts from something else."""
@@ -71,7 +73,7 @@ class Procedure(Strategy, Generic[T]):
         return self.outcome
 
     def summary(self) -> None:
-        log.info("Starting %s", self.name)
+        log_progress(self._progress_label)
 
     def configure_train(self, *unused: Any, **named: Any) -> list[Message]:
         return self._configure("train")
@@ -134,13 +136,21 @@ class Procedure(Strategy, Generic[T]):
         return MetricRecord({name: float(value) for name, value in state.metrics.items()})
 
     def _log(self, phase: Phase, state: State) -> None:
+        """Log the first and last round of a phase, and at most one a second between them."""
         due = time.monotonic() - self._logged >= _PROGRESS_SECONDS
-        if due or state.round == 1 or phase.ended(state):
-            self._logged = time.monotonic()
-            count = f" {state.round}/{phase.rounds}" if phase.rounds > 1 else ""
-            # Plans that run abreast each have a round of their own.
-            if abreast := [x.removesuffix("/round") for x in state.metrics if x.endswith("/round")]:
-                count = f" {', '.join(abreast)}  exchange {self.federation.journal.exchanges}"
-            shown = {name: value for name, value in state.metrics.items() if "/" not in name}
-            metrics = "".join(f"  {name} {value:.4g}" for name, value in shown.items())
-            log.info("  %s%s%s", phase.name, count, metrics)
+        if not (due or state.round == 1 or phase.ended(state)):
+            return
+        self._logged = time.monotonic()
+        metrics = [f"{name} {x:.4g}" for name, x in state.metrics.items() if "/bytes" not in name]
+        details = [f"exchange {self.federation.journal.exchanges}", *metrics]
+        # Plans that share exchanges each count their own rounds, among the metrics.
+        counted = phase.rounds > 1 and not any(name.endswith("/round") for name in state.metrics)
+        if counted:
+            step = f"{phase.name} {state.round}/{phase.rounds}"
+        else:
+            step, details = "", [phase.name, *details]
+        log_progress(self._progress_label, step, ", ".join(details))
+
+    @property
+    def _progress_label(self) -> str:
+        return self.progress_label or f"Fitting {self.name}"

@@ -26,9 +26,9 @@ class Wait:
         return max(min(self._due, self._seconds) - self._waited, 0)
 
     def remind(self, whom: Callable[[], str], advice: str = "") -> None:
-        """Say so, if it is time to. The advice comes only once."""
+        """Log whom the run is waiting for, if a reminder is due. Only the first has `advice`."""
         if (waited := self._waited) >= self._due:
-            advice = f". {advice}" * bool(advice and self._due == _FIRST_SECONDS)
+            advice = f". {advice}" if advice and self._due == _FIRST_SECONDS else ""
             self._due = waited + min(waited, _MOST_SECONDS)
             spans = f"{_in_words(waited)} so far, {_in_words(max(self.left, 0))} until"
             log.info("  %s %s: %s federation.deadline%s", WAITING, whom(), spans, advice)

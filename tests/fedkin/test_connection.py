@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from base.errors import FedkinError, UnreachableError
-from base.logs import progress
+from base.screen import progress
 from fedkin.runtimes import connection
 from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.following import Echo

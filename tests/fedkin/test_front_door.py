@@ -30,7 +30,8 @@ def frame():
 def test_run_then_predict_from_a_moved_folder(frame):
     ran = command(BIN / "fedkin", "run", *OWN, "ifca.clusters=2", "baselines=fedavg", "out=first")
     assert ran.returncode == 0
-    assert "try learning rates 1/5" in ran.stderr
+    assert "] Fitting ifca" in ran.stderr
+    assert "try learning rates 1/5" in Path("first/run.log").read_text()
     assert all(word in ran.stdout for word in ("Groups found", "fedavg", str(Path.cwd() / "first")))
 
     shutil.move("first", "moved")

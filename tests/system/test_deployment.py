@@ -319,5 +319,5 @@ def test_a_run_goes_on_without_a_site_that_has_left(cluster):
     finally:
         cluster.start("s01")
         cluster.await_online("s01")
-    assert "Warning: The run was resumed without 's01'" in resumed.stdout, resumed.stderr
+    assert "Warning: The run was resumed without 's01'" in resumed.stderr
     assert fedkin.load("out").result["departed"] == ["s01"]

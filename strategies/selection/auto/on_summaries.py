@@ -52,6 +52,7 @@ class _Scored(NamedTuple):
 
 class SelectionOnSummaries(Procedure[Selected]):
     name = "auto"
+    progress_label = "Choosing the best model"
     summaries: Summaries
 
     def __init__(self, federation: Federation, job: Job, grown: Grown | None) -> None:

@@ -19,6 +19,7 @@ from strategies.shared.validation import cross_validate
 
 class Selection(Procedure[Selected]):
     name = "auto"
+    progress_label = "Choosing the best model"
 
     def __init__(self, federation: Federation, job: Job, rows: int) -> None:
         super().__init__(federation, job)

@@ -40,6 +40,7 @@ class Compared:
 
 class Comparison(Procedure[Compared]):
     name = "comparison"
+    progress_label = "Comparing with learning alone"
     revision = 2
 
     def __init__(self, federation: Federation, outcomes: Mapping[str, Outcome], lead: str) -> None:
@@ -48,9 +49,6 @@ class Comparison(Procedure[Compared]):
         )
         self._fits = {name: outcomes[name].fit for name in (ALONE, *outcomes)}
         self._lead = lead
-
-    def summary(self) -> None:
-        pass
 
     def plan(self) -> Plan[Compared]:
         names = list(self._fits)[1:]
