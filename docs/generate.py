@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -126,7 +127,8 @@ def _members(name: str, kind: type) -> Iterator[str]:
     for member in dict.fromkeys([*(x for x in texts if x in fields or x in public), *public]):
         value = getattr(kind, member, None)
         call = _signature(value) if inspect.isfunction(value) else ""
-        yield f"- `{member}{call}`: {' '.join(texts[member].split())}"
+        text = textwrap.indent(inspect.cleandoc(texts[member]), "  ").strip()
+        yield f"- `{member}{call}`: {text}"
 
 
 def _docstrings(kind: type) -> Iterator[tuple[str, str]]:

@@ -42,16 +42,20 @@ def run(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Carry out a run and return it. A run that fails raises `FedkinError`.
+    """Fit a strategy to the sites' data, and write the result to a run folder.
 
-    Each of `configs` is a TOML file or a mapping of settings, with dotted or nested keys. Later
-    ones win, and keywords come last. `sites` gives each site's rows in place of `data.path`: a
-    DataFrame, an array or a pair `(x, y)`. `runtime` is `embedded`, `simulation`,
-    `ray:HOST:PORT`, a coordinator's kit or a connection of Flower's; in a ServerApp of your own,
-    it is the grid.
-    Progress goes to stderr unless `quiet`.
+    - `configs`: TOML files or mappings of settings, with dotted or nested keys. Later ones win.
+    - `sites`: Each site's rows by its name, in place of `data.path`. They are a DataFrame, a dict
+      of columns, an array or a pair `(x, y)`.
+    - `runtime`: Where the run takes place. It is "embedded" (this process), "simulation",
+      "ray:HOST:PORT", the folder of a coordinator's kit, or the name of one of Flower's
+      connections. In a ServerApp of your own, pass its grid.
+    - `quiet`: Whether to keep progress and warnings off stderr.
+    - `settings`: Settings as keywords, which win over `configs`. `target` is `data.target`.
 
-        fedkin.run(sites={"basel": basel, "bern": bern}, target="outcome", strategy="gtv")
+    Returns the completed `Run`. Raises `FedkinError` if the run fails.
+
+        run = fedkin.run(sites={"basel": basel, "bern": bern}, target="outcome", strategy="gtv")
     """
     return _run(merge(*configs, settings), sites, runtime, quiet, prepare)
 
@@ -63,7 +67,15 @@ def compare(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Do as `run`, with all of `auto`'s candidates fitted and compared."""
+    """Find out whether learning together helps each site, and keep the best method's models.
+
+    This is `run` with `strategy="auto"`, which also fits every candidate and compares it with each
+    site learning alone. It takes the same arguments, and needs a target.
+
+    Returns the completed `Run`, whose `comparison` has each site's gain.
+
+        fedkin.compare(sites={"basel": basel, "bern": bern}, target="outcome").comparison
+    """
     config = merge({"strategy": AUTO}, *configs, settings)
     return _run(config, sites, runtime, quiet, _prepare_comparison)
 
@@ -71,7 +83,16 @@ def compare(
 def connect(
     grid: Grid, *configs: Config, quiet: bool = False, **settings: Any
 ) -> tuple[Federation, Job]:
-    """Find the sites on a ServerApp's grid, and return the arguments of any of our strategies."""
+    """Find the sites on a ServerApp's grid and agree on their columns, to run a strategy yourself.
+
+    - `grid`: The grid that Flower gives to the ServerApp's main function.
+    - `configs`, `quiet`, `settings`: As for `run`.
+
+    Returns the two arguments that each of our strategies takes. Nothing is saved to disk.
+
+        strategy = fedkin.IFCA(*fedkin.connect(grid, context.run_config))
+        strategy.start(grid)
+    """
     prepared = Settings.load(merge(*configs, settings)).anchored()
     with progress(quiet):
         session = suited(agree(grid, *find_sites(grid, prepared, checkpoint=None)))
@@ -80,7 +101,12 @@ def connect(
 
 
 def load(path: str | PathLike[str]) -> Run:
-    """Open the folder of a completed run."""
+    """Open a completed run, or an export of one, from its folder `path`.
+
+    Returns the `Run`. Raises `FedkinError` if the run failed or its files are damaged.
+
+        fedkin.load("first").predict("new_patients.csv", site="basel")
+    """
     return Run(Path(path))
 
 
@@ -91,6 +117,7 @@ def _run(
     quiet: bool,
     preparing: Callable[[Json], Settings],
 ) -> Run:
+    """Carry out a run with the settings that `preparing` makes of `config`, unless it is done."""
     carry_out = _open(runtime) if isinstance(runtime, str) else partial(serve, runtime)
     if isinstance(carry_out, Connection):
         if sites is not None:
@@ -111,6 +138,7 @@ def _run(
 
 
 def _open(runtime: str) -> Callable[[Settings], object]:
+    """Return the function that carries out a run on this runtime."""
     if runtime.startswith(cluster.PREFIX):
         return partial(run_simulation, cluster=cluster.Cluster.open(runtime))
     if runtime in ("embedded", "simulation"):
@@ -119,6 +147,7 @@ def _open(runtime: str) -> Callable[[Settings], object]:
 
 
 def _prepare_comparison(config: Json) -> Settings:
+    """Prepare a run that has all of `auto`'s candidates among its baselines."""
     given = Settings.load(config)
     if not given.data.target_column:
         raise FedkinError("A comparison needs a column to predict. Set data.target.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def scores(result: Result) -> "pd.DataFrame":
+    """Return each site's test scores under each fitted strategy."""
     import pandas as pd
 
     table = pd.DataFrame(
@@ -26,6 +27,7 @@ def scores(result: Result) -> "pd.DataFrame":
 
 
 def comparison(result: Result) -> "pd.DataFrame":
+    """Return each site's gain over learning alone under each strategy."""
     import pandas as pd
 
     if not result.comparison:
@@ -39,6 +41,7 @@ def comparison(result: Result) -> "pd.DataFrame":
 
 
 def effects(columns: Mapping[str, list[Any]], notes: list[str]) -> "pd.DataFrame":
+    """Return the table of effects, with the notes among its `attrs`."""
     import pandas as pd
 
     table = pd.DataFrame(columns)
@@ -49,10 +52,12 @@ def effects(columns: Mapping[str, list[Any]], notes: list[str]) -> "pd.DataFrame
 
 
 def _by_site(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Index a table by site and strategy. Sites are sorted, and strategies keep their order."""
     return table.set_index(["site", "strategy"]).sort_index(level=0, sort_remaining=False)
 
 
 def history(path: Path) -> "pd.DataFrame":
+    """Read history.csv, which has a row for each exchange."""
     import pandas as pd
 
     if not path.is_file():
@@ -61,7 +66,7 @@ def history(path: Path) -> "pd.DataFrame":
 
 
 def like(rows: Any, columns: Mapping[Any, Array]) -> "pd.DataFrame":
-    """Keep the index of a DataFrame that the columns belong to."""
+    """Return the columns as a DataFrame, with the index of `rows` if that is a DataFrame too."""
     import pandas as pd
 
     return pd.DataFrame(columns, index=rows.index if isinstance(rows, pd.DataFrame) else None)

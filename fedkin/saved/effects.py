@@ -14,12 +14,14 @@ _RATIOS = {"": "estimate", "_low": "low", "_high": "high"}
 
 
 def effects_of(result: Result) -> Effects:
+    """Return the run's effects, or raise an error that says why it has none."""
     if not result.effects:
         raise FedkinError(_why_none(result))
     return result.effects
 
 
 def notes(result: Result) -> list[str]:
+    """Return the notes on the effects, first saying which fit they come from if that is unclear."""
     effects = effects_of(result)
     if result.auto:
         source = f"strategy={effects.strategy} with your settings, and owe nothing to the search"
@@ -30,13 +32,18 @@ def notes(result: Result) -> list[str]:
 
 
 def columns(effects: Effects) -> dict[str, list[Any]]:
+    """Return the table of effects as columns, with ratios where the model has them."""
     table = effects.table
     found = {name: [getattr(x, name) for x in table] for name in _FIRST}
-    for suffix, name in _RATIOS.items() if effects.ratio else ():
-        logs = (None if x.term == INTERCEPT else getattr(x, name) for x in table)
-        found[effects.ratio + suffix] = [*map(exponential, logs)]
-    more = ["p_value", "reference", *["outcome"] * any(x.outcome for x in table)]
-    more += Spread._fields if effects.strategy == "mixed" else ()
+    if effects.ratio:
+        for suffix, name in _RATIOS.items():
+            logs = (None if x.term == INTERCEPT else getattr(x, name) for x in table)
+            found[effects.ratio + suffix] = [*map(exponential, logs)]
+    more = ["p_value", "reference"]
+    if any(x.outcome for x in table):
+        more.append("outcome")
+    if effects.strategy == "mixed":
+        more += Spread._fields
     found |= {name: [getattr(x, name) for x in table] for name in more}
     return found | {
         x: [getattr(effects.basis[e.site], x) for e in table] for x in ("rows", "people")
@@ -44,6 +51,7 @@ def columns(effects: Effects) -> dict[str, list[Any]]:
 
 
 def _why_none(result: Result) -> str:
+    """Explain why a run has no effects, and which run would have them."""
     runs = "strategy=pooled for common effects, or strategy=mixed for each site's too"
     model, lead = result.model.get("name"), result.lead
     if result.exported:
@@ -79,4 +87,6 @@ def _why_none(result: Result) -> str:
         why = (
             f"The weights of {lead} are shrunk to predict well, so an interval would not be honest."
         )
-    return f"{why} Run it again with {'model.name=linear and ' * (model != 'linear')}{runs}."
+    if model != "linear":
+        runs = f"model.name=linear and {runs}"
+    return f"{why} Run it again with {runs}."

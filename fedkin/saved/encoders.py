@@ -15,6 +15,7 @@ COPY = "encoder"
 
 
 def encoder_of(run: Path, result: Result, schema: Schema) -> Encoder | None:
+    """Return the run's encoder, if it has one. A copy in the run's folder is preferred."""
     if not (features := schema.embeddings):
         return None
     name = str(run / COPY) if (run / COPY).is_dir() else features[0].encoder
@@ -26,7 +27,10 @@ def encoder_of(run: Path, result: Result, schema: Schema) -> Encoder | None:
 
 @contextmanager
 def taken_along(encoder: Encoder | None, schema: Schema, out: Path) -> Iterator[None]:
-    """Copy an encoder that is a folder into the one that the block writes. Check it first."""
+    """Copy the encoder into `out` once the block has written that, if it is a local folder.
+
+    Its files are verified first, so that a changed encoder leaves no half-written folder.
+    """
     folder, files = Path(encoder.name if encoder else ""), []
     if encoder and folder.is_absolute():
         files = [*encoder.verified(schema.embeddings[0].digest).files.values()]

@@ -1,5 +1,6 @@
-"""A run folder for one site: enough to predict, with no other site's name, model, scores or
-rare values.
+"""Exporting one site's model as a run folder of its own.
+
+That is enough to predict, and has no other site's name, model, scores or rare values.
 """
 
 import shutil
@@ -21,6 +22,7 @@ _OF_SITE = {"rows", "train", "test", "clusters"}
 
 
 def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -> None:
+    """Write the run folder `out` with the model and scores of `site` alone."""
     weights, schema = stored.weights_of(site), stored.schema
     folder = new_folder(out)
     if (source / SOURCE).exists():
@@ -47,6 +49,7 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
 
 
 def new_folder(out: Path) -> RunFolder:
+    """Make a run folder, unless `out` already holds something."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FedkinError(
             f"{out} already exists, and nothing is overwritten. Choose another --out."
@@ -56,7 +59,7 @@ def new_folder(out: Path) -> RunFolder:
 
 
 def stripped(result: Result, sites: Json, more: Json) -> Result:
-    """Return a result for these sites, with nothing on the run as a whole."""
+    """Return a result that has only these sites and `more`, and nothing on the run as a whole."""
     kept = result.model_dump(include=_KEPT) | more
     if "blueprint" in result.model.get("component", result.model):
         kept["model"] = {"name": result.model["name"]}

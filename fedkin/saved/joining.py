@@ -10,11 +10,11 @@ from base.arrays import Json
 from base.errors import FedkinError, at_site, listing
 from client_app.hosting import Host
 from data.settings import AT_NODES
-from data.sources.partitions import by_column
 from data.tables.table import Table
 from fedkin.runtimes.connection import Connection
 from fedkin.runtimes.embedded import EmbeddedGrid
 from fedkin.runtimes.staging import stage
+from fedkin.saved.personalising import rows_of_site
 from server_app.joining import Joining
 from server_app.run_folder.folder import RunFolder
 from server_app.run_folder.stored import Stored
@@ -24,7 +24,7 @@ _OVERFLOW = "That happens when a loss overflows: look for huge values in its row
 
 
 def with_file(joining: Joining, stored: Stored, table: Table | None) -> None:
-    """The site gets a node in this process."""
+    """Add a site whose rows are at hand, by giving it a node in this process."""
     if not joining.needs_rows and (table is None or not len(table)):
         joining.add_common()
         return
@@ -32,17 +32,18 @@ def with_file(joining: Joining, stored: Stored, table: Table | None) -> None:
         raise FedkinError(EITHER)
     (name,), target = joining.job.sites, stored.schema.target.name
     with at_site(name):
-        table = _own_rows(table, name, stored.site_column(table))
+        table = rows_of_site(stored, table, name)
         grid = EmbeddedGrid(at_hand=Host(lambda: {name: lambda: table}))
         with np.errstate(over="ignore", invalid="ignore"):
             if joining.add(grid, grid.get_node_ids()[0], False, _OVERFLOW):
                 return
-        places = ", or its coordinates" * bool((stored.description.welcome or {}).get("places"))
+        places = ", or its coordinates" if (stored.description.welcome or {}).get("places") else ""
         table.require(target, f"A site's labels decide its model. Add the column{places}.")
         raise FedkinError(f"no row of {table.origin} has a {target!r}. Add some{places}.")
 
 
 def through_node(folder: RunFolder, site: str, runtime: str, more: Json) -> None:
+    """Add a site through its node, by submitting a small ServerApp to the deployment."""
     more = more | {"data.path": AT_NODES}
     settings = Joining(folder, site, more).job.settings
     connection = Connection.open(runtime)
@@ -57,14 +58,3 @@ def through_node(folder: RunFolder, site: str, runtime: str, more: Json) -> None
         ended = connection.carry_out(app, config, folder, settings.federation.deadline)
     if ended.outcome != "completed":
         raise FedkinError(ended.details or f"The joining was {ended.outcome}. Join again.")
-
-
-def _own_rows(table: Table, site: str, column: str) -> Table:
-    """A file that names several sites gives only this one's rows."""
-    parts = by_column(table, column) if column in table.columns else {}
-    if len(parts) > 1 and site not in parts:
-        raise FedkinError(
-            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of its own. "
-            "Give one of these names, or a file of one site."
-        )
-    return table.take(parts[site]) if site in parts else table

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
@@ -26,7 +27,10 @@ _INNER_FORMULA = re.compile(r"([;\t]\s*\"?)(?=[=+\-@].*[(|!])", re.DOTALL)
 
 @contextmanager
 def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
-    """A new file gets a byte-order mark, without which Excel garbles accents."""
+    """Yield a text file for CSV output: `out` itself, or a new file at that path.
+
+    A new file gets a byte-order mark, without which Excel garbles accents.
+    """
     if not isinstance(out, str | PathLike):
         yield out
         return
@@ -39,6 +43,7 @@ def opened(out: str | PathLike[str] | TextIO) -> Iterator[TextIO]:
 
 
 def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> None:
+    """Write the table's columns as CSV, followed by those of the predictions."""
     added = {"prediction": predictions.values}
     added |= {f"probability_{label}": x for label, x in predictions.probabilities.items()}
     added |= {f"survival_{spell(time)}": x for time, x in predictions.survival.items()}
@@ -50,6 +55,7 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
         while spare in added or (spare != name and spare in table.columns):
             spare = f"previous_{spare}"
         columns[spare] = table[name].tolist()
+    # Only NaN differs from itself, and it becomes an empty cell.
     columns |= {
         name: [x if x == x else None for x in values.tolist()] for name, values in added.items()
     }
@@ -64,15 +70,16 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]], file: TextIO) -> None:
+    """Write CSV in which no cell would be run as a formula. None is an empty cell."""
     writer = csv.writer(file, lineterminator="\n")
     # Python quotes a carriage return only if it is part of the line terminator.
-    careful = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for part in [header], rows:
-        for row in part:
-            cells = ["" if cell is None else _as_text(str(cell)) for cell in row]
-            (careful if any("\r" in cell for cell in cells) else writer).writerow(cells)
+    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in chain([header], rows):
+        cells = ["" if cell is None else _as_text(str(cell)) for cell in row]
+        (quoting if any("\r" in cell for cell in cells) else writer).writerow(cells)
 
 
 def _as_text(cell: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would run as a formula."""
     cell = _INNER_FORMULA.sub(r"\1'", cell)
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -1,4 +1,4 @@
-"""A folder with each site's own model, refined from a run's on the site's raw rows."""
+"""Personalising: adapting a run's linear model to each site's rows, where they are kept."""
 
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from strategies.mixed.personalising import personalise as refine
 
 
 def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: Path) -> None:
+    """Adapt the run's model to each site's table, and write the models and scores to `out`."""
     model, schema = stored.model, stored.schema
     if not isinstance(model, Linear):
         raise FedkinError(
@@ -53,28 +54,41 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
 
 
 def by_site(stored: Stored, table: Table, site: str | None, file: str) -> dict[str, Table]:
-    """A file without the site column is one site's: `site`'s, or that which it is named after."""
+    """Return the rows of each site to personalise for, which is only `site` if that is given.
+
+    Otherwise the site column decides. Without one, the rows belong to the site that their `file`
+    is named after, or to the run's only site.
+    """
+    if site is None:
+        column = stored.site_column(table)
+        if column in table.columns and (parts := by_column(table, column)):
+            return {name: table.take(rows) for name, rows in parts.items()}
+        if len(stored.rows) > 1 and file not in stored.rows:
+            raise FedkinError(
+                f"Nothing says whose rows {table.origin} holds. Name the site with --site."
+            )
+        site = file if file in stored.rows else next(iter(stored.rows))
+    return {str(site): rows_of_site(stored, table, str(site))}
+
+
+def rows_of_site(stored: Stored, table: Table, site: str) -> Table:
+    """Return this site's rows if the table names several sites, and otherwise all its rows."""
     column = stored.site_column(table)
     parts = by_column(table, column) if column in table.columns else {}
-    if site is None and parts:
-        return {name: table.take(rows) for name, rows in parts.items()}
-    if site is None and len(stored.rows) > 1 and file not in stored.rows:
+    if len(parts) > 1 and site not in parts:
         raise FedkinError(
-            f"Nothing says whose rows {table.origin} holds. Name the site with --site."
-        )
-    name = (
-        str(site) if site is not None else file if file in stored.rows else next(iter(stored.rows))
-    )
-    if len(parts) > 1 and name not in parts:
-        raise FedkinError(
-            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of {name!r}. "
+            f"{table.origin} holds the rows of {listing(parts, 4)}, and none of {site!r}. "
             "Give one of these names, or a file of one site."
         )
-    return {name: table.take(parts[name]) if name in parts else table}
+    return table.take(parts[site]) if site in parts else table
 
 
 def _centre(stored: Stored, model: Linear, site: str, rows: Rows) -> Array:
-    """The mixed model's common weights; or the site's model; or the one that suits it best."""
+    """Return the weights that a site's model is shrunk towards.
+
+    These are a mixed model's common weights, or else the site's own in the run. A new site gets
+    those of the run's models that has the lowest loss on its rows.
+    """
     first = model.pack({name: stack[0] for name, stack in stored.parameters.items()})
     if "variances" in (stored.description.welcome or {}):
         return first
@@ -85,6 +99,7 @@ def _centre(stored: Stored, model: Linear, site: str, rows: Rows) -> Array:
 
 
 def _variances(stored: Stored, model: Linear) -> Array | None:
+    """Return the variance between sites of each weight, if the run was a mixed model."""
     if not (known := (stored.description.welcome or {}).get("variances")):
         return None
     variances, inputs = np.full(model.size, 1e-12), len(known) // model.columns - 1

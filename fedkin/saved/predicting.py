@@ -1,4 +1,4 @@
-"""New rows through their sites' models."""
+"""Predicting for new rows with their sites' models."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -18,17 +18,18 @@ from server_app.run_folder.stored import Stored
 class Predictions(NamedTuple):
     values: Array
     probabilities: dict[object, Array]
-    """Each class's, by its label."""
+    """The probabilities of each class, by its label."""
     warnings: list[str]
     survival: Mapping[float, Array] = {}
     """The chance of no event until each time."""
 
 
 def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
+    """Predict for each row with the model of `site`, or of the site that the row names."""
     model, schema, target = stored.model, stored.schema, stored.schema.target
     labels = target.decode(np.arange(len(target.labels) if isinstance(target, Classes) else 0))
-    whole = np.intp if isinstance(target, Classes | Clusters) else np.float64
-    values, probabilities = np.zeros(len(table), whole), np.zeros((len(table), len(labels)))
+    dtype = np.intp if isinstance(target, Classes | Clusters) else np.float64
+    values, probabilities = np.zeros(len(table), dtype), np.zeros((len(table), len(labels)))
     for name, rows in stored.rows_by_site(table, site).items():
         weights, x = stored.weights_of(name), schema.encode(table.take(rows), name)
         if isinstance(target, Classes):
@@ -48,6 +49,7 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
 
 
 def on_gaps(table: Table) -> Iterator[str]:
+    """Yield a warning if the file has lines that are not rows, and so get no prediction."""
     if table.gaps:
         yield (
             f"Line {min(table.gaps)} of {table.origin} is empty or repeats the header, and gets no "

@@ -1,4 +1,4 @@
-"""Using a run from its folder alone."""
+"""`Run`, which gives the results and models of a completed run from its folder alone."""
 
 import html
 import re
@@ -41,10 +41,15 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A completed run: its result, and each site's model.
+    """A completed run, with its results and each site's model. `fedkin.load` opens one.
 
-    Rows are a file, a folder of images, a DataFrame, a dict of columns or an array. Methods that
-    take them also take the settings that settle a file, as keywords: `decimal="comma"`.
+    Where a method takes `rows`, they are a file, a folder of images, a DataFrame, a dict of columns
+    or an array. Its further keywords (`settings`) say how to read a file, as in `decimal="comma"`.
+    In a notebook, a run shows its report.
+
+        run = fedkin.load("first")
+        run.scores.loc["basel"]
+        run.predict("new_patients.csv", site="basel")
     """
 
     def __init__(self, path: Path) -> None:
@@ -65,48 +70,56 @@ class Run:
         return f"fedkin.load({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
+        """Show the report in a notebook."""
         page = html.escape(self.report().read_text("utf-8"))
         return f'<iframe srcdoc="{page}" style="width:100%;height:700px;border:0"></iframe>'
 
     @property
     def sites(self) -> list[str]:
-        """The sites that have a model."""
+        """The names of the sites that have a model."""
         return list(self._stored.rows)
 
     @property
     def groups(self) -> dict[str, int | None]:
-        """Each site's group (its cluster), or None."""
+        """Each site's group (its cluster of clients), or None if it is in no group."""
         return {name: site.group for name, site in self._result.sites.items()}
 
     @property
     def scores(self) -> "pd.DataFrame":
-        """A row for each site and fitted strategy, with its test scores."""
+        """The test scores, as a DataFrame that is indexed by site and strategy."""
         return dataframes.scores(self._result)
 
     @property
     def comparison(self) -> "pd.DataFrame":
-        """A row for each site and strategy: its gain over `local`, the interval and the verdict."""
+        """Each strategy's gain over learning alone, as a DataFrame indexed by site and strategy.
+
+        It has the number of test `rows`, the loss `alone`, the `gain` in the loss's units, its 95%
+        interval from `low` to `high`, and the `verdict`.
+        """
         return dataframes.comparison(self._result)
 
     @property
     def effects(self) -> "pd.DataFrame":
-        """A row for each term's common effect, whose `site` is empty, and for each site's.
-        `attrs["notes"]` says what they rest on."""
+        """The effects with their 95% intervals, as a DataFrame, after a fit of `pooled` or `mixed`.
+
+        It has a row for each term's common effect, whose `site` is empty, and one for each site's.
+        `attrs["notes"]` says which rows and assumptions they rest on.
+        """
         for warning in (found := effects.effects_of(self._result)).warnings:
             warnings.warn(warning, stacklevel=2)
         return dataframes.effects(effects.columns(found), effects.notes(self._result))
 
     @property
     def history(self) -> "pd.DataFrame":
-        """A row for each exchange."""
+        """The course of the run, as a DataFrame with a row for each exchange with the sites."""
         return dataframes.history(self.path / HISTORY)
 
     def summary(self) -> str:
-        """Return the verdict, groups and scores as `fedkin run` prints them."""
+        """Return the groups, scores and verdict that `fedkin run` prints, with the warnings."""
         return summary(self._result, self.path / REPORT)
 
     def report(self, again: bool = False) -> Path:
-        """Return the path of report.html, which is written again if it is missing."""
+        """Return the path of report.html. Write it first if it is missing, or if `again` is set."""
         if again or not (self.path / REPORT).exists():
             RunFolder(self.path).write_report(self._result)
         return self.path / REPORT
@@ -146,7 +159,10 @@ class Run:
         return paths
 
     def write_effects(self, out: str | PathLike[str] | TextIO) -> list[str]:
-        """Write `effects` as CSV that is safe to open in a spreadsheet, and return the notes."""
+        """Write `effects` as CSV that is safe to open in a spreadsheet, and return its notes.
+
+        `out` is the path of a new file, or an open text file.
+        """
         columns = effects.columns(found := effects.effects_of(self._result))
         with output.opened(out) as file:
             output.write_csv(list(columns), zip(*columns.values(), strict=True), file)
@@ -155,30 +171,45 @@ class Run:
         return effects.notes(self._result)
 
     def parameters(self, site: str) -> dict[str, Array]:
-        """Return a site's parameters by name. They act on encoded rows."""
+        """Return the parameters of `site`'s model as arrays by name. They act on encoded rows."""
         return self._stored.model.unpack(self._stored.weights_of(site))
 
     def module(self, site: str) -> "torch.nn.Module":
-        """Return a site's supervised model as a torch module. It acts on encoded rows."""
+        """Return `site`'s supervised model as a torch module.
+
+        It acts on encoded rows:
+
+        run.module("basel")(torch.tensor(run.encode(rows)))
+        """
         return self._stored.model.module(self._stored.weights_of(site))
 
     def encode(self, rows: Rows, site: str = "", **settings: Any) -> Any:
-        """Return rows as the models take them: an array, which is sparse if there is text.
+        """Return `rows` as the models' design matrix, which is sparse if there is text.
 
-        `site` matters only if sites have different columns.
+        `site` matters only if the sites have different columns.
         """
         return self._stored.schema.encode(self._tables(rows, site, settings)[1], str(site))
 
     def predict(self, rows: Rows, site: str | None = None, **settings: Any) -> Array:
-        """Return, for each row, a label as you gave it, a number in your units, an expected count,
-        a log relative hazard, or a cluster.
+        """Predict the target for each of `rows`.
 
-        Each row gets the model of `site` or, without it, of the site in the run's site column.
+        `site` says whose model to use. Without it, each row gets the model of the site that is
+        named in the run's site column.
+
+        Returns an array, which holds labels as you gave them, numbers in your units, expected
+        counts, log relative hazards or clusters, depending on the task.
+
+            run.predict("new_patients.csv", site="basel", decimal="comma")
         """
         return self._predict(rows, site, settings)[1].values
 
     def probabilities(self, rows: Rows, site: str | None = None, **settings: Any) -> "pd.DataFrame":
-        """Return each row's probabilities, with a column for each class."""
+        """Predict the probability of each class for each of `rows`. `site` is as for `predict`.
+
+        Returns a DataFrame with a column for each class.
+
+            run.probabilities(patients, site="basel")["ill"]
+        """
         if self._result.task != "classification":
             raise FedkinError(f"A run of {self._result.task} has no classes. Use `predict`.")
         return dataframes.like(rows, self._predict(rows, site, settings)[1].probabilities)
@@ -191,9 +222,14 @@ class Run:
         baseline: Rows | None = None,
         **settings: Any,
     ) -> "pd.DataFrame":
-        """Return each row's chance of no event, with a column for each of the `times`.
+        """Predict the probability that each of `rows` has had no event by each of the `times`.
 
-        The baseline hazard comes from the site's own past rows: `baseline`, or else `rows`.
+        The baseline hazard is estimated from `baseline`, which holds the site's own past rows with
+        their outcomes. By default, `rows` serve for that too. `site` is as for `predict`.
+
+        Returns a DataFrame with a column for each time. A time after the end of follow-up is NaN.
+
+            run.survival(patients, [90, 365], site="basel", baseline="basel.csv")
         """
         return dataframes.like(
             rows, self._predict(rows, site, settings, times, baseline)[1].survival
@@ -209,25 +245,33 @@ class Run:
         baseline: Rows | None = None,
         **settings: Any,
     ) -> None:
-        """Write the rows with their predictions, as CSV that is safe to open in a spreadsheet.
+        """Write `rows` with their predictions, as CSV that is safe to open in a spreadsheet.
 
-        `times` and `baseline` are as in `survival`.
+        `out` is the path of a new file, or an open text file. `site` is as for `predict`, and
+        `times` and `baseline` add the columns of `survival`.
+
+            run.write_predictions("new_patients.csv", "predictions.csv", site="basel")
         """
         table, predictions = self._predict(rows, site, settings, times, baseline)
         with output.opened(out) as file:
             output.write_predictions(table, predictions, file)
 
     def join(self, rows: Rows | None, site: str, runtime: str = "", **settings: Any) -> int | None:
-        """Give a new site a model, by its labelled rows or its coordinates, and add it to the run.
+        """Fit a model for a new site named `site`, and add it to the run. No other model changes.
 
-        Return its group. No other site's model changes. In place of rows, `runtime` names a
-        deployment in which the site has a node. A run of `mixed` needs neither, and then gives the
-        common weights.
+        `rows` are the site's labelled rows, or hold its coordinates. If the site has a node in a
+        deployment, pass None and name the deployment as `runtime`. After a run of `mixed` you may
+        give neither, and the site then gets the common weights.
+
+        Returns the site's group, or None if the run has no groups.
+
+            run.join("geneva.csv", "geneva")
         """
         folder, site = RunFolder(self.path), site_name(site)
         if rows is not None and runtime:
             raise FedkinError(joining.EITHER)
         if runtime:
+            # The node applies the corrections that are given here, and then the run's own.
             given, own = file_settings(settings).lists(), self._stored.description.corrections
             both = {f"data.{k.replace('_', '-')}": (*given[k], *x) for k, x in own.lists().items()}
             joining.through_node(folder, site, runtime, file_overrides(settings) | both)
@@ -241,7 +285,12 @@ class Run:
         return self.groups[site]
 
     def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
-        """Write a folder with this site's model alone, by default beside the run, and return it."""
+        """Write a folder that holds only the model of `site`, to hand to that site.
+
+        `out` is the new folder, by default RUN-SITE beside the run. Returns it as a `Run`.
+
+            run.export("basel").predict("new_patients.csv")
+        """
         site = self._stored.known_as(site)
         beside = self.path.with_name(f"{self.path.name}-{_file_name(site)}")
         path = Path(out).expanduser() if out else beside
@@ -252,14 +301,15 @@ class Run:
     def personalise(
         self, rows: Rows, out: str | PathLike[str], site: str | None = None, **settings: Any
     ) -> "Run":
-        """Refine a linear model on the labelled rows of each site, or of `site`, where they lie.
+        """Adapt the run's linear model to each site's labelled `rows`, on this machine.
 
-        Write the models to the folder `out`, and return it. Nothing is sent, and no budget spent.
-        A site that does better alone keeps its own model.
+        Nothing is sent, and no privacy budget is spent. A site that does better alone keeps its own
+        model. `site` limits this to one site. Returns the new folder `out` as a `Run`.
+
+            run.personalise("basel.csv", "basel-model", site="basel").predict("new_patients.csv")
         """
-        file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
         table = self._labelled(rows, site, settings)
-        tables = personalising.by_site(self._stored, table, site, file)
+        tables = personalising.by_site(self._stored, table, site, _stem(rows))
         path = Path(out).expanduser()
         with encoders.taken_along(self._encoder, self._stored.schema, path):
             personalising.personalise(self._result, self._stored, tables, path)
@@ -268,10 +318,11 @@ class Run:
     def _tables(
         self, rows: Rows, site: str | None, settings: Json, *more: str
     ) -> tuple[Table, Table]:
-        """Return the rows as they were written, and cleaned."""
+        """Read the rows, and return them as written and as cleaned. `more` are further columns."""
         stored, given = self._stored, file_settings(settings)
-        file = stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
-        reading = given.settle(stored.reading(*more), file, "" if site is None else str(site))
+        reading = given.settle(
+            stored.reading(*more), _stem(rows), "" if site is None else str(site)
+        )
         texts = (x.name for x in stored.schema.embeddings if x.modality == "text")
         reading = replace(
             reading,
@@ -284,6 +335,7 @@ class Run:
         return table, replace(stored.cleaned(table, reading), encoder=self._encoder)
 
     def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
+        """Return the cleaned rows to fit a model on, and warn of columns that look misread."""
         table = self._tables(rows, site, settings, *more)[1]
         for warning in misreads.on_file(self._stored.schema, table, labelled=True):
             warnings.warn(warning, stacklevel=3)
@@ -297,6 +349,7 @@ class Run:
         times: str | Sequence[float] | None = None,
         baseline: Rows | None = None,
     ) -> tuple[Table, predicting.Predictions]:
+        """Return the rows as they were written, and their predictions. Issue any warnings."""
         written, table = self._tables(rows, site, settings)
         if times is None and baseline is None:
             predictions = predicting.predict(self._stored, table, site)
@@ -309,6 +362,11 @@ class Run:
         for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions
+
+
+def _stem(rows: Rows) -> str:
+    """Return the name of the rows' file without its suffix, or "" if they are not a file."""
+    return stem(Path(rows)) if isinstance(rows, str | PathLike) else ""
 
 
 def _file_name(text: str) -> str:

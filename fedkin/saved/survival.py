@@ -16,6 +16,7 @@ _REMEDY = "Survival needs the site's own past rows. Give them as --baseline (in 
 
 
 def read_times(times: str | Sequence[float] | None) -> Array:
+    """Return the times as an array. They may be given as text, as in "90,365"."""
     try:
         values = np.array(times.split(",") if isinstance(times, str) else times, float).ravel()
     except ValueError:
@@ -30,7 +31,10 @@ def read_times(times: str | Sequence[float] | None) -> Array:
 def with_survival(
     stored: Stored, table: Table, past: Table, site: str | None, times: Array
 ) -> Predictions:
-    """Add each row's chance of no event until each time."""
+    """Predict, and add each row's probability of no event by each of the times.
+
+    Each site's baseline hazard is estimated from its rows in `past`.
+    """
     schema, found = stored.schema, predict(stored, table, site)
     if not isinstance(schema.target, Survival):
         raise FedkinError(f"Times are for task=survival, and this run's is {schema.target.task}.")
@@ -41,9 +45,10 @@ def with_survival(
     sites = stored.rows_by_site(table, site)
     if site is None and column in past.columns and column not in table.columns and len(strata) > 1:
         raise FedkinError("Each site has its own baseline hazard. Name one with --site.")
+    # If only one of the two tables names its single site, both are about that site.
     if site is None and (column in past.columns) != (column in table.columns) and len(sites) == 1:
         sites = dict(zip(strata, sites.values(), strict=True))
-    chances, short = np.zeros((len(table), len(times))), []
+    survival, short = np.zeros((len(table), len(times))), []
     for name, rows in sites.items():
         with at_site(name):
             own = past.take(strata.get(name, np.empty(0, int)))
@@ -55,13 +60,14 @@ def with_survival(
                 )
         logs = predict(stored, own.take(known), name).values
         hazard = cumulative_hazard(logs - logs.max(), y[known], weights[known], times)
-        hazard[beyond := times > y[known, 1].max()] = np.nan
-        chances[rows] = np.exp(
-            -np.outer(np.exp(np.minimum(found.values[rows] - logs.max(), 100)), hazard)
-        )
-        short += [name] * bool(beyond.any())
+        beyond = times > y[known, 1].max()
+        hazard[beyond] = np.nan
+        relative_hazards = np.exp(np.minimum(found.values[rows] - logs.max(), 100))
+        survival[rows] = np.exp(-np.outer(relative_hazards, hazard))
+        if beyond.any():
+            short.append(name)
     if short:
         found.warnings.append(
             f"Follow-up at {listing(short, 4)} ends before some of the times, which stay empty."
         )
-    return found._replace(survival=dict(zip(times.tolist(), chances.T, strict=True)))
+    return found._replace(survival=dict(zip(times.tolist(), survival.T, strict=True)))

@@ -35,10 +35,13 @@ _ALWAYS_HASHED = re.compile(
 
 
 class Grid(NamedTuple):
+    """The settings that all runs share, and the values to try for each of the others."""
+
     fixed: Json
     varied: dict[str, list[Any]]
 
     def points(self) -> list[Json]:
+        """Return every combination of the varied settings."""
         if math.prod(map(len, self.varied.values())) > MOST_RUNS:
             raise FedkinError(
                 f"This sweep has more than the limit of {MOST_RUNS:,} runs. Vary less."
@@ -47,7 +50,10 @@ class Grid(NamedTuple):
 
 
 def from_words(configs: Sequence[Path | Json]) -> Grid:
-    """Commas or a TOML array vary a setting, unless it is a list. Repeating a key varies any."""
+    """Return the grid that the command line's files and KEY=VALUE words describe.
+
+    Commas or a TOML array vary a setting, unless it is itself a list. Repeating a key varies any.
+    """
     files = [config for config in configs if isinstance(config, Path)]
     values = {key: _values(key, x) for key, x in merge(*files).items()}
     typed: defaultdict[str, list[Any]] = defaultdict(list)
@@ -60,6 +66,7 @@ def from_words(configs: Sequence[Path | Json]) -> Grid:
 
 
 def checked(fixed: Json, varied: Json) -> Grid:
+    """Return a grid, after checking that it varies something and has one `out`."""
     if not varied or not all(isinstance(some, list) and some for some in varied.values()):
         raise FedkinError("A sweep needs values to try, as in gtv.alpha=0.1,1,10 seed=0..4.")
     if "out" in varied:
@@ -68,7 +75,7 @@ def checked(fixed: Json, varied: Json) -> Grid:
 
 
 def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
-    """The same settings and files get the same folder, so that a sweep can go on, or grow."""
+    """Name a run's folder by a hash of its settings and files, so that a sweep can resume."""
     flat = settings.with_plugins(lambda plugin: plugin.digest + plugin.function).items()
     deciding = {k: x for k, x in flat if _ALWAYS_HASHED.fullmatch(k) or x != defaults().get(k)}
     with suppress(FedkinError):  # the run reports any fault
@@ -82,6 +89,7 @@ def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
 
 
 def _values(key: str, value: Any) -> list[Any]:
+    """Return the values that a setting takes in the sweep, with ranges such as 0..4 expanded."""
     field = definitions().get(key)
     if not field or accepted(field).startswith("comma-separated"):
         nested = isinstance(value, list) and value and all(isinstance(x, list) for x in value)
