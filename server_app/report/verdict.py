@@ -109,7 +109,7 @@ def _description(result: Result) -> Iterator[str]:
     """Say what was fitted and how well it scores, for a run without a comparison."""
     lead, sites = result.lead, count(len(result.sites), "site")
     if result.personalised:
-        yield f"The model of {lead} was personalised for {sites}, each on its own rows."
+        yield f"The model of {lead} was personalised on the rows of {sites}."
         if alone := [name for name, site in result.sites.items() if not site.shared]:
             yield f"It did not help {listing(alone, _FEW)}, whose own model is kept."
     elif result.exported:

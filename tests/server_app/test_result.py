@@ -23,6 +23,7 @@ def test_files_whose_names_are_not_unicode_keep_them(run, more):
         rows.drop(columns=["site", *["x0"] * (not at)]).to_csv(f"sites/{name}.csv", index=False)
     saved = run({"data.path": "sites"}, more, target="y", rounds=2)
     assert sorted(saved.sites) == sorted(saved.groups) == names
+    assert r"z\udcfcrich" in saved.report().read_text("utf-8")
     assert saved.export(names[0], "one").predict(FRAME.drop(columns="x0")).shape == (len(FRAME),)
 
 
@@ -40,3 +41,4 @@ def test_a_strategys_details_may_reuse_our_names(run):
     assert saved.result["details"] == {"clusters": [1], "common": 3, "4": [5]}
     assert saved.result["sites"]["s00"]["clusters"] == "x"
     assert "odd" in saved.summary()
+    assert "odd fitted models" in saved.report().read_text("utf-8")

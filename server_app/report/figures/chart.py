@@ -86,7 +86,7 @@ class Chart(Figure):
         across, up = left + width + right, bottom + height + top
         super().__init__(figsize=(across / _POINTS_PER_INCH, up / _POINTS_PER_INCH))
         self.ax = self.add_axes((left / across, bottom / up, width / across, height / up))
-        self.ax.locator_params(nbins=5)
+        self.ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
         self.name, self.description = name, description
         self._tooltips: dict[str, Sequence[str]] = {}
 

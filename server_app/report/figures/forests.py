@@ -45,6 +45,7 @@ def gain_plot(result: Result, history: list[Json]) -> Iterator[Chart]:
     low, high = np.quantile([0, *shares], [tail, 1 - tail])
     limits = min(low, -SLIGHT), max(high, SLIGHT)
     chart = _forest("gains", "Each site's gain over learning alone", rows, 0, limits)
+    chart.ax.update_datalim([(x, 0) for x in limits], updatey=False)  # Tiny gains look tiny.
     loss = display_name(comparison.loss)
     chart.ax.set_xlabel(f"gain in {loss} with {label(comparison.strategy)} (95% interval)")
     chart.ax.xaxis.set_major_formatter("{x:+.0%}")
@@ -70,7 +71,7 @@ def effect_plots(result: Result, history: list[Json]) -> Iterator[Chart]:
 
     def plot(name: str, title: str, rows: list[Row]) -> Chart:
         chart = _forest(name, f"Forest plot of {title}", rows, null=1 if ratio else 0)
-        chart.ax.set_title(label(title, 70))
+        chart.ax.set_title(label(title, 60))
         chart.ax.set_xlabel(f"{display_name(ratio or 'effect')} (95% interval)")
         if ratio:
             chart.ax.set_xscale("log")
