@@ -45,6 +45,7 @@ def test_a_site_with_a_class_that_none_can_name_declines_whole(run):
     saved = run(as_file(rows), FIVE)
     assert "c21" not in saved.sites
     assert "no site has enough of to name" in " ".join(saved.result["warnings"])
+    saved.report()
     assert not any(b"plague" in file.read_bytes() for file in saved.path.iterdir())
 
 
