@@ -32,7 +32,7 @@ EFFECTS = "(effects)"
 
 class Fits(NamedTuple):
     outcomes: dict[str, Outcome]
-    """By name, the strategy's first."""
+    """By name, the strategy's first. A run need not have any."""
     baselines: list[str]
     auto: Selected | None
     comparison: Compared | None
@@ -43,6 +43,8 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     """Choose among the candidates if there are several, fit the methods, and compare them."""
     federation, job, data, _ = session = suited(session)
     _, candidates, others = choose_methods(job.settings)
+    if not candidates:
+        return Fits({}, [], None, None, None)
     kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
     for kind in kinds.values():
         kind(federation, job).check()

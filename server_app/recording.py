@@ -19,37 +19,43 @@ from strategies.settings import project
 from strategies.shared.method import Outcome
 
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
+_NO_FIT: Json = {"rounds": 0, "converged": False, "sites": {}}
 
 
 def completed(session: Session, fits: Fits) -> Result:
-    journal = session.federation.journal
-    each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
-    lead, settings = next(iter(each)), session.job.settings
-    sums = fits.outcomes[lead].calibration
+    journal, settings = session.federation.journal, session.job.settings
     result = Result(
         status="completed",
-        strategy=AUTO if fits.auto else lead,
-        **_attempt(settings.flat(), journal),
-        **{name: getattr(each[lead], name) for name in each[lead].model_fields_set},
+        strategy=settings.strategy,
+        **_attempt(settings.flat(), journal) | _NO_FIT,
         task=session.job.schema.target.task,
         data=session.data,
         files=file_digests(settings),
-        auto=fits.auto,
-        top_inputs=top_inputs(fits.outcomes[lead]),
-        rules=rules(fits.outcomes[lead]),
-        baselines={name: each[name] for name in fits.baselines},
-        comparison=fits.comparison,
-        effects=fits.effects,
-        calibration=[] if sums is None else calibration.points(sums),
     )
     if departed := [*journal.roll.get("dropped", ()), *session.federation.departed]:
         result.departed = sorted(departed)
-    return result
+    return result.model_copy(update=_of_fits(fits, journal)) if fits.outcomes else result
+
+
+def _of_fits(fits: Fits, journal: Journal) -> Json:
+    """Return the fields of a `Result` that come from its fits."""
+    each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
+    name, lead = next(iter(fits.outcomes.items()))
+    return {field: getattr(each[name], field) for field in each[name].model_fields_set} | {
+        "strategy": AUTO if fits.auto else name,
+        "auto": fits.auto,
+        "top_inputs": top_inputs(lead),
+        "rules": rules(lead),
+        "baselines": {name: each[name] for name in fits.baselines},
+        "comparison": fits.comparison,
+        "effects": fits.effects,
+        "calibration": [] if lead.calibration is None else calibration.points(lead.calibration),
+    }
 
 
 def failed(settings: Json, error: str, journal: Journal | None = None) -> Result:
-    nothing: Json = {"rounds": 0, "converged": False, "sites": {}} | _attempt(settings, journal)
-    return Result(status="failed", error=error, strategy=settings["strategy"], **nothing)
+    attempt = _attempt(settings, journal) | _NO_FIT
+    return Result(status="failed", error=error, strategy=settings["strategy"], **attempt)
 
 
 def _attempt(settings: Json, journal: Journal | None) -> Json:

@@ -162,7 +162,9 @@ class Result(FitResult, Attempt):
 
     @property
     def fits(self) -> dict[str, FitResult]:
-        """Every fit by its strategy's name, the lead first."""
+        """Every fit by its strategy's name, the lead first. A run need not have any."""
+        if not self.sites:
+            return {}
         return {self.lead: self} | {k: x for k, x in self.baselines.items() if k != self.lead}
 
     @property

@@ -61,9 +61,9 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
         except DepartureError as error:
             start_again(roster.departed, roster, journal, settings, f"The step {error}")
             fits = fit_all(grid, session := agree(grid, settings, roster, journal))
-        lead = next(iter(fits.outcomes.values()))
         log_progress("Writing the results")
-        folder.write_models(lead.job, lead.fit, session.rare)
+        if lead := next(iter(fits.outcomes.values()), None):
+            folder.write_models(lead.job, lead.fit, session.rare)
         folder.write_history(journal.history)
         folder.write_result(recording.completed(session, fits))
         checkpoint.discard(folder.path / CHECKPOINT)

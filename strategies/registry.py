@@ -21,6 +21,8 @@ from strategies.settings import Settings
 from strategies.shared.method import Method
 
 AUTO = "auto"
+#: As `strategy`: the run reads the sites' files and agrees on their columns, and fits nothing.
+NONE = "none"
 #: Two methods may share a name if their tasks differ. With `task=auto`, the first decides.
 METHODS: tuple[type[Method], ...] = (
     FMTC,
@@ -60,17 +62,25 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
         raise FedkinError("data.codebook is for a private run. Set privacy.epsilon, or unset it.")
     if not (settings.privacy.private or settings.privacy.secure):
         return task, candidates, baselines
-    lead = covered(settings, AUTO if settings.strategy == AUTO else candidates[0].name)
-    return task, [lead], [covered(settings, method.name) for method in baselines]
+    leads = [AUTO] if settings.strategy == AUTO else [method.name for method in candidates]
+    return (
+        task,
+        [covered(settings, name) for name in leads],
+        [covered(settings, method.name) for method in baselines],
+    )
 
 
 def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Method]]]:
     task: str = settings.task
     names = [settings.strategy]
+    unlabelled = task == "clustering" or (task == AUTO and not settings.data.target_column)
     if settings.strategy == AUTO:
-        unlabelled = task == "clustering" or (task == AUTO and not settings.data.target_column)
         names = [FMTC.name] if unlabelled else [*CANDIDATES]
-    if task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
+    if settings.strategy == NONE:
+        if settings.baselines:
+            raise FedkinError("strategy=none fits nothing, and so has no baselines. Unset them.")
+        names, task = [], "clustering" if unlabelled else task
+    elif task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
     if task == AUTO:
         task = "survival" if settings.data.time else "count" if settings.data.exposure else AUTO
@@ -127,14 +137,14 @@ def _named(name: str) -> list[type[Method]]:
     names = list(dict.fromkeys(method.name for method in known))
     raise FedkinError(
         f"There is no strategy {name!r}.{suggestion(name, names)} For `strategy` and `baselines`, "
-        f"choose from {', '.join(names)} and FILE.py:Class; `strategy` may also be auto."
+        f"choose from {', '.join(names)} and FILE.py:Class; `strategy` may also be auto or none."
     )
 
 
 def _checked(method: object, name: str) -> type[Method]:
     if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
         raise FedkinError(f"{name} is not a strategy. Derive it from fedkin.Method, with a `fit`.")
-    if method.name in (AUTO, *(x.name for x in METHODS)) and method not in METHODS:
+    if method.name in (AUTO, NONE, *(x.name for x in METHODS)) and method not in METHODS:
         raise FedkinError(f"{name} is called {method.name!r}, as one of ours is. Set its `name`.")
     return method
 

@@ -56,7 +56,8 @@ class FederationSettings(Section):
 class Settings(Section):
     strategy: Annotated[str, PATH]
     """`auto`, `fmtc`, `ifca`, `fedem`, `gtv`, `mixed`, `pooled`, `local`, `fedavg`, `finetune`,
-    `fedprox`, `ditto`, `fedrep`, `fedbn`, `oneshot`, `sattler`, or `FILE.py:Class` for your own."""
+    `fedprox`, `ditto`, `fedrep`, `fedbn`, `oneshot`, `sattler`, or `FILE.py:Class` for your own.
+    `none` only checks the sites' files and agrees on their columns."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "count", "survival", "clustering"]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 def scores(result: Result) -> "pd.DataFrame":
     """Return each site's test scores under each fitted strategy."""
+    if not result.fits:
+        raise FedkinError("The run has no models, and so no scores. Run it with a `strategy`.")
     import pandas as pd
 
     table = pd.DataFrame(

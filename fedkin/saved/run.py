@@ -63,8 +63,15 @@ class Run:
             raise FedkinError(f"The run in {self.path} failed, and has no models. {error}")
         self.result: Json = RunFolder(self.path).written()
         """The content of result.json."""
-        self._stored = Stored(self.path)
-        self._encoder = encoders.encoder_of(self.path, self._result, self._stored.schema)
+        self._models = Stored(self.path) if self._result.fits else None
+        if self._models:
+            self._encoder = encoders.encoder_of(self.path, self._result, self._models.schema)
+
+    @property
+    def _stored(self) -> Stored:
+        if not self._models:
+            raise FedkinError(f"The run in {self.path} has no models. Run it with a `strategy`.")
+        return self._models
 
     def __repr__(self) -> str:
         return f"fedkin.load({str(self.path)!r})"
@@ -77,7 +84,7 @@ class Run:
     @property
     def sites(self) -> list[str]:
         """The names of the sites that have a model."""
-        return list(self._stored.rows)
+        return list(self._models.rows) if self._models else []
 
     @property
     def groups(self) -> dict[str, int | None]:
@@ -267,12 +274,12 @@ class Run:
 
             run.join("geneva.csv", "geneva")
         """
-        folder, site = RunFolder(self.path), site_name(site)
+        folder, site, stored = RunFolder(self.path), site_name(site), self._stored
         if rows is not None and runtime:
             raise FedkinError(joining.EITHER)
         if runtime:
             # The node applies the corrections that are given here, and then the run's own.
-            given, own = file_settings(settings).lists(), self._stored.description.corrections
+            given, own = file_settings(settings).lists(), stored.description.corrections
             both = {f"data.{k.replace('_', '-')}": (*given[k], *x) for k, x in own.lists().items()}
             joining.through_node(folder, site, runtime, file_overrides(settings) | both)
         else:
@@ -280,7 +287,7 @@ class Run:
                 new = Joining(folder, site, {})
                 places = new.job.settings.data.coordinates
                 table = None if rows is None else self._labelled(rows, site, settings, *places)
-                joining.with_file(new, self._stored, table)
+                joining.with_file(new, stored, table)
         self._read()
         return self.groups[site]
 

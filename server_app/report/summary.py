@@ -27,7 +27,7 @@ def summary(result: Result, report: Path, warned: bool = False) -> str:
         warnings = [f"See {count(len(result.warnings), 'warning')} above, or in result.json."]
     # Whoever runs `auto` wants the answer, so the chosen method's evidence is left to the report.
     evidence = [_groups(result), _evidence(result.details), result.details.notes]
-    conclusive = result.comparison or result.auto or result.personalised
+    conclusive = result.comparison or result.auto or result.personalised or not result.fits
     sections = [
         *([] if result.auto and result.auto.rows else evidence),
         _graph_components(result),
@@ -99,7 +99,7 @@ def _evidence(details: Details) -> list[str]:
 
 def _clusters(result: Result) -> list[str]:
     """List the clusters that all sites share, or else those of the largest site."""
-    if result.task != "clustering":
+    if result.task != "clustering" or not result.fits:
         return []
     place, clusters = "all sites", result.details.common
     if not clusters:
@@ -117,7 +117,7 @@ def _scores(result: Result) -> list[list[str]]:
     tables = [_score_table(result, part) for part in result.parts]
     if result.test_held_out:
         tables.append(_score_table(result, "test", held_out=True))
-    if tables or result.private:
+    if tables or result.private or not result.fits:
         return tables
     return [["There are no true labels to score. `fedkin predict` gives each row's cluster."]]
 

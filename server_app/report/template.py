@@ -311,7 +311,7 @@ PAGE = """\
 {% endcall %}
 
 {% call section("Convergence") %}
-  {% if result.status == "completed" %}
+  {% if result.fits %}
     <p>
     {% for name, fit in result.fits.items() %}
       {{ name }} {{ "converged in" if fit.converged else "stopped after" }}

@@ -34,6 +34,9 @@ _MODELS = {"linear": "linear model", "trees": "model of tree rules"}
 
 def verdict(result: Result) -> list[str]:
     """Return all the sentences on a completed run. The first is the headline."""
+    if result.data and not result.fits:
+        sites, columns = count(len(result.data.sites), "site"), len(result.data.columns)
+        return [f"Nothing was fitted. The files of {sites} give {count(columns, 'feature')}."]
     answer = _comparison(result, result.comparison) if result.comparison else _description(result)
     return [*answer, *caveats(result), *_best_model(result), *_groups(result)]
 
