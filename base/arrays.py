@@ -1,5 +1,6 @@
-"""Type names used throughout, and a few operations on rows."""
+"""Type names used throughout, and a few operations on them."""
 
+import json
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -10,6 +11,15 @@ Array: TypeAlias = NDArray[Any]
 #: Rows of features. Text stays sparse.
 Matrix: TypeAlias = "Array | scipy.sparse.csr_array"
 Json: TypeAlias = dict[str, Any]
+
+
+def is_finite(content: Any) -> bool:
+    """Say whether all the numbers in some JSON are finite."""
+    try:
+        json.dumps(content, allow_nan=False)
+    except ValueError:
+        return False
+    return True
 
 
 def is_sparse(matrix: Matrix) -> TypeGuard["scipy.sparse.csr_array"]:

@@ -29,7 +29,7 @@ def version_of(owner: Owner) -> str:
 def own_table(version: str, settings: DataSettings, owner: Owner, key: bytes) -> Table:
     """With a `key`, the table outlasts this process."""
     parse = partial(_parsed, version, settings, owner)
-    said = settings.model_dump_json(), settings.reading("").by_cell, owner.model_dump_json()
+    said = settings.model_dump(), settings.reading("").by_cell, owner.model_dump(mode="json")
     return cached(parse, owner, key, digest([version, *said])) if key else parse()
 
 

@@ -12,7 +12,7 @@ from base.errors import FedkinError, listing
 from base.files import must_be
 from base.section import PATH
 from data.corrections import Corrections
-from data.formats.encodings import open_text
+from data.formats.text_files import open_text
 from data.reading import FileSettings
 from data.settings import AT_NODES, DataSettings
 from strategies.registry import register

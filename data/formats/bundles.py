@@ -13,7 +13,7 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from data.formats.encodings import open_text
+from data.formats.text_files import open_text
 from data.reading import Reading
 from data.tables.cells import LONGEST, TEXT
 from data.tables.labels import loose_key

@@ -23,9 +23,9 @@ from base.arrays import Array
 from base.errors import FedkinError, listing
 from data.cleaning.notation import unambiguous
 from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
-from data.formats.encodings import decoded
 from data.formats.grids import Header, Record
 from data.formats.statistical_times import as_times
+from data.formats.text_files import decoded
 from data.reading import SEPARATORS, Reading
 from data.tables.cells import TEXT
 from data.tables.labels import finder, loose_key

@@ -8,7 +8,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from data.formats.encodings import open_text
+from data.formats.text_files import open_text
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.limits import check_shape

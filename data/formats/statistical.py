@@ -10,10 +10,10 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.cleaning.missing_codes import among_numbers
-from data.formats.encodings import open_text
 from data.formats.frames import from_columns
 from data.formats.sas_catalogues import may_be_coded, sas_labels
 from data.formats.statistical_times import as_times
+from data.formats.text_files import open_text
 from data.reading import Reading
 from data.tables.labels import agree_labels, side_of
 from data.tables.limits import check_shape

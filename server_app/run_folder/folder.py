@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import secrets
 import time
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import Field
 
-from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import digest, must_be, write_whole
@@ -100,7 +100,7 @@ class RunFolder:
         """Return the content of result.json, or nothing if the run has not ended."""
         path = self.path / RESULT
         with _undamaged(path):
-            return dict(quick_json.loads(checksums.read_json(path))) if path.is_file() else {}
+            return dict(json.loads(checksums.read_json(path))) if path.is_file() else {}
 
     def result(self) -> Result:
         written = self.written()
@@ -193,7 +193,7 @@ class RunFolder:
         write_whole(self.path / HISTORY, text.getvalue().encode())
 
     def _write_json(self, name: str, content: Json) -> None:
-        text = quick_json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
+        text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
         write_whole(
             self.path / name, checksums.signed_json(f"{text}\n".encode(errors="backslashreplace"))
         )

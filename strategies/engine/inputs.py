@@ -10,9 +10,8 @@ from typing import Annotated, Any, Self, TypeAlias
 import numpy as np
 from pydantic import Field, StrictBool, TypeAdapter, ValidationError
 
-from base.arrays import Array, Json
+from base.arrays import Array, Json, is_finite
 from base.errors import FedkinError
-from base.quick_json import is_finite
 from strategies.engine.contract import Job, Pick
 from strategies.engine.outputs import JOB_SIZES
 

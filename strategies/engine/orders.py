@@ -11,11 +11,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, StrictStr, TypeAdapter
 
-from base.arrays import Array, Json
+from base.arrays import Array, Json, is_finite
 from base.errors import FedkinError
 from base.files import digest
 from base.plugins import NOT_BUNDLED, Plugin
-from base.quick_json import is_finite
 from data.schema.encoding import Schema
 from data.schema.rules import Rule
 from models.base import Trainable

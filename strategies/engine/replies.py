@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from base.arrays import Array
-from base.quick_json import is_finite
+from base.arrays import Array, is_finite
 from strategies.engine.contract import Part, Shapes
 from strategies.engine.plans import Replies
 

@@ -9,7 +9,6 @@ import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from base import quick_json
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from strategies.engine.contract import Job, Pick
@@ -24,7 +23,8 @@ _FOLDED_BYTES = 2**20
 
 
 def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
-    content = RecordDict({"header": ConfigRecord({"json": quick_json.dumps(header)})})
+    text = json.dumps(header, separators=(",", ":"))
+    content = RecordDict({"header": ConfigRecord({"json": text})})
     for group, arrays in groups.items():
         content[group] = ArrayRecord({k: FlowerArray(np.asarray(v)) for k, v in arrays.items()})
     return content
@@ -48,7 +48,7 @@ def is_folded(content: RecordDict) -> bool:
 
 def read_header(content: RecordDict) -> Json:
     """Return the header, or raise the error that it carries."""
-    header: Json = quick_json.loads(cast(str, content.config_records["header"]["json"]))
+    header: Json = json.loads(cast(str, content.config_records["header"]["json"]))
     if "error" in header:
         raise FedkinError(header["error"])
     return header

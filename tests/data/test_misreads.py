@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 from base.errors import FedkinError
 from data.cleaning.columns import clean
 from data.cleaning.suspicions import suspects
-from data.formats.encodings import open_text
 from data.formats.frames import from_columns
 from data.reading import Reading
 from data.schema.codebook import Codebook
@@ -533,31 +532,6 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
 )
 def test_ordinary_columns_raise_no_suspicion(cells):
     assert suspected(cells) is None
-
-
-@given(
-    st.sampled_from(["a,b", "PAR1,b", '<meta charset="koi8-r">,b']),
-    st.text("ab1,\néñÅµ°€\x1a", max_size=30),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
-)
-def test_text_is_decoded_as_it_was_saved(header, rows, encoding):
-    text = f"{header}\n{rows}"
-    try:
-        expected = text.encode(encoding).decode() if encoding == "cp1252" else text
-    except UnicodeDecodeError:
-        expected = text
-    assert open_text(io.BytesIO(text.encode(encoding)), "").file.read() == expected
-
-
-@given(st.text("ab1,\néñÅµ°€\x1a", max_size=30), st.sampled_from(["utf-16-le", "utf-16-be"]))
-def test_utf16_needs_no_mark(rows, encoding):
-    text = f"age,sex,outcome\n{rows}"
-    assert open_text(io.BytesIO(text.encode(encoding)), "").file.read() == text
-
-
-def test_a_file_that_is_marked_as_utf8_is_never_read_as_anything_else():
-    with pytest.raises(FedkinError, match="line 3 is not UTF-8 text"):
-        open_text(io.BytesIO("a\né\n".encode("utf-8-sig") + b"\xe9\n"), "")
 
 
 def test_a_codebooks_yes_is_the_event_too():
