@@ -40,13 +40,11 @@ def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
         values = table.parsed(column.name)[0].clip(-_HUGE, _HUGE)
         new, rows = Moments.of(values), max(schema.rows, _TELLING)
         fitted = Moments(rows, column.shift, rows * column.scale**2)
-        if _stands_out(new, fitted) and (
-            unit := other_unit({"new": new, "fitted": fitted}, odd="new")
-        ):
+        if _stands_out(new, fitted) and other_unit({"new": new, "fitted": fitted}):
             yield (
-                f"{column.name!r} has a mean of {unit.mean:.3g} in {table.origin}, and had "
-                f"{unit.usual:.3g} in the fitted rows. If it has another unit, convert it, perhaps "
-                f"by {as_typed('data.units', f'{column.name}:{unit.steps}')}"
+                f"{column.name!r} has a mean of {new.mean:.3g} in {table.origin}, and had "
+                f"{fitted.mean:.3g} in the fitted rows. If it has another unit, convert it with "
+                + as_typed("data.units", f"{column.name}:xFACTOR")
             )
 
 

@@ -61,8 +61,8 @@ def on_units(name: str, sites: dict[str, Moments]) -> Iterator[str]:
     if unit := other_unit(sites):
         yield (
             f"{name!r} has a mean of {unit.mean:.3g} at {listing(unit.sites, 4)}, and of "
-            f"{unit.usual:.3g} elsewhere. If it has another unit there, convert it, perhaps by "
-            + as_typed("data.units", *(f"{site}:{name}:{unit.steps}" for site in unit.sites[:8]))
+            f"{unit.usual:.3g} elsewhere. If it has another unit there, convert it with "
+            + as_typed("data.units", *(f"{site}:{name}:xFACTOR" for site in unit.sites[:8]))
         )
 
 

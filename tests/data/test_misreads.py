@@ -149,11 +149,6 @@ def with_commas(frame):
         lambda x: marked(x, "pain", 8, 9),
         lambda x: marked(x, "pain", -1),
         lambda x: marked(marked(x, "pain", 9), "weight", -9),
-        lambda x: x.assign(weight=x.weight * 2.2046),
-        lambda x: x.assign(weight=x.weight * 1000),
-        lambda x: x.assign(weight=x.weight / 1.611),
-        lambda x: x.assign(temp=x.temp * 1.8 + 32),
-        lambda x: x.assign(temp=x.temp + 273.15),
         lambda x: x.replace({"crp": {2.5: "< 5"}}),
         lambda x: x.replace({"crp": {2.5: "\uff1c5 mg/L"}}),
         with_commas,
@@ -166,6 +161,23 @@ def test_a_remedy_can_be_pasted_as_it_is_printed(run, west):
     mended = pasted(run, folder("saved", west) | plain)
     assert_same(mended, run(folder("tidy"), plain))
     assert mended.result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "offset"),
+    [
+        ("weight", 2.2046, 0),
+        ("weight", 1000, 0),
+        ("weight", 1 / 1.611, 0),
+        ("temp", 1.8, 32),
+        ("temp", 1, 273.15),
+        ("temp", 1, 10),  # which no usual unit explains
+    ],
+)
+def test_another_unit_is_named_and_its_conversion_left_to_the_user(run, name, factor, offset):
+    saved = folder("saved", lambda x: x.assign(**{name: factor * x[name] + offset}))
+    (warning,) = run(saved, {"data.ignore": "born"}).result["warnings"]
+    assert warning.endswith(f"data.units=west:{name}:xFACTOR")
 
 
 @pytest.mark.parametrize(
@@ -293,8 +305,7 @@ def test_a_power_of_ten_is_found_and_a_like_site_is_not(seed, factor, skew):
     a, b, c = np.random.default_rng(seed).lognormal(2, skew, (3, 200))
     sites = {"a": Moments.of(a), "b": Moments.of(b)}
     assert other_unit(sites | {"c": Moments.of(c)}) is None
-    found = other_unit(sites | {"c": Moments.of(c / factor)})
-    assert (found.sites, found.steps) == (["c"], f"x{factor}")
+    assert other_unit(sites | {"c": Moments.of(c / factor)}).sites == ["c"]
 
 
 def test_limits_at_every_site_would_make_categories(run):
@@ -485,7 +496,7 @@ def test_new_rows_in_another_unit_are_named_wherever_they_are_used(run):
         lambda: saved.personalise(pounds, "own", "west"),
         lambda: saved.join(pounds, "south"),
     ):
-        with pytest.warns(UserWarning, match=r"data\.units=weight:/2\.2046"):
+        with pytest.warns(UserWarning, match=r"data\.units=weight:xFACTOR"):
             use()
     with warnings.catch_warnings(action="error"):
         found = saved.probabilities(pounds, "west", units="weight:/2.2046")
