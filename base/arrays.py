@@ -1,6 +1,7 @@
 """Type names used throughout, and a few operations on them."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -31,7 +32,7 @@ def dense(matrix: Matrix) -> Array:
     return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
-def side_by_side(blocks: list[Matrix]) -> Matrix:
+def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
     """Join blocks of columns. The result is sparse if any block is."""
     if any(map(is_sparse, blocks)):
         return scipy.sparse.hstack([*map(scipy.sparse.csr_array, blocks)], format="csr")

@@ -5,6 +5,7 @@ encode their rows, and add up the features' moments.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -67,7 +68,7 @@ class Embedding(Vector, frozen=True):
             values[filled] = _encoder_of(table).features([rows[at] for at in filled], self.digest)
         return values
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         return self.standardised(self.raw(table))
 
     def _contents(self, table: Table) -> list[Content]:

@@ -7,14 +7,15 @@ from base.arrays import Array, Matrix, dense, side_by_side
 from data.schema.embeddings import Embedding
 from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
-from data.schema.rules import Rule, holding
+from data.schema.rules import Rule, Rules
 from data.schema.splits import Split
 from data.schema.targets import Clusters, Target
+from data.schema.terms import Term
 from data.tables.table import Table
 
 
 class Schema(BaseModel, frozen=True):
-    """`Schema()` is the state before anything is agreed."""
+    """The agreed split, terms and target. `Schema()` is the state before anything is agreed."""
 
     split: Split = Split()
     features: tuple[Feature, ...] = ()
@@ -38,10 +39,12 @@ class Schema(BaseModel, frozen=True):
     @property
     def outcome_columns(self) -> list[str]:
         """The columns that a row needs to be fitted, beside its features."""
-        target = self.target
-        watched = target.exposure if isinstance(target, Counts) else ""
-        watched = target.time if isinstance(target, Survival) else watched
-        return [*filter(None, (target.name, watched, self.weight))]
+        names = [self.target.name]
+        if isinstance(self.target, Counts):
+            names.append(self.target.exposure)
+        elif isinstance(self.target, Survival):
+            names.append(self.target.time)
+        return [name for name in (*names, self.weight) if name]
 
     @property
     def embeddings(self) -> list[Embedding]:
@@ -49,20 +52,28 @@ class Schema(BaseModel, frozen=True):
 
     @property
     def events(self) -> float:
-        """For counts and survival, those of all fitted rows; otherwise 0."""
+        """The number of events in all fitted rows, for counts and survival; otherwise 0."""
         return self.rows * self.target.per_row if isinstance(self.target, Counts | Survival) else 0
 
     def weights(self, table: Table) -> Array | None:
-        """Their mean over all fitted rows is 1, so that a sum of weights still counts rows."""
+        """Return the rows' weights, scaled to a mean of 1 so that their sum still counts rows."""
         return amounts(table, self.weight, "a weight") / self.mean_weight if self.weight else None
 
     @property
+    def terms(self) -> tuple[Term, ...]:
+        """The terms of the design matrix, in the order of its columns."""
+        if not self.rules:
+            return self.features
+        return *self.features, Rules.model_construct(rules=self.rules, features=self.features)
+
+    @property
     def width(self) -> int:
-        return self.plain + len(self.rules)
+        """The number of columns of the design matrix, which are a model's inputs."""
+        return sum(term.width for term in self.terms)
 
     @property
     def plain(self) -> int:
-        """Count the inputs that are not rules."""
+        """The number of inputs that are not rules."""
         return sum(feature.width for feature in self.features)
 
     def held(self, site: str) -> Array:
@@ -71,14 +82,20 @@ class Schema(BaseModel, frozen=True):
         return np.repeat(held, [feature.width for feature in self.features])
 
     def encode(self, table: Table, site: str = "") -> Matrix:
-        """Return the features of a cleaned table, of shape (rows, width)."""
+        """Return the design matrix of a cleaned table, of shape (rows, width)."""
+        terms = self.terms
+        if not terms:
+            return np.empty((len(table), 0))
         absent = self.absent.get(site, [])
-        table = table.renamed(feature.name for feature in self.features)
-        if absent and not isinstance(self.target, Clusters):
-            table, absent = table.with_blanks(absent), []
-        blocks = [
-            np.zeros((len(table), f.width)) if f.name in absent else f.encode(table)
-            for f in self.features
-        ]
-        x = side_by_side(blocks) if blocks else np.empty((len(table), 0))
-        return np.hstack([dense(x), holding(self.rules, x).T]) if self.rules else x
+        table = table.renamed(name for term in terms for name in term.sources)
+        if absent:
+            table = table.with_blanks(absent)
+        blocks: list[Matrix] = []
+        for term in terms:
+            if term.name in absent and isinstance(self.target, Clusters):
+                blocks.append(np.zeros((len(table), term.width)))
+            else:
+                blocks.append(term.encode(table, blocks))
+        if any(term.needs_dense for term in terms):
+            blocks = [dense(block) for block in blocks]
+        return side_by_side(blocks)

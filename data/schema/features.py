@@ -6,12 +6,13 @@ them. Scales come from training rows alone. No test row reaches a summary.
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import scipy
-from pydantic import BaseModel, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from base.arrays import Array, Json, Matrix, unit_rows
 from base.errors import FedkinError
@@ -20,6 +21,7 @@ from data.schema.embeddings import Embedding
 from data.schema.ids import why_id
 from data.schema.moments import Moments
 from data.schema.tensors import Image, Vector
+from data.schema.terms import Term
 from data.schema.words import words
 from data.settings import DataSettings
 from data.tables.cells import DAY
@@ -43,7 +45,7 @@ class IdError(UselessColumnError):
         )
 
 
-class _Scaled(BaseModel, frozen=True):
+class _Scaled(Term, frozen=True):
     """One input, standardised. A missing one is the mean."""
 
     name: str
@@ -58,6 +60,10 @@ class _Scaled(BaseModel, frozen=True):
     @property
     def inputs(self) -> list[str]:
         return [self.name]
+
+    @property
+    def units(self) -> list[tuple[float, float]]:
+        return [(self.shift, self.scale)]
 
     @staticmethod
     def read(table: Table, name: str, remedy: str = "") -> Array:
@@ -96,7 +102,7 @@ class _Scaled(BaseModel, frozen=True):
     def missing(self, table: Table) -> Array:
         return np.asarray(np.isnan(self.read(table, self.name)))
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         values = self.read(table, self.name)
         values = np.where(np.isnan(values), self.mean, values)
         return ((values - self.shift) / self.scale)[:, None]
@@ -116,7 +122,7 @@ class Date(_Scaled, frozen=True):
         return table.times(name, remedy) / DAY
 
 
-class Category(BaseModel, frozen=True):
+class Category(Term, frozen=True):
     """One of several levels, one-hot. A missing or unknown level is all zeros."""
 
     kind: Literal["category"] = "category"
@@ -167,7 +173,7 @@ class Category(BaseModel, frozen=True):
         cells = table.with_blanks([self.name])[self.name]
         return sorted(set(cells[label_codes(cells, self.levels) < 0].tolist()) - {""})
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         codes = label_codes(table[self.name], self.levels)
         if self.width <= _MOST_DENSE_LEVELS:
             return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
@@ -176,7 +182,7 @@ class Category(BaseModel, frozen=True):
         return scipy.sparse.csr_array(cells, (len(table), self.width))
 
 
-class Text(BaseModel, frozen=True):
+class Text(Term, frozen=True):
     """Free text as sparse tf-idf: (1 + ln count) times the smoothed idf, in rows of length 1."""
 
     kind: Literal["text"] = "text"
@@ -213,7 +219,7 @@ class Text(BaseModel, frozen=True):
         idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in kept])))
         return cls(name=name, words=tuple(kept), idf=tuple(idf.tolist()))
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         positions = {word: position for position, word in enumerate(self.words)}
         position = self._bucket if self.hashed else positions.get
         found = [

@@ -1,15 +1,17 @@
 """The kinds of feature that hold many numbers a row. They follow the steps of `data.features`."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from base.arrays import Array, Json, Matrix
 from base.errors import FedkinError
 from data.pictures import WHITE, pictures_in
 from data.schema.moments import Moments
+from data.schema.terms import Term
 from data.settings import DataSettings
 from data.tables.table import Table
 
@@ -18,7 +20,7 @@ from data.tables.table import Table
 _LARGEST_KEPT, _RESIZED = 256, 64
 
 
-class Vector(BaseModel, frozen=True):
+class Vector(Term, frozen=True):
     """Numbers, each treated as a column of its own. In a text file they are `NAME_0`, ..."""
 
     kind: Literal["vector"] = "vector"
@@ -35,6 +37,10 @@ class Vector(BaseModel, frozen=True):
     def inputs(self) -> list[str]:
         return [f"{self.name}_{position}" for position in range(self.width)]
 
+    @property
+    def units(self) -> list[tuple[float, float]]:
+        return list(zip(self.mean, self.scale, strict=True)) if self.scale else super().units
+
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> Json:
         entries = _numeric(table, name)[training].T.astype(np.float64)
@@ -48,7 +54,7 @@ class Vector(BaseModel, frozen=True):
         scale = tuple(entry.deviation or 1 for entry in moments) if settings.standardize else None
         return cls(name=name, mean=tuple(entry.mean for entry in moments), scale=scale)
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         return self.standardised(_flat(table, self, (self.width,)).astype(np.float64))
 
     def standardised(self, values: Array) -> Array:
@@ -56,7 +62,7 @@ class Vector(BaseModel, frozen=True):
         return values if self.scale is None else (values - self.mean) / self.scale
 
 
-class Image(BaseModel, frozen=True):
+class Image(Term, frozen=True):
     """Pixels divided by the brightest. In a text file they are `pixel_ROW_COLUMN[_CHANNEL]`."""
 
     kind: Literal["image"] = "image"
@@ -90,7 +96,7 @@ class Image(BaseModel, frozen=True):
         shapes = {tuple(summary["shape"]) for summary in summaries} - {()}
         return cls(name=name, shape=_fitting(shapes), brightest=brightest)
 
-    def encode(self, table: Table) -> Matrix:
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         cells = table.columns.get(array_for(table, self.name), np.empty(0))
         if cells.dtype == object:
             files = np.array([x.pixels(self.shape).ravel() for x in pictures_in(cells)], np.float32)

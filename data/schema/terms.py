@@ -1,68 +1,50 @@
-"""The terms of a published table, as combinations of a linear model's encoded weights."""
+"""The terms of the design matrix. Each is a block of its columns, which are a model's inputs.
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+A term is plain data. Its fields are the state that the sites have agreed, such as a mean or a list
+of levels, and they are stored with a run and sent with each request. To add a kind of term, such
+as a spline, subclass `Term` with a `kind` of its own and add it to `Feature` in `features.py`.
+"""
 
-import numpy as np
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
 
-from base.arrays import Array
-from base.errors import FedkinError, listing
-from data.schema.encoding import Schema
-from data.schema.features import Category
-from data.schema.rules import units
-from data.tables.labels import finder, loose_key
+from pydantic import BaseModel
+
+from base.arrays import Matrix
+from data.tables.table import Table
 
 INTERCEPT = "(intercept)"
 
 
-class Term(NamedTuple):
-    name: str
-    column: str
-    reference: str
-    """The level that a category's term is measured against."""
-    contrast: Array
-    """Of the inputs' weights and then the intercept."""
+class Term(BaseModel, frozen=True):
+    # Each subclass declares this field itself, since a ledger's keys depend on the fields' order.
+    if TYPE_CHECKING:
+        name: str
 
+    needs_dense: ClassVar[bool] = False
+    """Whether the design matrix must be dense, even if another term's columns are sparse."""
 
-def terms_of(schema: Schema, references: Sequence[str], incomplete: Collection[str]) -> list[Term]:
-    """The intercept is at 0 of each number, and at each reference level.
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of its columns in the design matrix."""
 
-    In an `incomplete` category, a missing value is a level of its own.
-    """
-    (shifts, scales), axes = units(schema.features).T, np.eye(schema.plain + 1)
-    chosen, origin, terms = reference_levels(schema, references), np.append(-shifts / scales, 1), []
-    starts = np.cumsum([0, *(feature.width for feature in schema.features)])
-    for feature, start in zip(schema.features, starts, strict=False):
-        name, inputs = feature.name, dict(enumerate(feature.inputs, start))
-        if not isinstance(feature, Category):
-            terms += [Term(x, name, "", axes[at] / scales[at]) for at, x in inputs.items()]
-            continue
-        level = chosen.get(name, 0)
-        reference, base = feature.levels[level], axes[start + level]
-        del inputs[start + level]
-        terms += [Term(x, name, reference, axes[at] - base) for at, x in inputs.items()]
-        terms += [Term(f"{name}=(missing)", name, reference, -base)] * (name in incomplete)
-        origin += base
-    return [Term(INTERCEPT, "", "", origin), *terms]
+    @property
+    @abstractmethod
+    def inputs(self) -> list[str]:
+        """The names of those columns."""
 
+    @abstractmethod
+    def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
+        """Compute its columns from a cleaned table, or from those of the `earlier` terms."""
 
-def reference_levels(schema: Schema, references: Sequence[str]) -> dict[str, int]:
-    """Return the positions of the levels that `data.reference` names."""
-    categories, chosen = [x for x in schema.features if isinstance(x, Category)], {}
-    for entry in references:
-        # Either part may hold the sign that joins them.
-        cuts = [(entry[:at], entry[at + 1 :]) for at, sign in enumerate(entry) if sign in ":="]
-        found = [(x, b) for a, b in cuts for x in categories if loose_key(a) == loose_key(x.name)]
-        if not found:
-            raise FedkinError(
-                f"data.reference has {entry!r}, which names no category. Write COLUMN:LEVEL, for "
-                f"one of {listing(x.name for x in categories) or 'those in data.categories'}."
-            )
-        category, level = found[0]
-        if (at := finder(category.levels)(level)) < 0:
-            raise FedkinError(
-                f"data.reference names {level!r}, which no fitted row has in {category.name!r}. "
-                f"Choose from {listing(category.levels)}."
-            )
-        chosen[category.name] = at
-    return chosen
+    @property
+    def sources(self) -> list[str]:
+        """The columns of a site's table that it reads."""
+        return [self.name]
+
+    @property
+    def units(self) -> list[tuple[float, float]]:
+        """Each input's shift and scale. The value in the user's units is shift + scale * input."""
+        return [(0, 1)] * self.width

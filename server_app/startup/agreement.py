@@ -7,6 +7,7 @@ from itertools import compress
 from base.arrays import Json
 from base.errors import listing
 from base.logs import log
+from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
 from data.schema.features import KINDS, Feature, IdError, UselessColumnError
@@ -14,7 +15,6 @@ from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_sp
 from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
 from data.schema.targets import Classes, Clusters, Target, agree_target, class_counts
-from data.schema.terms import reference_levels
 from data.settings import DataSettings
 from models.registry import model_name
 from server_app.result import Data

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from base.arrays import Array, Json
+from data.schema.contrasts import Contrast, contrasts_of
 from data.schema.events import Counts
 from data.schema.targets import Classes, Quantity
-from data.schema.terms import INTERCEPT, Term, terms_of
+from data.schema.terms import INTERCEPT
 from models.linear.model import Linear
 from strategies.effects.maths.pooled import Estimates
 from strategies.engine import Job
@@ -61,7 +62,7 @@ class Effects(BaseModel):
 class Line(NamedTuple):
     """A term, for one outcome. Its value is `shift` + `contrast` times the flat weights."""
 
-    term: Term
+    term: Contrast
     outcome: str
     contrast: Array
     shift: float
@@ -70,7 +71,7 @@ class Line(NamedTuple):
 def lines_of(job: Job, incomplete: Sequence[str]) -> list[Line]:
     model, target = job.model, job.schema.target
     assert isinstance(model, Linear)
-    terms = terms_of(job.schema, job.settings.data.reference, incomplete)
+    terms = contrasts_of(job.schema, job.settings.data.reference, incomplete)
     scale, shift = (target.scale, target.shift) if isinstance(target, Quantity) else (1, 0)
     shift = math.log(target.rate) if isinstance(target, Counts) else shift
     outcomes = {"": np.ones(1)}
