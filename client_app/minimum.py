@@ -9,18 +9,17 @@ itself, as into clusters, reads `Site.least_rows`.
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
-from typing import Any
 
 import numpy as np
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from base.errors import FedkinError, at_site
 from client_app.owner import Owner
 from data.schema.encoding import Schema
 from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
 from data.schema.splits import Use
+from data.schema.summaries import ArraySummary, Summary, TargetSummary
 from data.settings import DataSettings
 from data.sites import Site
 from data.tables.cells import TEXT
@@ -29,7 +28,13 @@ from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
 from strategies.settings import Settings
-from strategies.shared.column_survey import labelled, summarise, value_holders, values_of
+from strategies.shared.column_survey import (
+    labelled,
+    summarise,
+    surveys_of,
+    value_holders,
+    values_of,
+)
 
 
 def least(owner: Owner, settings: Settings) -> int:
@@ -39,7 +44,7 @@ def least(owner: Owner, settings: Settings) -> int:
 
 def refusal(table: Table, data: DataSettings, least: int) -> str:
     """Say why a site takes no part at all, if it does not."""
-    person = data.person * (data.person in table.columns)
+    person = data.person if data.person in table.columns else ""
     if least == 1 or not 0 < head_count(people_in(table, person)) < least:
         return ""
     return f"it has fewer than {least} {'people' if person else 'rows'}, its node's minimum"
@@ -47,7 +52,7 @@ def refusal(table: Table, data: DataSettings, least: int) -> str:
 
 def shortfall(table: Table, data: DataSettings, supervised: bool, least: int) -> str:
     """Say why these rows to fit are too few, if they are. None at all give nothing away."""
-    person = data.person * (data.person in table.columns)
+    person = data.person if data.person in table.columns else ""
     people, unit = people_in(table, person), "people" if person else "rows"
     has_labels = supervised and data.target_column in table.columns
     known = labelled(table, data) if has_labels else np.zeros(len(table), bool)
@@ -70,7 +75,7 @@ def admitted(site: Site, data: DataSettings) -> Site:
 
 
 def guarded(asked: Step, least: int) -> Step:
-    """The survey comes before any schema, and so needs rules of its own."""
+    """Return the step to run for the one that is asked. The survey gets one that masks."""
     return _survey if asked is summarise and least > 1 else asked
 
 
@@ -91,11 +96,14 @@ def _survey(job: Job, site: Site, given: Given) -> Part:
     table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
     if why := shortfall(table.take(fitted), data, given["task"] != "clustering", least):
         return Part(note={"declined": why})
-    (part,) = summarise.function(job, [Site(site.name, table, site.schema)], given, {})
-    if "labels" in (target := part.note.get("target", {})):
+    (survey,) = surveys_of(job, [Site(site.name, table, site.schema)], given)
+    survey.masked = tuple(masked)
+    if survey.target.labels:
         rows = values_of(table.take(fitted), data.target_column, "category")
-        part.note["target"] = _unnamed(target, value_holders(rows, site.people[fitted]), least)
-    return Part(note=_mask_moments(part.note | {"masked": masked}, site.least_rows))
+        _withhold_classes(survey.target, value_holders(rows, site.people[fitted]), least)
+    for summary in survey.target, *survey.columns.values():
+        _mask_moments(summary, site.least_rows)
+    return Part(note=survey.as_note())
 
 
 def _fitted(site: Site) -> Array:
@@ -110,29 +118,29 @@ def mask_columns(
     for name, kind in kinds.items():
         if least > 1 and name in table.columns and kind in _MASKS:
             before, table = table, _MASKS[kind](table, name, fitted, people, least)
-            changed += [name] * (table is not before)
+            if table is not before:
+                changed.append(name)
     return table, changed
 
 
-def _unnamed(summary: Json, holding: Counter[str], least: int) -> Json:
-    """Withhold the names of rare classes. Their rows stay, and are fitted if another site names
-    the class.
-    """
-    named = [holding[x] >= least or loose_key(x) in PLAIN_SIDES for x in summary["labels"]]
-    kept = {x: [*compress(summary[x], named)] for x in ("labels", "counts") if x in summary}
-    withheld = sum(summary.get("counts", ())) - sum(kept.get("counts", ()))
-    return summary | kept | ({"withheld": withheld} if withheld else {})
+def _withhold_classes(target: TargetSummary, holders: Counter[str], least: int) -> None:
+    """Take out the names of rare classes. Their rows are fitted if another site names the class."""
+    rare = {
+        x for x in target.labels or () if holders[x] < least and loose_key(x) not in PLAIN_SIDES
+    }
+    target.labels = tuple(x for x in target.labels or () if x not in rare)
+    if withheld := sum(target.counts.pop(label, 0) for label in rare):
+        target.withheld = withheld
 
 
-def _mask_moments(note: Any, least: int) -> Any:
+def _mask_moments(summary: Summary, least: int) -> None:
     """Empty the moments of too few rows, as a small training share can leave."""
-    if isinstance(note, Moments):
-        return note if note.rows >= least else Moments(0, 0.0, 0.0)
-    if isinstance(note, list):
-        return [_mask_moments(item, least) for item in note]
-    if isinstance(note, dict):
-        return {key: _mask_moments(item, least) for key, item in note.items()}
-    return note
+    empty = Moments(0, 0.0, 0.0)
+    for name, value in summary:
+        if isinstance(value, Moments) and value.rows < least:
+            setattr(summary, name, empty)
+    if isinstance(summary, ArraySummary) and summary.moments:
+        summary.moments = [x if x.rows >= least else empty for x in summary.moments]
 
 
 def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
@@ -142,7 +150,7 @@ def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: i
 
 
 def _mask_numbers(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
-    """The mean of a nearly empty column is one row's value."""
+    """Blank a nearly empty column, whose mean would give its few values away."""
     values, others = table.parsed(name)
     filled = fitted & (~np.isnan(values) | others)
     return _blanked(table, name, filled) if head_count(people[filled]) < least else table

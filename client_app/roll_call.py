@@ -10,8 +10,9 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
-from data.cleaning.remedies import discreet
-from data.schema.profiles import Profile, header_of, profile
+from data.checks.one_site import discreet
+from data.profiling import header_of, profile
+from data.schema.profiles import Profile
 from data.schema.splits import Split, Use
 from data.sources.discovery import passed_over
 from data.sources.shipping import as_shipped

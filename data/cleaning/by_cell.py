@@ -10,11 +10,11 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.cleaning.correcting import corrected, corrected_columns
-from data.cleaning.notation import DATES, NUMBERS, TRUTHS, in_days, unambiguous
 from data.corrections import Corrections
 from data.reading import Reading
 from data.tables.cells import NOTHING, TEXT, parse_numbers, per_value
 from data.tables.labels import loose_key
+from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days, unambiguous
 from data.tables.table import Notation, Table
 
 

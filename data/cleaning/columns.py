@@ -15,10 +15,10 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
+from data.checks.codes import CODES, has_padded_decimals
+from data.checks.totals import refuse_totals
 from data.cleaning.by_cell import clean_by_cell
 from data.cleaning.correcting import corrected
-from data.cleaning.notation import DATES, NUMBERS, TRUTHS, in_days
-from data.cleaning.totals import refuse_totals
 from data.reading import Reading
 from data.tables.cells import (
     NOT_AVAILABLE,
@@ -29,12 +29,12 @@ from data.tables.cells import (
     per_value,
 )
 from data.tables.labels import narrow, side_of
-from data.tables.table import Doubt, Notation, Suspicion, Table
+from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days
+from data.tables.table import Doubt, Notation, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
 _GLANCE = 200
 _NO_VALUE = re.compile(r"|NA|\.[a-zA-Z_]?")
-_PADDED = re.compile(r"0\d+\.\d+")
 
 
 class _Column(NamedTuple):
@@ -84,8 +84,8 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
         cells = _yes_no_or_nothing(cells) if outcome else cells
         column = _survey(cells, label, durations=not label or name == reading.target)
         amounts = column.cells.dtype != TEXT or (outcome and column.shown)
-        if amounts and cells.dtype == TEXT and _has_padded_decimals(cells):
-            suspicions[name] = Suspicion("codes")
+        if amounts and cells.dtype == TEXT and has_padded_decimals(cells):
+            suspicions[name] = CODES.found()
         shown[column.notation] |= column.shown
         if column.other is None:
             columns[name] = _finish(column.cells, marks, label)
@@ -110,12 +110,6 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
 
 def _marks(reading: Reading) -> list[str]:
     return [mark for corrections in reading.corrections for mark in corrections.missing]
-
-
-def _has_padded_decimals(cells: Array) -> bool:
-    """As the diagnosis 038.9 is. Only a few cells need a closer look."""
-    padded = cells[np.strings.startswith(cells, "0") & ~np.strings.startswith(cells, "0.")]
-    return any(map(_PADDED.fullmatch, set(padded.tolist())))
 
 
 def _yes_no_or_nothing(cells: Array) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.notation import DATES, unambiguous
 from data.corrections import STEP, old_and_new
 from data.reading import Layout, Reading
 from data.tables.cells import (
@@ -23,6 +22,7 @@ from data.tables.cells import (
     spell,
 )
 from data.tables.labels import label_codes, loose_key
+from data.tables.notation import DATES, unambiguous
 from data.tables.table import Table
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "/": operator.truediv}

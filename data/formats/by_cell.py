@@ -21,7 +21,6 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from data.cleaning.notation import unambiguous
 from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
 from data.formats.grids import Header, Record
 from data.formats.statistical_times import as_times
@@ -30,6 +29,7 @@ from data.reading import SEPARATORS, Reading
 from data.tables.cells import TEXT
 from data.tables.labels import finder, loose_key
 from data.tables.limits import check_shape
+from data.tables.notation import unambiguous
 from data.tables.table import Table
 
 _JSON = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)

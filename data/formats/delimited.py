@@ -9,11 +9,11 @@ from itertools import islice
 from typing import IO, TextIO
 
 from base.errors import FedkinError
-from data.cleaning.notation import is_number
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.formats.text_files import open_text
 from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape
+from data.tables.notation import is_number
 from data.tables.table import Table
 
 SUFFIXES = ".csv", ".tsv", ".tab", ".psv", ".txt"

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import IO
 from zipfile import ZipFile
 
+from data.checks.layout import EMPTY_FORMULAS
 from data.formats import ods_xml, sheet_xml
 from data.formats.grids import Header
 from data.formats.sheet_xml import BROKEN, Place
-from data.tables.table import Suspicion, Table
+from data.tables.table import Table
 
 
 def with_faults(
@@ -26,7 +27,7 @@ def with_faults(
         "spreadsheet, mend any broken formula and save it"
         for name, line in lines(broken).items()
     }
-    suspicions = dict.fromkeys(lines(empty), Suspicion("empty formulas"))
+    suspicions = dict.fromkeys(lines(empty), EMPTY_FORMULAS.found())
     return replace(table, faults=table.faults | faults, suspicions=suspicions | table.suspicions)
 
 

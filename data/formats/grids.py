@@ -10,13 +10,14 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.notation import is_number
-from data.formats.further_headers import refuse_further_headers
+from data.checks.further_headers import refuse_further_headers
+from data.checks.layout import SKIPPED_ROWS, looks_like_a_row
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.labels import loose_key
 from data.tables.limits import check_shape
-from data.tables.table import Suspicion, Table
+from data.tables.notation import is_number
+from data.tables.table import Table
 
 #: The line on which a row starts, and its cells.
 Record: TypeAlias = tuple[int, list[str]]
@@ -102,8 +103,8 @@ def assemble(
     table = Table(origin, named, lines, faults=faults, gaps=gaps)
     refuse_further_headers(table, header.line, reading)
     skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
-    if skipped and _like_the_first_row(dict(zip(names, skipped[-1], strict=False)), table):
-        return replace(table, suspicions={"": Suspicion("skipped rows")})
+    if skipped and looks_like_a_row(dict(zip(names, skipped[-1], strict=False)), table):
+        return replace(table, suspicions={"": SKIPPED_ROWS.found()})
     return table
 
 
@@ -130,11 +131,6 @@ def columns_of(
                 columns[at][len(lines) : len(lines) + len(chunk)] = column
         lines += [line for line, _ in chunk]
     return [(places[at], x[: len(lines)]) for at, x in columns.items()], np.array(lines, int)
-
-
-def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
-    numeric = [name for name, x in table.columns.items() if len(x) and is_number(x[0].strip())]
-    return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)
 
 
 def rows_below(

@@ -7,17 +7,15 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.missing_codes import among_numbers
+from data.checks import value_labels
 from data.formats.frames import from_columns
-from data.formats.sas_catalogues import may_be_coded, sas_labels
+from data.formats.sas_catalogues import sas_labels
 from data.formats.statistical_times import as_times
 from data.formats.text_files import open_text
 from data.reading import Reading
-from data.tables.labels import agree_labels, side_of
 from data.tables.limits import check_shape
-from data.tables.table import Suspicion, Table
+from data.tables.table import Table
 
 #: By suffix, the program and pyreadstat's function.
 PROGRAMS = {
@@ -84,39 +82,23 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
     program, columns, kinds, formats, labels = found
     suspicions = {}
     for name, cells in columns.items():
-        named, held = labels.get(name, {}), {x for x in cells if x == x and x not in (None, "")}
-        if held and held <= named.keys():
-            if suspicion := _on_labels(cells, named):
+        named = labels.get(name, {})
+        held = {cell for cell in cells if cell == cell and cell not in (None, "")}  # NaN is not NaN
+        if held & named.keys():
+            if suspicion := value_labels.of_labelled(cells, held, named):
                 suspicions[name] = suspicion
-            columns[name] = [named.get(cell) for cell in cells]
-            continue
-        # A missing code among them shows by itself, and has a remedy of its own.
-        if (some := held & named.keys()) and some - {*map(float, among_numbers(_codes(cells)))}:
-            suspicions[name] = Suspicion("partly labelled")
-        if (stored := kinds[name]) == "string":
+            if held <= named.keys():
+                columns[name] = [named.get(cell) for cell in cells]
+                continue
+        if kinds[name] == "string":
             continue
         if (times := as_times(cells, program, formats[name])) is not None:
             columns[name] = times
-        elif program == "SAS" and not named and may_be_coded(formats[name], held):
-            suspicions[name] = Suspicion("no catalogue")
-        elif stored == "float":
+        elif program == "SAS" and not named and value_labels.lacks_catalogue(formats[name], held):
+            suspicions[name] = value_labels.NO_CATALOGUE.found()
+        elif kinds[name] == "float":
             columns[name] = np.array(cells, np.float32)  # 26.4, and not 26.399999618
     return replace(from_columns(columns, origin), form=program, suspicions=suspicions)
-
-
-def _on_labels(cells: list[Any], labels: dict[Any, str]) -> Suspicion | None:
-    """Say what the codes show, which are lost once the labels take their place."""
-    codes = _codes(cells)
-    if missing := among_numbers(codes):
-        return Suspicion("missing code", tuple(labels[float(code)] for code in missing))
-    if {*codes.tolist()} == {0, 1} and min(map(side_of, pair := (labels[0], labels[1]))) < 0:
-        in_order = agree_labels([pair])[0] == pair[0]
-        return None if in_order else Suspicion("reversed labels", pair[1:])
-    return None
-
-
-def _codes(cells: list[Any]) -> Array:
-    return np.array([x for x in cells if isinstance(x, int | float) and x == x], float)
 
 
 def _all_text(stored: Stored) -> str:

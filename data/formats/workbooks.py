@@ -11,14 +11,16 @@ from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile, is_zipfile
 
 from base.errors import FedkinError, listing, suggestion
-from data.cleaning.notation import DATES, is_number
+from data.checks.dates import DATE_CELLS, MONTHS, may_be_swapped
+from data.checks.layout import ONLY_SHEET
 from data.formats import formulas, ods_xml, sheet_xml
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
 from data.reading import Reading
 from data.tables.cells import spell
 from data.tables.labels import finder
 from data.tables.limits import check_bytes
-from data.tables.table import Suspicion, Table
+from data.tables.notation import is_number
+from data.tables.table import Table
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -28,7 +30,6 @@ Range: TypeAlias = tuple[sheet_xml.Place, sheet_xml.Place]
 
 SUFFIXES = ".xlsx", ".xlsm", ".xls", ".ods"
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
-_MONTHS = 12
 
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
@@ -151,7 +152,7 @@ def _table(
     suspicions = {}
     unmerge(grid, (x for x in merged if x[0][0] >= header.last))
     if _lacks([sheet.name], reading):
-        suspicions[""] = Suspicion("only sheet", (reading.sheet,))
+        suspicions[""] = ONLY_SHEET.found(reading.sheet)
     rows = grid[header.last :]
     for at, name in enumerate(header.names):
         if not (dated := [row for row in rows if isinstance(row[at], date)]):
@@ -159,10 +160,10 @@ def _table(
         if _are_durations([row[at] for row in rows]):
             for row in dated:
                 row[at] = elapsed(row[at])
-        elif not _may_be_swapped([row[at] for row in rows]):
+        elif not may_be_swapped([row[at] for row in rows]):
             continue
         elif not reading.date_cells:
-            suspicions[name] = Suspicion("date cells")
+            suspicions[name] = DATE_CELLS.found()
         elif reading.date_cells == "swapped":
             for row in dated:
                 row[at] = swapped(row[at])
@@ -195,19 +196,7 @@ def elapsed(day: date) -> timedelta:
 
 def swapped(day: date) -> date:
     """Exchange the day and the month, if that gives a date."""
-    return day.replace(month=day.day, day=day.month) if day.day <= _MONTHS else day
-
-
-def _may_be_swapped(cells: list[Any]) -> bool:
-    """A spreadsheet that expects the other order leaves as text just the days above 12.
-
-    Somebody may have retyped a few of those.
-    """
-    days = [cell.day for cell in cells if isinstance(cell, date)]
-    if 5 * sum(day > _MONTHS for day in days) > len(days):
-        return False
-    readings = (DATES.read(cell.strip()) for cell in cells if isinstance(cell, str))
-    return any(first != second for first, second in readings)
+    return day.replace(month=day.day, day=day.month) if day.day <= MONTHS else day
 
 
 def _records(grid: Grid) -> list[Record]:

@@ -5,17 +5,18 @@ encode their rows, and add up the features' moments.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from base.arrays import Array, Json, Matrix
+from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from data.encoders.encoder import Content, Encoder
 from data.encoders.networks import Modality
 from data.pictures import WHITE, pictures_in
+from data.schema.summaries import ArraySummary
 from data.schema.tensors import Vector, array_for, brightest_of
 from data.settings import DataSettings
 from data.tables.table import Table
@@ -36,25 +37,27 @@ class Embedding(Vector, frozen=True):
     """The SHA-256 of the encoder's files, at every site."""
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def summarise(table: Table, name: str, training: Array) -> ArraySummary:
         cells, encoder = table.columns[name], _encoder_of(table)
         probe = _PROBES["text" if cells.ndim == 1 else "image"]
         shape = encoder.features([probe], encoder.located.digest).shape[1:]
-        return {"shape": shape, "brightest": brightest_of(cells[training]) if cells.ndim > 1 else 0}
+        brightest = brightest_of(cells[training]) if cells.ndim > 1 else 0
+        return ArraySummary(shape=shape, brightest=brightest)
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        """A power of two keeps the cached features when another split has another brightest."""
-        brightest = max(summary["brightest"] for summary in summaries) or WHITE
+    def agree(cls, name: str, sites: Mapping[str, ArraySummary], settings: DataSettings) -> Self:
+        total = ArraySummary.total(sites.values())
         return cls(
             name=name,
-            mean=(0,) * summaries[0]["shape"][0],
+            mean=(0,) * total.shape[0],
             scale=None,
             modality="text" if name == settings.text_column else "image",
-            white=2.0 ** math.ceil(math.log2(brightest)),
+            # A power of two keeps the cached features when another split has another brightest.
+            white=2.0 ** math.ceil(math.log2(total.brightest or WHITE)),
         )
 
     def scaled(self, rows: float, total: Array, squares: Array, standardize: bool) -> Self:
+        """Return it with the means and scales that these sums over the training rows give."""
         mean = total / rows
         spread = np.sqrt(np.maximum(squares / rows - mean**2, 0))
         scale = tuple(np.where(spread > _ROUNDING * abs(mean), spread, 1).tolist())

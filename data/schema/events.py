@@ -11,8 +11,9 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, PositiveFloat
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from base.errors import FedkinError
+from data.schema.summaries import TargetSummary
 from data.settings import DataSettings
 from data.tables.cells import not_available, per_value
 from data.tables.labels import PLAIN_SIDES, label_codes, loose_key, side_of
@@ -108,24 +109,25 @@ def is_threshold(positive: str) -> bool:
     return bool(_THRESHOLD.fullmatch(positive))
 
 
-def summarise_events(table: Table, settings: DataSettings, task: str) -> Json:
-    """No duration is part of it."""
+def summarise_events(table: Table, settings: DataSettings, task: str) -> TargetSummary:
+    """Count a site's rows and events and, for counts, its exposure. No duration is part of it."""
     y = _unagreed(settings, task).encode(table)
-    events, exposure = y[known := ~np.isnan(y[:, 0])].sum(axis=0).tolist()
-    return {"rows": int(known.sum()), "events": events} | (
-        {"exposure": exposure} if task == "count" else {}
-    )
+    y = y[~np.isnan(y[:, 0])]
+    events, exposure = y.sum(axis=0).tolist()
+    summary = TargetSummary(rows=len(y), events=events)
+    if task == "count":
+        summary.exposure = exposure
+    return summary
 
 
-def agree_events(summaries: list[Json], settings: DataSettings, task: str) -> Counts | Survival:
-    rows, events, exposure = (
-        sum(summary.get(key, 0) for summary in summaries) for key in ("rows", "events", "exposure")
-    )
-    if not events:
-        keys = "data.target" + " and data.positive" * (task == "survival")
+def agree_events(total: TargetSummary, settings: DataSettings, task: str) -> Counts | Survival:
+    if not total.events:
+        keys = "data.target and data.positive" if task == "survival" else "data.target"
         raise FedkinError(f"No fitted row has an event in {settings.target!r}. Check {keys}.")
-    rate = {"rate": events / exposure} if task == "count" else {}
-    return _unagreed(settings, task).model_copy(update={"per_row": events / rows} | rate)
+    agreed = {"per_row": total.events / total.rows}
+    if task == "count":
+        agreed["rate"] = total.events / total.exposure
+    return _unagreed(settings, task).model_copy(update=agreed)
 
 
 def _unagreed(settings: DataSettings, task: str) -> Counts | Survival:

@@ -1,36 +1,40 @@
-"""The kinds of feature column. Each is summarised at a site, agreed on the server, then encoded.
+"""The terms that each encode one column, and the registry of all kinds of feature.
 
-`summarise` gets the rows that the final model is fitted on, and a mask of the training rows among
-them. Scales come from training rows alone. No test row reaches a summary.
+Each kind is summarised at a site, agreed on the server, and then encoded. `summarise` gets the rows
+that the final model is fitted on, and a mask of the training rows among them. Scales come from
+training rows alone. No test row reaches a summary.
 """
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Annotated, Literal, Self, TypeAlias, get_args
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import scipy
 from pydantic import Field, PositiveFloat
 
-from base.arrays import Array, Json, Matrix, unit_rows
+from base.arrays import Array, Matrix, unit_rows
 from base.errors import FedkinError
-from data.cleaning.remedies import recoding
+from data.corrections import recoding_to_numbers
 from data.schema.embeddings import Embedding
 from data.schema.ids import why_id
 from data.schema.moments import Moments
+from data.schema.summaries import CategorySummary, NumberSummary, Summary, TextSummary
 from data.schema.tensors import Image, Vector
 from data.schema.terms import Term
 from data.schema.words import words
 from data.settings import DataSettings
 from data.tables.cells import DAY
-from data.tables.labels import agree_labels, label_codes
+from data.tables.labels import label_codes
 from data.tables.limits import MOST_LEVELS
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 
+#: A category with more levels is encoded as a sparse matrix.
 _MOST_DENSE_LEVELS = 64
+#: The square of a larger number overflows.
 _LARGEST = 1e150
 
 
@@ -46,7 +50,9 @@ class IdError(UselessColumnError):
 
 
 class _Scaled(Term, frozen=True):
-    """One input, standardised. A missing one is the mean."""
+    """One input, standardised. A missing value becomes the mean."""
+
+    summary: ClassVar = NumberSummary
 
     name: str
     mean: float
@@ -71,6 +77,7 @@ class _Scaled(Term, frozen=True):
 
     @classmethod
     def checked(cls, table: Table, name: str) -> Array:
+        """Read the column, and refuse a cell that does not fit its kind."""
         remedy = (
             f"The column holds {cls.__name__.lower()}s elsewhere. Correct the cell, add it to "
             f"data.missing if it marks a missing value, add {name!r} to data.categories, or "
@@ -78,7 +85,7 @@ class _Scaled(Term, frozen=True):
         )
         if cls is Number and (odd := table.parsed(name)[1]).any():
             commonest = Counter(table[name][odd].tolist()).most_common(4)
-            example = recoding(name, (word[:60] for word, _ in commonest))
+            example = recoding_to_numbers(name, (word[:60] for word, _ in commonest))
             complaint = f"is not a number. {remedy}"
             table.refuse(name, odd, f"{complaint} {example}", f"{complaint} data.recode")
         values = cls.read(table, name, f"{remedy} data.recode")
@@ -89,8 +96,8 @@ class _Scaled(Term, frozen=True):
         return values
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        moments = Moments.pooled(summary["moments"] for summary in summaries)
+    def agree(cls, name: str, sites: Mapping[str, NumberSummary], settings: DataSettings) -> Self:
+        moments = NumberSummary.total(sites.values()).moments
         if not moments.rows:
             raise UselessColumnError("it is empty")
         if not settings.standardize:
@@ -125,6 +132,8 @@ class Date(_Scaled, frozen=True):
 class Category(Term, frozen=True):
     """One of several levels, one-hot. A missing or unknown level is all zeros."""
 
+    summary: ClassVar = CategorySummary
+
     kind: Literal["category"] = "category"
     name: str
     levels: tuple[str, ...]
@@ -138,32 +147,36 @@ class Category(Term, frozen=True):
         return [f"{self.name}={level}" for level in self.levels]
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def summarise(table: Table, name: str, training: Array) -> CategorySummary:
         counts = Counter(cell for cell in table[name].tolist() if cell)
-        sizes = {"rows": len(table), "filled": counts.total(), "distinct": len(counts)}
-        levels = sorted(counts) if len(counts) <= MOST_LEVELS else []
-        return sizes | {"levels": levels, "counts": {level: counts[level] for level in levels}}
+        listed = dict(sorted(counts.items())) if len(counts) <= MOST_LEVELS else {}
+        return CategorySummary(
+            rows=len(table),
+            filled=counts.total(),
+            distinct=len(counts),
+            levels=tuple(listed),
+            counts=listed,
+        )
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        levels = agree_labels(summary["levels"] for summary in summaries)
-        distinct = len(levels) + sum(x["distinct"] for x in summaries if not x["levels"])
-        filled = sum(summary["filled"] for summary in summaries)
-        if not filled:
+    def agree(cls, name: str, sites: Mapping[str, CategorySummary], settings: DataSettings) -> Self:
+        total = CategorySummary.total(sites.values())
+        distinct = len(total.levels) + sum(x.distinct for x in sites.values() if not x.levels)
+        if not total.filled:
             raise UselessColumnError("it is empty")
-        if distinct == 1 and filled == sum(summary["rows"] for summary in summaries):
+        if distinct == 1 and total.filled == total.rows:
             raise UselessColumnError("it is constant")
         wanted = name in (*settings.categories, *settings.features)
-        if not wanted and (why := why_id(name, distinct, summaries)):
+        if not wanted and (why := why_id(name, distinct, sites.values())):
             raise IdError(why)
         if distinct > MOST_LEVELS:
-            largest = max(summaries, key=lambda summary: summary["distinct"])
+            largest = max(sites, key=lambda site: sites[site].level_count)
             raise FedkinError(
-                f"The column {name!r} has {distinct:,} categories ({largest['distinct']:,} at "
-                f"{largest['site']!r}), and fedkin's limit is {MOST_LEVELS:,}. Merge the rare "
-                "ones, or name it in data.ignore or data.text."
+                f"The column {name!r} has {distinct:,} categories ({sites[largest].level_count:,} "
+                f"at {largest!r}), and fedkin's limit is {MOST_LEVELS:,}. Merge the rare ones, or "
+                "name it in data.ignore or data.text."
             )
-        return cls(name=name, levels=tuple(levels))
+        return cls(name=name, levels=total.levels)
 
     def missing(self, table: Table) -> Array:
         return np.asarray(label_codes(table[self.name], self.levels) < 0)
@@ -185,6 +198,8 @@ class Category(Term, frozen=True):
 class Text(Term, frozen=True):
     """Free text as sparse tf-idf: (1 + ln count) times the smoothed idf, in rows of length 1."""
 
+    summary: ClassVar = TextSummary
+
     kind: Literal["text"] = "text"
     name: str
     words: tuple[str, ...]
@@ -201,22 +216,19 @@ class Text(Term, frozen=True):
         return list(self.words)
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def summarise(table: Table, name: str, training: Array) -> TextSummary:
         counts = Counter(word for cell in table[name].tolist() for word in set(words(cell)))
-        return {"counts": counts, "documents": len(table)}
+        return TextSummary(counts=counts, documents=len(table))
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        counts = Counter[str]()
-        for summary in summaries:
-            counts.update(summary["counts"])
-        for word in _stop_words():
-            del counts[word]
-        if not counts:
+    def agree(cls, name: str, sites: Mapping[str, TextSummary], settings: DataSettings) -> Self:
+        total = TextSummary.total(sites.values())
+        counts = total.counts
+        commonest = sorted(counts.keys() - _stop_words(), key=lambda word: (-counts[word], word))
+        if not commonest:
             raise UselessColumnError("it has no words, or only short and common ones")
-        kept = sorted(sorted(counts, key=lambda word: (-counts[word], word))[: settings.vocabulary])
-        documents = sum(summary["documents"] for summary in summaries)
-        idf = 1 + np.log((1 + documents) / (1 + np.array([counts[word] for word in kept])))
+        kept = sorted(commonest[: settings.vocabulary])
+        idf = 1 + np.log((1 + total.documents) / (1 + np.array([counts[word] for word in kept])))
         return cls(name=name, words=tuple(kept), idf=tuple(idf.tolist()))
 
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
@@ -244,16 +256,19 @@ def _stop_words() -> frozenset[str]:
     return frozenset(ENGLISH_STOP_WORDS)
 
 
+#: The kinds of term that a schema can store among its features.
 Feature: TypeAlias = Annotated[
     Number | Date | Category | Text | Vector | Image | Embedding, Field(discriminator="kind")
 ]
+#: The kinds of column that a site can be asked to summarise.
 Kind: TypeAlias = Literal["number", "date", "category", "text", "vector", "image", "embedding"]
 KINDS = {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Feature)[0])}
 
 
-def summarise_column(kind: str, stack: Stacked, name: str, training: Array) -> list[Json]:
-    """Return each site's summary."""
+def summarise_column(kind: str, stack: Stacked, name: str, training: Array) -> list[Summary]:
+    """Return each site's summary of a column. Numbers and dates are read for all sites at once."""
     if not issubclass(KINDS[kind], _Scaled):
         return [KINDS[kind].summarise(own, name, training[rows]) for own, rows in stack.apart()]
     values = KINDS[kind].checked(stack.table, name)[training]
-    return [{"moments": x} for x in Moments.each(values, stack.owners[training], stack.sites)]
+    each = Moments.each(values, stack.owners[training], stack.sites)
+    return [NumberSummary(moments=moments) for moments in each]

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from functools import lru_cache
 
 import numpy as np
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from base.seeds import stream
+from data.schema.summaries import CategorySummary
 from data.tables.cells import TEXT
 from data.tables.table import Table
 
@@ -53,21 +55,22 @@ def ids_in(table: Table, names: set[str]) -> dict[str, bool]:
     return found
 
 
-def why_id(name: str, levels: int, summaries: list[Json]) -> str:
+def why_id(name: str, levels: int, sites: Collection[CategorySummary]) -> str:
     """Say what shows, over all sites, that a category is an id; if anything does."""
-    filled = sum(summary["filled"] for summary in summaries)
+    filled = sum(site.filled for site in sites)
     # Sites may all number their rows from 1, so each is also judged alone.
-    apart = [x["distinct"] == x["filled"] for x in summaries if 2 * x["filled"] > _FEW_LEVELS]
-    if levels > max(_FEW_LEVELS, filled / 2) or (apart and all(apart)):
+    unique = [x.level_count == x.filled for x in sites if 2 * x.filled > _FEW_LEVELS]
+    if levels > max(_FEW_LEVELS, filled / 2) or (unique and all(unique)):
         return "most rows have a value of their own, as in an id"
     if levels <= _FEW_LEVELS:
         return ""
     if named_like_id(name):
         return "it is an id"
-    sites = Counter(level for summary in summaries for level in summary["levels"])
-    nested = len(summaries) > 1 and sum(x > 1 for x in sites.values()) <= _SHARED * levels
-    few = filled <= _FEW_ROWS * levels
-    return "each value has a few rows at one site, as an id does" * (nested and few)
+    holders = Counter(level for site in sites for level in site.levels)
+    shared = sum(count > 1 for count in holders.values())
+    if len(sites) > 1 and shared <= _SHARED * levels and filled <= _FEW_ROWS * levels:
+        return "each value has a few rows at one site, as an id does"
+    return ""
 
 
 def has_twins(numbers: Array) -> bool | None:

@@ -1,21 +1,16 @@
-"""A site's first description of its table, and the choice of feature columns from all of them."""
+"""What the sites say of their tables at the roll call, and the choice of features from that."""
 
 from collections.abc import Collection
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from base.errors import FedkinError, suggestion
-from data.cleaning.suspicions import suspects
-from data.schema.ids import ids_in, named_like_id
-from data.schema.splits import read_times, timeline
 from data.settings import DataSettings
-from data.tables.cells import TEXT, has_codes, parse_times
 from data.tables.labels import agree_labels, respelling
-from data.tables.table import GIVEN_SPLIT, Suspicion, Table
+from data.tables.table import Suspicion
 
-#: Fewer rows may count up by chance. Rule of thumb.
-_COUNTED = 20
+#: In fewer rows, a column may count up by one by chance. Rule of thumb.
+FEWEST_COUNTED = 20
 
 
 class Profile(BaseModel, frozen=True):
@@ -37,79 +32,6 @@ class Profile(BaseModel, frozen=True):
     revision: str = ""
     """Their commit, if they are from the Hugging Face Hub."""
     suspicions: dict[str, Suspicion] = Field(default_factory=dict)
-
-
-def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
-    """Say which of the columns the table has. Nothing here depends on its rows."""
-    named = [*wanted, *(x for names in settings.roles.values() for x in names)]
-    table = table.renamed(named).with_blanks(named if table.sparse else ())
-    for key, names in settings.roles.items():
-        for name in (name for name in names if name and name not in table.columns):
-            raise FedkinError(
-                f"its file has no column {name!r}. Correct {key}, or add the column. If the names "
-                "are not in the first line, a private run needs the `header` setting."
-            )
-    found = [name for name in wanted if name in table.columns]
-    shapes = {name: table.shapes.get(name, table.columns[name].shape[1:]) for name in found}
-    return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
-
-
-def profile(table: Table, settings: DataSettings) -> Profile:
-    if not len(table):
-        raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
-    for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
-        for name in filter(None, names):
-            table.require(name, f"Correct {key}, or add the column.")
-            table.cells(name)
-    if settings.features and not table.columns.keys() & set(settings.features):
-        table.require(settings.features[0], "Correct data.features, or add the column.")
-    taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
-    wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
-    chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
-    unread, time = {*settings.ignore, settings.text_column}, settings.order_by
-    outcomes = settings.target, settings.time, settings.exposure, settings.weight
-    used = [x for x in (*chosen, *outcomes) if x and x not in unread and not named_like_id(x)]
-    located = table.encoder.located if table.encoder else None
-    return Profile(
-        rows=len(table),
-        digest=table.digest(),
-        form=table.form,
-        looks={name: "text" if name in unread else _look(table, name) for name in chosen},
-        timeline=timeline(read_times(table, time, settings.person)) if time else [],
-        place=_place(table, settings.coordinates),
-        ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
-        encoder=located.digest if located else "",
-        revision=located.revision if located else "",
-        suspicions=suspects(table, used, settings.reading("")) if settings.path else {},
-    )
-
-
-def _look(table: Table, name: str) -> str:
-    cells = table.columns[name]
-    if cells.ndim > 1:
-        return "vector" if cells.ndim == 2 else "image"
-    values, words = table.parsed(name)
-    known = ~np.isnan(values)
-    if cells.dtype == TEXT and has_codes(cells):
-        return "code"
-    if np.count_nonzero(known) > np.count_nonzero(words):
-        if named_like_id(name) and not (values[known] % 1).any():
-            return "id"
-        return "counter" if len(values) >= _COUNTED and (np.diff(values) == 1).all() else "number"
-    if not words.any():
-        return "empty"
-    if cells.dtype != TEXT:  # infinite, which the survey will say
-        return "number"
-    times, others = parse_times(cells)
-    return "date" if (~np.isnan(times)).sum() > others.sum() else "category"
-
-
-def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
-    if not names:
-        return None
-    degrees = np.column_stack([table.parsed(name)[0] for name in names])
-    known = degrees[~np.isnan(degrees).any(axis=1)]
-    return tuple(np.median(known, axis=0).tolist()) if len(known) else None
 
 
 def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
@@ -174,7 +96,7 @@ def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: boo
         return min(arrays)
     if name in settings.categories or "code" in looks:
         return "category"
-    counts = {p.looks.get(name) for p in profiles if not 0 < p.rows < _COUNTED} - {None} == {
+    counts = {p.looks.get(name) for p in profiles if not 0 < p.rows < FEWEST_COUNTED} - {None} == {
         "counter"
     }
     if (counts or "id" in looks) and not (settings.features or alone):

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from base.arrays import Json
 from data.schema.encoding import Schema
 from data.schema.features import Category, Feature, Text
+from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes
 from data.tables.labels import finder
 
@@ -17,25 +17,21 @@ Rare: TypeAlias = dict[str, dict[str, list[str]]]
 _FEW, _FEW_AT_ONE_SITE = 5, 20
 
 
-def rare_values(schema: Schema, notes: Mapping[str, Json]) -> Rare:
-    """`notes` are the sites' answers to the survey."""
+def rare_values(schema: Schema, surveys: Mapping[str, Survey]) -> Rare:
+    """Find the values that few people hold, so that an export can leave them out."""
     rare = {}
     for feature in schema.features:
         if isinstance(feature, Category | Text):
-            said = {site: note["columns"].get(feature.name, {}) for site, note in notes.items()}
+            sites = summaries_of(feature.name, surveys)
             # A checkpoint of 0.1.0 has no counts of levels, which then all are rare.
             counts = {
-                site: x.get("holders") or x.get("counts") or dict.fromkeys(x.get("levels", ()), 0)
-                for site, x in said.items()
+                site: x.holders or x.counts or dict.fromkeys(getattr(x, "levels", ()), 0)
+                for site, x in sites.items()
             }
             rare[feature.name] = _among(_values(feature), counts, isinstance(feature, Text))
     target = schema.target
     if isinstance(target, Classes) and len(target.labels) > 2:  # the two sides give nobody away
-        said = {site: note["target"] for site, note in notes.items()}
-        counts = {
-            k: dict(zip(x.get("labels", ()), x.get("counts", ()), strict=False))
-            for k, x in said.items()
-        }
+        counts = {site: survey.target.counts for site, survey in surveys.items()}
         named = [x for x in target.labels if not (target.typed or x.lstrip("-").isdigit())]
         rare[target.name] = _among(named, counts, exact=False)
     return {name: values for name, values in rare.items() if values}
@@ -70,13 +66,16 @@ def _values(feature: Category | Text) -> tuple[str, ...]:
 def _among(
     values: Sequence[str], counts: Mapping[str, Mapping[str, int]], exact: bool
 ) -> dict[str, list[str]]:
+    """Return the rare ones of `values`, with their sites. `counts` has each site's holders."""
     places = {value: at for at, value in enumerate(values)}
     position: Callable[[str], int] = (lambda x: places.get(x, -1)) if exact else finder(values)
-    people, sites = Counter[int](), defaultdict(list)
+    people, sites = Counter[int](), defaultdict[int, list[str]](list)
     for site, held in counts.items():
         for value, number in held.items():
-            people[at := position(value)] += number
-            sites[at].append(site)
+            at = position(value)
+            people[at] += number
+            if site not in sites[at][-1:]:  # a site may have several spellings of it
+                sites[at].append(site)
     return {
         value: sites[at]
         for at, value in enumerate(values)

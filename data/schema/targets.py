@@ -5,7 +5,7 @@ An encoded target is NaN where a row has no label.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -15,10 +15,10 @@ from base.arrays import Array, Json
 from base.errors import FedkinError, listing
 from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
+from data.schema.summaries import TargetSummary
 from data.settings import DataSettings
 from data.tables.cells import are_codes, not_available, per_value
 from data.tables.labels import (
-    agree_labels,
     finder,
     label_codes,
     labels_in,
@@ -37,8 +37,6 @@ SUPERVISED: tuple[Task, ...] = "regression", "classification", *EVENTS
 #: any number of classes. Rule of thumb.
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CLASSES = 1000
-#: A site's deviation is wild at so many times the median site's. Rule of thumb.
-_WILD = 5
 
 
 class Quantity(BaseModel, frozen=True):
@@ -101,148 +99,154 @@ Target: TypeAlias = Annotated[
 
 def summarise_target(
     stack: Stacked, settings: DataSettings, training: Array, task: str, kinds: Json
-) -> list[Json]:
-    """For each site, report `labels` if they could be classes, and `moments` if a quantity."""
+) -> list[TargetSummary]:
+    """Return each site's summary of the target."""
     if task in EVENTS:
         return [summarise_events(table, settings, task) for table, _ in stack.apart()]
     name = settings.target_column
     if settings.positive:
-        summaries = [_summarise_sides(x, name, settings.positive) for x, _ in stack.apart()]
+        summaries = [_summarise_positives(x, name, settings.positive) for x, _ in stack.apart()]
     else:
         summaries = _summarise(stack, name, training, task, _most_numbered(kinds, settings))
-    typed = {"typed": loose_key(name) in stack.table.typed}
-    return [typed | summary for summary in summaries]
+    for summary in summaries:
+        summary.typed = int(loose_key(name) in stack.table.typed)
+    return summaries
 
 
-def _summarise_sides(table: Table, name: str, positive: tuple[str, ...]) -> Json:
+def _summarise_positives(table: Table, name: str, positive: tuple[str, ...]) -> TargetSummary:
     sides = positives(table, name, positive)
     labels = sorted(set(table[name][~np.isnan(sides)].tolist()))
-    counts = {"rows": int((sides >= 0).sum()), "positives": int((sides == 1).sum())}
-    return counts | {"labels": labels if len(labels) <= _MOST_CLASSES else []}
+    return TargetSummary(
+        rows=(sides >= 0).sum(),
+        positives=(sides == 1).sum(),
+        labels=tuple(labels) if len(labels) <= _MOST_CLASSES else (),
+    )
 
 
-def _summarise(stack: Stacked, name: str, training: Array, task: str, most: int) -> list[Json]:
-    cells, (values, words), owners = stack.table[name], stack.table.parsed(name), stack.owners
-    known, coded, worded = ~np.isnan(values), stack.count(are_codes(cells)) > 0, stack.count(words)
-    classes = (coded | (worded > stack.count(known))) & (task == "auto")
-    classes |= task == "classification"
+def _summarise(
+    stack: Stacked, name: str, training: Array, task: str, most: int
+) -> list[TargetSummary]:
+    """Give a site `labels` if its values could be classes, and `moments` if a quantity."""
+    cells, owners = stack.table[name], stack.owners
+    values, words = stack.table.parsed(name)
+    known = ~np.isnan(values)
+    # These have an entry for each site.
+    has_codes, word_counts = stack.count(are_codes(cells)) > 0, stack.count(words)
+    has_classes = (has_codes | (word_counts > stack.count(known))) & (task == "auto")
+    has_classes |= task == "classification"
+    has_names = has_classes & (has_codes | (word_counts > 0))
+
     remedy = (
         "Correct it, add it to data.missing if it marks a missing value, "
         "or set task=classification."
     )
-    stack.take(~classes[owners]).table.numbers(name, remedy)
-    labelled = np.where((classes & (coded | (worded > 0)))[owners], cells != "", known)
-    values = np.where(classes[owners], np.nan, values)
-    numbered = (stack.count(values % 1 > 0) == 0) & (task == "auto")
+    stack.take(~has_classes[owners]).table.numbers(name, remedy)  # refuses a word among numbers
+    labelled = np.where(has_names[owners], cells != "", known)
+    values = np.where(has_classes[owners], np.nan, values)
+    is_whole = (stack.count(values % 1 > 0) == 0) & (task == "auto")
     moments = Moments.each(values[training], owners[training], stack.sites)
     fitted = Moments.each(values, owners, stack.sites)
-    summaries: list[Json] = [{"rows": count} for count in stack.count(labelled).tolist()]
+    summaries = [TargetSummary(rows=count) for count in stack.count(labelled).tolist()]
     for at, (summary, rows) in enumerate(zip(summaries, stack.slices, strict=True)):
-        if not classes[at]:
-            summary |= {"moments": moments[at], "fitted": fitted[at]}
-        if classes[at] or (numbered[at] and len(set(values[rows][known[rows]].tolist())) <= most):
-            summary |= _tally(cells[rows][labelled[rows]])
+        if not has_classes[at]:
+            summary.moments, summary.fitted = moments[at], fitted[at]
+        if has_classes[at] or (is_whole[at] and len(set(values[rows][known[rows]])) <= most):
+            summary.counts = dict(sorted(Counter(cells[rows][labelled[rows]].tolist()).items()))
+            summary.labels = tuple(summary.counts)
     return summaries
 
 
-def _tally(cells: Array) -> Json:
-    counts = Counter(cells.tolist())
-    return {"labels": sorted(counts), "counts": [counts[label] for label in sorted(counts)]}
-
-
-def class_counts(target: Target, summaries: list[Json]) -> tuple[int, ...]:
-    """Add up the sites' rows of each class."""
+def class_counts(target: Target, total: TargetSummary) -> tuple[int, ...]:
+    """Return the rows of each class, however the sites spell it."""
     if not isinstance(target, Classes):
         return ()
     if target.positive:
-        positives, rows = (sum(x[key] for x in summaries) for key in ("positives", "rows"))
-        return rows - positives, positives
-    totals, position = Counter[int](), class_finder(target.labels)
-    for summary in summaries:
-        for label, count in zip(summary.get("labels", ()), summary.get("counts", ()), strict=False):
-            totals[position(label)] += count
-    return tuple(totals[at] for at in range(len(target.labels)))
+        return total.rows - total.positives, total.positives
+    counts, position = Counter[int](), class_finder(target.labels)
+    for label, count in total.counts.items():
+        counts[position(label)] += count
+    return tuple(counts[at] for at in range(len(target.labels)))
 
 
 def agree_target(
-    summaries: dict[str, Json], settings: DataSettings, kinds: Json, task: str
+    sites: Mapping[str, TargetSummary], settings: DataSettings, kinds: Json, task: str
 ) -> Target:
+    """Decide on the task and the target's encoding, from the sites that have labelled rows."""
     name = settings.target_column
-    labelled = {site: summary for site, summary in summaries.items() if summary["rows"]}
-    if not labelled:
+    if not sites:
         raise FedkinError(
             f"The target {name!r} is empty in every site's training rows. Correct data.target."
         )
+    total = TargetSummary.total(sites.values())
     if task in EVENTS:
-        return agree_events(list(labelled.values()), settings, task)
-    labels = agree_labels(summary.get("labels", []) for summary in labelled.values())
-    typed = all(summary["typed"] for summary in labelled.values())
-    pair = _yes_and_no(list(labelled.values()))
+        return agree_events(total, settings, task)
+    labels, typed = total.labels or (), total.typed == total.sites
+    pair = _no_and_yes(sites.values())
     if settings.positive:
-        return _two_sides(
-            name, [*labelled.values()], list(pair or labels), settings.positive, typed
-        )
-    worded = [site for site, summary in labelled.items() if "moments" not in summary]
+        return _two_sides(name, total, pair or labels, settings.positive, typed)
     if pair:
         return Classes(name=name, labels=pair, typed=typed)
-    if worded and len(worded) < len(labelled):
+    worded = [site for site, summary in sites.items() if summary.moments is None]
+    if 0 < len(worded) < len(sites):
         raise FedkinError(
             f"The target {name!r} holds words at {listing(worded)} and numbers at "
-            f"{listing(site for site in labelled if site not in worded)}. "
+            f"{listing(site for site in sites if site not in worded)}. "
             "Make them alike with data.recode, or name each way, as in data.positive=dead,1."
         )
-    rows = sum(summary["rows"] for summary in labelled.values())
-    withheld = sum(summary.get("withheld", 0) for summary in labelled.values())
+    few_values = 0 < len(labels) <= _most_numbered(kinds, settings)
     # Whole numbers that are mostly too rare to be named are a quantity.
-    numbered = all("labels" in summary for summary in labelled.values()) and 2 * withheld < rows
-    if worded or (numbered and len(labels) <= _most_numbered(kinds, settings)):
-        if withheld and len(labels) < 2:
-            raise FedkinError(
-                f"A class of {name!r} is too rare at every site for its node to name it. "
-                "Name the class of interest yourself, in data.positive."
-            )
-        if not 2 <= len(labels) <= _MOST_CLASSES:
-            raise FedkinError(
-                f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
-                f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
-            )
-        return Classes(name=name, labels=yes_last(labels), typed=typed)
-    if not settings.standardize:
-        return Quantity(name=name, shift=0, scale=1)
-    moments = Moments.pooled(summary["moments"] for summary in labelled.values())
-    return Quantity(name=name, shift=moments.mean, scale=moments.deviation or 1)
+    if total.moments and not (few_values and 2 * total.withheld < total.rows):
+        if not settings.standardize:
+            return Quantity(name=name, shift=0, scale=1)
+        return Quantity(name=name, shift=total.moments.mean, scale=total.moments.deviation or 1)
+    if total.withheld and len(labels) < 2:
+        raise FedkinError(
+            f"A class of {name!r} is too rare at every site for its node to name it. "
+            "Name the class of interest yourself, in data.positive."
+        )
+    if not 2 <= len(labels) <= _MOST_CLASSES:
+        raise FedkinError(
+            f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
+            f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
+        )
+    return Classes(name=name, labels=yes_last(labels), typed=typed)
 
 
 def class_finder(labels: Sequence[str]) -> Callable[[str], int]:
-    """Do as `finder`. If the classes are a yes and a no, each has all its usual spellings."""
-    position, sides = finder(labels), [*map(side_of, labels)]
+    """Return a function from a cell to its class's number, or to -1.
+
+    If the classes are a yes and a no, it knows all the usual spellings of each.
+    """
+    sides = [side_of(label) for label in labels]
     if sorted(sides) != [0, 1]:
-        return position
+        return finder(labels)
     return lambda cell: sides.index(side) if (side := side_of(cell)) >= 0 else -1
 
 
-def _yes_and_no(summaries: list[Json]) -> tuple[str, ...]:
+def _no_and_yes(sites: Collection[TargetSummary]) -> tuple[str, ...]:
     """If sites spell a no and a yes differently, return the spellings of most rows."""
     rows = Counter[str]()
-    for summary in summaries:
-        sides = Counter(map(side_of, set(map(loose_key, summary.get("labels", ["?"])))))
+    for site in sites:
+        if site.labels is None:
+            return ()
+        sides = Counter(map(side_of, set(map(loose_key, site.labels))))
         # Beside `pos` and `neg`, `n` may be a third class.
         if sides[-1] or (max(sides.values(), default=0) > 1 and sides[0] != sides[1]):
             return ()
-        rows.update(dict.fromkeys(summary["labels"], summary["rows"]))
+        rows.update(dict.fromkeys(site.labels, site.rows))
     commonest = {side_of(x): x for x in sorted(rows, key=lambda x: (rows[x], x))}
     differ = len(commonest) == 2 and len(set(map(loose_key, rows))) > 2
     return (commonest[0], commonest[1]) if differ else ()
 
 
 def _two_sides(
-    name: str, summaries: list[Json], labels: list[str], positive: tuple[str, ...], typed: bool
+    name: str, total: TargetSummary, labels: Sequence[str], positive: tuple[str, ...], typed: bool
 ) -> Classes:
-    positives, rows = (sum(x[key] for x in summaries) for key in ("positives", "rows"))
-    if positives in (0, rows):
+    """Return the two classes that `data.positive` makes. A target with two keeps their labels."""
+    if total.positives in (0, total.rows):
         raise FedkinError(
-            f"With data.positive={','.join(positive)}, {'every' if positives else 'no'} training "
-            f"row is positive. Correct it; {name!r} holds {listing(labels) or 'numbers'}."
+            f"With data.positive={','.join(positive)}, {'every' if total.positives else 'no'} "
+            f"training row is positive. Correct it; {name!r} holds {listing(labels) or 'numbers'}."
         )
     named = finder(positive)
     if len(labels) == 2 and sum(named(label) >= 0 for label in labels) == 1:
@@ -251,17 +255,7 @@ def _two_sides(
     return Classes(name=name, labels=("negative", "positive"), positive=positive)
 
 
-def wild_site(summaries: dict[str, Json]) -> str | None:
-    """Name the site, if any, whose quantity varies far more than all others' together."""
-    parts = {site: Moments(*x["fitted"]) for site, x in summaries.items() if x["rows"] > 1}
-    if len(parts) < 3 or all(part.binary for part in parts.values()):
-        return None
-    site = max(parts, key=lambda site: parts[site].squares)
-    usual = np.median([part.deviation for part in parts.values()])
-    most = 2 * parts[site].squares > sum(part.squares for part in parts.values())
-    return site if most and parts[site].deviation > _WILD * usual > 0 else None
-
-
 def _most_numbered(kinds: Json, settings: DataSettings) -> int:
+    """Return the most values that whole numbers may take, to be classes under `task=auto`."""
     others = {kind for name, kind in kinds.items() if name != settings.text_column}
     return _MOST_CLASSES if others & {"image", "embedding"} else _MOST_NUMBERED_CLASSES

@@ -1,16 +1,17 @@
-"""The kinds of feature that hold many numbers a row. They follow the steps of `data.features`."""
+"""The kinds of feature that hold many numbers a row. See `features.py` for their methods."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from base.arrays import Array, Json, Matrix
+from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from data.pictures import WHITE, pictures_in
 from data.schema.moments import Moments
+from data.schema.summaries import ArraySummary
 from data.schema.terms import Term
 from data.settings import DataSettings
 from data.tables.table import Table
@@ -22,6 +23,8 @@ _LARGEST_KEPT, _RESIZED = 256, 64
 
 class Vector(Term, frozen=True):
     """Numbers, each treated as a column of its own. In a text file they are `NAME_0`, ..."""
+
+    summary: ClassVar = ArraySummary
 
     kind: Literal["vector"] = "vector"
     name: str
@@ -42,15 +45,14 @@ class Vector(Term, frozen=True):
         return list(zip(self.mean, self.scale, strict=True)) if self.scale else super().units
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def summarise(table: Table, name: str, training: Array) -> ArraySummary:
         entries = _numeric(table, name)[training].T.astype(np.float64)
-        return {"shape": table[name].shape[1:], "moments": [Moments.of(x) for x in entries]}
+        return ArraySummary(shape=table[name].shape[1:], moments=[Moments.of(x) for x in entries])
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        _common_shape(name, summaries)
-        entries = zip(*(summary["moments"] for summary in summaries), strict=True)
-        moments = [Moments.pooled(entry) for entry in entries]
+    def agree(cls, name: str, sites: Mapping[str, ArraySummary], settings: DataSettings) -> Self:
+        _common_shape(name, sites)
+        moments = ArraySummary.total(sites.values()).moments
         scale = tuple(entry.deviation or 1 for entry in moments) if settings.standardize else None
         return cls(name=name, mean=tuple(entry.mean for entry in moments), scale=scale)
 
@@ -64,6 +66,8 @@ class Vector(Term, frozen=True):
 
 class Image(Term, frozen=True):
     """Pixels divided by the brightest. In a text file they are `pixel_ROW_COLUMN[_CHANNEL]`."""
+
+    summary: ClassVar = ArraySummary
 
     kind: Literal["image"] = "image"
     name: str
@@ -80,20 +84,20 @@ class Image(Term, frozen=True):
         return ["_".join(["pixel", *map(str, place)]) for place in np.ndindex(self.shape)]
 
     @staticmethod
-    def summarise(table: Table, name: str, training: Array) -> Json:
+    def summarise(table: Table, name: str, training: Array) -> ArraySummary:
         images = _numeric(table, name)
         if images.dtype == object:
             shapes = {np.asarray(picture.open()).shape for picture in pictures_in(images)}
-            return {"shape": _fitting(shapes) if shapes else (), "brightest": WHITE, "files": True}
-        return {"shape": images.shape[1:], "brightest": brightest_of(images[training])}
+            return ArraySummary(shape=_fitting(shapes) if shapes else (), brightest=WHITE, files=1)
+        return ArraySummary(shape=images.shape[1:], brightest=brightest_of(images[training]))
 
     @classmethod
-    def agree(cls, name: str, summaries: list[Json], settings: DataSettings) -> Self:
-        brightest = max(summary["brightest"] for summary in summaries) or 1
+    def agree(cls, name: str, sites: Mapping[str, ArraySummary], settings: DataSettings) -> Self:
+        brightest = max(site.brightest for site in sites.values()) or 1
         # Files can be resized, and so give way to arrays.
-        if arrays := [summary for summary in summaries if not summary.get("files")]:
+        if arrays := {site: x for site, x in sites.items() if not x.files}:
             return cls(name=name, shape=_common_shape(name, arrays), brightest=brightest)
-        shapes = {tuple(summary["shape"]) for summary in summaries} - {()}
+        shapes = {site.shape for site in sites.values()} - {()}
         return cls(name=name, shape=_fitting(shapes), brightest=brightest)
 
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
@@ -107,13 +111,14 @@ class Image(Term, frozen=True):
 
 
 def brightest_of(images: Array) -> float:
+    """Return the largest absolute value of a pixel."""
     if images.dtype == object:
         return WHITE
     return max(float(images.max(initial=0)), -float(images.min(initial=0)))
 
 
 def array_for(table: Table, name: str) -> str:
-    """A table's only array serves under any name."""
+    """Name the column to read for `name`. If a table has only one array, that is the one."""
     arrays = [name for name, cells in table.columns.items() if cells.ndim > 1]
     return arrays[0] if len(arrays) == 1 else name
 
@@ -134,16 +139,16 @@ def _numeric(table: Table, name: str) -> Array:
     return table[name]
 
 
-def _common_shape(name: str, summaries: list[Json]) -> tuple[int, ...]:
-    shapes = {summary["site"]: tuple(summary["shape"]) for summary in summaries}
-    first = next(iter(shapes))
-    for site, shape in shapes.items():
-        if shape != shapes[first]:
+def _common_shape(name: str, sites: Mapping[str, ArraySummary]) -> tuple[int, ...]:
+    first = next(iter(sites))
+    shape = sites[first].shape
+    for site, summary in sites.items():
+        if summary.shape != shape:
             raise FedkinError(
-                f"A row of {name!r} has the shape {shape} at site {site!r}, and {shapes[first]} "
+                f"A row of {name!r} has the shape {summary.shape} at site {site!r}, and {shape} "
                 f"at {first!r}. Give it the same shape everywhere."
             )
-    return shapes[first]
+    return shape
 
 
 def _flat(table: Table, feature: Vector | Image, shape: tuple[int, ...]) -> Array:

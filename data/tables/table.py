@@ -39,7 +39,7 @@ class Doubt(NamedTuple):
 
 
 class Suspicion(NamedTuple):
-    """A column that may be misread. `data.cleaning.remedies` words each kind."""
+    """A column that may be misread. Its `kind` names a check of `data.checks`."""
 
     kind: str
     values: tuple[str, ...] = ()

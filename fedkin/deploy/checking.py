@@ -22,13 +22,13 @@ from client_app.minimum import least, refusal, shortfall
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
-from data.cleaning.remedies import worded
+from data.checks.one_site import worded
+from data.codebook import Codebook
 from data.conforming import misfits
 from data.encoders.encoder import SHORT
 from data.pictures import pictures_in
-from data.schema.codebook import Codebook
+from data.profiling import header_of, profile
 from data.schema.embeddings import Embedding
-from data.schema.profiles import header_of, profile
 from data.schema.splits import Split, Use
 from data.settings import AT_NODES
 from data.tables.table import Table

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
+from data.checks import new_rows
 from data.formats.registry import stem
 from data.tables.labels import site_name
 from data.tables.table import Table
@@ -22,7 +23,6 @@ from fedkin.saved import (
     encoders,
     exporting,
     joining,
-    misreads,
     output,
     personalising,
     predicting,
@@ -249,7 +249,7 @@ class Run:
 
     def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
         table = self._tables(rows, site, settings, *more)[1]
-        for warning in misreads.on_file(self._stored.schema, table, labelled=True):
+        for warning in new_rows.on_file(self._stored.schema, table, labelled=True):
             warnings.warn(warning, stacklevel=3)
         return table
 
@@ -269,7 +269,7 @@ class Run:
             predictions = survival.with_survival(
                 self._stored, table, past, site, survival.read_times(times)
             )
-        misread = misreads.on_file(self._stored.schema, table, labelled=False)
+        misread = new_rows.on_file(self._stored.schema, table, labelled=False)
         for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions

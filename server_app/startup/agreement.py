@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from heapq import nlargest
-from itertools import compress
 
 from base.arrays import Json
 from base.errors import listing
 from base.logs import log
+from data.checks import absent, all_sites
 from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
@@ -14,11 +14,13 @@ from data.schema.features import KINDS, Feature, IdError, UselessColumnError
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
-from data.schema.targets import Classes, Clusters, Target, agree_target, class_counts
+from data.schema.summaries import TargetSummary
+from data.schema.survey import Survey, summaries_of
+from data.schema.targets import Classes, Clusters, agree_target, class_counts
 from data.settings import DataSettings
 from models.registry import model_name
 from server_app.result import Data
-from server_app.startup import column_warnings, data_overview, encoding, mismatches
+from server_app.startup import data_overview, encoding, survey_warnings
 from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
@@ -30,8 +32,12 @@ _PROBED = 5
 
 
 class Agreement(Procedure[Job]):
+    """Surveys the sites. Its outcome is the job with the agreed schema and the sites to fit."""
+
     name = "agreement"
     rare: Rare
+    _surveys: dict[str, Survey]
+    """The answers of the sites that take part."""
 
     def __init__(
         self, federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
@@ -52,96 +58,113 @@ class Agreement(Procedure[Job]):
         return data_overview.record(self._profiles, self.outcome.schema, self._left_out)
 
     def revised(self) -> int:
-        """A 0.1.0 checkpoint lacks the class counts that a linear model starts from, and its fits
-        shrank the intercepts. Nothing after a refused phase is kept, so this refuses both.
+        """Raise the revision for a linear model, so that a checkpoint of 0.1.0 is fitted again.
+
+        Such a checkpoint lacks the class counts that the model starts from, and its fits shrank
+        the intercepts. Nothing after a refused phase is kept, so refusing this one covers both.
         """
         name = model_name(self.job.settings.model, "image" in self._kinds.values())
-        return self.revision + (self._task != "clustering" and name == "linear")
+        if self._task != "clustering" and name == "linear":
+            return self.revision + 1
+        return self.revision
 
     def summary(self) -> None:
         log.info("Agreeing on columns")
 
     def plan(self) -> Plan[Job]:
-        data, warn = self.job.settings.data, self.federation.warn
-        column_warnings.refuse_absent(self._absent, self._kinds, self.job.sites, self._task)
-        warn(*column_warnings.on_absent(self._absent, self._task))
-        warn(*mismatches.on_names(self._profiles, data))
-        warn(*mismatches.on_settings(self._profiles, data))
-        warn(*mismatches.on_suspicions(self._profiles, self.job.settings))
-        coded = mismatches.with_missing_codes(self._profiles)
+        settings, warn = self.job.settings, self.federation.warn
+        data, supervised = settings.data, self._task != "clustering"
+        warn(*absent.on_absent(self._absent, self._kinds, self.job.sites, self._task))
+        warn(*survey_warnings.on_settings(self._profiles, data))
+        warn(*all_sites.on_profiles(self._profiles, data, settings.task))
+        coded = all_sites.with_missing_codes(self._profiles)
+
         options: Json = {"kinds": self._kinds, "task": self._task}
-        if self._task != "clustering" and not data.person:
+        if supervised and not data.person:
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
-        notes = yield from self._survey(Request(summarise, options=options, attendance="all"))
-        target = self._target(notes)
-        if isinstance(target, Classes):
-            notes = yield from self._with_rare_classes(target, notes)
-        if self._task != "clustering":
-            warn(*column_warnings.on_target(target, notes, data, coded))
-        warn(*column_warnings.on_masked(notes))
-        targets = [note["target"] for note in notes.values() if "target" in note]
-        rows, held_out = sum(x["rows"] for x in targets), self.job.held_out
-        sites, labelled = self._sites(notes)
-        schema = Schema(
-            split=self.job.schema.split.model_copy(
-                update={"held_out": tuple(x for x in held_out if x in self._profiles)}
-            ),
-            features=(yield from self._features(notes)),
-            target=target,
-            absent=self._absent,
-            rows=rows,
-            sites=labelled,
-            counts=class_counts(target, targets),
-            people=sum(note.get("people", 0) for note in notes.values()),
-            weight=data.weight,
-            mean_weight=sum(x["weight"] for x in notes.values()) / rows if data.weight else 1,
-        )
+        yield from self._survey(Request(summarise, options=options, attendance="all"))
+
+        if supervised:
+            schema = yield from self._agree_target()
+            warn(*all_sites.on_target(schema.target, self._surveys, coded))
+            warn(*survey_warnings.on_labels(schema.target, self._surveys, data))
+        else:
+            schema = Schema(target=Clusters(name=data.target_column))
+        warn(*survey_warnings.on_masked(self._surveys))
+        held_out = tuple(site for site in self.job.held_out if site in self._profiles)
+        agreed = {
+            "split": self.job.schema.split.model_copy(update={"held_out": held_out}),
+            "features": (yield from self._features()),
+            "absent": self._absent,
+        }
+        schema = schema.model_copy(update=agreed)
         reference_levels(schema, data.reference)  # a misspelt one shows now
-        self.rare = rare_values(schema, notes)
-        warn(*column_warnings.on_columns(schema.features, notes, coded))
-        if self._task != "clustering":
-            warn(*column_warnings.on_people(self._repeating, notes, schema.split, data))
+        self.rare = rare_values(schema, self._surveys)
+        warn(*all_sites.on_features(schema.features, self._surveys, coded))
+        if supervised:
+            warn(*survey_warnings.on_people(self._repeating, self._surveys, schema.split, data))
         for line in data_overview.of_columns(schema):
             log.info("%s", line)
+        sites = tuple(site for site in self._profiles if site not in self.job.held_out)
         return replace(self.job, schema=schema, sites=sites)
 
-    def _survey(self, request: Request) -> Plan[dict[str, Json]]:
+    def _survey(self, request: Request) -> Plan[None]:
         replies = yield from ask(self.job, request)
-        return self._without_declined(dict(zip(self.job.sites, replies.notes, strict=True)))
+        self._surveys = {
+            site: Survey.from_note(note, self._kinds)
+            for site, note in zip(self.job.sites, replies.notes, strict=True)
+        }
+        self._drop_declined()
 
-    def _sites(self, notes: dict[str, Json]) -> tuple[tuple[str, ...], int]:
-        """Name those that take part, and count those with labelled rows."""
-        return tuple(notes), sum(x["target"]["rows"] > 0 for x in notes.values() if "target" in x)
+    def _drop_declined(self) -> None:
+        """Held-out sites' answers go too. They were asked only so that a bad cell shows now."""
+        declined = {site: x.declined for site, x in self._surveys.items() if x.declined}
+        self._profiles = {site: x for site, x in self._profiles.items() if site not in declined}
+        self._surveys = {x: self._surveys[x] for x in self._profiles if x not in self.job.held_out}
+        self.federation.warn(*survey_warnings.on_declined(declined, len(self._surveys)))
 
-    def _without_declined(self, notes: dict[str, Json]) -> dict[str, Json]:
-        """Held-out sites go too. They were asked only so that a bad cell shows now."""
-        declined = {site: note["declined"] for site, note in notes.items() if "declined" in note}
-        self._profiles = {site: p for site, p in self._profiles.items() if site not in declined}
-        notes = {x: notes[x] for x in self._profiles if x not in self.job.held_out}
-        self.federation.warn(*column_warnings.on_declined(declined, len(notes)))
-        return notes
+    def _labelled(self) -> dict[str, TargetSummary]:
+        return {site: x.target for site, x in self._surveys.items() if x.target.rows}
 
-    def _with_rare_classes(self, target: Classes, notes: dict[str, Json]) -> Plan[dict[str, Json]]:
-        """A site that did not name all its classes takes part if the others have named them."""
-        if not (sites := tuple(x for x in notes if "withheld" in notes[x]["target"])):
-            return notes
+    def _agree_target(self) -> Plan[Schema]:
+        """Return a schema with the target, and with the counts of the rows that have one."""
+        data = self.job.settings.data
+        target = agree_target(self._labelled(), data, self._kinds, self._task)
+        if isinstance(target, Classes):
+            yield from self._count_withheld_classes(target)
+        total = TargetSummary.total(self._labelled().values())
+        everyone = Survey.total(self._surveys.values())
+        return Schema(
+            target=target,
+            rows=total.rows,
+            sites=total.sites,
+            counts=class_counts(target, total),
+            people=everyone.people,
+            weight=data.weight,
+            mean_weight=everyone.weight / total.rows if data.weight else 1,
+        )
+
+    def _count_withheld_classes(self, target: Classes) -> Plan[None]:
+        """Ask again the sites that did not name all their classes. Others may have named them."""
+        sites = tuple(site for site, survey in self._surveys.items() if survey.target.withheld)
+        if not sites:
+            return
         request = Request(count_classes, options={"target": target.model_dump()}, attendance="all")
         replies = yield from ask(replace(self.job, sites=sites), request)
-        for site, said in zip(sites, replies.notes, strict=True):
-            counts = said.get("counts", ())
-            tally = {
-                "labels": [*compress(target.labels, counts)],
-                "counts": [*filter(None, counts)],
-            }
-            notes[site] = notes[site] | said | {"target": notes[site]["target"] | tally}
-        return self._without_declined(notes)
+        for site, note in zip(sites, replies.notes, strict=True):
+            survey = self._surveys[site]
+            survey.declined = note.get("declined", "")
+            counts = zip(target.labels, note.get("counts", ()), strict=False)
+            survey.target.counts = {label: count for label, count in counts if count}
+            survey.target.labels = tuple(survey.target.counts)
+        self._drop_declined()
 
     def _leave_out(self, name: str, reason: UselessColumnError) -> None:
         self._left_out[name] = str(reason)
         self.federation.warn(f"The column {name!r} is left out: {reason}.")
 
     def _drop_ids(self, data: DataSettings) -> None:
-        """Those that show at the roll call are never surveyed, so that none leaves its site."""
+        """Leave out the ids that the roll call shows, so that no survey takes them off a site."""
         found = sorted({x for profile in self._profiles.values() for x in profile.ids.items()})
         self._repeating = [name for name, repeats in found if repeats]
         for name in dict(found):
@@ -150,7 +173,7 @@ class Agreement(Procedure[Job]):
                 self._leave_out(name, IdError("it is an id"))
 
     def _prefer_text(self, data: DataSettings) -> None:
-        """With no target to weigh them, one standardised column would outweigh all the words."""
+        """Cluster by the text alone, as one standardised column would outweigh all its words."""
         others = [name for name in self._kinds if name != data.text_column]
         if self._kinds.get(data.text_column) == "text" and others and not data.features:
             self._kinds = {data.text_column: "text"}
@@ -160,32 +183,24 @@ class Agreement(Procedure[Job]):
                 "outweigh its words. To cluster by other columns too, name them in data.features."
             )
 
-    def _features(self, notes: dict[str, Json]) -> Plan[tuple[Feature, ...]]:
+    def _features(self) -> Plan[tuple[Feature, ...]]:
         features: list[Feature] = []
         for name, kind in self._kinds.items():
-            held = {site: n["columns"][name] for site, n in notes.items() if name in n["columns"]}
-            summaries = [summary | {"site": site} for site, summary in held.items()]
+            sites = summaries_of(name, self._surveys)
             try:
-                if not summaries:
+                if not sites:
                     raise UselessColumnError("only held-out sites have it")
-                feature = KINDS[kind].agree(name, summaries, self.job.settings.data)
+                feature = KINDS[kind].agree(name, sites, self.job.settings.data)
                 if isinstance(feature, Embedding):
                     job = replace(self.job, sites=tuple(self._profiles))
                     feature = yield from encoding.embedded(job, feature, self._profiles)
                 features.append(feature)
             except UselessColumnError as reason:
                 self._leave_out(name, reason)
-                repeats = (x["distinct"] < x["filled"] for x in summaries)
+                repeats = (x.level_count < x.filled for x in sites.values())
                 if isinstance(reason, IdError) and any(repeats):
                     self._repeating.append(name)
         return tuple(features)
-
-    def _target(self, notes: dict[str, Json]) -> Target:
-        data = self.job.settings.data
-        if self._task == "clustering":
-            return Clusters(name=data.target_column)
-        summaries = {site: note["target"] for site, note in notes.items()}
-        return agree_target(summaries, data, self._kinds, self._task)
 
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:

@@ -3,7 +3,7 @@
 from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
-from data.schema.codebook import Codebook
+from data.codebook import Codebook
 from data.schema.profiles import Profile
 from server_app.result import Data
 from server_app.startup import data_overview

@@ -13,11 +13,11 @@ from server_app.flower_private import pin_nodes_to_workers, retry_pulls_sooner
 from server_app.report.formatting import as_words
 from server_app.result import Data
 from server_app.startup import (
-    column_warnings,
     data_overview,
     departures,
     encoding,
     private_agreement,
+    survey_warnings,
 )
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
@@ -88,7 +88,7 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         keys=roster.keys,
         departed=tuple(roster.departed),
     )
-    federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
+    federation.warn(*survey_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
     if roster.unread:

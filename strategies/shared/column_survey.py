@@ -15,6 +15,8 @@ from data.schema.features import Kind, summarise_column
 from data.schema.ids import has_twins
 from data.schema.people import head_count
 from data.schema.splits import Use
+from data.schema.summaries import ValueCounts
+from data.schema.survey import Survey
 from data.schema.targets import Classes, Task, summarise_target
 from data.schema.words import words
 from data.settings import DataSettings
@@ -41,7 +43,7 @@ from strategies.engine.inputs import Count
     note="""declined, rows, people, weight, twins, masked, columns.*.moments, columns.*.levels,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
-    target.counts, target.withheld, target.typed, target.rows, target.positives, target.moments,
+    target.counts.*, target.withheld, target.typed, target.rows, target.positives, target.moments,
     target.fitted, target.events, target.exposure""",
     sums="sketch[rates, size] if size, table[cells, width] if cells",
 )
@@ -58,31 +60,35 @@ def summarise(job: Job, sites: Sequence[Site], given: Given, each: Given) -> Ite
     rows. With secure sums, a table that holds all this takes the note's place, after a sketch of
     its size.
     """
-    return (Part(note=x) for x in in_bulk(sites, lambda some: _summaries(job, some, given)))
+    surveys = in_bulk(sites, lambda some: surveys_of(job, some, given))
+    return (Part(note=survey.as_note()) for survey in surveys)
 
 
-def _summaries(job: Job, sites: Sequence[Site], given: Given) -> list[Json]:
+def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
+    """Survey sites whose tables can be stacked, all at once."""
     data, task = job.settings.data, given["task"]
     uses = np.concatenate([job.schema.split.uses(site.name, site.table) for site in sites])
     whole, fitted = Stacked.of([site.table for site in sites]), uses != Use.TEST
     whole = replace(whole, table=whole.table.renamed(given["kinds"]))
     stack, training = whole.take(fitted), uses[fitted] == Use.TRAIN
     kinds = {name: kind for name, kind in given["kinds"].items() if name in stack.table.columns}
-    notes: list[Json] = [{"rows": rows, "columns": {}} for rows in stack.count().tolist()]
-    for name, kind in kinds.items():
-        for note, summary in zip(notes, summarise_column(kind, stack, name, training), strict=True):
-            note["columns"][name] = summary
+    columns = {name: summarise_column(kind, stack, name, training) for name, kind in kinds.items()}
+    surveys = [
+        Survey(rows=rows, columns={name: summaries[at] for name, summaries in columns.items()})
+        for at, rows in enumerate(stack.count().tolist())
+    ]
     if task != "clustering":
         kept = labelled(stack.table, data)
         targets = summarise_target(stack.take(kept), data, training[kept], task, kinds)
-        for note, target in zip(notes, targets, strict=True):
-            note["target"] = target
+        for survey, target in zip(surveys, targets, strict=True):
+            survey.target = target
     probed = set(given.get("probed", ()))
-    for site, note, rows in zip(sites, notes, whole.slices, strict=True):
+    for site, survey, rows in zip(sites, surveys, whole.slices, strict=True):
         if data.person or data.weight or site.name in probed:
-            table = site.table.renamed(given["kinds"]).take(fitted[rows])
-            _add_people(note, table, site.people[fitted[rows]], kinds, data)
-            note |= {"twins": _twins(table, kinds)} if site.name in probed else {}
+            table = site.table.renamed(kinds).take(fitted[rows])
+            _add_people(survey, table, site.people[fitted[rows]], kinds, data)
+            if site.name in probed:
+                survey.twins = _twins(table, kinds)
 
     # A bad cell in a test row should stop the run now, not when it is scored.
     held_out = whole.take(~fitted)
@@ -93,17 +99,22 @@ def _summaries(job: Job, sites: Sequence[Site], given: Given) -> list[Json]:
         summarise_target(held_out, data, training, task, kinds)
     if data.weight:
         amounts(held_out.table, data.weight, "a weight")
-    return notes
+    return surveys
 
 
-def _add_people(note: Json, table: Table, people: Array, kinds: Json, data: DataSettings) -> None:
-    for name, summary in note["columns"].items():
-        if data.person and summary.get("counts"):
-            summary["holders"] = value_holders(values_of(table, name, kinds[name]), people)
-    if "target" in note:
+def _add_people(
+    survey: Survey, table: Table, people: Array, kinds: Json, data: DataSettings
+) -> None:
+    """Add what `data.person` and `data.weight` ask for."""
+    for name, summary in survey.columns.items():
+        if data.person and isinstance(summary, ValueCounts) and summary.counts:
+            summary.holders = value_holders(values_of(table, name, kinds[name]), people)
+    if "target" in survey.model_fields_set:
         kept = labelled(table, data)
-        note |= {"people": head_count(people[kept])} if data.person else {}
-        note |= {"weight": table.numbers(data.weight)[kept].sum()} if data.weight else {}
+        if data.person:
+            survey.people = head_count(people[kept])
+        if data.weight:
+            survey.weight = table.numbers(data.weight)[kept].sum()
 
 
 def _twins(table: Table, kinds: Json) -> bool | None:
@@ -127,7 +138,8 @@ def count_classes(job: Job, site: Site, given: Given) -> Part:
     table = table.take(job.schema.split.uses(site.name, table) != Use.TEST)
     y = target.encode(table.take(labelled(table, job.settings.data)))
     if given.get("labels"):  # for a secure sum, with the further classes first
-        return Part(sums={"counts": np.bincount(y[y >= -1].astype(int) + 1, None, given["labels"])})
+        counts = np.bincount(y[y >= -1].astype(int) + 1, minlength=given["labels"])
+        return Part(sums={"counts": counts})
     if (y < 0).any():
         why = "it has a class that no site has enough of to name. Merge it, as with data.positive"
         return Part(note={"declined": why})
@@ -171,9 +183,13 @@ def labelled(table: Table, data: DataSettings) -> Array:
 
 def values_of(table: Table, name: str, kind: str) -> list[list[str]]:
     """Return each row's words, or its level."""
-    return [words(x) if kind == "text" else [x] * bool(x) for x in table[name].tolist()]
+    cells = table[name].tolist()
+    if kind == "text":
+        return [words(cell) for cell in cells]
+    return [[cell] if cell else [] for cell in cells]
 
 
 def value_holders(rows: Iterable[list[str]], people: Array) -> Counter[str]:
+    """Count the people who hold each value, given each row's values and its person."""
     pairs = {(x, person) for row, person in zip(rows, people.tolist(), strict=True) for x in row}
     return Counter(value for value, _ in sorted(pairs))

@@ -42,6 +42,7 @@ NAMED |= {
     "profiles.*.shapes",
     "profiles.*.suspicions",
     "columns.*.holders",
+    "target.counts",
     "train",
     "test",
 }  # and the scores

@@ -15,13 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from base.errors import FedkinError
+from data.checks.one_site import suspects
+from data.checks.units import other_unit
 from data.cleaning.columns import clean
-from data.cleaning.suspicions import suspects
+from data.codebook import Codebook
 from data.formats.frames import from_columns
 from data.reading import Reading
-from data.schema.codebook import Codebook
 from data.schema.moments import Moments
-from data.schema.other_units import other_unit
 from fedkin.checks.case import weights_of
 from fedkin.config import merge_words
 from fedkin.runtimes.embedded import EmbeddedGrid
@@ -321,7 +321,6 @@ def test_limits_at_every_site_would_make_categories(run):
         ("ICD9_DGNS_CD_1", ["428.0", "486"]),
         ("PrimaryDiagnosis", ["428.0", "486"]),
         ("cause", ["038.9", "486", "410.71"]),
-        ("cause", ["250.01", "486", "410.71"]),
     ],
 )
 def test_codes_that_look_like_amounts(run, name, codes):

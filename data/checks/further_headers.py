@@ -6,9 +6,9 @@ from itertools import takewhile
 import numpy as np
 
 from base.section import as_typed
-from data.cleaning.notation import is_number
 from data.reading import Reading
 from data.tables.cells import NOT_AVAILABLE
+from data.tables.notation import is_number
 from data.tables.table import Table
 
 #: A survey's export has its questions, their ids, and at most one more row.

@@ -1,0 +1,58 @@
+"""Values that are not where they were looked for: on other rows, lines or sheets."""
+
+import numpy as np
+
+from base.arrays import Array
+from base.section import as_typed
+from data.checks.check import FEW_VALUES, Check
+from data.tables.cells import TEXT
+from data.tables.notation import is_number
+from data.tables.table import Table
+
+OTHER_ROWS = Check(
+    "other rows",
+    "At {sites}, {name!r} has its values on rows that lack the outcome or most other columns, as "
+    "with REDCap's repeating forms. Name the column of ids in data.person and set {remedy}, or "
+    "put each person's values on one row.",
+    lambda name, _: as_typed("data.fill", name),
+)
+SKIPPED_ROWS = Check(
+    "skipped rows",
+    "At {sites}, data.header passes over a line that looks like a row. If only some files have "
+    "further headers, name their sites, as in data.header=SITE:1-3",
+)
+# The reader of workbooks comes upon these two as it reads.
+ONLY_SHEET = Check(
+    "only sheet",
+    "The workbook of {sites} has no sheet {values}, so the only one that fits is read. To name a "
+    "sheet for one site, write data.sheet=SITE:SHEET",
+)
+EMPTY_FORMULAS = Check(
+    "empty formulas",
+    "At {sites}, {name!r} has formulas whose value is empty, and so missing. If they were never "
+    "calculated, open the workbook in a spreadsheet and save it.",
+)
+
+
+def on_other_rows(columns: dict[str, Array], target: str) -> list[str]:
+    """Name the columns that hardly share a row with the target, or else with the fullest one."""
+    if not columns or (target in columns and _filled(columns[target]).all()):
+        return []
+    filled = {name: _filled(cells) for name, cells in columns.items()}
+    main_rows = filled[target] if target in filled else max(filled.values(), key=np.sum)
+    return [
+        name
+        for name, rows in filled.items()
+        if min(rows.sum(), main_rows.sum()) >= FEW_VALUES
+        and 5 * main_rows[rows].mean() < main_rows.mean()
+    ]
+
+
+def _filled(cells: Array) -> Array:
+    return np.asarray(cells != "") if cells.dtype == TEXT else ~np.isnan(cells)
+
+
+def looks_like_a_row(cells: dict[str, str], table: Table) -> bool:
+    """Say whether a skipped line has numbers wherever the table's first row does."""
+    numeric = [name for name, x in table.columns.items() if len(x) and is_number(x[0].strip())]
+    return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)

@@ -1,0 +1,62 @@
+"""Columns of Stata, SPSS and SAS whose value labels may mislead, or are lacking."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from base.section import as_typed
+from data.checks.check import Check, as_category
+from data.checks.missing_codes import MISSING_CODE, codes_among
+from data.tables.labels import agree_labels, side_of
+from data.tables.table import Suspicion
+
+PARTLY_LABELLED = Check(
+    "partly labelled",
+    "Only some values of {name!r} have labels at {sites}, so it is read as numbers. Name those "
+    "that mark a missing value in data.missing, or if all are codes, set {remedy}",
+    as_category,
+    of_numbers=True,
+)
+REVERSED_LABELS = Check(
+    "reversed labels",
+    "{name!r} is read as its labels at {sites}, and their alphabetical order reverses that of its "
+    "codes 0 and 1. For the odds of a 1, set {remedy}",
+    lambda _, labels: as_typed("data.positive", *labels or ["LABEL"]),
+)
+NO_CATALOGUE = Check(
+    "no catalogue",
+    "{name!r} has a format of its own at {sites}, and no catalogue has its labels, so it is read "
+    "as amounts. Put the .sas7bcat file beside the data, or set {remedy}",
+    as_category,
+    of_numbers=True,
+)
+
+#: SAS's own formats for amounts, with any width.
+_OF_AMOUNTS = re.compile(
+    r"(?i)(|[DEFZ]|(BEST|COMMA|DOLLAR|EURO|NEGPAREN|NL|NUMX|PERCENT|PVALUE)\w*)[\d.]*"
+)
+_MOST_CODES = 50
+
+
+def of_labelled(cells: list[Any], held: set[Any], labels: dict[Any, str]) -> Suspicion | None:
+    """Judge a column in which some of the `held` values have labels."""
+    numbers = np.array([x for x in cells if isinstance(x, int | float) and x == x], float)
+    missing = codes_among(numbers)
+    if not held <= labels.keys():
+        # It stays numbers, among which a missing code gets a warning of its own.
+        return PARTLY_LABELLED.found() if held & (labels.keys() - {*missing}) else None
+    # The labels take the place of the codes, so nothing later could see these.
+    if missing:
+        return MISSING_CODE.found(*(labels[code] for code in missing))
+    if held == {0, 1}:
+        pair = labels[0], labels[1]
+        if min(map(side_of, pair)) < 0 and agree_labels([pair])[0] != pair[0]:
+            return REVERSED_LABELS.found(labels[1])
+    return None
+
+
+def lacks_catalogue(sas_format: str, held: set[float]) -> bool:
+    """Say whether a column without labels has a user's format, and few whole numbers."""
+    few = len(held) <= _MOST_CODES and not any(value % 1 for value in held)
+    return few and not _OF_AMOUNTS.fullmatch(sas_format)

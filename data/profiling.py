@@ -1,0 +1,89 @@
+"""Describing a site's table for the roll call."""
+
+import numpy as np
+
+from base.errors import FedkinError
+from data.checks.one_site import suspects
+from data.schema.ids import ids_in, named_like_id
+from data.schema.profiles import FEWEST_COUNTED, Profile
+from data.schema.splits import read_times, timeline
+from data.settings import DataSettings
+from data.tables.cells import TEXT, has_codes, parse_times
+from data.tables.table import GIVEN_SPLIT, Table
+
+
+def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profile:
+    """Say which of the columns the table has. Nothing here depends on its rows."""
+    named = [*wanted, *(x for names in settings.roles.values() for x in names)]
+    table = table.renamed(named).with_blanks(named if table.sparse else ())
+    for key, names in settings.roles.items():
+        for name in (name for name in names if name and name not in table.columns):
+            raise FedkinError(
+                f"its file has no column {name!r}. Correct {key}, or add the column. If the names "
+                "are not in the first line, a private run needs the `header` setting."
+            )
+    found = [name for name in wanted if name in table.columns]
+    shapes = {name: table.shapes.get(name, table.columns[name].shape[1:]) for name in found}
+    return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
+
+
+def profile(table: Table, settings: DataSettings) -> Profile:
+    if not len(table):
+        raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
+    for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
+        for name in filter(None, names):
+            table.require(name, f"Correct {key}, or add the column.")
+            table.cells(name)
+    if settings.features and not table.columns.keys() & set(settings.features):
+        table.require(settings.features[0], "Correct data.features, or add the column.")
+    taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
+    wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
+    chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
+    unread, time = {*settings.ignore, settings.text_column}, settings.order_by
+    outcomes = settings.target, settings.time, settings.exposure, settings.weight
+    used = [x for x in (*chosen, *outcomes) if x and x not in unread and not named_like_id(x)]
+    located = table.encoder.located if table.encoder else None
+    return Profile(
+        rows=len(table),
+        digest=table.digest(),
+        form=table.form,
+        looks={name: "text" if name in unread else _look(table, name) for name in chosen},
+        timeline=timeline(read_times(table, time, settings.person)) if time else [],
+        place=_place(table, settings.coordinates),
+        ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
+        encoder=located.digest if located else "",
+        revision=located.revision if located else "",
+        suspicions=suspects(table, used, settings.reading("")) if settings.path else {},
+    )
+
+
+def _look(table: Table, name: str) -> str:
+    cells = table.columns[name]
+    if cells.ndim > 1:
+        return "vector" if cells.ndim == 2 else "image"
+    values, words = table.parsed(name)
+    known = ~np.isnan(values)
+    if cells.dtype == TEXT and has_codes(cells):
+        return "code"
+    if np.count_nonzero(known) > np.count_nonzero(words):
+        if named_like_id(name) and not (values[known] % 1).any():
+            return "id"
+        return (
+            "counter"
+            if len(values) >= FEWEST_COUNTED and (np.diff(values) == 1).all()
+            else "number"
+        )
+    if not words.any():
+        return "empty"
+    if cells.dtype != TEXT:  # infinite, which the survey will say
+        return "number"
+    times, others = parse_times(cells)
+    return "date" if (~np.isnan(times)).sum() > others.sum() else "category"
+
+
+def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
+    if not names:
+        return None
+    degrees = np.column_stack([table.parsed(name)[0] for name in names])
+    known = degrees[~np.isnan(degrees).any(axis=1)]
+    return tuple(np.median(known, axis=0).tolist()) if len(known) else None
