@@ -7,18 +7,13 @@ from typing import NamedTuple, Self
 from pydantic import model_validator
 
 from base.errors import FedkinError
-from base.section import Names, Section, as_typed
-from data.tables.cells import spell
-from data.tables.labels import loose_key, narrow, side_of
-from data.tables.notation import NUMBERS
+from base.section import Names, Section
+from data.tables.labels import loose_key
 
 #: One step of a conversion. A factor may stand alone.
 STEP = re.compile(r"\s*([-+*/x]?)\s*(\d*\.?\d+(?:e[-+]?\d+)?)")
 #: The sign in `<=5=low` that parts the old value from the new.
 _BECOMES = re.compile(r"(?<![<>])=")
-_BOUND = re.compile(
-    r"(?i)(?:(?P<below>[<≤]|less than|below)|[>≥]|greater than|above)=?\s*(?P<limit>[\d.,]+)"
-)
 _FORMS = {
     "recode": (r".+:.*[^<>]=.*|.+:=.+", "COLUMN:OLD=NEW, as in sex:F=female"),
     "units": (
@@ -90,19 +85,3 @@ def ways_to_read(text: str) -> Iterator[Entry]:
 def old_and_new(rule: str) -> tuple[str, str]:
     old, new = _BECOMES.split(rule, maxsplit=1) if _BECOMES.search(rule) else (rule, rule)
     return old.strip(), new.strip()
-
-
-def recoding_to_numbers(column: str, words: Iterable[str]) -> str:
-    """Write a `data.recode` that gives each word a number, for the user to paste."""
-    return as_typed("data.recode", *(f"{column}:{word}={_number_for(word)}" for word in words))
-
-
-def _number_for(word: str) -> str:
-    """A no is 0 and a yes is 1. By custom, a value below a limit of detection is half the limit."""
-    if (side := side_of(word)) >= 0:
-        return str(side)
-    if bound := _BOUND.match(narrow(word)):
-        with_point, with_comma = NUMBERS.read(bound["limit"])
-        if limit := with_point or with_comma:
-            return spell(float(limit) / (2 if bound["below"] else 1))
-    return "NUMBER"

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from base.errors import listing
 from data.checks import absent, codes, missing_codes, spellings, units, value_labels
-from data.checks.check import FEW_ROWS
-from data.checks.one_site import CHECKS, worded
+from data.checks.check import CHECKS, FEW_ROWS
+from data.checks.one_site import worded
 from data.schema.features import Category, Feature
 from data.schema.profiles import Profile
 from data.schema.survey import Survey, summaries_of

@@ -1,7 +1,7 @@
 """A check whose finding travels from a site to the server, which words it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from base.section import as_typed
 from data.tables.table import Suspicion
@@ -12,7 +12,12 @@ FEW_VALUES = 8
 FEW_ROWS = 20
 
 
-class Check(NamedTuple):
+#: Every check by its kind. A check enters itself here when its module is imported.
+CHECKS: dict[str, "Check"] = {}
+
+
+@dataclass(frozen=True)
+class Check:
     kind: str
     """Names it in a `Suspicion`. Checkpoints hold these names."""
     wording: str
@@ -21,6 +26,9 @@ class Check(NamedTuple):
     """Writes a setting that can be pasted, given the column's name and the suspect values."""
     of_numbers: bool = False
     """Whether it is void for a column that `data.categories` names."""
+
+    def __post_init__(self) -> None:
+        CHECKS[self.kind] = self
 
     def found(self, *values: str) -> Suspicion:
         return Suspicion(self.kind, values)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from base.section import as_typed
 from data.checks.check import FEW_VALUES, Check, as_category
-from data.corrections import recoding_to_numbers
 from data.tables.labels import narrow
 from data.tables.notation import is_number
 from data.tables.table import Suspicion
@@ -17,13 +17,14 @@ _FEW_WORDS = 4
 
 
 def _remedy(name: str, values: Sequence[str]) -> str:
-    return f"{recoding_to_numbers(name, values or ['<5'])}, or confirm it with {as_category(name)}"
+    recoding = as_typed("data.recode", *(f"{name}:{word}=NUMBER" for word in values or ["<5"]))
+    return f"{recoding}, or confirm it with {as_category(name)}"
 
 
 DETECTION_LIMIT = Check(
     "detection limit",
     "{name!r} holds numbers and limits or words at {sites}, so each value is a category. Give each "
-    "of those a number, as in {remedy}",
+    "of those a number (by custom, half of a lower limit) with {remedy}",
     _remedy,
     of_numbers=True,
 )

@@ -1,4 +1,4 @@
-"""Values that are not where they were looked for: on other rows, lines or sheets."""
+"""Values that are not where they were looked for: on other rows, or on another sheet."""
 
 import numpy as np
 
@@ -6,8 +6,6 @@ from base.arrays import Array
 from base.section import as_typed
 from data.checks.check import FEW_VALUES, Check
 from data.tables.cells import TEXT
-from data.tables.notation import is_number
-from data.tables.table import Table
 
 OTHER_ROWS = Check(
     "other rows",
@@ -16,21 +14,11 @@ OTHER_ROWS = Check(
     "put each person's values on one row.",
     lambda name, _: as_typed("data.fill", name),
 )
-SKIPPED_ROWS = Check(
-    "skipped rows",
-    "At {sites}, data.header passes over a line that looks like a row. If only some files have "
-    "further headers, name their sites, as in data.header=SITE:1-3",
-)
-# The reader of workbooks comes upon these two as it reads.
+#: The reader of workbooks comes upon this as it chooses a sheet.
 ONLY_SHEET = Check(
     "only sheet",
     "The workbook of {sites} has no sheet {values}, so the only one that fits is read. To name a "
     "sheet for one site, write data.sheet=SITE:SHEET",
-)
-EMPTY_FORMULAS = Check(
-    "empty formulas",
-    "At {sites}, {name!r} has formulas whose value is empty, and so missing. If they were never "
-    "calculated, open the workbook in a spreadsheet and save it.",
 )
 
 
@@ -50,9 +38,3 @@ def on_other_rows(columns: dict[str, Array], target: str) -> list[str]:
 
 def _filled(cells: Array) -> Array:
     return np.asarray(cells != "") if cells.dtype == TEXT else ~np.isnan(cells)
-
-
-def looks_like_a_row(cells: dict[str, str], table: Table) -> bool:
-    """Say whether a skipped line has numbers wherever the table's first row does."""
-    numeric = [name for name, x in table.columns.items() if len(x) and is_number(x[0].strip())]
-    return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)

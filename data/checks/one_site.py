@@ -6,30 +6,12 @@ import numpy as np
 
 from base.errors import listing
 from data.checks import codes, dates, detection_limits, layout, missing_codes, value_labels
+from data.checks.check import CHECKS
 from data.checks.missing_codes import HIDDEN_MISSING_CODE, MISSING_CODE
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.table import Suspicion, Table
 
-CHECKS = {
-    check.kind: check
-    for check in (
-        codes.CODES,
-        codes.OUTCOME_OF_CODES,
-        dates.DATE_CELLS,
-        dates.FUTURE_DATE,
-        detection_limits.DETECTION_LIMIT,
-        layout.EMPTY_FORMULAS,
-        layout.ONLY_SHEET,
-        layout.OTHER_ROWS,
-        layout.SKIPPED_ROWS,
-        HIDDEN_MISSING_CODE,
-        MISSING_CODE,
-        value_labels.NO_CATALOGUE,
-        value_labels.PARTLY_LABELLED,
-        value_labels.REVERSED_LABELS,
-    )
-}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
 
 

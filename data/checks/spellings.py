@@ -7,7 +7,7 @@ import regex
 
 from base.errors import listing
 from base.section import as_typed
-from data.tables.labels import finder, loose_key, side_of
+from data.tables.labels import finder, loose_key
 
 #: The marks that make no level another. `AB-` is not `AB`, nor 1.5 15, but E11.9 is E119.
 _PUNCTUATION = regex.compile(
@@ -45,7 +45,7 @@ def _on_substitutes(name: str, levels: Sequence[str], held: dict[str, set[int]])
         alone = [levels[at] for at in sorted(own) if holders[at] == 1]
         lacked = [levels[at] for at in sorted(holders.keys() - own) if holders[at] == len(held) - 1]
         if alone and lacked:
-            changes = (f"{site}:{name}:{x}={_counterpart(x, lacked)}" for x in alone[:8])
+            changes = (f"{site}:{name}:{x}=NEW" for x in alone[:8])
             yield (
                 f"In {name!r}, only {site!r} has {listing(alone, 4)}, and it lacks the others' "
                 f"{listing(lacked, 4)}. If these mean the same, say so with "
@@ -62,14 +62,6 @@ def on_site_names(sites: Collection[str], site_column: str) -> Iterator[str]:
         if site_column:
             remedy = f"set {as_typed('data.recode', *changes)}"
         yield f"{listing(groups[0])} count as different sites. If they are one, {remedy}"
-
-
-def _counterpart(level: str, others: list[str]) -> str:
-    """Return the one level that this abbreviates, as `F` does `female`; or else a placeholder."""
-    key, side = loose_key(level), side_of(level)
-    alike = [x for x in others if loose_key(x).startswith(key) or key.startswith(loose_key(x))]
-    alike = alike or [x for x in others if side_of(x) == side >= 0]
-    return alike[0] if len(alike) == 1 and not key[:1].isdecimal() else "NEW"
 
 
 def _near_duplicates(names: Iterable[str]) -> list[list[str]]:

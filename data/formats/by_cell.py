@@ -8,12 +8,11 @@ the header and the settings decide, and each cell becomes text by itself.
 import io
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
-from functools import partial
 from itertools import compress
 from typing import IO, Any
 
@@ -96,7 +95,7 @@ def _header(records: Iterable[Record], reading: Reading) -> Header | None:
 
 
 def _below(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
-    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}, []), header, most, origin)
+    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}), header, most, origin)
     columns: dict[str, Array] = {}
     for name, cells in pairs:
         _add(columns, name, np.strings.strip(cells))
@@ -234,14 +233,3 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
     columns = ([cell(row[at]) for row in rows] for at in range(3))
     return from_cells(zip((bundles.USER, "x", "y"), columns, strict=True), origin)
-
-
-READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
-    **dict.fromkeys(delimited.SUFFIXES, read_delimited),
-    **dict.fromkeys(workbooks.SUFFIXES, read_workbook),
-    **dict.fromkeys(frames.SUFFIXES, read_parquet),
-    **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
-    **{suffix: partial(read_statistical, suffix) for suffix in statistical.PROGRAMS},
-    ".json": read_leaf,
-    ".npz": bundles.read_npz,  # its header gives each array's type and shape
-}

@@ -16,7 +16,6 @@ from data.tables.limits import check_shape
 from data.tables.notation import is_number
 from data.tables.table import Table
 
-SUFFIXES = ".csv", ".tsv", ".tab", ".psv", ".txt"
 #: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
 _QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w.]+( [\w.]+)+")
 

@@ -18,8 +18,6 @@ from data.tables.labels import loose_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
-SUFFIXES = ".parquet", ".pq"
-
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""

@@ -1,7 +1,6 @@
 """From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple, TypeAlias
@@ -11,7 +10,6 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.checks.further_headers import refuse_further_headers
-from data.checks.layout import SKIPPED_ROWS, looks_like_a_row
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.labels import loose_key
@@ -94,17 +92,11 @@ def assemble(
     names, gaps = header.names, dict[int, int]()
     if all(map(is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    passed: list[Record] = []
-    rows, top = rows_below(records, header, gaps, passed), header.last
-    pairs, lines = columns_of(rows, header, most, origin)
+    pairs, lines = columns_of(rows_below(records, header, gaps), header, most, origin)
     named, faults = by_name(pairs)
-    gaps |= {line: len(cells) for line, cells in passed}
-    gaps = {line: cells for line, cells in gaps.items() if len(lines) and top < line < lines[-1]}
-    table = Table(origin, named, lines, faults=faults, gaps=gaps)
+    between_rows = {at: x for at, x in gaps.items() if len(lines) and header.last < at < lines[-1]}
+    table = Table(origin, named, lines, faults=faults, gaps=between_rows)
     refuse_further_headers(table, header.line, reading)
-    skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
-    if skipped and looks_like_a_row(dict(zip(names, skipped[-1], strict=False)), table):
-        return replace(table, suspicions={"": SKIPPED_ROWS.found()})
     return table
 
 
@@ -133,17 +125,15 @@ def columns_of(
     return [(places[at], x[: len(lines)]) for at, x in columns.items()], np.array(lines, int)
 
 
-def rows_below(
-    records: Iterable[Record], header: Header, gaps: dict[int, int], passed: list[Record]
-) -> Iterator[Record]:
-    """Files that were put together repeat their header. That, and all on top, goes to `passed`."""
+def rows_below(records: Iterable[Record], header: Header, gaps: dict[int, int]) -> Iterator[Record]:
+    """Yield the rows below the header. Empty lines and repeats of the header go to `gaps`."""
     names, top, second = header.names, header.last, header.names[1:2] or None
-    for record in filled(records, gaps):
-        line, cells = record
+    for line, cells in filled(records, gaps):
+        # Comparing one cell first is far quicker.
         if line <= top or (cells[1:2] == second and [*map(_name, cells[: len(names)])] == names):
-            passed.append(record)
+            gaps[line] = len(cells)
         else:
-            yield record
+            yield line, cells
 
 
 def by_name(columns: Iterable[tuple[str, Array]]) -> tuple[dict[str, Array], dict[str, str]]:

@@ -14,7 +14,6 @@ from data.tables.cells import TEXT
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
-SUFFIXES = ".jsonl", ".ndjson"
 _CHUNK = 5000
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 

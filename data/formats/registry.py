@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 from base.errors import FedkinError, listing
-from data.formats import by_cell, delimited, frames, json_lines, workbooks
+from data.formats import by_cell
 from data.formats.bundles import read_leaf, read_npz
 from data.formats.delimited import is_delimited, read_delimited
 from data.formats.frames import read_parquet
@@ -26,14 +26,18 @@ from data.tables.labels import site_name
 from data.tables.limits import check_bytes
 from data.tables.table import Table
 
-_READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
-    **dict.fromkeys(delimited.SUFFIXES, read_delimited),
-    **dict.fromkeys(workbooks.SUFFIXES, read_workbook),
-    **dict.fromkeys(frames.SUFFIXES, read_parquet),
-    **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
-    **{suffix: partial(read_statistical, suffix) for suffix in PROGRAMS},
-    ".json": read_leaf,
-    ".npz": read_npz,
+Reader: TypeAlias = Callable[[IO[bytes], str, Reading], Table]
+
+_DELIMITED = ".csv", ".tsv", ".tab", ".psv", ".txt"
+#: By suffix: a format's usual reader, and its reader for a private run.
+_READERS: dict[str, tuple[Reader, Reader]] = {
+    **dict.fromkeys(_DELIMITED, (read_delimited, by_cell.read_delimited)),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), (read_workbook, by_cell.read_workbook)),
+    **dict.fromkeys((".parquet", ".pq"), (read_parquet, by_cell.read_parquet)),
+    **dict.fromkeys((".jsonl", ".ndjson"), (read_json_lines, by_cell.read_json_lines)),
+    **{x: (partial(read_statistical, x), partial(by_cell.read_statistical, x)) for x in PROGRAMS},
+    ".json": (read_leaf, by_cell.read_leaf),
+    ".npz": (read_npz, read_npz),  # its header gives each array's type and shape
 }
 #: The others jump about in a file, which a compressed stream does slowly.
 _STREAMING = read_delimited, read_json_lines, read_leaf
@@ -53,14 +57,15 @@ def read_table(path: Path, reading: Reading | None = None) -> Table:
     with _opened(path) as (suffix, file):
         if suffix not in _READERS:
             raise FedkinError(f"{path} is not in a format that fedkin reads. Save it as {FORMATS}.")
-        if _READERS[suffix] not in _STREAMING and _suffixes(path)[1]:
+        usual, private = _READERS[suffix]
+        if usual not in _STREAMING and _suffixes(path)[1]:
             file = io.BytesIO(file.read())
-        readers = by_cell.READERS if reading and reading.by_cell else _READERS
-        return readers[suffix](file, str(path), reading or Reading())
+        reading = reading or Reading()
+        return (private if reading.by_cell else usual)(file, str(path), reading)
 
 
 def holds_site(path: Path, reading: Reading) -> bool:
-    """Whether a file in a folder is one site's. A `.txt` file may be a note."""
+    """Say whether a file in a folder is one site's. A `.txt` file may be a note."""
     suffix, compression = _suffixes(path)
     if suffix != ".txt":
         return (suffix in _READERS or compression == _ZIP) and not is_leaf(path)
@@ -79,7 +84,7 @@ def stem(path: Path) -> str:
 
 def _suffixes(path: Path) -> tuple[str, str]:
     last, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
-    return (inner * (inner in _READERS), last) if last in (*_OPENERS, _ZIP) else (last, "")
+    return (inner if inner in _READERS else "", last) if last in (*_OPENERS, _ZIP) else (last, "")
 
 
 @contextmanager

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 Grid: TypeAlias = list[list[Any]]
 Range: TypeAlias = tuple[sheet_xml.Place, sheet_xml.Place]
 
-SUFFIXES = ".xlsx", ".xlsm", ".xls", ".ods"
 _COMMA = re.compile(r"[-\d. ]*\d,\d+")
 
 
@@ -36,7 +35,7 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
     with opened(file, origin) as (book, archive):
         sheet, header, merged = _sheet(book, archive, origin, reading)
         table = _table(sheet, header, merged, origin, reading)
-        return formulas.with_faults(table, sheet.name, header, archive, file)
+        return replace(table, faults=table.faults | formulas.faults_in(archive, sheet.name, header))
 
 
 @contextmanager

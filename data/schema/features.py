@@ -17,7 +17,7 @@ from pydantic import Field, PositiveFloat
 
 from base.arrays import Array, Matrix, unit_rows
 from base.errors import FedkinError
-from data.corrections import recoding_to_numbers
+from base.section import as_typed
 from data.schema.embeddings import Embedding
 from data.schema.ids import why_id
 from data.schema.moments import Moments
@@ -85,7 +85,7 @@ class _Scaled(Term, frozen=True):
         )
         if cls is Number and (odd := table.parsed(name)[1]).any():
             commonest = Counter(table[name][odd].tolist()).most_common(4)
-            example = recoding_to_numbers(name, (word[:60] for word, _ in commonest))
+            example = as_typed("data.recode", *(f"{name}:{x[:60]}=NUMBER" for x, _ in commonest))
             complaint = f"is not a number. {remedy}"
             table.refuse(name, odd, f"{complaint} {example}", f"{complaint} data.recode")
         values = cls.read(table, name, f"{remedy} data.recode")

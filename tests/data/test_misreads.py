@@ -114,8 +114,13 @@ def test_the_warning_names_site_column_and_a_remedy_that_works(run, column, west
         assert set(tidy.probabilities(patients(2), "west")["yes"].round(9)) <= set(chances)
 
 
+#: What a user who knows the data puts in place of a remedy's placeholders.
+FILLED_IN = {":F=NEW": ":F=female", ":M=NEW": ":M=male", ":No=NUMBER": ":No=0"}
+FILLED_IN |= {":Yes=NUMBER": ":Yes=1", "=NUMBER": "=2.5"}
+
+
 def pasted(run, settings):
-    """Run again with the first setting of each message, as a shell would pass it."""
+    """Run again with the first setting of each message, filled in and as a shell would pass it."""
     try:
         said = run(settings).result["warnings"]
     except FedkinError as error:
@@ -124,7 +129,10 @@ def pasted(run, settings):
         x[0].rstrip(",") for text in said if (x := re.search(r"data\.[\w-]+=('.*?'|\S+)", text))
     ]
     assert typed, said
-    return run(settings, merge_words(shlex.split(" ".join(typed))))
+    line = " ".join(typed)
+    for printed, filled_in in FILLED_IN.items():
+        line = line.replace(printed, filled_in)
+    return run(settings, merge_words(shlex.split(line)))
 
 
 def marked(frame, name, *marks):
@@ -156,7 +164,7 @@ def with_commas(frame):
         lambda x: x.replace({"female": "F", "male": "M"}),
     ],
 )
-def test_a_remedy_can_be_pasted_as_it_is_printed(run, west):
+def test_a_remedy_can_be_pasted_and_filled_in(run, west):
     plain = {"data.ignore": "born"}
     mended = pasted(run, folder("saved", west) | plain)
     assert_same(mended, run(folder("tidy"), plain))
@@ -258,9 +266,8 @@ def test_further_headers_show_among_words_too(run, top):
     assert_same(pasted(run, saved | anonymous), run(folder("tidy", everywhere=answers), anonymous))
 
 
-def test_a_setting_that_passes_over_rows_or_names_no_site_is_pointed_out(run):
+def test_a_setting_that_names_no_site_is_pointed_out(run):
     tidy = folder("tidy")
-    assert "looks like a row" in run(tidy, {"data.header": "1-3"}).result["warnings"][0]
     assert "Did you mean 'west'?" in run(tidy, {"data.sheet": "wset:new"}).result["warnings"][0]
 
 

@@ -142,7 +142,7 @@ def test_merged_cells_and_formulas_in_an_xls_file():
     made.save("t.xls")
     table = cleaned("t.xls")
     assert table["merged"].tolist() == ["1", "7", "7"]
-    assert ([*table.faults], [*table.suspicions]) == (["broken"], ["uncalculated"])
+    assert table["broken"].tolist() == table["uncalculated"].tolist() == ["1", "", ""]
 
 
 @pytest.mark.parametrize("target", ["id", "crp"])
