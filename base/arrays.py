@@ -24,7 +24,10 @@ def is_finite(content: Any) -> bool:
 
 
 def is_sparse(matrix: Matrix) -> TypeGuard["scipy.sparse.csr_array"]:
-    """Spares a dense site SciPy's sparse module, which a deployed node would load per message."""
+    """Say whether a matrix is sparse.
+
+    It does not import SciPy's sparse module, which a deployed node would load for each message.
+    """
     return hasattr(matrix, "toarray")
 
 

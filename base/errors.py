@@ -9,7 +9,7 @@ class FedkinError(Exception):
     """Something that the user can put right. The message gives the cause and the remedy."""
 
     def __init__(self, message: str, discreet: str = "") -> None:
-        """`discreet` is the message without the data that it quotes."""
+        """Take the message and, if it quotes a site's data, a `discreet` one that does not."""
         super().__init__(message)
         self.discreet = discreet or message
 
@@ -42,7 +42,8 @@ def printable(text: str, but: str = "") -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """Write a number with its noun, as in `1 row` or `3 rows`."""
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ class WriteError(FedkinError):
 
 
 def write_whole(path: Path, content: bytes, keep: Path | None = None) -> None:
-    """With `keep`, the old content moves there."""
+    """Write a file atomically. With `keep`, the old content moves there."""
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:
@@ -53,6 +53,7 @@ def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 hash of a file."""
     with must_be("read", path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

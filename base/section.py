@@ -29,8 +29,9 @@ def as_typed(key: str, *items: str) -> str:
     """Write a setting as a shell takes it. Its items may be a site's cells."""
     items = tuple(printable(item, but="\N{NO-BREAK SPACE}") for item in items)
     value = _join(items)
-    # Without the comma, its quotes would be taken for those around a whole list.
-    return f"{key}={shlex.quote(value + ',' * (len(items) == 1 and value != items[0]))}"
+    if len(items) == 1 and value != items[0]:
+        value += ","  # or the item's quotes would be taken for those around a whole list
+    return f"{key}={shlex.quote(value)}"
 
 
 Auto: TypeAlias = Literal["auto"]

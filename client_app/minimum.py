@@ -80,6 +80,7 @@ def guarded(asked: Step, least: int) -> Step:
 
 
 def _masked(site: Site, data: DataSettings) -> Site:
+    """Return the site without its rare values, or refuse if it has too few people."""
     schema, least, fitted = site.schema, site.least, _fitted(site)
     agreed, supervised = schema != Schema(split=schema.split), schema.target.task != "clustering"
     lacking = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
@@ -92,6 +93,7 @@ def _masked(site: Site, data: DataSettings) -> Site:
 
 @step
 def _survey(job: Job, site: Site, given: Given) -> Part:
+    """Answer the column survey under the node's minimum, or decline."""
     kinds, fitted, least, data = given["kinds"], _fitted(site), site.least, job.settings.data
     table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
     if why := shortfall(table.take(fitted), data, given["task"] != "clustering", least):
@@ -144,6 +146,7 @@ def _mask_moments(summary: Summary, least: int) -> None:
 
 
 def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
+    """Blank the levels that too few people hold."""
     cells, rare = table[name], np.zeros(len(table), bool)
     rare[fitted] = holders(cells[fitted], people[fitted]) < least
     return _blanked(table, name, rare & (cells != ""))
@@ -157,6 +160,7 @@ def _mask_numbers(table: Table, name: str, fitted: Array, people: Array, least: 
 
 
 def _mask_words(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
+    """Take the words that too few people use out of the text."""
     documents = values_of(table.take(fitted), name, "text")
     counts = value_holders(documents, people[fitted])
     if min(counts.values(), default=least) >= least:

@@ -14,7 +14,7 @@ from data.schema.encoding import Schema
 from data.schema.events import is_threshold
 from data.schema.features import Category, Date, Feature, Number, Text
 from data.schema.splits import Split
-from data.schema.targets import Classes, Clusters, Quantity, Target
+from data.schema.targets import Classes, Clusters, Quantity, Target, two_classes
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
 from data.tables.cells import DAY, parse_times
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     dated: bool = False
 
     def feature(self, name: str, shape: tuple[int, ...]) -> Feature:
-        """The range becomes -1 to 1, or part of that for an image."""
+        """Return the column's term. Its range becomes -1 to 1, or part of that for an image."""
         middle, half = (self.low + self.high) / 2, (self.high - self.low) / 2
         if self.levels:
             return Category(name=name, levels=self.levels)
@@ -46,6 +46,8 @@ class Entry(NamedTuple):
 
 
 class Codebook:
+    """The columns' levels and ranges, and the `features` that the settings choose among them."""
+
     def __init__(self, settings: DataSettings) -> None:
         self._settings, text = settings, settings.text_column
         if not (settings.codebook or text):
@@ -73,7 +75,7 @@ class Codebook:
         return [*self._entries.values()][at]
 
     def schema(self, shapes: Mapping[str, tuple[int, ...]], task: str, seed: int) -> Schema:
-        """No score leaves a site, so only a split column holds rows out."""
+        """Return the schema. No score leaves a site, so only a split column holds rows out."""
         features = tuple(self._feature(name, shapes.get(name, ())) for name in self.features)
         split = Split(seed=seed, column=self._settings.split_column, person=self._settings.person)
         return Schema(split=split, features=features, target=self._target(task))
@@ -95,10 +97,7 @@ class Codebook:
             unknown = [x for x in positive if not is_threshold(x) and finder(levels)(x) < 0]
             if levels and unknown:
                 raise FedkinError(f"data.positive names {listing(unknown)}, unlike the codebook.")
-            sides = sorted(levels, key=finder(positive))
-            two = len(levels) == 2 and finder(positive)(sides[0]) < 0 <= finder(positive)(sides[1])
-            labels = tuple(sides) if two else ("negative", "positive")
-            return Classes(name=name, labels=labels, positive=positive)
+            return two_classes(name, levels, positive)
         if task == "classification" or (task == "auto" and levels):
             if len(levels) < 2:
                 raise FedkinError(f"Classes need their names. Give {name!r} its levels, as 0|1.")
@@ -109,6 +108,7 @@ class Codebook:
 
 
 def _read(path: Path) -> dict[str, Entry]:
+    """Read a codebook's file, and refuse a row that has neither a range nor levels."""
     reading = Reading(_HEADER, verbatim=("column", "levels"), decimal="point")
     table = clean(read_table(path, reading), reading)
     table.require("column", f"A codebook's header is {','.join(_HEADER)}.")

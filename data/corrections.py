@@ -51,8 +51,9 @@ class Corrections(Section):
         return (entry for text in getattr(self, key) for entry in ways_to_read(text))
 
     def lists(self, but: Iterable[str] = (), column: str = "") -> dict[str, tuple[str, ...]]:
-        """Return each setting's entries, `but` for those that name one of these sites, or
-        recode the site `column` to one.
+        """Return each setting's entries, without those that name one of the sites in `but`.
+
+        An entry that recodes the site `column` to such a site is left out too.
         """
         sites = set(map(loose_key, but))
 
@@ -66,15 +67,17 @@ class Corrections(Section):
     @model_validator(mode="after")
     def _check_forms(self) -> Self:
         for key, (pattern, form) in _FORMS.items():
-            for text in (x for x in getattr(self, key) if not re.fullmatch(pattern, x)):
-                raise FedkinError(
-                    f"data.{key.replace('_', '-')} cannot hold {text!r}. Write each as {form}, "
-                    "with `SITE:` in front if it is for one site."
-                )
+            for text in getattr(self, key):
+                if not re.fullmatch(pattern, text):
+                    raise FedkinError(
+                        f"data.{key.replace('_', '-')} cannot hold {text!r}. Write each as {form}, "
+                        "with `SITE:` in front if it is for one site."
+                    )
         return self
 
 
 def ways_to_read(text: str) -> Iterator[Entry]:
+    """Yield each way to cut an entry at its colons, since a name may hold one too."""
     parts = text.split(":")
     for end in range(1, len(parts)):
         for start in range(end):
@@ -83,5 +86,6 @@ def ways_to_read(text: str) -> Iterator[Entry]:
 
 
 def old_and_new(rule: str) -> tuple[str, str]:
+    """Split a recoding such as `F=female` into its two values."""
     old, new = _BECOMES.split(rule, maxsplit=1) if _BECOMES.search(rule) else (rule, rule)
     return old.strip(), new.strip()

@@ -20,7 +20,7 @@ def as_newcomer(name: str, table: Table, schema: Schema, least: int = 1) -> Site
     split = schema.split
     needed = {split.column, split.order_by, split.person} - {""}
     if needed - table.columns.keys() or not len(site.fitting):
-        whole = Split(seed=split.seed, person=split.person * (split.person in table.columns))
+        whole = Split(seed=split.seed, person=split.person if split.person in table.columns else "")
         site = Site(name, site.table, schema.model_copy(update={"split": whole}), least)
     if isinstance(target, Classes):
         fitted = site.schema.split.uses(name, site.table) != Use.TEST

@@ -64,7 +64,7 @@ class Picture:
 
 
 def flattened(image: "Image.Image") -> "Image.Image":
-    """What is transparent becomes white, and 16 bits become 8, which Pillow would clip."""
+    """Lay an image on white, and scale 16 bits to 8, which Pillow would clip."""
     from PIL import Image
 
     if image.mode == "F":
@@ -78,7 +78,7 @@ def flattened(image: "Image.Image") -> "Image.Image":
 
 
 def as_column(pictures: list[Picture]) -> Array:
-    """Three axes make it a column of images to all that handles tables."""
+    """Return the files as a column. Its three axes mark it as one of images."""
     return np.array(pictures, dtype=object).reshape(-1, 1, 1)
 
 

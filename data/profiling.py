@@ -17,17 +17,19 @@ def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profil
     named = [*wanted, *(x for names in settings.roles.values() for x in names)]
     table = table.renamed(named).with_blanks(named if table.sparse else ())
     for key, names in settings.roles.items():
-        for name in (name for name in names if name and name not in table.columns):
-            raise FedkinError(
-                f"its file has no column {name!r}. Correct {key}, or add the column. If the names "
-                "are not in the first line, a private run needs the `header` setting."
-            )
+        for name in names:
+            if name not in table.columns:
+                raise FedkinError(
+                    f"its file has no column {name!r}. Correct {key}, or add the column. If the "
+                    "names are not in the first line, a private run needs the `header` setting."
+                )
     found = [name for name in wanted if name in table.columns]
     shapes = {name: table.shapes.get(name, table.columns[name].shape[1:]) for name in found}
     return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
 
 
 def profile(table: Table, settings: DataSettings) -> Profile:
+    """Describe a cleaned table, and refuse it if it lacks a column that the settings name."""
     if not len(table):
         raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
     for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
@@ -58,6 +60,7 @@ def profile(table: Table, settings: DataSettings) -> Profile:
 
 
 def _look(table: Table, name: str) -> str:
+    """Say what a column looks like at this site. See `Profile.looks`."""
     cells = table.columns[name]
     if cells.ndim > 1:
         return "vector" if cells.ndim == 2 else "image"
@@ -82,6 +85,7 @@ def _look(table: Table, name: str) -> str:
 
 
 def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
+    """Return the median latitude and longitude, if the settings name these columns."""
     if not names:
         return None
     degrees = np.column_stack([table.parsed(name)[0] for name in names])

@@ -135,6 +135,7 @@ def file_and_value(item: str) -> tuple[str, str]:
 
 
 def _wanted_instead(key: str, value: str) -> str:
+    """Say what a file setting should hold, if this value will not do."""
     if key in _CHOICES:
         return "" if value in _CHOICES[key] else " or ".join(_CHOICES[key])
     if key == "header":

@@ -160,7 +160,8 @@ class DataSettings(Corrections, FileSettings):
                     f"The {role} {name!r} cannot also be {taken[name]}. "
                     f"Correct data.{role}, or take it out of the other setting."
                 )
-            taken |= {name: f"the {role}"} if name else {}
+            if name:
+                taken[name] = f"the {role}"
         if self.person and self.person == self.site_column:
             raise FedkinError(
                 "data.person is the site column, so each site would be one person and could not "

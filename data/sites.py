@@ -128,6 +128,7 @@ class Site:
         return self.remember("holdout", self._hold_out)
 
     def _hold_out(self) -> tuple[Rows, Rows]:
+        """Split the fitted rows. A site with no validation rows lends some of its training rows."""
         training, validation = self._encode((Use.TRAIN,)), self._encode((Use.VALIDATION,))
         if len(validation):
             return training, validation
@@ -190,8 +191,10 @@ def in_bulk(sites: Sequence[Site], work: Callable[[Sequence[Site]], list[T]]) ->
         if len(some := sites[run]) > 1:
             with suppress(FedkinError):  # one by one, the error gets its site and its file
                 results = work(some)
-        yield from results or ()
-        for site in () if results else some:
+        if results:
+            yield from results
+            continue
+        for site in some:
             with at_site(site.name):
                 results = work([site])
             yield from results
@@ -206,6 +209,7 @@ def rows_of_all(sites: Sequence[Site], *uses: Use) -> list[Rows]:
 
 
 def _encoded(sites: Sequence[Site], uses: tuple[Use, ...]) -> list[Rows]:
+    """Encode sites whose tables can be stacked as one, and cut the rows apart again."""
     schema = sites[0].schema
     by_cell = all(feature.kind in ("number", "date", "category") for feature in schema.features)
     if len(sites) == 1 or not by_cell or schema.rules:

@@ -7,8 +7,9 @@ import numpy as np
 
 from base.arrays import Array, Json
 from benchmarks.datasets import HOME, need
+from data.formats.image_folders import IMAGE
 from data.formats.registry import read_table
-from data.sources.builtin import IMAGE, load_builtin
+from data.sources.builtin import load_builtin
 
 Columns: TypeAlias = dict[str, Array]
 

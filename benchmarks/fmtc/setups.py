@@ -12,9 +12,10 @@ from numpy.random import Generator
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.datasets import HOME, need
+from data.formats.image_folders import IMAGE
 from data.formats.registry import read_table
 from data.schema.words import words
-from data.sources.builtin import IMAGE, load_builtin
+from data.sources.builtin import load_builtin
 
 ROLES = ["label", "use"]
 

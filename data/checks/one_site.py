@@ -61,6 +61,7 @@ def _matters(suspicion: Suspicion, name: str, reading: Reading) -> bool:
 
 
 def _in_column(table: Table, name: str) -> Suspicion | None:
+    """Run the checks that suit what a column holds: numbers, dates or words."""
     values, is_word = table.parsed(name)
     values = values[~np.isnan(values)]
     if not is_word.any():

@@ -55,6 +55,7 @@ def _on_substitutes(name: str, levels: Sequence[str], held: dict[str, set[int]])
 
 
 def on_site_names(sites: Collection[str], site_column: str) -> Iterator[str]:
+    """Warn of sites whose names differ only in punctuation."""
     if groups := _near_duplicates(sorted(sites, key=len)):
         usual, *others = groups[0]
         changes = (f"{site_column}:{name}={usual}" for name in others)

@@ -14,9 +14,10 @@ _ROWS, _COLUMNS = 10, 2
 
 
 def refuse_totals(table: Table) -> None:
-    """A label alone proves nothing: a knee replacement may be `Total`.
+    """Refuse a table whose last row holds the sums or the means of the others.
 
-    One that other rows have too is a level, such as an `Average` grade.
+    A label alone proves nothing, since a knee replacement may be `Total`. A label that other rows
+    have too is a level, such as an `Average` grade.
     """
     if len(table) < 3:
         return

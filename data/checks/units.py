@@ -33,6 +33,7 @@ class OtherUnit(NamedTuple):
 
 
 def on_unit(name: str, sites: Mapping[str, Moments]) -> str | None:
+    """Warn of the sites that `other_unit` finds."""
     if not (unit := other_unit(sites)):
         return None
     return (

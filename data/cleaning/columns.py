@@ -33,7 +33,7 @@ from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days
 from data.tables.table import Doubt, Notation, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
-_GLANCE = 200
+_SAMPLE = 200
 _NO_VALUE = re.compile(r"|NA|\.[a-zA-Z_]?")
 
 
@@ -42,12 +42,13 @@ class _Column(NamedTuple):
     """Numbers, or text in the notation's first way."""
     notation: Notation = NUMBERS
     shown: frozenset[int] = frozenset()
-    """The ways that some cell allows alone."""
+    """The ways for which there is evidence: a cell that can be read in no other."""
     other: Array | None = None
     """The text in the second way, if that differs."""
 
 
 def clean(table: Table, reading: Reading) -> Table:
+    """Return the table with its corrections applied, and all cells in one notation."""
     if reading.by_cell:
         return clean_by_cell(table, reading)
     _refuse_infinite(table)
@@ -69,6 +70,7 @@ def _refuse_infinite(table: Table) -> None:
 
 
 def _in_one_notation(reading: Reading, table: Table) -> Table:
+    """Rewrite each column's numbers and dates, and mark the cells that stay ambiguous."""
     columns, doubts, suspicions = dict(table.columns), {}, dict(table.suspicions)
     marks, sound = _marks(reading), replace(table, faults={})
     shown: defaultdict[Notation, set[int]] = defaultdict(set)
@@ -82,7 +84,7 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
         label, cells = name in reading.labels, _blank(cells, marks)
         outcome = name == reading.target and cells.dtype == TEXT
         cells = _yes_no_or_nothing(cells) if outcome else cells
-        column = _survey(cells, label, durations=not label or name == reading.target)
+        column = _interpret(cells, label, durations=not label or name == reading.target)
         amounts = column.cells.dtype != TEXT or (outcome and column.shown)
         if amounts and cells.dtype == TEXT and has_padded_decimals(cells):
             suspicions[name] = CODES.found()
@@ -91,10 +93,12 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
             columns[name] = _finish(column.cells, marks, label)
         else:
             undecided[name] = column, column.other, label
+    # An ambiguous cell follows its column, else its file, else the setting, else custom.
     for name, (column, other, label) in undecided.items():
         notation, doubtful, written = column.notation, column.cells != other, sound[name]
         ways = set(column.shown or shown[notation])
         if notation is NUMBERS and table.points and "," not in "".join(written.tolist()):
+            # With no comma in it, the column may follow the decimal point of the file's format.
             ways = set(column.shown) or ways | {0}
         if len(ways) != 1 and (said := getattr(reading, notation.setting)):
             ways = {notation.ways.index(said)}
@@ -109,11 +113,12 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
 
 
 def _marks(reading: Reading) -> list[str]:
+    """Return the user's further marks of a missing value."""
     return [mark for corrections in reading.corrections for mark in corrections.missing]
 
 
 def _yes_no_or_nothing(cells: Array) -> Array:
-    """Beside a yes and a no, R's `NA` and Stata's `.a` are no third class. `None` may be one."""
+    """Blank R's `NA` and Stata's `.a` in an outcome of yes and no. `None` may be a class."""
     distinct = set(cells.tolist())
     marks = set(filter(_NO_VALUE.fullmatch, distinct))
     if marks - {""} and {*map(side_of, distinct - marks)} == {0, 1}:
@@ -122,6 +127,7 @@ def _yes_no_or_nothing(cells: Array) -> Array:
 
 
 def _blank(cells: Array, marks: list[str]) -> Array:
+    """Strip the cells, and empty those that hold a mark of a missing value."""
     if cells.dtype != TEXT:
         return cells
     cells = np.strings.strip(cells)
@@ -130,13 +136,17 @@ def _blank(cells: Array, marks: list[str]) -> Array:
     return cells
 
 
-def _survey(cells: Array, label: bool, durations: bool) -> _Column:
+def _interpret(cells: Array, label: bool, durations: bool) -> _Column:
+    """Find whether a column holds numbers, truth values, durations or dates, and read it so.
+
+    In a `label` column, a number may be a name, so it keeps its spelling.
+    """
     if cells.dtype != TEXT:
         return _Column(cells)
     if plain := _plain_numbers(cells, label):
         return plain
-    glance = cells[:: max(len(cells) // _GLANCE, 1)].tolist()
-    filled = [x for x in glance if x.lower() not in NOT_AVAILABLE]
+    sample = cells[:: max(len(cells) // _SAMPLE, 1)].tolist()
+    filled = [x for x in sample if x.lower() not in NOT_AVAILABLE]
     if not label and {narrow(x).lower() for x in filled} <= TRUTHS.keys():
         digits = per_value(cells, lambda cell: TRUTHS.get(narrow(cell).lower(), cell), TEXT)
         if plain := _plain_numbers(digits, label):
@@ -169,10 +179,11 @@ def _plain_numbers(cells: Array, label: bool) -> _Column | None:
     if words.any() or (marked and not any(x[way] and not x[1 - way] for x in readings)):
         return None
     kept = pointed if label else packed(pointed, values)
-    return _Column(kept, NUMBERS, frozenset([way] * marked))
+    return _Column(kept, NUMBERS, frozenset([way] if marked else []))
 
 
 def _both_ways(cells: Array, notation: Notation) -> _Column:
+    """Read a column in both ways of a notation. A cell that fits only one keeps that one."""
     readings = {cell: notation.read(cell) for cell in set(cells.tolist())}
     shown = {1 - pair.index(None) for pair in readings.values() if pair.count(None) == 1}
     first = per_value(cells, lambda x: readings[x][0] or readings[x][1] or x, TEXT)

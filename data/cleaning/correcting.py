@@ -30,7 +30,11 @@ _ISO = re.compile(r"(\d{4})(-\d\d-\d\d.*)")
 
 
 def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]) -> Table:
-    """A new value is in plain notation, so `cleaning` sees an empty cell in its place."""
+    """Apply the corrections, and run `cleaning` between recoding and converting units.
+
+    An old value is matched as the file has it. Its new value is already in plain notation, so
+    `cleaning` sees an empty cell in its place, and the new value goes in afterwards.
+    """
     written = table.unchecked()
     new: defaultdict[str, list[tuple[Array, str]]] = defaultdict(list)
     columns = dict(table.columns)
@@ -43,10 +47,11 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
             hits &= rows
             blank = "" if columns[name].dtype == TEXT else np.nan
             columns[name] = np.where(hits, blank, columns[name])
-            new[name] += [(hits, value)] * bool(value)
+            if value:
+                new[name].append((hits, value))
     table = cleaning(replace(table, columns=columns))
     columns, typed = dict(table.columns), set(table.typed)
-    for name, changes in ((name, x) for name, x in new.items() if x):
+    for name, changes in new.items():
         cells = table.unchecked()[name].copy()
         for hits, value in reversed(changes):  # the first entry for a value wins
             cells[hits] = unambiguous(value) if reading.by_cell else value
@@ -69,6 +74,7 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
 
 
 def corrected_columns(table: Table, reading: Reading, key: str) -> set[str]:
+    """Name the columns that one of the settings, such as `units`, corrects."""
     return {name for name, _, _ in _rules(table, reading, key)}
 
 
@@ -99,7 +105,11 @@ def _column_for(table: Table, reading: Reading, key: str, column: str, owners: b
 
 
 def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
-    """A number or an ISO day is found however it is written, but `007` is not recoded as 7 is."""
+    """Mark the cells that hold a value.
+
+    A number is found however it is written. With `exactly`, so is an ISO day. Without it, case and
+    spaces do not matter, and the code `007` is not the number 7.
+    """
     if (number := parse_numbers(np.array([value], TEXT))[0][0]) == number:
         if (cells := table.columns[name]).dtype != TEXT:
             return np.asarray(cells == number)
@@ -115,6 +125,7 @@ def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
 
 
 def _converted(cells: Array, rows: Array, steps: str) -> Array:
+    """Apply the steps of a `data.units` entry to the numbers in these rows."""
     values = parse_numbers(cells)[0] if cells.dtype == TEXT else cells
     rows = rows & ~np.isnan(values)
     for sign, number in STEP.findall(steps):
@@ -126,6 +137,8 @@ def _converted(cells: Array, rows: Array, steps: str) -> Array:
 
 
 def _back_a_century(cells: Array, rows: Array, year: str) -> Array:
+    """Move the dates after `year` back by a hundred years, in these rows."""
+
     def earlier(cell: str) -> str:
         late = (date := _ISO.fullmatch(cell)) and 0 < int(date[1]) - int(year) <= 100
         return f"{int(date[1]) - 100:04}{date[2]}" if date and late else cell
@@ -136,6 +149,7 @@ def _back_a_century(cells: Array, rows: Array, year: str) -> Array:
 
 
 def _filled(table: Table, reading: Reading) -> Table:
+    """Apply `data.fill`: an empty cell takes its person's last value above, or the first below."""
     wanted = {loose_key(name) for x in reading.corrections for name in x.fill}
     names = [k for k, x in table.columns.items() if loose_key(k) in wanted and x.ndim == 1]
     if names and not reading.person:

@@ -34,6 +34,7 @@ class Cache:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Cache]:
+    """Open the cache at this path, and create it if need be."""
     try:
         # Features give much of their rows away.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

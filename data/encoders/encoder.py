@@ -71,6 +71,7 @@ class Encoder:
         return self.cache / f"{digest}-{_RECIPE}.sqlite"
 
     def verified(self, digest: str) -> Located:
+        """Return the encoder's files, and refuse them unless they have this hash."""
         if self.located.digest != digest:
             raise FedkinError(
                 f"The files of the encoder {self.name!r} have the hash "
@@ -90,6 +91,7 @@ class Encoder:
 
 
 def key_of(row: Content) -> bytes:
+    """Return the hash under which a row's features are cached."""
     if isinstance(row, np.ndarray):
         return hashlib.sha256(f"pixels {row.shape}".encode() + row.tobytes()).digest()
     said = f"text {row}" if isinstance(row, str) else f"file {row.content}"

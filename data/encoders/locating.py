@@ -37,7 +37,10 @@ def library(name: str) -> Any:
 
 
 def locate(name: str, downloads: Path | None, remedy: str) -> Located:
-    """`name` is a folder, or a model on the Hugging Face Hub, with any `@revision`."""
+    """Find and hash an encoder's files.
+
+    `name` is a folder, or a model on the Hugging Face Hub with an optional `@revision`.
+    """
     at_hand = (folder := Path(name).expanduser()).is_dir()
     folder = folder if at_hand else _download(name, downloads, remedy)
     paths = {x.relative_to(folder).as_posix(): x for x in sorted(folder.rglob("*")) if x.is_file()}
@@ -57,6 +60,7 @@ def _among(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def _download(name: str, downloads: Path | None, remedy: str) -> Path:
+    """Fetch a model from the Hugging Face Hub, unless it is already here, and return its folder."""
     if name.startswith(("/", ".", "~")):
         raise FedkinError(f"The encoder's folder {name} does not exist. {remedy}")
     hub, (model, _, revision) = library("huggingface_hub"), name.partition("@")

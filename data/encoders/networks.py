@@ -24,7 +24,7 @@ _SIGNS = {"text": ("tokenizer", "vocab"), "image": ("preprocessor_config", "proc
 
 
 def load(name: str, located: Located, modality: Modality) -> Network:
-    """The libraries get a folder of the hashed files alone."""
+    """Load an encoder. The libraries get a folder that holds only the files that were hashed."""
     if not any(path.name.startswith(_SIGNS[modality]) for path in located.files.values()):
         raise FedkinError(
             f"The encoder {name!r} takes no {modality}: it has no {_SIGNS[modality][0]}.json. "
@@ -48,7 +48,7 @@ def load(name: str, located: Located, modality: Modality) -> Network:
 
 
 def _for_text(folder: str) -> Network:
-    """Length, prompt, pooling and scale are the model's own. A plain one gets mean pooling."""
+    """Load a text model with its own length, prompt, pooling and scale, or else mean pooling."""
     model = library("sentence_transformers").SentenceTransformer(
         folder, device="cpu", model_kwargs=dict(_PLAIN), **_NO_CODE
     )
@@ -101,7 +101,7 @@ def _blamed_on(name: str) -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Loading would report the heads that go unused, under a progress bar."""
+    """Silence transformers, which would show a progress bar and list the unused heads."""
     logging = library("transformers.utils.logging")
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

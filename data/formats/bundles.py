@@ -79,7 +79,7 @@ def in_leaf_format(origin: str) -> Iterator[None]:
 
 
 def from_arrays(arrays: Mapping[str, Array], origin: str) -> Table:
-    """One value a row is a plain column. Several are a vector, and a grid of them an image."""
+    """Make a table of arrays. One value a row is a plain column, more a vector or an image."""
     lengths = {name: array.shape[:1] for name, array in arrays.items()}
     if len(set(lengths.values())) != 1 or () in lengths.values():
         shapes = listing(f"{name} {array.shape}" for name, array in arrays.items())
@@ -114,7 +114,7 @@ def join_split(parts: Mapping[str, Table]) -> Table:
 
 
 def _fields(name: str, array: Any) -> Iterator[tuple[str, Array]]:
-    """An array of records is a table in itself. Its fields belong to any split that it does."""
+    """Yield an array, or each field of an array of records. A field keeps the array's split."""
     array = np.asarray(array)
     split = next((part for part in ("_train", "_test") if name.endswith(part)), "")
     for field in array.dtype.names or ():
@@ -124,6 +124,7 @@ def _fields(name: str, array: Any) -> Iterator[tuple[str, Array]]:
 
 
 def _column(name: str, array: Array, origin: str) -> Array:
+    """Convert an array to a table's column: text, float64, vectors or images."""
     if math.prod(array.shape[1:]) == 1:
         if array.dtype.kind in "SV":
             cells = (cell.decode(errors="replace") for cell in array.ravel().tolist())
@@ -145,6 +146,7 @@ def _column(name: str, array: Array, origin: str) -> Array:
 
 
 def channels_last(array: Array) -> Array:
+    """Move the channels of images to the last axis, if they seem to come first."""
     if array.ndim == 4 and array.shape[1] <= _MOST_CHANNELS < array.shape[3]:
         return np.ascontiguousarray(np.moveaxis(array, 1, -1))
     return array

@@ -26,8 +26,10 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     table = assemble(records_in(text.file, separator, origin), header, text.breaks, origin, reading)
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
-    form += [f"header in line {header.line}"] * (header.line > 1)
-    form += ["row names"] * header.row_names
+    if header.line > 1:
+        form.append(f"header in line {header.line}")
+    if header.row_names:
+        form.append("row names")
     return replace(table, form=", ".join(form), points=separator in ("comma", "space"))
 
 
@@ -77,11 +79,14 @@ def _layout(file: TextIO, origin: str, reading: Reading) -> tuple[str, Header]:
 
 
 def _is_beyond_doubt(header: Header, head: list[Record]) -> bool:
+    """Say whether spaces plainly separate the cells: all rows fit, and each has a number."""
     numbers = all(any(map(is_number, cells)) for _, cells in head[1:])
     return (header.line, header.fit) == (1, 1) and len(head) > 3 and numbers
 
 
 def records_in(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
+    """Yield each row's cells, with the line on which the row starts."""
+
     def numbered() -> Iterator[Record]:
         line = 1
         try:

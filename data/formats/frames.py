@@ -39,8 +39,10 @@ def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
     arrays, faults = by_name(converted)
     table = from_arrays(arrays, origin)
     check_shape(len(table), len(arrays), origin)
-    gappy = {loose_key(name) for name, x in pairs if arrays[name].dtype == TEXT and _typed(x)}
-    return replace(table, typed=table.typed | gappy, faults=table.faults | faults)
+    numbers_with_gaps = {
+        loose_key(name) for name, x in pairs if arrays[name].dtype == TEXT and _typed(x)
+    }
+    return replace(table, typed=table.typed | numbers_with_gaps, faults=table.faults | faults)
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
@@ -78,7 +80,8 @@ def parquet_columns(file: IO[bytes], origin: str) -> list[tuple[str, Any]]:
         for index in (stored.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict) and index["name"] is not None:
                 counted = np.arange(index["start"], index["stop"], index["step"])
-                columns += [(index["name"], counted)] * (len(counted) == stored.metadata.num_rows)
+                if len(counted) == stored.metadata.num_rows:
+                    columns.append((index["name"], counted))
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise FedkinError(
             f"{origin} is not a Parquet file that can be opened ({error}). Save it again."
@@ -87,6 +90,7 @@ def parquet_columns(file: IO[bytes], origin: str) -> list[tuple[str, Any]]:
 
 
 def _array(values: Any) -> Array:
+    """Convert a column to an array: of numbers, of vectors, or else of text."""
     dtype = getattr(values, "dtype", None)
     if getattr(values, "ndim", 1) > 1 or (isinstance(dtype, np.dtype) and dtype.kind in "biufT"):
         return np.asarray(values)
@@ -123,10 +127,12 @@ def _is_filled(cell: Any) -> bool:
 
 
 def _typed(values: Iterable[Any]) -> bool:
+    """Say whether all of a column's values are numbers or truth values, but for missing ones."""
     return all(isinstance(x, int | float | np.number | np.bool) or not text_of(x) for x in values)
 
 
 def text_of(value: Any) -> str:
+    """Return a cell as text, which is empty for any kind of missing value."""
     if isinstance(value, str | bytes):
         data = value if isinstance(value, bytes) else value.encode(errors="replace")
         return data.decode(errors="replace")

@@ -45,7 +45,7 @@ class Header(NamedTuple):
 
 
 def filled(records: Iterable[Record], gaps: dict[int, int] | None = None) -> Iterator[Record]:
-    """The others go to `gaps`, as `Table.gaps`."""
+    """Yield the rows that are not empty, and note the others in `gaps`. See `Table.gaps`."""
     for line, cells in records:
         if "".join(cells).strip():
             yield line, cells
@@ -104,7 +104,7 @@ def columns_of(
     rows: Iterator[Record], header: Header, most: int, origin: str
 ) -> tuple[list[tuple[str, Array]], Array]:
     """Return the named columns and the rows' lines. One with no name, as an index, is left out."""
-    places = [""] * header.row_names + header.names
+    places = ["", *header.names] if header.row_names else header.names
     check_shape(most, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
     columns = {at: np.empty(most, TEXT) for at, name in enumerate(places) if name}
@@ -180,6 +180,7 @@ def _is_empty(cells: Array) -> bool:
 
 
 def _have_row_names(rows: Sequence[Record], width: int, known: int) -> bool:
+    """Say whether each row has a cell in front that the header lacks, as R writes them."""
     if len(rows) < 3 or any(len(cells) != width + 1 for _, cells in rows):
         return False
     # Otherwise the line may be a title, and the first of these the header.

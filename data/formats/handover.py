@@ -15,6 +15,7 @@ SUFFIX = ".sites"
 
 
 def write_sites(tables: Mapping[str, Table], path: Path) -> None:
+    """Write the sites' tables as an npz file. Text and all other fields go in as JSON."""
     arrays: dict[str, Array] = {}
     index = {}
     for number, (site, table) in enumerate(tables.items()):
@@ -30,6 +31,7 @@ def write_sites(tables: Mapping[str, Table], path: Path) -> None:
 
 
 def open_sites(path: Path) -> dict[str, Callable[[], Table]]:
+    """Return each site's name, with a function that loads its table from the file."""
     archive = np.load(path)
 
     def load(site: str, number: int) -> Table:

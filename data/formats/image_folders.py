@@ -65,11 +65,12 @@ def read_images(path: Path, labelled: bool = True) -> Table:
     pictures = [Picture(x, name, file_digest(x)) for x, name in zip(images, names, strict=True)]
     columns = {IMAGE: as_column(pictures)}
     if labelled:
-        columns[LABEL] = np.array(["".join(x[bool(test) :][:1]) for x in folders], TEXT)
+        columns[LABEL] = np.array(["".join(x[1:2] if test else x[:1]) for x in folders], TEXT)
     if test:
         columns[GIVEN_SPLIT] = np.array(
             ["test" if x[0] == test else "train" for x in folders], TEXT
         )
-    others = len(files) - len(images)
-    form = "image files" + f", and {count(others, 'other file')} passed over" * bool(others)
+    form = "image files"
+    if others := len(files) - len(images):
+        form += f", and {count(others, 'other file')} passed over"
     return Table(str(path), columns, np.arange(1, len(images) + 1), form)

@@ -19,6 +19,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
 def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    """Read a column for each key. A row that lacks the key has an empty cell."""
     text = open_text(file, origin, reading.encoding)
     numbered = ((at, line) for at, line in enumerate(text.file, start=1) if line.strip())
     columns: dict[str, Array] = {}
@@ -43,6 +44,7 @@ def _record(text: str, place: str) -> dict[str, str]:
 
 
 def object_in(text: str, place: str, decoder: json.JSONDecoder) -> Json:
+    """Parse one line, and refuse it unless it is a JSON object."""
     try:
         record = decoder.decode(text)
     except (json.JSONDecodeError, RecursionError) as error:

@@ -44,7 +44,7 @@ def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
 
 
 def _cells(archive: ZipFile, sheet: str, sign: bytes) -> Iterator[tuple[Place, Element]]:
-    """Parsing is slow, so it yields nothing for a file that lacks the `sign`."""
+    """Yield a sheet's cells, unless the file lacks the bytes `sign`, since parsing is slow."""
     content = _content(archive)
     for table in fromstring(content).iterfind(".//{*}table") if sign in content else ():
         row = 0

@@ -19,7 +19,7 @@ _MANY_CELLS = 1_000_000
 
 
 def is_sparse(archive: ZipFile, sheet: str) -> bool:
-    """Whether a stray far cell makes the sheet far larger than what it holds."""
+    """Say whether a stray far cell makes the sheet far larger than what it holds."""
     if not (part := _part(archive, sheet)):
         return False
     with archive.open(part) as file:
@@ -45,6 +45,7 @@ def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
 
 
 def _part(archive: ZipFile, sheet: str) -> str | None:
+    """Return the name of the archive's member that holds a sheet, if it is an xlsx file."""
     if not {_BOOK, _LINKS} <= set(members := archive.namelist()):
         return None
     links = {x.get("Id"): x.get("Target", "") for x in fromstring(archive.read(_LINKS))}
@@ -59,6 +60,7 @@ def attribute(element: Element, name: str) -> str:
 
 
 def _place(reference: str) -> Place:
+    """Convert a reference such as `B3` to a row and a column."""
     letters, column = reference.rstrip("0123456789"), 0
     for letter in letters:
         column = 26 * column + ord(letter) - ord("A") + 1

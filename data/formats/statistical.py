@@ -39,11 +39,12 @@ class Stored(NamedTuple):
 
 
 def is_unstated(suffix: str, file: IO[bytes]) -> bool:
-    """Whether the file does not state its encoding."""
+    """Say whether the file is of a kind that does not state its encoding."""
     return suffix == ".xpt" or (suffix == ".dta" and file.read(31) < _STATA_IN_UNICODE)
 
 
 def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None) -> Stored:
+    """Read the codes as they are stored, with their formats and labels."""
     import pyreadstat
 
     program, function = PROGRAMS[suffix]
@@ -73,6 +74,7 @@ def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None)
 
 
 def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
+    """Read a file, with labels in place of codes wherever all of a column's values have one."""
     unstated = is_unstated(suffix, file)
     # Latin-1 keeps every byte until the encoding is known.
     found = read_stored(suffix, file, origin, "latin1" if unstated else None)

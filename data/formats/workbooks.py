@@ -40,6 +40,7 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 @contextmanager
 def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", ZipFile]]:
+    """Open a workbook with calamine, and also as an archive for what calamine does not tell."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     # An xls file is no archive, and so has no XML to ask.
@@ -76,7 +77,11 @@ def merged_in(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
 
 
 def best_sheet(merits: dict[str, tuple[int, bool]], origin: str) -> str:
-    """`merits` says of each header how many expected names it has, and whether it has several."""
+    """Name the one sheet whose header suits best, or refuse.
+
+    `merits` says of each sheet's header how many expected names it has, and whether it has more
+    than one name.
+    """
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if not best:
         raise no_header(origin)
@@ -91,8 +96,10 @@ def best_sheet(merits: dict[str, tuple[int, bool]], origin: str) -> str:
 def _sheet(
     book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
 ) -> tuple["CalamineSheet", Header, list[Range]]:
+    """Choose the sheet to read, and return it with its header and its merged ranges."""
     names = sheets_to_read(book, reading)
     found, empty = dict[str, tuple["CalamineSheet", Header, list[Range]]](), True
+    # A sheet with a stray far cell takes much memory, so it is opened only if no other will do.
     sparse = {name: sheet_xml.is_sparse(archive, name) for name in names}
     for name in sorted(names, key=sparse.__getitem__):
         if sparse[name] and any(
@@ -105,7 +112,7 @@ def _sheet(
         empty &= not head
         if header := find_header(head, reading):
             merged = merged_in(sheet, archive)
-            header = header if reading.header else _at_its_foot(header, dict(head), merged)
+            header = header if reading.header else _with_lower_row(header, dict(head), merged)
             found[name] = sheet, header, merged
     merits = {name: (x.known, len(x.names) > 1) for name, (_, x, _) in found.items()}
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
@@ -121,11 +128,15 @@ def _sheet(
 
 
 def _lacks(names: list[str], reading: Reading) -> bool:
+    """Say whether the settings name a sheet that is not among these."""
     return bool(reading.sheet) and finder(names)(reading.sheet) < 0
 
 
-def _at_its_foot(header: Header, rows: dict[int, list[str]], merged: list[Range]) -> Header:
-    """In a header of two rows, some names are merged over both, and the others lie in the lower."""
+def _with_lower_row(header: Header, rows: dict[int, list[str]], merged: list[Range]) -> Header:
+    """Join a header of two rows, in which some names are merged over both.
+
+    The other names lie in the lower row, under a heading. Any other header is returned as it is.
+    """
 
     def cell(row: int, column: int) -> str:
         return "".join(rows.get(row + 1, [])[column : column + 1]).strip()
@@ -147,6 +158,7 @@ def _at_its_foot(header: Header, rows: dict[int, list[str]], merged: list[Range]
 def _table(
     sheet: "CalamineSheet", header: Header, merged: list[Range], origin: str, reading: Reading
 ) -> Table:
+    """Read a sheet's rows, after mending its merged cells, durations and swapped dates."""
     grid: Grid = sheet.to_python(skip_empty_area=False)
     suspicions = {}
     unmerge(grid, (x for x in merged if x[0][0] >= header.last))
@@ -167,12 +179,17 @@ def _table(
             for row in dated:
                 row[at] = swapped(row[at])
     table = assemble(_records(grid), header, len(grid), origin, reading)
-    form = f"sheet {sheet.name!r}" + f", header in line {header.line}" * (header.line > 1)
-    return replace(table, form=form, suspicions=table.suspicions | suspicions)
+    form = f"sheet {sheet.name!r}"
+    if header.line > 1:
+        form += f", header in line {header.line}"
+    return replace(table, form=form, suspicions=suspicions)
 
 
 def unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
-    """Only the first cell of a range has the value. Text across columns is a heading or a note."""
+    """Copy each merged range's value from its first cell to the others, in place.
+
+    Text is copied only downwards, because text across columns is a heading or a note.
+    """
     for (top, left), (bottom, right) in ranges:
         if top < len(grid) and left < len(grid[top]):
             value = grid[top][left]
@@ -182,13 +199,13 @@ def unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
 
 
 def _are_durations(cells: list[Any]) -> bool:
-    """Under a format such as `h:mm`, one of over a day comes as a moment early in 1900."""
+    """Say whether date cells are durations: under `h:mm`, one of over a day falls in 1900."""
     timed = any(isinstance(cell, time | datetime) for cell in cells)
     return timed and all(cell.year <= 1900 for cell in cells if isinstance(cell, date))
 
 
 def elapsed(day: date) -> timedelta:
-    """Spreadsheets count a 29 February 1900."""
+    """Return the duration that a date cell stands for. Spreadsheets count a 29 February 1900."""
     moment = day if isinstance(day, datetime) else datetime.combine(day, time())
     return moment - datetime(1899, 12, 31 if moment < datetime(1900, 3, 1) else 30)
 
@@ -199,13 +216,15 @@ def swapped(day: date) -> date:
 
 
 def _records(grid: Grid) -> list[Record]:
+    """Spell each row's cells as text, and number the rows from 1."""
     commas = any(isinstance(x, str) and _COMMA.fullmatch(x) for row in grid for x in row if x)
 
     def text(cell: Any) -> str:
         if not isinstance(cell, float):
             return str(cell)
         # Beside the text `1,5`, the number 1.234 must not be taken for a thousand.
-        return spell(cell) + "0" * (commas and spell(cell)[-4:-3] == ".")
+        number = spell(cell)
+        return f"{number}0" if commas and number[-4:-3] == "." else number
 
     def texts(row: list[Any]) -> list[str]:
         return row if row.count("") == len(row) else [*map(text, row)]

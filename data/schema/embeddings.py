@@ -75,6 +75,7 @@ class Embedding(Vector, frozen=True):
         return self.standardised(self.raw(table))
 
     def _contents(self, table: Table) -> list[Content]:
+        """Return each row's text, image file or 8-bit pixels, as the encoder takes them."""
         if not len(table):
             return []
         if self.modality == "text":

@@ -10,6 +10,8 @@ from base.arrays import Array
 
 
 class Moments(NamedTuple):
+    """The count, mean and sum of squares of some values."""
+
     rows: int
     mean: float
     squares: float
@@ -17,16 +19,18 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: Array) -> Self:
+        """Return the moments of the values that are not missing."""
         known = values[~np.isnan(values)]
         mean = float(known.mean()) if len(known) else 0.0
         return cls(len(known), mean, float(((known - mean) ** 2).sum()))
 
     @classmethod
     def each(cls, values: Array, owners: Array, sites: int) -> list[Self]:
-        """Do as `of` for each site's run of values, with the very same rounding."""
+        """Return `of` for each site's values, to the last digit. `owners` names their sites."""
         known = ~np.isnan(values)
         values, counts = values[known], np.bincount(owners[known], minlength=sites)
         starts, (means, squares) = counts.cumsum() - counts, np.zeros((2, sites))
+        # Sites with equally many values make one matrix, whose rows NumPy sums as it would alone.
         for count in set(counts.tolist()) - {0}:
             some = counts == count
             rows = values[starts[some, None] + np.arange(count)]
@@ -36,6 +40,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def pooled(cls, parts: Iterable[Iterable[float]]) -> Self:
+        """Return the moments of all these parts' values together."""
         rows, means, squares = np.array([list(part) for part in parts]).T
         mean = float(rows @ means / max(rows.sum(), 1))
         return cls(int(rows.sum()), mean, float(squares.sum() + rows @ (means - mean) ** 2))

@@ -35,6 +35,7 @@ class Profile(BaseModel, frozen=True):
 
 
 def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
+    """Return the profiles with each column's name spelt alike at all sites."""
     names = agree_labels(profile.looks for profile in profiles.values())
     agreed = set(names)
 
@@ -74,6 +75,7 @@ def absent_columns(profiles: dict[str, Profile], names: Collection[str]) -> dict
 
 
 def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
+    """Refuse a setting that names a column which no site has."""
     if settings.features:  # the sites have described these alone
         known, lists = names, {"data.features": settings.features}
     else:
@@ -89,6 +91,7 @@ def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
 
 
 def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: bool) -> str:
+    """Decide a column's kind from how it looks at the sites. It may be the run's only feature."""
     looks = {profile.looks[name] for profile in profiles if name in profile.looks}
     if name == settings.text_column:
         return "text"
@@ -96,10 +99,9 @@ def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: boo
         return min(arrays)
     if name in settings.categories or "code" in looks:
         return "category"
-    counts = {p.looks.get(name) for p in profiles if not 0 < p.rows < FEWEST_COUNTED} - {None} == {
-        "counter"
-    }
-    if (counts or "id" in looks) and not (settings.features or alone):
+    large = (x for x in profiles if not 0 < x.rows < FEWEST_COUNTED)
+    counts_rows = {x.looks[name] for x in large if name in x.looks} == {"counter"}
+    if (counts_rows or "id" in looks) and not (settings.features or alone):
         return "category"  # which is left out if it proves to be an id
     # If any site has dates or numbers, one that has words is told so, with the line.
     if "date" in looks:

@@ -12,7 +12,7 @@ _MOST = 10
 
 
 def strongest(features: Sequence[Feature], rows: Array, share: float) -> list[list[str]]:
-    """For each row of values, name the inputs with the largest, down to that share of it."""
+    """Name each row's largest inputs, down to a `share` of the very largest."""
     names = [name for feature in features for name in feature.inputs]
     # Rows are told by the words and levels that they have, not by the many that they lack.
     signed = np.repeat([*map(has_sign, features)], [feature.width for feature in features])
@@ -29,6 +29,7 @@ def strongest(features: Sequence[Feature], rows: Array, share: float) -> list[li
 
 
 def has_sign(feature: Feature) -> bool:
+    """Say whether a feature's inputs can be low as well as high, unlike a word or a level."""
     return not isinstance(feature, Category | Text)
 
 

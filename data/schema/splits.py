@@ -80,7 +80,11 @@ class Split(BaseModel, frozen=True):
         return uses
 
     def fold_numbers(self, site: str, table: Table, folds: int) -> Array:
-        """Validation rows are fold 0, and in time fold 1 precedes it. The others are dealt out."""
+        """Return each row's fold for cross-validation.
+
+        The validation rows are fold 0, and the others are dealt out. In a split by time, fold 1
+        holds the rows just before them.
+        """
         uses = self.uses(site, table)
         if self.order_by and self.cuts[0] != self.cuts[1]:
             return np.where(uses == Use.TRAIN, np.where(self._late(table), 1, folds - 1), 0)
@@ -95,6 +99,7 @@ class Split(BaseModel, frozen=True):
         return frozenset(self.held_out)
 
     def _for_fold(self, site: str, table: Table, uses: Array) -> Array:
+        """Turn the usual uses into those of cross-validation, which tests on one fold."""
         inner = np.array([Use.TRAIN, Use.TEST, Use.NONE])[uses]
         if self.order_by and self.cuts[0] != self.cuts[1]:
             return np.where(self._late(table) & (uses == Use.TRAIN), Use.VALIDATION, inner)
@@ -104,11 +109,12 @@ class Split(BaseModel, frozen=True):
         return np.where(uses == Use.TEST, Use.NONE, inner)
 
     def _late(self, table: Table) -> Array:
+        """Mark the rows that come just before the validation rows, or after them."""
         start = np.inf if self.earlier is None else self.earlier
         return read_times(table, self.order_by, self.person) >= start
 
     def _dealt(self, site: str, table: Table, uses: Array, count: int) -> Array:
-        """Training rows fill the other folds, or all of them at a site with no validation rows."""
+        """Deal the training rows into folds. Fold 0 is kept for any validation rows."""
         rng, first = stream(self.seed, "folds", site), int(Use.VALIDATION in uses)
         folds, training = np.zeros(len(uses), int), uses == Use.TRAIN
         if self.person:
@@ -119,6 +125,7 @@ class Split(BaseModel, frozen=True):
         return folds
 
     def _usual(self, site: str, table: Table) -> Array:
+        """Return each row's use outside cross-validation: by a column, by time or at random."""
         if self.column:
             return self._from_column(table)
         if self.order_by:
@@ -134,6 +141,7 @@ class Split(BaseModel, frozen=True):
         return self._whole(table, GIVEN_SPLIT, uses)
 
     def _at_random(self, site: str, table: Table, test_share: float) -> Array:
+        """Split at random. At least one row stays for training, unless the split is by person."""
         if self.person:
             ends = 1 - test_share - self.validation, 1 - test_share
             return np.searchsorted(ends, draws(table, self.person, self.seed, "split"), "right")
@@ -168,7 +176,7 @@ def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
 
 
 def read_times(table: Table, column: str, person: str = "") -> Array:
-    """All of a person's rows count as of the first one's time."""
+    """Return each row's time. With `person`, all of a person's rows get that of the first."""
     times, words = table.parsed(column)
     remedy = "data.order-by needs all numbers, or all dates such as 2026-01-31."
     if words.any():

@@ -113,7 +113,7 @@ class TargetSummary(Summary):
     @model_validator(mode="before")
     @classmethod
     def _read_stored_counts(cls, fields: Json) -> Json:
-        """A checkpoint of 0.2.0 has the counts as a list, in the order of the labels."""
+        """Accept the counts as a checkpoint of 0.2.0 has them: a list in the labels' order."""
         if isinstance(fields.get("counts"), list):
             return fields | {"counts": dict(zip(fields["labels"], fields["counts"], strict=True))}
         return fields

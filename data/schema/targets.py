@@ -40,6 +40,8 @@ _MOST_CLASSES = 1000
 
 
 class Quantity(BaseModel, frozen=True):
+    """A target for regression, standardised."""
+
     task: Literal["regression"] = "regression"
     name: str
     shift: float
@@ -53,6 +55,8 @@ class Quantity(BaseModel, frozen=True):
 
 
 class Classes(BaseModel, frozen=True):
+    """A target for classification, encoded as each label's position."""
+
     task: Literal["classification"] = "classification"
     name: str
     labels: tuple[str, ...]
@@ -183,7 +187,14 @@ def agree_target(
     labels, typed = total.labels or (), total.typed == total.sites
     pair = _no_and_yes(sites.values())
     if settings.positive:
-        return _two_sides(name, total, pair or labels, settings.positive, typed)
+        labels = pair or labels
+        if total.positives in (0, total.rows):
+            raise FedkinError(
+                f"With data.positive={','.join(settings.positive)}, "
+                f"{'every' if total.positives else 'no'} training row is positive. Correct it; "
+                f"{name!r} holds {listing(labels) or 'numbers'}."
+            )
+        return two_classes(name, labels, settings.positive, typed)
     if pair:
         return Classes(name=name, labels=pair, typed=typed)
     worded = [site for site, summary in sites.items() if summary.moments is None]
@@ -224,7 +235,7 @@ def class_finder(labels: Sequence[str]) -> Callable[[str], int]:
 
 
 def _no_and_yes(sites: Collection[TargetSummary]) -> tuple[str, ...]:
-    """If sites spell a no and a yes differently, return the spellings of most rows."""
+    """Return the commonest spellings of no and yes, if sites spell them differently."""
     rows = Counter[str]()
     for site in sites:
         if site.labels is None:
@@ -239,15 +250,10 @@ def _no_and_yes(sites: Collection[TargetSummary]) -> tuple[str, ...]:
     return (commonest[0], commonest[1]) if differ else ()
 
 
-def _two_sides(
-    name: str, total: TargetSummary, labels: Sequence[str], positive: tuple[str, ...], typed: bool
+def two_classes(
+    name: str, labels: Sequence[str], positive: tuple[str, ...], typed: bool = False
 ) -> Classes:
     """Return the two classes that `data.positive` makes. A target with two keeps their labels."""
-    if total.positives in (0, total.rows):
-        raise FedkinError(
-            f"With data.positive={','.join(positive)}, {'every' if total.positives else 'no'} "
-            f"training row is positive. Correct it; {name!r} holds {listing(labels) or 'numbers'}."
-        )
     named = finder(positive)
     if len(labels) == 2 and sum(named(label) >= 0 for label in labels) == 1:
         sides = tuple(sorted(labels, key=named))

@@ -11,14 +11,12 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.formats import image_folders
+from data.formats.image_folders import IMAGE
 from data.formats.registry import read_table
 from data.settings import DOCUMENT, LABEL
 from data.sources.download import download, provide
 from data.tables.cells import TEXT
 from data.tables.table import Table
-
-IMAGE = image_folders.IMAGE
 
 MNIST_URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz"
 MNIST_SHA256 = "731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1"
@@ -94,7 +92,10 @@ def _fetched_writers(home: Path, labels: Array) -> Array:
 
 
 def qmnist_writers(packed: bytes, labels: Array) -> Array:
-    """After 12 bytes of header, an image has 8 integers: its digit first, and its writer third."""
+    """Read each image's writer from QMNIST's records, and check that their digits match.
+
+    After 12 bytes of header, an image has 8 integers: its digit first, and its writer third.
+    """
     records = np.frombuffer(gzip.decompress(packed), ">i4", offset=12).reshape(-1, 8)
     if not np.array_equal(records[:, 0], labels.ravel()):
         raise ValueError("QMNIST lists other digits, or lists them in another order")

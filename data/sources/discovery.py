@@ -42,7 +42,7 @@ def source_files(settings: DataSettings) -> list[Path]:
 
 
 def holds_images(folder: Path, settings: DataSettings) -> bool:
-    """Beside tables, images are taken for figures."""
+    """Say whether a folder's rows are images. Images beside tables are taken for figures."""
     if not folder.is_dir() or site_files(folder, settings) or any(leaf_files(folder).values()):
         return False
     return any(images_in(folder))

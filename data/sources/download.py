@@ -12,7 +12,7 @@ _LOCK_SECONDS = 900.0
 
 
 def download(url: str, sha256: str = "") -> bytes:
-    """The error gives the cause alone: `provide` adds the remedy."""
+    """Fetch a file and check any hash. An error gives the cause, and `provide` adds the remedy."""
     import httpx
 
     try:

@@ -23,6 +23,8 @@ Source: TypeAlias = dict[str, Callable[[], Table]]
 
 @dataclass(frozen=True)
 class Deal:
+    """How to deal one table's rows out to sites."""
+
     sites: int
     rows: int | None
     """Rows for each site, or None for an even share of all."""
@@ -174,6 +176,7 @@ def shift(table: Table, deal: Deal) -> Source:
 def _relabelled(
     table: Table, deal: Deal, kind: str, each: int, change: Callable[[Array, int, int], Array]
 ) -> Source:
+    """Deal the rows out, and `change` the classes in each group. A group needs `each` classes."""
     labels, codes = deal.classes(table)
     if each * deal.group_count > len(labels):
         raise FedkinError(

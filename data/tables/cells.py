@@ -40,6 +40,7 @@ def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
 
 
 def not_available(cells: Array) -> Array:
+    """Mark the cells that count as missing among numbers or dates."""
     return per_value(cells, lambda cell: cell.lower() in NOT_AVAILABLE, bool)
 
 
@@ -99,7 +100,7 @@ def are_codes(cells: Array) -> Array:
 
 
 def parse_times(cells: Array) -> tuple[Array, Array]:
-    """Do as `parse_numbers` for ISO dates and times, in seconds. No zone means UTC."""
+    """Return each ISO date's seconds since 1970, and a mask of the words. No zone means UTC."""
     values = per_value(cells, _seconds, np.float64)
     return np.where(np.isinf(values), np.nan, values), np.isinf(values)
 

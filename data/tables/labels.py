@@ -34,7 +34,7 @@ def narrow(text: str) -> str:
 
 
 def site_name(name: object) -> str:
-    """Some systems store an accent apart from its letter, and a name seeds the site's split."""
+    """Compose a name's accents, which some systems store apart. The name seeds the site's split."""
     return normalize("NFC", str(name))
 
 
@@ -54,7 +54,7 @@ def side_of(label: str) -> int:
 
 
 def yes_last(classes: Sequence[str]) -> tuple[str, ...]:
-    """The second of two classes is the event, and `ja` sorts before `nein`."""
+    """Put a yes after a no. The second of two classes is the event, and `ja` sorts first."""
     return tuple(classes[::-1] if [*map(side_of, classes)] == [1, 0] else classes)
 
 
@@ -90,10 +90,12 @@ def finder(labels: Sequence[str]) -> Callable[[str], int]:
 
 
 def label_codes(cells: Array, labels: Sequence[str]) -> Array:
+    """Return each cell's position among `labels`, or -1."""
     return per_value(cells, finder(labels), np.int64)
 
 
 def labels_in(cells: Array) -> tuple[str, ...]:
+    """Return one spelling of each label in these cells."""
     return tuple(agree_labels([set(cells.tolist()) - {""}]))
 
 

@@ -28,6 +28,7 @@ _DIGITS = [
 
 
 def _read_number(cell: str) -> Readings:
+    """Read an amount with a decimal point, and with a decimal comma."""
     if not (amount := _AMOUNT.fullmatch(narrow(cell).replace("\N{MINUS SIGN}", "-"))):
         return None, None
     sign = "-" if amount["debit"] or amount["late"] or amount["last"] else amount["sign"]
@@ -58,14 +59,16 @@ _MOMENT = re.compile(
 _NAMED_MONTHS = [
     day + year for day in ("%d %b ", "%d %B ", "%b %d ", "%B %d ", "%d%b") for year in ("%Y", "%y")
 ]
+_HOURS_BEFORE = {"AM": 0, "PM": 12}
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
 
 def _read_date(cell: str) -> Readings:
+    """Read a date with any time: with the day first, and with the month first."""
     if not (moment := _MOMENT.fullmatch(narrow(cell))):
         return None, None
     try:
-        clock = _clock(moment["clock"] or "00:00", (moment["half"] or "").lower())
+        clock = _clock(moment["clock"] or "00:00", moment["half"])
     except ValueError:
         return None, None
     first, second = (
@@ -75,13 +78,15 @@ def _read_date(cell: str) -> Readings:
     return first, second
 
 
-def _clock(text: str, half: str) -> time:
+def _clock(text: str, half: str | None) -> time:
     clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
-    return clock.replace(hour=clock.hour % 12 + 12 * (half == "pm")) if half else clock
+    return clock.replace(hour=clock.hour % 12 + _HOURS_BEFORE[half.upper()]) if half else clock
 
 
 @lru_cache(maxsize=2**16)
 def _days(text: str) -> tuple[date | None, date | None]:
+    """Read a date without a time in both orders. A version such as 1.2.10 is no date."""
+
     def parsed(*formats: str) -> date | None:
         for one in formats:
             with suppress(ValueError):
@@ -114,7 +119,8 @@ def in_days(cell: str) -> str:
     days, hours, minutes, seconds = (
         float(parts[unit] or 0) for unit in ("days", "hours", "minutes", "seconds")
     )
-    hours = hours % 12 + 12 * (half == "PM") if (half := parts.get("half")) else hours
+    if half := parts.get("half"):
+        hours = hours % 12 + _HOURS_BEFORE[half]
     sign = -1 if parts["sign"] == "-" else 1
     clock = (3600 * hours + 60 * minutes + seconds) / DAY
     # Python's sign is that of the hours alone.

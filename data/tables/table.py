@@ -47,6 +47,8 @@ class Suspicion(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A file's rows as named columns, with what its reader has noted about them."""
+
     origin: str
     """The file or set, for messages."""
     columns: dict[str, Array]
@@ -68,9 +70,9 @@ class Table:
     gaps: dict[int, int] = field(default_factory=dict)
     """The empty lines between rows, each with its number of cells."""
     encoder: Encoder | None = None
-    """The one that its holder lets encode it. A schema only confirms the hash."""
+    """The encoder that the table's holder has chosen. A schema only confirms its hash."""
     value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Here and in the next three, for a private run: by column, the label of each code."""
+    """For a private run, as are the next three fields: by column, the label of each code."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """For each column that came as lists, their commonest shape."""
     ways: frozenset[str] = frozenset()
@@ -136,6 +138,7 @@ class Table:
         return self._without_words(name, parse_times(self.cells(name)), "a date", remedy)
 
     def take(self, rows: Array) -> Self:
+        """Return the table of these rows."""
         columns = {name: cells[rows] for name, cells in self.columns.items()}
         doubts = {name: Doubt(marked[rows], way) for name, (marked, way) in self.doubts.items()}
         part = replace(self, columns=columns, lines=self.lines[rows], doubts=doubts)
@@ -178,6 +181,7 @@ class Table:
         return digest.hexdigest()
 
     def _column(self, name: str) -> Array:
+        """Return a column as it is stored, or refuse it if it has a fault or an ambiguous cell."""
         self.require(name, "Add it to the file.")
         if fault := self.faults.get(name):
             raise FedkinError(

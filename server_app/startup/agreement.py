@@ -117,7 +117,10 @@ class Agreement(Procedure[Job]):
         self._drop_declined()
 
     def _drop_declined(self) -> None:
-        """Held-out sites' answers go too. They were asked only so that a bad cell shows now."""
+        """Drop the answers of sites that decline, and of held-out sites.
+
+        The latter were asked only so that a bad cell shows now.
+        """
         declined = {site: x.declined for site, x in self._surveys.items() if x.declined}
         self._profiles = {site: x for site, x in self._profiles.items() if site not in declined}
         self._surveys = {x: self._surveys[x] for x in self._profiles if x not in self.job.held_out}
@@ -184,6 +187,7 @@ class Agreement(Procedure[Job]):
             )
 
     def _features(self) -> Plan[tuple[Feature, ...]]:
+        """Agree on each column's term, and leave out the columns that can teach nothing."""
         features: list[Feature] = []
         for name, kind in self._kinds.items():
             sites = summaries_of(name, self._surveys)
@@ -204,6 +208,7 @@ class Agreement(Procedure[Job]):
 
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
+    """Return the run's split. A split by time is cut at the same times for all sites."""
     data = settings.data
     held_out = hold_out(list(profiles), data.test_sites, settings.seed)
     split = Split.of(data, settings.seed).model_copy(update={"held_out": held_out})

@@ -16,6 +16,7 @@ _MOST_COLUMNS = 30
 
 
 def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str]) -> Data:
+    """Return the `data` of result.json."""
     target = schema.target
     return Data(
         sites={
@@ -30,6 +31,7 @@ def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str
 
 
 def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
+    """Yield the log's lines about the sites' sizes and formats."""
     sizes = [profile.rows for profile in profiles.values()]
     if not any(sizes):
         yield f"Sites: {listing(profiles, _MOST_SITES)}"
@@ -47,6 +49,7 @@ def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
 
 
 def of_columns(schema: Schema) -> Iterator[str]:
+    """Yield the log's lines about the agreed columns and the task."""
     for kind in dict.fromkeys(feature.kind for feature in schema.features):
         features = [feature for feature in schema.features if feature.kind == kind]
         names = listing((feature.name for feature in features), _MOST_COLUMNS)

@@ -16,7 +16,10 @@ from strategies.settings import Settings
 
 
 def earlier_sites(journal: Journal, settings: Settings) -> Earlier:
-    """The coordinator lets sites go by a `federation.sites` below their number."""
+    """Return the checkpoint's sites, and how many of them must answer.
+
+    The coordinator lets sites go by setting `federation.sites` below their number.
+    """
     sites = {key.removeprefix(DATA) for key in journal.identity if key.startswith(DATA)}
     if (wanted := settings.federation.sites) == "auto" or not may_go_on_without(settings):
         return Earlier(sites, len(sites))
@@ -25,6 +28,7 @@ def earlier_sites(journal: Journal, settings: Settings) -> Earlier:
 
 
 def departed(roster: Roster, earlier: Earlier) -> list[str]:
+    """Name the checkpoint's sites that did not answer, if the run may go on without them."""
     gone = sorted(earlier.sites - roster.nodes.keys())
     return gone if roster.remote and len(earlier.sites) - len(gone) >= earlier.needed else []
 

@@ -20,11 +20,12 @@ DATA = "the data of "
 
 
 def identity(settings: Settings, files: Json, tables: Mapping[str, str]) -> Json:
-    """`files` and `tables` hold hashes, the latter by site."""
+    """Return what must not change in a run: its settings, and its files' and sites' hashes."""
     return settings.deciding | files | {DATA + site: digest for site, digest in tables.items()}
 
 
 def file_digests(settings: Settings) -> dict[str, str]:
+    """Hash the user's files that the settings name."""
     plugins = [Plugin.read(name, key) for key, name in settings.plugins]
     files = {key: Path(path) for key, path in settings.files.items()}
     digests = {f"the file of {x.setting}={x.function}": x.digest for x in plugins}
@@ -32,6 +33,7 @@ def file_digests(settings: Settings) -> dict[str, str]:
 
 
 def refuse_changes(before: Json, now: Json, refusal: str) -> None:
+    """Raise an error that names what differs between two identities, if anything does."""
     if changed := differences(before, now):
         settings = (key for key in changed if key in defaults() and key in before)
         were = ", ".join(f"{key} was {str(before[key])[:40]!r}" for key in settings)

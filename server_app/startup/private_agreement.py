@@ -19,6 +19,7 @@ _IDLE = {
 
 
 def for_the_roll_call(settings: Settings) -> Json:
+    """Return what a private run adds to the roll call: its columns, and the study's name."""
     if settings.data.encoder:
         raise FedkinError(
             "A private run cannot use data.encoder. Unset it or privacy.epsilon; or have each site "
@@ -30,6 +31,7 @@ def for_the_roll_call(settings: Settings) -> Json:
 def agreed(
     federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
 ) -> tuple[Job, Data]:
+    """Return the job with the codebook's schema, and the record of its columns."""
     codebook, agreed = Codebook(settings.data), {}
     for key in (x for x, value in settings.changed().items() if x in _IDLE and value):
         federation.warn(f"{key} does nothing in a private run. {_IDLE[key]}")

@@ -76,7 +76,7 @@ class RollCall:
     """Asks nodes as they appear: Flower starts the server while they are still registering."""
 
     def __init__(self, grid: Grid, settings: Settings, earlier: Earlier, more: Json) -> None:
-        """A run that resumes asks no registered site but its `earlier` ones."""
+        """Prepare the call. Of the registered sites, a resumed run asks only its `earlier` ones."""
         self._header = {"settings": settings.flat()} | more
         self._grid = grid
         self._settings = settings
@@ -88,6 +88,7 @@ class RollCall:
         self._registered = False
 
     def call(self) -> Roster:
+        """Ask until enough sites have answered, or fail at the deadline."""
         deadline = self._settings.federation.deadline
         wait = Wait(deadline)
         while not (self._roster.demanding or self._complete()):
@@ -112,10 +113,11 @@ class RollCall:
     def _lacking(self) -> str:
         if self._earlier:
             return listing(sorted(self._earlier - self._roster.nodes.keys()), 4)
-        silent = self._roster.silent
-        return UNNAMED + f", such as {listing(sorted(silent), 4)}" * bool(silent)
+        silent = listing(sorted(self._roster.silent), 4)
+        return f"{UNNAMED}, such as {silent}" if silent else UNNAMED
 
     def _way_out(self) -> str:
+        """Say how to go on with the sites that have answered, if that is possible."""
         if not (left := len(self._roster.nodes)) or not self._registered:
             return ""
         if not self._earlier:
@@ -126,6 +128,7 @@ class RollCall:
         return f"To go on with those that are here, set {words}."
 
     def _shortfall(self) -> str:
+        """Say which sites are lacking at the deadline."""
         sites = sorted(self._roster.nodes)
         if self._registered:
             return (
@@ -160,9 +163,11 @@ class RollCall:
         return bool(new.keys() & self._answered)
 
     def _take(self, node: int, name: str, reply: Message | None) -> None:
+        """Check one node's reply, and enter its sites in the roster."""
         roster, who = self._roster, f"the node of {name!r}" if name else "a node"
         if reply is None or (reply.has_error() and reply.error.code in (*LOST, OFFLINE)):
-            roster.silent |= {name: fault_of(reply)} if name else {}
+            if name:
+                roster.silent[name] = fault_of(reply)
             return
         if reply.has_error():
             raise FedkinError(f"The roll call failed at {who}: {fault_of(reply)}. See its log.")
@@ -188,7 +193,9 @@ class RollCall:
         self._dealt_over = max(self._dealt_over, header["nodes"])
         roster.silent.pop(name, None)
         roster.declined |= header["declined"]
-        roster.keys |= dict.fromkeys(header["profiles"], header["keys"]) if "keys" in header else {}
+        if "keys" in header:
+            roster.keys |= dict.fromkeys(header["profiles"], header["keys"])
         roster.unread += header["unread"]
-        roster.withholding += [] if header["summaries"] else header["profiles"]
+        if not header["summaries"]:
+            roster.withholding += header["profiles"]
         roster.profiles |= {k: Profile.model_validate(v) for k, v in header["profiles"].items()}

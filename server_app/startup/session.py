@@ -42,7 +42,10 @@ class Session(NamedTuple):
 def find_sites(
     grid: Grid, settings: Settings, checkpoint: Path | None
 ) -> tuple[Settings, Roster, Journal]:
-    """The settings come back with what the sites' owners demand."""
+    """Make the roll call, and open any checkpoint.
+
+    The settings are returned too, since a site's owner may demand secure sums.
+    """
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
@@ -77,6 +80,7 @@ def find_sites(
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
+    """Agree on the columns with the sites that answered the roll call."""
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     withholding = tuple(sorted(roster.withholding))
     federation = Federation(

@@ -16,6 +16,7 @@ class SummedAgreement(Agreement):
         self._surveys = {_ALL: (yield from summed_survey(self.job, request))}
 
     def _count_withheld_classes(self, target: Classes) -> Plan[None]:
+        """Count the agreed classes at all sites, if any site withheld the name of one."""
         summary = self._surveys[_ALL].target
         if not summary.withheld:
             return

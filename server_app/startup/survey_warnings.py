@@ -54,6 +54,7 @@ def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iter
 
 
 def on_masked(surveys: Mapping[str, Survey]) -> Iterator[str]:
+    """Warn of the columns in which a node's minimum has blanked values."""
     if sites := [site for site, survey in surveys.items() if survey.masked]:
         columns = sorted({name for site in sites for name in surveys[site].masked})
         yield (

@@ -23,6 +23,10 @@ _MOST_NUMBERS = 5_000_000  # a budget
 
 
 def sketched(entries: Mapping[bytes, Fraction]) -> Array:
+    """Return a site's sketch, from whose sum the server estimates how many names there are.
+
+    Row r marks the names that a hash samples at the rate 2^-r. The last row marks their lengths.
+    """
     sketch, (rates, size) = np.zeros(SKETCH), SKETCH
     for name in entries:
         bits, place = divmod(int.from_bytes(_hash(name, 0)), size)
@@ -47,6 +51,7 @@ def shape_for(sketch: Array) -> tuple[int, int]:
 
 
 def table_of(entries: Mapping[bytes, Fraction], shape: tuple[int, ...], seed: int) -> Array:
+    """Return a site's table. A cell holds a count, a value, a checksum and then a name."""
     table = np.zeros(shape)
     for name, value in entries.items():
         if abs(number := round(value * 2**_FRACTION)) >= 1 << 32 * _VALUE - 24:
@@ -63,6 +68,7 @@ def entries_of(table: Array, seed: int) -> dict[bytes, tuple[int, Fraction]]:
     waiting = np.flatnonzero(table[:, 0]).tolist()
     while waiting:
         cell = table[waiting.pop()].copy()
+        # A cell that holds one name alone is a multiple of its count, and its checksum fits.
         if (count := int(cell[0])) < 1 or (cell[1 + _VALUE :] % count).any():
             continue
         words = (cell[1 + _VALUE :] // count).astype("<u4").tobytes()
@@ -70,7 +76,8 @@ def entries_of(table: Array, seed: int) -> dict[bytes, tuple[int, Fraction]]:
             number = sum(x << 32 * at for at, x in enumerate(cell[1 : 1 + _VALUE].tolist()))
             half = 1 << 32 * _VALUE - 1
             entries[name] = count, Fraction((number + half) % (2 * half) - half, 2**_FRACTION)
-            waiting += (places := [*_places(name, len(table), seed)])
+            places = [*_places(name, len(table), seed)]
+            waiting += places
             table[places] -= cell
     if table.any():
         raise FedkinError("The sum of the sites' surveys cannot be read, by chance. Change `seed`.")
@@ -82,6 +89,6 @@ def _hash(name: bytes, seed: int) -> bytes:
 
 
 def _places(name: bytes, cells: int, seed: int) -> Iterator[int]:
-    """One in each quarter of the table."""
+    """Yield the cells of a name, one in each quarter of the table."""
     digest, part = _hash(name, seed)[_CHECK:], cells // _PLACES
     return (at * part + int.from_bytes(digest[6 * at : 6 * at + 6]) % part for at in range(_PLACES))
