@@ -6,7 +6,6 @@ The warnings leave the conversion to the user, because a wrong one would silence
 import math
 from collections.abc import Mapping
 from statistics import median_low
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,22 +23,16 @@ _APART = 2.5
 _SUSPECT_RATIO, _SUSPECT_RATIO_OF_DATES, _WILD_RATIO = 6, 3, 5
 
 
-class OtherUnit(NamedTuple):
-    sites: list[str]
-    """The smaller of the two groups of sites."""
-    mean: float
-    usual: float
-    """The mean at the other sites."""
-
-
 def on_unit(name: str, sites: Mapping[str, Moments]) -> str | None:
     """Warn of the sites that `other_unit` finds."""
-    if not (unit := other_unit(sites)):
+    if not (odd := other_unit(sites)):
         return None
+    there = Moments.pooled(sites[site] for site in odd)
+    elsewhere = Moments.pooled(x for site, x in sites.items() if site not in odd and x.deviation)
     return (
-        f"{name!r} has a mean of {unit.mean:.3g} at {listing(unit.sites, 4)}, and of "
-        f"{unit.usual:.3g} elsewhere. If it has another unit there, convert it with "
-        + as_typed("data.units", *(f"{site}:{name}:xFACTOR" for site in unit.sites[:8]))
+        f"{name!r} has a mean of {there.mean:.3g} at {listing(odd, 4)}, and of "
+        f"{elsewhere.mean:.3g} elsewhere. If it has another unit there, convert it with "
+        + as_typed("data.units", *(f"{site}:{name}:xFACTOR" for site in odd[:8]))
     )
 
 
@@ -98,19 +91,14 @@ def on_new_rows(name: str, new: Moments, fitted: Moments, origin: str) -> str | 
     )
 
 
-def other_unit(sites: Mapping[str, Moments]) -> OtherUnit | None:
-    """Find the sites, if any, that seem to have another unit than the rest."""
+def other_unit(sites: Mapping[str, Moments]) -> list[str]:
+    """If the sites fall into two groups that seem to differ in unit, name the smaller group."""
     order = sorted((x for x in sites if sites[x].deviation), key=lambda site: sites[site].mean)
     if len(order) < 2:
-        return None
+        return []
     ordered = [sites[site] for site in order]
     cut = _scaled_from(ordered) or _shifted_from(ordered)
-    if not cut:
-        return None
-    low, high = Moments.pooled(ordered[:cut]), Moments.pooled(ordered[cut:])
-    if 2 * cut <= len(order):
-        return OtherUnit(order[:cut], low.mean, high.mean)
-    return OtherUnit(order[cut:], high.mean, low.mean)
+    return min(order[:cut], order[cut:], key=len) if cut else []
 
 
 def _scaled_from(ordered: list[Moments]) -> int | None:

@@ -60,14 +60,6 @@ class _Scaled(Term, frozen=True):
     scale: PositiveFloat
 
     @property
-    def width(self) -> int:
-        return 1
-
-    @property
-    def inputs(self) -> list[str]:
-        return [self.name]
-
-    @property
     def units(self) -> list[tuple[float, float]]:
         return [(self.shift, self.scale)]
 
@@ -208,12 +200,8 @@ class Text(Term, frozen=True):
     """Whether a word's hash picks its input, as where no vocabulary may be agreed."""
 
     @property
-    def width(self) -> int:
-        return len(self.words)
-
-    @property
-    def inputs(self) -> list[str]:
-        return list(self.words)
+    def inputs(self) -> Sequence[str]:
+        return self.words
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> TextSummary:

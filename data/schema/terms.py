@@ -26,14 +26,14 @@ class Term(BaseModel, frozen=True):
     """Whether the design matrix must be dense, even if another term's columns are sparse."""
 
     @property
-    @abstractmethod
-    def width(self) -> int:
-        """The number of its columns in the design matrix."""
+    def inputs(self) -> Sequence[str]:
+        """The names of its columns in the design matrix."""
+        return [self.name]
 
     @property
-    @abstractmethod
-    def inputs(self) -> list[str]:
-        """The names of those columns."""
+    def width(self) -> int:
+        """Their number. A term whose names take long to write counts them in another way."""
+        return len(self.inputs)
 
     @abstractmethod
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:

@@ -311,8 +311,8 @@ def test_an_outcome_of_codes(run):
 def test_a_power_of_ten_is_found_and_a_like_site_is_not(seed, factor, skew):
     a, b, c = np.random.default_rng(seed).lognormal(2, skew, (3, 200))
     sites = {"a": Moments.of(a), "b": Moments.of(b)}
-    assert other_unit(sites | {"c": Moments.of(c)}) is None
-    assert other_unit(sites | {"c": Moments.of(c / factor)}).sites == ["c"]
+    assert other_unit(sites | {"c": Moments.of(c)}) == []
+    assert other_unit(sites | {"c": Moments.of(c / factor)}) == ["c"]
 
 
 def test_limits_at_every_site_would_make_categories(run):

@@ -22,14 +22,6 @@ class Product(Term, frozen=True):
     factors: tuple[str, str]
 
     @property
-    def width(self):
-        return 1
-
-    @property
-    def inputs(self):
-        return [self.name]
-
-    @property
     def sources(self):
         return list(self.factors)
 
