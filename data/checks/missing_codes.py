@@ -109,14 +109,13 @@ def _is_code(value: float) -> bool:
 
 def _at_the_end(ordered: Array, counts: Array) -> list[float]:
     """Return the longest run of the first values that are codes, and stand apart from the rest."""
-    outermost = ordered[0]
     for length in range(min(_FAMILY, len(ordered) - 2), 0, -1):
         codes, others = np.split(ordered, [length])
         code_rows, other_rows = np.split(counts, [length])
         # Beside a 9, a survey's 7 and 8 are codes too.
-        family = all(_is_code(x) or (outermost == 9 and x >= 7) for x in codes)
+        family = all(_is_code(x) or (codes[0] == 9 and x >= 7) for x in codes)
         # A single 9, -1 or 88 is too little to go by, unlike a single -9, 99 or 777.
-        blatant = outermost <= -9 or re.match("99|[78]..", spell(float(outermost)))
+        blatant = codes[0] <= -9 or re.match("99|[78]..", spell(float(codes[0])))
         rows, rest = code_rows.sum(), other_rows.sum()
         if rest < FEW_VALUES - 1 or not family or not (rows > 1 or blatant):
             continue

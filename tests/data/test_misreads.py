@@ -534,6 +534,7 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
     "cells",
     [
         [-1, 0, 1] * 9,
+        [9] * 9,
         [*range(10)] * 3,
         [*range(60, 100)],
         [*range(-9, 20)],
