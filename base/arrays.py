@@ -1,5 +1,7 @@
-"""Type names used throughout, and a few operations on rows."""
+"""Type names used throughout, and a few operations on them."""
 
+import json
+from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -12,8 +14,20 @@ Matrix: TypeAlias = "Array | scipy.sparse.csr_array"
 Json: TypeAlias = dict[str, Any]
 
 
+def is_finite(content: Any) -> bool:
+    """Say whether all the numbers in some JSON are finite."""
+    try:
+        json.dumps(content, allow_nan=False)
+    except ValueError:
+        return False
+    return True
+
+
 def is_sparse(matrix: Matrix) -> TypeGuard["scipy.sparse.csr_array"]:
-    """Spares a dense site SciPy's sparse module, which a deployed node would load per message."""
+    """Say whether a matrix is sparse.
+
+    It does not import SciPy's sparse module, which a deployed node would load for each message.
+    """
     return hasattr(matrix, "toarray")
 
 
@@ -21,7 +35,7 @@ def dense(matrix: Matrix) -> Array:
     return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
-def side_by_side(blocks: list[Matrix]) -> Matrix:
+def side_by_side(blocks: Sequence[Matrix]) -> Matrix:
     """Join blocks of columns. The result is sparse if any block is."""
     if any(map(is_sparse, blocks)):
         return scipy.sparse.hstack([*map(scipy.sparse.csr_array, blocks)], format="csr")

@@ -10,9 +10,10 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
-from data.cleaning.remedies import discreet
+from data.checks.one_site import discreet
+from data.profiling import header_of, profile
 from data.schema.people import head_count, people_in
-from data.schema.profiles import Profile, header_of, profile
+from data.schema.profiles import Profile
 from data.schema.splits import Split, Use
 from data.settings import DataSettings
 from data.sources.discovery import passed_over

@@ -13,17 +13,16 @@ import numpy as np
 
 from base.arrays import Array
 from data.cleaning.by_cell import dates_in, numbers_in
-from data.cleaning.notation import TRUTHS
-from data.schema.codebook import SIDES
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
 from data.schema.features import Category, Date, Feature, Number
 from data.schema.people import people_in
-from data.schema.targets import Classes, Quantity, class_finder
+from data.schema.targets import SIDES, Classes, Quantity, class_finder
 from data.schema.tensors import Image, Vector
 from data.sites import Rows
 from data.tables.cells import TEXT, not_available, parse_numbers, parse_times, per_value
 from data.tables.labels import finder, label_codes, side_of
+from data.tables.notation import TRUTHS
 from data.tables.table import GIVEN_SPLIT, Table
 
 #: The zero that `unambiguous` adds.

@@ -9,12 +9,11 @@ import io
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
-from functools import partial
 from itertools import compress
 from typing import IO, Any
 
@@ -22,15 +21,15 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from data.cleaning.notation import unambiguous
 from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
-from data.formats.encodings import decoded
 from data.formats.grids import Header, Record
 from data.formats.statistical_times import as_times
+from data.formats.text_files import decoded
 from data.reading import SEPARATORS, Reading
 from data.tables.cells import TEXT
 from data.tables.labels import finder, loose_key
 from data.tables.limits import check_shape
+from data.tables.notation import unambiguous
 from data.tables.table import Table
 
 _JSON = json.JSONDecoder(parse_float=unambiguous, parse_int=str, parse_constant=str)
@@ -97,7 +96,7 @@ def _header(records: Iterable[Record], reading: Reading) -> Header | None:
 
 
 def _below(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
-    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}, []), header, most, origin)
+    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}), header, most, origin)
     columns: dict[str, Array] = {}
     for name, cells in pairs:
         _add(columns, name, np.strings.strip(cells))
@@ -245,14 +244,3 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
     columns = ([cell(row[at]) for row in rows] for at in range(3))
     return from_cells(zip((bundles.USER, "x", "y"), columns, strict=True), origin)
-
-
-READERS: dict[str, Callable[[IO[bytes], str, Reading], Table]] = {
-    **dict.fromkeys(delimited.SUFFIXES, read_delimited),
-    **dict.fromkeys(workbooks.SUFFIXES, read_workbook),
-    **dict.fromkeys(frames.SUFFIXES, read_parquet),
-    **dict.fromkeys(json_lines.SUFFIXES, read_json_lines),
-    **{suffix: partial(read_statistical, suffix) for suffix in statistical.PROGRAMS},
-    ".json": read_leaf,
-    ".npz": read_npz,
-}

@@ -1,7 +1,6 @@
 """From the rows of a text file or a sheet to a table: where the header is, and what lies below."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple, TypeAlias
@@ -10,13 +9,13 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.cleaning.notation import is_number
-from data.formats.further_headers import refuse_further_headers
+from data.checks.further_headers import refuse_further_headers
 from data.reading import Reading
 from data.tables.cells import TEXT
 from data.tables.labels import loose_key
 from data.tables.limits import check_shape
-from data.tables.table import Suspicion, Table
+from data.tables.notation import is_number
+from data.tables.table import Table
 
 #: The line on which a row starts, and its cells.
 Record: TypeAlias = tuple[int, list[str]]
@@ -46,7 +45,7 @@ class Header(NamedTuple):
 
 
 def filled(records: Iterable[Record], gaps: dict[int, int] | None = None) -> Iterator[Record]:
-    """The others go to `gaps`, as `Table.gaps`."""
+    """Yield the rows that are not empty, and note the others in `gaps`. See `Table.gaps`."""
     for line, cells in records:
         if "".join(cells).strip():
             yield line, cells
@@ -93,17 +92,11 @@ def assemble(
     names, gaps = header.names, dict[int, int]()
     if all(map(is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    passed: list[Record] = []
-    rows, top = rows_below(records, header, gaps, passed), header.last
-    pairs, lines = columns_of(rows, header, most, origin)
+    pairs, lines = columns_of(rows_below(records, header, gaps), header, most, origin)
     named, faults = by_name(pairs)
-    gaps |= {line: len(cells) for line, cells in passed}
-    gaps = {line: cells for line, cells in gaps.items() if len(lines) and top < line < lines[-1]}
-    table = Table(origin, named, lines, faults=faults, gaps=gaps)
+    between_rows = {at: x for at, x in gaps.items() if len(lines) and header.last < at < lines[-1]}
+    table = Table(origin, named, lines, faults=faults, gaps=between_rows)
     refuse_further_headers(table, header.line, reading)
-    skipped = [cells[header.row_names :] for line, cells in passed if header.line < line <= top]
-    if skipped and _like_the_first_row(dict(zip(names, skipped[-1], strict=False)), table):
-        return replace(table, suspicions={"": Suspicion("skipped rows")})
     return table
 
 
@@ -111,7 +104,7 @@ def columns_of(
     rows: Iterator[Record], header: Header, most: int, origin: str
 ) -> tuple[list[tuple[str, Array]], Array]:
     """Return the named columns and the rows' lines. One with no name, as an index, is left out."""
-    places = [""] * header.row_names + header.names
+    places = ["", *header.names] if header.row_names else header.names
     check_shape(most, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
     columns = {at: np.empty(most, TEXT) for at, name in enumerate(places) if name}
@@ -132,22 +125,15 @@ def columns_of(
     return [(places[at], x[: len(lines)]) for at, x in columns.items()], np.array(lines, int)
 
 
-def _like_the_first_row(cells: dict[str, str], table: Table) -> bool:
-    numeric = [name for name, x in table.columns.items() if len(x) and is_number(x[0].strip())]
-    return bool(numeric) and all(is_number(cells.get(name, "").strip()) for name in numeric)
-
-
-def rows_below(
-    records: Iterable[Record], header: Header, gaps: dict[int, int], passed: list[Record]
-) -> Iterator[Record]:
-    """Files that were put together repeat their header. That, and all on top, goes to `passed`."""
+def rows_below(records: Iterable[Record], header: Header, gaps: dict[int, int]) -> Iterator[Record]:
+    """Yield the rows below the header. Empty lines and repeats of the header go to `gaps`."""
     names, top, second = header.names, header.last, header.names[1:2] or None
-    for record in filled(records, gaps):
-        line, cells = record
+    for line, cells in filled(records, gaps):
+        # Comparing one cell first is far quicker.
         if line <= top or (cells[1:2] == second and [*map(_name, cells[: len(names)])] == names):
-            passed.append(record)
+            gaps[line] = len(cells)
         else:
-            yield record
+            yield line, cells
 
 
 def by_name(columns: Iterable[tuple[str, Array]]) -> tuple[dict[str, Array], dict[str, str]]:
@@ -194,6 +180,7 @@ def _is_empty(cells: Array) -> bool:
 
 
 def _have_row_names(rows: Sequence[Record], width: int, known: int) -> bool:
+    """Say whether each row has a cell in front that the header lacks, as R writes them."""
     if len(rows) < 3 or any(len(cells) != width + 1 for _, cells in rows):
         return False
     # Otherwise the line may be a title, and the first of these the header.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import must_be
+from data.checks import new_rows
 from data.formats.registry import stem
 from data.tables.labels import site_name
 from data.tables.table import Table
@@ -23,7 +24,6 @@ from fedkin.saved import (
     encoders,
     exporting,
     joining,
-    misreads,
     output,
     personalising,
     predicting,
@@ -344,7 +344,7 @@ class Run:
     def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
         """Return the cleaned rows to fit a model on, and warn of columns that look misread."""
         table = self._tables(rows, site, settings, *more)[1]
-        for warning in misreads.on_file(self._stored.schema, table, labelled=True):
+        for warning in new_rows.on_file(self._stored.schema, table, labelled=True):
             warnings.warn(warning, stacklevel=3)
         return table
 
@@ -365,7 +365,7 @@ class Run:
             predictions = survival.with_survival(
                 self._stored, table, past, site, survival.read_times(times)
             )
-        misread = misreads.on_file(self._stored.schema, table, labelled=False)
+        misread = new_rows.on_file(self._stored.schema, table, labelled=False)
         for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):
             warnings.warn(warning, stacklevel=3)
         return written, predictions

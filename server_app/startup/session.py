@@ -13,11 +13,11 @@ from server_app.flower_private import pin_nodes_to_workers, retry_pulls_sooner
 from server_app.report.formatting import as_words
 from server_app.result import Data
 from server_app.startup import (
-    column_warnings,
     data_overview,
     departures,
     encoding,
     private_agreement,
+    survey_warnings,
 )
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
@@ -42,7 +42,10 @@ class Session(NamedTuple):
 def find_sites(
     grid: Grid, settings: Settings, checkpoint: Path | None
 ) -> tuple[Settings, Roster, Journal]:
-    """The settings come back with what the sites' owners demand."""
+    """Make the roll call, and open any checkpoint.
+
+    The settings are returned too, since a site's owner may demand secure sums.
+    """
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
     log.info("Settings: %s", as_words(changed))
@@ -77,6 +80,7 @@ def find_sites(
 
 
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
+    """Agree on the columns with the sites that answered the roll call."""
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
     withholding = tuple(sorted(roster.withholding))
     federation = Federation(
@@ -88,7 +92,7 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         keys=roster.keys,
         departed=tuple(roster.departed),
     )
-    federation.warn(*column_warnings.on_declined(roster.declined, len(roster.profiles)))
+    federation.warn(*survey_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
     if roster.unread:

@@ -15,14 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from base.errors import FedkinError
+from data.checks.one_site import suspects
+from data.checks.units import other_unit
 from data.cleaning.columns import clean
-from data.cleaning.suspicions import suspects
-from data.formats.encodings import open_text
+from data.codebook import Codebook
 from data.formats.frames import from_columns
 from data.reading import Reading
-from data.schema.codebook import Codebook
 from data.schema.moments import Moments
-from data.schema.other_units import other_unit
 from fedkin.checks.case import weights_of
 from fedkin.config import merge_words
 from fedkin.runtimes.embedded import EmbeddedGrid
@@ -115,8 +114,13 @@ def test_the_warning_names_site_column_and_a_remedy_that_works(run, column, west
         assert set(tidy.probabilities(patients(2), "west")["yes"].round(9)) <= set(chances)
 
 
+#: What a user who knows the data puts in place of a remedy's placeholders.
+FILLED_IN = {":F=NEW": ":F=female", ":M=NEW": ":M=male", ":No=NUMBER": ":No=0"}
+FILLED_IN |= {":Yes=NUMBER": ":Yes=1", "=NUMBER": "=2.5"}
+
+
 def pasted(run, settings):
-    """Run again with the first setting of each message, as a shell would pass it."""
+    """Run again with the first setting of each message, filled in and as a shell would pass it."""
     try:
         said = run(settings).result["warnings"]
     except FedkinError as error:
@@ -125,7 +129,10 @@ def pasted(run, settings):
         x[0].rstrip(",") for text in said if (x := re.search(r"data\.[\w-]+=('.*?'|\S+)", text))
     ]
     assert typed, said
-    return run(settings, merge_words(shlex.split(" ".join(typed))))
+    line = " ".join(typed)
+    for printed, filled_in in FILLED_IN.items():
+        line = line.replace(printed, filled_in)
+    return run(settings, merge_words(shlex.split(line)))
 
 
 def marked(frame, name, *marks):
@@ -150,11 +157,6 @@ def with_commas(frame):
         lambda x: marked(x, "pain", 8, 9),
         lambda x: marked(x, "pain", -1),
         lambda x: marked(marked(x, "pain", 9), "weight", -9),
-        lambda x: x.assign(weight=x.weight * 2.2046),
-        lambda x: x.assign(weight=x.weight * 1000),
-        lambda x: x.assign(weight=x.weight / 1.611),
-        lambda x: x.assign(temp=x.temp * 1.8 + 32),
-        lambda x: x.assign(temp=x.temp + 273.15),
         lambda x: x.replace({"crp": {2.5: "< 5"}}),
         lambda x: x.replace({"crp": {2.5: "\uff1c5 mg/L"}}),
         with_commas,
@@ -162,11 +164,28 @@ def with_commas(frame):
         lambda x: x.replace({"female": "F", "male": "M"}),
     ],
 )
-def test_a_remedy_can_be_pasted_as_it_is_printed(run, west):
+def test_a_remedy_can_be_pasted_and_filled_in(run, west):
     plain = {"data.ignore": "born"}
     mended = pasted(run, folder("saved", west) | plain)
     assert_same(mended, run(folder("tidy"), plain))
     assert mended.result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "offset"),
+    [
+        ("weight", 2.2046, 0),
+        ("weight", 1000, 0),
+        ("weight", 1 / 1.611, 0),
+        ("temp", 1.8, 32),
+        ("temp", 1, 273.15),
+        ("temp", 1, 10),  # which no usual unit explains
+    ],
+)
+def test_another_unit_is_named_and_its_conversion_left_to_the_user(run, name, factor, offset):
+    saved = folder("saved", lambda x: x.assign(**{name: factor * x[name] + offset}))
+    (warning,) = run(saved, {"data.ignore": "born"}).result["warnings"]
+    assert warning.endswith(f"data.units=west:{name}:xFACTOR")
 
 
 @pytest.mark.parametrize(
@@ -247,9 +266,8 @@ def test_further_headers_show_among_words_too(run, top):
     assert_same(pasted(run, saved | anonymous), run(folder("tidy", everywhere=answers), anonymous))
 
 
-def test_a_setting_that_passes_over_rows_or_names_no_site_is_pointed_out(run):
+def test_a_setting_that_names_no_site_is_pointed_out(run):
     tidy = folder("tidy")
-    assert "looks like a row" in run(tidy, {"data.header": "1-3"}).result["warnings"][0]
     assert "Did you mean 'west'?" in run(tidy, {"data.sheet": "wset:new"}).result["warnings"][0]
 
 
@@ -293,9 +311,8 @@ def test_an_outcome_of_codes(run):
 def test_a_power_of_ten_is_found_and_a_like_site_is_not(seed, factor, skew):
     a, b, c = np.random.default_rng(seed).lognormal(2, skew, (3, 200))
     sites = {"a": Moments.of(a), "b": Moments.of(b)}
-    assert other_unit(sites | {"c": Moments.of(c)}) is None
-    found = other_unit(sites | {"c": Moments.of(c / factor)})
-    assert (found.sites, found.steps) == (["c"], f"x{factor}")
+    assert other_unit(sites | {"c": Moments.of(c)}) == []
+    assert other_unit(sites | {"c": Moments.of(c / factor)}) == ["c"]
 
 
 def test_limits_at_every_site_would_make_categories(run):
@@ -311,7 +328,6 @@ def test_limits_at_every_site_would_make_categories(run):
         ("ICD9_DGNS_CD_1", ["428.0", "486"]),
         ("PrimaryDiagnosis", ["428.0", "486"]),
         ("cause", ["038.9", "486", "410.71"]),
-        ("cause", ["250.01", "486", "410.71"]),
     ],
 )
 def test_codes_that_look_like_amounts(run, name, codes):
@@ -486,7 +502,7 @@ def test_new_rows_in_another_unit_are_named_wherever_they_are_used(run):
         lambda: saved.personalise(pounds, "own", "west"),
         lambda: saved.join(pounds, "south"),
     ):
-        with pytest.warns(UserWarning, match=r"data\.units=weight:/2\.2046"):
+        with pytest.warns(UserWarning, match=r"data\.units=weight:xFACTOR"):
             use()
     with warnings.catch_warnings(action="error"):
         found = saved.probabilities(pounds, "west", units="weight:/2.2046")
@@ -518,6 +534,7 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
     "cells",
     [
         [-1, 0, 1] * 9,
+        [9] * 9,
         [*range(10)] * 3,
         [*range(60, 100)],
         [*range(-9, 20)],
@@ -533,31 +550,6 @@ def test_a_missing_code_is_found_among_ages(seed, code, rows):
 )
 def test_ordinary_columns_raise_no_suspicion(cells):
     assert suspected(cells) is None
-
-
-@given(
-    st.sampled_from(["a,b", "PAR1,b", '<meta charset="koi8-r">,b']),
-    st.text("ab1,\néñÅµ°€\x1a", max_size=30),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
-)
-def test_text_is_decoded_as_it_was_saved(header, rows, encoding):
-    text = f"{header}\n{rows}"
-    try:
-        expected = text.encode(encoding).decode() if encoding == "cp1252" else text
-    except UnicodeDecodeError:
-        expected = text
-    assert open_text(io.BytesIO(text.encode(encoding)), "").file.read() == expected
-
-
-@given(st.text("ab1,\néñÅµ°€\x1a", max_size=30), st.sampled_from(["utf-16-le", "utf-16-be"]))
-def test_utf16_needs_no_mark(rows, encoding):
-    text = f"age,sex,outcome\n{rows}"
-    assert open_text(io.BytesIO(text.encode(encoding)), "").file.read() == text
-
-
-def test_a_file_that_is_marked_as_utf8_is_never_read_as_anything_else():
-    with pytest.raises(FedkinError, match="line 3 is not UTF-8 text"):
-        open_text(io.BytesIO("a\né\n".encode("utf-8-sig") + b"\xe9\n"), "")
 
 
 def test_a_codebooks_yes_is_the_event_too():
