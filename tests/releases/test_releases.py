@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,23 @@ import pytest
 
 import fedkin
 from fedkin.checks.case import weights_of
-from strategies.engine import checkpoint
+from fedkin.runtimes.embedded import EmbeddedGrid
+from strategies.engine import checkpoint, journal, wire
 from strategies.shared.averaging.models import Models
 
 from support import ROOT
 
 SAVED = sorted(path.with_suffix("") for path in ROOT.glob("tests/releases/*/*.checkpoint"))
 RELEASES = sorted({path.parent for path in SAVED})
+
+#: The checkpoints that are rightly fitted again, by release, with the exchanges that still apply.
+#: Every other checkpoint must keep all of its exchanges.
+FITTED_AGAIN = {
+    # These runs have a linear model, whose intercepts 0.1.0 had in the ridge penalty. Their states
+    # belong to another objective, so only the roll call applies (see `Agreement.revised`).
+    ("0.1.0", name): 1
+    for name in ("auto", "compare", "fedavg", "finetune", "gtv", "local", "oneshot", "sattler")
+}
 
 
 @pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -36,12 +47,39 @@ def predicts_as_it_did(run, saved):
     return predicted == (pytest.approx(before, abs=1e-3) if type(before[0]) is float else before)
 
 
-def resumed(saved):
+class RecordingGrid(EmbeddedGrid):
+    """Notes the number of each exchange that is sent to the sites, apart from the roll call."""
+
+    def __init__(self):
+        super().__init__()
+        self.sent = []
+
+    def answer(self, sent):
+        if sent.metadata.message_type != wire.ROLL_CALL:
+            self.sent.append(wire.read_header(sent.content)["stamp"]["exchange"])
+        return super().answer(sent)
+
+
+def resumed(saved, kept):
+    """Resume a checkpoint, and check that exactly the exchanges after the first `kept` are made."""
     Path("out").mkdir()
     Path("out/run.log").touch()
     shutil.copy(saved.with_suffix(".checkpoint"), "out/checkpoint.safetensors")
-    rows = {"data.path": "rows.csv"}
-    return fedkin.run(expected(saved)["settings"], rows, out="out", resume=True, quiet=True)
+    settings, grid = expected(saved)["settings"] | {"data.path": "rows.csv"}, RecordingGrid()
+    run = fedkin.run(settings, out="out", resume=True, runtime=grid, quiet=True)
+    assert grid.sent == list(range(kept + 1, run.result["exchanges"] + 1)), "exchanges made"
+    assert run.result["resumed_at"] == kept
+    return run
+
+
+def unbroken(saved):
+    return fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
+
+
+def stored_exchanges(saved):
+    """Count the exchanges in a checkpoint of either format, and the roll call."""
+    content = checkpoint.read(saved.with_suffix(".checkpoint"))[1]
+    return 1 + sum(len(entry["history"]) for entry in content.get("entries", [content]))
 
 
 def test_each_released_strategy_has_a_saved_run():
@@ -82,29 +120,26 @@ def test_a_site_can_join_a_saved_run(saved):
         assert run.join(north, "twin") == run.groups["north"]
 
 
-def is_outdated(saved):
-    """0.1.0 had the intercepts of a linear model in its ridge."""
-    result = fedkin.load(saved).result
-    return result["versions"]["fedkin"] == "0.1.0" and result["model"]["name"] == "linear"
+def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(saved, new_setting):
+    before, stored = fedkin.load(saved).result, stored_exchanges(saved)
+    kept = FITTED_AGAIN.get((before["versions"]["fedkin"], saved.name), stored)
+    assert stored > 2  # it holds some of the fit, after the roll call and the agreement on columns
+    run = resumed(saved, kept)
+    if kept < stored:
+        np.testing.assert_array_equal(weights_of(run), weights_of(unbroken(saved)))
+        assert "from there on it is fitted again" in "".join(run.result["warnings"])
+    else:
+        assert run.result["warnings"] == before["warnings"]
+        assert run.result["exchanges"] == before["exchanges"]
+        assert predicts_as_it_did(run, saved)
 
 
-def assert_fitted_again(run, saved):
-    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
-    np.testing.assert_array_equal(weights_of(run), weights_of(unbroken))
-    assert "from there on it is fitted again" in "".join(run.result["warnings"])
-
-
-def test_a_saved_checkpoint_resumes_exactly_unless_its_objective_has_changed(saved):
-    content = checkpoint.read(saved.with_suffix(".checkpoint"))[1]
-    exchanges = 1 + sum(len(x["history"]) for x in content.get("entries", [content]))
-    run, before = resumed(saved), fedkin.load(saved)
-    if is_outdated(saved):
-        assert_fitted_again(run, saved)
-        return
-    assert run.result["resumed_at"] == exchanges
-    assert run.result["warnings"] == before.result["warnings"]
-    assert run.result["exchanges"] == before.result["exchanges"]
-    assert predicts_as_it_did(run, saved)
+def test_a_changed_fingerprint_is_noticed(monkeypatch):
+    """The predictions would not show it, since a run that is fitted again gives the same."""
+    shutil.copytree(ROOT / "tests/releases/0.2.0", ".", dirs_exist_ok=True)
+    monkeypatch.setattr(journal, "fingerprint", partial(journal.fingerprint, "changed"))
+    with pytest.raises(AssertionError, match="exchanges made"):
+        resumed(saved := Path("fedavg"), stored_exchanges(saved))
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -113,11 +148,6 @@ def test_a_saved_export_predicts_as_its_run(release):
     export, rows = fedkin.load("export"), pd.read_csv("rows.csv").drop(columns="site")
     assert export.probabilities(rows).equals(fedkin.load("network").probabilities(rows, "north"))
     assert "the model of &#x27;north&#x27;" in export.report().read_text("utf-8")
-
-
-def test_a_checkpoint_resumes_after_a_setting_is_added(saved, new_setting):
-    run = resumed(saved)
-    assert run.result["resumed_at"] if is_outdated(saved) else predicts_as_it_did(run, saved)
 
 
 def sharing_nothing(weights, choices, shared=0, copies=Models.copies):
@@ -136,10 +166,8 @@ def sharing_nothing(weights, choices, shared=0, copies=Models.copies):
 def test_a_checkpoint_of_another_plan_keeps_what_applies(monkeypatch, name, value, kept, phase):
     shutil.copytree(RELEASES[0], ".", dirs_exist_ok=True)
     monkeypatch.setattr(name, value)
-    run = resumed(saved := Path("ifca"))
-    unbroken = fedkin.run(expected(saved)["settings"], {"data.path": "rows.csv"}, quiet=True)
-    np.testing.assert_allclose(weights_of(run), weights_of(unbroken), atol=1e-5)
-    assert run.result["resumed_at"] == kept
+    run = resumed(saved := Path("ifca"), kept)
+    np.testing.assert_allclose(weights_of(run), weights_of(unbroken(saved)), atol=1e-5)
     assert f"What came before {phase!r} of ifca is kept" in "".join(run.result["warnings"])
 
 
