@@ -14,7 +14,7 @@ from strategies.effects.server import estimate
 from strategies.effects.table import Effects
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
-from strategies.engine.lanes import abreast
+from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
 from strategies.mixed.server import Mixed, Pooled
 from strategies.registry import AUTO, choose_methods
@@ -143,4 +143,4 @@ class _SideBySide(Procedure[Json]):
 
     def plan(self) -> Plan[Json]:
         plans = {name: x.plan() for name, x in self._methods.items()}
-        return abreast(self.job, "fit", {**plans, **self._more})
+        return schedule(self.job, "fit", {**plans, **self._more})

@@ -1,4 +1,4 @@
-"""What tells a phase from any other: a hash of all that it starts from."""
+"""The hash by which a phase finds its saved state in a checkpoint."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from base.arrays import Array
 from base.section import Section
 from strategies.engine.contract import Job
+from strategies.engine.lanes import JointPhase
 from strategies.engine.plans import Phase
 from strategies.engine.steps import Step
 from strategies.settings import Settings, differences
@@ -24,6 +25,7 @@ _OURS = __name__.partition("strategies")[0] + "strategies."
 
 
 def fingerprint(*things: Any) -> str:
+    """Hash these objects by their contents, with floats rounded."""
     known: dict[int, tuple[Any, str]] = {}  # holding a thing keeps its id from being reused
 
     def digest(thing: Any) -> str:
@@ -42,7 +44,10 @@ def fingerprint(*things: Any) -> str:
 
 
 def _parts(thing: Any) -> Any:
-    """A setting or a field counts only if it is not at its default, so that one can be added."""
+    """Return what counts towards an object's hash.
+
+    A setting or a field counts only if it is not at its default, so that one can be added.
+    """
     match thing:
         case list() | tuple():
             return thing
@@ -60,10 +65,16 @@ def _parts(thing: Any) -> Any:
             return [thing.name]
         case Phase():
             kind = type(thing)
-            lazy = {x for x in vars(thing) if isinstance(getattr(kind, x, None), cached_property)}
+            skipped = {
+                x for x in vars(thing) if isinstance(getattr(kind, x, None), cached_property)
+            }
+            if isinstance(thing, JointPhase):
+                # 0.2.0 did not hash these, and its checkpoints must still match. The first state
+                # and the first request say the same.
+                skipped |= {"lockstep", "_firsts", "_names"} if thing.lockstep else {"lockstep"}
             # Ours have a `revision`. A notebook's class has neither that nor a file to compare.
             code = None if kind.__module__.startswith(_OURS) else kind.update
-            return thing.name, code, {k: x for k, x in vars(thing).items() if k not in lazy}
+            return thing.name, code, {k: x for k, x in vars(thing).items() if k not in skipped}
         case FunctionType(__code__=code, __closure__=cells):
             captured = [cell.cell_contents for cell in cells or () if cell != CellType()]
             return code.co_code, code.co_consts, captured

@@ -1,4 +1,8 @@
-"""Running plans side by side. Exchanges are the cost, and the plans of a search share theirs."""
+"""Running several plans in the same exchanges, each in a lane of the messages.
+
+Exchanges are the cost of a run, so the candidates of a search share theirs, as do the fits of a
+comparison. To the round loop, the current phases of all plans are one `JointPhase`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,59 +15,64 @@ from strategies.engine.plans import Phase, Plan, Replies, Request, State
 from strategies.engine.stacked import StackedParts
 from strategies.engine.steps import Step
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 #: Marks a request that holds several. It sends nothing of its own.
 LANES = Step("together", lambda *_: iter(()))
 #: The option by which a lane has a round of its own.
 LANE_ROUND = "lane/round"
+_STRICTEST_FIRST = "all", "quorum", "sample"
 
 
 def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
-    """Return what each plan would return alone. Each runs in a lane of the same messages.
+    """Run several plans in the same exchanges, and return the list of their results.
 
-    A plan may be for a `Job.varied`. With `lead`, the history shows the first lane's metrics.
+    `name` is the phase's name in the history, which with `lead` also gets the first plan's
+    metrics. A plan may be for a `Job.varied`. For example, to ask two things in one exchange:
+
+        first, second = yield from together(job, "survey", [ask(job, a), ask(job, b)])
     """
-    results: dict[int, T] = {}
-    states: dict[int, Any] = dict.fromkeys(range(len(plans)))
-    while True:
-        phases = {}
-        for lane, state in states.items():
-            try:
-                phases[lane] = plans[lane].send(state)
-            except StopIteration as end:
-                results[lane] = end.value
-        if not phases:
-            return [results[lane] for lane in range(len(plans))]
-        joint = _Joint(job, name, phases, lead)
-        states = joint.split((yield joint))
+    results = yield from schedule(job, name, dict(enumerate(plans)), lockstep=True, lead=lead)
+    return list(results.values())
 
 
-def abreast(job: Job, name: str, plans: Mapping[str, Plan[T]]) -> Plan[dict[str, T]]:
-    """Do as `together` for plans that differ: none waits for another's phase to end.
+def schedule(
+    job: Job, name: str, plans: Mapping[K, Plan[T]], lockstep: bool = False, lead: bool = False
+) -> Plan[dict[K, T]]:
+    """Run several plans in the same exchanges, and return their results under the same keys.
 
-    The history gets each plan's metrics, round and bytes, as `NAME/loss`.
+    A plan goes on as soon as its phase has ended. The history gets each plan's round, bytes and
+    metrics, as `KEY/loss`.
+
+    In `lockstep`, a plan waits until all have ended their phases, and all count the same rounds.
+    That suits the candidates of a search: they see the same sample of sites in the same round, and
+    the checkpoint holds their states once, and not again whenever one of them ends.
     """
-    names, results, phases, firsts = [*plans], {}, {}, dict[int, State]()
-    due: dict[int, Any] = dict.fromkeys(range(len(plans)))
+    keys, results = list(plans), {}
+    phases: dict[int, Phase] = {}
+    states: dict[int, Any] = dict.fromkeys(range(len(keys)))  # sending None starts a plan
+    due = list(states)
     while True:
-        for lane, state in due.items():
+        for lane in due:
             try:
-                phases[lane] = plans[names[lane]].send(state)
-                while phases[lane].ended(state := phases[lane].begin()):
-                    phases[lane] = plans[names[lane]].send(state)
-                firsts[lane] = state
+                while True:
+                    phases[lane] = plans[keys[lane]].send(states[lane])
+                    states[lane] = phases[lane].begin()
+                    if lockstep or not phases[lane].ended(states[lane]):
+                        break
             except StopIteration as end:
-                results[names[lane]] = end.value
+                results[keys[lane]] = end.value
                 phases.pop(lane, None)
         if not phases:
-            return {name: results[name] for name in names}
+            return {key: results[key] for key in keys}
         # An exchange is for one set of sites. Plans that have come to the held-out ones wait.
         sites = min((x.job.sites for x in phases.values()), key=lambda x: (x != job.sites, len(x)))
-        ready = {lane: phase for lane, phase in sorted(phases.items()) if phase.job.sites == sites}
-        joint = _Abreast(replace(job, sites=sites), name, ready, firsts, names)
-        firsts |= joint.split((yield joint))
-        due = {lane: firsts[lane] for lane, phase in ready.items() if phase.ended(firsts[lane])}
+        ready = {lane: phase for lane, phase in phases.items() if phase.job.sites == sites}
+        shared_job = job if lockstep else replace(job, sites=sites)
+        joint = JointPhase(shared_job, name, ready, states, keys, lockstep, lead)
+        states |= joint.split((yield joint))
+        due = [lane for lane, phase in ready.items() if phase.ended(states[lane])]
 
 
 def of_plan(history: Sequence[Json], name: str) -> list[Json]:
@@ -74,35 +83,49 @@ def of_plan(history: Sequence[Json], name: str) -> list[Json]:
             rows.append(row)
         elif row.get(f"{name}/round"):
             own = {k.partition("/")[2]: x for k, x in row.items() if k.startswith(f"{name}/")}
-            phase += int(own["round"]) == 1
+            if int(own["round"]) == 1:
+                phase += 1
             rows.append(own | {"phase": phase})
     return rows
 
 
-class _Joint(Phase):
-    """A phase of each lane. It goes on until all have ended."""
+class JointPhase(Phase):
+    """One phase for each lane. It ends with the first of them or, in lockstep, with the last."""
 
-    def __init__(self, job: Job, name: str, phases: dict[int, Phase], lead: bool) -> None:
+    def __init__(
+        self,
+        job: Job,
+        name: str,
+        phases: dict[int, Phase],
+        states: dict[int, State],
+        names: Sequence[object],
+        lockstep: bool,
+        lead: bool,
+    ) -> None:
         super().__init__(job, max(phase.rounds for phase in phases.values()))
-        self.name = name
-        self._phases = phases
-        self._lead = lead
+        self.name, self.lockstep = name, lockstep
+        self._phases, self._names, self._lead = phases, names, lead
+        self._firsts = {lane: states[lane] for lane in phases}
         self._changes = {lane: job.change_to(phase.job) for lane, phase in phases.items()}
 
     def begin(self) -> State:
-        states = {lane: phase.begin() for lane, phase in self._phases.items()}
         # Phases may go on from earlier ones, whose rounds must not be drawn again.
-        return replace(self._join(states), round=min(state.round for state in states.values()))
+        return replace(self._join(self._firsts), round=min(x.round for x in self._firsts.values()))
+
+    def ended(self, state: State) -> bool:
+        if self.lockstep:
+            return state.converged
+        return len(self._running(self.split(state))) < len(self._phases)
 
     def request(self, state: State) -> Request:
-        states = self.split(state)
-        phases = {lane: self._phases[lane] for lane in self._running(states)}
-        requests = {lane: x.request(states[lane]).declared(x.job) for lane, x in phases.items()}
-        attendances = {request.attendance for request in requests.values()}
-        lanes = [
-            (n, r.step.name, self._options(r, states[n]), self._changes[n])
-            for n, r in requests.items()
-        ]
+        states, requests, lanes = self.split(state), {}, []
+        for lane in self._running(states):
+            phase = self._phases[lane]
+            requests[lane] = request = phase.request(states[lane]).declared(phase.job)
+            own_round = {} if self.lockstep else {LANE_ROUND: states[lane].round + 1}
+            lanes.append(
+                (lane, request.step.name, request.options | own_round, self._changes[lane])
+            )
         return Request(
             LANES,
             shared=_merge({lane: request.shared for lane, request in requests.items()}),
@@ -110,29 +133,34 @@ class _Joint(Phase):
             options={"lanes": lanes},
             own=_merge({lane: request.own for lane, request in requests.items()}),
             sums=_merge({lane: request.sums for lane, request in requests.items()}),
-            attendance=min(attendances, key=("all", "quorum", "sample").index),
+            attendance=min((x.attendance for x in requests.values()), key=_STRICTEST_FIRST.index),
         )
 
     def update(self, state: State, replies: Replies) -> State:
-        states = self.split(state)
-        running = self._running(states)
+        states, metrics = self.split(state), {}
         own, sums = by_lane(replies.own), by_lane(replies.sums)
-        for place, lane in enumerate(running):
+        for place, lane in enumerate(self._running(states)):
+            phase, old = self._phases[lane], states[lane]
             notes = [lanes[place] for lanes in replies.notes]
-            answers = Replies(replies.index, own[lane], sums[lane], notes)
-            new = self._phases[lane].update(states[lane], answers)
-            states[lane] = replace(new, round=states[lane].round + 1)
-        metrics = states[0].metrics if self._lead and 0 in running else {}
+            new = phase.update(old, Replies(replies.index, own[lane], sums[lane], notes))
+            states[lane] = new = replace(new, round=old.round + 1)
+            if self._lead and lane == 0:
+                metrics = new.metrics
+            elif not self.lockstep:
+                down = phase.request(old).nbytes(replies.index)
+                up = sum(x.nbytes for x in own[lane].values())
+                up += len(replies.index) * sum(x.nbytes for x in sums[lane].values())
+                row = {"round": new.round, "bytes_down": down, "bytes_up": up} | new.metrics
+                metrics |= {f"{self._names[lane]}/{key}": value for key, value in row.items()}
         return replace(self._join(states), metrics=metrics)
 
-    def _options(self, request: Request, state: State) -> Json:
-        return request.options
-
     def split(self, state: State) -> dict[int, State]:
+        """Return each lane's state."""
         arrays = by_lane(state.arrays)
         return {lane: State(arrays[lane], **state.info[str(lane)]) for lane in self._phases}
 
     def _join(self, states: dict[int, State]) -> State:
+        """Return one state that holds those of the lanes."""
         rest = {
             str(lane): {key: value for key, value in vars(state).items() if key != "arrays"}
             for lane, state in states.items()
@@ -144,45 +172,8 @@ class _Joint(Phase):
         return [lane for lane, phase in self._phases.items() if not phase.ended(states[lane])]
 
 
-class _Abreast(_Joint):
-    """It ends with the first of its phases. The others go on in the next, from `firsts`."""
-
-    def __init__(
-        self,
-        job: Job,
-        name: str,
-        phases: dict[int, Phase],
-        firsts: dict[int, State],
-        names: list[str],
-    ) -> None:
-        super().__init__(job, name, phases, lead=False)
-        self._firsts, self._names = {lane: firsts[lane] for lane in phases}, names
-
-    def begin(self) -> State:
-        states = self._firsts
-        return replace(self._join(states), round=min(state.round for state in states.values()))
-
-    def ended(self, state: State) -> bool:
-        return len(self._running(self.split(state))) < len(self._phases)
-
-    def update(self, state: State, replies: Replies) -> State:
-        before, new = self.split(state), super().update(state, replies)
-        metrics: dict[str, float] = {}
-        own, sums = by_lane(replies.own), by_lane(replies.sums)
-        for lane, after in self.split(new).items():
-            up = sum(x.nbytes for x in own[lane].values())
-            up += len(replies.index) * sum(x.nbytes for x in sums[lane].values())
-            down = self._phases[lane].request(before[lane]).nbytes(replies.index)
-            row = {"round": after.round, "bytes_down": down, "bytes_up": up} | after.metrics
-            metrics |= {f"{self._names[lane]}/{key}": value for key, value in row.items()}
-        return replace(new, metrics=metrics)
-
-    def _options(self, request: Request, state: State) -> Json:
-        return request.options | {LANE_ROUND: state.round + 1}
-
-
 def joined(lanes: Mapping[int, Iterator[Part]], sites: int) -> Iterator[Part]:
-    """On a node: make one part for each site of what it has answered in each lane."""
+    """On a node, join each site's answers in all lanes into one part."""
     stacked = {lane: x for lane, x in lanes.items() if isinstance(x, StackedParts)}
     if len(stacked) == len(lanes):
         own = _merge({lane: parts.own for lane, parts in stacked.items()})
@@ -205,6 +196,7 @@ def _merge(lanes: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
 
 
 def by_lane(merged: Mapping[str, T]) -> defaultdict[int, dict[str, T]]:
+    """Sort items whose keys are `LANE/name` into their lanes."""
     lanes: defaultdict[int, dict[str, T]] = defaultdict(dict)
     for key, item in merged.items():
         lane, slash, name = key.partition("/")

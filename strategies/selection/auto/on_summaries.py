@@ -11,7 +11,7 @@ from data.schema.targets import Quantity
 from strategies.baselines.server import Local
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
-from strategies.engine.lanes import abreast
+from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
 from strategies.mixed.server import Mixed, Pooled
 from strategies.selection.auto import site
@@ -63,7 +63,7 @@ class SelectionOnSummaries(Procedure[Selected]):
         job, plans = self.job, dict[str, Plan[Any]](inputs=self._on_inputs())
         if job.settings.model.name == "auto" and job.schema.rows >= _ROWS_FOR_RULES:
             plans["rules"] = self._on_rules()
-        found = yield from abreast(job, "cross-validate", plans)
+        found = yield from schedule(job, "cross-validate", plans)
         if not (plain := found["inputs"]) or not (rows := plain.rows.sum()):
             return unvalidated(self.federation, ON_SUMMARIES)
         candidates, losses = plain.candidates, plain.losses.sum(axis=(0, 1)) / rows

@@ -4,6 +4,7 @@ import pytest
 from fedkin.checks.case import weights_of
 from strategies import registry
 from strategies.engine import Fit, Pick, together
+from strategies.engine.lanes import schedule
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime
 from strategies.shared.method import Method
@@ -51,3 +52,22 @@ def test_plans_side_by_side_give_their_own_results_in_fewer_exchanges(
     in_turn, joint = (run(settings, strategy=name) for name in ("in-turn", "side-by-side"))
     np.testing.assert_array_equal(weights_of(joint), weights_of(in_turn))
     assert in_turn.result["exchanges"] - joint.result["exchanges"] == (5 + 3 + 4) - (3 + 4)
+
+
+class WithoutWaiting(InTurn):
+    name = "without-waiting"
+
+    def carry_out(self, plans):
+        results = yield from schedule(self.job, "lanes", dict(zip("abcd", plans, strict=True)))
+        return results.values()
+
+
+def test_plans_that_do_not_wait_take_as_many_exchanges_as_the_longest(run, monkeypatch):
+    monkeypatch.setattr(registry, "METHODS", (InTurn, WithoutWaiting))
+    # Batches are drawn by the round, so each plan must be told its own.
+    settings = as_file(regressions([[1, 5], [2, 4], [9, 3]])) | {"train.lr": 0.01, "train.batch": 4}
+    in_turn, joint = (run(settings, strategy=name) for name in ("in-turn", "without-waiting"))
+    np.testing.assert_array_equal(weights_of(joint), weights_of(in_turn))
+    assert in_turn.result["exchanges"] - joint.result["exchanges"] == (5 + 3 + 4) - 5
+    assert joint.history["a/round"].dropna().tolist() == [1, 1, 2, 3, 4]
+    assert joint.history["d/round"].dropna().tolist() == [1, 2, 1, 2]
