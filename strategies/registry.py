@@ -5,7 +5,7 @@ from typing import get_args
 
 from base.errors import FedkinError, suggestion
 from base.plugins import Plugin, in_file
-from data.schema.targets import EVENTS, Task
+from data.schema.targets import Task
 from strategies.baselines.oneshot.server import OneShot
 from strategies.baselines.sattler.server import Sattler
 from strategies.baselines.server import FedAvg, FineTune, Local
@@ -72,8 +72,10 @@ def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Meth
         names = [FMTC.name] if unlabelled else [*CANDIDATES]
     if task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
-    if task == AUTO:
-        task = "survival" if settings.data.time else "count" if settings.data.exposure else AUTO
+    if task == AUTO and settings.data.time:
+        task = "survival"
+    elif task == AUTO and settings.data.exposure:
+        task = "count"
     candidates = [_for_task(name, task) for name in names]
     baselines = [_for_task(name, task) for name in settings.baselines]
     _check_task(settings, task)
@@ -89,14 +91,14 @@ def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Meth
 
 
 def tasks_of(name: str) -> list[str]:
-    """Those to check. A subclass that does not name counts or survival may predate them."""
+    """Return the tasks that the strategy of this name can do."""
     if name == AUTO:
         return list(get_args(Task))
-    pairs = ((x, task) for x in _named(name) for task in x.tasks)
-    return [task for x, task in pairs if task not in EVENTS or x in METHODS or "tasks" in vars(x)]
+    return [task for method in _named(name) for task in method.tasks]
 
 
 def _check_task(settings: Settings, task: str) -> None:
+    """Refuse data settings that contradict the task."""
     if task != "clustering" and not settings.data.target_column:
         raise FedkinError(
             f"The strategy {settings.strategy!r} needs a column to predict. Set data.target, "
@@ -119,6 +121,7 @@ def _check_task(settings: Settings, task: str) -> None:
 
 
 def _named(name: str) -> list[type[Method]]:
+    """Return the methods of this name: one from a user's file, or ours for different tasks."""
     if in_file(name):
         return [_checked(Plugin.read(name, "strategy").load(), name)]
     known = *METHODS, *_REGISTERED.values()
@@ -132,6 +135,7 @@ def _named(name: str) -> list[type[Method]]:
 
 
 def _checked(method: object, name: str) -> type[Method]:
+    """Return a user's class, or say why it cannot be a strategy."""
     if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
         raise FedkinError(f"{name} is not a strategy. Derive it from fedkin.Method, with a `fit`.")
     if method.name in (AUTO, *(x.name for x in METHODS)) and method not in METHODS:

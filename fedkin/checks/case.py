@@ -42,11 +42,13 @@ class Case:
 
     @cached_property
     def plain(self) -> Run:
+        """The undisturbed run, with which the checks compare theirs."""
         return self.run()
 
     def run(
         self, grid: Grid | None = None, columns: Mapping[str, Array] | None = None, **more: Any
     ) -> Run:
+        """Run the strategy, on another grid, on other columns or with more settings if given."""
         number, columns = next(self._numbers), columns or self.columns
         path = self._folder / f"{number}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:
@@ -59,6 +61,7 @@ class Case:
 
 
 def _outcomes(task: str, y: Array, rng: np.random.Generator) -> dict[str, Array]:
+    """Turn a continuous `y` into the outcome columns of this task."""
     if task == "count":
         return {"y": rng.poisson(np.exp(y / 2))}
     if task == "survival":
@@ -69,6 +72,7 @@ def _outcomes(task: str, y: Array, rng: np.random.Generator) -> dict[str, Array]
 
 
 def stored(run: Run) -> list[bytes]:
+    """Return the bytes of a run's weights, model and history."""
     return [(run.path / name).read_bytes() for name in (WEIGHTS, MODEL, HISTORY)]
 
 

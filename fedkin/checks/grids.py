@@ -11,12 +11,14 @@ Fault = Callable[[Message, Message], Message | None]
 
 
 class ReversingGrid(EmbeddedGrid):
+    """Returns the nodes' replies in reverse order."""
+
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return super().pull_messages(message_ids)[::-1]
 
 
 class StoppedError(Exception):
-    pass
+    """A `StoppingGrid` has ended the run."""
 
 
 class StoppingGrid(EmbeddedGrid):
@@ -49,4 +51,4 @@ class FaultyGrid(EmbeddedGrid):
 
 
 def silence(sent: Message, reply: Message) -> None:
-    return None
+    """Lose the reply. This is a `fault` for `FaultyGrid`."""

@@ -1,4 +1,4 @@
-"""Each check yields what is wrong, with the usual cause."""
+"""The common checks. Each runs a strategy and yields what is wrong, with the usual cause."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -32,12 +32,14 @@ def reply_order_changes_nothing(case: Case) -> Iterator[str]:
 
 
 def dealing_changes_nothing(case: Case) -> Iterator[str]:
+    """Check that it does not matter how the sites are spread over nodes."""
     for nodes in 4, 9:
         dealt, plain = case.run(EmbeddedGrid(nodes)), case.plain
-        alike = (
-            dealt.groups == plain.groups and dealt.result["exchanges"] == plain.result["exchanges"]
-        )
-        if not (alike and np.allclose(weights_of(dealt), weights_of(plain), atol=1e-6, rtol=1e-7)):
+        if (
+            dealt.groups != plain.groups
+            or dealt.result["exchanges"] != plain.result["exchanges"]
+            or not np.allclose(weights_of(dealt), weights_of(plain), atol=1e-6, rtol=1e-7)
+        ):
             yield f"{nodes} nodes give another result than one. A step must not mix its sites."
 
 
@@ -141,6 +143,7 @@ def check(
                     fault = f"{type(error).__name__}: {error}"
                 with progress(quiet):
                     log.info("%s  %s", "FAILED" if fault else "ok    ", name)
-                failures += [f"\n  {name}: {fault}"] * bool(fault)
+                if fault:
+                    failures.append(f"\n  {name}: {fault}")
     if failures:
         raise FedkinError(f"{given['strategy']} fails these checks:{''.join(failures)}")

@@ -14,6 +14,8 @@ Layout: TypeAlias = dict[str, tuple[int, ...]]
 
 
 class Identity(BaseModel, frozen=True):
+    """The rows themselves."""
+
     name: Literal["linear"] = "linear"
     width: int
 

@@ -11,6 +11,8 @@ from models.clustering.feature_maps import FeatureMap
 
 
 class ClusterMap(Model, frozen=True, validate_by_name=True, serialize_by_alias=True):
+    """A site's clustering: a row is centred, mapped, and given its nearest centroid."""
+
     name: Literal["cluster-map"] = "cluster-map"
     inputs: int
     """The length of the centre."""
@@ -44,10 +46,12 @@ def directions(x: Matrix, centre: Array) -> Matrix:
 
 
 def embed(features: Matrix, mapping: Array) -> Array:
-    return np.asarray(unit_rows(features @ mapping))
+    """Map features to points of length 1."""
+    return unit_rows(features @ mapping)
 
 
 def nearest(points: Array, centroids: Array) -> Array:
+    """Return the number of each point's nearest centroid."""
     distances = (centroids * centroids).sum(axis=1) - 2 * points @ centroids.T
     # Spare centroids repeat the first, and rounding must not choose them.
     return np.asarray(distances.round(12).argmin(axis=1))

@@ -27,10 +27,7 @@ def cluster_scores(model: Model, weights: Array, rows: Rows, fitting: Rows) -> S
 def match_clusters(clusters: Array, labels: Array) -> dict[int, float]:
     """Return the one-to-one map from clusters to labels that gets the most rows right."""
     from scipy.optimize import linear_sum_assignment
+    from sklearn.metrics.cluster import contingency_matrix
 
-    cluster_ids, rows = np.unique(clusters, return_inverse=True)
-    label_ids, columns = np.unique(labels, return_inverse=True)
-    counts = np.zeros((len(cluster_ids), len(label_ids)))
-    np.add.at(counts, (rows, columns), 1)
-    rows, columns = linear_sum_assignment(counts, maximize=True)
-    return dict(zip(cluster_ids[rows].tolist(), label_ids[columns].tolist(), strict=True))
+    rows, columns = linear_sum_assignment(contingency_matrix(clusters, labels), maximize=True)
+    return dict(zip(np.unique(clusters)[rows], np.unique(labels)[columns], strict=True))

@@ -24,7 +24,10 @@ _MOST_TRIES = 60
 
 
 def descend(model: Trainable, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
-    """Take the steps, come what may. benchmarks/kernels.py measures what each kernel gains."""
+    """Take the steps with the quickest kernel that applies, even if they diverge.
+
+    benchmarks/kernels.py measures what each kernel gains.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(model, Network):
             from models.sgd import torch_kernel
@@ -33,19 +36,23 @@ def descend(model: Trainable, starts: Sequence[Start], training: LocalTraining) 
         if isinstance(model, Linear) and all(numpy_kernel.stackable(x, training) for x in starts):
             return numpy_kernel.descend_stack(model, starts, training)
         assert isinstance(model, Dense)
-        paying = [gram_kernel.pays(model, start, training) for start in starts]
-        stack = [*compress(starts, paying)]
+        in_gram_form = [gram_kernel.is_faster(model, start, training) for start in starts]
+        stack = list(compress(starts, in_gram_form))
         stacked = iter(gram_kernel.descend(model, stack, training) if stack else ())
         return [
-            next(stacked) if pays else numpy_kernel.descend(model, start, training)
-            for start, pays in zip(starts, paying, strict=True)
+            next(stacked) if gram else numpy_kernel.descend(model, start, training)
+            for start, gram in zip(starts, in_gram_form, strict=True)
         ]
 
 
 def guarded(
     model: Trainable, starts: Sequence[Start], training: LocalTraining
 ) -> list[Descent | None]:
-    """Return None for a site whose steps diverge. Sites backtrack in stacks, as they began."""
+    """Take the steps, and return None for a site at which they diverge.
+
+    With `training.backtrack`, such a site first tries lower learning rates. Sites that have come to
+    the same rate try it in one stack.
+    """
     descents: list[Descent | None] = [None] * len(starts)
     due = {training.lr: list(range(len(starts)))}
     for _ in range(_MOST_TRIES if training.backtrack else 1):
@@ -57,12 +64,17 @@ def guarded(
                     descents[at] = descent._replace(lr=lr)
                 else:
                     failed[lr / (2 if np.isfinite(descent.after) else 16)].append(at)
-        if not (due := failed):
+        if not failed:
             break
+        due = failed
     return descents
 
 
 def _succeeded(model: Trainable, start: Start, descent: Descent, strictly: bool) -> bool:
+    """Say whether the steps have not diverged or, `strictly`, have not raised the objective.
+
+    Even then, stochastic steps may raise it a little.
+    """
     before, after, factor = descent.before, descent.after, _NOISE if strictly else DIVERGED
     slack = 100 * float(np.finfo(model.dtype).eps)  # rounding must not decide a retry
     lowered = after <= before + slack * (1 + before)

@@ -23,8 +23,8 @@ from models.sgd.spec import Descent, LocalTraining, Start
 _MOST_ROWS = 2000
 
 
-def pays(model: Dense, start: Start, training: LocalTraining) -> bool:
-    """Whether the form applies, and takes fewer operations for each unit than plain steps."""
+def is_faster(model: Dense, start: Start, training: LocalTraining) -> bool:
+    """Say whether the form applies, and takes fewer operations for each unit than plain steps."""
     (rows, inputs), cells = start.rows.x.shape, start.rows.x.size
     if training.optimizer != "sgd" or not 0 < rows <= _MOST_ROWS:
         return False
@@ -38,6 +38,7 @@ def pays(model: Dense, start: Start, training: LocalTraining) -> bool:
 
 
 def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
+    """Take the steps at these sites, for each of which `is_faster` holds."""
     stack = _Stack(model, starts, training)
     before = stack.losses()
     for shares in _shares(starts, training, stack.shares):
@@ -72,14 +73,17 @@ def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> I
 
 
 def _later_layers(model: Dense, weights: Sequence[Array]) -> list[tuple[Array, Array]]:
+    """Return the sites' stacked matrices and biases, for each layer after the first."""
     layers = zip(*(model.layers(one)[1:] for one in weights), strict=True)
     return [(np.array([w for w, _ in x]), np.array([b[:, None] for _, b in x])) for x in layers]
 
 
 class _Stack:
-    """Arrays are (sites, units, rows): sums over a few classes are slow along the last axis.
+    """The sites' models during their steps.
 
-    Short sites are padded with rows that have no share in the loss.
+    In the module's symbols, `_gram` is G, `_coefficients` is A, `_start_share` is s, `_start` is s
+    Z0 and `_first` is Z. Arrays are (sites, units, rows), because sums over a few classes are slow
+    along the last axis. Short sites are padded with rows that have no share in the loss.
     """
 
     def __init__(self, model: Dense, starts: Sequence[Start], training: LocalTraining) -> None:
@@ -102,21 +106,19 @@ class _Stack:
             self.shares[site, :count] = start.rows.weights / count
             labels[site, :count] = start.rows.y
         self._later = _later_layers(model, [start.weights for start in starts])
-        self._kept, self._pulled = 1.0, 0.0
+        self._start_share, self._centre_share = 1.0, 0.0
         if pull := training.lr * training.proximal:
             centres = [pull * np.asarray(start.centre, dtype) for start in starts]
-            self._pulls, self._later_pulls = (
-                np.zeros_like(self._start),
-                _later_layers(model, centres),
-            )
+            self._pulls = np.zeros_like(self._start)
+            self._later_pulls = _later_layers(model, centres)
             for pulls, centre, start in zip(self._pulls, centres, starts, strict=True):
                 pulls[:, : len(start.rows)] = model.first_outputs(centre, start.rows.x).T
         self._biases = np.array([model.layers(start.weights)[0][1] for start in starts])[..., None]
-        self._spared = np.zeros_like(self._biases)
-        self._free = not model.layers(model.penalised)[0][1].any()
-        self._sums = np.zeros_like(self._start)
+        self._bias_correction = np.zeros_like(self._biases)
+        self._unpenalised_biases = not model.layers(model.penalised)[0][1].any()
+        self._coefficients = np.zeros_like(self._start)
         self._first = self._start.copy()
-        self._spare = np.empty_like(self._start)
+        self._buffer = np.empty_like(self._start)
         self._zeros = np.zeros(self._start.shape[1:], dtype)  # faster than a scalar in `maximum`
         self._forward()
         self._response = model.family.response(labels, self._outputs)
@@ -125,6 +127,7 @@ class _Stack:
         return [*map(float, self._model.family.value(self._outputs, self._response, self.shares))]
 
     def step(self, shares: Array) -> None:
+        """Take one step, in which each row has this share of its site's loss."""
         lr, frozen = self._training.lr, self._training.frozen
         errors = self._model.family.gradient(self._outputs, self._response, -lr * shares).mT
         pull = lr * self._training.proximal
@@ -132,7 +135,7 @@ class _Stack:
         for at, (matrix, bias) in enumerate(self._later):
             later = errors
             if frozen != "trunk":
-                errors = np.matmul(matrix.mT, later, out=self._spare)
+                errors = np.matmul(matrix.mT, later, out=self._buffer)
                 errors *= self._first > 0
             if frozen != "head":
                 # With the few outputs last and in order, BLAS takes its path for small products.
@@ -147,27 +150,29 @@ class _Stack:
 
     def _step_first_layer(self, errors: Array, decay: float, pull: float) -> None:
         if decay != 1:
-            if self._free:
-                biases = self._kept * self._biases + self._sums.sum(axis=2, keepdims=True)
-                self._spared += (1 - decay) * biases
-            self._kept *= decay
-            self._sums *= decay
+            if self._unpenalised_biases:
+                biases = self._start_share * self._biases + self._coefficients.sum(
+                    axis=2, keepdims=True
+                )
+                self._bias_correction += (1 - decay) * biases
+            self._start_share *= decay
+            self._coefficients *= decay
             self._start *= decay
         if pull:
-            self._pulled = decay * self._pulled + pull
+            self._centre_share = decay * self._centre_share + pull
             self._start += self._pulls
-        self._sums += errors
-        np.matmul(self._sums, self._gram, out=self._first)
+        self._coefficients += errors
+        np.matmul(self._coefficients, self._gram, out=self._first)
         self._first += self._start
-        if self._free:
-            self._first += self._spared
+        if self._unpenalised_biases:
+            self._first += self._bias_correction
 
     def update(self, site: int, start: Start) -> Array:
         """Form the site's change of weights, times its rows."""
         count = len(start.rows)
         update = np.empty_like(start.weights)
         (matrix, bias), *later = self._model.layers(update)
-        sums, x = count * self._sums[site, :, :count], start.rows.x
+        sums, x = count * self._coefficients[site, :, :count], start.rows.x
         if self._training.frozen == "trunk":
             matrix[:] = 0
         elif isinstance(x, np.ndarray):
@@ -175,12 +180,12 @@ class _Stack:
         else:
             matrix[:] = sums @ x
         sums.sum(axis=1, out=bias)
-        bias += count * self._spared[site, :, 0]
-        if self._kept != 1:
+        bias += count * self._bias_correction[site, :, 0]
+        if self._start_share != 1:
             size = matrix.size + bias.size
-            update[:size] += count * (self._kept - 1) * start.weights[:size]
+            update[:size] += count * (self._start_share - 1) * start.weights[:size]
             if start.centre is not None:
-                update[:size] += count * self._pulled * start.centre[:size]
+                update[:size] += count * self._centre_share * start.centre[:size]
         begun = self._model.layers(start.weights)[1:]
         for changes, ends, starts in zip(later, self._later, begun, strict=True):
             for change, end, values in zip(changes, ends, starts, strict=True):

@@ -1,33 +1,28 @@
 """Torch's optimisers, with their default constants, on NumPy's arrays or torch's tensors."""
 
-from collections.abc import Generator
-from itertools import count
 from typing import Any
 
 from models.sgd.spec import Optimizer
 
-_MOMENTUM, _DECAYS, _EPSILON = 0.9, (0.9, 0.999), 1e-8
+_MOMENTUM = 0.9
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
 
-def directions(optimizer: Optimizer) -> Generator[Any, Any, None]:
-    """Return a generator that is sent each gradient, and yields the direction to step against."""
-    steps = _adam() if optimizer == "adam" else _sgd(_MOMENTUM * (optimizer == "momentum"))
-    next(steps)
-    return steps
+class OptimizerState:
+    """Turns each gradient of one array into the direction to step against."""
 
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self._steps, self._mean, self._square = 0, 0.0, 0.0
 
-def _sgd(momentum: float) -> Generator[Any, Any, None]:
-    velocity = 0.0
-    while True:
-        gradient = yield velocity
-        velocity = momentum * velocity + gradient if momentum else gradient
-
-
-def _adam() -> Generator[Any, Any, None]:
-    (first, second), mean, square = _DECAYS, 0.0, 0.0
-    gradient = yield None
-    for step in count(1):
-        mean += (1 - first) * (gradient - mean)
-        square += (1 - second) * (gradient * gradient - square)
-        spread = (square / (1 - second**step)) ** 0.5 + _EPSILON
-        gradient = yield mean / (1 - first**step) / spread
+    def direction(self, gradient: Any) -> Any:
+        if self._optimizer == "sgd":
+            return gradient
+        if self._optimizer == "momentum":
+            self._mean = _MOMENTUM * self._mean + gradient
+            return self._mean
+        self._steps += 1
+        self._mean += (1 - _BETA_1) * (gradient - self._mean)
+        self._square += (1 - _BETA_2) * (gradient * gradient - self._square)
+        spread = (self._square / (1 - _BETA_2**self._steps)) ** 0.5 + _EPSILON
+        return self._mean / (1 - _BETA_1**self._steps) / spread

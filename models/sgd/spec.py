@@ -1,4 +1,4 @@
-"""A site's local training, as it is asked for and as it turns out."""
+"""The arguments and the result of a site's local training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Optimizer: TypeAlias = Literal["sgd", "momentum", "adam"]
 
 @dataclass(frozen=True)
 class LocalTraining:
-    """Steps down a site's objective + proximal / 2 * |w - centre|^2. Every method asks by this."""
+    """The gradient steps to take on a site's objective + proximal / 2 * |w - centre|^2."""
 
     lr: float
     """The learning rate."""
@@ -40,14 +40,11 @@ class LocalTraining:
         parts = {"trunk": slice(self.shared), "head": slice(self.shared, None)}
         return parts.get(self.frozen, slice(0))
 
-    def split(self, weights: Array) -> tuple[Array, Array]:
-        """Return the trunk and the head."""
-        return weights[: self.shared], weights[self.shared :]
-
     def batched(self, rows: Rows) -> bool:
         return 0 < self.batch < len(rows)
 
     def exact(self, rows: Rows) -> bool:
+        """Say whether the steps on these rows are plain full-batch gradient descent."""
         return self.optimizer == "sgd" and not self.batched(rows)
 
     def batches(self, rows: Rows, seed: int) -> Iterator[Array] | None:
@@ -61,7 +58,7 @@ class LocalTraining:
 
 @dataclass(frozen=True)
 class Start:
-    """Where one site begins."""
+    """One site's weights and rows before its steps."""
 
     weights: Array
     rows: Rows
@@ -77,10 +74,13 @@ class Start:
         return max(len(self.rows), 1)
 
     def after(self, descent: "Descent") -> Array:
-        return np.asarray(self.weights + descent.update / self.weight)
+        """Return the weights after the steps."""
+        return self.weights + descent.update / self.weight
 
 
 class Descent(NamedTuple):
+    """The result of one site's steps."""
+
     update: Array
     """The change of the weights, times the number of rows: a site's term in an average."""
     before: float

@@ -5,7 +5,7 @@ from torch import nn
 
 
 def cnn(shape: tuple[int, int, int], outputs: int, hidden: int) -> nn.Module:
-    """Two 3 x 3 convolutions of 16 and 32 channels, each pooled by half, and a hidden layer."""
+    """Build two 3 x 3 convolutions (16 and 32 channels), each pooled by half, and an MLP."""
     channels, height, width = shape
     layers: list[nn.Module] = []
     for more in (16, 32):

@@ -56,7 +56,10 @@ class Built(NamedTuple):
 
 @dataclass(frozen=True)
 class Builder:
-    """A blueprint with its file's content, so that an edited file is another builder."""
+    """Builds the module of a blueprint, and calls it.
+
+    It holds the content of the user's file, so that an edited file is another builder.
+    """
 
     source: str
     plugin: Plugin | None
@@ -71,6 +74,7 @@ class Builder:
         return cls(blueprint.source, plugin, options, blueprint.shape, blueprint.classes or 1)
 
     def blamed(self, complaint: str) -> AbstractContextManager[None]:
+        """Report an error in the user's code with its line, this complaint and any remedy."""
         return self.plugin.blamed(complaint, _REMEDIES) if self.plugin else nullcontext()
 
     def build(self, seed: int) -> Built:
@@ -107,7 +111,10 @@ class Builder:
         raise errors[torch.int64 if "indices" in str(errors[torch.float32]) else torch.float32]
 
     def inputs(self, x: Matrix, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """Images are (rows, channels, height, width), unless only `inputs` was asked for."""
+        """Turn encoded rows into the module's input.
+
+        Images are (rows, channels, height, width), unless only `inputs` was asked for.
+        """
         rows, given = torch.tensor(dense(x), dtype=dtype), _call(self)[1]
         if len(self.shape) == 1 or ("inputs" in given and "shape" not in given):
             return rows
@@ -115,7 +122,10 @@ class Builder:
         return images.contiguous() if self.plugin else images  # users' modules call `view`
 
     def forward(self, module: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-        """A user's module gets a copy of the rows, since it may change them in place."""
+        """Return the module's prediction.
+
+        A user's module gets a copy of the rows, since it may change them in place.
+        """
         with self.blamed(f"fails on rows of the shape {tuple(inputs.shape)}"):
             returned = module(inputs.clone() if self.plugin else inputs)
         return prediction(returned, len(inputs), self.outputs, self.source)

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Network(Trainable, frozen=True):
-    """The flat vector holds the module's parameters and its floating-point buffers."""
+    """A torch module as a trainable model.
+
+    The flat vector holds the module's parameters and its floating-point buffers.
+    """
 
     name: Literal["network"] = "network"
     blueprint: Blueprint
@@ -42,7 +45,7 @@ class Network(Trainable, frozen=True):
 
     @cached_property
     def penalised(self) -> Array:
-        """Buffers and frozen parameters are not trained, and so not shrunk."""
+        """1 for each trained weight. Buffers and frozen parameters are not shrunk."""
         return self.runner.trainable()
 
     def from_copy(self, path: Path) -> Self:
@@ -62,7 +65,10 @@ class Network(Trainable, frozen=True):
         return self.runner.outputs(weights, x)
 
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
-        """Evaluate as in scoring: no dropout, and BatchNorm by its running statistics."""
+        """Return the objective and its gradient, in evaluation mode.
+
+        As in scoring, there is no dropout, and BatchNorm uses its running statistics.
+        """
         if not len(rows):
             return 0, np.zeros_like(weights)
         runner = self.runner

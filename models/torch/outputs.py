@@ -20,7 +20,7 @@ def prediction(returned: object, rows: int, outputs: int, source: str) -> torch.
         for tensor in tensors:
             if tensor.is_floating_point() and _squeezed(tensor.shape) == _squeezed((rows, columns)):
                 return tensor.reshape(rows, columns)
-    found = [f"{tuple(x.shape)}{' of integers' * (not x.is_floating_point())}" for x in tensors]
+    found = [f"{tuple(x.shape)}{'' if x.is_floating_point() else ' of integers'}" for x in tensors]
     raise FedkinError(
         f"For {rows} rows, {source} returns {' and '.join(found[:6]) or type(returned).__name__}, "
         f"not a tensor of floats of the shape {(rows, outputs)}. Give its last layer `outputs` "
@@ -28,7 +28,7 @@ def prediction(returned: object, rows: int, outputs: int, source: str) -> torch.
     )
 
 
-def undone(outputs: torch.Tensor, activation: Activation, columns: int) -> torch.Tensor:
+def to_logits(outputs: torch.Tensor, activation: Activation, columns: int) -> torch.Tensor:
     """Undo a last activation. One logit is the second class's, against 0 for the first."""
     if activation == "softmax":
         outputs = outputs.clamp_min(_FLOAT.tiny).log()
@@ -39,6 +39,7 @@ def undone(outputs: torch.Tensor, activation: Activation, columns: int) -> torch
 
 
 def _tensors(returned: object) -> Iterator[torch.Tensor]:
+    """Yield the tensors in a module's result. Of named entries, prefer the prediction."""
     if isinstance(returned, torch.Tensor):
         yield returned
     elif named := _entries(returned):
@@ -50,6 +51,7 @@ def _tensors(returned: object) -> Iterator[torch.Tensor]:
 
 
 def _entries(returned: object) -> Mapping[str, object]:
+    """Return the named entries of a mapping, a named tuple, a dataclass or another object."""
     if isinstance(returned, Mapping):
         return returned
     names = getattr(returned, "_fields", ())
@@ -59,5 +61,5 @@ def _entries(returned: object) -> Mapping[str, object]:
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    """`squeeze()` also drops the axis of a single row."""
+    """Drop the axes of length 1, as a user's `squeeze()` does even to that of a single row."""
     return [length for length in shape if length != 1]

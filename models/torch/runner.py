@@ -14,7 +14,7 @@ from base.arrays import Array, Matrix
 from base.errors import FedkinError
 from models.torch.blueprint import Activation
 from models.torch.modules import Builder, layout, seeded
-from models.torch.outputs import undone
+from models.torch.outputs import to_logits
 from models.torch.traits import set_mode, traits
 
 #: Rows that are scored at once. It bounds the memory for a large site.
@@ -40,6 +40,8 @@ def _runner(
 
 
 class Runner:
+    """One instance of a module, which loads flat weights and gives outputs and gradients."""
+
     def __init__(
         self, builder: Builder, device: torch.device, last: tuple[Activation, Activation]
     ) -> None:
@@ -52,9 +54,10 @@ class Runner:
         self._counters = {name: x.clone() for name, x in buffers if not x.is_floating_point()}
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
         self._training = False
-        self._resting, self.draws = traits(builder).resting, traits(builder).draws
+        self._eval_layers, self.stochastic = traits(builder).eval_layers, traits(builder).stochastic
 
     def draw(self, seed: int) -> Array:
+        """Return the weights of a module that is newly built with this seed."""
         return _flat(self._tensors(self._builder.build(seed).module))
 
     def copy(self, weights: Array) -> torch.nn.Module:
@@ -75,22 +78,24 @@ class Runner:
         return _flat(grad.to_dense() for grad in grads)
 
     def trainable(self) -> Array:
+        """Return 1 for each entry of the flat vector that is trained, and 0 for the others."""
         return _flat(torch.full_like(x, x.requires_grad) for x in self._tensors())
 
     def weights(self) -> Array:
         return _flat(self._tensors())
 
     def load(self, weights: Array, batch: int | None = None) -> None:
-        """Set the module to evaluate or, given the rows in a `batch`, to train."""
+        """Load the weights, to evaluate or, given the rows in a `batch`, to train."""
         counters = [(self._module.get_buffer(name), x) for name, x in self._counters.items()]
         with torch.no_grad():
             for tensor, values in (*self.pieces(weights), *counters):
                 tensor.copy_(values)
                 tensor.grad = None
         self._training = batch is not None
-        set_mode(self._module, self._training, self._resting)
-        for layer in self._norms if batch == 1 else ():  # one row has no statistics
-            layer.eval()
+        set_mode(self._module, self._training, self._eval_layers)
+        if batch == 1:  # one row has no statistics
+            for layer in self._norms:
+                layer.eval()
 
     def backward(
         self,
@@ -117,7 +122,10 @@ class Runner:
         return value
 
     def _tensors(self, module: torch.nn.Module | None = None) -> list[torch.Tensor]:
-        """Look them up each time: a module may replace a buffer as it trains."""
+        """Return the tensors of the flat vector, in order.
+
+        They are looked up each time, because a module may replace a buffer as it trains.
+        """
         tensors = (self._module if module is None else module).state_dict(keep_vars=True)
         return [tensors[name] for name in self._names]
 
@@ -131,9 +139,9 @@ class Runner:
         return self._builder.inputs(x, self._dtype).to(self._device)
 
     def _forward(self, inputs: torch.Tensor, seed: int) -> torch.Tensor:
-        with seeded(seed, self._device) if self.draws else nullcontext():
+        with seeded(seed, self._device) if self.stochastic else nullcontext():
             outputs = self._builder.forward(self._module, inputs)
-        return undone(outputs, self._last[self._training], self._builder.outputs)
+        return to_logits(outputs, self._last[self._training], self._builder.outputs)
 
 
 def _flat(tensors: Iterable[torch.Tensor]) -> Array:

@@ -19,14 +19,14 @@ _SCALES = {"count": "the log of a rate", "survival": "the log of a hazard"}
 
 
 def id_columns(model: Network, schema: Schema) -> dict[str, Array]:
-    """Mark, for each column that the module takes as integers, which of its inputs."""
+    """Return, for each column that the module takes as integers, a mask of those inputs."""
     taken = np.isin(np.arange(schema.plain), model.traits.ids)
     parts = np.split(taken, np.cumsum([feature.width for feature in schema.features]))
     return {x.name: part for x, part in zip(schema.features, parts, strict=False) if part.any()}
 
 
 def with_ids(model: Network, schema: Schema) -> Schema:
-    """Let ids reach the module as they were written. A missing one is 0, the usual padding."""
+    """Return a schema that leaves ids as they were written. A missing one is 0, as padding is."""
     ids = id_columns(model, schema)
     features = (_as_written(x, ids[x.name], model) if x.name in ids else x for x in schema.features)
     return schema.model_copy(update={"features": tuple(features)})
@@ -78,7 +78,7 @@ def misfits(model: Network, schema: Schema, constant: list[str]) -> Iterator[str
             f"{traits.span[1]:.2g}, yet they stand for {scale}. Remove its last activation"
             f"{'' if target.task in _SCALES else ', or set data.standardize=false'}."
         )
-    if traits.unsteady:
+    if traits.stochastic_in_eval:
         yield (
             f"{name} draws random numbers even in evaluation mode, so its scores are noisy. "
             "Give F.dropout `training=self.training`."
@@ -92,6 +92,7 @@ def misfits(model: Network, schema: Schema, constant: list[str]) -> Iterator[str
 
 
 def _out_of_order(schema: Schema) -> tuple[str, str] | None:
+    """Return two neighbouring columns, such as `t10` and `t2`, whose numbers are out of order."""
     for first, second in pairwise(_NUMBERED.fullmatch(x.name) for x in schema.features):
         if first and second and first[1] == second[1] and int(first[2]) > int(second[2]):
             return first[0], second[0]

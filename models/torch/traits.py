@@ -1,9 +1,12 @@
-"""What a module is like, found by trying it: much that matters is only in its `forward`."""
+"""Finding out how a module behaves by running it on made-up rows.
+
+Much that matters for training it is only in its `forward`, and cannot be read from its layers.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,9 +25,11 @@ _ROUNDING = 1e-4
 
 
 class Traits(NamedTuple):
-    draws: bool
+    """What running a module has shown."""
+
+    stochastic: bool
     """Whether it draws random numbers, as dropout does."""
-    resting: frozenset[str]
+    eval_layers: frozenset[str]
     """The layers that stay in evaluation mode while the others train."""
     ids: tuple[int, ...]
     """The inputs that it takes as integers."""
@@ -34,7 +39,7 @@ class Traits(NamedTuple):
     """For other tasks, the least and greatest output if an activation confines them."""
     ordered: bool
     """Whether it has layers that read a row as a sequence."""
-    unsteady: bool
+    stochastic_in_eval: bool
     """Whether it draws random numbers even in evaluation."""
     mixes_rows: bool
     """Whether, in evaluation, a row's output depends on the other rows."""
@@ -42,35 +47,47 @@ class Traits(NamedTuple):
 
 @lru_cache(maxsize=4)
 def traits(builder: Builder) -> Traits:
+    """Build the module and try it."""
     built = builder.build(0)
     module, rows = built.module, built.rows
     with seeded(0, torch.device("cpu")), torch.no_grad():
-        unsteady = _draws(builder, module, rows)
-        mixes, ids = not unsteady and _mixes_rows(builder, built), _ids(builder, built)
-        resting = _resting(builder, built)
-        draws = unsteady or _draws(builder, set_mode(module, True, resting), rows)
-        span = _span(_redrawn(builder, built, False)) if builder.outputs == 1 else None
-        last: list[Activation] = ["none", "none"]
-        for training in (False, True) if builder.outputs > 1 else ():
-            last[training] = _last(_redrawn(builder, built, training), builder.source)
+        stochastic_in_eval = _draws_random_numbers(builder, module, rows)
+        mixes = not stochastic_in_eval and _mixes_rows(builder, built)
+        ids = _ids(builder, built)
+        eval_layers = _eval_layers(builder, built)
+        stochastic = stochastic_in_eval or _draws_random_numbers(
+            builder, set_mode(module, True, eval_layers), rows
+        )
+        outputs = partial(_outputs_under_random_weights, builder, built)
+        last: tuple[Activation, Activation] = "none", "none"
+        span = None
+        if builder.outputs == 1:
+            span = _output_range(outputs(training=False))
+        else:
+            last = (
+                _last_activation(outputs(training=False), builder.source),
+                _last_activation(outputs(training=True), builder.source),
+            )
     ordered = any(isinstance(x, nn.RNNBase | nn.RNNCellBase | nn.Conv1d) for x in module.modules())
-    return Traits(draws, resting, ids, (last[0], last[1]), span, ordered, unsteady, mixes)
+    return Traits(stochastic, eval_layers, ids, last, span, ordered, stochastic_in_eval, mixes)
 
 
-def set_mode(module: nn.Module, training: bool, resting: Iterable[str] = ()) -> nn.Module:
+def set_mode(module: nn.Module, training: bool, eval_layers: Iterable[str] = ()) -> nn.Module:
+    """Put a module in training or evaluation mode. The `eval_layers` always evaluate."""
     module.train(training)  # a user's own `train` may return nothing
-    for name in resting:
+    for name in eval_layers:
         module.get_submodule(name).training = False
     return module
 
 
-def _draws(builder: Builder, module: nn.Module, rows: torch.Tensor) -> bool:
+def _draws_random_numbers(builder: Builder, module: nn.Module, rows: torch.Tensor) -> bool:
     before = torch.get_rng_state()
     builder.forward(module, rows)
     return not torch.equal(before, torch.get_rng_state())
 
 
 def _mixes_rows(builder: Builder, built: Built) -> bool:
+    """Say whether a row's output changes when the rows beside it do."""
     same = built.rows[:1].repeat_interleave(3, dim=0)
     for filler in FILLERS:
         others = same.clone()
@@ -109,9 +126,10 @@ class _Truncations(TorchFunctionMode):
 
 
 def _ids(builder: Builder, built: Built) -> tuple[int, ...]:
-    """Mark each input by a fraction of its own, and see which marks are cut off.
+    """Return the inputs that the module takes as integers.
 
-    Under one filler, `ones_like` or `sign` would look the same, so all that it takes must agree.
+    Each input gets a fraction of its own, to see which are cut off. Under one filler, `ones_like`
+    or `sign` would look the same, so all fillers that the module takes must agree.
     """
     width, found = math.prod(builder.shape), []
     if not built.rows.is_floating_point():
@@ -130,7 +148,7 @@ def _ids(builder: Builder, built: Built) -> tuple[int, ...]:
     return tuple(np.flatnonzero(np.all(found, axis=0)).tolist()) if found else ()
 
 
-def _resting(builder: Builder, built: Built) -> frozenset[str]:
+def _eval_layers(builder: Builder, built: Built) -> frozenset[str]:
     """Name the layers that the user has put in evaluation mode, or that are frozen."""
     module, ran = built.module, set[nn.Module]()
     plain = (x for x in module.modules() if not isinstance(x, torch.jit.ScriptModule))
@@ -145,29 +163,37 @@ def _resting(builder: Builder, built: Built) -> frozenset[str]:
         hook.remove()
 
     def frozen(layer: nn.Module) -> bool | None:
-        """One that runs and gets no gradient is under `no_grad`, or detached."""
+        """Say whether a layer is not trained, or None if it has no parameters.
+
+        One that runs and gets no gradient is under `no_grad`, or detached.
+        """
         if not (own := [*layer.parameters()]):
             return None
         idle = not ran.isdisjoint(layer.modules()) and all(x.grad is None for x in own)
         return idle or not any(x.requires_grad for x in own)
 
-    resting = {x for layer in module.modules() if frozen(layer) for x in layer.modules()}
+    eval_layers = {x for layer in module.modules() if frozen(layer) for x in layer.modules()}
     for chain in (x for x in module.modules() if isinstance(x, nn.Sequential)):
         states = [(at, state) for at, x in enumerate(chain) if (state := frozen(x)) is not None]
         for (start, first), (stop, second) in pairwise(states):
             if first and second:  # what lies between frozen layers is part of the backbone
-                resting |= {x for layer in [*chain][start:stop] for x in layer.modules()}
+                eval_layers |= {x for layer in [*chain][start:stop] for x in layer.modules()}
     return frozenset(
         name
         for name, layer in module.named_modules()
-        if (layer in resting or name in built.evaluating)
+        if (layer in eval_layers or name in built.evaluating)
         # cuDNN's backward pass needs training mode, which without dropout changes nothing.
         and not (isinstance(layer, nn.RNNBase) and not layer.dropout)
     )
 
 
-def _redrawn(builder: Builder, built: Built, training: bool) -> Iterator[torch.Tensor]:
-    """Yield the outputs under ever other weights. Matrices keep their size, so none overflows."""
+def _outputs_under_random_weights(
+    builder: Builder, built: Built, training: bool
+) -> Iterator[torch.Tensor]:
+    """Yield the outputs under one random draw of the weights after another.
+
+    Matrices only change their sign, so that no output overflows.
+    """
     module, rows = set_mode(built.module, training), built.rows
     for _ in range(_DRAWS):
         with suppress(FedkinError):
@@ -180,8 +206,11 @@ def _redrawn(builder: Builder, built: Built, training: bool) -> Iterator[torch.T
                 x.mul_(torch.randn(()).sign())
 
 
-def _last(outputs: Iterator[torch.Tensor], source: str) -> Activation:
-    """Outputs that lie between 0 and 1 whatever the weights are probabilities."""
+def _last_activation(outputs: Iterator[torch.Tensor], source: str) -> Activation:
+    """Tell from these outputs whether the module ends in a softmax or a sigmoid.
+
+    Outputs that lie between 0 and 1 whatever the weights are probabilities.
+    """
     seen = []
     for x in outputs:
         if x.min() < 0 or x.max() > 1 + _ROUNDING:
@@ -189,17 +218,19 @@ def _last(outputs: Iterator[torch.Tensor], source: str) -> Activation:
         seen.append(x)
     if not seen:
         return "none"
-    if ((all_ := torch.cat(seen)).sum(dim=1) - 1).abs().max() < _ROUNDING:
-        if all_.shape[1] == 1:
+    rows = torch.cat(seen)
+    if (rows.sum(dim=1) - 1).abs().max() < _ROUNDING:
+        if rows.shape[1] == 1:
             raise FedkinError(
                 f"{source} returns 1 whatever its weights, as a softmax of one unit does. "
                 "Remove it, or give the last layer `outputs` units."
             )
         return "softmax"
-    return "sigmoid" if len(seen) > _DRAWS / 2 and all_.max() > all_.min() else "none"
+    return "sigmoid" if len(seen) > _DRAWS / 2 and rows.max() > rows.min() else "none"
 
 
-def _span(outputs: Iterator[torch.Tensor]) -> tuple[float, float] | None:
+def _output_range(outputs: Iterator[torch.Tensor]) -> tuple[float, float] | None:
+    """Return the least and greatest of these outputs, if an activation seems to confine them."""
     low, high, count = math.inf, -math.inf, 0
     for x in outputs:
         low, high, count = min(low, x.min().item()), max(high, x.max().item()), count + 1

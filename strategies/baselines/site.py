@@ -1,5 +1,6 @@
 """Local training at a site."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,12 +9,11 @@ from base.arrays import Array
 from data.sites import Site
 from models.linear.model import Linear
 from models.linear.solving import solve_alone
-from models.sgd.spec import Start
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
 from strategies.engine.inputs import Count, Flag
 from strategies.engine.parallel import in_stacks, site_by_site
 from strategies.shared.search import rank
-from strategies.shared.training import learning_rates, local_training, seed_in, train_sites
+from strategies.shared.training import learning_rates, local_training, train_round
 
 
 @declare(
@@ -24,45 +24,43 @@ from strategies.shared.training import learning_rates, local_training, seed_in, 
 )
 @batch_step
 def train_alone(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Solve a linear model. A network takes all rounds' steps, and the first settles its rate.
+    """Fit a model to the site's rows alone: a linear one exactly, and a network by steps.
 
     Reveals a model of this site's rows alone, the row count, how near that is to the optimum, and
     a network's loss in each round.
     """
-    losses: list[dict[int, float]] = [{} for _ in sites]
+    if common["exact"]:
+        return site_by_site(job, sites, lambda at: _solved(job, sites[at]))
+    return in_stacks(job, sites, lambda stack: _trained(job, [sites[at] for at in stack], common))
 
-    def solve(at: int) -> Part:
-        assert isinstance(job.model, Linear)
-        weights, converged = solve_alone(job.model, sites[at].fitting)
-        return Part(described(at, weights) | {"converged": float(converged)})
 
-    def described(at: int, weights: Array) -> dict[str, Array | float]:
-        norm = float(np.linalg.norm(objective(at, weights)[1]))
-        return {"weights": weights, "rows": len(sites[at].fitting), "gradient_norm": norm}
+def _solved(job: Job, site: Site) -> Part:
+    assert isinstance(job.model, Linear)
+    weights, converged = solve_alone(job.model, site.fitting)
+    return Part(_described(job, site, weights) | {"converged": float(converged)})
 
-    def one_round(weights: dict[int, Array], round: int, lr: float) -> dict[int, Array]:
-        some = [sites[at] for at in weights]
-        pairs = zip(weights.values(), some, strict=True)
-        starts = [Start(w, site.fitting, seed_in(job, round, site)) for w, site in pairs]
-        descents = train_sites(job, some, starts, local_training(job, round, lr))
-        for at, descent in zip(weights, descents, strict=True):
-            losses[at][round] = float(descent.before)
-        return dict(zip(weights, map(Start.after, starts, descents), strict=True))
 
-    def objective(at: int, weights: Array) -> tuple[float, Array]:
-        return job.model.objective(weights, sites[at].fitting)
+def _trained(job: Job, sites: list[Site], given: Given) -> list[Part]:
+    """Try each learning rate for one round, and let each site go on with its best."""
+    rates, start = learning_rates(job), [given["weights"].astype(job.model.dtype)] * len(sites)
+    trials = [train_round(job, sites, 1, start, local_training(job, 1, lr)) for lr in rates]
+    choosers, parts = defaultdict(list), {}
+    for at, site in enumerate(sites):
+        objectives = [job.model.objective(ends[at], site.fitting)[0] for ends, _ in trials]
+        choosers[rank(objectives)[0]].append(at)
+    for choice, stack in choosers.items():
+        some, (ends, descents) = [sites[at] for at in stack], trials[choice]
+        weights, rounds = [ends[at] for at in stack], [[descents[at] for at in stack]]
+        for round in range(2, given["rounds"] + 1):
+            training = local_training(job, round, rates[choice])
+            weights, descents = train_round(job, some, round, weights, training)
+            rounds.append(descents)
+        for at, own, *descents in zip(stack, weights, *rounds, strict=True):
+            losses = [float(descent.before) for descent in descents]
+            parts[at] = Part(_described(job, sites[at], own), note={"losses": losses})
+    return [parts[at] for at in range(len(sites))]
 
-    def work(stack: range) -> list[Part]:
-        begun = dict.fromkeys(stack, common["weights"].astype(job.model.dtype))
-        parts: dict[int, Part] = {}
-        firsts = [one_round(begun, 1, lr) for lr in learning_rates(job)]
-        best = {at: rank([objective(at, first[at])[0] for first in firsts])[0] for at in stack}
-        for choice, lr in enumerate(learning_rates(job)):
-            weights = {at: firsts[choice][at] for at in stack if best[at] == choice}
-            for round in range(2, common["rounds"] + 1) if weights else ():
-                weights = one_round(weights, round, lr)
-            for at, w in weights.items():
-                parts[at] = Part(described(at, w), note={"losses": [*losses[at].values()]})
-        return [parts[at] for at in stack]
 
-    return site_by_site(job, sites, solve) if common["exact"] else in_stacks(job, sites, work)
+def _described(job: Job, site: Site, weights: Array) -> dict[str, Array | float]:
+    norm = float(np.linalg.norm(job.model.objective(weights, site.fitting)[1]))
+    return {"weights": weights, "rows": len(site.fitting), "gradient_norm": norm}

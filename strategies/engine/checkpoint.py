@@ -18,6 +18,7 @@ FORMAT = 2
 
 
 def write(path: Path, arrays: dict[str, Array], rest: Json) -> None:
+    """Save the arrays and the JSON, and keep the previous checkpoint beside them."""
     text = json.dumps({"format": FORMAT} | rest)
     arrays = arrays | {"json": np.frombuffer(text.encode(), np.uint8)}
     checksum = np.frombuffer(_checksum(arrays), np.uint8)

@@ -55,7 +55,7 @@ class Job:
         return replace(self, settings=self.settings.varied(change["settings"]), schema=schema)
 
     def change_to(self, other: "Job") -> Json | None:
-        """The inverse of `varied`."""
+        """Return the `change` with which `varied` gives the `other` job, or None for this one."""
         if other is self:
             return None
         before, fold = self.settings.flat(), other.schema.split.fold
@@ -131,6 +131,7 @@ class Fit:
     """What a later site needs for its cold start. Without it, a run cannot be joined."""
 
     def joined(self, new: Newcomers) -> "Fit":
+        """Return this fit with further sites after its own."""
         old = self.weights.options
         options = np.concatenate([old, new.added], dtype=old.dtype)
         grouped = self.groups is not None and new.groups is not None

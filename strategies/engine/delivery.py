@@ -47,7 +47,10 @@ def fault_of(reply: Message | None) -> str:
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
-    """An executor's thread would not do: Python waits for those at exit."""
+    """Run `call` in a daemon thread, and return its future.
+
+    An executor's thread would not do, because Python waits for those at exit.
+    """
     future: Future[T] = Future()
 
     def work() -> None:
@@ -61,7 +64,10 @@ def in_background(call: Callable[[], T]) -> Future[T]:
 
 
 class Delivery:
-    """One message to each of several remote nodes. Sites are stateless, so resending is safe."""
+    """Sends one message to each of several remote nodes, and waits for their replies.
+
+    Sites are stateless, so it is safe to send a message again.
+    """
 
     def __init__(
         self, grid: Grid, messages: Sequence[Message], hosted: Mapping[int, Sequence[str]]
@@ -88,6 +94,8 @@ class Delivery:
         return list(self._replies.values())
 
     def _send(self, nodes: list[int], pause: float) -> None:
+        """Push these nodes' messages after a pause, and poll for each reply in the background."""
+
         def push() -> None:
             if not self._over.wait(pause):
                 self._grid.push_messages([self._messages[node] for node in nodes])
@@ -110,6 +118,7 @@ class Delivery:
         return None
 
     def _receive(self, seconds: float) -> None:
+        """Wait at most so long for one node's reply, and keep it."""
         try:
             node, arrival = self._arrivals.get(timeout=seconds)
         except queue.Empty:
@@ -125,7 +134,8 @@ class Delivery:
             self._replies[node] = reply
 
     def _resend(self, needed: int) -> bool:
-        codes = {node: x.error.code for node, x in self._replies.items() if x.has_error()}
+        """Send again the messages that deserve another try, and say whether there were any."""
+        codes = self._error_codes()
         answered = sum(len(self._hosted[node]) for node in self._replies if node not in codes)
         if answered < needed:
             nodes = [node for node, code in codes.items() if code in (*LOST, OFFLINE)]
@@ -136,8 +146,12 @@ class Delivery:
             self._send(nodes, _RESEND_SECONDS)
         return bool(nodes)
 
+    def _error_codes(self) -> dict[int, int]:
+        return {node: x.error.code for node, x in self._replies.items() if x.has_error()}
+
     def _awaited(self) -> str:
-        faults = {n: x.error.code for n, x in self._replies.items() if x.has_error()}
-        sites = sorted(site for node in self._pending for site in self._hosted[node])
-        offline = all(faults.get(node) == OFFLINE for node in self._pending)
-        return listing(sites, 4) + " (offline)" * offline
+        """Name the sites whose replies are still due."""
+        names = listing(sorted(site for node in self._pending for site in self._hosted[node]), 4)
+        codes = self._error_codes()
+        offline = all(codes.get(node) == OFFLINE for node in self._pending)
+        return f"{names} (offline)" if offline else names

@@ -30,18 +30,23 @@ class DepartureError(AbsenceError):
 
 
 def may_go_on_without(settings: Settings) -> bool:
-    """Two secure sums that differ by a site give its part away, and new noise costs budget."""
+    """Say whether a run with these settings may resume without some of its sites.
+
+    Two secure sums that differ by a site give its part away, and new noise costs budget.
+    """
     return not (settings.privacy.secure or settings.privacy.private)
 
 
 def letting_go(settings: Settings, left: int, sites: int) -> str:
     """Return the settings with which a run of so many `sites` resumes on those that are `left`."""
-    short = left < math.ceil(settings.federation.quorum * sites)
-    return f"federation.sites={left}" + f" federation.quorum={_below(left / sites)}" * short
+    words = f"federation.sites={left}"
+    if left < math.ceil(settings.federation.quorum * sites):
+        words += f" federation.quorum={_below(left / sites)}"
+    return words
 
 
 def _below(share: float) -> float:
-    """A share of a whole number of sites could be rounded up to one more."""
+    """Return the next thousandth below `share`, so that a quorum is not rounded up by a site."""
     return math.ceil(share * 1000 - 1) / 1000
 
 
@@ -61,7 +66,7 @@ class Federation:
     remedy: str = ""
     """What to do about absent sites, if it is not to resume once they are back."""
     muted: bool = False
-    """A cross-validation fit's warnings are not about the run's models."""
+    """Whether to drop warnings, as those of a cross-validation fit are about other models."""
     keys: Mapping[str, Json] = field(default_factory=dict)
     """For secure sums, what each site's node has announced."""
     departed: tuple[str, ...] = ()
@@ -69,8 +74,9 @@ class Federation:
 
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
-        for text in () if self.muted else texts:
-            self.journal.warn(text)
+        if not self.muted:
+            for text in texts:
+                self.journal.warn(text)
 
 
 class Exchange:
@@ -110,6 +116,7 @@ class Exchange:
         ]
 
     def deliver(self, grid: Grid) -> Iterable[Message]:
+        """Send the messages, and return the replies that come by the deadline."""
         deadline = self._job.settings.federation.deadline
         if not self._federation.remote:
             return grid.send_and_receive(self.messages, timeout=deadline)
@@ -123,18 +130,19 @@ class Exchange:
         batches = [self._check(replies.get(x.metadata.message_id), asked) for x, asked in sent]
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
         if absent := {site: why for batch in batches for site, why in batch.rejected.items()}:
-            self._report(absent)
+            self._report_absent(absent)
         if not self._secure:
             return combine(batches, self._job.sites)
         sums = fixed_point.decode([x.sums.pop(MASKED) for x in batches], self._request.sums)
         return replace(combine(batches, self._job.sites), sums=sums)
 
     def _check(self, reply: Message | None, asked: list[str]) -> Batch:
+        """Return a node's answer or, if it is unusable, a batch that rejects all of its sites."""
         fault = fault_of(reply)
         if reply and not fault:
             try:
                 batch, stamp = unpack_batch(reply.content)
-                fault = batch_fault(batch, asked, self._request.own, self._expected(batch))
+                fault = batch_fault(batch, asked, self._request.own, self._expected_sums(batch))
             except (EOFError, KeyError, TypeError, ValueError):
                 return Batch(rejected=dict.fromkeys(asked, "its reply is malformed"))
             if stamp != self._stamp:
@@ -143,13 +151,14 @@ class Exchange:
                 return batch
         return Batch(rejected=dict.fromkeys(asked, fault))
 
-    def _expected(self, batch: Batch) -> Shapes:
+    def _expected_sums(self, batch: Batch) -> Shapes:
         sums = self._request.sums
         if self._secure and batch.sites and MASKED not in batch.sums:
             raise KeyError(MASKED)
         return {MASKED: (fixed_point.length(sums),)} if self._secure else sums
 
-    def _report(self, absent: dict[str, str]) -> None:
+    def _report_absent(self, absent: dict[str, str]) -> None:
+        """Warn of the sites that gave no usable answer, or raise if too few are left."""
         asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)
         news = (
             f"In round {self._stamp.round} of {self._phase!r} (exchange {self._stamp.exchange}), "
@@ -159,10 +168,10 @@ class Exchange:
             self._federation.warn(news)
             return
         rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
-        remedy = self._federation.remedy or self._resume(len(absent))
+        remedy = self._federation.remedy or self._resume_advice(len(absent))
         raise AbsenceError(f"{news} {rule} needs {needed} of {self._count} sites. {remedy}")
 
-    def _resume(self, absent: int) -> str:
+    def _resume_advice(self, absent: int) -> str:
         federation, settings = self._federation, self._job.settings
         words = f"Bring them back, then run again with resume=true out={settings.out}"
         sites = len(federation.digests)

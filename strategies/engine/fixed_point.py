@@ -21,12 +21,12 @@ _UNITS = 2.0 ** (32 * np.arange(_WORDS) - 88)
 
 
 def length(shapes: Shapes) -> int:
-    """Count the bytes."""
+    """Count the bytes that arrays of these shapes take when encoded."""
     return 4 * _WORDS * (sum(map(math.prod, shapes.values())) + 1)
 
 
 def encode(arrays: Mapping[str, Array], shapes: Shapes) -> int:
-    """An array that is absent counts as zeros."""
+    """Encode the arrays as one integer. An array that is absent counts as zeros."""
     parts = [np.ravel(arrays.get(name, np.zeros(shapes[name]))) for name in sorted(shapes)]
     values = np.concatenate([*parts, [0]], dtype=float)
     if not (abs(values) < LARGEST).all():
@@ -43,12 +43,13 @@ def encode(arrays: Mapping[str, Array], shapes: Shapes) -> int:
 
 
 def as_array(number: int, shapes: Shapes) -> Array:
+    """Return an encoded integer's bytes, modulo the size of the encoding."""
     size = length(shapes)
     return np.frombuffer((number & (1 << 8 * size) - 1).to_bytes(size, "little"), np.uint8)
 
 
 def decode(masked: Iterable[Array], shapes: Shapes) -> dict[str, Array]:
-    """Add up all nodes' arrays."""
+    """Add up all nodes' masked arrays, and return the sums that they encode."""
     # With half a field's range added, no negative number borrows from its neighbour.
     halves = (bytes(4 * _WORDS - 1) + b"\x80") * (length(shapes) // (4 * _WORDS))
     total = sum(int.from_bytes(x, "little") for x in (halves, *(x.tobytes() for x in masked)))

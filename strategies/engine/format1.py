@@ -27,12 +27,15 @@ _NAMES = {
 
 
 class Phases:
+    """The states of such a checkpoint, which phases take in order."""
+
     def __init__(self, arrays: dict[str, Array], saved: Json) -> None:
         self._states = [State(**fields) for fields in saved.get("states", [])]
         self._history: list[Json] = saved.get("history", [])
-        for key, array in arrays.items() if self._states else ():
-            place, _, name = key.partition("/")
-            self._states[int(place)].arrays[name] = array
+        if self._states:
+            for key, array in arrays.items():
+                place, _, name = key.partition("/")
+                self._states[int(place)].arrays[name] = array
 
     def take(self, procedure: str, phase: Phase, first: State) -> tuple[State, list[Json]] | None:
         """Return the next state and its rows of history, if they are this phase's."""
@@ -63,11 +66,18 @@ class Phases:
 
 
 def _renamed(state: State, wanted: list[str]) -> State:
-    """Use a new name only where the phase has it, in the same lane: a user's may have any."""
+    """Rename a state's arrays from 0.1.0's names to those that are `wanted` now.
+
+    A new name is used only where the phase has it in the same lane, since a user's phase may use
+    any name.
+    """
     arrays, info = dict(state.arrays), json.dumps(state.info)
     for lane, slash, name in (name.rpartition("/") for name in wanted):
-        for stem in (lane + slash, f"{lane}{slash}own/") if name in _NAMES else ():
+        if name == "lr_factor":
+            info = info.replace('"pace":', '"lr_factor":')
+        if name not in _NAMES:
+            continue
+        for stem in lane + slash, f"{lane}{slash}own/":
             if stem + _NAMES[name] in arrays:
                 arrays[stem + name] = arrays.pop(stem + _NAMES[name])
-        info = info.replace('"pace":', '"lr_factor":') if name == "lr_factor" else info
     return replace(state, arrays=arrays, info=json.loads(info))

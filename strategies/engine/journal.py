@@ -15,6 +15,8 @@ from strategies.engine.plans import Phase, State
 
 @dataclass
 class Entry:
+    """One phase's last state, with its rows of history and its warnings."""
+
     procedure: str
     key: str
     """The fingerprint of its phase, and of those before it in the procedure."""
@@ -24,7 +26,10 @@ class Entry:
 
 
 class Journal:
-    """On a resume the plans run again, and each phase takes the saved entry that has its key."""
+    """Holds the state of every phase so far, and saves it as the checkpoint.
+
+    On a resume the plans run again, and each phase takes the saved entry that has its key.
+    """
 
     resumed_at: int | None
     """Counts the exchanges that were not made again."""
@@ -78,9 +83,11 @@ class Journal:
             log.warning("Warning: %s", text)
 
     def begin(self, procedure: str, revision: int) -> None:
+        """Start the chain of fingerprints for a procedure."""
         self._procedure, self._revision, self._key = procedure, revision, f"{procedure} {revision}"
 
     def enter(self, phase: Phase) -> None:
+        """Start a phase: from its saved entry if there is one, and otherwise from its beginning."""
         first = _as_saved(phase.begin())
         entry = Entry(self._procedure, "", first)
         if self._path:
@@ -98,6 +105,7 @@ class Journal:
                 self._forget_the_rest(phase)
 
     def record(self, state: State, row: Json) -> None:
+        """Keep the state after an exchange, and save the checkpoint if it is time to."""
         self._entries[-1].state, self._unsaved = _as_saved(state), True
         self._entries[-1].history.append(row)
         self.history.append(row)
@@ -119,7 +127,10 @@ class Journal:
         self._saved_when, self._unsaved = time.monotonic(), False
 
     def _forget_the_rest(self, phase: Phase) -> None:
-        """A phase has work to do, so whatever else its procedure saved came from another plan."""
+        """Drop this procedure's other saved entries, and warn if there were any.
+
+        The phase has work to do, so whatever was saved after it came from another plan.
+        """
         stale = [key for key, x in self._waiting.items() if x.procedure == self._procedure]
         lost = sum(len(self._waiting.pop(key).history) for key in stale) + self._unkeyed.drop()
         if lost:

@@ -18,8 +18,9 @@ JOB_SIZES: dict[str, Callable[[Job], int]] = {
 
 @dataclass(frozen=True)
 class Outputs:
-    """The fields are lists such as `loss, gradient[parameters] if derivatives`.
+    """The arrays and the note that a step may send.
 
+    Each field is a list such as `loss, gradient[parameters] if derivatives`.
     A size is a number, an option of the request, the length of one of its shared arrays, or one of
     `JOB_SIZES`. `if` names an option, and `head.{models}` stands for `head.0`, `head.1` and so on.
     """
@@ -33,18 +34,20 @@ class Outputs:
     reveals: str = ""
 
     def shapes(self, job: Job, given: Mapping[str, Any]) -> tuple[Shapes, Shapes]:
+        """Return the shapes of the `own` arrays and of the `sums`, for a request's contents."""
+
         def size(name: str) -> int:
             if name not in given:
                 return int(name) if name.isdecimal() else JOB_SIZES[name](job)
             return len(given[name]) if getattr(given[name], "ndim", 0) else int(given[name])
 
         def listed(fields: str) -> Shapes:
-            return {
-                name + str(copy) * bool(copies): tuple(map(size, re.findall(r"\w+", sizes)))
-                for name, copies, sizes, option in parsed(fields)
-                if not option or given.get(option)
-                for copy in range(size(copies or "1"))
-            }
+            shapes: dict[str, tuple[int, ...]] = {}
+            for name, copies, sizes, option in parsed(fields):
+                if not option or given.get(option):
+                    names = [f"{name}{at}" for at in range(size(copies))] if copies else [name]
+                    shapes |= dict.fromkeys(names, tuple(map(size, re.findall(r"\w+", sizes))))
+            return shapes
 
         return listed(self.own), listed(self.sums)
 

@@ -15,6 +15,7 @@ class Pace:
         self._begun = self._polled = time.monotonic()
 
     def pause(self) -> float:
+        """Return the seconds to wait before the next poll."""
         now = time.monotonic()
         wanted = max(self._shortest, _SHARE * (now - self._begun), _TIMES * (now - self._polled))
         self._polled = now + (pause := min(wanted, self._longest))

@@ -2,10 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, wraps
+from itertools import chain
 from typing import TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
@@ -32,36 +33,43 @@ def cores() -> int:
     return max(1, min(_usable(), int(allowed))) if allowed.isdecimal() else _usable()
 
 
-def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], list[T]]) -> Iterator[T]:
-    """Yield, in order, what `work` returns for each site. It gets a few positions at a time."""
+def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], Iterable[T]]) -> Iterator[T]:
+    """Call `work` on the positions of a few sites at a time, and yield its results in order.
+
+    A torch module takes one site at a time. Threads are used only where they are quicker.
+    """
     sizes = [len(site.table) for site in sites]
     if isinstance(job.model, Network):
+        import torch
+
         workers = min(cores(), len(sites)) if job.model.device == "cpu" else 1
-        singles = [range(at, at + 1) for at in range(len(sites))]
+        threads = cores() // workers
 
-        def named(single: range) -> list[T]:
-            with at_site(sites[single.start].name):
-                return work(single)
+        def one_site(stack: range) -> list[T]:
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+            with at_site(sites[stack.start].name):
+                return list(work(stack))
 
-        return _mapped(_with_torch_threads(named, cores() // workers), singles, workers)
+        return _in_threads(one_site, [range(at, at + 1) for at in range(len(sites))], workers)
     heavy = job.model.size * sum(sizes) >= _HEAVY * len(sizes) and max(sizes) < MANY_ROWS
     if heavy and cores() > 1:
-        return _mapped(work, stacks(sizes), cores())
-    return (result for stack in stacks(sizes) for result in work(stack))
+        return _in_threads(lambda stack: list(work(stack)), stacks(sizes), cores())
+    return chain.from_iterable(map(work, stacks(sizes)))
 
 
 def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) -> Iterator[T]:
-    """Yield, in order, what `answer` returns for each site's position."""
+    """Call `answer` on each site's position, and yield its results in order."""
 
     def named(at: int) -> T:
         with at_site(sites[at].name):
             return answer(at)
 
-    return in_stacks(job, sites, lambda stack: [named(at) for at in stack])
+    return in_stacks(job, sites, partial(map, named))
 
 
 def in_parallel(function: SiteFunction) -> Step:
-    """Do as `step`, on several threads if the model's arithmetic is long enough."""
+    """Declare a step as `step` does, but use threads if the model's arithmetic is long enough."""
 
     @wraps(function)
     def threaded(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
@@ -85,7 +93,7 @@ def _pools(step: str) -> ThreadpoolController:
 
 
 def stacks(sizes: list[int], most: int = _STACK) -> list[range]:
-    """Cut the positions into runs that hold at `most` so much, padded to their largest."""
+    """Cut the positions into runs whose sizes, padded to the largest, sum to at most `most`."""
     stacks, first, largest = [], 0, 0
     for at, size in enumerate(sizes):
         largest = max(largest, size)
@@ -95,8 +103,11 @@ def stacks(sizes: list[int], most: int = _STACK) -> list[range]:
     return [*stacks, range(first, len(sizes))]
 
 
-def _mapped(work: Callable[[range], list[T]], stacks: list[range], workers: int) -> Iterator[T]:
-    """Run only a little ahead of the reader: each result can be as large as the model."""
+def _in_threads(work: Callable[[range], list[T]], stacks: list[range], workers: int) -> Iterator[T]:
+    """Yield the results of `work` on each stack, in order, from a pool of threads.
+
+    It runs only a little ahead of the reader, because each result can be as large as the model.
+    """
     pending: deque[Future[list[T]]] = deque()
     for stack in stacks:
         pending.append(_pool(workers, os.getpid()).submit(work, stack))
@@ -104,17 +115,6 @@ def _mapped(work: Callable[[range], list[T]], stacks: list[range], workers: int)
             yield from pending.popleft().result()
     for future in pending:
         yield from future.result()
-
-
-def _with_torch_threads(work: Callable[[range], T], threads: int) -> Callable[[range], T]:
-    import torch
-
-    def limited(stack: range) -> T:
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
-        return work(stack)
-
-    return limited
 
 
 @cache
@@ -126,5 +126,8 @@ def _usable() -> int:
 
 @cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
-    """Threads last, and so do their torch modules. A forked process needs its own."""
+    """Return a process's pool of threads.
+
+    The threads last, so that their torch modules do. A forked process needs its own.
+    """
     return ThreadPoolExecutor(workers)

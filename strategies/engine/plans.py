@@ -48,7 +48,7 @@ class Request:
         return np.sort(job.rng("sample", round=round).permutation(sites)[:count])
 
     def nbytes(self, sites: Array) -> int:
-        """Count the arrays' bytes as if each of these sites were a node."""
+        """Count the bytes of the arrays that these sites get, as if each were a node."""
         total = len(sites) * sum(array.nbytes for array in self.shared.values())
         for rows in self.each.values():
             if isinstance(rows, Pick):
@@ -137,6 +137,8 @@ def ask(job: Job, request: Request) -> Plan[Replies]:
 
 
 class _Question(Phase):
+    """A phase of one exchange, whose state holds the replies."""
+
     def __init__(self, job: Job, request: Request) -> None:
         super().__init__(job, rounds=1)
         self.name = request.step.function.__name__.replace("_", " ")

@@ -27,14 +27,16 @@ class Batch:
 
 
 def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batch:
-    """On a node: check each site's part, because the server cannot take it out of a sum."""
-    if not sums and (whole := _all_sound(parts := list(parts), own)):
-        return whole
+    """On a node, check each site's part and combine the sound ones.
+
+    The node must check, because the server cannot take a site's part out of a sum.
+    """
     batch = Batch()
     rows: dict[str, list[Array | float]] = {name: [] for name in own}
     for site, part in parts:
         fault = _fault(part.own, own, complete=True) or _fault(part.sums, sums)
-        if fault := fault or _note_fault(part.note):
+        fault = fault or _note_fault(part.note)
+        if fault:
             batch.rejected[site] = fault
             continue
         batch.sites.append(site)
@@ -48,21 +50,8 @@ def gather(parts: Iterable[tuple[str, Part]], own: Shapes, sums: Shapes) -> Batc
     return batch
 
 
-def _all_sound(parts: list[tuple[str, Part]], own: Shapes) -> Batch | None:
-    """Check the parts as one stack, which is far quicker. Return nothing if any has a fault."""
-    if not parts or any(part.sums or part.own.keys() != own.keys() for _, part in parts):
-        return None
-    try:
-        stacked = {name: np.array([part.own[name] for _, part in parts]) for name in own}
-    except ValueError:  # the shapes differ
-        return None
-    sites, notes = [site for site, _ in parts], [part.note for _, part in parts]
-    batch = Batch(sites, stacked, {}, notes, nbytes=sum(x.nbytes for x in stacked.values()))
-    return None if batch_fault(batch, sites, own, {}) else batch
-
-
 def batch_fault(batch: Batch, asked: Sequence[str], own: Shapes, sums: Shapes) -> str:
-    """On the server: say what is wrong with a node's answer, if anything."""
+    """On the server, say what is wrong with a node's answer, if anything."""
     named = [*batch.sites, *batch.rejected]
     if sorted(named) != sorted(asked) or len(batch.notes) != len(batch.sites):
         return "its node answered for other sites than it was asked"

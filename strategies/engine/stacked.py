@@ -9,10 +9,14 @@ from strategies.engine.replies import Batch, batch_fault
 
 
 class StackedParts(Iterator[Part]):
-    """It yields each site's part, but a node need not take the arrays apart to stack them again."""
+    """The sites' parts, from arrays with a row for each site.
+
+    It yields each site's part like any step, but `batch` spares a node taking the arrays apart only
+    to stack them again.
+    """
 
     def __init__(self, own: Mapping[str, Array], note: Any = None) -> None:
-        """Each array has a row for each site. All sites have the same `note`."""
+        """Take the arrays, and a `note` that is the same for all sites."""
         self.own, self.note = dict(own), note
         self._rows = zip(*own.values(), strict=True)
 

@@ -48,6 +48,8 @@ STEPS: dict[str, "Step"] = {}
 
 @dataclass(frozen=True)
 class Step:
+    """A function that runs at the sites, with the name by which a node finds it."""
+
     name: str
     function: BatchFunction
     outputs: Outputs | None = None
@@ -59,7 +61,7 @@ class Step:
         STEPS[self.name] = self
 
     def __reduce__(self) -> tuple[type["Step"], tuple[Any, ...]]:
-        """A notebook's step, sent to a sweep's worker, must be found there too."""
+        """Register the step again when it is unpickled, as a notebook's is in a sweep's worker."""
         return Step, (self.name, self.function, self.outputs, self.inputs)
 
 
@@ -85,6 +87,7 @@ def step(function: SiteFunction) -> Step:
 
 
 def given_at(common: Given, each: Given, at: int | slice) -> Given:
+    """Return what a request carries for the site, or the sites, at this position."""
     return {**common, **{name: rows[at] for name, rows in each.items()}}
 
 

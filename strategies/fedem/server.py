@@ -31,15 +31,11 @@ class FedEM(Method):
             return (yield from tuned(self, "fedem.components", (1, 2, 3, 4, 6)))
         weights, rounds = job.initial_weights(), job.settings.rounds_or(ROUNDS)
         start = Models.copies(weights, (yield from sketched(job, weights)).groups(components))
-        trained = yield from run(Averaging(job, start, min(_WARM_UP, -(-rounds // 2)), Regime()))
+        trained = yield from run(Averaging(job, start, min(_WARM_UP, (rounds + 1) // 2), Regime()))
         # If there are fewer sites than components, the spare ones start at random.
-        spare = range(len(start), components)
-        heads = [
-            *trained.models.heads,
-            *(job.model.random(job.rng("start", round=j)) for j in spare),
-        ]
-        warm = replace(trained.state, converged=False)
-        warm = replace(warm, arrays=warm.arrays | {"heads": np.array(heads)})
+        spare = [job.model.random(job.rng("start", round=j)) for j in range(len(start), components)]
+        arrays = trained.state.arrays | {"heads": np.array([*trained.models.heads, *spare])}
+        warm = replace(trained.state, arrays=arrays, converged=False)
         state = yield EM(job, start, rounds, Regime()).variant(trained.lr, rounds, warm)
 
         terms = {"dispersion": _dispersion(job, state)}
@@ -76,20 +72,25 @@ class FedEM(Method):
 
 
 class EM(Averaging):
-    """Each component becomes the mean of all sites' results, weighted by the rows it explains."""
+    """Rounds in which each component becomes the mean of all sites' results.
+
+    A site's weight is the number of its rows that the component explains.
+    """
 
     name = "train"
 
     def request(self, state: State) -> Request:
-        options = {"lr": self.regime.lr, "dispersion": _dispersion(self.job, state)}
-        shared, models = {"components": state["heads"]}, {"models": len(state["heads"])}
-        return Request(site.train_components, shared, {}, options | models, attendance="sample")
+        heads, dispersion = state["heads"], _dispersion(self.job, state)
+        options = {"lr": self.regime.lr, "dispersion": dispersion, "models": len(heads)}
+        return Request(
+            site.train_components, {"components": heads}, {}, options, attendance="sample"
+        )
 
     def update(self, state: State, replies: Replies) -> State:
         heads, counts = state["heads"].copy(), replies.own["counts"].sum(axis=0)
         for j in np.flatnonzero(counts):
             heads[j] += replies.sums[f"component.{j}"] / counts[j]
-        return self.recorded(state, replies, replace(Models.of(state), heads=heads))
+        return self.next_state(state, replies, replace(Models.of(state), heads=heads))
 
 
 def _dispersion(job: Job, state: State) -> float:

@@ -32,15 +32,17 @@ _COMPONENTS = Inputs("components[models, weights]", options={"dispersion": Amoun
 )
 @batch_step
 def train_components(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Reveals, in every round, how many of the site's rows each component explains, its loss, its
-    row count, how far it lowered the learning rate, and its update of each component.
+    """Take an E-step, and train each component on the rows weighted by its responsibilities.
+
+    Reveals, in every round, how many of the site's rows each component explains, its loss, its row
+    count, how far it lowered the learning rate, and its update of each component.
     """
     training = local_training(job, common["round"], common["lr"])
 
     def begin(site: Site) -> tuple[float, Array, dict[int, Start]]:
         """Return the site's loss, each component's share of its rows, and those to train."""
         rows, seed, starts = site.fitting, seed_in(job, common["round"], site), {}
-        trials, _, responsibilities = _expect(job.model, rows, common, _STEPS)
+        trials, _, responsibilities = _e_step(job.model, rows, common, _STEPS)
         responsibilities /= max(len(rows), 1)
         shares = responsibilities.sum(axis=1)
         shares[shares < _NEGLIGIBLE] = 0
@@ -64,22 +66,26 @@ def train_components(job: Job, sites: Sequence[Site], common: Given, each: Given
             sums = {f"component.{j}": float(shares[j]) * x.update for j, x in done.items()}
             yield Part({**own, "counts": rows * shares}, sums)
 
-    return in_stacks(job, sites, lambda stack: [*work(stack)])
+    return in_stacks(job, sites, work)
 
 
 @declare("fedem.find_proportions", _COMPONENTS, own="proportions[components], rows")
 def find_proportions(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the site's mixing proportions, and its row count."""
+    """Estimate the site's mixing proportions for fixed components.
+
+    Reveals the site's mixing proportions, and its row count.
+    """
     model = job.model.component if isinstance(job.model, Mixture) else job.model
-    proportions = _expect(model, site.fitting, given, _LAST_STEPS)[1]
+    proportions = _e_step(model, site.fitting, given, _LAST_STEPS)[1]
     if not np.isfinite(proportions).all():
         raise FedkinError(f"the loss on {site.table.origin} overflows. Look for huge values in it.")
     return Part({"proportions": proportions, "rows": len(site.fitting)})
 
 
-def _expect(
+def _e_step(
     model: Trainable, rows: Rows, given: Given, steps: int
 ) -> tuple[list[Trial], Array, Array]:
+    """Return each component's trial on the rows, the proportions, and the responsibilities."""
     trials = model.trials(given["components"], rows)
     losses = np.array([trial.losses for trial in trials], np.float64) / rows.weights
     return trials, *expectation(-losses / given["dispersion"], rows.weights, steps)

@@ -23,6 +23,8 @@ SPACE = Inputs(
 
 @dataclass(frozen=True)
 class Space:
+    """The centres of the sites' rows, and the feature map that all sites share."""
+
     centres: Array
     """A row for each site. A site gets only its own."""
     feature_map: FeatureMap
@@ -34,6 +36,7 @@ class Space:
         return int(self.centres.shape[1])
 
     def attach(self, request: Request) -> Request:
+        """Return the request with this space added to it."""
         shared, each = {**request.shared, **self.parameters}, {"centre": self.centres}
         sizes = {"features": self.feature_map.width, "centred": self.inputs}
         options = request.options | sizes | {"feature_map": self.feature_map.model_dump()}

@@ -29,8 +29,10 @@ from strategies.shared.sketch import sketch
 )
 @in_parallel
 def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, for each class, its summed gradient in up to 256 numbers, and its training rows.
-    For a small linear model this comes close to the class's mean row.
+    """Sketch the gradient of the common model, class by class.
+
+    Reveals, for each class, its summed gradient in up to 256 numbers, and its training rows. For a
+    small linear model this comes close to the class's mean row.
     """
     groups = [site.holdout[0].take(members) for members in _by_class(job, site.holdout[0])]
     gradients = (len(rows) * job.model.objective(given["weights"], rows)[1] for rows in groups)
@@ -48,8 +50,10 @@ def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
 def train_and_validate(
     job: Job, sites: Sequence[Site], common: Given, each: Given
 ) -> Iterator[Part]:
-    """Reveals what `averaging.train_models` does; each model's training loss; and the validation
-    rows of each class, which may be one, with the sums and products of their losses' roots.
+    """Train for a round, and validate every model.
+
+    Reveals what `averaging.train_models` does; each model's training loss; and the validation rows
+    of each class, which may be one, with the sums and products of their losses' roots.
     """
     return local_rounds(job, sites, common, each, _validate)
 
@@ -70,8 +74,10 @@ def _validate(job: Job, done: Round) -> dict[str, Array]:
 @declare("ifca.choose", OFFER, own="losses[models], counts[classes], leads[classes], error")
 @batch_step
 def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Reveals each model's loss; the rows of each class; the best model's lead over the runner-up
-    in each class, and its standard error.
+    """Try every model on the site's rows, so that the server can assign it to a group.
+
+    Reveals each model's loss; the rows of each class; the best model's lead over the runner-up in
+    each class, and its standard error.
     """
     offers = offered(common, each)
 

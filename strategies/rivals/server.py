@@ -112,7 +112,9 @@ class Personalising(Averaging):
 
 
 def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
-    trained, marked = (yield from run(Personalising(job, method))), site.personal(job, method)
+    """Run the rounds, and give each site the global model with its own parameters put in."""
+    trained = yield from run(Personalising(job, method))
+    marked = site.personal(job, method)
     weights, sites = trained.models.weights(0), len(job.sites)
     shared = 0 if job.held_out else int(marked.argmax())  # a newcomer tunes all layers
     heads = np.tile(weights[shared:], (1 + sites, 1))  # the first is the global model's
@@ -122,5 +124,5 @@ def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
         weights=Pick(heads, 1 + np.arange(sites)),
         trunk=weights[:shared],
         groups=None,
-        welcome=JoinTerms(1, job.settings.train.steps * bool(marked.any()), trained.lr)._asdict(),
+        welcome=JoinTerms(1, job.settings.train.steps if marked.any() else 0, trained.lr)._asdict(),
     )

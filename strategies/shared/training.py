@@ -1,7 +1,7 @@
 """Local training as the supervised methods ask for it: from the settings to a `LocalTraining`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from base.arrays import Array
 from base.errors import FedkinError, at_site
@@ -65,6 +65,23 @@ def train_sites(
                 "rows, and for a model whose outputs are not finite."
             )
     return [*filter(None, descents)]
+
+
+def train_round(
+    job: Job,
+    sites: Sequence[Site],
+    round: int,
+    weights: Iterable[Array],
+    training: LocalTraining,
+    centre: Array | None = None,
+) -> tuple[list[Array], list[Descent]]:
+    """Train each site's `weights` on its fitting rows. Return the new weights, and the descents."""
+    starts = [
+        Start(start, site.fitting, seed_in(job, round, site), centre)
+        for start, site in zip(weights, sites, strict=True)
+    ]
+    descents = train_sites(job, sites, starts, training)
+    return list(map(Start.after, starts, descents)), descents
 
 
 def diverged(lr: float, when: str) -> str:

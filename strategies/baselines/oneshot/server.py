@@ -43,7 +43,7 @@ class OneShot(Method):
         )
         start = Models.copies(weights, choices, shared)
         trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
-        models = trained.models.tidied()
+        models = trained.models.in_use()
         found = evidence(tried, best, count(len(models), "cluster"), _READING, by="silhouette")
         details = {"clusters": len(models)} | found | trained.details
         return models.as_fit(job, trained.state, details)

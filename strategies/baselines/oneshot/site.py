@@ -15,7 +15,10 @@ from strategies.shared.training import train
 )
 @in_parallel
 def sketch_model(job: Job, site: Site, given: Given) -> Part:
-    """Reveals what training alone changed in the head, in up to 4,096 numbers; the row count."""
+    """Train alone, and sketch the change of the model.
+
+    Reveals what training alone changed in the head, in up to 4,096 numbers; the row count.
+    """
     change = train(job, site, given["weights"], 1, rounds=given["rounds"]) - given["weights"]
     head = sketch(change[given["shared"] :], job.settings.seed, LONG)
     return Part({"sketch": head, "rows": len(site.fitting)})

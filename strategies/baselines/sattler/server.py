@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy
 
 from base.arrays import Array, dense, unit_rows
 from data.schema.targets import SUPERVISED
@@ -42,7 +41,7 @@ class Splitting(Averaging):
             mean = np.average(updates[members], axis=0, weights=rows[members])
             if np.linalg.norm(mean) >= limits.stationary * unit:
                 continue
-            second, cosine = halves(updates[members])
+            second, cosine = bipartition(updates[members])
             if cosine <= limits.cosine:
                 choices[choices == group] = NONE  # those not asked will choose a half by loss
                 choices[sites[members]] = np.where(second, len(heads), group)
@@ -51,7 +50,7 @@ class Splitting(Averaging):
                 splits.append({"round": state.round + 1, "sites": sizes, "cosine": cosine})
         return replace(
             new,
-            arrays=dict(vars(Models(new["trunk"], np.array(heads), choices))),
+            arrays=Models(new["trunk"], np.array(heads), choices).arrays,
             info=new.info | {"unit": unit, "splits": [*state.info.get("splits", []), *splits]},
             converged=new.converged and not splits,
         )
@@ -65,17 +64,20 @@ class Sattler(Method):
     def fit(self) -> Plan[Fit]:
         job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)
         trained = yield from run(Splitting(job, Models.single(job), rounds, Regime()))
-        models = trained.models.tidied()
+        models = trained.models.in_use()
         details = {"clusters": len(models), "splits": trained.state.info["splits"]}
         return models.as_fit(job, trained.state, details | trained.details)
 
 
-def halves(updates: Array) -> tuple[Array, float]:
-    """Return a mask of one half, such that the largest cosine across is least, and that cosine."""
+def bipartition(updates: Array) -> tuple[Array, float]:
+    """Cut the sites in two so that the largest cosine across the cut is least.
+
+    Return a mask of one part, and that cosine.
+    """
+    from scipy.cluster.hierarchy import cut_tree, single
+    from scipy.spatial.distance import squareform
+
     directions = dense(unit_rows(updates))
-    tree = scipy.cluster.hierarchy.single(
-        np.maximum(
-            scipy.spatial.distance.squareform(1 - directions @ directions.T, checks=False), 0
-        )
-    )
-    return scipy.cluster.hierarchy.cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])
+    distances = np.maximum(squareform(1 - directions @ directions.T, checks=False), 0)
+    tree = single(distances)
+    return cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])

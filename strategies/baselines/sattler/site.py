@@ -18,7 +18,10 @@ from strategies.shared.sketch import LONG, sketch
 )
 @batch_step
 def train_and_sketch(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Reveals what `averaging.train_models` does, and the update in up to 4,096 numbers."""
+    """Train for a round, and sketch the update.
+
+    Reveals what `averaging.train_models` does, and the update in up to 4,096 numbers.
+    """
     return local_rounds(job, sites, common, each, _sketch)
 
 

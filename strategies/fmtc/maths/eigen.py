@@ -54,7 +54,7 @@ def principal(x: Matrix, count: int, rng: np.random.Generator, centred: bool = F
     The squared lengths of its columns are the largest eigenvalues. Sparse rows stay sparse.
     """
     rows, columns = x.shape
-    mean = np.asarray(x.mean(axis=0)) if centred else np.zeros(columns)
+    mean = x.mean(axis=0) if centred else np.zeros(columns)
     if min(rows, columns) > MOST_DENSE or rows >= columns:
         gram = dense(x.T @ x) if columns <= MOST_DENSE else None
 

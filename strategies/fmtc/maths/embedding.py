@@ -23,6 +23,8 @@ _MOST_ITERATIONS = 1000
 
 
 class LocalProblem:
+    """One site's problem in F and W, given its features and their graph."""
+
     def __init__(self, x: Matrix, affinity: sparse.csr_array, alpha: float, rho: float) -> None:
         self.x = x
         self.affinity = affinity
@@ -93,11 +95,12 @@ def ridge_solver(x: Matrix, lam: float) -> Callable[[Array], Array]:
     gram = smaller_gram(x)
     factor = linalg.cho_factor(gram + (lam + 1e-13 * gram.trace()) * np.eye(len(gram)))
     if x.shape[0] < x.shape[1]:
-        return lambda targets: np.asarray(x.T @ linalg.cho_solve(factor, targets))
-    return lambda targets: np.asarray(linalg.cho_solve(factor, x.T @ targets))
+        return lambda targets: x.T @ linalg.cho_solve(factor, targets)
+    return lambda targets: linalg.cho_solve(factor, x.T @ targets)
 
 
 def _conjugate_gradients(x: Matrix, lam: float, targets: Array) -> Array:
+    """Solve the ridge regression without forming a Gram matrix."""
     right = x.T @ targets
 
     def apply(flat: Array) -> Array:

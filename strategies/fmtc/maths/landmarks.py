@@ -17,7 +17,7 @@ FEWEST_ROWS = 3
 _TIME = 5
 
 
-def summarise(x: Matrix, most: int, rng: np.random.Generator, least: int = 1) -> Array:
+def local_means(x: Matrix, most: int, rng: np.random.Generator, least: int = 1) -> Array:
     """Return up to `most` means of nearby rows, each of at `least` so many."""
     least = max(least, FEWEST_ROWS)
     count = min(most, x.shape[0] // least)
@@ -32,9 +32,9 @@ def summarise(x: Matrix, most: int, rng: np.random.Generator, least: int = 1) ->
 
 def choose(means: Array, most: int, rng: np.random.Generator) -> Array:
     """Return up to `most` distinct directions that cover the sites' means."""
-    means = np.asarray(unit_rows(means))
+    means = unit_rows(means)
     means = means[np.sort(np.unique(means.round(7), axis=0, return_index=True)[1])]
-    return means if len(means) <= most else np.asarray(unit_rows(_quantise(means, most, rng)[0]))
+    return means if len(means) <= most else unit_rows(_quantise(means, most, rng)[0])
 
 
 def diffusion(overlaps: Array, width: int) -> Array:
@@ -48,6 +48,7 @@ def diffusion(overlaps: Array, width: int) -> Array:
 
 
 def _quantise(x: Matrix, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the centres and the labels of a quick k-means."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 

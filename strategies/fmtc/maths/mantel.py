@@ -41,7 +41,7 @@ def evidence(sketches: Array, held: Array) -> Array:
     excess = _products(sketches) - diagonals @ diagonals.T - cells * np.outer(mean, mean)
     variance = np.maximum(excess.diagonal(), 0) / pairs
     spread = np.sqrt(2 * cells * np.outer(variance, variance))
-    scores = np.asarray(excess / np.where(spread > 1e-12, spread, np.inf))
+    scores: Array = excess / np.where(spread > 1e-12, spread, np.inf)
     np.fill_diagonal(scores, 0)
     return scores
 
@@ -58,9 +58,9 @@ def _products(sketches: Array) -> Array:
 
 
 def shuffling_matters(sketches: Array, held: Array, clarities: Array, rows: Array) -> bool:
-    """Whether the test means anything, given each site's z-score between halves of its own rows.
+    """Say whether the test has power, given each site's z-score between halves of its rows.
 
-    It does not if all columns rise and fall together, as on a survey's scale, and little else
+    It has none if all columns rise and fall together, as on a survey's scale, and little else
     stands out. Then no order of the columns is better than another.
     """
     leading = sketches[:, :, 0]
@@ -71,16 +71,16 @@ def shuffling_matters(sketches: Array, held: Array, clarities: Array, rows: Arra
 
 def related_groups(scores: Array) -> list[list[int]]:
     """Split the sites into groups of related ones, largest first. Some may be of one site."""
+    from scipy.cluster.hierarchy import linkage, to_tree
+    from scipy.spatial.distance import squareform
+
     if len(scores) == 1:
         return [[0]]
-    distances = scipy.spatial.distance.squareform(scores.max() - scores, checks=False)
-    groups, pending = (
-        [],
-        [scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(distances, "average"))],
-    )
+    distances = squareform(scores.max() - scores, checks=False)
+    pending, groups = [to_tree(linkage(distances, "average"))], []
     while pending:
         node = pending.pop()
-        if node.is_leaf() or _holds(scores, node):
+        if node.is_leaf() or _is_one_group(scores, node):
             groups.append(sorted(node.pre_order()))
         else:
             pending += [node.left, node.right]
@@ -94,21 +94,22 @@ def closest(scores: Array, groups: list[Array], rows: Array) -> Array:
     return np.asarray(np.where(combined > _CLEAR, means, 0).argmax(axis=0))
 
 
-def _holds(scores: Array, node: "scipy.cluster.hierarchy.ClusterNode") -> bool:
-    """Whether the sites under `node` are one group."""
+def _is_one_group(scores: Array, node: "scipy.cluster.hierarchy.ClusterNode") -> bool:
+    """Say whether the two halves under `node` are related, alike, and not so by chance."""
     left, right = node.left.pre_order(), node.right.pre_order()
     across = scores[np.ix_(left, right)]
-    blocks = [_inside(scores, left), _inside(scores, right)]
+    blocks = [_pairs_within(scores, left), _pairs_within(scores, right)]
     weaker, stronger = sorted(max(block.mean(), 0) if block.size else 0 for block in blocks)
     related = across.mean() >= min(_CLEAR, _SHARE * stronger)
     # If the halves differed only in their noise, the mean across would be this geometric one.
     expected = math.sqrt(weaker * stronger)
     alike = across.mean() >= min(_ALIKE * expected, expected - _CLEAR * max(across.std(), 1))
     # The set was picked for its scores, so it must beat the best of its size that chance gives.
-    total = _inside(scores, left + right).mean() * math.sqrt(math.comb(node.count, 2))
-    luck = math.sqrt(2 * math.log(math.comb(len(scores), node.count)))
-    return bool(related and alike and total > luck + _CLEAR)
+    total = _pairs_within(scores, left + right).mean() * math.sqrt(math.comb(node.count, 2))
+    best_by_chance = math.sqrt(2 * math.log(math.comb(len(scores), node.count)))
+    return bool(related and alike and total > best_by_chance + _CLEAR)
 
 
-def _inside(scores: Array, members: list[int]) -> Array:
-    return np.asarray(scores[np.ix_(members, members)][np.triu_indices(len(members), 1)])
+def _pairs_within(scores: Array, members: list[int]) -> Array:
+    """Return the scores of all pairs of these sites."""
+    return scores[np.ix_(members, members)][np.triu_indices(len(members), 1)]

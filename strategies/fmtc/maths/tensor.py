@@ -28,7 +28,7 @@ def align(maps: Array) -> Array:
     shared = np.zeros((clusters, sites * clusters))
     rank = min(clusters, len(right))  # below k if there are fewer columns than clusters
     shared[:rank] = (signs[:, None] * right)[:rank]
-    return np.asarray(maps @ polar(shared.T.reshape(sites, clusters, clusters)))
+    return maps @ polar(shared.T.reshape(sites, clusters, clusters))
 
 
 def shrink(values: Array, tau: float, p: float) -> Array:
@@ -61,7 +61,11 @@ def tsvt(tensor: Array, tau: float, p: float, axis: int = 2) -> tuple[Array, flo
 
 
 def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
-    """The smaller Gram matrix is far quicker than an SVD, and blurs only values that vanish."""
+    """Shrink a matrix's singular values. Return the result, and the sum of their p-th powers.
+
+    It works on the smaller Gram matrix, which is far quicker than an SVD and blurs only the values
+    that vanish.
+    """
     tall = matrix.shape[0] > matrix.shape[1]
     wide = matrix.T if tall else matrix
     wide = np.ascontiguousarray(wide if wide.imag.any() else wide.real)

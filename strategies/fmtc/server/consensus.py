@@ -20,10 +20,11 @@ _TOLERANCE = 1e-3  # of the relative residuals; rule of thumb
 
 
 class Consensus(Phase):
-    """Each group of sites has a tensor of its own. A site that is alone has no penalty.
+    """The rounds of ADMM, with a tensor for each group of sites.
 
-    Every mean over sites weighs them by their rows. So does the tensor: on a scale that suits the
-    sites with most of the rows, a smaller site's map is small.
+    A site that is alone has no penalty. Every mean over sites weighs them by their rows. So does
+    the tensor: on a scale that suits the sites with most of the rows, a smaller site's map is
+    small.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class Consensus(Phase):
         rows: Array,
         rough: bool,
     ) -> None:
-        """`spectra` has each site's top eigenvalues of X X', one for each cluster.
+        """Set up the rounds for as many clusters as `spectra` has columns.
 
-        A `rough` fit only judges k, and so spares large sites the last digits of eigenvectors.
+        `spectra` has each site's top eigenvalues of X X'. A `rough` fit only judges k, and so
+        spares large sites the last digits of eigenvectors.
         """
         super().__init__(job, rounds)
         self._fmtc = job.settings.fmtc
@@ -60,11 +62,13 @@ class Consensus(Phase):
 
     @property
     def couples(self) -> bool:
+        """Whether any sites share a tensor."""
         return bool(self._coupled)
 
     def comparison(self, state: State) -> Request:
-        """Offer each site its group's mean map without its own. After round 1, no other map has
-        seen the site's rows.
+        """Ask each site to compare its own map with the mean of the rest of its group.
+
+        `state` is that after round 1, when no other map has seen the site's rows.
         """
         others = np.zeros_like(state["maps"])
         for group in self._coupled:
@@ -76,8 +80,10 @@ class Consensus(Phase):
         return self.space(state).attach(request)
 
     def after(self, state: State, keeping: Array) -> Self:
-        """Return the rounds that follow `state`. The sites `keeping` their own maps go on as with
-        beta = 0. Those maps stay in the tensor, for the others to learn from.
+        """Return the rounds that follow `state`.
+
+        The sites `keeping` their own maps go on as with beta = 0. Those maps stay in the tensor,
+        for the others to learn from.
         """
         later = copy(self)
         later._keeping = keeping
@@ -109,8 +115,9 @@ class Consensus(Phase):
         # The layer waits for aligned maps, and rests in the last round so that the maps fit it.
         trained = self._trained if 0 < state.round < self.rounds - 1 else {}
         options = {"clusters": self._clusters, "train_layer": bool(trained), "rough": self._rough}
-        request = Request(update_map, {}, each, options)
-        request = replace(request, attendance="sample") if state.round else request
+        request = Request(
+            update_map, {}, each, options, attendance="sample" if state.round else "quorum"
+        )
         return self.space(state).attach(request)
 
     def update(self, state: State, replies: Replies) -> State:
@@ -146,6 +153,7 @@ class Consensus(Phase):
         return super().ended(state) or (state.round >= ROUNDS and self.collapsed(state))
 
     def collapsed(self, state: State) -> bool:
+        """Say whether t-SVT has shrunk some group's tensor to zero."""
         drawn = (np.setdiff1d(group, self._keeping) for group in self._coupled)
         return any(not state["consensus"][sites].any() for sites in drawn)
 
@@ -155,6 +163,7 @@ class Consensus(Phase):
         return replace(self._space, parameters={**self._space.parameters, **layer})
 
     def _mean(self, values: Array, sites: Array | list[int]) -> Array:
+        """Return the mean of these sites' values, weighted by their rows."""
         return np.tensordot(self._weights[sites] / self._weights[sites].sum(), values[sites], 1)
 
     def _couple(self, maps: Array, dual: Array) -> tuple[Array, Array, float]:

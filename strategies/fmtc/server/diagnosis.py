@@ -25,6 +25,7 @@ LANDMARKS_ALONE = (
 
 
 def of_groups(job: Job, groups: Groups) -> Iterator[str]:
+    """Warn of sites that share with no other, or that must share although they differ."""
     fmtc = job.settings.fmtc
     if len(groups.members) == 1:
         return
@@ -46,6 +47,7 @@ def of_groups(job: Job, groups: Groups) -> Iterator[str]:
 
 
 def of_transfer(job: Job, transfer: dict[int, float]) -> Iterator[str]:
+    """Warn of sites that keep their own maps."""
     if keeping := [at for at, score in transfer.items() if score < -_TIE]:
         whom = "any site" if len(keeping) == len(job.sites) else _named(job, keeping)
         yield (
@@ -56,6 +58,7 @@ def of_transfer(job: Job, transfer: dict[int, float]) -> Iterator[str]:
 
 
 def of_search(evidence: list[Json], chosen: int) -> Iterator[str]:
+    """Warn if the best number of clusters is the largest that was tried."""
     last, best = evidence[-1]["clusters"], max(evidence, key=lambda row: row["score"])["clusters"]
     if last in (chosen, best) and len(evidence) > 1:
         yield (
@@ -65,6 +68,7 @@ def of_search(evidence: list[Json], chosen: int) -> Iterator[str]:
 
 
 def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator[str]:
+    """Warn if ADMM has diverged or the maps fit poorly, and raise if it has collapsed."""
     fmtc = job.settings.fmtc
     if state.round > 1 and phase.collapsed(state):
         more = ", or give it more `rounds`" if state.round < ROUNDS else ""
@@ -73,7 +77,9 @@ def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator
             "shared tensor to zero, so the clusters would be arbitrary. "
             f"Lower fmtc.beta, or raise fmtc.rho or fmtc.alpha{more}."
         )
-    residual = max(state.metrics["dual"], state.metrics["primal"] * (fmtc.consensus == "tensor"))
+    residual = state.metrics["dual"]
+    if fmtc.consensus == "tensor":  # under averaging, the maps never meet their mean
+        residual = max(residual, state.metrics["primal"])
     if state.round * job.settings.participation >= ROUNDS and residual > _UNSETTLED:
         yield (
             f"FMTC diverged: after {state.round} rounds its residual is still {residual:.2g}, "
@@ -89,6 +95,7 @@ def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator
 
 
 def of_clusters(job: Job, clusters: Clusters) -> Iterator[str]:
+    """Warn of sites and rows whose clusters are missing or mean nothing."""
     if lost := np.flatnonzero(clusters.centroids.index < 0).tolist():
         yield f"There is no model for {_named(job, lost)}, which did not answer at the end."
     if blank := {at: note["blank"] for at, note in clusters.sites.items() if note["blank"]}:

@@ -46,7 +46,7 @@ def agree_centres(job: Job) -> Plan[Space]:
 def _means(job: Job, replies: Replies, held: Array) -> Array:
     """Return the federation's mean for each site, or its own. Inputs that it lacks stay zero."""
     fmtc, rows, local = job.settings.fmtc, replies.own["rows"], replies.own["mean"]
-    means = np.asarray(held * (rows @ local / np.maximum(rows @ held[replies.index], 1)))
+    means: Array = held * (rows @ local / np.maximum(rows @ held[replies.index], 1))
     shift = np.average(((local - means[replies.index]) ** 2).sum(axis=1), weights=rows)
     shifted = fmtc.ids == "site" and shift > _SHIFTED * replies.mean("variance")
     if fmtc.centre == "site" or (fmtc.centre == "auto" and shifted):
@@ -70,6 +70,7 @@ def agree_feature_map(job: Job, plain: Space, name: str, clusters: int) -> Plan[
 
 
 def _fourier(job: Job, plain: Space) -> Plan[Space]:
+    """Draw random Fourier features, and centre them on their mean over all sites."""
     width, rng = job.settings.fmtc.width, job.rng("fourier")
     parameters = {
         "frequencies": rng.normal(0, math.sqrt(2 * _GAMMA), (plain.inputs, width)),
@@ -83,6 +84,7 @@ def _fourier(job: Job, plain: Space) -> Plan[Space]:
 
 
 def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
+    """Choose landmarks from the sites' proposals, and find their diffusion coordinates."""
     most = job.settings.fmtc.width
     each = max(_PROPOSALS, math.ceil(most / len(job.sites)))
     request = Request(survey.propose_landmarks, options={"most": each})

@@ -16,6 +16,8 @@ _SKETCH_RANK = 10  # and so the fewest rows by which a site can be judged; rule 
 
 @dataclass(frozen=True)
 class Groups:
+    """The groups of sites that share a tensor."""
+
     members: list[list[int]]
     """The positions of each group's sites, the largest group first. Every site is in one."""
     evidence: dict[int, float] = field(default_factory=dict)
@@ -49,12 +51,11 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
             own["sketch"], held[replies.index], own["clarity"], own["rows"]
         ):
             return _tested(replies, held)
-    count, numbers = connected_components(common, directed=False)
-    members = [np.flatnonzero(numbers == number).tolist() for number in range(count)]
-    return Groups(sorted(members, key=len, reverse=True))
+    return Groups(_members(connected_components(common, directed=False)[1]))
 
 
 def _tested(replies: Replies, held: Array) -> Groups:
+    """Group the sites by Mantel's test on their sketches."""
     scores, rows = mantel.evidence(replies.own["sketch"], held[replies.index]), replies.own["rows"]
     # Sites too small to be judged would blur the others' groups, and gain most from joining one.
     small = (rows < _SKETCH_RANK) & (rows.max() >= _SKETCH_RANK)
@@ -73,5 +74,10 @@ def _tested(replies: Replies, held: Array) -> Groups:
         peers = others & (numbers[replies.index] == numbers[at])
         weights = rows * (peers if peers.any() else others)
         evidence[at] = round(float(scores[place] @ weights / max(weights.sum(), 1)), 2)
-    members = [np.flatnonzero(numbers == number).tolist() for number in range(len(groups))]
-    return Groups(sorted(members, key=lambda group: (-len(group), group)), evidence)
+    return Groups(_members(numbers), evidence)
+
+
+def _members(numbers: Array) -> list[list[int]]:
+    """List the sites of each group, the largest group first."""
+    members = [np.flatnonzero(numbers == number).tolist() for number in np.unique(numbers)]
+    return sorted(members, key=lambda group: (-len(group), group))

@@ -12,6 +12,8 @@ from strategies.fmtc.space import Space
 
 @dataclass(frozen=True)
 class Clusters:
+    """The sites' centroids, and their descriptions of their clusters."""
+
     centroids: Pick
     """Index -1 is a site without any."""
     sites: dict[int, Json]
@@ -21,6 +23,7 @@ class Clusters:
 
 
 def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
+    """Cluster each site's embedded rows and, for common ids, then the sites' centroids."""
     k = maps.shape[2]
     request = Request(find_clusters, each={"map": maps}, options={"clusters": k})
     found = yield from ask(job, space.attach(request))

@@ -98,7 +98,7 @@ class FMTC(Method):
 
 
 class LocalClustering(FMTC):
-    """`local` for clustering: the same rounds, with no map or cluster shared."""
+    """Clusters each site alone, in the same rounds as FMTC but with nothing shared."""
 
     name = "local"
 

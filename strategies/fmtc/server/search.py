@@ -27,12 +27,16 @@ def score_all(job: Job, candidates: Sequence[Consensus], rows: Array) -> Plan[li
 
 
 def choose(tried: Sequence[Json]) -> int:
-    """Where clusters overlap, the scores have a plateau, and chance would place their peak."""
+    """Return the middle one of the numbers of clusters that tie for the top score.
+
+    Where clusters overlap, the scores have a plateau, and chance would place their peak.
+    """
     top = max(row["score"] for row in tried)
     return int(median_high(x["clusters"] for x in tried if x["score"] >= top - _TIE * abs(top)))
 
 
 def _scored(job: Job, candidate: Consensus, weights: Array) -> Plan[Json]:
+    """Fit one candidate, and return its row of evidence."""
     state = yield candidate
     request = Request(score_clusters, each={"map": state["maps"]})
     replies = yield from ask(job, candidate.space(state).attach(request))

@@ -22,7 +22,10 @@ _NOTE = "clusters.rows, clusters.top, blank"
 
 @declare("fmtc.score_clusters", _MAP, own="modularity, separation")
 def score_clusters(job: Job, site: Site, given: Given) -> Part:
-    """Reveals two scores for each number of clusters."""
+    """Cluster the embedded rows, and score the clusters.
+
+    Reveals two scores for each number of clusters.
+    """
     points, centroids = _cluster(job, site, given, _MOST_JUDGED)
     # One graph judges every k. To show the smallest clusters, it joins a row to half of one.
     neighbours = graph(site, Space.of(given), 2 * job.settings.fmtc.most_clusters)
@@ -37,8 +40,10 @@ def score_clusters(job: Job, site: Site, given: Given) -> Part:
     note=_NOTE,
 )
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
-    """Reveals each cluster's centre under the map, its size, and up to 10 inputs that mark it; and
-    how many rows the map sends to zero. The centre of a cluster of one is that row's embedding.
+    """Cluster the embedded rows by k-means.
+
+    Reveals each cluster's centre under the map, its size, and up to 10 inputs that mark it; and how
+    many rows the map sends to zero. The centre of a cluster of one is that row's embedding.
     """
     points, centroids = _cluster(job, site, given)
     tally = _tally(site, points, centroids)
@@ -52,7 +57,9 @@ def find_clusters(job: Job, site: Site, given: Given) -> Part:
     note=_NOTE,
 )
 def adopt_clusters(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, with `fmtc.ids=common`, the sum of the site's encoded rows in each cluster and their
+    """Assign the embedded rows to the common centroids.
+
+    Reveals, with `fmtc.ids=common`, the sum of the site's encoded rows in each cluster and their
     counts, and the note of `fmtc.find_clusters`.
     """
     points = _points(site, given)
@@ -75,7 +82,7 @@ def _cluster(job: Job, site: Site, given: Given, most: float = np.inf) -> tuple[
 
 
 def _tally(site: Site, points: Array, centroids: Array) -> dict[str, Array]:
-    """Return the arguments of `describe`."""
+    """Count and sum each cluster's rows, as the arguments of `describe`."""
     labels, size = nearest(points, centroids), len(points)
     members = sparse.csr_array((np.ones(size), (labels, np.arange(size))), (len(centroids), size))
     rows = members.sum(axis=1)

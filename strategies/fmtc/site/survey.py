@@ -14,14 +14,19 @@ from strategies.fmtc.space import SPACE, Space
 
 @declare("fmtc.measure_rows", Inputs(), own="rows, variance, mean[inputs]")
 def measure_rows(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the row count, the total variance, and the mean row."""
+    """Measure the centre and the spread of the rows.
+
+    Reveals the row count, the total variance, and the mean row.
+    """
     x = dense(site.fitting.x).astype(np.float64)
     return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
 @declare("fmtc.add_features", SPACE, own="rows", sums="features[features]")
 def add_features(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, with `fmtc.map=fourier`, the row count and the sum of the rows' random features,
+    """Add to the mean of the random features.
+
+    Reveals, with `fmtc.map=fourier`, the row count and the sum of the rows' random features,
     against which a guessed row can be tested.
     """
     features = Space.of(given).features(site)
@@ -32,11 +37,13 @@ def add_features(job: Job, site: Site, given: Given) -> Part:
     "fmtc.propose_landmarks", SPACE | Inputs(options={"most": Count}), own="means[most, centred]"
 )
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, with `fmtc.map=landmarks`, means of nearby rows, each of at least 3 and at least the
+    """Propose local means of the rows as landmarks.
+
+    Reveals, with `fmtc.map=landmarks`, means of nearby rows, each of at least 3 and at least the
     minimum. A mean of a few images is a recognisable image; of text, it has their words.
     """
     rng, most = job.rng("landmarks", site.name), given["most"]
-    means = landmarks.summarise(Space.of(given).directions(site), most, rng, site.least_rows)
+    means = landmarks.local_means(Space.of(given).directions(site), most, rng, site.least_rows)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 
@@ -46,7 +53,10 @@ def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     sums="overlaps[landmarks, landmarks]",
 )
 def join_landmarks(job: Job, site: Site, given: Given) -> Part:
-    """Reveals which landmarks, of any site, the rows lie near, and which together."""
+    """Add to the graph between the landmarks.
+
+    Reveals which landmarks, of any site, the rows lie near, and which together.
+    """
     shared = shares(Space.of(given).directions(site), given["landmarks"], given["nearest"])
     return Part(sums={"overlaps": dense(shared.T @ shared)})
 
@@ -55,7 +65,10 @@ def join_landmarks(job: Job, site: Site, given: Given) -> Part:
     "fmtc.measure_spectrum", SPACE | Inputs(options={"count": Count}), own="spectrum[count], rows"
 )
 def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the leading eigenvalues, and the row count."""
+    """Measure the scale of the features.
+
+    Reveals the leading eigenvalues, and the row count.
+    """
     rng = job.rng("spectrum", site.name)
     factor = principal(Space.of(given).features(site), given["count"], rng)
     return Part({"spectrum": (factor**2).sum(axis=0), "rows": len(site.fitting)})
@@ -67,7 +80,9 @@ def measure_spectrum(job: Job, site: Site, given: Given) -> Part:
     own="sketch[inputs, rank], rows, clarity",
 )
 def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the rows' 10 leading principal directions, which span the rows of a site of up to 11;
+    """Sketch the rows' covariance, for the test of which sites are related.
+
+    Reveals the rows' 10 leading principal directions, which span the rows of a site of up to 11;
     the row count; and how well two halves of the rows agree.
     """
     rng, held = job.rng("sketch", site.name), job.schema.held(site.name)

@@ -34,7 +34,9 @@ _DIVERGED = 1.05
     sums="hidden.weight[features, centred] if train_layer, hidden.bias[features] if train_layer",
 )
 def update_map(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, in every round, the map W and how well it fits. Its columns are weighted sums of the
+    """Update the embedding F, and then the map W.
+
+    Reveals, in every round, the map W and how well it fits. Its columns are weighted sums of the
     rows, and a tiny cluster's can be close to its rows. With `fmtc.map=network`, also the layer
     after training on the site's rows.
     """
@@ -67,8 +69,10 @@ def update_map(job: Job, site: Site, given: Given) -> Part:
     "fmtc.compare_maps", SPACE | Inputs(each="scale, others[features, clusters]"), own="transfer"
 )
 def compare_maps(job: Job, site: Site, given: Given) -> Part:
-    """Reveals one score: how much better the other sites' mean map suits the rows than a map that
-    is fitted to half of them.
+    """Compare the other sites' map with the site's own, on rows that neither has seen.
+
+    Reveals one score: how much better the other sites' mean map suits the rows than a map that is
+    fitted to half of them.
     """
     fmtc, space, others = job.settings.fmtc, Space.of(given), given["others"]
     features, compared = space.features(site) / given["scale"], _compared(site, space)
@@ -83,6 +87,7 @@ def compare_maps(job: Job, site: Site, given: Given) -> Part:
 
 
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
+    """Return the affinities of the site's rows. They are kept between rounds."""
     neighbours = neighbours_for(len(site.fitting), clusters)
     key: tuple[Hashable, ...] = "graph", neighbours, space.centres.tobytes()
     if isinstance(space.feature_map, Landmarks):
@@ -91,7 +96,10 @@ def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
 
 
 def _compared(site: Site, space: Space) -> Matrix:
-    """Rows are joined by their directions or, as those know better, by diffusion coordinates."""
+    """Return the points by which the graph joins rows.
+
+    They are the diffusion coordinates if there are landmarks, and otherwise the directions.
+    """
     diffused = isinstance(space.feature_map, Landmarks)
     return space.features(site) if diffused else space.directions(site)
 
@@ -99,6 +107,7 @@ def _compared(site: Site, space: Space) -> Matrix:
 def _improve(
     problem: LocalProblem, start: Array, target: Array, fmtc: FMTCSettings, round: int
 ) -> Array:
+    """Improve F by the steps that `fmtc.solver` names."""
     if fmtc.solver == "polar":
         return problem.polar_steps(start, target)
     size = 1 / (4 + 2 * fmtc.alpha) if fmtc.step == "auto" else fmtc.step

@@ -18,6 +18,8 @@ from strategies.gtv.maths.systems import Metric
 
 
 class Tangents(NamedTuple):
+    """Each site's last reported value and gradient of its objective, and where it took them."""
+
     points: Array
     values: Array
     gradients: Array
@@ -47,7 +49,7 @@ class CurvatureBounds(NamedTuple):
 def objective(coupling: Coupling, models: Array, tangents: Tangents, most: Array) -> float:
     """Bound the objective at `models` from above."""
     offsets = models - tangents.points
-    rise = dots(tangents.gradients, offsets) + _doubt(offsets, tangents, most)
+    rise = dots(tangents.gradients, offsets) + _most_excess(offsets, tangents, most)
     return float(np.sum(tangents.values + rise)) + coupling.value(models)
 
 
@@ -74,14 +76,18 @@ def gap(
             span = np.ptp(tangents.points[labelled, -free:], axis=1).sum()
             boxed += flat * float(span + np.abs(models[:, -free:]).max())
             errors = errors + 2**0.5 * flat
-    above = dots(unbalanced, offsets) * labelled + _doubt(offsets, tangents, bounds.most)
+    above = dots(unbalanced, offsets) * labelled + _most_excess(offsets, tangents, bounds.most)
     some = bounds._replace(least=bounds.least[labelled], most=bounds.most[labelled])
-    below = _fall(unbalanced[labelled], errors[labelled], tangents.curvatures[labelled], some)
+    below = _most_decrease(
+        unbalanced[labelled], errors[labelled], tangents.curvatures[labelled], some
+    )
     total = coupling.slack(solution) + max(float(above.sum() + below.sum()), 0) + boxed
     return min(total, upper) / upper
 
 
-def _fall(slopes: Array, errors: Array, curvatures: Array, bounds: CurvatureBounds) -> Array:
+def _most_decrease(
+    slopes: Array, errors: Array, curvatures: Array, bounds: CurvatureBounds
+) -> Array:
     """Bound how far each objective, tilted to these slopes, falls below its tangent's point."""
     if not (free := bounds.intercepts):
         return np.asarray((lengths(slopes) + errors) ** 2 / (2 * bounds.least))
@@ -117,6 +123,6 @@ def residual(
     return worst / (size(models) or 1)
 
 
-def _doubt(offsets: Array, tangents: Tangents, most: Array) -> Array:
+def _most_excess(offsets: Array, tangents: Tangents, most: Array) -> Array:
     """Return the most by which each objective can exceed its tangent."""
     return np.asarray(tangents.errors * lengths(offsets) + most / 2 * squares(offsets))

@@ -12,6 +12,8 @@ from strategies.gtv.maths.penalties import Penalty
 
 
 class Solution(NamedTuple):
+    """The primal and dual variables of GTVMin."""
+
     models: Array
     duals: Array
     """The edges' dual variables."""
@@ -19,6 +21,8 @@ class Solution(NamedTuple):
 
 @dataclass(frozen=True)
 class Coupling:
+    """The graph's term of the objective."""
+
     graph: Graph
     penalty: Penalty
     alpha: float
@@ -33,6 +37,7 @@ class Coupling:
         return self.alpha * self.graph.weights
 
     def at_rest(self, models: Array) -> Solution:
+        """Return a solution with these models, and all dual variables zero."""
         return Solution(models, np.zeros((len(self.strengths), models.shape[1]), models.dtype))
 
     def value(self, models: Array) -> float:
@@ -50,4 +55,5 @@ class Coupling:
         return np.asarray(self.strengths * self.penalty.value(probe, np.ones(1)) / length**2)
 
     def site_stiffness(self, length: float, size: int) -> Array:
+        """Return the summed `stiffness` of each site's edges."""
         return self.graph.at_sites(self.stiffness(length, size))

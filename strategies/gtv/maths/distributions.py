@@ -12,6 +12,7 @@ _WIDTHS = 0.5, 1.0, 2.0  # rule of thumb
 
 
 def frequencies(rng: np.random.Generator, size: int) -> Array:
+    """Draw the frequencies of the random Fourier features, for rows of this size."""
     return np.asarray(rng.normal(size=(size, FREQUENCIES)) / np.resize(_WIDTHS, FREQUENCIES))
 
 

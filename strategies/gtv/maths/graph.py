@@ -29,6 +29,7 @@ class Graph:
         return cls(len(groups), edges, np.ones(len(edges))).keeping(edges[:, 0] != edges[:, 1])
 
     def keeping(self, edges: Array) -> Self:
+        """Return the graph of the edges that this mask or index selects."""
         return type(self)(self.sites, self.edges[edges], self.weights[edges])
 
     def among(self, members: Array) -> Self:
@@ -49,7 +50,7 @@ class Graph:
 
     @cached_property
     def incidence(self) -> sparse.csr_array:
-        """B, which takes a row per site to the differences along the edges."""
+        """The matrix B, which takes a row per site to the differences along the edges."""
         count = len(self.edges)
         signs = np.tile(np.array([1, -1], np.float32), count)  # which widens no model's type
         entries = np.repeat(np.arange(count), 2), self.edges.ravel()
@@ -57,7 +58,7 @@ class Graph:
 
     @cached_property
     def divergence(self) -> sparse.csr_array:
-        """B', which takes a dual variable per edge to the sum at each site."""
+        """The matrix B', which takes a dual variable per edge to the sum at each site."""
         return sparse.csr_array(self.incidence.T)
 
     @cached_property
@@ -69,6 +70,7 @@ class Graph:
         return np.bincount(self.edges.ravel(), np.repeat(values, 2), self.sites).astype(float)
 
     def laplacian(self, weights: Array, diagonal: Array | float = 0.0) -> sparse.csc_array:
+        """Return the Laplacian for these edge weights, plus a diagonal."""
         sites, (first, second) = np.arange(self.sites), self.edges.T
         values = np.concatenate([-weights, -weights, self.at_sites(weights) + diagonal])
         places = np.concatenate([first, second, sites]), np.concatenate([second, first, sites])

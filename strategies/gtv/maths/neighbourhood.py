@@ -41,10 +41,11 @@ def interpolate(graph: Graph, penalty: Penalty, models: Array, given: Array) -> 
 
 
 def reached(graph: Graph, given: Array) -> Array:
+    """Return a mask of the sites to which a path leads from a `given` one."""
     return np.isin(graph.components, graph.components[given])
 
 
-def among_neighbours(
+def fit_to_fixed_neighbours(
     prox: Callable[[Array, Array, Array], Array],
     anchors: Array,
     penalty: Penalty,

@@ -19,13 +19,14 @@ _FAINTEST = 1e-3  # an edge's least weight; rule of thumb
 
 
 class Nearest(NamedTuple):
-    """A row for each site that looks, with the nearest first."""
+    """The nearest sites to each query, in a row for each, with the nearest first."""
 
     sites: Array
     distances: Array
 
 
 def nearest(points: Array, queries: Array, count: int) -> Nearest:
+    """Find the `count` nearest points to each query."""
     count = min(count, len(points))
     if points.shape[1] <= _LOW:
         distances, sites = scipy.spatial.KDTree(points).query(queries, range(1, count + 1))
@@ -40,7 +41,7 @@ def nearest(points: Array, queries: Array, count: int) -> Nearest:
 
 
 def closest(squared: Callable[[Array], Array], queries: int, points: int, count: int) -> Nearest:
-    """As `nearest`, for a function from some queries to their squared distances to all points."""
+    """Find each query's nearest points, given a function from queries to squared distances."""
     sites, distances, count = [], [], min(count, points)
     for block in np.array_split(np.arange(queries), -(-queries * points // _BLOCK)):
         every = squared(block)
@@ -51,7 +52,7 @@ def closest(squared: Callable[[Array], Array], queries: int, points: int, count:
 
 
 def others(found: Nearest) -> Nearest:
-    """Of sites that looked among themselves, take each out of its own row."""
+    """Take each site out of the list of its own nearest sites."""
     itself = found.sites == np.arange(len(found.sites))[:, None]
     itself[~itself.any(axis=1), -1] = True  # others share its very place
     return Nearest(*(rows[~itself].reshape(len(rows), -1) for rows in found))
@@ -64,7 +65,7 @@ def join_nearest(points: Array, count: int) -> Graph:
 
 
 def join_alike(found: Nearest) -> Graph:
-    """As `join_nearest`, but weaken an edge that is far longer than a site's first two.
+    """Join each site to its nearest, but weaken an edge that is far longer than its first two.
 
     A group with fewer sites than neighbours has to choose some from outside.
     """

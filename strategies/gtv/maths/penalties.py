@@ -12,6 +12,8 @@ _TINY = 1e-37
 
 
 class Penalty(ABC):
+    """A convex function phi of an edge's difference."""
+
     @abstractmethod
     def value(self, differences: Array, c: Array) -> Array: ...
 
@@ -25,10 +27,10 @@ class Penalty(ABC):
 
 
 class Squared(Penalty):
-    """phi(d) = |d|^2."""
+    """The squared penalty, phi(d) = |d|^2."""
 
     def value(self, differences: Array, c: Array) -> Array:
-        return np.asarray(c * squares(differences))
+        return c * squares(differences)
 
     def prox(self, differences: Array, c: Array) -> Array:
         return np.asarray(differences / (1 + 2 * c[:, None]))
@@ -38,10 +40,10 @@ class Squared(Penalty):
 
 
 class L2(Penalty):
-    """phi(d) = |d|: the network Lasso."""
+    """The network Lasso's penalty, phi(d) = |d|."""
 
     def value(self, differences: Array, c: Array) -> Array:
-        return np.asarray(c * lengths(differences))
+        return c * lengths(differences)
 
     def prox(self, differences: Array, c: Array) -> Array:
         kept = 1 - c / np.maximum(lengths(differences), c + _TINY)
@@ -52,7 +54,7 @@ class L2(Penalty):
 
 
 class L1(Penalty):
-    """phi(d) = the sum of |d_k|."""
+    """The entrywise penalty, phi(d) = the sum of |d_k|."""
 
     def value(self, differences: Array, c: Array) -> Array:
         return np.asarray(c * np.abs(differences).sum(axis=1))

@@ -21,12 +21,10 @@ _FUSED = 3
 _FIRST_REVIEW = 8
 #: Up to so many parameters, single entries are made equal too, as `l1` needs.
 _ENTRYWISE = 1000
-#: NumPy broadcasts slowly along rows as short as this. Rule of thumb.
-_SHORT = 16
 
 
 class Quadratics(NamedTuple):
-    """Each site's gradient' (z - point) + (z - point)' metric (z - point) / 2."""
+    """For each site, the function gradient' (z - point) + (z - point)' metric (z - point) / 2."""
 
     points: Array
     gradients: Array
@@ -43,6 +41,7 @@ def smooth(
     graph, penalty, (models, duals) = coupling.graph, coupling.penalty, start
     right = np.asarray(times(sites.metric, sites.points) - sites.gradients, models.dtype)
     differences, most, review = graph.incidence @ models, _FUSED * sites.scale, 0
+    # `sigma` is ADMM's penalty for each edge, and `scaled` the dual variables divided by it.
     sigma, scaled = np.ones((), models.dtype), duals
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
@@ -50,8 +49,6 @@ def smooth(
             stiffness = secants(penalty, coupling.strengths, differences, most)
             solve = system(graph, stiffness, sites.metric, models)
             sigma = stiffness.astype(models.dtype)[:, None]
-            if models.shape[1] <= _SHORT:
-                sigma = sigma.repeat(models.shape[1], axis=1)
             thresholds = (coupling.strengths / stiffness).astype(models.dtype)
             scaled = duals / sigma
         models = solve(right + graph.divergence @ (sigma * (differences - scaled)), models)
@@ -59,17 +56,17 @@ def smooth(
         wanted = differences + _RELAXATION * mismatch + scaled
         before, differences = differences, penalty.prox(wanted, thresholds)
         scaled, moved = wanted - differences, sigma * (differences - before)
-        apart = float(np.vdot(sigma * mismatch, mismatch))
-        moving = float(np.vdot(moved, moved)) / sites.scale
-        if apart + moving <= accuracy:
+        primal_residual = float(np.vdot(sigma * mismatch, mismatch))
+        dual_residual = float(np.vdot(moved, moved)) / sites.scale
+        if primal_residual + dual_residual <= accuracy:
             break
-        if iteration + 1 == review and apart > 100 * moving:
+        if iteration + 1 == review and primal_residual > 100 * dual_residual:
             most *= 10  # long chains of equal models agree slowly
     return Solution(equalised(graph, models, differences), sigma * scaled)
 
 
 def secants(penalty: Penalty, strengths: Array, differences: Array, most: float) -> Array:
-    """Give each edge the curvature that its penalty has, on average, up to its difference."""
+    """Return each edge's secant curvature: its penalty's mean curvature up to its difference."""
     values = 2 * penalty.value(differences, strengths).astype(float)
     spans = squares(differences).astype(float)
     soft = (values > 0) & (values < most * spans)

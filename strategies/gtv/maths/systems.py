@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from base.arrays import Array, Json, times
+from base.arrays import Array, times
 from strategies.gtv.maths.graph import Graph
 
 #: Takes the right side and a guess.
@@ -22,23 +22,27 @@ _IMPROVEMENT = 0.03
 
 
 class Metric(NamedTuple):
+    """A positive definite matrix for each site, by its eigenvalues and their common axes."""
+
     sizes: Array
     """A row for each site, with an entry for each of the `axes`, or one for all."""
     axes: Array | None = None
     """Orthonormal columns, the same at every site."""
 
     def power(self, exponent: float) -> Array:
-        """Return a number, or a matrix, for each site."""
+        """Raise each site's matrix to a power. Without `axes`, the results are numbers."""
         if self.axes is None:
             return self.sizes[:, 0] ** exponent
-        return np.asarray((self.axes * self.sizes[:, None] ** exponent) @ self.axes.T)
+        return (self.axes * self.sizes[:, None] ** exponent) @ self.axes.T
 
     @property
     def typical(self) -> Array:
+        """The geometric mean of each site's eigenvalues."""
         return np.asarray(np.exp(np.log(self.sizes).mean(axis=1)))
 
 
 def factorable(graph: Graph, block: int = 1) -> bool:
+    """Say whether a sparse factorisation is cheaper than iterating, for blocks of this size."""
     narrow = graph.width * block <= _WIDEST and block <= _LARGEST_BLOCK
     return narrow or graph.sites * block <= _WIDEST
 
@@ -58,15 +62,14 @@ def system(graph: Graph, weights: Array, metric: Array, like: Array) -> System:
             inverse = np.linalg.inv(matrix.toarray()).astype(like.dtype)
             return lambda right, guess: inverse @ right
     # The matrix is positive definite: pivoting, and the default ordering, would only fill it in.
-    way: Json = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-    way |= {"relax": 2, "panel_size": 6} if block == 1 else {}  # a third quicker for so few entries
-    factor = splu(matrix, "MMD_AT_PLUS_A", **way)
+    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return lambda right, guess: np.ascontiguousarray(
         factor.solve(right.reshape(matrix.shape[0], -1)).reshape(right.shape), like.dtype
     )
 
 
 def _iterative(graph: Graph, weights: Array, metric: Array) -> System:
+    """Return a solver by conjugate gradients, with a block Jacobi preconditioner."""
     laplacian, degrees = graph.laplacian(weights).tocsr(), graph.at_sites(weights)
     if metric.ndim == 1:
         inverses = 1 / (metric + degrees)

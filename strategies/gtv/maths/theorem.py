@@ -19,7 +19,7 @@ _FEW = 200
 
 
 class Terms(NamedTuple):
-    """A number for each group."""
+    """The terms of the bound, each with a number for every group."""
 
     sites: Array
     lambda_2: Array
@@ -37,7 +37,10 @@ class Terms(NamedTuple):
 def terms(
     graph: Graph, alpha: float, models: Array, groups: Array, centres: Array, losses: Array
 ) -> Terms:
-    """`losses` holds each site's objective at its group's row of `centres`."""
+    """Work out the bound for each group.
+
+    `losses` holds each site's objective at its group's row of `centres`.
+    """
     sizes, ends = np.bincount(groups), groups[graph.edges]
     leaving = ends[:, 0] != ends[:, 1]
     boundary = np.bincount(groups, graph.at_sites(graph.weights * leaving))

@@ -21,6 +21,7 @@ _UNSOLVED = 0.5
 
 
 def of_graph(fitting: Fitting) -> Json:
+    """Return the entries of result.json that describe the graph."""
     sites, graph = fitting.job.sites, fitting.graph
     edges = zip(graph.edges.tolist(), graph.weights.tolist(), strict=True)
     return {
@@ -57,7 +58,7 @@ def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
     ends = {0: "a model for each site alone (alpha 0)", math.inf: "one model for all sites"}
     chosen = ends.get(alpha, f"alpha {alpha:g}")
     reading = "How strongly neighbours are coupled. The lowest validation loss wins."
-    found = evidence(rows, path.best, chosen, reading, by="validation_loss" * bool(path.validation))
+    found = evidence(rows, path.best, chosen, reading, "validation_loss" if path.validation else "")
     return found | {"validation_loss": losses[path.best]}, fused
 
 
@@ -75,6 +76,7 @@ def notes(details: Json) -> list[str]:
 
 
 def graph_warnings(fitting: Fitting) -> Iterator[str]:
+    """Yield warnings of isolated sites, of a graph in parts, and of parts without labels."""
     graph, settings = fitting.graph, fitting.job.settings
     why = ", without the held-out sites" if fitting.job.held_out and settings.gtv.edge_file else ""
     if graph.sites > 1 and (alone := _names(fitting, graph.degrees == 0)):
@@ -95,6 +97,7 @@ def graph_warnings(fitting: Fitting) -> Iterator[str]:
 
 
 def path_warnings(path: Path) -> Iterator[str]:
+    """Yield warnings if the choice of alpha cannot be trusted."""
     if path.validation is None:
         yield (
             "No labelled row is left to choose gtv.alpha by, so it is a guess. "
@@ -125,6 +128,7 @@ def unconverged(fitting: Fitting, solver: str, state: State) -> str:
 
 
 def label(alpha: float) -> float | str:
+    """Return alpha as result.json writes it."""
     return "global" if alpha == math.inf else alpha
 
 

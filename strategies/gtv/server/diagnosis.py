@@ -21,16 +21,16 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
     fitted, common = yield from together(job, "diagnose", asked)
     finite = alpha if alpha < math.inf else 0
     terms = theorem.terms(fitting.graph, finite, models, groups, centres, common)
-    excuse = _excuse(fitting, alpha, solved)
+    reason = _why_no_bound(fitting, alpha, solved)
     rows = []
     for group, values in enumerate(zip(*(column.tolist() for column in terms), strict=True)):
         row: Json = dict(zip(terms._fields, values, strict=True))
-        why = excuse or _group_excuse(row)
-        row |= {"epsilon": _known(row["epsilon"]), "bound": None if why else row["bound"]}
+        why = reason or _why_no_bound_for_group(row)
+        row |= {"epsilon": _nan_as_none(row["epsilon"]), "bound": None if why else row["bound"]}
         note = f"The bound does not apply: {why}." if why else _looseness(row)
         rows.append({"group": group, **row, "note": note})
     objective = float(fitted.sum()) + fitting.coupling(alpha).value(models)
-    return {"objective": _known(objective), "theorem": rows}
+    return {"objective": _nan_as_none(objective), "theorem": rows}
 
 
 def _losses(fitting: Fitting, each: dict[str, Array]) -> Plan[Array]:
@@ -40,7 +40,8 @@ def _losses(fitting: Fitting, each: dict[str, Array]) -> Plan[Array]:
     return replies.over("loss", np.full(len(each["weights"]), np.nan))
 
 
-def _excuse(fitting: Fitting, alpha: float, solved: Solved) -> str:
+def _why_no_bound(fitting: Fitting, alpha: float, solved: Solved) -> str:
+    """Say why the theorem does not apply to this fit, if it does not."""
     penalty = fitting.job.settings.gtv.penalty
     if penalty != "squared":
         return f"it is for gtv.penalty=squared, not {penalty}"
@@ -51,7 +52,7 @@ def _excuse(fitting: Fitting, alpha: float, solved: Solved) -> str:
     return "" if solved.state.converged else "it needs the minimum, which the solver did not reach"
 
 
-def _group_excuse(row: Json) -> str:
+def _why_no_bound_for_group(row: Json) -> str:
     if row["sites"] == 1:
         return "the group has one site"
     if not row["lambda_2"]:
@@ -60,6 +61,7 @@ def _group_excuse(row: Json) -> str:
 
 
 def _looseness(row: Json) -> str:
+    """Say how a group's bound compares with its actual error."""
     if row["error"] <= 1e-12 * row["bound"]:
         return "The group's models are equal, so the bound says nothing new."
     ratio = row["bound"] / row["error"]
@@ -67,5 +69,5 @@ def _looseness(row: Json) -> str:
     return f"The bound is {word}: {ratio:,.0f} times the actual error."
 
 
-def _known(value: float) -> float | None:
+def _nan_as_none(value: float) -> float | None:
     return None if math.isnan(value) else value

@@ -33,7 +33,10 @@ def read_edges(path: Path, sites: Sequence[str], settings: FileSettings) -> Grap
 
 @lru_cache(maxsize=1)
 def _read(path: Path, digest: str, sites: tuple[str, ...], reading: Reading) -> Graph:
-    """A run checks its graph before it fits, and may fit many times. An edit changes `digest`."""
+    """Read and check the file, once for each `digest` of its content.
+
+    A run checks its graph before it fits, and may fit many times.
+    """
     table = clean(read_table(path, reading), reading)
     ends = np.column_stack([_positions(table, column, sites) for column in ("source", "target")])
     if (loops := ends[:, 0] == ends[:, 1]).any():
@@ -55,6 +58,7 @@ def _read(path: Path, digest: str, sites: tuple[str, ...], reading: Reading) -> 
 
 
 def _positions(table: Table, column: str, sites: Sequence[str]) -> Array:
+    """Return the position among the `sites` of each name in this column."""
     table.require(column, "An edge file has the columns source,target,weight.")
     known = {site: position for position, site in enumerate(sites)}
     positions = per_value(table[column], lambda name: known.get(site_name(name), -1), np.int64)

@@ -33,13 +33,15 @@ _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)  # a budget
 
 
 class Solved(NamedTuple):
+    """Every site's model, and the solver's last state."""
+
     models: Array
     state: State
 
 
 @dataclass(frozen=True)
 class Fitting:
-    """All of a problem but its alpha."""
+    """A GTVMin problem, which can be solved for any alpha."""
 
     job: Job
     losses: Losses
@@ -49,7 +51,10 @@ class Fitting:
     """The model that every site starts from."""
 
     def coupling(self, alpha: float) -> Coupling:
-        """An infinite alpha stands for one model, even on a graph that is not connected."""
+        """Return the graph's term for this alpha.
+
+        An infinite alpha stands for one model, even on a graph that is not connected.
+        """
         if alpha == math.inf:
             return self.tying(np.zeros(self.graph.sites, int))
         return Coupling.of(self.graph, self.penalty, alpha)
@@ -73,7 +78,7 @@ class Fitting:
 
     @property
     def quick_solver(self) -> str:
-        """The coupled solvers would take too many rounds for a search, or for one model."""
+        """The solver for a search, or for one model, which would take the coupled ones too long."""
         return "newton" if self.job.settings.gtv.solver == "newton" else "admm"
 
     def solve(
@@ -104,7 +109,7 @@ class Fitting:
     def roughly(
         self, coupling: Coupling, effort: Effort, start: Array | None = None
     ) -> Plan[Solved]:
-        """Give each site about so many turns."""
+        """Solve approximately, in enough rounds for each site to answer `effort.rounds` times."""
         settings = self.job.settings
         rounds = math.ceil(effort.rounds / settings.participation)
         effort = effort._replace(rounds=min(rounds, settings.rounds_or(rounds)))

@@ -20,7 +20,7 @@ _MOST_FOR_NETWORKS = 3  # a budget
 
 
 def of_solution(fitting: Fitting, models: Array) -> Array:
-    """Without a search: equal models or, where the fit makes none equal, close ones."""
+    """Group the sites whose models are equal or, where the fit makes none equal, close."""
     fusing = fitting.losses.exact and fitting.job.settings.gtv.penalty != "squared"
     cut = partitions.fused if fusing else partitions.separated
     return cut(fitting.graph, models, fitting.resolution(models))
@@ -47,6 +47,7 @@ def choose_groups(fitting: Fitting, path: Path) -> Plan[tuple[Array, list[Json]]
 
 
 def _proposals(fitting: Fitting, path: Path) -> list[Array]:
+    """Return the distinct partitions that the path's solutions suggest, the coarsest first."""
     graph, most = fitting.graph, _MOST if fitting.losses.exact else _MOST_FOR_NETWORKS
     found = [graph.components] + [
         cut(graph, one.models, fitting.resolution(one.models))

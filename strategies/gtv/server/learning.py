@@ -23,7 +23,10 @@ _SMOOTHING = 1 / 3
 
 
 def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]:
-    """Join each site to its nearest. One without labels looks among the others, by its inputs."""
+    """Join each site to those that are most like it, as the learner `way` measures that.
+
+    A site without labels finds its neighbours among the others, by its mean input.
+    """
     graph = yield from LEARNERS[way](job, losses, start)
     labelled, rest = np.flatnonzero(losses.labelled), np.flatnonzero(~losses.labelled)
     if not len(rest):
@@ -38,7 +41,7 @@ def learn_graph(job: Job, losses: Losses, start: Array, way: str) -> Plan[Graph]
 
 
 def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
-    """Compare shrunken local models; then those that a fit on the first graph gives."""
+    """Join sites by their shrunken local models, and again by a fit on that first graph."""
     first = yield from _by_updates(job, losses, start, _SHRINKAGE * losses.curvature)
     fitting = Fitting(job, losses, first, PENALTIES["squared"], start)
     coupling = fitting.coupling(_SMOOTHING * fitting.balance)
@@ -47,7 +50,7 @@ def _by_models(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
 
 
 def _by_updates(job: Job, losses: Losses, start: Array, pull: float = 0) -> Plan[Graph]:
-    """Compare proximal steps or, with no pull, gradients."""
+    """Join sites by their proximal steps from `start` or, with no pull, by their gradients."""
     if objectives := losses.quadratics:
         moves = objectives.gradients(start)
         if pull:
@@ -60,11 +63,13 @@ def _by_updates(job: Job, losses: Losses, start: Array, pull: float = 0) -> Plan
 
 
 def _by_mmd(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    """Join sites by the maximum mean discrepancy between their rows."""
     own = yield from _ask(job, summaries.embed, (yield from _scales(job, losses)))
     return _joined(job, losses, own["point"])
 
 
 def _by_kl(job: Job, losses: Losses, start: Array) -> Plan[Graph]:
+    """Join sites by the symmetric KL divergence between Gaussians fitted to their rows."""
     options = (yield from _scales(job, losses)) | {"length": summaries.gaussian_size(job)}
     own = yield from _ask(job, summaries.fit_gaussian, options)
     means, spreads, counts = (x[losses.labelled] for x in (*own.values(), losses.counts))
@@ -87,6 +92,7 @@ def _scales(job: Job, losses: Losses) -> Plan[Json]:
 
 
 def _joined(job: Job, losses: Losses, points: Array) -> Graph:
+    """Join each labelled site to those with the nearest points."""
     points = points[losses.labelled]
     return _graph(losses, nearest(points, points, job.settings.gtv.neighbours + 1))
 

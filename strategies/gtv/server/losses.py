@@ -12,7 +12,7 @@ from strategies.engine import Job, Plan, Request, ask
 from strategies.gtv.maths.certificate import CurvatureBounds
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.systems import Metric
-from strategies.gtv.site.objectives import Which, is_small
+from strategies.gtv.site.objectives import RowSet, is_small
 from strategies.gtv.site.solving import measure
 from strategies.shared.summaries.quadratics import Quadratic
 
@@ -28,9 +28,12 @@ _NOTHING = 1e-18
 
 @dataclass(frozen=True)
 class Losses:
-    """The defaults are for a network, which has no fixed curvature."""
+    """The sites' sizes and curvatures, from which the solvers take their step sizes.
 
-    rows: Which
+    The defaults are for a network, which has no fixed curvature.
+    """
+
+    rows: RowSet
     counts: Array
     """Each site's labelled rows."""
     bounds: CurvatureBounds | None = None
@@ -59,6 +62,7 @@ class Losses:
 
     @property
     def exact(self) -> bool:
+        """Whether the sites solve their problems exactly, as they do for a linear model."""
         return self.bounds is not None
 
     @property
@@ -71,6 +75,7 @@ class Losses:
 
     @property
     def unevenness(self) -> float:
+        """The ratio of the largest curvature to the least."""
         return float(self.shape.sizes.max() / self.shape.sizes.min()) if self.shape else 1.0
 
     def smoothing(self, coupling: Coupling) -> dict[str, Array]:
@@ -100,7 +105,8 @@ class Losses:
         return Metric(sizes, self.shape.axes if self.shape else None)
 
 
-def survey(job: Job, rows: Which) -> Plan[Losses]:
+def survey(job: Job, rows: RowSet) -> Plan[Losses]:
+    """Ask the sites for their row counts and, for a linear model, their curvatures."""
     model, unscaled = job.model, is_small(job) and not job.settings.data.standardize
     moments = job.schema.width + 1 if unscaled else 0
     options = {"rows": rows, "linear": isinstance(model, Linear), "moments": moments}
@@ -112,7 +118,7 @@ def survey(job: Job, rows: Which) -> Plan[Losses]:
     return _of_linear(job, model, rows, own)
 
 
-def _of_linear(job: Job, model: Linear, rows: Which, own: dict[str, Array]) -> Losses:
+def _of_linear(job: Job, model: Linear, rows: RowSet, own: dict[str, Array]) -> Losses:
     family, labelled = model.family, own["rows"] > 0
     if not (at_zero := job.schema.events / (job.schema.rows or 1)):
         assert isinstance(family, RowWise)
@@ -155,12 +161,14 @@ def _convexity(model: Linear, own: dict[str, Array]) -> Array:
     # the floor along the intercept at the mean row, whose squared length is below `largest`.
     floor, ridge, largest = model.family.curvature_bounds[0], 2 * model.ridge, own["spread"][:, 2]
     assured = floor * ridge / (ridge + floor * largest) if ridge else 0
-    return np.asarray(np.maximum(own.get("convexity", floor * own["spread"][:, 0]), assured))
+    return np.maximum(own.get("convexity", floor * own["spread"][:, 0]), assured)
 
 
 def _class_counts(model: Linear, own: dict[str, Array]) -> Array | None:
-    """At zero, the loss gives the rows' mean weight. An intercept's gradient is an even share of
-    that, less the class's.
+    """Return each site's rows of each class, from its loss and its gradient at zero.
+
+    At zero, the loss gives the rows' mean weight. An intercept's gradient is an even share of that,
+    less the class's share.
     """
     if not model.classes:
         return None

@@ -38,12 +38,15 @@ class Terms:
 
 
 class Placing(NamedTuple):
+    """A newcomer's neighbours, the weights of its edges, and what they were found by."""
+
     by: str | None
     neighbours: Array
     weights: Array
 
 
 def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
+    """Return what a newcomer to this fit will need."""
     job, losses, weights = fitting.job, fitting.losses, fitting.graph.weights
     links: dict[str, list[tuple[int, float]]] = {}
     if job.held_out and job.settings.gtv.edge_file:
@@ -63,6 +66,7 @@ def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
 
 
 def receive(job: Job, host: Fit) -> Plan[Newcomers]:
+    """Find the new sites' neighbours, and fit each with its neighbours' models held fixed."""
     assert host.welcome is not None
     assert host.groups is not None
     terms, count = Terms(**host.welcome), len(job.sites)
@@ -94,7 +98,7 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
 
 
 def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
-    """Go by a site's edges; failing those by its coordinates, and then by its rows."""
+    """Find each site's neighbours: by its edges, or else its coordinates, or else its rows."""
     count = min(job.settings.gtv.neighbours, len(models))
     usual = np.full(count, terms.weight)
     found = {

@@ -64,12 +64,12 @@ def prepare(job: Job, holdout: Holdout | None) -> Plan[tuple[Fitting, Fitting, A
 
 
 def given_graph(job: Job) -> Graph:
-    """The file may also name the sites that are held out. They come last."""
+    """Read the user's edge file. It may also name the held-out sites, which come last."""
     return read_edges(Path(job.settings.gtv.edge_file), job.sites + job.held_out, job.settings.data)
 
 
 def _warmed_up(fitting: Fitting) -> Plan[Fitting]:
-    """Start from one model for all sites. A network also gets its learning rate."""
+    """Fit one rough model for all sites, as the start. A network also gets its learning rate."""
     job, losses = fitting.job, fitting.losses
     if losses.exact:
         solved = yield from fitting.roughly(fitting.coupling(math.inf), _WARM_UP)

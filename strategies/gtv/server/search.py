@@ -24,7 +24,7 @@ _SAME_LOSS = 1e-6
 
 
 class Validation(NamedTuple):
-    """All sites' rows decide together: one site's are too few."""
+    """The candidates' validation losses, over all sites' rows, since one site's are too few."""
 
     losses: Array
     """Each candidate's mean."""
@@ -33,11 +33,11 @@ class Validation(NamedTuple):
 
     @property
     def best(self) -> int:
-        """Of equals, the later one wins."""
+        """The candidate with the lowest loss. Of equals, the later one wins."""
         return len(self.losses) - 1 - rank(self.losses[::-1], _SAME_LOSS)[0]
 
     def simplest(self, order: Array) -> int:
-        """The one-standard-error rule: the first in `order` that is as good, row against row."""
+        """Return the first candidate in `order` within one paired standard error of the best."""
         best, variances = self.best, self.covariance.diagonal()
         errors = np.sqrt(np.maximum(variances + variances[best] - 2 * self.covariance[best], 0))
         return int(order[rank(self.losses[order], _SAME_LOSS, errors[order])[0]])
@@ -60,6 +60,8 @@ def validated(fitting: Fitting, candidates: Sequence[Array]) -> Plan[Validation 
 
 
 class Path(NamedTuple):
+    """The solutions for a sequence of alphas, and the best among them."""
+
     alphas: list[float]
     """Rising from 0, which is each site alone, to infinity, which is one model for all."""
     solved: list[Solved]

@@ -20,15 +20,15 @@ from strategies.engine.stacked import StackedParts
 from strategies.engine.steps import Step, given_at
 from strategies.shared.training import train
 
-#: A search holds the validation rows out.
-Which: TypeAlias = Literal["all", "training"]
+#: The rows of an objective. A search takes `training`, which holds the validation rows out.
+RowSet: TypeAlias = Literal["all", "training"]
 
 #: The most numbers in a stack's rows and Hessians.
 _STACK = 500_000
 
 
 @dataclass(frozen=True)
-class Single:
+class SiteObjective:
     """One site's objective under any model, with the methods of a `Stack`."""
 
     job: Job
@@ -64,19 +64,19 @@ class Single:
         return replace(rows_of(self.site, self.given["rows"]), smoothing=self.smoothing)
 
 
-Objectives: TypeAlias = Stack | Single
-#: Which rows the objectives are over, and a network's learning rate.
-OBJECTIVES = Inputs(options={"rows": Which, "lr": Amount | None})
+Objectives: TypeAlias = Stack | SiteObjective
+#: RowSet rows the objectives are over, and a network's learning rate.
+OBJECTIVES = Inputs(options={"rows": RowSet, "lr": Amount | None})
 
 
-def rows_of(site: Site, which: Which) -> Rows:
+def rows_of(site: Site, which: RowSet) -> Rows:
     return site.holdout[0] if which == "training" else site.fitting
 
 
 def least_curvatures(job: Job, objectives: Objectives) -> Array:
     """Return the least eigenvalue of each quadratic objective's Hessian."""
     assert isinstance(job.model, Linear)
-    if isinstance(objectives, Single):
+    if isinstance(objectives, SiteObjective):
         return np.array([job.model.least_curvature(objectives.rows)])
     zeros = np.zeros((len(objectives.counts), job.model.size))
     return np.linalg.eigvalsh(objectives.hessians(zeros))[:, 0]
@@ -86,7 +86,7 @@ def intercept_curvatures(job: Job, objectives: Objectives, weights: Array) -> Ar
     """Return each least curvature in the intercepts, but for a shift that softmax ignores."""
     model = job.model
     assert isinstance(model, Linear)
-    if isinstance(objectives, Single):
+    if isinstance(objectives, SiteObjective):
         hessians = model.intercept_hessian(weights[0], objectives.rows)[None]
     else:
         hessians = objectives.intercept_hessians(weights)
@@ -94,6 +94,7 @@ def intercept_curvatures(job: Job, objectives: Objectives, weights: Array) -> Ar
 
 
 def is_small(job: Job) -> bool:
+    """Say whether the model is linear, and small enough for its Hessians to be formed."""
     return isinstance(job.model, Linear) and job.model.size <= SMALL
 
 
@@ -109,7 +110,7 @@ def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]])
 
         def one(at: int) -> Mapping[str, Array]:
             shares = None if smoothing is None else smoothing[at]
-            return some(Single(job, sites[at], common, shares), slice(at, at + 1))
+            return some(SiteObjective(job, sites[at], common, shares), slice(at, at + 1))
 
         stacked = starmap(some, _stacked(job, sites, common["rows"], smoothing))
         answers = list(stacked if is_small(job) else site_by_site(job, sites, one))
@@ -119,8 +120,9 @@ def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]])
 
 
 def _stacked(
-    job: Job, sites: Sequence[Site], which: Which, smoothing: Array | None
+    job: Job, sites: Sequence[Site], which: RowSet, smoothing: Array | None
 ) -> Iterator[tuple[Stack, slice]]:
+    """Yield the objectives of a small linear model in stacks, each with its sites' positions."""
     model = job.model
     assert isinstance(model, Linear)
 

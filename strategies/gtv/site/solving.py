@@ -9,12 +9,12 @@ from models.linear.stack import Stack
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Amount, Count, Flag, Size
 from strategies.engine.parallel import in_parallel
-from strategies.gtv.maths.neighbourhood import among_neighbours
+from strategies.gtv.maths.neighbourhood import fit_to_fixed_neighbours
 from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.site.objectives import (
     OBJECTIVES,
     Objectives,
-    Which,
+    RowSet,
     intercept_curvatures,
     least_curvatures,
     on_objectives,
@@ -31,7 +31,7 @@ _SMOOTHED = OBJECTIVES | Inputs(each="smoothing?[shares]", options={"curvature?"
     "gtv.measure",
     Inputs(
         options={
-            "rows": Which,
+            "rows": RowSet,
             "linear": Flag,
             "moments": Size,
             "outputs?": Count,
@@ -43,10 +43,12 @@ _SMOOTHED = OBJECTIVES | Inputs(each="smoothing?[shares]", options={"curvature?"
 )
 @on_objectives
 def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
-    """Reveals the row count. For a linear model, also the loss and the intercepts' gradient at
-    zero, which give the mean target or the class shares; the inputs' least, mean and largest
-    eigenvalue; for regression, the Hessian's least; and, with `data.standardize=false`, each
-    input's mean and mean square.
+    """Measure the size and the curvature of the site's objective.
+
+    Reveals the row count. For a linear model, also the loss and the intercepts' gradient at zero,
+    which give the mean target or the class shares; the inputs' least, mean and largest eigenvalue;
+    for regression, the Hessian's least; and, with `data.standardize=false`, each input's mean and
+    mean square.
     """
     if not given["linear"]:
         return {"rows": objectives.counts}
@@ -72,7 +74,7 @@ def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
 )
 @on_objectives
 def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
-    """The proximal step: minimise the objective + pull / 2 * |w - centre|^2.
+    """Take the proximal step: minimise the objective + pull / 2 * |w - centre|^2.
 
     Reveals the site's model in every round, which also gives its gradient there, as that is
     pull * (centre - w); its loss; how exact the solve was; and, for a linear classifier, the
@@ -94,8 +96,10 @@ def solve(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
 )
 @on_objectives
 def evaluate(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
-    """Reveals the loss and its derivatives. With `gtv.solver=newton` and regression, they give
-    X'X and X'y: for two common levels, the count of rows that have both, even if it is 1.
+    """Evaluate the objective at the given weights.
+
+    Reveals the loss and its derivatives. With `gtv.solver=newton` and regression, they give X'X and
+    X'y: for two common levels, the count of rows that have both, even if it is 1.
     """
     losses, gradients = objectives.evaluate(given["weights"])
     own = {"loss": losses} | ({"gradient": gradients} if given.get("gradient") else {})
@@ -117,8 +121,10 @@ def _curvature(job: Job, objectives: Objectives, given: Given, weights: Array) -
 )
 @in_parallel
 def validate(job: Job, site: Site, given: Given) -> Part:
-    """Reveals each candidate's summed loss on the validation rows, the losses' products for a
-    paired test, and the count.
+    """Score the site's candidate models on its validation rows.
+
+    Reveals each candidate's summed loss on the validation rows, the losses' products for a paired
+    test, and the count.
     """
     if not len(rows := site.holdout[1]):
         return Part()
@@ -134,7 +140,10 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     own="best[count], rows",
 )
 def rank_models(job: Job, site: Site, given: Given) -> Part:
-    """Reveals which sites' models have the lowest loss on a newcomer's rows, and its row count."""
+    """Find the models that suit a newcomer's rows best.
+
+    Reveals which sites' models have the lowest loss on a newcomer's rows, and its row count.
+    """
     losses = np.array([trial.loss for trial in job.model.trials(given["models"], site.fitting)])
     best = np.argsort(losses, kind="stable")[: given["count"]]
     return Part({"best": best, "rows": len(site.fitting)})
@@ -156,6 +165,8 @@ def fit_newcomer(job: Job, objectives: Objectives, given: Given) -> dict[str, Ar
     if labelled.any():
         iterations = _EXACT_ITERATIONS if isinstance(job.model, Linear) else ROUNDS
         around = given["anchors"], PENALTIES[job.settings.gtv.penalty], given["strengths"]
-        fitted = among_neighbours(objectives.prox, *around, given["scale"], weights, iterations)
+        fitted = fit_to_fixed_neighbours(
+            objectives.prox, *around, given["scale"], weights, iterations
+        )
         weights = np.where(labelled, fitted, weights)
     return {"weights": weights}

@@ -23,7 +23,10 @@ _SCALED = OBJECTIVES | Inputs(options={"spreads": tuple[Amount, Amount]})
 
 @declare("gtv.locate", Inputs(options={"needed": Flag}), own="point[3]")
 def locate(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the mean place of all rows, test rows included, as a unit vector; or zeros."""
+    """Find where the site lies, from its coordinates.
+
+    Reveals the mean place of all rows, test rows included, as a unit vector; or zeros.
+    """
     names, table = job.settings.data.coordinates, site.table
     if not given["needed"] and not table.columns.keys() >= set(names):
         return Part({"point": np.zeros(3)})
@@ -45,7 +48,10 @@ def locate(job: Job, site: Site, given: Given) -> Part:
 )
 @on_objectives
 def sketch_update(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
-    """Reveals the gradient at the common model, or a proximal step, in up to 256 numbers."""
+    """Sketch how the site would change the common model.
+
+    Reveals the gradient at the common model, or a proximal step, in up to 256 numbers.
+    """
     weights = np.tile(given["weights"], (len(objectives.counts), 1))
     if pull := given["pull"]:
         moves = objectives.prox(weights, np.full(len(weights), pull), weights) - weights
@@ -56,27 +62,36 @@ def sketch_update(job: Job, objectives: Objectives, given: Given) -> dict[str, A
 
 @declare("gtv.average_inputs", Inputs(options={"length": Size}), own="point[length]")
 def average_inputs(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the mean row, in up to 256 numbers. All sites send it if one has no labels."""
+    """Sketch the site's mean input.
+
+    Reveals the mean row, in up to 256 numbers. All sites send it if one has no labels.
+    """
     table = site.table.take(job.schema.split.uses(site.name, site.table) != Use.TEST)
-    total = np.asarray(job.schema.encode(table, site.name).sum(axis=0))
+    total = job.schema.encode(table, site.name).sum(axis=0)
     return Part({"point": sketch(total / max(len(table), 1), job.settings.seed)})
 
 
 @declare("gtv.sum_moments", OBJECTIVES, sums="x[inputs], y[classes], squares[2]")
 def sum_moments(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the mean row, the mean target or the class shares, and their mean squared lengths."""
+    """Add to the moments by which inputs and targets are scaled.
+
+    Reveals the mean row, the mean target or the class shares, and their mean squared lengths.
+    """
     rows = rows_of(site, given["rows"])
     if not len(rows):
         return Part()
     parts = {"x": rows.x.astype(float), "y": _targets(job, rows)}
-    means = {name: np.asarray(part.mean(axis=0)) for name, part in parts.items()}
+    means = {name: part.mean(axis=0) for name, part in parts.items()}
     squares = np.array([(z * z).sum() / len(rows) for z in parts.values()])
     return Part(sums=means | {"squares": squares})
 
 
 @declare("gtv.embed", _SCALED, own=f"point[{2 * distributions.FREQUENCIES}]")
 def embed(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the kernel mean of the rows and targets, against which a guess can be tested."""
+    """Embed the site's distribution, for the maximum mean discrepancy.
+
+    Reveals the kernel mean of the rows and targets, against which a guess can be tested.
+    """
     rows = side_by_side(_scaled(job, site, given))
     frequencies = _frequencies(job.settings.seed, rows.shape[1])
     return Part({"point": distributions.kernel_mean(rows, frequencies)})
@@ -88,7 +103,9 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     own="mean[length], covariance[length, length]",
 )
 def fit_gaussian(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the mean and covariance of up to 16 inputs and 10 target columns, or of sketches of
+    """Fit a Gaussian to the inputs and targets, for the KL divergence.
+
+    Reveals the mean and covariance of up to 16 inputs and 10 target columns, or of sketches of
     more. They give each class's mean row.
     """
     parts = zip(_scaled(job, site, given), _GAUSSIAN, strict=True)
@@ -102,17 +119,18 @@ def gaussian_size(job: Job) -> int:
 
 
 def _targets(job: Job, rows: Rows) -> Array:
+    """Return the targets as columns of numbers."""
     if classes := job.model.classes:
         return np.asarray(np.eye(classes)[rows.y.astype(int)])
     if not job.schema.events:
         return rows.y[:, None]
     # The events that a model without inputs expects, less those that there were.
     zeros, family = np.zeros((len(rows), 1)), job.model.family
-    return np.asarray(family.gradient(zeros, family.response(rows.y, zeros), np.ones(len(rows))))
+    return family.gradient(zeros, family.response(rows.y, zeros), np.ones(len(rows)))
 
 
 def _scaled(job: Job, site: Site, given: Given) -> list[Matrix]:
-    """Make the target count as much as all inputs together."""
+    """Return the inputs and the targets, scaled so that the two count alike."""
     rows, (across, along) = rows_of(site, given["rows"]), given["spreads"]
     return [rows.x / across, _targets(job, rows) / along]
 

@@ -10,11 +10,12 @@ from base.arrays import Array, dense, unit_rows
 from strategies.ifca.maths.mixture import regrouped
 from strategies.ifca.maths.trees import cuts
 
-#: One in so many of the first groups is a single site that fits no other. Tuned.
+#: One in every 8 of the first groups is kept for a single site that fits no other. Tuned.
 _LONE = 8
 #: Beyond this skew a distance misleads. Chance gives 0.2 with 3 rows a class. Rule of thumb.
 _SKEWED = 1 / 3
-#: A group of so many sites is cut again, if a site's mean log Bayes factor is then this. Tuned.
+#: The smallest group that may be split again, and the mean log Bayes factor that the split must
+#: reach. Tuned.
 _FEWEST, _CLEAR = 4, 10
 
 
@@ -34,11 +35,16 @@ def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
 
 
 def _by_ward(sketches: Array, counts: Array, most: int) -> Array:
+    """Group the sites by Ward's clustering of the directions of their residuals."""
     return next(cuts(dense(unit_rows(residuals(sketches, counts))), [most]))
 
 
 def _under_skew(sketches: Array, counts: Array, most: int, needed: float = -np.inf) -> Array:
-    """Regroup Ward's cut. Like groups may merge beside unlike ones, so look within each too."""
+    """Group sites whose class shares differ, by refining Ward's groups with a mixture model.
+
+    Unlike groups may have been merged, so each group is then searched in the same way. A grouping
+    is kept only if its mean log Bayes factor reaches `needed`.
+    """
     start = _by_ward(sketches, counts, most)
     groups, fit = regrouped(residuals(sketches, counts).reshape(sketches.shape), counts, start)
     if fit < needed or not groups.any():

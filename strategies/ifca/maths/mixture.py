@@ -69,4 +69,5 @@ def _merged(sites: Array, counts: Array, groups: Array) -> Array:
 
 
 def _totals(values: Array, groups: Array) -> Array:
+    """Sum the sites' rows in each group."""
     return np.tensordot(groups == np.arange(groups.max() + 1)[:, None], values, 1)

@@ -29,10 +29,12 @@ class Evidence(NamedTuple):
 
 
 class Centred(Evidence):
-    """As summaries give it: r is the loss itself, and `products` has the sums' covariances."""
+    """Evidence from summaries: r is the loss itself, and `products` has the sums' covariances."""
 
 
 class Verdict(NamedTuple):
+    """The test of whether a model's sites need it."""
+
     model: int
     sites: int
     gain: float
@@ -53,22 +55,18 @@ def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
 
     def verdict(model: int) -> Verdict:
         users = best == model
-        rows, lead, square = (
-            counts[users].sum(axis=0),
-            leads[users].sum(axis=0),
-            squares[users].sum(),
-        )
-        gain, p = _test(
-            rows,
-            lead,
-            square - (not isinstance(evidence, Centred)) * lead.sum() ** 2 / max(rows.sum(), 1),
-        )
+        rows, lead = counts[users].sum(axis=0), leads[users].sum(axis=0)
+        square = squares[users].sum()
+        if not isinstance(evidence, Centred):
+            square -= lead.sum() ** 2 / max(rows.sum(), 1)
+        gain, p = _paired_test(rows, lead, square)
         return Verdict(model, int(users.sum()), gain, p)
 
     return [verdict(model) for model in models]
 
 
 def weakest(evidence: Evidence, models: list[int]) -> Verdict:
+    """Return the test of the least needed of these models."""
     tested = verdicts(evidence, models)
     return max(tested, key=lambda v: (not v.sites, v.nominal_p, -v.gain * v.sites))
 
@@ -90,7 +88,7 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
     return kept, dropped
 
 
-def _test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
+def _paired_test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
     """Return the gain, and its nominal p. `square` is the leads' sum of squared deviations."""
     rows, held = counts.sum(), counts > 0
     if rows < 2:

@@ -1,8 +1,8 @@
 """Groups that differ only in their class shares.
 
 Sites' shares nearly always differ. That makes groups only if a few sets of shares explain the
-sites' class counts better than one cloud of shares does: a mixture of multinomials against a
-Dirichlet-multinomial, by the Bayesian information criterion (BIC).
+sites' class counts better than shares that vary continuously do. So a mixture of multinomials is
+compared with a Dirichlet-multinomial, by the Bayesian information criterion (BIC).
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from strategies.ifca.maths.trees import cuts
 _DECISIVE = 10
 #: With fewer sites in a part, a mixture only remembers each site's shares. Tuned.
 _LEAST_SITES = 3
-#: The least concentration per class. A wider cloud is itself groups of one class each. Tuned.
+#: The least concentration per class. With less, sites hold one class each, as groups do. Tuned.
 _WIDEST = 0.1
 _STEPS = 30
 
@@ -25,43 +25,47 @@ _STEPS = 30
 class Parts(NamedTuple):
     labels: Array
     lead: float
-    """In BIC, over the cloud."""
+    """How much better the BIC is than the Dirichlet-multinomial's."""
 
 
 def by_shares(counts: Array, most: int) -> Parts:
     """Cut sites, given their (sites, classes) counts, into at most so many parts: often one."""
     counts = counts[:, counts.any(axis=0)]
-    (sites, classes), whole = counts.shape, Parts(np.zeros(len(counts), dtype=int), 0)
+    sites, classes = counts.shape
+    whole = Parts(np.zeros(sites, dtype=int), 0)
     most = min(most, sites // _LEAST_SITES)
     if most < 2 or classes < 2:
         return whole
     starts = cuts(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), range(2, most + 1))
-    cloud, found = 2 * cloud_likelihood(counts) - classes * np.log(sites), [whole]
+    ungrouped = 2 * dirichlet_likelihood(counts) - classes * np.log(sites)
+    found = [whole]
     for parts, start in enumerate(starts, start=2):
         labels, likelihood = mixture(counts, start)
-        lead = float(2 * likelihood - (parts * classes - 1) * np.log(sites) - cloud)
+        lead = float(2 * likelihood - (parts * classes - 1) * np.log(sites) - ungrouped)
         if lead > _DECISIVE and np.bincount(labels, minlength=parts).min() >= _LEAST_SITES:
             found.append(Parts(labels, lead))
     return max(found, key=lambda parts: parts.lead)
 
 
-def cloud_likelihood(counts: Array) -> float:
-    """Fit a Dirichlet-multinomial. Log-likelihoods here leave the multinomial coefficient out."""
+def dirichlet_likelihood(counts: Array) -> float:
+    """Fit a Dirichlet-multinomial, and return its log-likelihood.
+
+    Log-likelihoods in this module leave out the multinomial coefficient.
+    """
+    from scipy.special import gammaln
+
     rows = counts.sum(axis=1)
 
-    # A wide cloud's centre weighs sites equally, and a narrow one's by rows.
-    def misfit(log_concentration: float) -> float:
+    def negative_log_likelihood(log_concentration: float) -> float:
         total = np.exp(log_concentration)
+        # A wide distribution's centre weighs sites equally, and a narrow one's by rows.
         centre = (counts / (rows + total)[:, None]).sum(axis=0)
         prior = total * centre / centre.sum()
-        within = (scipy.special.gammaln(counts + prior) - scipy.special.gammaln(prior)).sum()
-        return float(
-            (scipy.special.gammaln(rows + total) - scipy.special.gammaln(total)).sum() - within
-        )
+        within = (gammaln(counts + prior) - gammaln(prior)).sum()
+        return float((gammaln(rows + total) - gammaln(total)).sum() - within)
 
-    return -float(
-        scipy.optimize.minimize_scalar(misfit, bounds=(np.log(_WIDEST * counts.shape[1]), 14)).fun
-    )
+    bounds = np.log(_WIDEST * counts.shape[1]), 14
+    return -float(scipy.optimize.minimize_scalar(negative_log_likelihood, bounds=bounds).fun)
 
 
 def mixture(counts: Array, labels: Array) -> tuple[Array, float]:

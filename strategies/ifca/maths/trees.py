@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import scipy
 
 from base.arrays import Array, squares
 
@@ -14,12 +13,17 @@ _WIDE = 32
 
 
 def cuts(points: Array, counts: Iterable[int]) -> Iterator[Array]:
-    """Yield labels for at most so many clusters. Points outside the sample join the nearest."""
+    """Yield the labels of Ward's clustering, for each of these largest numbers of clusters.
+
+    Points outside the sample join the nearest mean.
+    """
+    from scipy.cluster.hierarchy import fcluster, ward
+
     sample = np.sort(np.random.default_rng(0).permutation(len(points))[:MOST_POINTS])
     grown = points[sample]
-    tree = scipy.cluster.hierarchy.ward(_distances(grown))
+    tree = ward(_distances(grown))
     for count in counts:
-        known = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust") - 1
+        known = fcluster(tree, count, "maxclust") - 1
         means = np.array([grown[known == label].mean(axis=0) for label in range(known.max() + 1)])
         labels = (squares(means) - 2 * points @ means.T).argmin(axis=1)
         labels[sample] = known
@@ -27,11 +31,12 @@ def cuts(points: Array, counts: Iterable[int]) -> Iterator[Array]:
 
 
 def _distances(points: Array) -> Array:
+    """Return the distances of all pairs, in SciPy's condensed form."""
+    from scipy.spatial.distance import pdist, squareform
+
     if points.shape[1] <= _WIDE:
-        return np.asarray(scipy.spatial.distance.pdist(points))
+        return np.asarray(pdist(points))
     lengths, products = squares(points), points @ (-2 * points.T)
     products += lengths
     products += lengths[:, None]
-    return np.asarray(
-        np.sqrt(np.maximum(scipy.spatial.distance.squareform(products, checks=False), 0))
-    )
+    return np.asarray(np.sqrt(np.maximum(squareform(products, checks=False), 0)))

@@ -21,6 +21,7 @@ _READING = (
 
 
 def details(found: Found | None, groups: Groups) -> Json:
+    """Return the entries of result.json that describe the groups and their search."""
     said: Json = {"clusters": len(groups.models), "unused": groups.unused}
     said |= {"clarity": groups.clarity, "spread": groups.spread, "weak": bool(_weakness(groups))}
     if found is None:
@@ -42,6 +43,7 @@ def details(found: Found | None, groups: Groups) -> Json:
 
 
 def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Iterator[str]:
+    """Yield a warning if the number of groups looks wrong, or the groups are weak."""
     used, dropped = len(groups.models), found.dropped if found else []
     if settings.clusters != "auto" and used < settings.clusters:
         yield (
@@ -66,6 +68,7 @@ def warnings(settings: IFCASettings, found: Found | None, groups: Groups) -> Ite
 
 
 def _weakness(groups: Groups) -> str:
+    """Say why the groups are weak, if they are."""
     if groups.clarity is not None and groups.clarity < _FAINT:
         return f"most sites do almost as well in another (clarity {groups.clarity:.2f})"
     if groups.spread is not None and groups.spread > _SMOOTH:

@@ -13,6 +13,8 @@ from strategies.shared.averaging.models import Models, clarities
 
 @dataclass(frozen=True)
 class Groups:
+    """The sites' final groups, and how distinct they are."""
+
     models: Models
     """Those in use, numbered in the order of their first sites. Every site has one."""
     unused: int = 0
@@ -23,6 +25,7 @@ class Groups:
 
 
 def assign(job: Job, models: Models) -> Plan[Groups]:
+    """Assign each site to the model with the lowest loss on its rows."""
     if len(models) == 1:
         return Groups(models.placed())
     request = Request(site.choose, **models.offer(everything=True), options={"models": len(models)})

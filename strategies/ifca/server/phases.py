@@ -17,7 +17,7 @@ _PRUNING_ROUNDS = 5  # a budget
 
 
 class Choosing(Averaging):
-    """Sites choose anew in every round until their choice is stable, and then now and again."""
+    """Rounds in which a site chooses anew until its choice is stable, and then now and again."""
 
     name = "train"
 
@@ -48,7 +48,7 @@ class Choosing(Averaging):
 
 
 class Pruning(Averaging):
-    """All sites choose, and validate every model. Those that no site needs are dropped."""
+    """Rounds in which all sites choose and validate, and models that none needs are dropped."""
 
     name = "prune"
 
@@ -78,4 +78,4 @@ class Pruning(Averaging):
             "weakest": weakest(evidence, kept) if len(kept) > 1 else None,
         }
         metrics = {"loss": new.metrics["loss"], "models": len(kept)}
-        return State(dict(vars(models)), new.info | info, metrics)
+        return State(models.arrays, new.info | info, metrics)

@@ -32,6 +32,8 @@ _SEARCH = Regime(rows="search", attendance="quorum")
 
 @dataclass(frozen=True)
 class Found:
+    """The result of a search for groups."""
+
     trained: Trained
     tried: int
     """The models at the start."""
@@ -44,11 +46,13 @@ class Found:
     """The groups that were then cut by class shares."""
 
     def holding(self, models: Models) -> "Found":
-        state = replace(self.trained.state, arrays=dict(vars(models)))
+        """Return this result with other models."""
+        state = replace(self.trained.state, arrays=models.arrays)
         return replace(self, trained=replace(self.trained, state=state))
 
 
 def pretrained(job: Job) -> Plan[Array]:
+    """Return the initial weights, after any rounds of FedAvg that `ifca.pretrain` asks for."""
     if not (rounds := job.settings.ifca.pretrain):
         return job.initial_weights()
     # A search follows, whose validation rows must be new to the models.
@@ -57,6 +61,7 @@ def pretrained(job: Job) -> Plan[Array]:
 
 
 def trunk_size(job: Job) -> int:
+    """Count the leading weights that all groups share."""
     head = job.settings.ifca.head
     return 0 if head == "all" else job.model.trunk_size(head)
 
@@ -70,18 +75,22 @@ def check_head(job: Job) -> None:
 
 
 class Sketches(NamedTuple):
+    """The sites' sketched gradients, from which the first groups are formed."""
+
     sketches: Array
     """Those of the sites that have labels."""
     counts: Array
     """Each site's rows of each class."""
 
     def groups(self, most: int) -> Array:
+        """Return each site's first group. A site without labels has none."""
         choices, labelled = np.full(len(self.counts), NONE), self.counts.any(axis=1)
         choices[labelled] = first_groups(self.sketches, self.counts[labelled], most)
         return choices
 
 
 def sketched(job: Job, weights: Array) -> Plan[Sketches]:
+    """Ask the sites for sketches of their gradients at these weights."""
     options = {"length": sketch_length(len(weights))}
     replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, {}, options))
     counts = replies.over("counts", np.zeros((len(job.sites), job.model.classes or 1), dtype=int))
@@ -130,10 +139,11 @@ def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
 
 
 def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
+    """Train on for a few rounds, and drop the models that validation rows show no need for."""
     tried = len(trained.models)
     # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
-    care = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
-    regime = replace(regime, lr=care * trained.lr, attendance="quorum")
+    factor = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
+    regime = replace(regime, lr=factor * trained.lr, attendance="quorum")
     state = yield Pruning(job, trained.models, regime, *bounds(job, tried))
     trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
     dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]
@@ -149,8 +159,10 @@ def bounds(job: Job, tried: int) -> tuple[int, int]:
 
 
 def is_crowded(job: Job, kept: Models, tried: int) -> bool:
-    lumped = (kept.choices != NONE).sum() > tried
-    return bool(job.settings.ifca.clusters == "auto" and _CROWDED * tried < len(kept) and lumped)
+    """Say whether a search that starts from more models might find more groups."""
+    most_are_needed = len(kept) > _CROWDED * tried
+    sites_shared_models = (kept.choices != NONE).sum() > tried
+    return bool(job.settings.ifca.clusters == "auto" and most_are_needed and sites_shared_models)
 
 
 def _first_models(job: Job) -> int:
@@ -158,7 +170,7 @@ def _first_models(job: Job) -> int:
 
 
 def split_by_shares(job: Job, found: Found, counts: Array) -> Found:
-    """The search is blind to class shares, so look at them now, within each group."""
+    """Split the groups whose sites differ in their class shares, which the search ignores."""
     models, clusters = found.trained.models, job.settings.ifca.clusters
     heads, choices, splits = list(models.heads), models.choices.copy(), []
     for group, head in enumerate(models.heads):

@@ -14,7 +14,7 @@ NONE = -1
 
 
 class JoinTerms(NamedTuple):
-    """What a site that took no part gets: the best of the first `models`, after so many steps."""
+    """How a new site gets its model: the best of the first `models`, after so many steps."""
 
     models: int
     steps: int = 0
@@ -24,6 +24,8 @@ class JoinTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Models:
+    """Several models with a common trunk, and each site's choice among them."""
+
     trunk: Array
     """The leading weights, which all models share. It may be empty."""
     heads: Array
@@ -43,7 +45,13 @@ class Models:
 
     @classmethod
     def single(cls, job: Job) -> Self:
+        """Return the initial model, chosen by all sites."""
         return cls.copies(job.initial_weights(), np.zeros(len(job.sites), dtype=int))
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """These models as the arrays of a `State`."""
+        return dict(vars(self))
 
     def __len__(self) -> int:
         return len(self.heads)
@@ -61,26 +69,27 @@ class Models:
     def used(self) -> Array:
         """The models that sites have chosen, in the order of their first sites."""
         models, first = np.unique(self.choices[self.choices != NONE], return_index=True)
-        return np.asarray(models[np.argsort(first)])
+        return models[np.argsort(first)]
 
     def placed(self) -> Self:
         """Put the sites that have no choice in the largest group."""
         largest = np.bincount(self.choices[self.choices != NONE], minlength=1).argmax()
         return replace(self, choices=np.where(self.choices == NONE, largest, self.choices))
 
-    def tidied(self) -> Self:
+    def in_use(self) -> Self:
         """Place every site, and keep only the models in use."""
         placed = self.placed()
         return placed.only(placed.used)
 
     def offer(self, everything: Array | bool = False) -> dict[str, Any]:
         """Return a request's arrays. A site gets its own model, or all if it is to choose."""
-        choosing = np.asarray(everything | (self.choices == NONE))
+        choosing = everything | (self.choices == NONE)
         offered = np.where(choosing[:, None], np.arange(len(self)), self.choices[:, None])
         each = {"heads": Pick(self.heads, offered), "numbers": Pick(np.arange(len(self)), offered)}
         return {"shared": {"trunk": self.trunk}, "each": each}
 
     def as_fit(self, job: Job, state: State, details: Json) -> Fit:
+        """Return these models as a method's result, given the last state of their training."""
         losses, norms = (state.info.get(name, []) for name in ("losses", "norms"))
         noisy = bool(state.info.get("absent") or job.settings.train.batch)
         return Fit(

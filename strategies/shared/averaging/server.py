@@ -26,7 +26,7 @@ _SETTLED = 1e-7
 
 @dataclass(frozen=True)
 class Regime:
-    """How sites train."""
+    """The options of the sites' local training in a phase."""
 
     lr: float | None = None
     """The learning rate. None leaves it to a search."""
@@ -40,7 +40,7 @@ class Regime:
 
 
 class Averaging(Phase):
-    """Each model becomes the mean of its sites' results, weighted by rows.
+    """Rounds in which each model becomes the mean of its sites' results, weighted by rows.
 
     A site keeps its model. One that has none yet takes that of the lowest loss.
     """
@@ -50,7 +50,7 @@ class Averaging(Phase):
     def __init__(self, job: Job, models: Models, rounds: int, regime: Regime) -> None:
         super().__init__(job, rounds)
         self.regime = regime
-        self._first = State(dict(vars(models)))
+        self._first = State(models.arrays)
 
     def begin(self) -> State:
         return self._first
@@ -72,12 +72,17 @@ class Averaging(Phase):
     def request(self, state: State) -> Request:
         models, regime = Models.of(state), self.regime
         assert regime.lr is not None
-        lr, sizes = regime.lr * state.info.get("brake", 1), models.heads.shape
         return Request(
             site.train_models,
             **models.offer(self.choosing(state)),
-            options={"lr": lr, "rows": regime.rows, "gradients": regime.gradients}
-            | {"models": sizes[0], "head": sizes[1], "proximal": regime.proximal},
+            options={
+                "lr": regime.lr * state.info.get("brake", 1),
+                "rows": regime.rows,
+                "gradients": regime.gradients,
+                "models": len(models),
+                "head": models.heads.shape[1],
+                "proximal": regime.proximal,
+            },
             attendance=regime.attendance,
         )
 
@@ -91,13 +96,13 @@ class Averaging(Phase):
             heads[j] += replies.sums[f"head.{j}"] / (rows.sum() if regime.gradients else rows[j])
         choices, fitted = old.choices.copy(), own["rows"] > 0
         choices[replies.index[fitted]] = own["choice"][fitted]
-        return self.recorded(state, replies, Models(trunk, heads, choices))
+        return self.next_state(state, replies, Models(trunk, heads, choices))
 
-    def recorded(self, state: State, replies: Replies, models: Models) -> State:
+    def next_state(self, state: State, replies: Replies, models: Models) -> State:
         """Return the state of these new models, with the round's metrics."""
         old, own, choices = Models.of(state), replies.own, models.choices
         before, after = (np.append(x.trunk, x.heads) for x in (old, models))
-        fitted = own["rows"] > 0
+        fitted, everyone = own["rows"] > 0, len(replies.index) == len(choices)
         loss = replies.mean("loss")
         change = float(np.linalg.norm(after - before) / (np.linalg.norm(after) or 1))
         moved = int(((choices != old.choices) & (old.choices != NONE)).sum())
@@ -106,18 +111,20 @@ class Averaging(Phase):
             "lr_factor": float(np.median(own["lr_factor"][fitted])) if fitted.any() else 1.0,
             "losses": [*state.info.get("losses", []), loss],
             "norms": [*state.info.get("norms", []), length],
-            "absent": state.info.get("absent", False) or len(replies.index) < len(choices),
+            "absent": state.info.get("absent", False) or not everyone,
         }
-        new = State(
-            dict(vars(models)),
-            info,
-            metrics={"loss": loss, "change": change} | ({"moved": moved} if len(old) > 1 else {}),
-            converged=change < _SETTLED and not moved and len(replies.index) == len(choices),
-        )
-        return self._guarded(state, new, after - before) if self.regime.gradients else new
+        metrics = {"loss": loss, "change": change}
+        if len(old) > 1:
+            metrics["moved"] = moved
+        converged = change < _SETTLED and not moved and everyone
+        new = State(models.arrays, info, metrics, converged)
+        return self._with_backtracking(state, new, after - before) if self.regime.gradients else new
 
-    def _guarded(self, old: State, new: State, step: Array) -> State:
-        """The step along the mean gradient is the server's. `brake` scales its learning rate."""
+    def _with_backtracking(self, old: State, new: State, step: Array) -> State:
+        """Halve the learning rate if steps along the mean gradient oscillate; note divergence.
+
+        Such a step is the server's, so no site can guard it. `brake` is the factor on the rate.
+        """
         loss, brake, last = new.metrics["loss"], old.info.get("brake", 1), old.arrays.get("step")
         first = old.info.get("first_loss", loss)
         # A step that more than undoes the last starts a growing oscillation, so backtrack.
@@ -138,6 +145,8 @@ def final_loss(state: State) -> float:
 
 @dataclass(frozen=True)
 class Trained:
+    """The end of a phase, with the learning rate that it used."""
+
     state: State
     lr: float
     lr_evidence: list[Json]
@@ -156,6 +165,7 @@ class Trained:
         return {"lr": self.lr} | {name: rows for name, rows in evidence.items() if rows}
 
     def sound(self, job: Job) -> Self:
+        """Return this result, or raise if the training diverged."""
         if not has_diverged(self.state):
             return self
         when = f"round {self.state.round}"
@@ -173,7 +183,7 @@ def run(phase: Averaging) -> Plan[Trained]:
     candidates = learning_rates(job) if phase.regime.lr is None else (phase.regime.lr,)
     if len(candidates) == 1:
         return Trained((yield phase.variant(candidates[0], phase.rounds)), candidates[0], [])
-    lanes = [_alone(phase.variant(lr, min(_TRIAL_ROUNDS, phase.rounds))) for lr in candidates]
+    lanes = [_as_plan(phase.variant(lr, min(_TRIAL_ROUNDS, phase.rounds))) for lr in candidates]
     states = yield from together(job, "try learning rates", lanes)
     best = rank([final_loss(state) for state in states], _SAME_LOSS)[0]
     # Unscaled rows may need far smaller steps than any candidate, as the sites have found.
@@ -186,8 +196,9 @@ def run(phase: Averaging) -> Plan[Trained]:
 
 
 def federated_average(job: Job, rounds: int, proximal: float = 0.0) -> Plan[Trained]:
+    """Run FedAvg or, with a `proximal` term, FedProx."""
     return run(Averaging(job, Models.single(job), rounds, Regime(proximal=proximal)))
 
 
-def _alone(phase: Phase) -> Plan[State]:
+def _as_plan(phase: Phase) -> Plan[State]:
     return (yield phase)

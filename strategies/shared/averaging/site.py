@@ -62,7 +62,7 @@ Report: TypeAlias = Callable[[Job, Round], Mapping[str, Array | float]]
 
 
 def offered(common: Given, each: Given) -> list[Offer]:
-    """The inverse of `Models.offer`."""
+    """Return the models that `Models.offer` has sent to each site."""
     trunk, heads, numbers = common["trunk"], each["heads"], each["numbers"].options.tolist()
     models = [np.concatenate([trunk, head]) for head in heads.options]
     rows = (sorted(set(row)) for row in heads.index.tolist())
@@ -88,43 +88,46 @@ def search_rows(job: Job, site: Site) -> tuple[Rows, Rows]:
 def local_rounds(
     job: Job, sites: Sequence[Site], common: Given, each: Given, report: Report | None = None
 ) -> Iterator[Part]:
+    """Let each site take the offered model of the lowest loss, train it, and yield its part.
+
+    `report` adds what a method's sites send beyond that.
+    """
     offers, round, one_gradient = offered(common, each), common["round"], common["gradients"]
     training = local_training(job, round, common["lr"], common["proximal"])
     training = replace(training, shared=len(common["trunk"]))
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
-    def begin(stack: range) -> Iterator[tuple[int, list[float], Start]]:
-        rows = {at: _rows(job, sites[at], common["rows"]) for at in stack}
-        choosing, tried = [at for at in stack if len(offers[at].models) > 1], {}
-        if choosing:  # all who choose are offered the same
-            _, models, shared = offers[choosing[0]]
-            trials = job.model.trials_at(models, [rows[at] for at in choosing], shared)
-            tried = dict(zip(choosing, trials, strict=True))
-        for at in stack:
-            losses = [trial.loss for trial in tried.get(at, ())]
-            best, seed = int(np.argmin(losses or [0])), seed_in(job, round, sites[at])
-            first = tried[at][best].first if losses else None
-            start = Start(offers[at].models[best], rows[at], seed, first=first)
-            yield offers[at].numbers[best], losses, start
+    def choose(at: int) -> tuple[int, list[float], Start]:
+        """Return a site's choice, each offered model's loss, and the start of its steps."""
+        offer, rows = offers[at], _rows(job, sites[at], common["rows"])
+        trials = offer.trials(job, rows) if len(offer.models) > 1 else []
+        losses = [trial.loss for trial in trials]
+        best = int(np.argmin(losses or [0]))
+        start = Start(
+            offer.models[best],
+            rows,
+            seed_in(job, round, sites[at]),
+            centre=offer.models[best] if training.proximal else None,
+            first=trials[best].first if trials else None,
+        )
+        return offer.numbers[best], losses, start
 
-    def work(stack: range) -> list[Part]:
-        begun = [*begin(stack)]
-        starts, parts = [start for *_, start in begun], []
-        if training.proximal:
-            starts = [replace(start, centre=start.weights) for start in starts]
+    def work(stack: range) -> Iterator[Part]:
+        chosen = [choose(at) for at in stack]
+        starts = [start for *_, start in chosen]
         if one_gradient:  # unguarded: a step that overshoots at a site may suit the sites' mean
             descents = [x._replace(lr=training.lr) for x in descend(job.model, starts, training)]
         else:
             descents = train_sites(job, [sites[at] for at in stack], starts, training)
-        for at, (choice, losses, start), descent in zip(stack, begun, descents, strict=True):
-            rows, (trunk, head) = len(start.rows), training.split(descent.update)
-            own = {"choice": choice, "loss": descent.before, "rows": rows}
-            done = Round(sites[at], offers[at], losses, descent.update)
-            sums = {"trunk": trunk, f"head.{choice}": head} if rows else {}
-            own["lr_factor"] = descent.lr / training.lr
-            parts.append(Part({**own, **(report(job, done) if report else {})}, sums))
-        return parts
+        for at, (choice, losses, start), descent in zip(stack, chosen, descents, strict=True):
+            rows, factor = len(start.rows), descent.lr / training.lr
+            own = {"choice": choice, "loss": descent.before, "rows": rows, "lr_factor": factor}
+            more = (
+                report(job, Round(sites[at], offers[at], losses, descent.update)) if report else {}
+            )
+            trunk, head = descent.update[: training.shared], descent.update[training.shared :]
+            yield Part({**own, **more}, {"trunk": trunk, f"head.{choice}": head} if rows else {})
 
     return in_stacks(job, sites, work)
 
@@ -132,7 +135,9 @@ def local_rounds(
 @declare("averaging.train_models", OFFER | ROUND, own=OWN, sums=UPDATES)
 @batch_step
 def train_models(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
-    """Reveals, in every round, the model that the site took, its loss, its row count, how far it
+    """Take the best of the offered models, and train it for a round.
+
+    Reveals, in every round, the model that the site took, its loss, its row count, how far it
     lowered the learning rate, and its update of the shared layers and of its group's model. With
     `ifca.averaging=gradients`, the update is one gradient's step.
     """

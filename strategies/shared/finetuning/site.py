@@ -19,20 +19,27 @@ _START = Inputs("trunk[trunk]", "head[head]", {"lr": Amount})
 
 
 def fine_tune(job: Job, site: Site, weights: Array, steps: int, lr: float) -> Array:
+    """Return the weights after so many steps, taken in the same stages as in `try_tuning`."""
     stages = [*(count for count in STEPS if count < steps), steps]
     return list(_path(job, site, site.fitting, weights, stages, lr))[-1]
 
 
 @declare("finetuning.tune", _START | Inputs(options={"steps": Count}), own="weights[parameters]")
 def tune(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the site's own model."""
+    """Take further steps from the group's model.
+
+    Reveals the site's own model.
+    """
     weights = np.concatenate([given["trunk"], given["head"]])
     return Part({"weights": fine_tune(job, site, weights, given["steps"], given["lr"])})
 
 
 @declare("finetuning.try_tuning", _START, own=f"losses[{len(STEPS)}], rows")
 def try_tuning(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the validation loss after each number of steps, and the validation rows' count."""
+    """Fine-tune on the training rows, and validate after each number of `STEPS`.
+
+    Reveals the validation loss after each number of steps, and the validation rows' count.
+    """
     training, validation = site.holdout
     start = np.concatenate([given["trunk"], given["head"]])
     path = _path(job, site, training, start, STEPS, given["lr"])
@@ -43,8 +50,10 @@ def try_tuning(job: Job, site: Site, given: Given) -> Part:
 def _path(
     job: Job, site: Site, rows: Rows, weights: Array, stages: Sequence[int], lr: float
 ) -> Iterator[Array]:
+    """Yield the weights after each number of steps in `stages`, which begin with 0."""
     yield weights
     for done, count in pairwise(stages):
         training = replace(local_training(job, 1, lr), steps=count - done, when="fine-tuning")
         start = Start(weights, rows, seed_in(job, -count, site))
-        yield (weights := start.after(*train_sites(job, [site], [start], training)))
+        weights = start.after(*train_sites(job, [site], [start], training))
+        yield weights

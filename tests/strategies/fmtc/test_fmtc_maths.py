@@ -262,7 +262,7 @@ def test_diffusion_coordinates_are_the_pooled_graphs_eigenvectors():
 @layouts
 @given(seeds, st.integers(1, 30))
 def test_a_landmark_is_the_mean_of_at_least_three_rows(layout, seed, rows):
-    means = landmarks.summarise(layout(np.eye(rows)), 8, np.random.default_rng(seed))
+    means = landmarks.local_means(layout(np.eye(rows)), 8, np.random.default_rng(seed))
     assert len(means) == min(8, rows // 3)
     np.testing.assert_allclose(means.sum(axis=1), 1)
     assert (means < 1 / 3 + 1e-9).all()

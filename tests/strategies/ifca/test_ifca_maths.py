@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from strategies.baselines.sattler.server import halves
+from strategies.baselines.sattler.server import bipartition
 from strategies.ifca.maths.clarity import spread
 from strategies.ifca.maths.grouping import first_groups, residuals
 from strategies.ifca.maths.mixture import log_bayes_factors
 from strategies.ifca.maths.pruning import Evidence, prune, verdicts
-from strategies.ifca.maths.shares import by_shares, cloud_likelihood, mixture
+from strategies.ifca.maths.shares import by_shares, dirichlet_likelihood, mixture
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -83,7 +83,7 @@ def test_the_cloud_fits_about_as_well_as_scipys_maximum(seed, concentration):
         np.zeros(3),
         bounds=[(-9, 9)] * 3,
     )
-    assert cloud_likelihood(counts) + constant == pytest.approx(-best.fun, abs=2)
+    assert dirichlet_likelihood(counts) + constant == pytest.approx(-best.fun, abs=2)
 
 
 def test_a_mixture_of_far_apart_shares_has_the_likelihood_of_its_parts():
@@ -119,7 +119,7 @@ def test_sattlers_halves_are_the_best_of_all_cuts(seed):
     units = updates / np.linalg.norm(updates, axis=1, keepdims=True)
     cuts = [np.array(cut) for cut in product([False, True], repeat=7)][1:-1]
     least = min((units[cut] @ units[~cut].T).max() for cut in cuts)
-    half, cosine = halves(updates)
+    half, cosine = bipartition(updates)
     assert (cosine, (units[half] @ units[~half].T).max()) == pytest.approx((least, least))
 
 

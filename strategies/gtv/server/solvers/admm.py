@@ -19,8 +19,9 @@ _ROUGH_ITERATIONS = 5
 
 
 class ADMM(Solver):
-    """Sites return w = prox(v). The server smooths 2w - v into z, and moves v by z - w.
+    """Rounds of ADMM, in its Douglas-Rachford form.
 
+    Sites return w = prox(v). The server smooths 2w - v into z, and moves v by z - w. In the state,
     `centres` is the next v, and `answered` the one that each site last answered.
     """
 

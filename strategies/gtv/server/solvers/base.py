@@ -17,12 +17,18 @@ from strategies.gtv.site.objectives import is_small
 
 
 class Effort(NamedTuple):
+    """When a solver stops: after so many rounds, or at this gap or residual."""
+
     rounds: int
     tolerance: float
 
 
 class Solver(Phase):
-    """The state holds a `Solution` and the sites' last `Tangents`; at the end, the first alone."""
+    """The rounds of one solver of GTVMin.
+
+    The state holds a `Solution` and the sites' last `Tangents`. The last state holds only the
+    `Solution`.
+    """
 
     squared_only: ClassVar[bool] = False
 
@@ -32,9 +38,9 @@ class Solver(Phase):
         super().__init__(job, effort.rounds)
         self.losses, self.coupling, self.start = losses, coupling, start
         self.tolerance = effort.tolerance
-        self._smoothing, bounds = losses.smoothing(coupling), losses.bounds
-        local = bounds is not None and bounds.certifiable and bounds.intercepts > 0
-        self._options = losses.options | ({"curvature": True} if local else {})
+        self._smoothing, self._options = losses.smoothing(coupling), losses.options
+        if losses.bounds and losses.bounds.certifiable and losses.bounds.intercepts:
+            self._options["curvature"] = True  # a classifier's certificate needs it
 
     @abstractmethod
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
@@ -62,36 +68,30 @@ class Solver(Phase):
         return State(arrays, info, metrics, converged)
 
     def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
+        """Ask each site for its proximal step."""
         each = {"centre": centres, "pull": pulls} | self._smoothing
         if not (self.job.model.family.quadratic and is_small(self.job)):  # the solve is iterative
             each["start"] = starts
         return Request(solving.solve, {}, each, self._options, attendance="sample")
 
     def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
+        """Return all sites' tangents, after the replies to `solving`."""
         own, at = replies.own, replies.index
         gradients = times(pulls[at], centres[at] - own["weights"])
-        fresh = Tangents(own["weights"], own["loss"], gradients, own["error"], _curvatures(replies))
-        return self.heard(state, at, fresh)
+        return _updated(state, replies, own["weights"], gradients, own["error"])
 
     def evaluating(self, weights: Array, hessian: bool = False) -> Request:
+        """Ask each site for its loss and derivatives at its row of `weights`."""
         options = self._options | {"gradient": True, "hessian": hessian}
         each = {"weights": weights} | self._smoothing
         return Request(solving.evaluate, {}, each, options, attendance="sample")
 
     def evaluated(self, state: State, replies: Replies, weights: Array) -> Tangents:
-        own, at = replies.own, replies.index
-        fresh = Tangents(
-            weights[at], own["loss"], own["gradient"], np.zeros(len(at)), _curvatures(replies)
-        )
-        return self.heard(state, at, fresh)
-
-    def heard(self, state: State, sites: Array, fresh: Tangents) -> Tangents:
-        tangents = Tangents(*(array.copy() for array in tangents_of(state.arrays)))
-        for array, rows in zip(tangents, fresh, strict=True):
-            array[sites] = rows
-        return tangents
+        """Return all sites' tangents, after the replies to `evaluating`."""
+        return _updated(state, replies, weights[replies.index], replies.own["gradient"], 0)
 
     def _progress(self, solution: Solution, tangents: Tangents) -> dict[str, float]:
+        """Return the objective, and the gap or residual; nothing until every site has answered."""
         coupling, bounds = self.coupling, self.losses.bounds
         if np.isinf(tangents.errors).any():
             return {}
@@ -99,16 +99,23 @@ class Solver(Phase):
             objective = float(tangents.values.sum()) + coupling.value(solution.models)
         else:
             objective = certificate.objective(coupling, solution.models, tangents, bounds.most)
-        if bounds is not None and bounds.certifiable:
-            gap = certificate.gap(coupling, solution, tangents, bounds)
-            return {"objective": objective, "gap": gap}
+            if bounds.certifiable:
+                gap = certificate.gap(coupling, solution, tangents, bounds)
+                return {"objective": objective, "gap": gap}
         curvature, shape = self.losses.curvature, self.losses.shape
         residual = certificate.residual(coupling, solution, tangents, curvature, shape)
         return {"objective": objective, "residual": residual}
 
 
-def _curvatures(replies: Replies) -> Array:
-    return replies.own.get("curvature", np.zeros(len(replies.index)))
+def _updated(
+    state: State, replies: Replies, points: Array, gradients: Array, errors: Array | float
+) -> Tangents:
+    """Return the state's tangents, with new ones for the sites that have answered."""
+    new = points, replies.own["loss"], gradients, errors, replies.own.get("curvature", 0)
+    tangents = Tangents(*map(np.copy, tangents_of(state.arrays)))
+    for array, rows in zip(tangents, new, strict=True):
+        array[replies.index] = rows
+    return tangents
 
 
 def solution_of(arrays: Mapping[str, Array]) -> Solution:

@@ -14,9 +14,10 @@ from strategies.shared.training import learning_rates
 
 
 class _Averaging(Solver):
-    """With its neighbours held fixed, the squared penalty draws a site to their weighted mean.
+    """The solvers that draw a site to the weighted mean of its neighbours' models.
 
-    With any other penalty, such steps stall away from the optimum.
+    The squared penalty does just that when the neighbours are held fixed. With any other penalty,
+    such steps stall away from the optimum.
     """
 
     squared_only = True
@@ -30,6 +31,7 @@ class _Averaging(Solver):
         return self.coupling.graph.neighbour_means(state["models"]).astype(self.job.model.dtype)
 
     def moved(self, state: State, replies: Replies, weights: Array) -> Solution:
+        """Return the solution in which the sites that answered have these `weights`."""
         models = state["models"].copy()
         models[replies.index] = weights[replies.index]
         duals = 2 * self.coupling.strengths[:, None] * (self.coupling.graph.incidence @ models)
@@ -94,7 +96,11 @@ class PrimalDual(Solver):
 
     @cached_property
     def _steps(self) -> Array:
-        """A weak edge's step follows its stiffness. A strong one's would freeze its sites."""
+        """Each edge's dual step size.
+
+        A weak edge's follows its stiffness. A strong one's is bounded, or it would freeze its
+        sites.
+        """
         stiffness = self.coupling.stiffness(self.losses.distance, self.job.model.size)
         return np.asarray(1 / (1 / (2 * stiffness) + 2 / self.losses.rho))
 

@@ -21,7 +21,11 @@ _SUFFICIENT = 1e-4
 
 
 class Newton(Solver):
-    """`base` is the last accepted point, `height` its objective, and `descent` its derivative."""
+    """Rounds of Newton's method, with a backtracking line search.
+
+    In the state, `base` is the last accepted point, `height` its objective, and `descent` the
+    objective's derivative along the step from it.
+    """
 
     name = "newton"
 
@@ -40,28 +44,29 @@ class Newton(Solver):
         tangents = self.evaluated(state, replies, models)
         hessians = replies.over("hessian", state["hessians"])
         arrays = tangents._asdict() | {"hessians": hessians}
-        height = float(tangents.values.sum()) + coupling.value(models)
+        objective = float(tangents.values.sum()) + coupling.value(models)
         everyone = len(replies.index) == len(models)
         allowed = state["height"] * (1 + 1e-12) + _SUFFICIENT * state["descent"]
-        if everyone and not self.job.model.family.quadratic and height > allowed:
-            halved = {"models": (state["base"] + models) / 2, "descent": state["descent"] / 2}
-            return arrays | halved
+        if everyone and not self.job.model.family.quadratic and objective > allowed:
+            half_step = {"models": (state["base"] + models) / 2, "descent": state["descent"] / 2}
+            return arrays | half_step
 
-        solution = self._minimum(state, tangents, hessians, height)
+        solution = self._minimum(state, tangents, hessians, objective)
         offsets = solution.models - tangents.points
-        rises = dots(tangents.gradients, offsets)
-        descent = rises.sum() + coupling.value(solution.models) - coupling.value(models)
-        line = {"height": height if everyone else np.inf, "descent": min(descent, 0)}
+        linear_terms = dots(tangents.gradients, offsets)
+        descent = linear_terms.sum() + coupling.value(solution.models) - coupling.value(models)
+        line = {"height": objective if everyone else np.inf, "descent": min(descent, 0)}
         if self.job.model.family.quadratic:  # the sites need not be asked
-            turns = np.matvec(hessians, offsets)
-            values = tangents.values + rises + dots(offsets, turns) / 2
-            gradients = tangents.gradients + turns
+            hessian_products = np.matvec(hessians, offsets)
+            values = tangents.values + linear_terms + dots(offsets, hessian_products) / 2
+            gradients = tangents.gradients + hessian_products
             arrays |= {"points": solution.models, "values": values, "gradients": gradients}
         return arrays | solution._asdict() | {"base": models} | line
 
     def _minimum(
-        self, state: State, tangents: Tangents, hessians: Array, height: float
+        self, state: State, tangents: Tangents, hessians: Array, objective: float
     ) -> Solution:
+        """Solve GTVMin with each site's objective replaced by its quadratic."""
         losses = self.losses
         shape = losses.shape.power(1) if losses.shape else np.eye(hessians.shape[1])
         metric = hessians + _DAMPING * losses.rho * shape
@@ -74,6 +79,6 @@ class Newton(Solver):
             self.coupling,
             Quadratics(tangents.points, tangents.gradients, metric, losses.rho),
             solution_of(state.arrays),
-            accuracy=max(_MARGIN * tolerance, 1e-26) * height,
+            accuracy=max(_MARGIN * tolerance, 1e-26) * objective,
             iterations=_ITERATIONS,
         )
