@@ -1,6 +1,7 @@
 """Making a run's `Result`."""
 
 import platform
+from functools import cache
 from importlib.metadata import version
 from statistics import fmean
 
@@ -63,6 +64,7 @@ def _attempt(settings: Json, journal: Journal | None) -> Json:
     }
 
 
+@cache
 def versions() -> Json:
     libraries = {name: version(name) for name in ("flwr", "numpy", "scipy", "scikit-learn")}
     return {"fedkin": project()["version"], "python": platform.python_version()} | libraries

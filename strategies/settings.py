@@ -222,11 +222,13 @@ def differences(before: Json, now: Json) -> list[str]:
     return [key for key in sorted(before | now) if before.get(key) != now.get(key)]
 
 
+@cache
 def project() -> Json:
     """Return fedkin's own metadata. A host may have fedkin from the app's bundle alone."""
     return dict(tomllib.loads(PYPROJECT.read_text("utf-8"))["project"])
 
 
+@cache
 def definitions(section: type[Section] = Settings, prefix: str = "") -> dict[str, FieldInfo]:
     """Return each setting's definition by its dotted key."""
     fields: dict[str, FieldInfo] = {}
