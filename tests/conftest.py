@@ -1,6 +1,8 @@
+import gc
 import itertools
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -23,6 +25,35 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "system":
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries' objects, which it would scan again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def settings_converted_once():
+    """Remember the latest conversions of settings from and to their flat form.
+
+    Every exchange makes both at every node, which was a twentieth of the suite's time. Settings
+    are frozen, and any that differ from the latest are still parsed and checked in full.
+    """
+    load, flat, loaded = Settings.load, lru_cache(maxsize=64)(Settings.flat), {}
+
+    def load_once(given):
+        if (text := repr(given)) not in loaded:  # in which True is not 1
+            if len(loaded) == 64:
+                loaded.clear()
+            loaded[text] = load(given)
+        return loaded[text]
+
+    with (
+        patch.object(Settings, "load", staticmethod(load_once)),
+        patch.object(Settings, "flat", lambda self: dict(flat(self))),
+    ):
+        yield
 
 
 @pytest.fixture(autouse=True)

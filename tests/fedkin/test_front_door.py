@@ -27,6 +27,7 @@ def frame():
     return frame
 
 
+@pytest.mark.slow
 def test_run_then_predict_from_a_moved_folder(frame):
     ran = command(BIN / "fedkin", "run", *OWN, "ifca.clusters=2", "baselines=fedavg", "out=first")
     assert ran.returncode == 0
@@ -165,6 +166,7 @@ def test_a_damaged_run_is_explained(frame, name):
         fedkin.load(path)
 
 
+@pytest.mark.slow
 def test_heavy_libraries_load_only_where_they_are_used(frame):
     script = (
         "import sys, fedkin.cli; assert 'numpy' not in sys.modules;"

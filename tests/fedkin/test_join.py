@@ -10,7 +10,7 @@ import fedkin
 from base.errors import FedkinError
 from fedkin.checks.case import weights_of
 
-from support import BIN, as_file, command, regressions
+from support import as_file, regressions
 
 TRUTH = np.array([[2.0, -1, 0], [-2, 1, 1]])
 
@@ -28,10 +28,10 @@ def contents(saved):
     return {path.name: path.read_bytes() for path in saved.path.glob("[!.]*")}
 
 
-def test_the_command_adds_a_site_that_can_then_predict(run, settings):
+def test_the_command_adds_a_site_that_can_then_predict(run, cli, settings):
     before = run(settings, out="out")
     newcomer(TRUTH[1]).to_csv("new.csv", index=False)
-    printed = command(BIN / "fedkin", "join", "out", "new.csv", "--site", "Zürich").stdout
+    printed = cli("join", "out", "new.csv", "--site", "Zürich")[1]
     assert "'Zürich' has joined group 1, by 16 rows" in printed
     saved = fedkin.load("out")
     np.testing.assert_array_equal(weights_of(saved), weights_of(before)[[*range(6), 1]])

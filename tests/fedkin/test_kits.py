@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from base.errors import FedkinError
 from fedkin.deploy import checking, keys, register, services
 from fedkin.deploy.kits import CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
+from fedkin.deploy.writing import Deployment
 from fedkin.programs import free_port
 from server_app.flower_private import Node
 from server_app.recording import versions
@@ -32,6 +34,19 @@ def kits(cli):
         cli("deploy", "init", "kits", *hosts, "--site", "basel,zürich", "--port", free_port())[0]
         == 0
     )
+
+
+@pytest.fixture(scope="module")
+def folder_with_kits(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("deployment")):
+        Deployment(Path("kits")).create(["localhost"], free_port(), ["basel", "zürich"])
+    return folder
+
+
+@pytest.fixture
+def shared_kits(folder_with_kits, monkeypatch):
+    """Act as `kits` for the tests that change nothing, which can all have the same ones."""
+    monkeypatch.chdir(folder_with_kits)
 
 
 def verify(host):
@@ -51,7 +66,7 @@ def test_certificates_are_for_the_hosts_given_until_they_are_renewed(kits, cli):
     assert len(verify("fl.example.org")) == 2
 
 
-def test_each_kit_holds_its_own_secrets_alone(kits):
+def test_each_kit_holds_its_own_secrets_alone(shared_kits):
     secrets = [
         x for x in Path("kits").rglob("*") if x.is_file() and b"PRIVATE KEY" in x.read_bytes()
     ]
@@ -66,6 +81,7 @@ def test_each_kit_holds_its_own_secrets_alone(kits):
     assert "FEDKIN_USER=0:" not in (BASEL / ".env").read_text()
 
 
+@pytest.mark.slow
 def test_a_kits_image_holds_a_fedkin_that_runs(kits):
     script = (
         "import fedkin.deploy.writing as w; print(w.APP_ROOT);"
@@ -76,7 +92,7 @@ def test_a_kits_image_holds_a_fedkin_that_runs(kits):
 
 
 @pytest.mark.parametrize("path", [ROOT / "docker-compose.yml", HUB, BASEL], ids=lambda x: x.name)
-def test_services_are_confined_and_only_the_proxy_is_exposed(kits, path):
+def test_services_are_confined_and_only_the_proxy_is_exposed(shared_kits, path):
     services = yaml.safe_load((path / "compose.yaml" if path.is_dir() else path).read_text())[
         "services"
     ]
@@ -113,7 +129,7 @@ def test_services_are_confined_and_only_the_proxy_is_exposed(kits, path):
         (["check"], "holds no coordinator.toml or site.toml"),
     ],
 )
-def test_a_mistake_is_refused_and_changes_nothing(kits, cli, words, refusal):
+def test_a_mistake_is_refused_and_changes_nothing(shared_kits, cli, words, refusal):
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
     assert refusal in cli("deploy", *words)[0]
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import fedkin
-from fedkin.checks.case import weights_of
+from fedkin.checks import suite
+from fedkin.checks.case import Case, weights_of
 from fedkin.checks.grids import StoppedError, StoppingGrid
 from fedkin.runtimes.embedded import EmbeddedGrid
 
@@ -39,21 +40,29 @@ def test_the_example_passes_the_checks(cli):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "failure"),
+    ("old", "new", "check"),
     [
-        ("axis=0)", "axis=0) + np.random.default_rng().normal()", "same seed same result"),
+        ("axis=0)", "axis=0) + np.random.default_rng().normal()", suite.same_seed_same_result),
         (
             'given["round"])',
             'given["round"]) + site.table.numbers("x0").mean()',
-            "test rows change",
+            suite.test_rows_change_no_model,
         ),
-        ("axis=0)", "axis=0) + vars(self).setdefault('r', state.round)", "resumes after any"),
-        ("models = ", "models = replies.own['weights'][5] + 0 * ", "a site may miss rounds: Index"),
+        (
+            "axis=0)",
+            "axis=0) + vars(self).setdefault('r', state.round)",
+            suite.resumes_after_any_exchange,
+        ),
     ],
 )
-def test_the_checks_catch_a_fault(old, new, failure):
-    with pytest.raises(fedkin.FedkinError, match=failure):
-        fedkin.check(edited(old, new), task="regression", quiet=True)
+def test_a_check_catches_its_fault(tmp_path, old, new, check):
+    assert list(check(Case(tmp_path, {"strategy": edited(old, new), "task": "regression"})))
+
+
+def test_an_error_in_a_check_is_reported_under_its_name():
+    faulty = edited("models = ", "models = replies.own['weights'][5] + 0 * ")
+    with pytest.raises(fedkin.FedkinError, match="a site may miss rounds: Index"):
+        fedkin.check(faulty, task="regression", rounds=2, quiet=True)
 
 
 @pytest.mark.parametrize(

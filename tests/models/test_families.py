@@ -181,7 +181,7 @@ def exact_fit(task, frame):
         {"strategy": "local", "model.name": f"{ROOT}/tests/networks.py:linear"},
         {"strategy": "ifca", "ifca.clusters": 1},
         {"strategy": "gtv", "gtv.alpha": 0},
-        {"strategy": "gtv", "gtv.alpha": 0, "gtv.solver": "newton"},
+        {"strategy": "gtv", "gtv.alpha": 0, "gtv.solver": "newton", "rounds": 10},
     ],
     ids=lambda settings: "-".join(map(str, settings.values()))[:20],
 )

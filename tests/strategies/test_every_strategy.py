@@ -56,31 +56,68 @@ RIVALS = {
     "fedrep": ["regression", "count"],
     "fedbn": ["classification"],
 }
-CASES = [
-    *(
-        pytest.param(
-            {"strategy": x.name, "task": task}, marks=[pytest.mark.slow] * (task in EVENTS)
-        )
-        for x in METHODS
-        for task in (RIVALS.get(x.name) or x.tasks)
-    ),
-    *(
-        pytest.param({"strategy": name} | variant, marks=pytest.mark.slow)
-        for name in VARIANTS
-        for variant in VARIANTS[name]
-    ),
+COMMON = {"ifca.clusters": 2, "fmtc.clusters": 3, "gtv.neighbours": 2, "fedem.components": 2}
+COMMON |= {"fedprox.mu": 0.1, "ditto.mu": 0.1, "fedrep.steps": 2}
+
+#: What the task can change: the scores, the use of the labels, and sites that have few or none.
+OF_THE_TASK = [
+    suite.saved_models_give_the_scores,
+    suite.test_rows_change_no_model,
+    suite.a_site_may_have_one_row_or_no_labels,
+]
+#: What a method's phases and steps can get wrong, whatever the task. Two checks are left out. The
+#: engine sorts the replies before a method sees them, so their order is tested once, below. And a
+#: resumed run can equal an unbroken one only if the same seed gives the same result.
+OF_THE_METHOD = [
+    suite.dealing_changes_nothing,
+    suite.resumes_after_any_exchange,
+    suite.a_site_may_miss_rounds,
 ]
 
 
-@pytest.fixture(params=CASES, ids=lambda case: "-".join(Path(str(x)).name for x in case.values()))
-def case(request, tmp_path):
-    common = {"ifca.clusters": 2, "fmtc.clusters": 3, "gtv.neighbours": 2}
-    common |= {"fedem.components": 2, "fedprox.mu": 0.1, "ditto.mu": 0.1, "fedrep.steps": 2}
-    return Case(tmp_path, common | request.param)
+def checked(settings, checks, slow=False):
+    name = "-".join(Path(str(x)).name for x in settings.values())
+    return pytest.param(settings, checks, id=name, marks=pytest.mark.slow if slow else ())
 
 
-def test_the_common_checks(case):
-    assert {check.__name__: faults for check in CHECKS if (faults := list(check(case)))} == {}
+def cases():
+    for method in METHODS:
+        tasks = RIVALS.get(method.name) or method.tasks
+        # Classes take a method through most of its code.
+        main = "classification" if "classification" in tasks else tasks[0]
+        for task in tasks:
+            settings = {"strategy": method.name, "task": task}
+            if task in EVENTS:
+                yield checked(settings, CHECKS, slow=True)
+            else:
+                yield checked(
+                    settings, OF_THE_TASK + OF_THE_METHOD if task == main else OF_THE_TASK
+                )
+    for name, variants in VARIANTS.items():
+        for variant in variants:
+            yield checked({"strategy": name} | variant, CHECKS, slow=True)
+
+
+@pytest.mark.parametrize(("settings", "checks"), list(cases()))
+def test_the_common_checks(tmp_path, settings, checks):
+    case = Case(tmp_path, COMMON | settings)
+    assert {check.__name__: faults for check in checks if (faults := list(check(case)))} == {}
+
+
+def test_every_check_is_either_of_each_method_or_of_the_engine():
+    once = {suite.same_seed_same_result, suite.reply_order_changes_nothing}
+    assert {*OF_THE_TASK, *OF_THE_METHOD} == set(CHECKS) - once
+
+
+@pytest.fixture
+def case(tmp_path):
+    """Return a case with every kind of exchange: single, in rounds, in lanes, and to evaluate."""
+    settings = {"strategy": "ifca", "task": "regression", "summaries": False}
+    return Case(tmp_path, COMMON | settings)
+
+
+def test_the_order_of_the_replies_changes_nothing(case):
+    assert not list(suite.reply_order_changes_nothing(case))
 
 
 def test_the_check_of_absence_can_fail_for_a_strategy_of_one_exchange(tmp_path, monkeypatch):
@@ -101,7 +138,7 @@ def test_a_run_resumes_within_its_choice_baselines_and_comparison(strategy, tmp_
     assert not list(suite.test_rows_change_no_model(case))
 
 
-def test_flowers_own_loop_can_drive_it(case, monkeypatch):
+def test_flowers_own_loop_can_drive_a_method(case, monkeypatch):
     ours = case.plain
     monkeypatch.setattr(
         Method, "start", lambda self, grid: Strategy.start(self, grid, ArrayRecord(), num_rounds=60)
@@ -113,7 +150,9 @@ def test_flowers_own_loop_can_drive_it(case, monkeypatch):
 def test_sites_with_one_row_or_no_labels_take_part(name, run):
     frame = regressions([[1, 2]] * 4, rows=[30, 30, 1, 5])
     frame.loc[frame["site"] == "s03", "y"] = np.nan
-    saved = run(as_file(frame), {"ifca.clusters": 1}, strategy=name)
+    # The rivals choose their settings by one shared search, so FedProx alone is left to it.
+    given = {"ifca.clusters": 1, "fedem.components": 2, "ditto.mu": 1.0, "fedrep.steps": 10}
+    saved = run(as_file(frame), given, strategy=name)
     assert np.isfinite(saved.predict({"x0": [1.0]}, site="s02")).all()
     assert any("'s03'" in warning for warning in saved.result["warnings"])
     if name == "local":

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from flwr.app import Message
 
+import fedkin
 from base.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.checks.grids import FaultyGrid, StoppedError, StoppingGrid, silence
@@ -18,10 +19,25 @@ from strategies.engine.replies import gather
 from support import as_file, crash, regressions
 
 
-@pytest.fixture
-def settings():
+def settings_in(folder):
     frame = regressions(np.random.default_rng(0).normal(size=(4, 3)))
-    return as_file(frame) | {"strategy": "fedavg", "rounds": 4, "train.lr": 0.1}
+    return as_file(frame, folder / "sites.csv") | {
+        "strategy": "fedavg",
+        "rounds": 4,
+        "train.lr": 0.1,
+    }
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return settings_in(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def absent(tmp_path_factory):
+    """Return the run in which 's02' is silent in round 2."""
+    folder, grid = tmp_path_factory.mktemp("absent"), FaultyGrid(4, "s02", {2}, silence)
+    return fedkin.run(settings_in(folder), out=folder / "run", runtime=grid, quiet=True)
 
 
 def tampering(change):
@@ -46,8 +62,7 @@ def tampering(change):
         (tampering(lambda _, stamp: wire.Stamp(stamp.exchange - 1, 1)), "round 1 (exchange 3)"),
     ],
 )
-def test_a_bad_reply_counts_as_none(settings, run, fault, reason):
-    absent = run(settings, grid=FaultyGrid(4, "s02", {2}, silence))
+def test_a_bad_reply_counts_as_none(settings, run, absent, fault, reason):
     rejected = run(settings, grid=FaultyGrid(4, "s02", {2}, fault))
     np.testing.assert_array_equal(weights_of(rejected), weights_of(absent))
     (warning,) = rejected.result["warnings"]

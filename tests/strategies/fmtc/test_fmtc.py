@@ -185,7 +185,7 @@ def test_the_middle_of_a_plateau_is_chosen(scores, k):
 
 
 def test_local_is_beta_zero_and_labels_change_no_model(run, cluster):
-    frame = blobs()
+    frame = blobs(sites=3)
     unshared = cluster(frame, beta=0)
     frame["y"] = frame["y"].to_numpy()[::-1]
     settings = {"fmtc.clusters": 3, "fmtc.ids": "common", "fmtc.map": "landmarks"}
@@ -195,7 +195,7 @@ def test_local_is_beta_zero_and_labels_change_no_model(run, cluster):
 
 @pytest.mark.parametrize("settings", [{}, {"p": 0.5}, {"solver": "gradient"}])
 def test_dual_ascent_closes_the_gap_between_maps_and_consensus(cluster, settings):
-    primal = rounds_of(cluster(blobs(), **settings))["primal"].tolist()
+    primal = rounds_of(cluster(blobs(sites=4), **settings))["primal"].tolist()
     assert primal[0] > 0.1
     assert primal[-1] < 0.01
 
@@ -230,12 +230,10 @@ def test_rounds_follow_admm_written_out_with_dense_matrices(cluster, monkeypatch
 
 
 def test_the_history_has_the_papers_objective(cluster):
-    frame = blobs(sites=5, rows=40)
-    histories = {beta: rounds_of(cluster(frame, beta=beta, rounds=1)) for beta in (0, 0.2)}
-    saved = cluster(frame, beta=0.2, rounds=1)
+    alone, saved = (cluster(blobs(sites=5, rows=40), beta=beta, rounds=1) for beta in (0, 0.2))
     maps = maps_of(saved)
     values = np.linalg.svd((maps @ dft(3, scale="sqrtn")).transpose(2, 0, 1), compute_uv=False)
-    penalty = histories[0.2]["objective"].item() - histories[0]["objective"].item()
+    penalty = rounds_of(saved)["objective"].item() - rounds_of(alone)["objective"].item()
     assert penalty == pytest.approx(0.2 * np.maximum(values - 0.2 / 0.6, 0).sum())
 
 
@@ -255,7 +253,7 @@ def test_only_the_site_axis_depends_on_the_order_of_the_sites(cluster):
     def change(axis):
         grams = []
         for rows in (frame, renamed):
-            saved = cluster(rows, axis=axis, align=False, data={"split-column": "use"})
+            saved = cluster(rows, axis=axis, align=False, rounds=3, data={"split-column": "use"})
             grams.append(saved.parameters("s00")["map"] @ saved.parameters("s00")["map"].T)
         return abs(grams[0] - grams[1]).max()
 
@@ -353,7 +351,7 @@ def test_unrelated_sites_are_named_and_lose_nothing(cluster):
     assert list(saved.groups.values()) == [0] * 7 + [None] * 3
     assert "Sharing would not help 's07', 's08', 's09'" in saved.result["warnings"][0]
     np.testing.assert_allclose(weights_of(saved)[7:], weights_of(unshared)[7:], atol=0.02)
-    assert set(cluster(frame, groups="one").groups.values()) == {0}
+    assert set(cluster(frame, groups="one", rounds=1).groups.values()) == {0}
 
 
 def test_wholly_unrelated_sites_get_their_local_models(cluster):
@@ -363,7 +361,7 @@ def test_wholly_unrelated_sites_get_their_local_models(cluster):
     np.testing.assert_array_equal(weights_of(saved), weights_of(cluster(frame, beta=0)))
 
 
-def test_faint_clusters_are_not_taken_for_mantel_(cluster):
+def test_faint_clusters_are_not_taken_for_related_sites(cluster):
     frame = scrambled(blobs(sites=12, rows=60, columns=10, spread=1.5, clusters=4), range(1, 13))
     assert gain(cluster(frame, clusters=4, baselines="local")) > -0.03
 
@@ -414,10 +412,10 @@ def test_a_cluster_at_the_mean_stays_whole(cluster, columns):
     assert cluster(frame).result["test"]["accuracy"] == 1
 
 
-def test_sites_share_where_the_test_of_mantel__has_no_power(cluster):
+def test_sites_share_where_mantels_test_has_no_power(cluster):
     frame = blobs(sites=10, rows=20, columns=20, clusters=2)
     frame.iloc[:, :20] = np.random.default_rng(0).normal(frame[["y"]], size=(200, 20))
-    saved = cluster(frame, clusters=2)
+    saved = cluster(frame, clusters=2, rounds=1)
     assert set(saved.groups.values()) == {0}
     assert "not tested" in saved.summary()
 
@@ -439,7 +437,7 @@ def test_sites_with_no_common_column_do_not_share(run):
         )
         for site, rows in frame.groupby("site")
     }
-    saved = run(as_folder(files), {"fmtc.clusters": 3}, strategy="fmtc")
+    saved = run(as_folder(files), {"fmtc.clusters": 3}, strategy="fmtc", rounds=1)
     assert list(saved.groups.values()) == [0, 0, 1, 1]
 
 
@@ -452,7 +450,7 @@ def test_common_ids_join_sites_that_hold_different_clusters(cluster):
 
 
 def test_landmarks_give_way_where_a_site_is_alone(cluster):
-    saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks")
+    saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks", rounds=1)
     assert saved.result["model"]["lift"]["name"] == "linear"
     assert "The map is linear" in saved.result["warnings"][1]
 
@@ -480,7 +478,7 @@ def test_sites_of_very_different_sizes_raise_no_false_alarm(cluster, rows):
 @pytest.mark.parametrize(
     "frame",
     [
-        blobs(sites=5, rows=[400, 30, 30, 4, 1], spread=0.3),
+        blobs(sites=5, rows=[200, 30, 30, 4, 1], spread=0.3),
         pd.concat([blobs(sites=3, rows=12, spread=0.3)] * 8),
         blobs(sites=3, rows=60, spread=0.001),
     ],
@@ -523,7 +521,7 @@ class AbsentGrid(EmbeddedGrid):
     """The node of 's01' misses these exchanges."""
 
     def __init__(self, exchanges):
-        super().__init__(nodes=8)
+        super().__init__(nodes=4)
         self.exchanges = exchanges
 
     def send_and_receive(self, messages, *, timeout=None):
@@ -535,12 +533,12 @@ class AbsentGrid(EmbeddedGrid):
 
 
 def test_a_site_that_misses_the_start_joins_later(cluster):
-    saved = cluster(blobs(), grid=AbsentGrid(range(3, 8)))
+    saved = cluster(blobs(sites=4), grid=AbsentGrid(range(3, 8)))
     assert saved.result["sites"]["s01"]["train"]["accuracy"] == 1
 
 
 def test_a_site_that_never_returns_gets_a_model_only_with_common_ids(cluster):
-    frame = blobs()
+    frame = blobs(sites=4)
     own = cluster(frame, grid=AbsentGrid(range(3, 99)))
     assert "s01" not in own.sites
     assert any("There is no model for 's01'" in warning for warning in own.result["warnings"])

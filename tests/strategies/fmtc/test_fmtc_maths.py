@@ -133,10 +133,11 @@ def test_a_sites_updates_minimise_its_lagrangian(shape, layout, either_solver):
     for direction in rng.normal(size=(10, *best.shape)):
         assert lagrangian(polar(best + 1e-3 * direction)) > values[-1]
 
-    f = start
+    f, values = start, [lagrangian(start)]
     for _ in range(300):
-        before, f = f, problem.gradient_steps(f, problem.mapping(f, target), 1 / (4 + 2 * alpha))
-        assert lagrangian(f) <= lagrangian(before) + 1e-10
+        f = problem.gradient_steps(f, problem.mapping(f, target), 1 / (4 + 2 * alpha))
+        values.append(lagrangian(f))
+    assert (np.diff(values) <= 1e-10).all()
     # The problem is not convex, so the two may end at different points. Neither moves the other's.
     assert lagrangian(problem.polar_steps(f, target)) == pytest.approx(lagrangian(f), abs=1e-6)
     still = problem.gradient_steps(best, problem.mapping(best, target), 0.2)

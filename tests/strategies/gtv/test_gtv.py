@@ -18,7 +18,7 @@ from data.schema.splits import Split, Use
 from fedkin.checks.case import weights_of
 from strategies.gtv.maths.penalties import PENALTIES
 
-from support import BIN, RAW, as_file, command, designs, regressions
+from support import RAW, as_file, designs, regressions
 
 PHI = {"squared": cp.sum_squares, "l2": cp.norm2, "l1": cp.norm1}
 TRUTH = np.repeat(2 * np.eye(3, 6), 8, axis=0)
@@ -165,10 +165,10 @@ def test_a_newcomer_solves_gtvmin_with_its_neighbours_held_fixed(run, stations, 
     np.testing.assert_allclose(weights_of(saved)[-1], w.value, atol=1e-3)
 
 
-def test_the_command_places_a_newcomer_by_its_coordinates(run, stations):
+def test_the_command_places_a_newcomer_by_its_coordinates(run, cli, stations):
     run(stations, out="out")
     Path("new.csv").write_text("lat,lon\n0.5,0.5\n")
-    printed = command(BIN / "fedkin", "join", "out", "new.csv", "--site", "new").stdout
+    printed = cli("join", "out", "new.csv", "--site", "new")[1]
     assert "'new' has joined group 0, by its coordinates" in printed
     assert fedkin.load("out").predict({"x0": [1]}, "new") == pytest.approx(3, abs=0.3)
 

@@ -1,7 +1,9 @@
 """Every solver against CVXPY, closed forms and limiting cases."""
 
+import pickle
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -10,14 +12,20 @@ import pytest
 from scipy.linalg import block_diag
 from sklearn.linear_model import LogisticRegression
 
+import fedkin
 from base.errors import FedkinError
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of, sampled
-from fedkin.checks.grids import FaultyGrid, silence
 from strategies.gtv.maths import systems
+from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.groups import of_solution
+from strategies.gtv.server.losses import survey
 from strategies.gtv.server.solvers import SOLVERS
+from strategies.gtv.server.solvers.base import Effort
 
+from in_memory import carry_out, sites_of
 from support import RAW, as_file, designs, regressions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -38,20 +46,43 @@ def problem_on(edges, logistic=False, rows=(12, 30, 2, 9, 20, 15), inputs=2, **f
     return Pooled(sites, edges, **{"alpha": 0.2, "ridge": 0.05, "logistic": logistic} | fields)
 
 
-@pytest.fixture
-def solve(run):
-    def solve(problem, solver="admm", tolerance=1e-10, **more):
-        with as_settings(problem) as settings:
-            return run(settings, {"gtv.solver": solver, "gtv.tolerance": tolerance}, **more)
+def solve(problem, solver="admm", tolerance=1e-10, rounds=1000, participation=1, absent=()):
+    """Solve the problem on its arrays."""
+    settings = {"model.name": "linear", "model.ridge": problem.ridge}
+    settings |= {"gtv.penalty": problem.penalty, "participation": participation}
+    job, sites = sites_of(problem.sites, settings, problem.logistic)
+    graph = Graph(len(sites), problem.edges[:, :2].astype(int), problem.edges[:, 2].astype(float))
+    losses = carry_out(survey(job, "all"), sites)
+    fitting = Fitting(job, losses, graph, PENALTIES[problem.penalty], job.initial_weights())
+    plan = fitting.solve(fitting.coupling(problem.alpha), solver, Effort(rounds, tolerance))
+    models, state = carry_out(plan, sites, absent)
+    return SimpleNamespace(
+        models=models,
+        groups=of_solution(fitting, models),
+        converged=state.converged,
+        rounds=state.round,
+        metrics=state.metrics,
+    )
 
-    return solve
+
+_OPTIMA = {}
 
 
-def assert_optimal(problem, saved, atol=1e-3):
-    best, found = problem.solve(), models_of(saved)
-    assert saved.result["converged"]
-    assert problem.objective(found) <= problem.objective(best) * (1 + 1e-7)
-    np.testing.assert_allclose(found, best, atol=atol)
+def optimum(problem):
+    """Return CVXPY's models. It solves each problem once, for all of our solvers."""
+    if (key := pickle.dumps(problem)) not in _OPTIMA:
+        _OPTIMA[key] = problem.solve()
+    return _OPTIMA[key]
+
+
+def excess(problem, models):
+    return problem.objective(models) / problem.objective(optimum(problem)) - 1
+
+
+def assert_optimal(problem, solved, atol=1e-3):
+    assert solved.converged
+    assert excess(problem, solved.models) <= 1e-7
+    np.testing.assert_allclose(solved.models, optimum(problem), atol=atol)
 
 
 def least_squares(sites, ridge):
@@ -65,73 +96,82 @@ def least_squares(sites, ridge):
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
 @pytest.mark.parametrize("edges", [WEB, CHAIN], ids=["web", "chain"])
 @pytest.mark.parametrize("logistic", [False, True])
-def test_cvxpy_agrees(solve, solver, penalty, edges, logistic):
+def test_cvxpy_agrees(solver, penalty, edges, logistic):
     problem = problem_on(edges, logistic, penalty=penalty, alpha=0.05 if logistic else 0.7)
     assert_optimal(problem, solve(problem, solver))
 
 
 @pytest.mark.parametrize(("solver", "penalty"), [x for x in PAIRS if x[0] != "newton"])
-def test_a_fifth_of_the_sites_a_round_reach_a_certified_optimum(solve, solver, penalty):
+def test_a_fifth_of_the_sites_a_round_reach_a_certified_optimum(solver, penalty):
     ring = np.array([(i, (i + 1) % 10, 1 + i / 10) for i in range(10)])
     problem = problem_on(ring, rows=[15] * 10, penalty=penalty)
-    saved = solve(problem, solver, 1e-8, participation=0.2)
-    assert_optimal(problem, saved)
-    assert pd.read_csv(saved.path / "history.csv").query("phase == @solver")["sites"].max() == 2
+    assert_optimal(problem, solve(problem, solver, 1e-8, rounds=5000, participation=0.2))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_a_site_that_misses_rounds_does_not_move_the_optimum(solve, solver):
+def test_a_whole_run_reports_what_its_solver_reached(run, solver):
+    problem = problem_on(CHAIN, rows=(12, 0, 0, 9, 20, 0), penalty="squared")
+    participation = 1 if solver == "newton" else 0.5
+    with as_settings(problem) as settings:
+        saved = run(
+            settings, participation=participation, gtv={"solver": solver, "tolerance": 1e-4}
+        )
+    details, models = saved.result["details"], models_of(saved)
+    assert saved.result["converged"]
+    assert details["objective"] == pytest.approx(problem.objective(models))
+    assert 1 - 1 / (1 + excess(problem, models)) <= details["gap"] <= 1e-4
+    assert set(saved.history.query("phase == @solver")["sites"]) == {6 * participation}
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_site_that_misses_rounds_does_not_move_the_optimum(solver):
     problem = problem_on(CHAIN, logistic=True, penalty="squared")
-    grid = FaultyGrid(nodes=6, site="s00001", when={2, 4}, fault=silence)
-    assert_optimal(problem, solve(problem, solver, grid=grid))
+    assert_optimal(problem, solve(problem, solver, absent={(2, 1), (4, 1)}))
 
 
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
 @pytest.mark.parametrize("tolerance", [1e-1, 1e-4])
 @pytest.mark.parametrize("rows", [(12, 30, 2, 9, 20, 15), (12, 0, 0, 9, 20, 0)])
-def test_the_reported_gap_bounds_the_true_one(solve, solver, penalty, tolerance, rows):
+def test_the_reported_gap_bounds_the_true_one(solver, penalty, tolerance, rows):
     problem = problem_on(CHAIN, rows=rows, penalty=penalty)
-    saved = solve(problem, solver, tolerance)
-    reached, details = problem.objective(models_of(saved)), saved.result["details"]
-    assert details["objective"] == pytest.approx(reached)
-    assert 1 - problem.objective(problem.solve()) / reached - 1e-12 <= details["gap"] <= tolerance
+    solved = solve(problem, solver, tolerance)
+    true_gap = 1 - problem.objective(optimum(problem)) / problem.objective(solved.models)
+    assert true_gap - 1e-12 <= solved.metrics["gap"] <= tolerance
 
 
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
-def test_alpha_0_gives_local_fits(solve, solver, penalty):
+def test_alpha_0_gives_local_fits(solver, penalty):
     problem = problem_on(WEB, penalty=penalty, alpha=0)
     local = [least_squares([site], problem.ridge) for site in problem.sites]
-    np.testing.assert_allclose(models_of(solve(problem, solver)), local, atol=1e-4)
+    np.testing.assert_allclose(solve(problem, solver).models, local, atol=1e-4)
 
 
 @pytest.mark.parametrize(("solver", "penalty"), [x for x in PAIRS if not x[0].startswith("fed")])
-def test_a_huge_alpha_gives_the_global_fit(solve, solver, penalty):
+def test_a_huge_alpha_gives_the_global_fit(solver, penalty):
     problem = problem_on(CHAIN, penalty=penalty, alpha=1e7)
-    saved = solve(problem, solver, 1e-9)
-    assert saved.result["converged"]
-    np.testing.assert_allclose(
-        models_of(saved), [least_squares(problem.sites, 0.05)] * 6, atol=1e-4
-    )
-    assert set(saved.groups.values()) == {0}
+    solved = solve(problem, solver, 1e-9)
+    assert solved.converged
+    np.testing.assert_allclose(solved.models, [least_squares(problem.sites, 0.05)] * 6, atol=1e-4)
+    assert set(solved.groups) == {0}
 
 
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
 @pytest.mark.parametrize("alpha", [0.5, 3.9, 4.1])
-def test_two_sites_match_their_closed_form(solve, solver, penalty, alpha):
+def test_two_sites_match_their_closed_form(solver, penalty, alpha):
     # The objective is (w1 - 2)^2 + (w2 + 2)^2 + alpha phi(w1 - w2), and w1 = -w2.
     sites = [(np.empty((1, 0)), np.array([y])) for y in (2.0, -2.0)]
-    saved = solve(Pooled(sites, np.array([[0, 1, 1]]), penalty, alpha, ridge=0), solver, 1e-13)
+    solved = solve(Pooled(sites, np.array([[0, 1, 1]]), penalty, alpha, ridge=0), solver, 1e-13)
     first = 2 / (1 + 2 * alpha) if penalty == "squared" else max(2 - alpha / 2, 0)
-    np.testing.assert_allclose(models_of(saved).ravel(), [first, -first], atol=1e-5)
+    np.testing.assert_allclose(solved.models.ravel(), [first, -first], atol=1e-5)
 
 
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
-def test_without_strong_convexity_it_stops_by_the_residual(solve, solver, penalty):
+def test_without_strong_convexity_it_stops_by_the_residual(solver, penalty):
     problem = problem_on(CHAIN, penalty=penalty, alpha=0.7, ridge=0)
-    saved = solve(problem, solver, 1e-8)
-    assert saved.result["details"]["gap"] is None
-    assert saved.result["details"]["residual"] <= 1e-8
-    assert problem.objective(models_of(saved)) <= problem.objective(problem.solve()) * (1 + 1e-7)
+    solved = solve(problem, solver, 1e-8)
+    assert "gap" not in solved.metrics
+    assert solved.metrics["residual"] <= 1e-8
+    assert excess(problem, solved.models) <= 1e-7
 
 
 @pytest.mark.parametrize("solver", ["admm", "newton", "primal-dual"])
@@ -147,19 +187,19 @@ def test_many_classes_match_scikit_learn_when_all_is_fused(run, solver):
 
 
 @pytest.mark.parametrize("logistic", [False, True])
-def test_a_model_too_wide_for_hessians_is_certified_too(solve, logistic):
+def test_a_model_too_wide_for_hessians_is_certified_too(logistic):
     problem = problem_on(CHAIN, logistic, inputs=140)
     assert_optimal(problem, solve(problem))
 
 
 @pytest.mark.parametrize("solver", ["admm", "newton"])
-def test_a_graph_too_wide_to_factor_gives_the_same(solve, solver, monkeypatch):
+def test_a_graph_too_wide_to_factor_gives_the_same(solver, monkeypatch):
     monkeypatch.setattr(systems, "_WIDEST", 0)
     problem = problem_on(WEB)
     assert_optimal(problem, solve(problem, solver))
 
 
-def test_newton_takes_one_round_however_the_features_are_scaled(solve):
+def test_newton_takes_one_round_however_the_features_are_scaled():
     problem = problem_on(CHAIN, penalty="squared")
     problem = replace(problem, sites=[(x * [0.01, 100] + 50, y) for x, y in problem.sites])
     parts = [(np.column_stack([x, np.ones(len(x))]), y) for x, y in problem.sites]
@@ -167,12 +207,12 @@ def test_newton_takes_one_round_however_the_features_are_scaled(solve):
     hessian = block_diag(*(x.T @ x / len(x) + np.diag([0.05, 0.05, 0]) for x, _ in parts))
     hessian += 0.2 * np.kron(incidence.T @ np.diag(CHAIN[:, 2]) @ incidence, np.eye(3))
     exact = np.linalg.solve(hessian, np.concatenate([x.T @ y / len(x) for x, y in parts]))
-    saved = solve(problem, "newton", 1e-8)
-    assert saved.result["rounds"] == 1
-    np.testing.assert_allclose(models_of(saved).ravel(), exact, atol=1e-5)
+    solved = solve(problem, "newton", 1e-8)
+    assert solved.rounds == 1
+    np.testing.assert_allclose(solved.models.ravel(), exact, atol=1e-5)
 
 
-def test_newtons_line_search_brings_it_back_from_far_away(solve, monkeypatch):
+def test_newtons_line_search_brings_it_back_from_far_away(monkeypatch):
     problem = problem_on(CHAIN, logistic=True, ridge=1e-3, alpha=0.01)
     monkeypatch.setattr(
         "models.linear.model.Linear.initial", lambda model, rng: np.full(model.size, 9.0)
@@ -180,23 +220,30 @@ def test_newtons_line_search_brings_it_back_from_far_away(solve, monkeypatch):
     assert_optimal(problem, solve(problem, "newton"), atol=0.01)
 
 
-def test_stopping_short_is_reported(solve):
-    result = solve(problem_on(WEB, penalty="squared", alpha=1e4), "fedrelax", rounds=5).result
+def test_stopping_short_is_reported(run):
+    with as_settings(problem_on(WEB, penalty="squared", alpha=1e4)) as settings:
+        result = run(settings, {"gtv.solver": "fedrelax", "gtv.tolerance": 1e-10}, rounds=5).result
     assert not result["converged"]
     assert result["details"]["gap"] > 1e-10
     assert any("did not reach gtv.tolerance in 5" in warning for warning in result["warnings"])
 
 
+@pytest.fixture(scope="module")
+def networks(tmp_path_factory):
+    """Return the settings for a network at six like sites, and its spread without coupling."""
+    folder = tmp_path_factory.mktemp("networks")
+    settings = as_file(regressions([[2, -1, 0]] * 6, rows=12, noise=0.3), folder / "sites.csv")
+    settings |= {"strategy": "gtv", "model.name": "mlp", "model.hidden": 8}
+    apart = fedkin.run(settings, {"gtv.alpha": 0}, out=folder / "apart", quiet=True)
+    return settings, models_of(apart).std(axis=0).mean()
+
+
 @pytest.mark.parametrize(("solver", "penalty"), [x for x in PAIRS if x[0] != "newton"])
-def test_a_network_is_coupled_by_inexact_steps(run, solver, penalty):
-    frame = regressions([[2, -1, 0]] * 6, rows=12, noise=0.3)
-    settings = as_file(frame) | {"strategy": "gtv", "model.name": "mlp", "model.hidden": 8}
-    spreads = []
-    for alpha in (0, 1):
-        saved = run(settings, gtv={"alpha": alpha, "solver": solver, "penalty": penalty})
-        spreads.append(models_of(saved).std(axis=0).mean())
+def test_a_network_is_coupled_by_inexact_steps(run, networks, solver, penalty):
+    settings, spread_apart = networks
+    saved = run(settings, gtv={"alpha": 1, "solver": solver, "penalty": penalty})
     details = saved.result["details"]
-    assert spreads[1] < spreads[0] / 3
+    assert models_of(saved).std(axis=0).mean() < spread_apart / 3
     assert saved.result["train"]["r2"] > 0.9
     assert (saved.result["converged"], details["gap"]) == (True, None)
     assert details["residual"] > 0
@@ -219,32 +266,31 @@ def test_what_a_solver_cannot_do_is_refused(run, settings, message):
 @pytest.mark.parametrize("solver", ["admm", "newton"])
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("logistic", [False, True])
-def test_unscaled_features_take_few_rounds(solve, solver, penalty, logistic):
+def test_unscaled_features_take_few_rounds(solver, penalty, logistic):
     problem = problem_on(CHAIN, logistic, [25] * 6, penalty=penalty, alpha=0.05, ridge=1e-3)
     problem = replace(problem, sites=[(x * [0.1, 100] + [0, 300], y) for x, y in problem.sites])
-    saved = solve(problem, solver, 1e-8, rounds=80)
-    assert_optimal(problem, saved, atol=0.01)
+    assert_optimal(problem, solve(problem, solver, 1e-8, rounds=80), atol=0.01)
 
 
 @pytest.mark.parametrize("solver", ["admm", "newton", "primal-dual"])
-def test_a_residual_is_not_fooled_by_the_features_scales(solve, solver):
+def test_a_residual_is_not_fooled_by_the_features_scales(solver):
     problem = problem_on(CHAIN, penalty="squared", alpha=0.01, ridge=0, rows=[20] * 6, inputs=3)
     problem = replace(problem, sites=[(x * [1, 1e3, 1e-3], y) for x, y in problem.sites])
-    saved = solve(problem, solver, 1e-6, rounds=200)
-    excess = problem.objective(models_of(saved)) / problem.objective(problem.solve()) - 1
-    assert saved.result["converged"] or solver == "primal-dual"
-    assert excess < 1e-4 or not saved.result["converged"]
+    solved = solve(problem, solver, 1e-6, rounds=200)
+    assert solved.converged or solver == "primal-dual"
+    assert excess(problem, solved.models) < 1e-4 or not solved.converged
 
 
-def test_the_gap_is_relative_however_small_the_targets(solve):
+def test_the_gap_is_relative_however_small_the_targets():
     problem = problem_on(CHAIN, penalty="squared")
     tiny = replace(problem, sites=[(x, 1e-10 * y) for x, y in problem.sites])
-    np.testing.assert_allclose(1e10 * models_of(solve(tiny)), problem.solve(), atol=1e-4)
+    np.testing.assert_allclose(1e10 * solve(tiny).models, optimum(problem), atol=1e-4)
 
 
-def test_the_greatest_alpha_still_gives_the_global_fit(solve):
+def test_the_greatest_alpha_still_gives_the_global_fit(run):
     problem = problem_on(CHAIN, penalty="squared", alpha=1e30)
-    saved = solve(problem)
+    with as_settings(problem) as settings:
+        saved = run(settings, {"gtv.tolerance": 1e-10})
     assert saved.result["converged"]
     np.testing.assert_allclose(models_of(saved)[0], least_squares(problem.sites, 0.05), atol=1e-4)
 
