@@ -56,7 +56,9 @@ def decode(masked: Iterable[Array], shapes: Shapes) -> dict[str, Array]:
     words = as_array(total, shapes).view("<u4").reshape(-1, _WORDS).astype(np.int64)
     negative = words[:, -1] < 2**31
     words[:, -1] -= 2**31
-    words[negative] += [-(2**32), *[1 - 2**32] * (_WORDS - 2), 1]
+    # Borrow through a negative number's words, so that none is positive and no digits cancel.
+    words[negative, :-1] -= 2**32
+    words[negative, 1:] += 1
     values = (words * _UNITS).sum(axis=1)
     if values[-1]:
         raise FedkinError(

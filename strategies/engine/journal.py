@@ -48,9 +48,10 @@ class Journal:
         entries = (Entry(**x | {"state": State(**x["state"])}) for x in saved.get("entries", []))
         self._waiting = {entry.key: entry for entry in entries}
         self._unkeyed = format1.Phases(arrays, saved)
-        for name, array in arrays.items() if self._waiting else ():
-            key, _, name = name.partition("/")
-            self._waiting[key].state.arrays[name] = array
+        if self._waiting:
+            for name, array in arrays.items():
+                key, _, name = name.partition("/")
+                self._waiting[key].state.arrays[name] = array
         if saved:
             self._entries[0].warnings += saved["warnings"]
             self.resumed_at = 1

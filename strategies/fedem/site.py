@@ -39,7 +39,7 @@ def train_components(job: Job, sites: Sequence[Site], common: Given, each: Given
     """
     training = local_training(job, common["round"], common["lr"])
 
-    def begin(site: Site) -> tuple[float, Array, dict[int, Start]]:
+    def e_step(site: Site) -> tuple[float, Array, dict[int, Start]]:
         """Return the site's loss, each component's share of its rows, and those to train."""
         rows, seed, starts = site.fitting, seed_in(job, common["round"], site), {}
         trials, _, responsibilities = _e_step(job.model, rows, common, _STEPS)
@@ -55,7 +55,7 @@ def train_components(job: Job, sites: Sequence[Site], common: Given, each: Given
         return np.sum(responsibilities * [trial.losses for trial in trials]), shares, starts
 
     def work(stack: range) -> Iterator[Part]:
-        begun = {at: begin(sites[at]) for at in stack}
+        begun = {at: e_step(sites[at]) for at in stack}
         owners = [sites[at] for at, (*_, some) in begun.items() for _ in some]
         starts = [start for *_, some in begun.values() for start in some.values()]
         descents = iter(train_sites(job, owners, starts, training) if starts else ())

@@ -15,7 +15,8 @@ def k_means(
     kmeans = KMeans(min(clusters, distinct), n_init=10, random_state=rng.integers(2**31))
     used = list(dict.fromkeys(kmeans.fit_predict(points, sample_weight=weights).tolist()))
     # With fewer distinct points than clusters, the spare ones repeat the first and stay empty.
-    return np.asarray(kmeans.cluster_centers_[used + used[:1] * (clusters - len(used))])
+    spare = [used[0]] * (clusters - len(used))
+    return np.asarray(kmeans.cluster_centers_[used + spare])
 
 
 def separation(points: Array, centroids: Array) -> float:

@@ -15,7 +15,7 @@ _SWEEPS = 3  # a budget
 
 
 def regrouped(residuals: Array, counts: Array, groups: Array) -> tuple[Array, float]:
-    """Raise the marginal likelihood, by moving single sites and by merging groups.
+    """Return groups of a higher marginal likelihood, found by moving sites and merging groups.
 
     `residuals` is (sites, classes, length): sums over rows, divided by the root of their count.
     Also return how well the rest of its group predicts a site, as the mean log Bayes factor.

@@ -145,10 +145,11 @@ def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
     factor = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
     regime = replace(regime, lr=factor * trained.lr, attendance="quorum")
     state = yield Pruning(job, trained.models, regime, *bounds(job, tried))
-    trained, weakest = replace(trained, state=state).sound(job), state.info.get("weakest")
+    trained = replace(trained, state=state).sound(job)
+    weakest = state.info.get("weakest")
     dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]
     crowded = is_crowded(job, trained.models, tried)
-    return Found(trained, tried, dropped, weakest and Verdict(*weakest), crowded)
+    return Found(trained, tried, dropped, Verdict(*weakest) if weakest else None, crowded)
 
 
 def bounds(job: Job, tried: int) -> tuple[int, int]:
