@@ -146,6 +146,12 @@ class Trainable(Model, frozen=True):
         """Try each of several weights, which agree in their first `shared` entries."""
         return [Trial(self.losses(self.outputs(weights, rows.x), rows)) for weights in candidates]
 
+    def trials_at(
+        self, candidates: Sequence[Array], sites: Sequence[Rows], shared: int = 0
+    ) -> list[list[Trial]]:
+        """Do as `trials` for each of a few sites."""
+        return [self.trials(candidates, rows, shared) for rows in sites]
+
     def loss(self, weights: Array, rows: Rows) -> float:
         """Return the mean loss, without the ridge; 0 for no rows."""
         return self.trials([weights], rows)[0].loss

@@ -64,6 +64,29 @@ class Dense(Trainable, frozen=True):
             trials.append(Trial(self.losses(self._later_outputs(weights, first), rows), first))
         return trials
 
+    def trials_at(
+        self, candidates: Sequence[Array], sites: Sequence[Rows], shared: int = 0
+    ) -> list[list[Trial]]:
+        """Take all rows at once: large products are quicker, and threads wait less for Python."""
+        plain = all(isinstance(rows.x, np.ndarray) and rows.y.ndim == 1 for rows in sites)
+        if not (plain and len(sites) > 1 and isinstance(self, MLP)):
+            return super().trials_at(candidates, sites, shared)
+        sizes = [len(rows) for rows in sites]
+        x = np.concatenate([rows.x for rows in sites], dtype=candidates[0].dtype)
+        y, factors = (
+            np.concatenate(z) for z in zip(*((r.y, r.weights) for r in sites), strict=True)
+        )
+        offsets = np.repeat([self.offsets(rows) for rows in sites], sizes, axis=0)
+        cuts, each = np.cumsum(sizes)[:-1], []
+        for at, weights in enumerate(candidates):
+            if not (at and shared):
+                first = self.first_outputs(weights, x)
+            outputs = self._later_outputs(weights, first)
+            outputs += offsets
+            losses = self.losses(outputs, Rows(x, y, weight=factors))
+            each.append(map(Trial, np.split(losses, cuts), np.split(first, cuts)))
+        return [*map(list, zip(*each, strict=True))]
+
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
         x = rows.x.astype(weights.dtype, copy=False)
         first = self.first_outputs(weights, x)

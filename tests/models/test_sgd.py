@@ -215,12 +215,15 @@ def test_proximal_steps_end_at_the_ridge_solution_around_the_centre(seed, rows, 
 
 
 @given(seeds, class_counts, st.booleans())
-def test_models_that_share_a_trunk_are_tried_as_each_would_be_alone(seed, classes, trunk):
+def test_models_tried_at_a_stack_of_sites_have_each_sites_own_losses(seed, classes, trunk):
     rng, model = np.random.default_rng(seed), dense_model(True, **loss_of(classes), ridge=0)
     shared, weights = model.trunk_size(1) * trunk, rng.normal(size=(3, model.size))
     weights[:, :shared] = weights[0, :shared]
-    rows = Rows(*sample(rng, classes, 9))
-    for trial, own in zip(model.trials(weights, rows, shared), weights, strict=True):
-        (expected,) = model.trials([own], rows)
-        np.testing.assert_allclose(trial.losses, expected.losses, atol=1e-12)
-        np.testing.assert_allclose(trial.first, expected.first, atol=1e-12)
+    sites = [
+        Rows(*sample(rng, classes, n), rng.normal(size=classes) if classes else None, None, w)
+        for n, w in ((9, None), (0, None), (4, rng.random(4)))
+    ]
+    for rows, trials in zip(sites, model.trials_at(weights, sites, shared), strict=True):
+        for trial, expected in zip(trials, model.trials(weights, rows), strict=True):
+            np.testing.assert_allclose(trial.losses, expected.losses, atol=1e-12)
+            np.testing.assert_allclose(trial.first, expected.first, atol=1e-12)

@@ -98,23 +98,28 @@ def local_rounds(
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
-    def choose(at: int) -> tuple[int, list[float], Start]:
-        """Return a site's choice, each offered model's loss, and the start of its steps."""
-        offer, rows = offers[at], _rows(job, sites[at], common["rows"])
-        trials = offer.trials(job, rows) if len(offer.models) > 1 else []
-        losses = [trial.loss for trial in trials]
-        best = int(np.argmin(losses or [0]))
-        start = Start(
-            offer.models[best],
-            rows,
-            seed_in(job, round, sites[at]),
-            centre=offer.models[best] if training.proximal else None,
-            first=trials[best].first if trials else None,
-        )
-        return offer.numbers[best], losses, start
+    def choose(stack: range) -> Iterator[tuple[int, list[float], Start]]:
+        """Yield each site's choice, each offered model's loss, and the start of its steps."""
+        rows = {at: _rows(job, sites[at], common["rows"]) for at in stack}
+        choosing, tried = [at for at in stack if len(offers[at].models) > 1], {}
+        if choosing:  # all who choose are offered the same
+            _, models, shared = offers[choosing[0]]
+            trials = job.model.trials_at(models, [rows[at] for at in choosing], shared)
+            tried = dict(zip(choosing, trials, strict=True))
+        for at in stack:
+            losses = [trial.loss for trial in tried.get(at, ())]
+            best = int(np.argmin(losses or [0]))
+            start = Start(
+                offers[at].models[best],
+                rows[at],
+                seed_in(job, round, sites[at]),
+                centre=offers[at].models[best] if training.proximal else None,
+                first=tried[at][best].first if losses else None,
+            )
+            yield offers[at].numbers[best], losses, start
 
     def work(stack: range) -> Iterator[Part]:
-        chosen = [choose(at) for at in stack]
+        chosen = list(choose(stack))
         starts = [start for *_, start in chosen]
         if one_gradient:  # unguarded: a step that overshoots at a site may suit the sites' mean
             descents = [x._replace(lr=training.lr) for x in descend(job.model, starts, training)]
