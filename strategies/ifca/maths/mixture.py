@@ -15,7 +15,7 @@ _SWEEPS = 3  # a budget
 
 
 def regrouped(residuals: Array, counts: Array, groups: Array) -> tuple[Array, float]:
-    """Raise the marginal likelihood, by moving single sites and by merging groups.
+    """Return groups of a higher marginal likelihood, found by moving sites and merging groups.
 
     `residuals` is (sites, classes, length): sums over rows, divided by the root of their count.
     Also return how well the rest of its group predicts a site, as the mean log Bayes factor.
@@ -69,4 +69,5 @@ def _merged(sites: Array, counts: Array, groups: Array) -> Array:
 
 
 def _totals(values: Array, groups: Array) -> Array:
+    """Sum the sites' rows in each group."""
     return np.tensordot(groups == np.arange(groups.max() + 1)[:, None], values, 1)
