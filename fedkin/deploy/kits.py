@@ -116,7 +116,8 @@ class SiteKit:
         config |= {"state": str(self.state), "key": str(self.key)}
         if self.peers.is_dir():
             config["peers"] = str(self.peers)
-        return config | said.limits | said.file_settings | said.corrections
+        reading = {key.replace("_", "-"): value for key, value in said.file_settings.items()}
+        return config | said.limits | reading | said.corrections
 
     def prepare_state(self) -> None:
         remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."
