@@ -39,7 +39,11 @@ class Size(NamedTuple):
 
 
 def divide(machines: Sequence[int], most: int) -> Size:
-    """Use the machines' cores with at `most` so many nodes. Python scales best by processes."""
+    """Use the machines' cores with at `most` so many nodes. Python scales best by processes.
+
+    That is one node for each core, unless there are more cores than `most`. The cores are then
+    divided among fewer nodes.
+    """
     sizes = [
         Size(min(sum(cpus // cores for cpus in machines), most), cores)
         for cores in range(1, max(machines) + 1)
