@@ -23,7 +23,9 @@ CERTIFICATE = "tls.crt"
 KEY = "tls.key"
 #: The name in the SuperLink's certificate, and of its container.
 SUPERLINK = "superlink"
-#: Where the proxy serves each registered key's card.
+#: Where the proxy serves each registered key's card, under a hash of the public key. A card holds
+#: the site's name and the coordinator's versions. It lets a node tell a key that is not registered
+#: from one that is already in use.
 CARDS_ROUTE = "/v1/fedkin/"
 
 Port = Annotated[int, Field(ge=1, le=65535)]

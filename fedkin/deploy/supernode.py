@@ -1,6 +1,7 @@
 """Flower's SuperNode, with its arguments, but quicker to ask for the next message.
 
-Flower's own sleeps 3 s whenever none is waiting, as is the case just after each reply.
+Flower's own sleeps 3 s whenever none is waiting, as is the case just after each reply. This one
+asks again after 0.25 s, and slows down to Flower's 3 s while no message comes.
 """
 
 import time
