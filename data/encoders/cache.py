@@ -1,4 +1,9 @@
-"""Features on disk, by the hash of what they were computed from. Processes may share the file."""
+"""Features on disk, by the hash of what they were computed from. Processes may share the file.
+
+Each encoder has one SQLite file. A row's key is the hash of its text, file content or pixels, so
+another seed, split or file name encodes nothing again. Features that are computed again after the
+file was deleted can differ by rounding.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping

@@ -63,7 +63,10 @@ def _for_text(folder: str) -> Network:
 
 
 def _for_images(folder: str) -> Network:
-    """Take the model's pooled output or, if it comes without a pooler, its first token."""
+    """Take the model's pooled output or, if it comes without a pooler, its first token.
+
+    CLIP's pooled output is its image projection. The model's own processor resizes and crops.
+    """
     transformers = library("transformers")
     # Sites must resize alike, whether or not they have torchvision.
     prepare = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_NO_CODE)
