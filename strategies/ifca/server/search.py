@@ -23,7 +23,8 @@ from strategies.shared.training import ROUNDS
 _MODELS, _FEW = 16, 1000
 #: The rounds for which they train before any is judged. Tuned.
 _WARM_UP = 8
-#: If more than this share of them is needed, some may hold two groups. Tuned.
+#: If more than this share of them is needed, some may hold two groups, so the search starts again
+#: with twice as many. Tuned.
 _CROWDED = 0.75
 _MOST_MODELS = 128  # a budget
 _MOST_PARTS = 10  # into which class shares may cut a group; a budget
