@@ -5,7 +5,8 @@ and one above. Neither depends on when or where the tangent was taken. So the ce
 exchange of its own, and no round in which every site answers.
 
 Cross-entropy is not strongly convex in its intercepts, which have no ridge. Their curvature at the
-tangent's point stands in for that.
+tangent's point stands in for that. A classifier's gap is therefore 1 until the slope in every
+site's intercepts is below that curvature.
 """
 
 from typing import NamedTuple

@@ -67,7 +67,9 @@ def join_nearest(points: Array, count: int) -> Graph:
 def join_alike(found: Nearest) -> Graph:
     """Join each site to its nearest, but weaken an edge that is far longer than its first two.
 
-    A group with fewer sites than neighbours has to choose some from outside.
+    A group with fewer sites than neighbours has to choose some from outside. An edge is too long
+    only if it also far exceeds the median site's second-shortest edge. Its weight then falls with
+    the fourth power of its length.
     """
     chosen, distances = others(found)
     weights = np.ones(distances.shape)

@@ -28,6 +28,7 @@ _EQUAL = 1e-3
 _DAMPING = 1e-9
 #: A solve on summaries aims this far below the tolerance, with so many iterations for a round.
 _MARGIN, _ITERATIONS = 1e-3, 4
+#: The effort for a candidate of a search, which need only be ranked.
 _ROUGH = Effort(rounds=25, tolerance=1e-3)  # a budget
 _ROUGH_NETWORK = Effort(rounds=8, tolerance=1e-3)  # a budget
 

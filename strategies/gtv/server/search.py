@@ -13,9 +13,10 @@ from strategies.gtv.site.solving import validate
 from strategies.linear.summaries import paired
 from strategies.shared.search import rank
 
-#: In half decades from the balanced alpha.
+#: The alphas to try, in half decades from the one at which the penalty and the losses have about
+#: equal curvature. Each site alone, and one model for all, are always tried too.
 _LADDER = range(-4, 6)  # a budget
-#: The most further steps at each end.
+#: The most further steps at each end, which unscaled inputs need.
 _MOST_MORE = 5
 #: Each of a network's candidates costs as much as a whole fit.
 _NETWORK_LADDER = range(-2, 3, 2)  # a budget
