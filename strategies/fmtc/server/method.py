@@ -1,4 +1,9 @@
-"""FMTC's plan: find the groups, agree a space, choose k, run ADMM, and label."""
+"""FMTC's plan: find the groups, agree a space, choose k, run ADMM, and label.
+
+A site may miss any exchange. If it misses the survey, it joins the group with the most rows, and if
+it misses round 1, it starts from its group's mean map. If it misses the labelling, it has a model
+only with common ids. In the search for k, all sites of a group share.
+"""
 
 from dataclasses import replace
 from typing import ClassVar
