@@ -58,7 +58,7 @@ def cluster(points: Array, clusters: int | None, seed: int) -> tuple[Array, list
         return np.asarray(KMeans(k, n_init=10, random_state=seed).fit_predict(points))
 
     distinct = len(np.unique(points, axis=0))
-    if clusters or distinct < 3:
+    if clusters or distinct < 3:  # a silhouette needs at least three different points
         return labels(min(clusters or 1, distinct)), [], None
     tried = [labels(k) for k in range(2, min(_MOST_CLUSTERS, distinct - 1) + 1)]
     scores = [float(silhouette_score(points, found)) for found in tried]
