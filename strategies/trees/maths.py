@@ -14,7 +14,8 @@ import numpy as np
 from base.arrays import Array
 from data.schema.rules import Condition, Rule
 
-_BINS = 64  # a budget
+#: The most bins into which an input is cut, at its quantiles. A budget.
+_BINS = 64
 #: The grid on which quantiles are found, in standard deviations. It is finest near the mean.
 _GRID = 0.1 * np.sinh(np.linspace(-7, 7, 1024))
 #: The most conditions in a rule. Tuned.

@@ -34,7 +34,7 @@ _RULES = range(30, 120, 10)
 _PATIENCE = 3
 #: Further rules must lower the validation loss by this share. Rule of thumb.
 _SLIGHT = 1e-3
-#: A real difference in that loss, as in a verdict.
+#: Random slopes must lower that loss by this share, which is a real difference in a verdict.
 _REAL = 0.05
 #: Beside the loss of all rows, in half decades.
 _RIDGES = [0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0]
