@@ -1,4 +1,15 @@
-"""Whether a fit by gradient steps has levelled off. docs/verdicts.md has the rules in words."""
+"""Whether a fit by gradient steps has levelled off, and so counts as converged.
+
+- A linear model has levelled off if its last two rounds hardly changed the objective, and their
+  trend, carried on, leaves little to fall.
+- With minibatches or absent sites, single rounds are too noisy for that. The objective's late trend
+  must then be small, and the weights must hardly grow from the middle third of the rounds to the
+  last.
+- A network has levelled off if, from the middle third to the last, its objective changed by a small
+  share of its whole fall. That fall is from the start, or from the loss of guessing if higher.
+
+These rules go by the past rounds, and prove nothing.
+"""
 
 from collections.abc import Sequence
 
