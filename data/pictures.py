@@ -35,7 +35,10 @@ class Picture:
         return f"{self.digest} {self.degrees:g}"
 
     def open(self) -> "Image.Image":
-        """Return it as a viewer shows it, in 8 bits of grey or colour."""
+        """Return it as a viewer shows it, in 8 bits of grey or colour.
+
+        An EXIF orientation is applied. Of several frames, the first is taken.
+        """
         from PIL import Image, ImageOps, UnidentifiedImageError
 
         try:

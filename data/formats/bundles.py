@@ -55,7 +55,10 @@ def from_npz(
 
 
 def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    """Return the columns `user`, `x` and `y`. An `x` of a square length is a grey image."""
+    """Return the columns `user`, `x` and `y`.
+
+    An `x` is numbers or one text. Numbers are a grey image if they make a square of 8 x 8 or more.
+    """
     text = open_text(file, origin, reading.encoding)
     with in_leaf_format(origin):
         users = json.load(text.file)["user_data"].items()
@@ -152,7 +155,10 @@ def _column(name: str, array: Array, origin: str) -> Array:
 
 
 def channels_last(array: Array) -> Array:
-    """Move the channels of images to the last axis, if they seem to come first."""
+    """Move the channels of images to the last axis, if they seem to come first.
+
+    They do if the first axis of an image has at most `_MOST_CHANNELS` entries, and the last more.
+    """
     if array.ndim == 4 and array.shape[1] <= _MOST_CHANNELS < array.shape[3]:
         return np.ascontiguousarray(np.moveaxis(array, 1, -1))
     return array

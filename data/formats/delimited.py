@@ -34,7 +34,11 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 
 def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:
-    """Tell a table from prose."""
+    """Say whether a `.txt` file is a table, and not a note.
+
+    It must have a column that the settings name. If they name none, every row must fit the header,
+    and the separator must not be the comma, which prose has too.
+    """
     with suppress(FedkinError):
         text = open_text(file, origin, reading.encoding)
         separator, header = _layout(text.file, origin, reading)

@@ -1,4 +1,7 @@
-"""A workbook's formulas that have no value. calamine gives them as empty cells."""
+"""A workbook's formulas that have no value. calamine gives them as empty cells.
+
+They are found in the workbook's XML. The old xls format has none, so there they count as missing.
+"""
 
 from zipfile import ZipFile
 

@@ -51,7 +51,7 @@ def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 
 def parquet_columns(file: IO[bytes], origin: str) -> list[tuple[str, Any]]:
-    """Return each column as an array of numbers, or else as a list."""
+    """Return each column as an array of numbers, or else as a list. A named index is a column."""
     import pyarrow
     from pyarrow import parquet, types
 

@@ -1,6 +1,7 @@
 """The numbers that Stata, SPSS and SAS show as dates or durations.
 
-pyreadstat knows only some of their formats, and takes 47 hours for 23 o'clock.
+pyreadstat knows only some of their formats, and takes 47 hours for 23 o'clock. Stata's weeks,
+months, quarters and years stay numbers.
 """
 
 import re

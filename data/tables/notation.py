@@ -28,7 +28,11 @@ _DIGITS = [
 
 
 def _read_number(cell: str) -> Readings:
-    """Read an amount with a decimal point, and with a decimal comma."""
+    """Read an amount with a decimal point, and with a decimal comma.
+
+    Thousands may be grouped, as in `1,234.5`, `1.234,5`, `1 234,5` or `1'234.5`. A currency sign is
+    dropped, `(3)` and `3-` are -3, and `12%` is 0.12.
+    """
     if not (amount := _AMOUNT.fullmatch(narrow(cell).replace("\N{MINUS SIGN}", "-"))):
         return None, None
     sign = "-" if amount["debit"] or amount["late"] or amount["last"] else amount["sign"]
@@ -64,7 +68,11 @@ _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
 
 def _read_date(cell: str) -> Readings:
-    """Read a date with any time: with the day first, and with the month first."""
+    """Read a date with any time: with the day first, and with the month first.
+
+    Examples are `2026/01/31`, `31.01.2026`, `31/01/26`, `31 Jan 2026`, `January 31, 2026` and SAS's
+    `31JAN2026:08:30:00`. A two-digit year must come last, and lies from 1969 to 2068.
+    """
     if not (moment := _MOMENT.fullmatch(narrow(cell))):
         return None, None
     try:
@@ -112,7 +120,10 @@ _ISO_DURATION = re.compile(
 
 
 def in_days(cell: str) -> str:
-    """Return a duration or a time of day as a number of days, and any other cell as it is."""
+    """Return a duration or a time of day as a number of days, and any other cell as it is.
+
+    `30:00:00`, `1 days 06:00:00` and `PT30H` are all 1.25, and `6:00:00 PM` is 0.75.
+    """
     if not (match := _DURATION.fullmatch(cell) or _ISO_DURATION.fullmatch(cell)):
         return cell
     parts = match.groupdict("")
