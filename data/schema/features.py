@@ -239,6 +239,7 @@ class Text(Term, frozen=True):
 
 @cache
 def _stop_words() -> frozenset[str]:
+    """Return the English stop words. Other languages' common words stay, with a low idf."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     return frozenset(ENGLISH_STOP_WORDS)

@@ -1,4 +1,9 @@
-"""Telling columns of ids, and rows that may be one person's although no column says so."""
+"""Telling columns of ids, and rows that may be one person's although no column says so.
+
+A column is taken for an id if it is named like one and has many values, if most rows have a value
+of their own, or if each value has a few rows at a single site. Whole numbers are judged in that way
+only if they have such a name, or count the rows up by one.
+"""
 
 import re
 from collections import Counter

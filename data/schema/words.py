@@ -19,7 +19,10 @@ _INVISIBLE = regex.compile("[\u00ad\u200c\u200d\u2060]")
 
 
 def words(text: str) -> list[str]:
-    """Return the words in lower case. Where no spaces mark them, pairs of characters stand in."""
+    """Return the words in lower case. Where no spaces mark them, pairs of characters stand in.
+
+    A word is two or more letters of any script, after NFKC normalisation.
+    """
     if text.isascii():  # the same words, four times as fast
         return _ASCII_WORD.findall(text.lower())
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).lower()
