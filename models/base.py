@@ -103,7 +103,11 @@ class Trainable(Model, frozen=True):
 
     dtype: ClassVar[type[np.floating]]
     learning_rates: ClassVar[tuple[float, ...]] = 0.3, 0.1, 0.03, 1.0
-    """Those that `train.lr=auto` tries with plain SGD, in half decades, the usual one first."""
+    """Those that `train.lr=auto` tries with plain SGD, in half decades, the usual one first.
+
+    For counts and survival they are divided by the events per row, to the nearest half decade.
+    Where no search runs, as in the first stage of `oneshot`, the usual one is taken.
+    """
 
     @property
     def columns(self) -> int:

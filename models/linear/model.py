@@ -43,7 +43,11 @@ class Linear(Dense, frozen=True):
         return self.family.link(rows[-self.columns :] / rows.sum())
 
     def flatness(self, counts: Sequence[int]) -> float:
-        """Return how many times less the objective curves at the `log_odds` than at zero."""
+        """Return how many times less the objective curves at the `log_odds` than at zero.
+
+        `train.lr=auto` raises its candidates by this factor, rounded down to half a decade: by 3
+        for an event in 20 rows, and by 10 for one in 100.
+        """
         assert isinstance(self.family, RowWise)
         outputs = np.stack([np.zeros(self.columns), self.log_odds(counts)])
         even, skewed = np.linalg.eigvalsh(self.family.curvature(outputs))[:, -1] + 2 * self.ridge

@@ -24,7 +24,10 @@ _MOST_ROWS = 2000
 
 
 def is_faster(model: Dense, start: Start, training: LocalTraining) -> bool:
-    """Say whether the form applies, and takes fewer operations for each unit than plain steps."""
+    """Say whether the form applies, and takes fewer operations for each unit than plain steps.
+
+    With full batches, that is roughly where a site has fewer rows than twice its inputs.
+    """
     (rows, inputs), cells = start.rows.x.shape, start.rows.x.size
     if training.optimizer != "sgd" or not 0 < rows <= _MOST_ROWS:
         return False

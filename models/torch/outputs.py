@@ -29,7 +29,10 @@ def prediction(returned: object, rows: int, outputs: int, source: str) -> torch.
 
 
 def to_logits(outputs: torch.Tensor, activation: Activation, columns: int) -> torch.Tensor:
-    """Undo a last activation. One logit is the second class's, against 0 for the first."""
+    """Undo a last activation. One logit is the second class's, against 0 for the first.
+
+    As in torch, a probability that has rounded to 0 or 1 has no gradient.
+    """
     if activation == "softmax":
         outputs = outputs.clamp_min(_FLOAT.tiny).log()
     elif activation == "sigmoid":

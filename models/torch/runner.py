@@ -51,6 +51,7 @@ class Runner:
         self._names = list(layout(builder))
         self.trained = [tensor for tensor in self._tensors() if tensor.requires_grad]
         buffers = self._module.named_buffers()
+        # Integer buffers, such as `num_batches_tracked`, do not travel. They start afresh.
         self._counters = {name: x.clone() for name, x in buffers if not x.is_floating_point()}
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
         self._training = False
@@ -93,7 +94,7 @@ class Runner:
                 tensor.grad = None
         self._training = batch is not None
         set_mode(self._module, self._training, self._eval_layers)
-        if batch == 1:  # one row has no statistics
+        if batch == 1:  # one row has no statistics, so BatchNorm uses its running ones
             for layer in self._norms:
                 layer.eval()
 

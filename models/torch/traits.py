@@ -149,7 +149,10 @@ def _ids(builder: Builder, built: Built) -> tuple[int, ...]:
 
 
 def _eval_layers(builder: Builder, built: Built) -> frozenset[str]:
-    """Name the layers that the user has put in evaluation mode, or that are frozen."""
+    """Name the layers that the user has put in evaluation mode, or that are frozen.
+
+    What lies between two frozen layers of a `Sequential` counts as frozen too.
+    """
     module, ran = built.module, set[nn.Module]()
     plain = (x for x in module.modules() if not isinstance(x, torch.jit.ScriptModule))
     hooks = [x.register_forward_pre_hook(lambda layer, _: ran.add(layer)) for x in plain]
