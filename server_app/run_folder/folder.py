@@ -41,12 +41,17 @@ class Description(Record):
     """model.json."""
 
     model: Json
+    """Its kind and sizes, with its loss's `family` or, for clustering, its feature map (`lift`)."""
     encoding: Schema = Field(alias="schema")
+    """Each of its `rules` is a list of an input's number, a cut, and whether to lie above it."""
     site_column: str
     missing: tuple[str, ...]
     sites: dict[str, int]
     """Each one's place in the parameters' stacks."""
     welcome: Json | None
+    """For a new site's cold start. The site chooses among the first so many `models`, and takes
+    `steps` at the learning `rate`. Under GTVMin it gets `alpha` and the sites' `places`, and under
+    `mixed` the relative `variances` around the first row of weights."""
     rare: Rare | None = None
     """What an export must withhold. Runs of 0.1.0 do not know."""
     source: str = ""
