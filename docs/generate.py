@@ -44,19 +44,22 @@ _VALUES = {
 #: The same for members.
 _MEMBERS = {
     "Run": {"path": "Its folder."},
-    "Job": {"model": "The model to fit.", "settings": "As attributes: `settings.train.lr`."},
+    "Job": {
+        "model": "The model to fit.",
+        "settings": "The run's settings, as in `settings.train.lr`.",
+    },
     "Method": {
-        "tasks": "Those that it can do.",
+        "tasks": "The tasks that the strategy can do.",
         "federation": "The sites' nodes, and the `journal` with the run's `warnings`.",
-        "job": "Its `Job`.",
+        "job": "The `Job`, with the settings and the sites.",
         "outcome": "After `start`, its `fit` and each site's `scores`.",
-        "start": "Run it to its end on a ServerApp's grid.",
+        "start": "Run the strategy to its end on a ServerApp's grid.",
     },
     "Phase": {
-        "name": "Its label in the log and the history.",
+        "name": "The phase's label in the log and the history.",
         "ended": "Say whether there are no more rounds.",
-        "job": "Its `Job`.",
-        "rounds": "The most that it takes.",
+        "job": "The `Job`, with the settings and the sites.",
+        "rounds": "The most rounds that the phase may take.",
     },
 }
 
@@ -92,7 +95,7 @@ def _fields(outputs: Outputs) -> str:
     return "<br>".join(
         f"{kind}: "
         + ", ".join(
-            f"`{name}{'*' * bool(copies)}{sizes and f'[{sizes}]'}`"
+            f"`{name}{'*' if copies else ''}{sizes and f'[{sizes}]'}`"
             for name, copies, sizes, _ in parsed(fields)
         )
         for kind, fields in kinds.items()

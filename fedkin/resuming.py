@@ -39,6 +39,8 @@ def _offer(settings: Settings, runtime: str) -> str:
         command = ["docker", "compose", "run", "--rm", "submit"]
         changed["out"] = os.path.relpath(settings.out)
     else:
-        command = ["fedkin", "run", *(["--runtime", runtime] * (runtime != "embedded"))]
+        command = ["fedkin", "run"]
+        if runtime != "embedded":
+            command += ["--runtime", runtime]
     words = [*command, *(f"{key}={value}" for key, value in changed.items()), "--resume"]
     return f"The run's state is saved. To go on:\n  {shlex.join(words)}"

@@ -71,7 +71,7 @@ def fit_all(grid: Grid, session: Session) -> Fits:
             change = {"settings": grown.best.ridge(kinds[name].pools) | chosen}
             change["rules"] = grown.best.job.schema.rules
         own = job.varied(change)
-        if name in ON_SUMMARIES and own.schema == job.schema:
+        if summaries and name in ON_SUMMARIES and own.schema == job.schema:
             methods[name] = kinds[name](federation, own, warm_start=summaries)
         else:
             methods[name] = kinds[name](federation, own)

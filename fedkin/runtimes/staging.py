@@ -14,7 +14,9 @@ from strategies.settings import PYPROJECT, Settings
 def stage(folder: Path, settings: Settings, server: str = "") -> None:
     """Write the app into `folder`. `server` names another of our ServerApps."""
     for name in ("",) if NESTED else ("fedkin", *APP_PACKAGES, plugins.FOLDER):
-        copy_files((APP_ROOT / name).rglob("*.py"), APP_ROOT, folder / ("fedkin" * NESTED))
+        copy_files(
+            (APP_ROOT / name).rglob("*.py"), APP_ROOT, folder / "fedkin" if NESTED else folder
+        )
     for key, name in settings.plugins:
         (folder / plugins.FOLDER).mkdir(exist_ok=True)
         copy = folder / plugins.FOLDER / plugins.copy_name(name)

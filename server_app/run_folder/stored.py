@@ -104,7 +104,8 @@ class Stored:
         if _SITE not in table.columns.keys() - table.unsound or table[_SITE].ndim > 1:
             return ""
         # It may as well be the site of a tumour.
-        return _SITE * any(self.known_as(x.strip()) in self.rows for x in set(table[_SITE]))
+        names_a_site = any(self.known_as(x.strip()) in self.rows for x in set(table[_SITE]))
+        return _SITE if names_a_site else ""
 
     def _has_feature(self, name: str) -> bool:
         return any(loose_key(feature.name) == name for feature in self.schema.features)

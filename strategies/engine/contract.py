@@ -22,7 +22,7 @@ Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Job:
-    """What server and sites both know."""
+    """A fit's settings, agreed encoding and sites. The server and the nodes both have it."""
 
     settings: Settings
     schema: Schema
@@ -97,7 +97,7 @@ class Part:
     own: Mapping[str, Array | float] = field(default_factory=dict)
     sums: Mapping[str, Array] = field(default_factory=dict)
     note: Any = None
-    """JSON."""
+    """Anything else to send, as JSON."""
 
 
 class Newcomers(NamedTuple):
@@ -112,7 +112,7 @@ class Newcomers(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """What a method has found."""
+    """A strategy's result: the model, and each site's weights for it."""
 
     model: Model
     weights: Pick

@@ -48,7 +48,7 @@ class Basis(NamedTuple):
         """Return the matrix of a better basis, or None if this one is good enough.
 
         `hessian` is in this basis, and `places` is `Linear.places`. `numeric` marks the first
-        inputs that may be replaced. The levels of a category are collinear by design, and stay.
+        inputs that may be replaced. Others, such as the levels of a category, stay as they are.
         """
         movable = np.flatnonzero(numeric)
         order = np.concatenate([[-1], np.flatnonzero(~numeric), movable]).astype(int)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from base.arrays import Array
-from data.schema.features import Category
 from models.linear.model import Linear
 from strategies.engine import Job
 from strategies.linear.basis import Basis
@@ -59,7 +58,6 @@ def first_prior(job: Job, variances: Array, rows: float) -> Prior:
 def better_basis(job: Job, basis: Basis, hessian: Array) -> Array | None:
     """Return the matrix of a better basis if the job's numeric inputs are nearly collinear."""
     features = job.schema.features
-    numeric = np.repeat(
-        [not isinstance(x, Category) for x in features], [x.width for x in features]
-    )
+    kinds = [x.kind in ("number", "date", "vector") for x in features]
+    numeric = np.repeat(kinds, [x.width for x in features])
     return basis.improved(hessian, linear(job).places, numeric.astype(bool))

@@ -101,12 +101,12 @@ class Newton(Phase):
         self._first = State(first_point(job, varying)._asdict(), {"change": 1.0})
 
     def after(self, summary: Summary) -> Self:
-        """Go on from a summary that the server has already, unless it needs a better basis."""
-        if better_basis(self.job, summary.basis, summary.total.hessian) is None:
-            point, info = self.minimise(summary.within(self.varying), self._first)
-            exact = self.job.model.family.quadratic
-            info["change"] = 0.0 if exact else _WARM
-            self._first = State(point._asdict(), info, converged=exact)
+        """Go on from a summary that the server has already."""
+        point, info = self.minimise(summary.within(self.varying), self._first)
+        sound = better_basis(self.job, summary.basis, summary.total.hessian) is None
+        exact = self.job.model.family.quadratic and sound
+        info["change"] = 0.0 if exact else _WARM
+        self._first = State(point._asdict(), info, converged=exact)
         return self
 
     @abstractmethod

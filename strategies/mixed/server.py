@@ -48,8 +48,8 @@ class Pooled(Method):
 
     def _solve(self, job: Job, varying: Array) -> Plan[Solution]:
         """Fit by the run's path. With nothing `varying`, the sum of the Hessians is enough."""
-        if self.path < (Path.SUMMARIES if len(varying) else Path.SUMS):
-            found = yield from MarginalFit(job, varying, self.path).plan()
+        if self._path < (Path.SUMMARIES if len(varying) else Path.SUMS):
+            found = yield from MarginalFit(job, varying, self._path).plan()
         else:
             folds = self.warm_start.folds if self.warm_start else None
             state = yield newton.phase_for(job, varying, folds)

@@ -49,7 +49,7 @@ class Method(Procedure[Outcome]):
         self.warm_start = warm_start
 
     @cached_property
-    def path(self) -> Path:
+    def _path(self) -> Path:
         """What this fit may ask of the sites about a linear model."""
         return choose_path(self.federation, self.job)
 
@@ -66,7 +66,7 @@ class Method(Procedure[Outcome]):
 
     def summarised(self) -> Plan[Holdout | None]:
         """Return the summaries to search on, if the run can have them."""
-        if not self.warm_start and self.path < Path.SEARCH:
+        if not self.warm_start and self._path < Path.SEARCH:
             return None
         return (self.warm_start or (yield from summarise(self.job))).holdout()
 

@@ -30,6 +30,9 @@ FITTED_AGAIN = {
     ("0.1.0", name): 1
     for name in ("auto", "compare", "fedavg", "finetune", "gtv", "local", "oneshot", "sattler")
 }
+# 0.2.0's mixed model, on which rules grow, had a jitter that acted as a ridge. Under secure sums it
+# also had another update of the variances. What came before the first such fit still applies.
+FITTED_AGAIN |= {("0.2.0", "trees"): 3, ("0.2.0", "secure"): 3}
 
 
 @pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")

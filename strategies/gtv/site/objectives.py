@@ -65,7 +65,7 @@ class SiteObjective:
 
 
 Objectives: TypeAlias = Stack | SiteObjective
-#: RowSet rows the objectives are over, and a network's learning rate.
+#: Which rows the objectives are over, and a network's learning rate.
 OBJECTIVES = Inputs(options={"rows": RowSet, "lr": Amount | None})
 
 
