@@ -111,7 +111,10 @@ class _Analysis:
         job, state, contrasts = self._job, self._state, self._contrasts
         separated = undetermined = np.zeros(len(contrasts), bool)
         if not job.model.ridge:
-            if not job.model.family.quadratic and state.round > 1:
+            # In the first steps of any fit, variances grow as they do under separation.
+            steps = newton.steps_taken(state)
+            settled = steps >= newton.ROUNDS or state.info["change"] <= newton.NEAR
+            if not job.model.family.quadratic and steps > 1 and settled:
                 before = newton.summary_of(state.arrays, self._varying).sum().total
                 separated = pooled.separated(before, self._total, contrasts)
             undetermined = pooled.undetermined(self._total, contrasts) & ~separated

@@ -153,7 +153,7 @@ class MarginalFit:
             # The share of the slope along the step that is left at its end.
             slope = float(step @ new.gradient) / decrement
             enough = at.objective * (1 + _ROUNDING) - _DECREASE * length * decrement
-            if new.objective > enough or slope < -1:
+            if not (new.objective <= enough and slope >= -1):
                 length /= 4
             elif slope > _CURVATURE:
                 length /= max(1 - slope, 1e-3)

@@ -21,8 +21,8 @@ REACH = 4.0
 ROUNDS = 12  # a budget
 #: A fit that runs out of rounds has still converged if its last step changed the outputs by less.
 NEAR = 1e-2
-#: The most times that the basis is improved. Each gains at least eight digits.
-BASES = 3
+#: The most times that the basis is changed. These rounds are not counted against `rounds`.
+BASES = 4
 _FIELDS = [field.name for field in fields(Quadratic)]
 #: The change that is assumed of the step after a search.
 _WARM = 0.1
@@ -45,6 +45,11 @@ def first_point(job: Job, varying: Array) -> Point:
 
 def point_of(state: State) -> Point:
     return Point(state["common"], state["deviations"])
+
+
+def steps_taken(state: State) -> int:
+    """Count a `Newton` phase's rounds, but for those that only changed the basis."""
+    return state.round - int(state.arrays.get("bases", 0))
 
 
 def offered(point: Point, varying: Array, basis: Array | None = None, **shared: Array) -> Json:
@@ -116,6 +121,9 @@ class Newton(Phase):
     def begin(self) -> State:
         return self._first
 
+    def ended(self, state: State) -> bool:
+        return state.converged or steps_taken(state) >= self.rounds
+
     def request(self, state: State) -> Request:
         # As the steps shrink, the bound on them gives way to the true Hessian.
         reach = REACH / float(np.clip(state.info["change"], 1e-6, 1))
@@ -127,7 +135,7 @@ class Newton(Phase):
         summary, family = summary_of(arrays, self.varying).sum(), self.job.model.family
         loss = float(arrays["loss"].sum() / max(summary.total.rows, 1))
         if (basis := self._better_basis(state, summary)) is not None:
-            arrays = state.arrays | {"basis": basis}
+            arrays = state.arrays | {"basis": basis, "bases": np.array(state.round + 1)}
             return replace(state, arrays=arrays, metrics={"loss": loss, "change": 1})
         # An exponential loss rises steeply beyond its minimum, and takes long to come back.
         if not family.bounded and loss > _OVERSHOT * state.info.get("loss", np.inf):
@@ -137,7 +145,7 @@ class Newton(Phase):
         change = self._change(summary, point_of(state), point)
         info["moved"] = abs(point.common - state["common"]).round(3).tolist()
         info |= {"change": 0.0 if family.quadratic else change, "loss": loss}
-        complete = len(replies.index) == len(self.job.sites) or state.round > 0
+        complete = len(replies.index) == len(self.job.sites) or steps_taken(state) > 0
         return State(
             arrays | point._asdict() | {f"last_{x}": state[x] for x in Point._fields},
             info,
@@ -150,7 +158,7 @@ class Newton(Phase):
 
         The basis is settled before the first step. A search takes its quadratics as they are.
         """
-        if "loss" in state.info or state.round >= BASES or len(self._parts) > 1:
+        if steps_taken(state) or state.round >= BASES or len(self._parts) > 1:
             return None
         return better_basis(self.job, summary.basis, summary.total.hessian)
 

@@ -52,7 +52,7 @@ def damping(gradients: Array, curvatures: Array, reach: float) -> Array:
 def design(model: Linear, rows: Rows, basis: Array | None) -> Array:
     """Return the rows' inputs and a column of ones, in the basis that has this matrix."""
     x, first = dense(with_intercept(rows.x)), model.places[0]
-    return x if basis is None else x @ basis[np.ix_(first, first)]
+    return x if basis is None else x @ (basis * basis.diagonal())[np.ix_(first, first)]
 
 
 def expand(
@@ -71,7 +71,7 @@ def expand(
     if model.columns > 1:
         order = np.argsort(model.places.ravel())
         gradient, hessian = gradient[order], hessian[order][:, order]
-    point = weights if basis is None else np.linalg.solve(basis, weights)
+    point = weights if basis is None else Basis.of(basis, model.size).coordinates(weights)
     return Quadratic.near(point, misfit, gradient, hessian, len(rows)), loss
 
 

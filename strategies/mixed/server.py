@@ -123,7 +123,7 @@ class Mixed(Pooled):
 def _separating(job: Job, state: State) -> list[str]:
     """Name the inputs whose weights still run off, although the loss has settled."""
     model = linear(job)
-    if model.ridge or model.family.quadratic or state.round < newton.ROUNDS:
+    if model.ridge or model.family.quadratic or newton.steps_taken(state) < newton.ROUNDS:
         return []
     if not job.settings.data.standardize:  # steps in unlike units cannot be compared
         return []

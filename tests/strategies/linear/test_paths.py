@@ -150,6 +150,51 @@ def test_a_column_that_is_the_sum_of_others_stays_undetermined(run, standardize)
     assert estimates["z"] == pytest.approx(expected.params["z"])
 
 
+@pytest.mark.parametrize("more", [{}, PATHS["sums"], {"rounds": 1}, {"strategy": "mixed"}])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("origin", [2020, 273.15])
+def test_the_rounding_error_of_a_shifted_copy_is_not_fitted(run, origin, standardize, more):
+    frame = uncentred()
+    frame["start"] = (origin + np.random.default_rng(1).random(len(frame))).round(3)
+    asked = ALL_ROWS | {
+        "strategy": "pooled",
+        "data.standardize": standardize,
+        "mixed.slopes": "none",
+    }
+    expected = run(as_file(frame), asked, more).predict(frame)
+    frame["since"] = (frame["start"] - origin).round(3)
+    saved = run(as_file(frame), asked, more)
+    np.testing.assert_allclose(saved.predict(frame.round({"since": 2})), expected, atol=0.01)
+    assert saved.result["converged"]
+    unknown = {x["term"] for x in saved.result["effects"]["table"] if "estimate" not in x}
+    assert unknown - {"(intercept)"} == {"start", "since"}
+
+
+@pytest.mark.parametrize(
+    ("task", "standardize"),
+    [("regression", True), ("regression", False), ("classification", True), ("survival", True)],
+)
+def test_a_sum_of_powers_changes_no_other_effect(run, task, standardize):
+    frame, _ = powers_of_a_year()
+    asked = {"strategy": "pooled", "task": task, "data.standardize": standardize, "data.test": 0}
+    if task == "survival":
+        frame, asked["data.time"] = frame.assign(days=np.exp(-frame["y"])), "days"
+    if task != "regression":
+        frame["y"] = 1 * (frame["y"] > -0.5)
+    found = []
+    for rows in frame, frame.assign(sum=frame["year2"] + frame["year3"]):
+        table = run(as_file(rows), asked).result["effects"]["table"]
+        found += [(x["estimate"], x["std_error"]) for x in table if x["term"] == "treat"]
+    np.testing.assert_allclose(*found, atol=1e-5 if standardize else 1e-3)
+
+
+def test_a_fit_that_is_cut_short_has_no_intervals_and_claims_no_separation(run):
+    frame = uncentred().assign(y=lambda x: 1 * (x["dose"] + np.sin(x.index) > 2))
+    effects = run(as_file(frame), strategy="pooled", rounds=2).result["effects"]
+    assert [x.partition(",")[0] for x in effects["warnings"]] == ["The estimates did not converge"]
+    assert not any("std_error" in x for x in effects["table"])
+
+
 @given(st.integers(0, 1000), st.integers(3, 9))
 def test_a_better_basis_has_the_same_span_and_a_small_condition_number(seed, digits):
     rng = np.random.default_rng(seed)
@@ -158,7 +203,9 @@ def test_a_better_basis_has_the_same_span_and_a_small_condition_number(seed, dig
     x, basis = np.column_stack([x, np.ones(50)]), Basis.of(None, 4)
     for _ in range(3):
         z = x @ basis.matrix
-        if (matrix := basis.improved(z.T @ z, np.arange(4)[None], np.ones(3, bool))) is not None:
+        lengths = np.linalg.norm(x, axis=0)
+        matrix = basis.improved(z.T @ z, np.arange(4)[None], np.ones(3, bool), lengths)
+        if matrix is not None:
             basis = Basis.of(matrix, 4)
     z = x @ basis.matrix
     assert np.linalg.cond(z / np.linalg.norm(z, axis=0)) < 1e5
