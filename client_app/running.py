@@ -13,7 +13,7 @@ from strategies.engine import Job, Part
 from strategies.engine.lanes import joined
 from strategies.engine.orders import Call
 from strategies.engine.outputs import Outputs
-from strategies.engine.parallel import threads_for
+from strategies.engine.parallel import limit_blas_threads
 from strategies.engine.replies import Batch, gather
 from strategies.engine.stacked import StackedParts
 from strategies.privacy.survey import as_sums
@@ -29,7 +29,7 @@ def sites_for(held: Host, job: Job, owner: Owner) -> list[Site]:
 def run(call: Call, sites: Sequence[Site]) -> Batch:
     names, request = call.job.sites, call.request
     # An encoder is heavy work even for few rows.
-    with nullcontext() if request.step is embed else threads_for(request.step.name, sites):
+    with nullcontext() if request.step is embed else limit_blas_threads(request.step.name, sites):
         parts = _parts(call, sites)
         whole = parts.batch(names, request.own) if isinstance(parts, StackedParts) else None
         return whole or gather(zip(names, parts, strict=True), request.own, request.sums)
@@ -60,7 +60,7 @@ def _as_declared(outputs: Outputs, parts: Iterator[Part]) -> Iterator[Part]:
 
 def check_note(outputs: Outputs, note: Any) -> None:
     """Refuse to send a note with a field that is not declared."""
-    if note is not None and (stray := next(outputs.strays(note), None)):
+    if note is not None and (stray := next(outputs.undeclared_keys(note), None)):
         raise FedkinError(f"A node withheld a note with {stray!r}, against its declaration.")
 
 

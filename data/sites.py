@@ -20,9 +20,9 @@ from data.tables.table import Table
 
 T = TypeVar("T")
 
-#: A site without validation rows lends a search this share of its training rows. It is
+#: A site without validation rows holds out this share of its training rows for a search. It is
 #: `data.validation`'s default.
-_LENT = 0.2
+_VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Rows:
     prior: Array | None = None
     """Log class shares to add to a model's logits, so that it need not learn them."""
     smoothing: Array | None = None
-    """Each class's share of every row's label, in a linear model's objective."""
+    """For label smoothing in a linear model: the share of each label that goes to each class."""
     weight: Array | None = None
     person: Array | None = None
     """A number for each row's person."""
@@ -96,7 +96,7 @@ class Site:
 
     @property
     def least_rows(self) -> int:
-        """So many rows, whichever they are, belong to at least the minimum of people."""
+        """The fewest rows that are sure to come from at least the minimum number of people."""
         if self.least == 1 or not self.schema.split.person:
             return self.least
         return max(int(np.sort(np.bincount(self.people))[1 - self.least :].sum()) + 1, self.least)
@@ -133,14 +133,19 @@ class Site:
         if len(validation):
             return training, validation
         if self.schema.split.person:
-            # The lots' leading digits have dealt the folds.
-            lent = 16 * self.schema.split.lots(self.table)[self.marked(Use.TRAIN)] % 1 < _LENT
-            return training.take(~lent), training.take(lent)
+            # The leading bits of each person's random number chose the fold, so use the later ones.
+            held_out = (
+                16 * self.schema.split.lots(self.table)[self.marked(Use.TRAIN)] % 1
+                < _VALIDATION_SHARE
+            )
+            return training.take(~held_out), training.take(held_out)
         rng, count = stream(self.schema.split.seed, "lend", self.name), len(training)
         # Sites too small to spare a share lend by chance, or one-row sites could choose nothing.
-        share = round(_LENT * count)
-        lent = rng.permutation(count) < share if share else rng.random(count) < _LENT
-        return training.take(~lent), training.take(lent)
+        share = round(_VALIDATION_SHARE * count)
+        held_out = (
+            rng.permutation(count) < share if share else rng.random(count) < _VALIDATION_SHARE
+        )
+        return training.take(~held_out), training.take(held_out)
 
     def marked(self, *uses: Use) -> Array:
         """Mark in the table the rows that `rows` returns."""
@@ -220,7 +225,8 @@ def _encoded(sites: Sequence[Site], uses: tuple[Use, ...]) -> list[Rows]:
     if schema.split.person:
         known["people"] = np.concatenate([site.people for site in sites])
     if isinstance(schema.target, Clusters) or getattr(schema.target, "positive", False):
-        known["labels"] = np.concatenate([site._labels for site in sites])  # by a site's spellings
+        # Each site may spell its labels in its own way.
+        known["labels"] = np.concatenate([site._labels for site in sites])
     whole = replace(sites[0], table=stack.table, _cache=known)
     rows = whole.rows(*uses)
     return [rows.take(own) for own in stack.take(whole.marked(*uses)).slices]

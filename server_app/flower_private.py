@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # these load FastAPI, which a run in one process can do witho
     from flwr.supercore.runtime import RuntimeHttpClient
 
 _SERVER_NODE, _APP_FAILED = 1, 2
-#: It doubles with each try.
+#: The first wait before a message's parts are asked for again. It doubles with each try.
 _RETRY_SECONDS = 0.15
 
 
@@ -55,7 +55,7 @@ def pin_nodes_to_workers(grid: Grid) -> None:
     grids = sys.modules.get("flwr.superlink.grid")  # it takes a second to import
     if not (grids and isinstance(grid, grids.InMemoryGrid)):
         return
-    # Flower's own thread imports Ray by this module too, so one waits for the other.
+    # Flower's own thread imports Ray through this module too, so the import lock prevents a race.
     backend = import_module("flwr.server.superlink.fleet.vce.backend.raybackend")
 
     def submit(pool: Any, call: Callable[..., Any], job: tuple[Any, Any, str, Any]) -> Any:
@@ -84,7 +84,7 @@ class Submitted(NamedTuple):
 
     @property
     def lost(self) -> bool:
-        """Whether Flower gave its server up, as it does after a minute without contact."""
+        """Whether Flower has declared the ServerApp dead, after a minute without contact."""
         return self.outcome == "failed" and self.details.startswith("No heartbeat")
 
 
@@ -184,7 +184,7 @@ class Task(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """The messages that wait at a SuperNode which has no executor of Flower's."""
+    """A SuperNode's queue of tasks, where fedkin takes the place of Flower's executor."""
 
     address: str
     secret: bytes
@@ -232,7 +232,7 @@ class Tasks(NamedTuple):
                     reply = Message(Error(_APP_FAILED, reason), reply_to=message)
                 flower.push_message(client, reply, context)
             finally:
-                heartbeat.stop()  # one for a task that has ended would interrupt this process
+                heartbeat.stop()  # a heartbeat for a finished task would interrupt this process
             flower.push_task_output(client, context, "completed", "")
         return not reply.has_error()
 

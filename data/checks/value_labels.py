@@ -1,4 +1,4 @@
-"""Columns of Stata, SPSS and SAS whose value labels may mislead, or are lacking."""
+"""Columns of Stata, SPSS and SAS whose value labels may mislead, or are missing."""
 
 import re
 from typing import Any
@@ -39,24 +39,27 @@ _OF_AMOUNTS = re.compile(
 _MOST_CODES = 50
 
 
-def of_labelled(cells: list[Any], held: set[Any], labels: dict[Any, str]) -> Suspicion | None:
-    """Judge a column in which some of the `held` values have labels."""
+def check_labelled(
+    cells: list[Any], distinct: set[Any], labels: dict[Any, str]
+) -> Suspicion | None:
+    """Check a column in which some of the `distinct` values have labels."""
     numbers = np.array([x for x in cells if isinstance(x, int | float) and x == x], float)
     missing = codes_among(numbers)
-    if not held <= labels.keys():
-        # It stays numbers, among which a missing code gets a warning of its own.
-        return PARTLY_LABELLED.found() if held & (labels.keys() - {*missing}) else None
-    # The labels take the place of the codes, so nothing later could see these.
+    if not distinct <= labels.keys():
+        # The column stays numeric. A labelled missing code is left to the check on such codes.
+        return PARTLY_LABELLED.found() if distinct & (labels.keys() - {*missing}) else None
+    # The labels take the place of the codes, so no later check could see a missing code.
     if missing:
         return MISSING_CODE.found(*(labels[code] for code in missing))
-    if held == {0, 1}:
+    if distinct == {0, 1}:
         pair = labels[0], labels[1]
+        # The labels are no known yes and no, and sorting them puts that of the code 1 first.
         if min(map(side_of, pair)) < 0 and agree_labels([pair])[0] != pair[0]:
             return REVERSED_LABELS.found(labels[1])
     return None
 
 
-def lacks_catalogue(sas_format: str, held: set[float]) -> bool:
-    """Say whether a column without labels has a user's format, and few whole numbers."""
-    few = len(held) <= _MOST_CODES and not any(value % 1 for value in held)
+def lacks_catalogue(sas_format: str, distinct: set[float]) -> bool:
+    """Whether a column without labels has a user's format and only a few distinct integers."""
+    few = len(distinct) <= _MOST_CODES and not any(value % 1 for value in distinct)
     return few and not _OF_AMOUNTS.fullmatch(sas_format)

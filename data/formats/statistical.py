@@ -87,7 +87,7 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
         named = labels.get(name, {})
         held = {cell for cell in cells if cell == cell and cell not in (None, "")}  # NaN is not NaN
         if held & named.keys():
-            if suspicion := value_labels.of_labelled(cells, held, named):
+            if suspicion := value_labels.check_labelled(cells, held, named):
                 suspicions[name] = suspicion
             if held <= named.keys():
                 columns[name] = [named.get(cell) for cell in cells]

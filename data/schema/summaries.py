@@ -51,7 +51,7 @@ class ValueCounts(Summary):
     counts: Counts = {}
     """The rows that hold each level or word."""
     holders: Counts = {}
-    """With `data.person`, the people who do."""
+    """With `data.person`, the number of people with each level or word."""
 
 
 class TextSummary(ValueCounts):
@@ -63,7 +63,7 @@ class CategorySummary(ValueCounts):
     filled: Count
     """The rows that are not empty."""
     distinct: Count
-    """The number of levels at each site."""
+    """The number of levels, summed over the sites."""
     levels: Labels
     """Empty if there are too many to list."""
 

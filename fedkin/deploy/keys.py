@@ -22,7 +22,7 @@ from base.errors import FedkinError
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, read_file
 
 _AUTHORITY_DAYS = 3650
-#: The longest that Apple's systems accept of a private authority.
+#: Apple's systems reject a server's certificate that is valid for longer.
 _CERTIFICATE_DAYS = 825
 _AUTHORITY_KEY = "ca.key"
 _HOST = re.compile(r"(?!-)[a-z\d_-]{1,63}(\.(?!-)[a-z\d_-]{1,63})*", re.IGNORECASE | re.ASCII)

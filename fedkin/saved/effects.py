@@ -62,16 +62,17 @@ def _why_none(result: Result) -> str:
         return f"Clusters have no effects. Set data.target, and run {runs}."
     if result.private:
         return (
-            f"An interval would have to allow for the noise. Without privacy.epsilon, run {runs}."
+            "A private run has no effects, since intervals would have to allow for the noise. "
+            f"Without privacy.epsilon, run {runs}."
         )
     if result.summed and lead == "mixed":
         return (
             "The effects of mixed need each site's Hessian. With secure sums, run strategy=pooled."
         )
     if model not in ("linear", "trees"):
-        why = "A network has no weight that is a column's effect, and so no honest interval."
+        why = "A network has no weight that is a column's effect, and so no valid interval."
     elif model == "trees":
-        why = "The rules were chosen on the same rows, so an interval would not be honest."
+        why = "The rules were chosen on the same rows, so an interval would not be valid."
     elif lead in ("pooled", "mixed"):
         return (
             f"Intervals need the sites' Hessians, of at most {MOST_PLAIN} weights, and fewer with "
@@ -81,11 +82,11 @@ def _why_none(result: Result) -> str:
     elif result.auto or lead in ("ifca", "gtv", "oneshot", "sattler"):
         why = (
             f"{result.strategy} has searched the same rows for its groups or its settings, so an "
-            "interval would not be honest."
+            "interval would not be valid."
         )
     else:
         why = (
-            f"The weights of {lead} are shrunk to predict well, so an interval would not be honest."
+            f"The weights of {lead} are shrunk to predict well, so an interval would not be valid."
         )
     if model != "linear":
         runs = f"model.name=linear and {runs}"

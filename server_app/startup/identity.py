@@ -1,4 +1,4 @@
-"""What makes a run the same run: its deciding settings, the user's files, and the sites' data."""
+"""A run's identity: the settings that affect its result, the user's files and the sites' data."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,7 +44,7 @@ def refuse_changes(before: Json, now: Json, refusal: str) -> None:
 
 
 def confirm_completed(result: Result, settings: Settings) -> None:
-    """Refuse to pass a completed run off as that of other settings, files or data."""
+    """Raise if the completed run used other settings, files or data."""
     files, refusal = file_digests(settings), f"The completed run in {settings.out} is another one"
     tables = {name: x.digest for name, x in result.data.sites.items()} if result.data else {}
     recorded = files if result.files is None else result.files  # 0.1.0 kept no files' hashes
@@ -58,7 +58,7 @@ def confirm_completed(result: Result, settings: Settings) -> None:
         if settings.privacy.private:
             raise FedkinError("a private run keeps no hash of it.")
         source = open_source(settings.data, settings.seed)
-        # A site that declined is not on record.
+        # Sites below the minimum may have declined, so compare only those on record.
         known = tables if settings.federation.min_rows > 1 else source
         tables = {site: load().digest() for site, load in source.items() if site in known}
         if settings.data.encoder and (features := Stored(Path(settings.out)).schema.embeddings):

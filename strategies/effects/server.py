@@ -128,7 +128,7 @@ class _Analysis:
     def _why_no_intervals(self) -> str:
         if self._job.model.ridge:
             return (
-                "model.ridge shrinks the estimates towards 0, so an interval would not be honest. "
+                "model.ridge shrinks the estimates towards 0, so an interval would not be valid. "
                 "The same run without model.ridge gives intervals."
             )
         if self._state.info["change"] > newton.NEAR and not self._separated:

@@ -1,4 +1,4 @@
-"""What a step sends. A node's exit lets nothing else out, and docs/disclosure.md lists it."""
+"""What a step sends. A node refuses to send anything else, and docs/disclosure.md lists it."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -32,6 +32,7 @@ class Outputs:
     note: str = ""
     """The keys of the JSON that it gets from each site: `columns.*.rows`."""
     reveals: str = ""
+    """What these outputs can disclose, in prose."""
 
     def shapes(self, job: Job, given: Mapping[str, Any]) -> tuple[Shapes, Shapes]:
         """Return the shapes of the `own` arrays and of the `sums`, for a request's contents."""
@@ -51,19 +52,19 @@ class Outputs:
 
         return listed(self.own), listed(self.sums)
 
-    def strays(self, note: Any, tree: Json | None = None) -> Iterator[str]:
-        """Yield the keys of a note that are not declared."""
+    def undeclared_keys(self, note: Any, tree: Json | None = None) -> Iterator[str]:
+        """Yield the keys of a note that are not declared, or a remark if it is no dict."""
         if isinstance(note, dict):
             tree = self._tree if tree is None else tree
             for key, item in note.items():
                 if (branch := tree.get(key, tree.get("*"))) is None:
                     yield key
                 elif isinstance(item, (dict, list)):
-                    yield from self.strays(item, branch)
+                    yield from self.undeclared_keys(item, branch)
         elif tree is None and note is not None:
             yield "a bare value"
         elif isinstance(note, list):
-            yield from (key for item in note for key in self.strays(item, tree))
+            yield from (key for item in note for key in self.undeclared_keys(item, tree))
 
     @cached_property
     def _tree(self) -> Json:

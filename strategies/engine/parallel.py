@@ -19,9 +19,10 @@ from strategies.engine.steps import Given, SiteFunction, Step, batch_step, given
 
 T = TypeVar("T")
 
-#: From this many rows on, a site's own products keep all cores busy.
+#: From this many rows on, a site's own matrix products keep all cores busy.
 MANY_ROWS = 5000
-#: Rows in a stack, padding included. Smaller stacks leave threads waiting for Python's lock.
+#: The rows in a stack: a batch of consecutive sites, which are padded to the same number of rows.
+#: Smaller stacks leave threads waiting for Python's lock.
 _STACK = 1200
 #: Below so many parameters times rows, a site's arithmetic is too short for threads to pay.
 _HEAVY = 2_000_000
@@ -69,7 +70,7 @@ def site_by_site(job: Job, sites: Sequence[Site], answer: Callable[[int], T]) ->
 
 
 def in_parallel(function: SiteFunction) -> Step:
-    """Declare a step as `step` does, but use threads if the model's arithmetic is long enough."""
+    """Declare a step like `@step`, but run its sites in threads if each has enough to compute."""
 
     @wraps(function)
     def threaded(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
@@ -79,15 +80,18 @@ def in_parallel(function: SiteFunction) -> Step:
     return batch_step(threaded)
 
 
-def threads_for(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:
-    """Give small sites one thread: it is faster for them, and rounds alike in every runtime."""
+def limit_blas_threads(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:
+    """Limit BLAS to one thread for small sites.
+
+    That is faster for them, and gives the same floating-point results in every runtime.
+    """
     if max(len(site.table) for site in sites) >= MANY_ROWS:
         return nullcontext()
-    return cast(AbstractContextManager[object], _pools(step).limit(limits=1))
+    return cast(AbstractContextManager[object], _blas_controller(step).limit(limits=1))
 
 
 @cache
-def _pools(step: str) -> ThreadpoolController:
+def _blas_controller(step: str) -> ThreadpoolController:
     # Finding the loaded libraries takes milliseconds, and a new step may have loaded more.
     return ThreadpoolController()
 
@@ -110,7 +114,7 @@ def _in_threads(work: Callable[[range], list[T]], stacks: list[range], workers: 
     """
     pending: deque[Future[list[T]]] = deque()
     for stack in stacks:
-        pending.append(_pool(workers, os.getpid()).submit(work, stack))
+        pending.append(_executor(workers, os.getpid()).submit(work, stack))
         if len(pending) > workers:
             yield from pending.popleft().result()
     for future in pending:
@@ -125,9 +129,9 @@ def _usable() -> int:
 
 
 @cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+def _executor(workers: int, process: int) -> ThreadPoolExecutor:
     """Return a process's pool of threads.
 
-    The threads last, so that their torch modules do. A forked process needs its own.
+    The threads are reused, because each caches a torch module. A forked process needs its own.
     """
     return ThreadPoolExecutor(workers)

@@ -1,4 +1,4 @@
-"""What comes before any alpha: a survey of the objectives, a start, and the graph."""
+"""The set-up that does not depend on alpha: the sites' objectives, a start, and the graph."""
 
 import math
 from dataclasses import replace
@@ -28,7 +28,7 @@ _WARM_UP = Effort(rounds=3, tolerance=1e-2)
 
 
 def prepare(job: Job, holdout: Holdout | None) -> Plan[tuple[Fitting, Fitting, Array | None]]:
-    """Return the problems of the search and of the final fit, and any places that make the graph.
+    """Return the problems of the search and of the final fit, and any sites' coordinates.
 
     If there is a search, neither its problem nor the graph has seen a validation row.
     """
@@ -71,7 +71,7 @@ def given_graph(job: Job) -> Graph:
 def _warmed_up(fitting: Fitting) -> Plan[Fitting]:
     """Fit one rough model for all sites, as the start. A network also gets its learning rate."""
     job, losses = fitting.job, fitting.losses
-    if losses.exact:
+    if losses.exact:  # an infinite alpha gives all sites one model
         solved = yield from fitting.roughly(fitting.coupling(math.inf), _WARM_UP)
         return replace(fitting, start=solved.models.mean(axis=0))
     averaging = Averaging(job, Models.single(job), _WARM_UP.rounds, Regime(rows=losses.rows))

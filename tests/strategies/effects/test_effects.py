@@ -242,7 +242,7 @@ def test_missing_values_are_named(run):
 def test_a_users_ridge_stays_and_takes_the_intervals_away(run):
     rows = rows_of("gaussian")
     saved = fitted(run, "gaussian", rows, {"model.ridge": 1})
-    with pytest.warns(UserWarning, match=r"not be honest\. The same run without model\.ridge"):
+    with pytest.warns(UserWarning, match=r"not be valid\. The same run without model\.ridge"):
         table = saved.effects.set_index("term")
     change = np.diff(saved.predict(rows.iloc[[0, 0]].assign(treated=[0, 1])))
     assert table.at["treated", "estimate"] == pytest.approx(change[0])
@@ -260,7 +260,7 @@ def test_a_users_ridge_stays_and_takes_the_intervals_away(run):
         ({"summaries": False}, "summaries=true"),
     ],
 )
-def test_a_run_without_honest_intervals_names_one_with(run, cli, settings, why):
+def test_a_run_without_valid_intervals_names_one_with(run, cli, settings, why):
     saved = fitted(run, "gaussian", rows_of("gaussian", sites=3), {"rounds": 2}, settings)
     with pytest.raises(FedkinError, match=why):
         _ = saved.effects
