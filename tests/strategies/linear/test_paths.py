@@ -95,7 +95,7 @@ def test_pooled_fits_powers_of_a_year(run, path, standardize):
 @on_each_path
 def test_mixed_fits_powers_of_a_year(run, path):
     frame, design = powers_of_a_year()
-    expected = sm.MixedLM(frame["y"], design, frame["site"]).fit(gtol=1e-8)
+    expected = sm.MixedLM(frame["y"], design, frame["site"]).fit(method="powell")
     saved = run(as_file(frame), ALL_ROWS, {"mixed.slopes": "none"}, PATHS[path], strategy="mixed")
     treated, untreated = (saved.predict(frame[:1].assign(treat=x), "0") for x in (1, 0))
     close = expected.bse.iloc[0] * (0.05 if path == "gradients" else 1e-3)
