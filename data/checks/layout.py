@@ -1,4 +1,4 @@
-"""Values that are not where they were looked for: on other rows, or on another sheet."""
+"""Columns whose values stand on rows of their own, apart from the person's other values."""
 
 import numpy as np
 
@@ -13,12 +13,6 @@ OTHER_ROWS = Check(
     "with REDCap's repeating forms. Name the column of ids in data.person and set {remedy}, or "
     "put each person's values on one row.",
     lambda name, _: as_typed("data.fill", name),
-)
-#: The reader of workbooks comes upon this as it chooses a sheet.
-ONLY_SHEET = Check(
-    "only sheet",
-    "The workbook of {sites} has no sheet {values}, so the only one that fits is read. To name a "
-    "sheet for one site, write data.sheet=SITE:SHEET",
 )
 
 

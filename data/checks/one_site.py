@@ -20,7 +20,7 @@ def suspects(table: Table, names: list[str], reading: Reading) -> dict[str, Susp
     unsound = table.unsound
     plain = {k: x for k in names if (x := table.columns[k]).ndim == 1 and k not in unsound}
     found = dict.fromkeys(layout.on_other_rows(plain, reading.target), layout.OTHER_ROWS.found())
-    for name in "", *names:
+    for name in names:
         # What the reader has found comes first, unless it is a code that has since been corrected.
         suspicion = table.suspicions.get(name)
         if name in plain and (suspicion is None or _is_corrected(suspicion, table, name)):
@@ -42,8 +42,6 @@ def worded(name: str, suspicion: Suspicion, sites: str) -> str:
 def discreet(suspicion: Suspicion) -> Suspicion:
     """Leave the values out. What looks like a code or a limit may be one person's real value."""
     check = CHECKS[suspicion.kind]
-    if check is layout.ONLY_SHEET:  # its value is the run's own setting
-        return suspicion
     return (HIDDEN_MISSING_CODE if check is MISSING_CODE else check).found()
 
 

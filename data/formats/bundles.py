@@ -37,7 +37,9 @@ def from_npz(
         with np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
             check_bytes(sum(member.file_size for member in archive.zip.infolist()), origin)
-            arrays = dict(x for name in archive for x in _fields(name.strip(), archive[name]))
+            arrays = {name.strip(): np.asarray(x) for name, x in archive.items()}
+        if any(x.dtype.names for x in arrays.values()):
+            raise ValueError("it holds records: save each field as an array of its own")
     except (ValueError, BadZipFile, zlib.error) as error:
         raise FedkinError(
             f"{origin} is not an npz file of numbers and text ({error}). "
@@ -61,19 +63,18 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
     """
     text = open_text(file, origin, reading.encoding)
     with in_leaf_format(origin):
-        users = json.load(text.file)["user_data"].items()
-        by_user = {
-            user: {"x": leaf_features(rows["x"]), "y": np.array(rows["y"])}
-            for user, rows in users
-            if rows["x"] or rows["y"]
-        }
-    tables = [
-        from_arrays(x | {USER: np.full(np.shape(x["y"])[:1], user)}, f"{origin}, user {user!r}")
-        for user, x in by_user.items()
-    ]
-    if not tables:
+        users, x, y = leaf_columns(text.file).values()
+        arrays = {"x": leaf_features(x), "y": np.array(y), USER: np.array(users)}
+    if not users:
         raise FedkinError(f"{origin} has no rows. Add its users' rows, or remove it.")
-    return stack(tables, origin)
+    return from_arrays(arrays, origin)
+
+
+def leaf_columns(file: IO[str]) -> dict[str, list[Any]]:
+    """Return the cells of `user`, `x` and `y` as the JSON has them."""
+    users = json.load(file)["user_data"].items()
+    rows = [(user, *row) for user, own in users for row in zip(own["x"], own["y"], strict=True)]
+    return {name: [row[at] for row in rows] for at, name in enumerate((USER, "x", "y"))}
 
 
 @contextmanager
@@ -83,7 +84,8 @@ def in_leaf_format(origin: str) -> Iterator[None]:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FedkinError(
             f"{origin} is not in LEAF's format: a JSON object whose `user_data` gives each user's "
-            "lists `x` and `y`, with rows of one length. Save other JSON as .jsonl, a row a line."
+            "lists `x` and `y`, equally long and with rows of one length. Save other JSON as "
+            ".jsonl, a row a line."
         ) from None
 
 
@@ -120,16 +122,6 @@ def join_split(parts: Mapping[str, Table]) -> Table:
     table = stack(list(parts.values()), parts["train"].origin)
     uses = np.repeat(np.array(list(parts), dtype=TEXT), [len(part) for part in parts.values()])
     return replace(table, columns=table.columns | {GIVEN_SPLIT: uses})
-
-
-def _fields(name: str, array: Any) -> Iterator[tuple[str, Array]]:
-    """Yield an array, or each field of an array of records. A field keeps the array's split."""
-    array = np.asarray(array)
-    split = next((part for part in ("_train", "_test") if name.endswith(part)), "")
-    for field in array.dtype.names or ():
-        yield from _fields(field.strip() + split, array[field])
-    if not array.dtype.names:
-        yield name, array
 
 
 def _column(name: str, array: Array, origin: str) -> Array:

@@ -20,14 +20,14 @@ from typing import IO, Any
 import numpy as np
 
 from base.arrays import Array
-from base.errors import FedkinError, listing
+from base.errors import FedkinError
 from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
 from data.formats.grids import Header, Record
 from data.formats.statistical_times import as_times
 from data.formats.text_files import decoded
 from data.reading import SEPARATORS, Reading
 from data.tables.cells import TEXT
-from data.tables.labels import finder, loose_key
+from data.tables.labels import loose_key
 from data.tables.limits import check_shape
 from data.tables.notation import unambiguous
 from data.tables.table import Table
@@ -95,8 +95,8 @@ def _header(records: Iterable[Record], reading: Reading) -> Header | None:
     return None
 
 
-def _below(records: Iterable[Record], header: Header, most: int, origin: str) -> Table:
-    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}), header, most, origin)
+def _below(records: Iterable[Record], header: Header, max_rows: int, origin: str) -> Table:
+    pairs, lines = grids.columns_of(grids.rows_below(records, header, {}), header, max_rows, origin)
     columns: dict[str, Array] = {}
     for name, cells in pairs:
         _add(columns, name, np.strings.strip(cells))
@@ -108,9 +108,9 @@ class _Text:
 
     def __init__(self, file: IO[bytes], reading: Reading) -> None:
         data = file.read()
-        marked = json.detect_encoding(data)  # by the first four bytes
-        self._code_page, self._bytes = reading.encoding, marked == "utf-8"
-        text = data.decode("latin1" if self._bytes else marked, "replace")
+        encoding = json.detect_encoding(data)  # by the first four bytes
+        self._code_page, self._bytes = reading.encoding, encoding == "utf-8"
+        text = data.decode("latin1" if self._bytes else encoding, "replace")
         self.file, self.breaks = io.StringIO(text, newline=""), text.count("\n") + text.count("\r")
 
     def decoded(self, part: str) -> str:
@@ -164,30 +164,19 @@ def _layout(text: _Text, origin: str, reading: Reading) -> tuple[str, Header, bo
 
 
 def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    text, rows = _Text(file, reading), {}
-    for at, line in enumerate(text.file, start=1):
-        if line.strip():
-            row = json_lines.object_in(text.decoded(line), f"{origin}, line {at}", _JSON)
-            rows[at] = {loose_key(_text(key)): _text(_value(x)) for key, x in row.items()}
-    names = dict.fromkeys(name for row in rows.values() for name in row)
-    check_shape(len(rows), len(names), origin)
-    columns = {name: np.array([x.get(name, "") for x in rows.values()], TEXT) for name in names}
-    return Table(origin, columns, np.array([*rows], int), sparse=True)
+    text = _Text(file, reading)
+    rows = (
+        (line, {loose_key(_text(key)): _text(_value(x)) for key, x in row.items()})
+        for line, row in json_lines.objects_in(map(text.decoded, text.file), origin, _JSON)
+    )
+    return replace(json_lines.table_of(rows, text.breaks + 1, origin), sparse=True)
 
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    found = {}
     with workbooks.opened(file, origin) as (book, archive):
-        names = workbooks.sheets_to_read(book, reading)
-        if reading.sheet and len(names) > 1 and finder(names)(reading.sheet) < 0:
-            raise FedkinError(f"{origin} has no sheet {reading.sheet!r}, only {listing(names)}.")
-        for name in names:
-            grid = (sheet := book.get_sheet_by_name(name)).to_python(skip_empty_area=False)
-            if header := _header(_records(grid, reading), reading):
-                found[name] = header, grid, workbooks.merged_in(sheet, archive)
-    merits = {name: (x.known, len(x.names) > 1) for name, (x, _, _) in found.items()}
-    header, grid, merged = found[workbooks.best_sheet(merits, origin)]
-    workbooks.unmerge(grid, (x for x in merged if x[0][0] >= header.last))
+        _, header, grid = workbooks.read_sheet(
+            book, archive, origin, reading, lambda top, *_: _header(_records(top, reading), reading)
+        )
     rows = (row[: len(header.names)] for row in grid)  # beyond them lie notes
     return _below(_records(rows, reading), header, len(grid), origin)
 
@@ -231,10 +220,9 @@ def read_npz(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 
 def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    text, rows = _Text(file, reading), []
+    text = _Text(file, reading)
     with bundles.in_leaf_format(origin):
-        for user, own in json.loads(text.file.read())["user_data"].items():
-            rows += [(user, x, y) for x, y in zip(own["x"], own["y"], strict=True)]
+        columns = bundles.leaf_columns(text.file)
 
     def cell(value: Any) -> Any:
         with suppress(TypeError, ValueError):
@@ -242,5 +230,4 @@ def read_leaf(file: IO[bytes], origin: str, reading: Reading) -> Table:
                 return bundles.leaf_features([value])[0]
         return text.decoded(value) if isinstance(value, str) else value
 
-    columns = ([cell(row[at]) for row in rows] for at in range(3))
-    return from_cells(zip((bundles.USER, "x", "y"), columns, strict=True), origin)
+    return from_cells(((name, [*map(cell, cells)]) for name, cells in columns.items()), origin)

@@ -90,18 +90,6 @@ def _is_beyond_doubt(header: Header, head: list[Record]) -> bool:
 
 def records_in(file: TextIO, separator: str, origin: str, strict: bool = True) -> Iterator[Record]:
     """Yield each row's cells, with the line on which the row starts."""
-
-    def numbered() -> Iterator[Record]:
-        line = 1
-        try:
-            for cells in reader:
-                yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise FedkinError(
-                f"{origin}, line {line} cannot be split into cells ({error}). Check its quotes."
-            ) from None
-
     file.seek(0)
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
     # Old programs end a file with Ctrl-Z.
@@ -113,4 +101,12 @@ def records_in(file: TextIO, separator: str, origin: str, strict: bool = True) -
         skipinitialspace=True,
         strict=strict,
     )
-    return numbered()
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise FedkinError(
+            f"{origin}, line {line} cannot be split into cells ({error}). Check its quotes."
+        ) from None

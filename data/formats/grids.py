@@ -44,13 +44,9 @@ class Header(NamedTuple):
         return self.fit >= 0.5
 
 
-def filled(records: Iterable[Record], gaps: dict[int, int] | None = None) -> Iterator[Record]:
-    """Yield the rows that are not empty, and note the others in `gaps`. See `Table.gaps`."""
-    for line, cells in records:
-        if "".join(cells).strip():
-            yield line, cells
-        elif gaps is not None:
-            gaps[line] = len(cells)
+def filled(records: Iterable[Record]) -> Iterator[Record]:
+    """Yield the rows that are not empty."""
+    return (record for record in records if "".join(record[1]).strip())
 
 
 def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
@@ -71,8 +67,8 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
         else:
             usual = median_low(reaches[at + 1 :] or [0])
             # A header with expected names may lack a name or two. The rows then say so.
-            least = min(usual, 2) if known else usual
-            wide = 2 * sum(map(bool, names)) >= usual and len(names) >= least
+            min_names = min(usual, 2) if known else usual
+            wide = 2 * sum(map(bool, names)) >= usual and len(names) >= min_names
             suits = wide and (not at or known > 0 or not any(map(is_number, names)))
         if suits:
             fitting = sum(_fits(cells, len(names) + row_names) for _, cells in below)
@@ -86,13 +82,13 @@ def find_header(head: Sequence[Record], reading: Reading) -> Header | None:
 
 
 def assemble(
-    records: Iterable[Record], header: Header, most: int, origin: str, reading: Reading
+    records: Iterable[Record], header: Header, max_rows: int, origin: str, reading: Reading
 ) -> Table:
-    """Return the rows below the header, of which there are at `most` so many."""
+    """Return the rows below the header, of which there are at most `max_rows`."""
     names, gaps = header.names, dict[int, int]()
     if all(map(is_number, names)) and not header.known and not "".join(names).isdecimal():
         raise no_header(origin)
-    pairs, lines = columns_of(rows_below(records, header, gaps), header, most, origin)
+    pairs, lines = columns_of(rows_below(records, header, gaps), header, max_rows, origin)
     named, faults = by_name(pairs)
     between_rows = {at: x for at, x in gaps.items() if len(lines) and header.last < at < lines[-1]}
     table = Table(origin, named, lines, faults=faults, gaps=between_rows)
@@ -101,13 +97,13 @@ def assemble(
 
 
 def columns_of(
-    rows: Iterator[Record], header: Header, most: int, origin: str
+    rows: Iterator[Record], header: Header, max_rows: int, origin: str
 ) -> tuple[list[tuple[str, Array]], Array]:
     """Return the named columns and the rows' lines. One with no name, as an index, is left out."""
     places = ["", *header.names] if header.row_names else header.names
-    check_shape(most, width := len(places), origin)
+    check_shape(max_rows, width := len(places), origin)
     # Joining parts at the end would hold the table twice.
-    columns = {at: np.empty(most, TEXT) for at, name in enumerate(places) if name}
+    columns = {at: np.empty(max_rows, TEXT) for at, name in enumerate(places) if name}
     lines: list[int] = []
     while chunk := list(islice(rows, _CHUNK // width + 1)):
         for line, cells in chunk:
@@ -127,10 +123,11 @@ def columns_of(
 
 def rows_below(records: Iterable[Record], header: Header, gaps: dict[int, int]) -> Iterator[Record]:
     """Yield the rows below the header. Empty lines and repeats of the header go to `gaps`."""
-    names, top, second = header.names, header.last, header.names[1:2] or None
-    for line, cells in filled(records, gaps):
+    names, second = header.names, header.names[1:2] or None
+    for line, cells in records:
         # Comparing one cell first is far quicker.
-        if line <= top or (cells[1:2] == second and [*map(_name, cells[: len(names)])] == names):
+        repeat = cells[1:2] == second and [*map(_name, cells[: len(names)])] == names
+        if line <= header.last or repeat or not "".join(cells).strip():
             gaps[line] = len(cells)
         else:
             yield line, cells
@@ -175,7 +172,7 @@ def _fits(cells: list[str], width: int) -> bool:
 
 def _is_empty(cells: Array) -> bool:
     if cells.dtype == TEXT:
-        return not np.strings.str_len(np.strings.strip(cells)).any()
+        return not any(map(str.strip, cells))
     return cells.dtype.kind == "f" and bool(np.isnan(cells).all())
 
 

@@ -1,7 +1,9 @@
 """JSON Lines: an object a line."""
 
 import json
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -14,45 +16,53 @@ from data.tables.cells import TEXT
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
-_CHUNK = 5000
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
 def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Read a column for each key. A row that lacks the key has an empty cell."""
     text = open_text(file, origin, reading.encoding)
-    numbered = ((at, line) for at, line in enumerate(text.file, start=1) if line.strip())
-    columns: dict[str, Array] = {}
-    lines: list[int] = []
-    while chunk := {at: _record(x, f"{origin}, line {at}") for at, x in islice(numbered, _CHUNK)}:
-        names = dict.fromkeys(name for record in chunk.values() for name in record)
-        check_shape(text.breaks, len(columns.keys() | names), origin)
-        columns |= {name: np.zeros(text.breaks + 1, TEXT) for name in names if name not in columns}
-        for name in names:
-            cells = [record.get(name, "") for record in chunk.values()]
-            columns[name][len(lines) : len(lines) + len(chunk)] = cells
-        lines += chunk
-    if not columns:
+    rows = (
+        (line, {_text(key).strip(): _text(x) for key, x in row.items()})
+        for line, row in objects_in(text.file, origin, _DECODER)
+    )
+    table = table_of(rows, text.breaks + 1, origin)
+    if not table.columns:
         raise FedkinError(f"{origin} is empty. Give it a JSON object a line, or remove it.")
-    columns = {name: cells[: len(lines)] for name, cells in columns.items()}
-    return Table(origin, columns, np.array(lines), f"JSON Lines, {text.encoding}")
+    return replace(table, form=f"JSON Lines, {text.encoding}")
 
 
-def _record(text: str, place: str) -> dict[str, str]:
-    record = object_in(text, place, _DECODER)
-    return {_text(name).strip(): _text(value) for name, value in record.items()}
+def objects_in(
+    lines: Iterable[str], origin: str, decoder: json.JSONDecoder
+) -> Iterator[tuple[int, Json]]:
+    """Yield each line's number and its object, and refuse a line that holds anything else."""
+    for line, text in enumerate(lines, start=1):
+        if not text.strip():
+            continue
+        try:
+            row = decoder.decode(text)
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise FedkinError(
+                f"{origin}, line {line} is not JSON ({cause}). Correct the line."
+            ) from None
+        if not isinstance(row, dict):
+            raise FedkinError(
+                f"{origin}, line {line} is not a JSON object. Write one object a line."
+            )
+        yield line, row
 
 
-def object_in(text: str, place: str, decoder: json.JSONDecoder) -> Json:
-    """Parse one line, and refuse it unless it is a JSON object."""
-    try:
-        record = decoder.decode(text)
-    except (json.JSONDecodeError, RecursionError) as error:
-        cause = getattr(error, "msg", "it is nested too deeply")
-        raise FedkinError(f"{place} is not JSON ({cause}). Correct the line.") from None
-    if not isinstance(record, dict):
-        raise FedkinError(f"{place} is not a JSON object. Write one object a line.")
-    return record
+def table_of(rows: Iterable[tuple[int, Json]], max_rows: int, origin: str) -> Table:
+    """Make a table of numbered rows, each with its cells by name."""
+    columns = defaultdict[str, Array](lambda: np.zeros(max_rows, TEXT))
+    lines: list[int] = []
+    for at, (line, row) in enumerate(rows):
+        check_shape(max_rows, len(columns) + len(row.keys() - columns.keys()), origin)
+        for name, cell in row.items():
+            columns[name][at] = cell
+        lines.append(line)
+    return Table(origin, {k: x[: len(lines)] for k, x in columns.items()}, np.array(lines, int))
 
 
 def _text(value: object) -> str:

@@ -4,9 +4,12 @@ import io
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from base.errors import FedkinError
-from data.formats.encodings import encoding_of
+import chardet
 
+from base.errors import FedkinError
+from data.tables.limits import MOST_BYTES
+
+_UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _EXPORT_AGAIN = "Export the file again, and check that its name ends as its format asks."
 
 
@@ -21,7 +24,7 @@ class Text(NamedTuple):
 def open_text(file: IO[bytes], origin: str, code_page: str = "") -> Text:
     """Open a file in its encoding, and refuse one that is not text from start to end."""
     data = file.read()
-    encoding = encoding_of(data, code_page)
+    encoding = _encoding_of(data, code_page)
     if encoding is None:
         raise FedkinError(f"{origin} holds binary data, and not text. {_EXPORT_AGAIN}")
     try:
@@ -51,5 +54,21 @@ def decoded(part: str, code_page: str = "") -> str:
     if part.isascii() or max(part) > "\xff":
         return part
     data = part.encode("latin1")
-    encoding = encoding_of(data, code_page)
+    encoding = _encoding_of(data, code_page)
     return data.decode(encoding, "replace") if encoding else part
+
+
+def _encoding_of(data: bytes, code_page: str = "") -> str | None:
+    """Return the form of Unicode that the bytes are in, or else the code page; None if binary.
+
+    `code_page` is the setting `data.encoding`. It is the only candidate beside Unicode, because a
+    table has too few words to tell code pages apart, and a wrong one would garble names.
+    """
+    code_page = code_page or "cp1252"
+    return chardet.detect(
+        data,
+        include_encodings=[*_UNICODE, code_page],
+        no_match_encoding=code_page,
+        max_bytes=MOST_BYTES,
+        compat_names=False,
+    )["encoding"]

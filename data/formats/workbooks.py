@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
@@ -12,18 +12,26 @@ from zipfile import ZipFile, is_zipfile
 
 from base.errors import FedkinError, listing, suggestion
 from data.checks.dates import DATE_CELLS, MONTHS, may_be_swapped
-from data.checks.layout import ONLY_SHEET
-from data.formats import formulas, ods_xml, sheet_xml
-from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
+from data.formats import ods_xml, sheet_xml
+from data.formats.grids import (
+    HEAD,
+    Header,
+    Record,
+    assemble,
+    filled,
+    find_header,
+    names_in,
+    no_header,
+)
 from data.reading import Reading
 from data.tables.cells import spell
 from data.tables.labels import finder
 from data.tables.limits import check_bytes
-from data.tables.notation import is_number
-from data.tables.table import Table
+from data.tables.notation import is_number, unambiguous
+from data.tables.table import Suspicion, Table
 
 if TYPE_CHECKING:
-    from python_calamine import CalamineSheet, CalamineWorkbook
+    from python_calamine import CalamineWorkbook
 
 Grid: TypeAlias = list[list[Any]]
 Range: TypeAlias = tuple[sheet_xml.Place, sheet_xml.Place]
@@ -33,9 +41,14 @@ _COMMA = re.compile(r"[-\d. ]*\d,\d+")
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
     with opened(file, origin) as (book, archive):
-        sheet, header, merged = _sheet(book, archive, origin, reading)
-        table = _table(sheet, header, merged, origin, reading)
-        return replace(table, faults=table.faults | formulas.faults_in(archive, sheet.name, header))
+        sheet, header, grid = read_sheet(book, archive, origin, reading, _header)
+        faults = _formulas_without_values(archive, sheet, header)
+        suspicions = _mend_dates(grid[header.last :], header.names, reading)
+    table = assemble(_records(grid), header, len(grid), origin, reading)
+    form = f"sheet {sheet!r}"
+    if header.line > 1:
+        form += f", header in line {header.line}"
+    return replace(table, form=form, faults=table.faults | faults, suspicions=suspicions)
 
 
 @contextmanager
@@ -46,8 +59,9 @@ def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", Z
     # An xls file is no archive, and so has no XML to ask.
     with ZipFile(file) if is_zipfile(file) else ZipFile(io.BytesIO(), "w") as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), origin)
+        file.seek(0)
         try:
-            with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
+            with CalamineWorkbook.from_filelike(file) as book:
                 yield book, archive
         except BaseException as error:
             # A date far out of range overflows, or makes the library's Rust code panic.
@@ -57,35 +71,36 @@ def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", Z
             if "Cell limit" in str(error):
                 raise FedkinError(
                     f"A sheet of {origin} spans more than the limit of 100 million cells. Clear "
-                    "any stray cell far from the table (Ctrl+End finds it), or save it as CSV."
+                    "any stray cell far from the table (Ctrl+End finds it), or save it as CSV. "
+                    "If the rows are on another sheet of an xlsx file, name that in data.sheet."
                 ) from None
             raise FedkinError(
                 f"{origin} is not a workbook that can be opened ({error}). "
-                "Save it again as xlsx, with no password."
+                "Save it again as xlsx, with no password and no stray cell far from the table."
             ) from None
 
 
-def sheets_to_read(book: "CalamineWorkbook", reading: Reading) -> list[str]:
-    """Return the sheet that the settings name, or else those that may hold the rows."""
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+def read_sheet(
+    book: "CalamineWorkbook",
+    archive: ZipFile,
+    origin: str,
+    reading: Reading,
+    header_in: Callable[[Grid, list[Range], Reading], Header | None],
+) -> tuple[str, Header, Grid]:
+    """Return the name, header and cells of the one sheet whose header has the most expected names.
 
-    sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
-    if not reading.sheet:
-        return [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
-    names = [x.name for x in sheets]
-    return [names[at]] if (at := finder(names)(reading.sheet)) >= 0 else names
-
-
-def merged_in(sheet: "CalamineSheet", archive: ZipFile) -> list[Range]:
-    return sheet.merged_cell_ranges or [*ods_xml.merged(archive, sheet.name)]
-
-
-def best_sheet(merits: dict[str, tuple[int, bool]], origin: str) -> str:
-    """Name the one sheet whose header suits best, or refuse.
-
-    `merits` says of each sheet's header how many expected names it has, and whether it has more
-    than one name.
+    `header_in` looks for a sheet's header, given its first rows and its merged ranges.
     """
+    found, merits = {}, {}
+    for name in _candidates(book, origin, reading):
+        sheet = book.get_sheet_by_name(name)
+        top = sheet.to_python(skip_empty_area=False, nrows=(sheet.start or (0, 0))[0] + 10 * HEAD)
+        merged = sheet.merged_cell_ranges or [*ods_xml.merged(archive, name)]
+        if header := header_in(top, merged, reading):
+            found[name], merits[name] = (
+                (sheet, header, merged),
+                (header.known, len(header.names) > 1),
+            )
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if not best:
         raise no_header(origin)
@@ -94,112 +109,82 @@ def best_sheet(merits: dict[str, tuple[int, bool]], origin: str) -> str:
             f"The rows of {origin} may be on any of the sheets {listing(best)}. "
             "Name one with data.sheet=NAME."
         )
-    return best[0]
+    sheet, header, merged = found[best[0]]
+    grid: Grid = sheet.to_python(skip_empty_area=False)
+    for (first, left), (last, right) in merged:
+        if header.last <= first < len(grid) and left < len(grid[first]):
+            # Text is copied only downwards, because text across columns is a heading or a note.
+            value = grid[first][left]
+            end = left + 1 if isinstance(value, str) else min(right + 1, len(grid[first]))
+            for row in grid[first : last + 1]:
+                row[left:end] = [value] * (end - left)
+    return sheet.name, header, grid
 
 
-def _sheet(
-    book: "CalamineWorkbook", archive: ZipFile, origin: str, reading: Reading
-) -> tuple["CalamineSheet", Header, list[Range]]:
-    """Choose the sheet to read, and return it with its header and its merged ranges."""
-    names = sheets_to_read(book, reading)
-    found, empty = dict[str, tuple["CalamineSheet", Header, list[Range]]](), True
-    # A sheet with a stray far cell takes much memory, so it is opened only if no other will do.
-    sparse = {name: sheet_xml.is_sparse(archive, name) for name in names}
-    for name in sorted(names, key=sparse.__getitem__):
-        if sparse[name] and any(
-            header.known or not reading.names for _, header, _ in found.values()
-        ):
-            break
-        sheet = book.get_sheet_by_name(name)
-        top = (sheet.start or (0, 0))[0] + 10 * HEAD
-        head = [*filled(_records(sheet.to_python(skip_empty_area=False, nrows=top)))][:HEAD]
-        empty &= not head
-        if header := find_header(head, reading):
-            merged = merged_in(sheet, archive)
-            header = header if reading.header else _with_lower_row(header, dict(head), merged)
-            found[name] = sheet, header, merged
-    merits = {name: (x.known, len(x.names) > 1) for name, (_, x, _) in found.items()}
-    best = [name for name, merit in merits.items() if merit == max(merits.values())]
-    # A setting for all sites may have been meant for another's workbook.
-    if _lacks(names, reading) and (len(best) != 1 or suggestion(reading.sheet, names)):
+def _candidates(book: "CalamineWorkbook", origin: str, reading: Reading) -> list[str]:
+    """Return the sheet that the settings name, or else all visible ones."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
+    if not reading.sheet:
+        return [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
+    names = [x.name for x in sheets]
+    if (at := finder(names)(reading.sheet)) < 0:
         raise FedkinError(
             f"{origin} has no sheet {reading.sheet!r}, only {listing(names)}."
             f"{suggestion(reading.sheet, names)} Correct data.sheet, or write SITE:SHEET in it."
         )
-    if empty:
-        raise FedkinError(f"{origin} is empty. Give it a header and rows, or remove it.")
-    return found[best_sheet(merits, origin)]
+    return [names[at]]
 
 
-def _lacks(names: list[str], reading: Reading) -> bool:
-    """Say whether the settings name a sheet that is not among these."""
-    return bool(reading.sheet) and finder(names)(reading.sheet) < 0
+def _header(top: Grid, merged: list[Range], reading: Reading) -> Header | None:
+    """Find a sheet's header, which takes two rows if some of its names are merged over both.
 
-
-def _with_lower_row(header: Header, rows: dict[int, list[str]], merged: list[Range]) -> Header:
-    """Join a header of two rows, in which some names are merged over both.
-
-    The other names lie in the lower row, under a heading. Any other header is returned as it is.
+    The other names then lie in the lower row, under a heading.
     """
-
-    def cell(row: int, column: int) -> str:
-        return "".join(rows.get(row + 1, [])[column : column + 1]).strip()
-
-    # A note beside the table has nothing below it.
-    tall = [
-        (top, left)
-        for (top, left), (bottom, _) in merged
-        if top < header.line <= top + 2 == bottom + 1 and cell(top, left) and cell(top + 2, left)
-    ]
-    if not tall or any(map(is_number, lower := rows.get((top := tall[0][0]) + 2, []))):
+    rows = _records(top)
+    header = find_header([*filled(rows)][:HEAD], reading)
+    if not header or reading.header:
         return header
-    names = dict(enumerate(header.names)) | {left: cell(top, left) for _, left in tall}
-    names |= {at: name.strip() for at, name in enumerate(lower) if name.strip()}
-    joined = [names.get(at, "") for at in range(max(names) + 1)]
-    return header._replace(line=top + 2, last=top + 2, names=joined)
+    for (first, left), (last, _) in merged:
+        if first < header.line <= first + 2 == last + 1 < len(top) and left < len(top[0]):
+            upper, lower, below = (cells for _, cells in rows[first : first + 3])
+            # A note beside the table has nothing below it.
+            if upper[left].strip() and below[left].strip() and not any(map(is_number, lower)):
+                names = names_in([low.strip() or up for up, low in zip(upper, lower, strict=True)])
+                return header._replace(line=last + 1, last=last + 1, names=names)
+    return header
 
 
-def _table(
-    sheet: "CalamineSheet", header: Header, merged: list[Range], origin: str, reading: Reading
-) -> Table:
-    """Read a sheet's rows, after mending its merged cells, durations and swapped dates."""
-    grid: Grid = sheet.to_python(skip_empty_area=False)
+def _formulas_without_values(archive: ZipFile, sheet: str, header: Header) -> dict[str, str]:
+    """Return, as `Table.faults`, the columns with a formula that is broken or not calculated.
+
+    calamine gives those as empty cells. An xls file has no XML, so there they count as missing.
+    """
+    places = *sheet_xml.without_values(archive, sheet), *ods_xml.without_values(archive, sheet)
+    return {
+        header.names[column]: f"has a formula with no value, in line {row + 1}. Open the workbook "
+        "in a spreadsheet, mend any broken formula and save it"
+        for row, column in reversed(places)  # so that a column's first one is named
+        if row >= header.last and column < len(header.names) and header.names[column]
+    }
+
+
+def _mend_dates(rows: Grid, names: list[str], reading: Reading) -> dict[str, Suspicion]:
+    """Convert date cells that are durations or swapped, in place. Return the columns in doubt."""
     suspicions = {}
-    unmerge(grid, (x for x in merged if x[0][0] >= header.last))
-    if _lacks([sheet.name], reading):
-        suspicions[""] = ONLY_SHEET.found(reading.sheet)
-    rows = grid[header.last :]
-    for at, name in enumerate(header.names):
+    for at, name in enumerate(names):
         if not (dated := [row for row in rows if isinstance(row[at], date)]):
             continue
-        if _are_durations([row[at] for row in rows]):
+        if _are_durations(cells := [row[at] for row in rows]):
             for row in dated:
                 row[at] = elapsed(row[at])
-        elif not may_be_swapped([row[at] for row in rows]):
-            continue
-        elif not reading.date_cells:
-            suspicions[name] = DATE_CELLS.found()
-        elif reading.date_cells == "swapped":
+        elif reading.date_cells == "swapped" and may_be_swapped(cells):
             for row in dated:
                 row[at] = swapped(row[at])
-    table = assemble(_records(grid), header, len(grid), origin, reading)
-    form = f"sheet {sheet.name!r}"
-    if header.line > 1:
-        form += f", header in line {header.line}"
-    return replace(table, form=form, suspicions=suspicions)
-
-
-def unmerge(grid: Grid, ranges: Iterable[Range]) -> None:
-    """Copy each merged range's value from its first cell to the others, in place.
-
-    Text is copied only downwards, because text across columns is a heading or a note.
-    """
-    for (top, left), (bottom, right) in ranges:
-        if top < len(grid) and left < len(grid[top]):
-            value = grid[top][left]
-            end = left + 1 if isinstance(value, str) else min(right + 1, len(grid[top]))
-            for row in grid[top : bottom + 1]:
-                row[left:end] = [value] * (end - left)
+        elif not reading.date_cells and may_be_swapped(cells):
+            suspicions[name] = DATE_CELLS.found()
+    return suspicions
 
 
 def _are_durations(cells: list[Any]) -> bool:
@@ -227,10 +212,6 @@ def _records(grid: Grid) -> list[Record]:
         if not isinstance(cell, float):
             return str(cell)
         # Beside the text `1,5`, the number 1.234 must not be taken for a thousand.
-        number = spell(cell)
-        return f"{number}0" if commas and number[-4:-3] == "." else number
+        return unambiguous(spell(cell)) if commas else spell(cell)
 
-    def texts(row: list[Any]) -> list[str]:
-        return row if row.count("") == len(row) else [*map(text, row)]
-
-    return [(line, texts(row)) for line, row in enumerate(grid, start=1)]
+    return [(line, [*map(text, row)]) for line, row in enumerate(grid, start=1)]

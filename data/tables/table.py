@@ -66,7 +66,7 @@ class Table:
     faults: dict[str, str] = field(default_factory=dict)
     """The columns that stop a run if it uses them, each with the cause and a remedy."""
     suspicions: dict[str, Suspicion] = field(default_factory=dict)
-    """Those that only the cells as they were written show, by column; "" is the whole file."""
+    """Those that only the cells as they were written show, by column."""
     gaps: dict[int, int] = field(default_factory=dict)
     """The empty lines between rows, each with its number of cells."""
     encoder: Encoder | None = None
@@ -140,7 +140,7 @@ class Table:
     def take(self, rows: Array) -> Self:
         """Return the table of these rows."""
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        doubts = {name: Doubt(marked[rows], way) for name, (marked, way) in self.doubts.items()}
+        doubts = {name: Doubt(mask[rows], way) for name, (mask, way) in self.doubts.items()}
         part = replace(self, columns=columns, lines=self.lines[rows], doubts=doubts)
         part._parsed.update({k: (x[rows], words[rows]) for k, (x, words) in self._parsed.items()})
         return part
