@@ -6,40 +6,28 @@ file was deleted can differ by rounding.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
+from base.logs import log_progress
 
 #: How long to wait for another process's write, in seconds. A budget.
 _PATIENCE = 120
 _STORED = "<f4"
+#: Rows that are encoded and stored together. A budget: of memory, and of work lost to a kill.
+_BATCH = 16
+_NEWSWORTHY = 500
 
 
-class Cache:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-
-    def get(self, keys: Iterable[bytes]) -> dict[bytes, Array]:
-        query = "SELECT features FROM rows WHERE key = ?"
-        found = ((key, self._database.execute(query, (key,)).fetchone()) for key in keys)
-        return {key: np.frombuffer(row[0], _STORED) for key, row in found if row}
-
-    def add(self, rows: Mapping[bytes, Array]) -> dict[bytes, Array]:
-        """Return what is stored. The first writer wins, so all processes get the same digits."""
-        with self._database:
-            stored = ((key, x.astype(_STORED).tobytes()) for key, x in rows.items())
-            self._database.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", stored)
-        return self.get(rows)
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Cache]:
-    """Open the cache at this path, and create it if need be."""
+def cached(
+    path: Path, keys: list[bytes], compute: Callable[[list[bytes]], Array]
+) -> dict[bytes, Array]:
+    """Return each key's features. Those that the file lacks are computed, in order, and stored."""
     try:
         # Features give much of their rows away.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,7 +35,20 @@ def opened(path: Path) -> Iterator[Cache]:
             database.execute(
                 "CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, features BLOB)"
             )
-            yield Cache(database)
+            query = "SELECT features FROM rows WHERE key = ?"
+            new = [key for key in keys if not database.execute(query, [key]).fetchone()]
+            for done in range(0, len(new), _BATCH):
+                if len(new) >= _NEWSWORTHY and done % _NEWSWORTHY < _BATCH:
+                    log_progress("Encoding", f"rows {done}/{len(new)}")
+                batch = new[done : done + _BATCH]
+                rows = zip(batch, map(bytes, compute(batch).astype(_STORED)), strict=True)
+                database.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", rows)
+                database.commit()
+            # The first writer wins, so reading back gives all processes the same digits.
+            return {
+                key: np.frombuffer(database.execute(query, [key]).fetchone()[0], _STORED)
+                for key in keys
+            }
     except (OSError, sqlite3.Error) as error:
         raise FedkinError(
             f"The cache of features {path} cannot be used ({error}). Delete it if it is damaged, "

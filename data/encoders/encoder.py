@@ -12,8 +12,8 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from base.logs import log_progress
-from data.encoders import cache, networks
+from data.encoders import networks
+from data.encoders.cache import cached
 from data.encoders.locating import Located, locate
 from data.pictures import Picture, flattened
 
@@ -24,9 +24,6 @@ Content: TypeAlias = str | Picture | Array
 SHORT = 12
 #: Raise this when the same files give other features, so that no cache is taken for new.
 _RECIPE = 1
-#: Rows that are encoded and stored together. A budget: of memory, and of work lost to a kill.
-_BATCH = 16
-_NEWSWORTHY = 500
 
 #: Tokenizers are not thread-safe, and torch uses all cores anyway.
 _lock = threading.Lock()
@@ -53,22 +50,14 @@ class Encoder:
 
     def features(self, rows: Sequence[Content], digest: str) -> Array:
         """Return what the files with this hash make of some rows. Only new rows need the files."""
-        keys = [*map(key_of, rows)]
-        with _lock, cache.opened(self.store(digest)) as stored:
-            found = stored.get(set(keys))
-            new = {key: row for key, row in zip(keys, rows, strict=True) if key not in found}
-            # Texts of like length need little padding.
-            order = sorted(new, key=lambda key: len(x) if isinstance(x := new[key], str) else 0)
-            for done in range(0, len(order), _BATCH):
-                if len(order) >= _NEWSWORTHY and done % _NEWSWORTHY < _BATCH:
-                    log_progress("Encoding", f"rows {done}/{len(order)}")
-                batch = order[done : done + _BATCH]
-                computed = self._compute([new[key] for key in batch], digest)
-                found |= stored.add(dict(zip(batch, computed, strict=True)))
+        keys = [*map(_key_of, rows)]
+        by_key = dict(zip(keys, rows, strict=True))
+        # Texts of like length need little padding.
+        order = sorted(by_key, key=lambda key: len(x) if isinstance(x := by_key[key], str) else 0)
+        path = self.cache / f"{digest}-{_RECIPE}.sqlite"
+        with _lock:
+            found = cached(path, order, lambda new: self._compute([by_key[x] for x in new], digest))
         return np.array([found[key] for key in keys])
-
-    def store(self, digest: str) -> Path:
-        return self.cache / f"{digest}-{_RECIPE}.sqlite"
 
     def verified(self, digest: str) -> Located:
         """Return the encoder's files, and refuse them unless they have this hash."""
@@ -90,7 +79,7 @@ class Encoder:
         return features
 
 
-def key_of(row: Content) -> bytes:
+def _key_of(row: Content) -> bytes:
     """Return the hash under which a row's features are cached."""
     if isinstance(row, np.ndarray):
         return hashlib.sha256(f"pixels {row.shape}".encode() + row.tobytes()).digest()
