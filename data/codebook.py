@@ -113,17 +113,17 @@ def _read(path: Path) -> dict[str, Entry]:
     table = clean(read_table(path, reading), reading)
     table.require("column", f"A codebook's header is {','.join(_HEADER)}.")
     table, entries = table.with_blanks(_HEADER), dict[str, Entry]()
-    numbers, days = (
-        np.column_stack([read(x) for x in ("low", "high")])
-        for read in (lambda x: table.parsed(x)[0], lambda x: parse_times(table[x])[0] / DAY)
+    dated = np.isnan(table.parsed("low")[0])
+    lows, highs = (
+        np.where(dated, parse_times(table[x])[0] / DAY, table.parsed(x)[0]).tolist()
+        for x in ("low", "high")
     )
     for row, name in enumerate(table["column"].tolist()):
         levels = tuple(agree_labels([{x.strip() for x in table["levels"][row].split("|")} - {""}]))
-        dated, here = bool(np.isnan(numbers[row]).all()), np.arange(len(table)) == row
-        low, high = (days if dated else numbers)[row].tolist()
+        low, high, here = lows[row], highs[row], np.arange(len(table)) == row
         if loose_key(name) in map(loose_key, entries):
             table.refuse("column", here, "has two rows. Keep one.")
         if not (levels or low < high):
             table.refuse("column", here, "needs a low below its high, or levels joined by |.")
-        entries[name] = Entry(levels) if levels else Entry((), low, high, dated)
+        entries[name] = Entry(levels) if levels else Entry((), low, high, dated[row])
     return entries

@@ -39,12 +39,12 @@ class Masker:
     from the last two, and each mask from that key and the whole request.
     """
 
-    def __init__(self, held: Host, settings: Settings, owner: Owner, context: Context) -> None:
+    def __init__(self, host: Host, settings: Settings, owner: Owner, context: Context) -> None:
         self._owner, self._context = owner, context
         with records.opened(owner, context) as kept:
             secret = records.settled(kept, "secret", secrets.token_bytes(32))
         # A private run's replies are stored, and a new key would show that its file has changed.
-        content = "" if settings.privacy.private else held.version
+        content = "" if settings.privacy.private else host.version
         self._seed = _derived(secret, digest([context.run_id, owner.model_dump(), content]))
         self._key = x25519.X25519PrivateKey.from_private_bytes(self._seed)
         self._public = self._key.public_key().public_bytes_raw().hex()

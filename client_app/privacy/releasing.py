@@ -25,7 +25,7 @@ from strategies.privacy.site import CONTRIBUTIONS, RELEASE
 _CELLS = 2_000_000
 
 
-def release(held: Host, order: Order, owner: Owner, context: Context) -> Batch:
+def release(host: Host, order: Order, owner: Owner, context: Context) -> Batch:
     """Return each site's noisy sum. By then it is in the ledger."""
     job, request = order.job, order.request
     privacy, options = job.settings.privacy, request.options
@@ -40,7 +40,7 @@ def release(held: Host, order: Order, owner: Owner, context: Context) -> Batch:
                 sums = np.frombuffer(stored[0], "<i8")
             else:
                 _afford(ledger, owner, order, site, rho)
-                sums = noised(clipped_sum(_contributions(held, order, site)), noise)
+                sums = noised(clipped_sum(_contributions(host, order, site)), noise)
                 entry = key, site, options["study"], rho, sums.astype("<i8").tobytes()
                 ledger.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, datetime())", entry)
             value = {RELEASE: sums / UNIT}
@@ -73,20 +73,20 @@ def clipped_sum(contributions: Iterator[Array]) -> Array:
     return total
 
 
-def _contributions(held: Host, order: Order, site: str) -> Iterator[Array]:
+def _contributions(host: Host, order: Order, site: str) -> Iterator[Array]:
     """Yield people's mean contributions. Whether this fails must not depend on any row.
 
     So a faulty request fails on made-up rows, and a person who makes it fail adds nothing.
     """
     job, request = order.job, order.request
     given, length = {**request.shared, **request.options}, request.options["length"]
-    table = held.table(site)
+    table = host.table(site)
 
     def means(rows: Rows) -> Array:
         each = CONTRIBUTIONS[request.step.name](job, rows, given).astype(float, copy=False)
         if each.shape != (len(rows), length):
             raise FedkinError("A node was asked for a release whose arrays do not fit together.")
-        return np.asarray(rows.by_person(each) / rows.by_person(np.ones((len(rows), 1))))
+        return rows.by_person(each) / rows.by_person(np.ones((len(rows), 1)))
 
     def of(people: list[Array]) -> Array:
         try:

@@ -27,7 +27,7 @@ from strategies.shared.column_survey import count_classes, embed, summarise
 _SURVEY = summarise, count_classes, embed
 
 
-def masked_part(held: Host, order: Order, owner: Owner, context: Context) -> tuple[Batch, str]:
+def masked_part(host: Host, order: Order, owner: Owner, context: Context) -> tuple[Batch, str]:
     """Return the node's masked part, and the cause if noise stands in its place.
 
     A coordinator can choose weights under which a step fails just if some row exceeds a bound.
@@ -35,20 +35,20 @@ def masked_part(held: Host, order: Order, owner: Owner, context: Context) -> tup
     other part. The sum then cannot be read, and nobody learns whose fault that was.
     """
     job, call = order.job, order.call
-    masker = Masker(held, job.settings, owner, context)
+    masker = Masker(host, job.settings, owner, context)
     masker.admit(order)
     if job.settings.privacy.private:
-        return _masked(release(held, order, owner, context), order, masker), ""
-    for site in held.sites(job, minimum.least(owner, job.settings)):
+        return _masked(release(host, order, owner, context), order, masker), ""
+    for site in host.sites(job, minimum.least(owner, job.settings)):
         admission.admit_columns(job, running.features_of(call), site)
     if not owner.site:
-        return _masked(running.run(call, running.sites_for(held, job, owner)), order, masker), ""
+        return _masked(running.run(call, running.sites_for(host, job, owner)), order, masker), ""
     surveying = call.request.step in _SURVEY and job.schema == Schema(split=job.schema.split)
     if call.request.step is summarise:
         with at_site(owner.site):
-            _refuse_bad_cells(held.table(owner.site), call)
+            _refuse_bad_cells(host.table(owner.site), call)
     try:
-        (site,) = running.sites_for(held, job, owner)
+        (site,) = running.sites_for(host, job, owner)
         # Nothing that an earlier request has left in a cache may change this site's part.
         site = Site(site.name, site.table, site.schema, site.least)
         if not surveying:

@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from base.errors import FedkinError, listing
 from data.checks.missing_codes import as_missing
 from data.schema.moments import Moments
-from data.tables.cells import spell
 
 
 def on_absent(
@@ -53,9 +52,7 @@ def on_empty(columns: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
         )
 
 
-def on_constant(
-    columns: Mapping[str, Mapping[str, Moments]], kinds: Mapping[str, str]
-) -> Iterator[str]:
+def on_constant(columns: Mapping[str, Mapping[str, Moments]]) -> Iterator[str]:
     """Warn of columns that never vary at a few sites. At many, a column describes the site."""
     by_sites = defaultdict(list)
     for name, moments in columns.items():
@@ -63,11 +60,9 @@ def on_constant(
         if 0 < 2 * len(constant) < len(moments):
             by_sites[constant].append(name)
     for sites, names in by_sites.items():
-        mean = columns[names[0]][sites[0]].mean
-        value = spell(float(f"{mean:.12g}")) if kinds[names[0]] == "number" else "DATE"
         yield (
             f"{listing(names, 4)} never varies at {listing(sites, 4)}, and is used as it is. "
-            f"If that value marks a missing one, say so: {as_missing(names[0], [value])}"
+            f"If that value marks a missing one, say so: {as_missing(names[0], ())}"
         )
 
 

@@ -65,7 +65,7 @@ def on_features(
             if warning := unit or units.on_spread(name, feature.kind, amounts[name]):
                 yield warning
     yield from absent.on_empty(value_counts)
-    yield from absent.on_constant(amounts, {feature.name: feature.kind for feature in features})
+    yield from absent.on_constant(amounts)
 
 
 def on_target(target: Target, surveys: Mapping[str, Survey], coded: set[str]) -> Iterator[str]:
@@ -73,12 +73,12 @@ def on_target(target: Target, surveys: Mapping[str, Survey], coded: set[str]) ->
     name, sites = target.name, {site: survey.target for site, survey in surveys.items()}
     if isinstance(target, Classes) and not target.positive:
         position = class_finder(target.labels)
-        held = {
+        classes = {
             site: [target.labels[position(label)] for label in summary.labels or ()]
             for site, summary in sites.items()
             if summary.rows >= FEW_ROWS
         }
-        yield from spellings.on_levels(name, target.labels, held)
+        yield from spellings.on_levels(name, target.labels, classes)
         yield from missing_codes.among_levels(name, target.labels)
     elif isinstance(target, Quantity):
         moments = {site: x.fitted for site, x in sites.items() if x.fitted and x.rows > 1}

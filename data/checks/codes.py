@@ -1,7 +1,6 @@
 """Codes that look like amounts, such as the diagnosis 038.9 or a postcode."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
@@ -47,13 +46,12 @@ def is_named_like_codes(name: str) -> bool:
 
 def on_leading_zeros(profiles: Mapping[str, Profile], categories: Collection[str]) -> Iterator[str]:
     """Warn where one site's leading zeros make a category of other sites' numbers."""
-    first_site: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for site, profile in profiles.items():
-        for name, look in profile.looks.items():
-            first_site[name].setdefault(look, site)
-    for name, sites in first_site.items():
-        if "code" in sites and "number" in sites and name not in categories:
+    example = {
+        look: site for site in reversed([*profiles]) for look in profiles[site].looks.items()
+    }
+    for (name, look), site in example.items():
+        if look == "code" and (name, "number") in example and name not in categories:
             yield (
-                f"{name!r} has leading zeros at {sites['code']!r}, so it holds codes, also at "
-                f"{sites['number']!r}. If it holds quantities, remove the zeros."
+                f"{name!r} has leading zeros at {site!r}, so it holds codes, also at "
+                f"{example[name, 'number']!r}. If it holds quantities, remove the zeros."
             )

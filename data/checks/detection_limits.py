@@ -36,7 +36,7 @@ def among(words: set[str], numbers: set[str]) -> Suspicion | None:
     numbers = numbers | set(filter(is_number, words))
     limits = {word for word in words if _LIMIT.fullmatch(narrow(word))}
     others = words - numbers - limits
-    least = max(len(others), 1) if limits else FEW_VALUES
-    if len(numbers) > least and len(others) <= _FEW_WORDS:
+    min_numbers = max(len(others), 1) if limits else FEW_VALUES
+    if len(numbers) > min_numbers and len(others) <= _FEW_WORDS:
         return DETECTION_LIMIT.found(*sorted(limits | others)[: 2 * _FEW_WORDS])
     return None

@@ -23,27 +23,31 @@ def on_levels(
 ) -> Iterator[str]:
     """Give at most one warning about a column's agreed levels, given those that each site has."""
     position = finder(levels)
-    held = {site: set(map(position, own)) for site, own in sites.items()}
-    holders = Counter(at for own in held.values() for at in own)
+    present = {site: set(map(position, own)) for site, own in sites.items()}
+    holders = Counter(at for own in present.values() for at in own)
     commonest_first = sorted(levels, key=lambda level: (-holders[position(level)], len(level)))
     if groups := _near_duplicates(commonest_first):
         rarest = position(groups[0][-1])
-        where = listing((site for site, own in held.items() if rarest in own), 4)
+        where = listing((site for site, own in present.items() if rarest in own), 4)
         changes = (f"{name}:{old}={usual}" for usual, *others in groups[:4] for old in others)
         yield (
             f"{name!r} has both {listing(groups[0])}{where and f' (the last at {where})'}, which "
             f"count as different. If they are not, set {as_typed('data.recode', *changes)}"
         )
     elif len(levels) <= _FEW_LEVELS:
-        yield from _on_substitutes(name, levels, {k: x for k, x in held.items() if len(x) > 1})
+        yield from _on_substitutes(name, levels, {k: x for k, x in present.items() if len(x) > 1})
 
 
-def _on_substitutes(name: str, levels: Sequence[str], held: dict[str, set[int]]) -> Iterator[str]:
+def _on_substitutes(
+    name: str, levels: Sequence[str], present: dict[str, set[int]]
+) -> Iterator[str]:
     """Warn of the first site that has levels of its own in place of those that all others have."""
-    holders = Counter(at for own in held.values() for at in own)
-    for site, own in held.items():
+    holders = Counter(at for own in present.values() for at in own)
+    for site, own in present.items():
         alone = [levels[at] for at in sorted(own) if holders[at] == 1]
-        lacked = [levels[at] for at in sorted(holders.keys() - own) if holders[at] == len(held) - 1]
+        lacked = [
+            levels[at] for at in sorted(holders.keys() - own) if holders[at] == len(present) - 1
+        ]
         if alone and lacked:
             changes = (f"{site}:{name}:{x}=NEW" for x in alone[:8])
             yield (

@@ -44,12 +44,12 @@ def on_spread(name: str, kind: str, sites: Mapping[str, Moments]) -> str | None:
     usual = median_low(spreads.values())
     if kind == "date":
         # A short period is nothing unusual.
-        least, most = 0.0, usual * _SUSPECT_RATIO_OF_DATES
+        low, high = 0.0, usual * _SUSPECT_RATIO_OF_DATES
         cause = "the order of its day, month and year"
     else:
-        least, most = usual / _SUSPECT_RATIO, usual * _SUSPECT_RATIO
+        low, high = usual / _SUSPECT_RATIO, usual * _SUSPECT_RATIO
         cause = "its unit (data.units converts it) or decimal mark"
-    odd = [site for site, spread in spreads.items() if not least <= spread <= most]
+    odd = [site for site, spread in spreads.items() if not low <= spread <= high]
     if not 0 < len(odd) <= 2:
         return None
     return (

@@ -23,9 +23,9 @@ def is_image(path: Path) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    """Leave out what is hidden, and what systems leave behind."""
+    """List a folder, without what is hidden or what systems leave behind. A file has none."""
     with must_be("read", folder):
-        paths = sorted(folder.iterdir())
+        paths = sorted(folder.iterdir()) if folder.is_dir() else []
     return [x for x in paths if not x.name.startswith((".", "~$", "__MACOSX", "Thumbs.db"))]
 
 
@@ -43,7 +43,7 @@ def images_in(path: Path) -> Iterator[Path]:
 
 def held_out_folder(folder: Path) -> str:
     """Name the subfolder of test rows, if the images come split."""
-    names = {x.name for x in entries(folder) if any(images_in(x))} if folder.is_dir() else set()
+    names = {x.name for x in entries(folder) if any(images_in(x))}
     split = "train" in names and names <= {"train", *_HELD_OUT}
     return next((name for name in _HELD_OUT if split and name in names), "")
 

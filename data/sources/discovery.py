@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from base.errors import FedkinError, count
-from base.files import must_be
 from data.formats.image_folders import entries, held_out_folder, images_in
 from data.formats.registry import FORMATS, holds_site, is_leaf, stem
 from data.formats.sas_catalogues import catalogues_in
@@ -17,9 +16,8 @@ def own_file(path: Path) -> Path:
     """Return `path`, or the one table in it if it is a folder. One of images has none."""
     if not path.is_dir():
         return path
-    with must_be("read", path):
-        # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
-        files = _files(path, lambda file: holds_site(file, Reading()))
+    # A `.txt` file may be a note, and whether it is must not depend on a run's settings.
+    files = _files(path, lambda file: holds_site(file, Reading()))
     if not files and any(images_in(path)):
         return path
     if len(files) != 1:
@@ -43,9 +41,8 @@ def source_files(settings: DataSettings) -> list[Path]:
 
 def holds_images(folder: Path, settings: DataSettings) -> bool:
     """Say whether a folder's rows are images. Images beside tables are taken for figures."""
-    if not folder.is_dir() or site_files(folder, settings) or any(leaf_files(folder).values()):
-        return False
-    return any(images_in(folder))
+    tables = site_files(folder, settings) or any(leaf_files(folder).values())
+    return folder.is_dir() and not tables and any(images_in(folder))
 
 
 def image_sites(folder: Path, settings: DataSettings) -> dict[str, Path]:
@@ -60,19 +57,18 @@ def image_sites(folder: Path, settings: DataSettings) -> dict[str, Path]:
 
 def passed_over(settings: DataSettings) -> list[str]:
     """Name the files beside the sites' that are not read: one of them may be a site's."""
-    folder = Path(settings.path)
     if not settings.path:
         return []
-    labels = set(catalogues_in(folder))
-    if files := set(site_files(folder, settings).values()):
-        return [path.name for path in _files(folder, lambda path: path not in files | labels)]
+    folder = Path(settings.path)
+    if files := site_files(folder, settings):
+        read = {*files.values(), *catalogues_in(folder)}
+        return [path.name for path in _files(folder, lambda path: path not in read)]
     sites = set(image_sites(folder, settings).values())
     return [path.name for path in entries(folder) if path not in sites] if sites else []
 
 
 def _files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [x for x in paths if not (x.name.startswith((".", "~$")) or x.is_dir()) and wanted(x)]
+    return [x for x in entries(folder) if not x.is_dir() and wanted(x)]
 
 
 def site_files(folder: Path, settings: DataSettings) -> dict[str, Path]:

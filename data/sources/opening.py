@@ -49,15 +49,15 @@ def open_source(settings: DataSettings, seed: int) -> Source:
                 f"{path} is one set of images, and nothing says which sites they belong to. "
                 "Give each site a folder in it, or set data.sites to deal them out."
             )
-        return _dealt(clean(_images(path, settings), reading), settings, seed, None)
-    if path.is_dir() or is_leaf(path):
+        return _dealt(clean(_images(path, settings), reading), settings, seed)
+    if leaf := path.is_dir() or is_leaf(path):
         reading = replace(reading, verbatim=(*reading.verbatim, USER), site_column=USER)
     table = clean(
         _leaf_folder(path, reading) if path.is_dir() else read_table(path, reading), reading
     )
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
-    if path.is_dir() or is_leaf(path):
+    if leaf:
         if settings.partition not in PARTITIONS:
             return _by_site_column(table, settings.site_column or USER, settings, seed)
         table = _without(table, USER)
@@ -69,7 +69,7 @@ def open_source(settings: DataSettings, seed: int) -> Source:
             f"{path} is one file, and nothing says which sites its rows belong to. "
             f"Set data.site-column{dealing}."
         )
-    return _dealt(table, settings, seed, None)
+    return _dealt(table, settings, seed)
 
 
 def open_own(
@@ -185,20 +185,20 @@ def _refuse_dealing(settings: DataSettings, allowed: tuple[str, ...] = ("auto",)
 def _by_site_column(table: Table, column: str, settings: DataSettings, seed: int) -> Source:
     _refuse_dealing(settings, ("auto", "natural"))
     table.require(column, "Correct data.site-column.")
-    hands = by_column(table, column)
+    sites = by_column(table, column)
     if settings.partition == "natural":
-        hands = sample_sites(hands, _number(settings.sites), _number(settings.rows), seed)
+        sites = sample_sites(sites, _number(settings.sites), _number(settings.rows), seed)
     rest = _without(table, column)
-    return {name: partial(rest.take, rows) for name, rows in hands.items()}
+    return {name: partial(rest.take, rows) for name, rows in sites.items()}
 
 
-def _dealt(table: Table, settings: DataSettings, seed: int, most: int | None) -> Source:
+def _dealt(table: Table, settings: DataSettings, seed: int, max_rows: int | None = None) -> Source:
     if settings.classes:
         table = _of_classes(table, settings.target_column, settings.classes)
     usual = "rotate" if not settings.path and IMAGE in table.columns else "iid"
     sites, rows = _number(settings.sites) or _BUILTIN_SITES, _number(settings.rows)
     skew = None if settings.skew == "auto" else settings.skew
-    deal = Deal(sites, rows, most, seed, settings.target_column, settings.groups, skew)
+    deal = Deal(sites, rows, max_rows, seed, settings.target_column, settings.groups, skew)
     return PARTITIONS[usual if settings.partition == "auto" else settings.partition](table, deal)
 
 

@@ -28,7 +28,7 @@ class Deal:
     sites: int
     rows: int | None
     """Rows for each site, or None for an even share of all."""
-    most: int | None
+    max_rows: int | None
     """A limit on an even share."""
     seed: int
     target: str = ""
@@ -37,22 +37,22 @@ class Deal:
     skew: float | None = None
     """Label skew: the concentration of the Dirichlet distribution of a site's class shares."""
 
-    def hands(self, table: Table, sites: int, deck: str = "") -> list[Array]:
-        """Shuffle the rows, and cut them into `sites` hands that do not overlap."""
+    def shards(self, table: Table, sites: int, purpose: str = "") -> list[Array]:
+        """Shuffle the rows, and cut them into `sites` shards that do not overlap."""
         wanted = sites * (self.rows or 1)
         if wanted > len(table):
             raise FedkinError(
                 f"{table.origin} has {len(table)} rows, but this deal needs {wanted}. "
                 "Lower data.sites or data.rows."
             )
-        rng = stream(self.seed, f"deal{deck}")
+        rng = stream(self.seed, f"deal{purpose}")
         order = rng.permutation(len(table))
-        hands = [hand[: self.rows or self.most] for hand in np.array_split(order, sites)]
+        shards = [shard[: self.rows or self.max_rows] for shard in np.array_split(order, sites)]
         if self.skew is None:
-            return hands
+            return shards
         codes = self.classes(table)[1][order]
-        piles = [order[codes == code] for code in np.unique(codes)]
-        return _skewed(piles, [len(hand) for hand in hands], self.skew, rng)
+        by_class = [order[codes == code] for code in np.unique(codes)]
+        return _skewed(by_class, [len(shard) for shard in shards], self.skew, rng)
 
     def classes(self, table: Table) -> tuple[tuple[str, ...], Array]:
         """Return the labels, and each row's position among them or -1."""
@@ -80,20 +80,20 @@ class Deal:
 
 
 def _skewed(
-    piles: list[Array], sizes: list[int], concentration: float, rng: np.random.Generator
+    by_class: list[Array], sizes: list[int], concentration: float, rng: np.random.Generator
 ) -> list[Array]:
-    """Draw each hand's class shares, and fill it from the piles. An empty pile's share lapses."""
-    left, hands = np.array([len(pile) for pile in piles]), []
+    """Draw each shard's class shares, and then its rows. A class that has run out is skipped."""
+    left, shards = np.array([len(members) for members in by_class]), []
     for size in sizes:
-        shares = rng.dirichlet(np.full(len(piles), concentration)) + 1e-12
+        shares = rng.dirichlet(np.full(len(by_class), concentration)) + 1e-12
         counts = np.zeros_like(left)
         while lacking := size - counts.sum():
             chances = shares * (counts < left)
             counts = np.minimum(counts + rng.multinomial(lacking, chances / chances.sum()), left)
-        cuts = zip(piles, left - counts, left, strict=True)
-        hands.append(rng.permutation(np.concatenate([pile[a:b] for pile, a, b in cuts])))
+        cuts = zip(by_class, left - counts, left, strict=True)
+        shards.append(rng.permutation(np.concatenate([members[a:b] for members, a, b in cuts])))
         left = left - counts
-    return hands
+    return shards
 
 
 def by_column(table: Table, column: str) -> dict[str, Array]:
@@ -108,22 +108,22 @@ def by_column(table: Table, column: str) -> dict[str, Array]:
 
 
 def sample_sites(
-    hands: dict[str, Array], sites: int | None, rows: int | None, seed: int
+    shards: dict[str, Array], sites: int | None, rows: int | None, seed: int
 ) -> dict[str, Array]:
     """Draw so many of the sites that have so many rows, and that many rows of each."""
-    large = sorted(name for name, members in hands.items() if len(members) >= (rows or 1))
+    large = sorted(name for name, members in shards.items() if len(members) >= (rows or 1))
     if len(large) < (sites or 1):
         raise FedkinError(
             f"Only {len(large)} sites have at least {rows or 1} rows. "
             "Lower data.sites or data.rows."
         )
     drawn = [large[at] for at in stream(seed, "sites").permutation(len(large))[:sites]]
-    return {name: stream(seed, "rows", name).permutation(hands[name])[:rows] for name in drawn}
+    return {name: stream(seed, "rows", name).permutation(shards[name])[:rows] for name in drawn}
 
 
 def iid(table: Table, deal: Deal) -> Source:
-    hands = deal.hands(table, deal.sites)
-    return {deal.name(site): partial(table.take, hand) for site, hand in enumerate(hands)}
+    shards = deal.shards(table, deal.sites)
+    return {deal.name(site): partial(table.take, shard) for site, shard in enumerate(shards)}
 
 
 def dirichlet(table: Table, deal: Deal) -> Source:
@@ -141,8 +141,8 @@ def rotate(table: Table, deal: Deal) -> Source:
     for group in np.unique(deal.planted).tolist():
         sites = np.flatnonzero(deal.planted == group).tolist()
         degrees = 360 * group / deal.group_count
-        for site, hand in zip(sites, deal.hands(table, len(sites), f"/{group}"), strict=True):
-            source[f"{deal.name(site)}-rot{degrees:.4g}"] = partial(_turned, table, hand, degrees)
+        for site, shard in zip(sites, deal.shards(table, len(sites), f"/{group}"), strict=True):
+            source[f"{deal.name(site)}-rot{degrees:.4g}"] = partial(_turned, table, shard, degrees)
     return source
 
 
@@ -189,10 +189,10 @@ def _relabelled(
         cells = np.where(codes[rows] < 0, "", np.array(labels, dtype=TEXT)[new])
         return replace(part, columns=part.columns | {deal.target: cells})
 
-    sites = zip(deal.planted.tolist(), deal.hands(table, deal.sites), strict=True)
+    sites = zip(deal.planted.tolist(), deal.shards(table, deal.sites), strict=True)
     return {
-        f"{deal.name(site)}-{kind}{group}": partial(load, hand, group)
-        for site, (group, hand) in enumerate(sites)
+        f"{deal.name(site)}-{kind}{group}": partial(load, shard, group)
+        for site, (group, shard) in enumerate(sites)
     }
 
 

@@ -96,7 +96,7 @@ def has_codes(cells: Array) -> bool:
 def are_codes(cells: Array) -> Array:
     """Mark the cells of digits with a leading zero, as an id or a postcode has."""
     padded = np.strings.startswith(cells, "0") & np.strings.isdigit(cells)
-    return np.asarray(padded & (np.strings.str_len(cells) > 1))
+    return padded & (np.strings.str_len(cells) > 1)
 
 
 def parse_times(cells: Array) -> tuple[Array, Array]:

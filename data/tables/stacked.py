@@ -33,14 +33,14 @@ class Stacked:
             whole = replace(whole, columns=columns, lines=np.concatenate([x.lines for x in tables]))
         return cls(whole, owners, len(tables))
 
-    def take(self, marked: Array) -> Self:
-        if marked.all():
+    def take(self, mask: Array) -> Self:
+        if mask.all():
             return self
-        return replace(self, table=self.table.take(marked), owners=self.owners[marked])
+        return replace(self, table=self.table.take(mask), owners=self.owners[mask])
 
-    def count(self, marked: Array | slice = slice(None)) -> Array:
-        """Count each site's marked rows."""
-        return np.bincount(self.owners[marked], minlength=self.sites)
+    def count(self, mask: Array | slice = slice(None)) -> Array:
+        """Count each site's rows in the mask."""
+        return np.bincount(self.owners[mask], minlength=self.sites)
 
     @cached_property
     def slices(self) -> list[slice]:

@@ -43,12 +43,14 @@ class Comparison(Procedure[Compared]):
     progress_label = "Comparing with learning alone"
     revision = 2
 
-    def __init__(self, federation: Federation, outcomes: Mapping[str, Outcome], lead: str) -> None:
+    def __init__(
+        self, federation: Federation, outcomes: Mapping[str, Outcome], strategy: str
+    ) -> None:
         super().__init__(
             federation, max((x.job for x in outcomes.values()), key=lambda job: job.schema.width)
         )
         self._fits = {name: outcomes[name].fit for name in (ALONE, *outcomes)}
-        self._lead = lead
+        self._strategy = strategy
 
     def plan(self) -> Plan[Compared]:
         names = list(self._fits)[1:]
@@ -76,4 +78,4 @@ class Comparison(Procedure[Compared]):
             return Gains(overall, dict(zip(sites, each, strict=True)), average)
 
         methods = {name: judged(at, name) for at, name in enumerate(names)}
-        return Compared(self._lead, self.job.model.family.loss, methods)
+        return Compared(self._strategy, self.job.model.family.loss, methods)
