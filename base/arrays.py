@@ -71,3 +71,15 @@ def lengths(rows: Array) -> Array:
 def times(factors: Array, rows: Array) -> Array:
     """Multiply each row by its own number, or by its own matrix."""
     return np.asarray(factors[:, None] * rows if factors.ndim == 1 else np.matvec(factors, rows))
+
+
+def group_sums(values: Array, groups: Array) -> Array:
+    """Sum the rows of each group. Groups are numbered from 0."""
+    rows = len(groups)
+    members = scipy.sparse.csr_array((np.ones(rows, values.dtype), (groups, np.arange(rows))))
+    return np.reshape(members @ values.reshape(rows, -1), (-1, *values.shape[1:]))
+
+
+def solve_each(matrices: Array, rows: Array) -> Array:
+    """Solve a linear system for each row, with its own matrix."""
+    return np.linalg.solve(matrices, rows[..., None])[..., 0]

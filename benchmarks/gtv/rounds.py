@@ -13,7 +13,7 @@ from benchmarks.gtv.setups import as_settings, stations, three_blocks
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table
 from strategies.engine import Replies, State
-from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Solver
 

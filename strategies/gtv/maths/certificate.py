@@ -33,24 +33,24 @@ class Tangents(NamedTuple):
 class CurvatureBounds(NamedTuple):
     """Bounds on the eigenvalues of each site's Hessian, at any weights. Both are 0 without rows."""
 
-    least: Array
+    convexity: Array
     """The constant of strong convexity."""
-    most: Array
+    smoothness: Array
     """The gradient's Lipschitz constant."""
-    nothing: float
+    negligible: float
     """An objective below this counts as zero."""
     intercepts: int = 0
-    """So many last entries are cross-entropy's intercepts, for which `least` does not hold."""
+    """So many last entries are cross-entropy's intercepts, for which `convexity` does not hold."""
 
     @property
     def certifiable(self) -> bool:
-        return bool(self.least[self.most > 0].all())
+        return bool(self.convexity[self.smoothness > 0].all())
 
 
-def objective(coupling: Coupling, models: Array, tangents: Tangents, most: Array) -> float:
+def objective(coupling: Coupling, models: Array, tangents: Tangents, smoothness: Array) -> float:
     """Bound the objective at `models` from above."""
     offsets = models - tangents.points
-    rise = dots(tangents.gradients, offsets) + _most_excess(offsets, tangents, most)
+    rise = dots(tangents.gradients, offsets) + _most_excess(offsets, tangents, smoothness)
     return float(np.sum(tangents.values + rise)) + coupling.value(models)
 
 
@@ -58,8 +58,8 @@ def gap(
     coupling: Coupling, solution: Solution, tangents: Tangents, bounds: CurvatureBounds
 ) -> float:
     """Bound (objective - minimum) / objective, by weak duality at the solution's duals."""
-    models, labelled = solution.models, bounds.most > 0
-    upper = max(objective(coupling, models, tangents, bounds.most), bounds.nothing)
+    models, smoothness, labelled = solution.models, bounds.smoothness, bounds.smoothness > 0
+    upper = max(objective(coupling, models, tangents, smoothness), bounds.negligible)
     offsets = models - tangents.points
     forces = coupling.graph.divergence @ solution.duals
     unbalanced = tangents.gradients + forces
@@ -77,8 +77,8 @@ def gap(
             span = np.ptp(tangents.points[labelled, -free:], axis=1).sum()
             boxed += flat * float(span + np.abs(models[:, -free:]).max())
             errors = errors + 2**0.5 * flat
-    above = dots(unbalanced, offsets) * labelled + _most_excess(offsets, tangents, bounds.most)
-    some = bounds._replace(least=bounds.least[labelled], most=bounds.most[labelled])
+    above = dots(unbalanced, offsets) * labelled + _most_excess(offsets, tangents, smoothness)
+    some = CurvatureBounds(bounds.convexity[labelled], smoothness[labelled], 0, free)
     below = _most_decrease(
         unbalanced[labelled], errors[labelled], tangents.curvatures[labelled], some
     )
@@ -91,7 +91,7 @@ def _most_decrease(
 ) -> Array:
     """Bound how far each objective, tilted to these slopes, falls below its tangent's point."""
     if not (free := bounds.intercepts):
-        return np.asarray((lengths(slopes) + errors) ** 2 / (2 * bounds.least))
+        return np.asarray((lengths(slopes) + errors) ** 2 / (2 * bounds.convexity))
     # First move the intercepts alone to their optimum. Over a distance t, their curvature keeps
     # exp(-rate * t) of itself: the generalised self-concordance of cross-entropy.
     slope, rate = lengths(slopes[:, -free:]) + errors, 1 if free == 1 else 2**0.5
@@ -99,8 +99,8 @@ def _most_decrease(
         return np.full(len(slopes), np.inf)
     work = slope * -np.log1p(-rate * slope / curvatures) / rate
     # By cocoercivity, that changes the weights' slopes by at most the root. The ridge holds those.
-    rest = lengths(slopes[:, :-free]) + errors + np.sqrt(bounds.most * work)
-    return np.asarray(work / 2 + rest**2 / (2 * bounds.least))
+    rest = lengths(slopes[:, :-free]) + errors + np.sqrt(bounds.smoothness * work)
+    return np.asarray(work / 2 + rest**2 / (2 * bounds.convexity))
 
 
 def residual(
@@ -124,6 +124,6 @@ def residual(
     return worst / (size(models) or 1)
 
 
-def _most_excess(offsets: Array, tangents: Tangents, most: Array) -> Array:
+def _most_excess(offsets: Array, tangents: Tangents, smoothness: Array) -> Array:
     """Return the most by which each objective can exceed its tangent."""
-    return np.asarray(tangents.errors * lengths(offsets) + most / 2 * squares(offsets))
+    return np.asarray(tangents.errors * lengths(offsets) + smoothness / 2 * squares(offsets))

@@ -1,16 +1,13 @@
 """The weighted, undirected graph of the sites."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from base.arrays import Array
+from base.arrays import Array, group_sums
 
 
 @dataclass(frozen=True)
@@ -21,32 +18,23 @@ class Graph:
     weights: Array
     """All positive."""
 
-    @classmethod
-    def stars(cls, groups: Array) -> Self:
+    @staticmethod
+    def stars(groups: Array) -> "Graph":
         """Join each site to the first of its group."""
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
         edges = np.column_stack([first[group], np.arange(len(groups))])
-        return cls(len(groups), edges, np.ones(len(edges))).keeping(edges[:, 0] != edges[:, 1])
+        return Graph(len(groups), edges, np.ones(len(edges))).keeping(edges[:, 0] != edges[:, 1])
 
-    def keeping(self, edges: Array) -> Self:
+    def keeping(self, edges: Array) -> "Graph":
         """Return the graph of the edges that this mask or index selects."""
-        return type(self)(self.sites, self.edges[edges], self.weights[edges])
+        return Graph(self.sites, self.edges[edges], self.weights[edges])
 
-    def among(self, members: Array) -> Self:
+    def among(self, members: Array) -> "Graph":
         """Return the subgraph of these sites, numbered in their order."""
         numbers = np.full(self.sites, -1)
         numbers[members] = np.arange(len(members))
         edges = numbers[self.edges]
-        return type(self)(len(members), edges, self.weights).keeping(edges.min(axis=1) >= 0)
-
-    def split(self, groups: Array) -> Iterator[Self]:
-        """Yield the subgraph of each group, in one pass over the edges."""
-        inside = self.keeping(np.equal(*groups[self.edges.T])).among(groups.argsort(kind="stable"))
-        inside, sizes = inside.keeping(inside.edges[:, 0].argsort()), np.bincount(groups)
-        firsts = np.cumsum([0, *sizes])
-        cuts = pairwise(np.searchsorted(inside.edges[:, 0], firsts))
-        for size, first, (start, stop) in zip(sizes, firsts, cuts, strict=False):
-            yield type(self)(size, inside.edges[start:stop] - first, inside.weights[start:stop])
+        return Graph(len(members), edges, self.weights).keeping(edges.min(axis=1) >= 0)
 
     @cached_property
     def incidence(self) -> sparse.csr_array:
@@ -59,7 +47,7 @@ class Graph:
     @cached_property
     def divergence(self) -> sparse.csr_array:
         """The matrix B', which takes a dual variable per edge to the sum at each site."""
-        return sparse.csr_array(self.incidence.T)
+        return self.incidence.T.tocsr()
 
     @cached_property
     def degrees(self) -> Array:
@@ -100,5 +88,4 @@ class Graph:
 
 def group_means(values: Array, groups: Array) -> Array:
     """Return the mean row of each group, which are numbered from 0."""
-    members = sparse.csr_array((np.ones(len(groups), values.dtype), (groups, range(len(groups)))))
-    return np.asarray(members @ values / np.bincount(groups)[:, None], values.dtype)
+    return (group_sums(values, groups) / np.bincount(groups)[:, None]).astype(values.dtype)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from base.arrays import Array, squares
-from strategies.gtv.maths.coupling import Coupling
+from strategies.gtv.maths.coupling import Coupling, Penalty
 from strategies.gtv.maths.graph import Graph
-from strategies.gtv.maths.penalties import Penalty
 from strategies.gtv.maths.smoothing import Quadratics, secants, smooth
 
 #: A given model is held this many times as firmly as an edge pulls, and a free one as loosely.
@@ -66,11 +65,11 @@ def fit_to_fixed_neighbours(
         return np.asarray(edges.reshape(sites, -1, edges.shape[1]).sum(axis=1))
 
     weights, differences = start, start[owners] - anchors
-    duals, most = np.zeros_like(differences), scale
+    duals, ceiling = np.zeros_like(differences), scale
     for iteration in range(iterations):
         if iteration.bit_count() <= 1:  # ever more rarely, and firmer
-            most *= 1.5
-            sigma = secants(penalty, strengths, differences, most)[:, None]
+            ceiling *= 1.5
+            sigma = secants(penalty, strengths, differences, ceiling)[:, None]
             pulls = by_site(sigma)
         centres = by_site(sigma * (anchors + differences) - duals) / pulls
         weights = prox(centres.astype(start.dtype), pulls[:, 0], weights)

@@ -45,9 +45,9 @@ def closest(squared: Callable[[Array], Array], queries: int, points: int, count:
     sites, distances, count = [], [], min(count, points)
     for block in np.array_split(np.arange(queries), -(-queries * points // _BLOCK)):
         every = squared(block)
-        few = np.argpartition(every, count - 1, axis=1)[:, :count]
-        sites.append(np.take_along_axis(few, np.take_along_axis(every, few, 1).argsort(), 1))
-        distances.append(np.take_along_axis(every, sites[-1], 1))
+        rows, few = np.arange(len(block))[:, None], np.argpartition(every, count - 1)[:, :count]
+        sites.append(few[rows, every[rows, few].argsort()])
+        distances.append(every[rows, sites[-1]])
     return Nearest(np.concatenate(sites), np.sqrt(np.maximum(np.concatenate(distances), 0)))
 
 
@@ -64,21 +64,21 @@ def join_nearest(points: Array, count: int) -> Graph:
     return union(len(points), np.arange(len(points)), chosen)
 
 
-def join_alike(found: Nearest) -> Graph:
+def join_alike(found: Nearest, among: Array) -> Graph:
     """Join each site to its nearest, but weaken an edge that is far longer than its first two.
 
     A group with fewer sites than neighbours has to choose some from outside. An edge is too long
     only if it also far exceeds the median site's second-shortest edge. Its weight then falls with
-    the fourth power of its length.
+    the fourth power of its length. `among` is a mask of the sites that were searched.
     """
     chosen, distances = others(found)
     weights = np.ones(distances.shape)
     if distances.shape[1] > 2:
         second = distances[:, 1:2]
-        limits = np.broadcast_to(_FAR * np.maximum(second, np.median(second)), distances.shape)
-        far = (distances > limits) & (limits > 0)
-        weights[far] = np.maximum((limits[far] / distances[far]) ** 4, _FAINTEST)
-    return union(len(chosen), np.arange(len(chosen)), chosen, weights)
+        limits = _FAR * np.maximum(second, np.median(second))
+        np.divide(limits, distances, out=weights, where=(distances > limits) & (limits > 0))
+    sites = np.flatnonzero(among)
+    return union(len(among), sites, sites[chosen], np.maximum(weights**4, _FAINTEST))
 
 
 def union(sites: int, choosers: Array, chosen: Array, weights: Array | float = 1.0) -> Graph:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, squares, times
-from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.maths.coupling import Coupling, Penalty, Solution
 from strategies.gtv.maths.graph import Graph, group_means
-from strategies.gtv.maths.penalties import Penalty
 from strategies.gtv.maths.systems import system
 
 _RELAXATION = 1.6  # over-relaxation, at OSQP's default
@@ -40,13 +39,13 @@ def smooth(
     """Minimise the quadratics plus the coupling, to about `accuracy` in that objective."""
     graph, penalty, (models, duals) = coupling.graph, coupling.penalty, start
     right = np.asarray(times(sites.metric, sites.points) - sites.gradients, models.dtype)
-    differences, most, review = graph.incidence @ models, _FUSED * sites.scale, 0
+    differences, ceiling, review = graph.incidence @ models, _FUSED * sites.scale, 0
     # `sigma` is ADMM's penalty for each edge, and `scaled` the dual variables divided by it.
     sigma, scaled = np.ones((), models.dtype), duals
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
             review, duals = max(2 * review, _FIRST_REVIEW), sigma * scaled
-            stiffness = secants(penalty, coupling.strengths, differences, most)
+            stiffness = secants(penalty, coupling.strengths, differences, ceiling)
             solve = system(graph, stiffness, sites.metric, models)
             sigma = stiffness.astype(models.dtype)[:, None]
             thresholds = (coupling.strengths / stiffness).astype(models.dtype)
@@ -61,16 +60,16 @@ def smooth(
         if primal_residual + dual_residual <= accuracy:
             break
         if iteration + 1 == review and primal_residual > 100 * dual_residual:
-            most *= 10  # long chains of equal models agree slowly
+            ceiling *= 10  # long chains of equal models agree slowly
     return Solution(equalised(graph, models, differences), sigma * scaled)
 
 
-def secants(penalty: Penalty, strengths: Array, differences: Array, most: float) -> Array:
+def secants(penalty: Penalty, strengths: Array, differences: Array, ceiling: float) -> Array:
     """Return each edge's secant curvature: its penalty's mean curvature up to its difference."""
     values = 2 * penalty.value(differences, strengths).astype(float)
     spans = squares(differences).astype(float)
-    soft = (values > 0) & (values < most * spans)
-    return np.asarray(np.divide(values, spans, out=np.full(len(spans), most), where=soft))
+    soft = (values > 0) & (values < ceiling * spans)
+    return np.asarray(np.divide(values, spans, out=np.full(len(spans), ceiling), where=soft))
 
 
 def equalised(graph: Graph, models: Array, differences: Array) -> Array:

@@ -5,6 +5,8 @@
 It holds at a minimiser, for any `centre` at which the group's losses sum to epsilon.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +33,7 @@ class Terms(NamedTuple):
     """The length of the longest model outside it."""
     error: Array
     bound: Array
-    """Infinite where lambda_2 or alpha is 0."""
+    """Not finite where lambda_2 or alpha is 0."""
 
 
 def terms(
@@ -41,32 +43,35 @@ def terms(
 
     `losses` holds each site's objective at its group's row of `centres`.
     """
-    sizes, ends = np.bincount(groups), groups[graph.edges]
-    leaving = ends[:, 0] != ends[:, 1]
+    sizes, leaving = np.bincount(groups), np.not_equal(*groups[graph.edges.T])
     boundary = np.bincount(groups, graph.at_sites(graph.weights * leaving))
-    firsts = np.unique(graph.keeping(~leaving).components, return_index=True)[1]
-    parts = zip(graph.split(groups), np.bincount(groups[firsts]), strict=True)
-    lambda_2 = np.array([connectivity(part) if count == 1 else 0.0 for part, count in parts])
+    lambda_2 = np.array([*_connectivities(graph.keeping(~leaving), groups)])
     norms = lengths(models)
     longest = groups[norms.argmax()]
     outside = np.full(len(sizes), float(norms.max()))
     outside[longest] = norms[groups != longest].max(initial=0)
     epsilon = np.bincount(groups, losses)
     error = np.bincount(groups, squares(models - group_means(models, groups)[groups]))
-    above = epsilon + 2 * alpha * boundary * (squares(centres) + outside**2)
-    below = alpha * lambda_2
-    bound = np.divide(above, below, out=np.full(len(sizes), np.inf), where=below > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        bound = (epsilon / alpha + 2 * boundary * (squares(centres) + outside**2)) / lambda_2
     return Terms(sizes, lambda_2, boundary, epsilon, outside, error, bound)
 
 
+def _connectivities(inside: Graph, groups: Array) -> Iterator[float]:
+    """Yield each group's lambda_2, given the graph of the edges inside groups."""
+    graph = inside.among(groups.argsort(kind="stable"))  # each group is then a diagonal block
+    laplacian = graph.laplacian(graph.weights)
+    for start, stop in pairwise([0, *np.bincount(groups).cumsum()]):
+        if stop - start == 1 or np.ptp(graph.components[start:stop]):
+            yield 0.0
+        elif stop - start <= _FEW:
+            yield np.linalg.eigvalsh(laplacian[start:stop, start:stop].toarray())[1]
+        else:
+            yield connectivity(graph.among(np.arange(start, stop)))
+
+
 def connectivity(graph: Graph) -> float:
-    """Return the second smallest eigenvalue of a connected graph's Laplacian."""
-    if not len(graph.edges):
-        return 0.0
-    if graph.sites <= _FEW:  # for thousands of groups, making sparse matrices took the longest
-        dense, (first, second) = np.diag(graph.degrees), graph.edges.T
-        dense[first, second] = dense[second, first] = -graph.weights
-        return float(np.linalg.eigvalsh(dense)[1])
+    """Return the second smallest eigenvalue of a large, connected graph's Laplacian."""
     laplacian = graph.laplacian(graph.weights)
     # A graph too wide to factor is well connected, and Lanczos is then quick without that.
     way = {"sigma": -1e-6 * graph.weights.mean()} if factorable(graph) else {"which": "SA"}

@@ -1,19 +1,21 @@
-"""What a fit tells the user: its details for result.json, and its warnings."""
+"""What a fit tells the user: its details for result.json, the theorem, and its warnings."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import count, listing
-from strategies.engine import State
-from strategies.gtv.maths import partitions
+from strategies.engine import Plan, Request, State, ask, together
+from strategies.gtv.maths import partitions, theorem
+from strategies.gtv.maths.graph import group_means
 from strategies.gtv.maths.neighbourhood import reached
-from strategies.gtv.server.fitting import Fitting
+from strategies.gtv.server.fitting import Fitting, Solved
 from strategies.gtv.server.search import Path
 from strategies.gtv.site.objectives import is_small
+from strategies.gtv.site.solving import evaluate
 from strategies.shared.search import evidence
 
 #: Above this gap, a validation loss may say more of the solver than of alpha. Rule of thumb.
@@ -22,23 +24,18 @@ _UNSOLVED = 0.5
 
 def of_graph(fitting: Fitting) -> Json:
     """Return the entries of result.json that describe the graph."""
-    sites, graph = fitting.job.sites, fitting.graph
+    sites, graph, settings = fitting.job.sites, fitting.graph, fitting.job.settings
     edges = zip(graph.edges.tolist(), graph.weights.tolist(), strict=True)
+    parts = defaultdict(list)
+    for site, part in zip(sites, graph.components, strict=True):
+        parts[part].append(site)
     return {
-        "graph": fitting.job.settings.gtv.source(fitting.job.settings.data),
-        "components": int(graph.components.max()) + 1,
-        "parts": _parts(fitting),
+        "graph": settings.gtv.source(settings.data),
+        "components": len(parts),
+        "parts": sorted(parts.values(), key=len, reverse=True) if len(parts) > 1 else [],
         "isolated": _names(fitting, graph.degrees == 0),
         "edges": [[sites[source], sites[target], weight] for (source, target), weight in edges],
     }
-
-
-def _parts(fitting: Fitting) -> list[list[str]]:
-    """Name the sites of each part, the largest first; or none, if the graph is connected."""
-    parts = defaultdict(list)
-    for site, part in zip(fitting.job.sites, fitting.graph.components.tolist(), strict=True):
-        parts[part].append(site)
-    return sorted(parts.values(), key=len, reverse=True) if len(parts) > 1 else []
 
 
 def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
@@ -55,7 +52,7 @@ def of_path(fitting: Fitting, path: Path) -> tuple[Json, list[Array]]:
         for alpha, groups, loss in zip(path.alphas, fused, losses, strict=True)
     ]
     alpha = path.alphas[path.best]
-    ends = {0: "a model for each site alone (alpha 0)", math.inf: "one model for all sites"}
+    ends = {0: "a model for each site alone (alpha 0)", np.inf: "one model for all sites"}
     chosen = ends.get(alpha, f"alpha {alpha:g}")
     reading = "How strongly neighbours are coupled. The lowest validation loss wins."
     found = evidence(rows, path.best, chosen, reading, "validation_loss" if path.validation else "")
@@ -129,8 +126,69 @@ def unconverged(fitting: Fitting, solver: str, state: State) -> str:
 
 def label(alpha: float) -> float | str:
     """Return alpha as result.json writes it."""
-    return "global" if alpha == math.inf else alpha
+    return "global" if alpha == np.inf else alpha
 
 
-def _names(fitting: Fitting, marked: Array) -> list[str]:
-    return [fitting.job.sites[at] for at in np.flatnonzero(marked)]
+def _names(fitting: Fitting, mask: Array) -> list[str]:
+    return [*compress(fitting.job.sites, mask)]
+
+
+def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> Plan[Json]:
+    """Return the `objective` as the sites compute it, and the `theorem`'s terms for each group."""
+    job, models, coupling = fitting.job, solved.models, fitting.coupling(alpha)
+
+    def losses(weights: Array) -> Plan[Array]:
+        """Return each site's objective; NaN if it did not answer."""
+        each = {"weights": weights} | fitting.losses.smoothing(coupling)
+        replies = yield from ask(job, Request(evaluate, {}, each, fitting.losses.options))
+        return replies.over("loss", np.full(len(weights), np.nan))
+
+    centres = group_means(models, groups)
+    fitted, common = yield from together(job, "diagnose", [losses(models), losses(centres[groups])])
+    terms = theorem.terms(fitting.graph, alpha, models, groups, centres, common)
+    reason = _why_no_bound(fitting, alpha, solved)
+    rows = []
+    for group, values in enumerate(zip(*(column.tolist() for column in terms), strict=True)):
+        row: Json = {"group": group} | dict(zip(terms._fields, values, strict=True))
+        if why := reason or _why_no_bound_for_group(row):
+            row |= {"bound": None, "note": f"The bound does not apply: {why}."}
+        else:
+            row["note"] = _looseness(row)
+        rows.append(row | {"epsilon": _nan_as_none(row["epsilon"])})
+    return {
+        "objective": _nan_as_none(float(fitted.sum()) + coupling.value(models)),
+        "theorem": rows,
+    }
+
+
+def _why_no_bound(fitting: Fitting, alpha: float, solved: Solved) -> str:
+    """Say why the theorem does not apply to this fit, if it does not."""
+    penalty = fitting.job.settings.gtv.penalty
+    if penalty != "squared":
+        return f"it is for gtv.penalty=squared, not {penalty}"
+    if alpha in (0, np.inf):
+        return "one model was fitted for all sites" if alpha else "with alpha 0 nothing is coupled"
+    if not fitting.losses.exact:
+        return "it needs a global minimum, which a network's training need not find"
+    return "" if solved.state.converged else "it needs the minimum, which the solver did not reach"
+
+
+def _why_no_bound_for_group(row: Json) -> str:
+    if row["sites"] == 1:
+        return "the group has one site"
+    if not row["lambda_2"]:
+        return "the group is not connected in the graph"
+    return "a site of the group did not answer" if np.isnan(row["epsilon"]) else ""
+
+
+def _looseness(row: Json) -> str:
+    """Say how a group's bound compares with its actual error."""
+    if row["error"] <= 1e-12 * row["bound"]:
+        return "The group's models are equal, so the bound says nothing new."
+    ratio = row["bound"] / row["error"]
+    word = "fairly tight" if ratio < 10 else "loose" if ratio < 100 else "very loose"
+    return f"The bound is {word}: {ratio:,.0f} times the actual error."
+
+
+def _nan_as_none(value: float) -> float | None:
+    return None if np.isnan(value) else value

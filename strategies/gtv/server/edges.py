@@ -11,24 +11,29 @@ from base.errors import FedkinError, listing
 from base.files import file_digest
 from data.cleaning.columns import clean
 from data.formats.registry import read_table, stem
-from data.reading import FileSettings, Reading
+from data.reading import Reading
 from data.tables.cells import per_value
 from data.tables.labels import site_name
 from data.tables.table import Table
+from strategies.engine import Job
 from strategies.gtv.maths.graph import Graph
 
 _HEAVIEST = 1e30
 _READING = Reading(names=("source", "target", "weight"), verbatim=("source", "target"))
 
 
-def read_edges(path: Path, sites: Sequence[str], settings: FileSettings) -> Graph:
-    """Read `source,target,weight`. With no `weight` column, every edge weighs 1."""
+def given_graph(job: Job) -> Graph:
+    """Read the user's file of `source,target,weight`. Without weights, every edge weighs 1.
+
+    It may also name the held-out sites, which come last.
+    """
+    path, sites = Path(job.settings.gtv.edge_file), job.sites + job.held_out
     if not path.is_file():
         raise FedkinError(
             f"gtv.graph names {path}, which is not a file. "
             "Give an edge file, or one of coordinates, models, gradients, mmd and kl."
         )
-    return _read(path, file_digest(path), tuple(sites), settings.settle(_READING, stem(path)))
+    return _read(path, file_digest(path), sites, job.settings.data.settle(_READING, stem(path)))
 
 
 @lru_cache(maxsize=1)

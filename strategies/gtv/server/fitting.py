@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
-from base.arrays import Array, lengths
+from base.arrays import Array, lengths, solve_each
 from strategies.engine import Job, Plan, State, together
-from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.maths.coupling import PENALTIES, Coupling, Penalty, Solution
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
-from strategies.gtv.maths.penalties import PENALTIES, Penalty
 from strategies.gtv.maths.smoothing import Quadratics, smooth
 from strategies.gtv.server.losses import Losses
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort
+from strategies.linear.quadratics import Quadratic
 
 #: Under the l2 penalty, so many times a typical gradient makes any two models equal.
 _TIGHT = 1e6
@@ -58,7 +58,9 @@ class Fitting:
         """
         if alpha == math.inf:
             return self.tying(np.zeros(self.graph.sites, int))
-        return Coupling.of(self.graph, self.penalty, alpha)
+        return Coupling(
+            self.graph.keeping(alpha * self.graph.weights > 0), self.penalty, alpha or 1.0
+        )
 
     def tying(self, groups: Array) -> Coupling:
         """Return a coupling that allows one model for each group."""
@@ -71,6 +73,15 @@ class Fitting:
         stiffness = self.coupling(1).site_stiffness(self.losses.distance, len(self.start))
         typical = float(np.median(stiffness[stiffness > 0])) if stiffness.any() else 1
         return self.losses.curvature / typical
+
+    def summarised(self, sites: Quadratic, validation: Quadratic | None = None) -> "Fitting":
+        """Return this problem on the sites' summaries, which the server can solve by itself."""
+        model = self.job.model
+        objectives = sites.ridged(model.ridge * model.penalised).per_row()
+        known = replace(
+            self.losses, counts=sites.rows, quadratics=objectives, validation=validation
+        )
+        return replace(self, losses=known)
 
     def resolution(self, models: Array) -> float:
         """Return the distance below which two of these models count as equal."""
@@ -96,13 +107,12 @@ class Fitting:
         return Solved(models, state)
 
     def _on_summaries(self, coupling: Coupling, effort: Effort, start: Solution) -> Solution:
-        objectives, losses, points = self.losses.quadratics, self.losses, start.models
+        objectives, points = self.losses.quadratics, start.models
         assert objectives is not None
-        shape = losses.shape.power(1) if losses.shape else np.eye(points.shape[1])
-        metric = objectives.hessian + _DAMPING * losses.rho * shape
-        sites = Quadratics(points, objectives.gradients(points), metric, losses.rho)
+        metric = self.losses.damped(objectives.hessian, _DAMPING)
+        sites = Quadratics(points, objectives.gradients(points), metric, self.losses.rho)
         # No solution has a lower objective than that of every site alone.
-        steps = np.linalg.solve(metric, sites.gradients[..., None])[..., 0]
+        steps = solve_each(metric, sites.gradients)
         floor, ceiling = (abs(objectives.at(x)).sum() for x in (points - steps, points))
         accuracy = _MARGIN * effort.tolerance * max(floor, 1e-3 * ceiling)
         return smooth(coupling, sites, start, accuracy, _ITERATIONS * effort.rounds)

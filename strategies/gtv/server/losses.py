@@ -1,14 +1,15 @@
 """What the server knows of the sites' objectives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json, group_sums
 from models.families.base import RowWise
 from models.families.categorical import lacking
 from models.linear.model import Linear
 from strategies.engine import Job, Plan, Request, ask
+from strategies.engine.steps import Step
 from strategies.gtv.maths.certificate import CurvatureBounds
 from strategies.gtv.maths.coupling import Coupling
 from strategies.gtv.maths.systems import Metric
@@ -23,7 +24,7 @@ _MOST_PULL = 5
 #: Curvatures that differ by more than this factor get a pull each. Tuned.
 _UNEVEN = 30
 #: An objective below this share of that at zero weights is rounding error.
-_NOTHING = 1e-18
+_NEGLIGIBLE = 1e-18
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,6 @@ class Losses:
     """The objectives themselves, if the sites have sent summaries. No solve then needs them."""
     validation: Quadratic | None = None
 
-    def summarised(
-        self, job: Job, sites: Quadratic, validation: Quadratic | None = None
-    ) -> "Losses":
-        objectives = sites.ridged(job.model.ridge * job.model.penalised).per_row()
-        return replace(self, counts=sites.rows, quadratics=objectives, validation=validation)
-
     @property
     def exact(self) -> bool:
         """Whether the sites solve their problems exactly, as they do for a linear model."""
@@ -70,13 +65,18 @@ class Losses:
         return self.counts > 0
 
     @property
-    def options(self) -> dict[str, object]:
+    def options(self) -> Json:
         return {"rows": self.rows, "lr": self.lr}
 
     @property
     def unevenness(self) -> float:
         """The ratio of the largest curvature to the least."""
         return float(self.shape.sizes.max() / self.shape.sizes.min()) if self.shape else 1.0
+
+    def damped(self, hessians: Array, share: float) -> Array:
+        """Add this share of the balanced pull to Hessians, so that flat directions stay put."""
+        shape = self.shape.power(1) if self.shape else np.eye(hessians.shape[1])
+        return hessians + share * self.rho * shape
 
     def smoothing(self, coupling: Coupling) -> dict[str, Array]:
         """Give half a row to a class that a whole part of the graph lacks, as a site alone does.
@@ -86,9 +86,7 @@ class Losses:
         if self.classes is None:
             return {}
         parts = coupling.graph.components
-        counts = np.zeros((parts.max() + 1, self.classes.shape[1]))
-        np.add.at(counts, parts, self.classes)
-        shares = lacking(counts)[parts] * self.labelled[:, None]
+        shares = lacking(group_sums(self.classes, parts))[parts] * self.labelled[:, None]
         return {"smoothing": shares} if shares.any() else {}
 
     def pulls(self, coupling: Coupling, size: int) -> Metric:
@@ -105,14 +103,18 @@ class Losses:
         return Metric(sizes, self.shape.axes if self.shape else None)
 
 
+def ask_all(job: Job, step: Step, options: Json, **shared: Array) -> Plan[dict[str, Array]]:
+    """Make an exchange in which every site must answer, and return their arrays."""
+    return (yield from ask(job, Request(step, shared, options=options, attendance="all"))).own
+
+
 def survey(job: Job, rows: RowSet) -> Plan[Losses]:
     """Ask the sites for their row counts and, for a linear model, their curvatures."""
     model, unscaled = job.model, is_small(job) and not job.settings.data.standardize
-    moments = job.schema.width + 1 if unscaled else 0
-    options = {"rows": rows, "linear": isinstance(model, Linear), "moments": moments}
+    options = {"rows": rows, "linear": False, "moments": job.schema.width + 1 if unscaled else 0}
     if isinstance(model, Linear):
-        options |= {"outputs": model.columns, "quadratic": model.family.quadratic}
-    own = (yield from ask(job, Request(measure, options=options, attendance="all"))).own
+        options |= {"linear": True, "outputs": model.columns, "quadratic": model.family.quadratic}
+    own = yield from ask_all(job, measure, options)
     if not isinstance(model, Linear) or not own["rows"].any():
         return Losses(rows, own["rows"])
     return _of_linear(job, model, rows, own)
@@ -127,30 +129,31 @@ def _of_linear(job: Job, model: Linear, rows: RowSet, own: dict[str, Array]) -> 
     bounded = family.curvature_bounds[1] < np.inf
     ceiling = family.curvature_bounds[1] if bounded else at_zero
     bounds = CurvatureBounds(
-        least=_convexity(model, own) * labelled * bounded,
-        most=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
-        nothing=_NOTHING * (float(own["loss"].sum()) or 1),
+        convexity=_convexity(model, own) * labelled * bounded,
+        smoothness=ceiling * own["spread"][:, 2] + 2 * model.ridge * labelled,
+        negligible=_NEGLIGIBLE * (float(own["loss"].sum()) or 1),
         intercepts=model.columns if model.classes else 0,
     )
     usual = {name: values[labelled].mean(axis=0) for name, values in own.items()}
     least, curvature, most = at_zero * usual["spread"] + 2 * model.ridge
     # Sites with few rows have flat directions, which their neighbours fill in.
     rho = (max(least, curvature / 5) * most) ** 0.5 / 2
-    losses = Losses(
-        rows, own["rows"], bounds, float(curvature), rho, classes=_class_counts(model, own)
-    )
+    shape = None
     if "moments" in usual:
         hessian = at_zero * _second_moments(model, *usual["moments"])
         sizes, axes = np.linalg.eigh(hessian + np.diag(2 * model.ridge * model.penalised))
         sizes = np.maximum(sizes, 1e-15 * sizes[-1])
         if sizes[-1] > _UNEVEN * sizes[0]:
-            curvature = float(np.exp(np.log(sizes).mean()))
-            shape = Metric(sizes[None] / curvature, axes)
-            losses = replace(losses, curvature=curvature, rho=curvature / 2, shape=shape)
+            curvature = np.exp(np.log(sizes).mean())
+            rho, shape = curvature / 2, Metric(sizes[None] / curvature, axes)
     # What a common intercept explains says nothing of how models differ.
     explained = usual["intercept_gradient"][-1] ** 2 / (2 * at_zero)
     unexplained = max(usual["loss"] - explained, 1e-12 * usual["loss"])
-    return replace(losses, distance=float(unexplained / curvature) ** 0.5 or 1.0)
+    distance = float(unexplained / curvature) ** 0.5 or 1.0
+    classes = _class_counts(model, own) if model.classes else None
+    return Losses(
+        rows, own["rows"], bounds, float(curvature), rho, distance, shape, classes=classes
+    )
 
 
 def _convexity(model: Linear, own: dict[str, Array]) -> Array:
@@ -164,14 +167,12 @@ def _convexity(model: Linear, own: dict[str, Array]) -> Array:
     return np.maximum(own.get("convexity", floor * own["spread"][:, 0]), assured)
 
 
-def _class_counts(model: Linear, own: dict[str, Array]) -> Array | None:
+def _class_counts(model: Linear, own: dict[str, Array]) -> Array:
     """Return each site's rows of each class, from its loss and its gradient at zero.
 
     At zero, the loss gives the rows' mean weight. An intercept's gradient is an even share of that,
     less the class's share.
     """
-    if not model.classes:
-        return None
     whole = own["loss"][:, None] / np.log(model.classes)
     shares = whole / model.classes - own["intercept_gradient"]
     shares = np.hstack([whole - shares, shares]) if model.columns == 1 else shares

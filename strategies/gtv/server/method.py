@@ -1,7 +1,6 @@
 """GTVMin from start to end: the graph, alpha, the fit, the groups and the diagnosis."""
 
 import math
-from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from models.linear.stack import SMALL
 from strategies.engine import Fit, Pick, Plan, together
 from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.server import account, newcomers
-from strategies.gtv.server.diagnosis import diagnose
+from strategies.gtv.server.edges import given_graph
 from strategies.gtv.server.fitting import Fitting, Solved
-from strategies.gtv.server.groups import choose_groups, of_solution
-from strategies.gtv.server.preparation import given_graph, prepare
-from strategies.gtv.server.search import walk
+from strategies.gtv.server.preparation import prepare
+from strategies.gtv.server.search import choose_groups, of_solution, walk
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort, solution_of
 from strategies.gtv.site.objectives import is_small
@@ -79,7 +77,7 @@ class GTVMin(Method):
         search, final, places = yield from prepare(job, holdout)
         self.warn(*account.graph_warnings(final))
         details: Json = {}
-        sites: dict[str, Json] = {}
+        sites = {}
         if alpha == "auto":
             path = yield from walk(search)
             self.warn(*account.path_warnings(path))
@@ -100,7 +98,9 @@ class GTVMin(Method):
         state = solved.state
         proof = {name: state.metrics.get(name) for name in ("gap", "residual")}
         details = {"alpha": account.label(alpha), **proof} | details
-        details |= (yield from diagnose(final, alpha, solved, members)) | account.of_graph(final)
+        details |= (yield from account.diagnose(final, alpha, solved, members)) | account.of_graph(
+            final
+        )
         return Fit(
             job.model,
             Pick(solved.models, np.arange(len(job.sites))),
@@ -109,7 +109,7 @@ class GTVMin(Method):
             groups=members,
             details={"notes": account.notes(details)} | details,
             site_details=sites,
-            welcome=asdict(newcomers.terms(final, alpha, places)),
+            welcome=newcomers.welcome(final, alpha, places),
         )
 
     receive = staticmethod(newcomers.receive)
@@ -120,18 +120,17 @@ class GTVMin(Method):
         if alpha == "auto":
             path = yield from walk(search)
             alpha, start = path.alphas[path.best], path.solved[path.best].models
-        final = replace(final, losses=final.losses.summarised(self.job, holdout.whole))
+        final = final.summarised(holdout.whole)
         (solved,) = yield from final.explore("fit", [final.coupling(alpha)], [start])
         return solved.models
 
     def _solve(
         self, fitting: Fitting, alpha: float, start: Solution | None, holdout: Holdout | None
     ) -> Plan[Solved]:
-        settings, exact = self.job.settings, fitting.losses.exact
+        settings, exact, coupling = self.job.settings, fitting.losses.exact, fitting.coupling(alpha)
         if holdout:  # the sites go on from the solution on their summaries
-            known = replace(fitting, losses=fitting.losses.summarised(self.job, holdout.whole))
             effort = Effort(_ON_SUMMARIES, settings.gtv.tolerance * _ON_SUMMARIES_MARGIN)
-            ahead = yield from known.solve(fitting.coupling(alpha), "", effort, start)
+            ahead = yield from fitting.summarised(holdout.whole).solve(coupling, "", effort, start)
             start = solution_of(ahead.state.arrays)
         usual = WARM_ROUNDS if self.warm_start else _EXACT_ROUNDS
         usual = math.ceil(usual / settings.participation) if exact else ROUNDS
@@ -139,7 +138,7 @@ class GTVMin(Method):
         if self.warm_start and "gtv.tolerance" not in settings.changed():
             effort = effort._replace(tolerance=_WARM_TOLERANCE)
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver
-        solved = yield from fitting.solve(fitting.coupling(alpha), solver, effort, start)
+        solved = yield from fitting.solve(coupling, solver, effort, start)
         if exact and not solved.state.converged:
             self.warn(account.unconverged(fitting, solver, solved.state))
         return solved

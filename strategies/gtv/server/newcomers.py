@@ -1,40 +1,20 @@
 """A model for a site that took no part: find its neighbours, then fit it among their models."""
 
-import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from base.arrays import Array, squares
+from base.arrays import Array, Json, squares
 from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
+from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 from strategies.gtv.maths.neighbours import nearest
-from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.server.edges import given_graph
 from strategies.gtv.server.fitting import Fitting
-from strategies.gtv.server.losses import FAINT
-from strategies.gtv.server.preparation import given_graph
+from strategies.gtv.server.losses import FAINT, ask_all
 from strategies.gtv.site.solving import fit_newcomer, rank_models
 from strategies.gtv.site.summaries import locate
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a run stores for its newcomers."""
-
-    sites: list[str]
-    """Those that were fitted, whose models are the first."""
-    places: list[list[float]] | None
-    """Theirs, as unit vectors, if the graph came from coordinates."""
-    links: dict[str, list[tuple[int, float]]]
-    """The edges that a file gives to held-out sites: a fitted site, and a weight."""
-    weight: float
-    """That of any other newcomer's edges."""
-    alpha: float | None
-    """None if there is one model for all."""
-    scale: float
-    rate: float | None
 
 
 class Placing(NamedTuple):
@@ -45,8 +25,8 @@ class Placing(NamedTuple):
     weights: Array
 
 
-def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
-    """Return what a newcomer to this fit will need."""
+def welcome(fitting: Fitting, alpha: float, places: Array | None) -> Json:
+    """Return what a run stores for its newcomers."""
     job, losses, weights = fitting.job, fitting.losses, fitting.graph.weights
     links: dict[str, list[tuple[int, float]]] = {}
     if job.held_out and job.settings.gtv.edge_file:
@@ -54,23 +34,23 @@ def terms(fitting: Fitting, alpha: float, places: Array | None) -> Terms:
         for (old, new), weight in zip(whole.edges.tolist(), whole.weights.tolist(), strict=True):
             if old < fitted <= new:
                 links.setdefault(job.held_out[new - fitted], []).append((old, weight))
-    return Terms(
-        list(job.sites),
-        None if places is None else places.tolist(),
-        links,
-        float(np.median(weights)) if len(weights) else 1.0,
-        None if alpha == math.inf else alpha or FAINT * fitting.balance,
-        losses.rho,
-        losses.lr,
-    )
+    return {
+        "sites": list(job.sites),  # whose models are the first
+        "places": None if places is None else places.tolist(),
+        "links": links,  # a file's edges to held-out sites: a fitted site, and a weight
+        "weight": float(np.median(weights)) if len(weights) else 1.0,  # of any other edge
+        "alpha": None if alpha == np.inf else alpha or FAINT * fitting.balance,
+        "scale": losses.rho,
+        "rate": losses.lr,
+    }
 
 
 def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     """Find the new sites' neighbours, and fit each with its neighbours' models held fixed."""
-    assert host.welcome is not None
+    assert host.welcome
     assert host.groups is not None
-    terms, count = Terms(**host.welcome), len(job.sites)
-    models = host.weights.options[: len(terms.sites)]
+    terms, count = host.welcome, len(job.sites)
+    models = host.weights.options[: len(terms["sites"])]
     placings = yield from _placings(job, terms, models)
     chosen, weights = _padded(placings)
     lost = np.array([placing.by is None for placing in placings])
@@ -82,38 +62,36 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
     fitted = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
     fitted[lost] = models.mean(axis=0)
-    if terms.alpha is not None:
-        each = {"start": fitted, "anchors": models[chosen], "strengths": terms.alpha * weights}
-        options = {"rows": "all", "lr": terms.rate, "scale": terms.scale}
+    if terms["alpha"] is not None:
+        each = {"start": fitted, "anchors": models[chosen], "strengths": terms["alpha"] * weights}
+        options = {"rows": "all", "lr": terms["rate"], "scale": terms["scale"]}
         request = Request(fit_newcomer, {}, each, options, attendance="all")
         fitted = (yield from ask(job, request)).own["weights"].astype(models.dtype)
 
     closest = chosen[np.arange(count), squares(models[chosen] - fitted[:, None]).argmin(axis=1)]
     groups = np.where(lost, np.bincount(host.groups[: len(models)]).argmax(), host.groups[closest])
     details = {
-        site: {"placed_by": by, "neighbours": [terms.sites[at] for at in neighbours if by]}
+        site: {"placed_by": by, "neighbours": [terms["sites"][at] for at in neighbours if by]}
         for site, (by, neighbours, _) in zip(job.sites, placings, strict=True)
     }
     return Newcomers(len(host.weights.options) + np.arange(count), fitted, groups, details)
 
 
-def _placings(job: Job, terms: Terms, models: Array) -> Plan[list[Placing]]:
+def _placings(job: Job, terms: Json, models: Array) -> Plan[list[Placing]]:
     """Find each site's neighbours: by its edges, or else its coordinates, or else its rows."""
     count = min(job.settings.gtv.neighbours, len(models))
-    usual = np.full(count, terms.weight)
+    usual = np.full(count, terms["weight"])
     found = {
-        site: Placing("edges", *map(np.array, zip(*terms.links[site], strict=True)))
-        for site in terms.links.keys() & job.sites
+        site: Placing("edges", *map(np.array, zip(*terms["links"][site], strict=True)))
+        for site in terms["links"].keys() & job.sites
     }
-    if terms.places:
-        request = Request(locate, options={"needed": False}, attendance="all")
-        points = (yield from ask(job, request)).own["point"]
-        chosen = nearest(np.array(terms.places), points, count).sites
+    if terms["places"]:
+        points = (yield from ask_all(job, locate, {"needed": False}))["point"]
+        chosen = nearest(np.array(terms["places"]), points, count).sites
         for at in np.flatnonzero(points.any(axis=1)):
             found[job.sites[at]] = Placing("coordinates", chosen[at], usual)
     if len(found) < len(job.sites):
-        request = Request(rank_models, {"models": models}, {}, {"count": count}, attendance="all")
-        own = (yield from ask(job, request)).own
+        own = yield from ask_all(job, rank_models, {"count": count}, models=models)
         for site, best, rows in zip(job.sites, own["best"], own["rows"], strict=True):
             found.setdefault(site, Placing("rows" if rows else None, best, usual))
     return [found[site] for site in job.sites]

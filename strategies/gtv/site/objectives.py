@@ -1,9 +1,8 @@
 """The sites' objectives L_i, a few at a time. Every array has a row for each of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
-from itertools import starmap
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -50,14 +49,20 @@ class SiteObjective:
         assert isinstance(self.job.model, Linear)
         return self.job.model.spectrum(self.rows)[None]
 
+    def intercept_hessians(self, weights: Array) -> Array:
+        assert isinstance(self.job.model, Linear)
+        return self.job.model.intercept_hessian(weights[0], self.rows)[None]
+
     def prox(self, centres: Array, pulls: Array, weights: Array) -> Array:
         job, rows, centre, pull, start = self.job, self.rows, centres[0], pulls.item(), weights[0]
         if not len(rows):
             return centres
         if isinstance(job.model, Linear):
             return job.model.prox(rows, centre, pull, start)[None]
-        steps = {"rows": rows, "rate": self.given["lr"], "centre": centre, "pull": pull}
-        return train(job, self.site, start, self.given["round"], **steps)[None]
+        round, lr = self.given["round"], self.given["lr"]
+        return train(job, self.site, start, round, rows=rows, rate=lr, centre=centre, pull=pull)[
+            None
+        ]
 
     @property
     def rows(self) -> Rows:
@@ -73,55 +78,36 @@ def rows_of(site: Site, which: RowSet) -> Rows:
     return site.holdout[0] if which == "training" else site.fitting
 
 
-def least_curvatures(job: Job, objectives: Objectives) -> Array:
-    """Return the least eigenvalue of each quadratic objective's Hessian."""
-    assert isinstance(job.model, Linear)
-    if isinstance(objectives, SiteObjective):
-        return np.array([job.model.least_curvature(objectives.rows)])
-    zeros = np.zeros((len(objectives.counts), job.model.size))
-    return np.linalg.eigvalsh(objectives.hessians(zeros))[:, 0]
-
-
-def intercept_curvatures(job: Job, objectives: Objectives, weights: Array) -> Array:
-    """Return each least curvature in the intercepts, but for a shift that softmax ignores."""
-    model = job.model
-    assert isinstance(model, Linear)
-    if isinstance(objectives, SiteObjective):
-        hessians = model.intercept_hessian(weights[0], objectives.rows)[None]
-    else:
-        hessians = objectives.intercept_hessians(weights)
-    return np.linalg.eigvalsh(hessians)[:, int(model.columns > 1)]
-
-
 def is_small(job: Job) -> bool:
     """Say whether the model is linear, and small enough for its Hessians to be formed."""
     return isinstance(job.model, Linear) and job.model.size <= SMALL
 
 
-def on_objectives(work: Callable[[Job, Objectives, Given], Mapping[str, Array]]) -> Step:
+def on_objectives(work: Callable[[Job, Objectives, Given], dict[str, Array]]) -> Step:
     """Make a step of `work`, which gets a few sites at a time and returns a row for each."""
 
     @wraps(work)
     def answer(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
         smoothing = each.get("smoothing")
 
-        def some(objectives: Objectives, at: slice) -> Mapping[str, Array]:
-            return work(job, objectives, given_at(common, each, at))
-
-        def one(at: int) -> Mapping[str, Array]:
+        def one(at: int) -> dict[str, Array]:
             shares = None if smoothing is None else smoothing[at]
-            return some(SiteObjective(job, sites[at], common, shares), slice(at, at + 1))
+            objective = SiteObjective(job, sites[at], common, shares)
+            return work(job, objective, given_at(common, each, slice(at, at + 1)))
 
-        stacked = starmap(some, _stacked(job, sites, common["rows"], smoothing))
-        answers = list(stacked if is_small(job) else site_by_site(job, sites, one))
+        if is_small(job):
+            answers = []
+            for stack, at in _stacked(job, sites, common["rows"]):
+                objectives = stack if smoothing is None else stack.smoothed(smoothing[at])
+                answers.append(work(job, objectives, given_at(common, each, at)))
+        else:
+            answers = list(site_by_site(job, sites, one))
         return StackedParts({key: np.concatenate([x[key] for x in answers]) for key in answers[0]})
 
     return batch_step(answer)
 
 
-def _stacked(
-    job: Job, sites: Sequence[Site], which: RowSet, smoothing: Array | None
-) -> Iterator[tuple[Stack, slice]]:
+def _stacked(job: Job, sites: Sequence[Site], which: RowSet) -> Iterator[tuple[Stack, slice]]:
     """Yield the objectives of a small linear model in stacks, each with its sites' positions."""
     model = job.model
     assert isinstance(model, Linear)
@@ -131,19 +117,15 @@ def _stacked(
             ("design", which), lambda: Design.of(model, rows_of(site, which)).reduced(model)
         )
 
-    def build() -> list[tuple[Stack, slice]]:
+    # Unless they are sampled, round after round asks the same sites. The first keeps their stacks.
+    cache: Json = (
+        sites[0].remember(("stacks", which), dict) if job.settings.participation == 1 else {}
+    )
+    if cache.get("of") != (asked := (model, [site.name for site in sites])):
         if which == "all":
             rows_of_all(sites, Use.TRAIN, Use.VALIDATION)
-        designs = [design(site) for site in sites]
+        designs = [*map(design, sites)]
         sizes = [(len(design.y) + model.size) * model.size for design in designs]
         runs = (slice(stack.start, stack.stop) for stack in stacks(sizes, _STACK))
-        return [(Stack(model, designs[at]), at) for at in runs]
-
-    # Unless they are sampled, round after round asks the same sites. The first keeps their stacks.
-    kept: Json = {}
-    if job.settings.participation == 1:
-        kept = sites[0].remember(("stacks", which), dict)
-    if kept.get("of") != (asked := (model, [site.name for site in sites])):
-        kept |= {"of": asked, "stacks": build()}
-    for stack, at in kept["stacks"]:
-        yield stack if smoothing is None else stack.smoothed(smoothing[at]), at
+        cache |= {"of": asked, "stacks": [(Stack(model, designs[at]), at) for at in runs]}
+    yield from cache["stacks"]

@@ -9,16 +9,9 @@ from models.linear.stack import Stack
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Amount, Count, Flag, Size
 from strategies.engine.parallel import in_parallel
+from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.maths.neighbourhood import fit_to_fixed_neighbours
-from strategies.gtv.maths.penalties import PENALTIES
-from strategies.gtv.site.objectives import (
-    OBJECTIVES,
-    Objectives,
-    RowSet,
-    intercept_curvatures,
-    least_curvatures,
-    on_objectives,
-)
+from strategies.gtv.site.objectives import OBJECTIVES, Objectives, RowSet, on_objectives
 from strategies.shared.training import ROUNDS
 
 #: An eigenvalue below this share of the largest is rounding error.
@@ -52,14 +45,20 @@ def measure(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]:
     """
     if not given["linear"]:
         return {"rows": objectives.counts}
+    assert isinstance(job.model, Linear)
     spectra = objectives.spectra()
     spectra[spectra < _FLAT * spectra[:, -1:]] = 0
-    losses, gradients = objectives.evaluate(np.zeros((len(spectra), job.model.size)))
+    zeros = np.zeros((len(spectra), job.model.size))
+    losses, gradients = objectives.evaluate(zeros)
     own = {"rows": objectives.counts, "loss": losses}
     own["intercept_gradient"] = gradients[:, -job.model.columns :]
     own["spread"] = np.column_stack([spectra[:, 0], spectra.mean(axis=1), spectra[:, -1]])
     if given.get("quadratic"):
-        own["convexity"] = least_curvatures(job, objectives) - _FLAT * spectra[:, -1]
+        if isinstance(objectives, Stack):
+            smallest = np.linalg.eigvalsh(objectives.hessians(zeros))[:, 0]
+        else:
+            smallest = np.array([job.model.least_curvature(objectives.rows)])
+        own["convexity"] = smallest - _FLAT * spectra[:, -1]
     if given["moments"]:
         assert isinstance(objectives, Stack)
         moments = objectives.moments()
@@ -110,8 +109,11 @@ def evaluate(job: Job, objectives: Objectives, given: Given) -> dict[str, Array]
 
 
 def _curvature(job: Job, objectives: Objectives, given: Given, weights: Array) -> dict[str, Array]:
-    asked = given.get("curvature")
-    return {"curvature": intercept_curvatures(job, objectives, weights)} if asked else {}
+    """Return, if asked, the intercepts' least curvature, but for a shift that softmax ignores."""
+    if not given.get("curvature"):
+        return {}
+    eigenvalues = np.linalg.eigvalsh(objectives.intercept_hessians(weights))
+    return {"curvature": eigenvalues[:, int(job.model.columns > 1)]}
 
 
 @declare(

@@ -1,12 +1,9 @@
 """What a site says of itself, so that the server can find its neighbours."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from base.arrays import Array, Matrix, side_by_side
 from base.errors import FedkinError
-from base.seeds import stream
 from data.schema.splits import Use
 from data.sites import Rows, Site
 from strategies.engine import Given, Inputs, Job, Part, declare
@@ -93,7 +90,7 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     Reveals the kernel mean of the rows and targets, against which a guess can be tested.
     """
     rows = side_by_side(_scaled(job, site, given))
-    frequencies = _frequencies(job.settings.seed, rows.shape[1])
+    frequencies = distributions.frequencies(job.rng("frequencies"), rows.shape[1])
     return Part({"point": distributions.kernel_mean(rows, frequencies)})
 
 
@@ -133,8 +130,3 @@ def _scaled(job: Job, site: Site, given: Given) -> list[Matrix]:
     """Return the inputs and the targets, scaled so that the two count alike."""
     rows, (across, along) = rows_of(site, given["rows"]), given["spreads"]
     return [rows.x / across, _targets(job, rows) / along]
-
-
-@lru_cache(maxsize=1)
-def _frequencies(seed: int, size: int) -> Array:
-    return distributions.frequencies(stream(seed, "frequencies"), size)

@@ -16,7 +16,7 @@ from benchmarks.gtv.setups import as_settings, models_of, name, three_blocks
 from data.formats.frames import from_columns
 from data.schema.splits import Split, Use
 from fedkin.checks.case import weights_of
-from strategies.gtv.maths.penalties import PENALTIES
+from strategies.gtv.maths.coupling import PENALTIES
 
 from support import RAW, as_file, designs, regressions
 

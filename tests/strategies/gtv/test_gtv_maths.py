@@ -12,10 +12,9 @@ from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import sampled
 from strategies.gtv.maths import certificate, distributions, neighbours, partitions, theorem
 from strategies.gtv.maths.anderson import accelerate
-from strategies.gtv.maths.coupling import Coupling, Solution
+from strategies.gtv.maths.coupling import PENALTIES, Coupling, Solution
 from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.neighbourhood import interpolate
-from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.search import Validation
 
 seeds = st.integers(0, 2**32 - 1)

@@ -17,11 +17,11 @@ from base.errors import FedkinError
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of, sampled
 from strategies.gtv.maths import systems
+from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.maths.graph import Graph
-from strategies.gtv.maths.penalties import PENALTIES
 from strategies.gtv.server.fitting import Fitting
-from strategies.gtv.server.groups import of_solution
 from strategies.gtv.server.losses import survey
+from strategies.gtv.server.search import of_solution
 from strategies.gtv.server.solvers import SOLVERS
 from strategies.gtv.server.solvers.base import Effort
 

@@ -1,7 +1,6 @@
 """What all solvers share: their state, their two kinds of request, and when to stop."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -49,10 +48,8 @@ class Solver(Phase):
     def begin(self) -> State:
         # Until a site answers, it is taken to balance the duals on it, with an unbounded error.
         models, duals = self.start
-        unknown = np.full(len(models), np.inf)
-        divergence = self.coupling.graph.divergence @ duals
-        zeros = np.zeros(len(models))
-        tangents = Tangents(models, zeros, -divergence, unknown, zeros)
+        zeros, divergence = np.zeros(len(models)), self.coupling.graph.divergence @ duals
+        tangents = Tangents(models, zeros, -divergence, zeros + np.inf, zeros)
         return State(self.start._asdict() | tangents._asdict())
 
     def update(self, state: State, replies: Replies) -> State:
@@ -76,9 +73,8 @@ class Solver(Phase):
 
     def solved(self, state: State, replies: Replies, centres: Array, pulls: Array) -> Tangents:
         """Return all sites' tangents, after the replies to `solving`."""
-        own, at = replies.own, replies.index
-        gradients = times(pulls[at], centres[at] - own["weights"])
-        return _updated(state, replies, own["weights"], gradients, own["error"])
+        weights, at = replies.own["weights"], replies.index
+        return _updated(state, replies, weights, times(pulls[at], centres[at] - weights))
 
     def evaluating(self, weights: Array, hessian: bool = False) -> Request:
         """Ask each site for its loss and derivatives at its row of `weights`."""
@@ -88,7 +84,7 @@ class Solver(Phase):
 
     def evaluated(self, state: State, replies: Replies, weights: Array) -> Tangents:
         """Return all sites' tangents, after the replies to `evaluating`."""
-        return _updated(state, replies, weights[replies.index], replies.own["gradient"], 0)
+        return _updated(state, replies, weights[replies.index], replies.own["gradient"])
 
     def _progress(self, solution: Solution, tangents: Tangents) -> dict[str, float]:
         """Return the objective, and the gap or residual; nothing until every site has answered."""
@@ -98,7 +94,9 @@ class Solver(Phase):
         if bounds is None:
             objective = float(tangents.values.sum()) + coupling.value(solution.models)
         else:
-            objective = certificate.objective(coupling, solution.models, tangents, bounds.most)
+            objective = certificate.objective(
+                coupling, solution.models, tangents, bounds.smoothness
+            )
             if bounds.certifiable:
                 gap = certificate.gap(coupling, solution, tangents, bounds)
                 return {"objective": objective, "gap": gap}
@@ -107,22 +105,21 @@ class Solver(Phase):
         return {"objective": objective, "residual": residual}
 
 
-def _updated(
-    state: State, replies: Replies, points: Array, gradients: Array, errors: Array | float
-) -> Tangents:
+def _updated(state: State, replies: Replies, points: Array, gradients: Array) -> Tangents:
     """Return the state's tangents, with new ones for the sites that have answered."""
-    new = points, replies.own["loss"], gradients, errors, replies.own.get("curvature", 0)
+    own = replies.own
+    new = points, own["loss"], gradients, own.get("error", 0), own.get("curvature", 0)
     tangents = Tangents(*map(np.copy, tangents_of(state.arrays)))
     for array, rows in zip(tangents, new, strict=True):
         array[replies.index] = rows
     return tangents
 
 
-def solution_of(arrays: Mapping[str, Array]) -> Solution:
-    return Solution(*(arrays[name] for name in Solution._fields))
+def solution_of(arrays: dict[str, Array]) -> Solution:
+    return Solution(arrays["models"], arrays["duals"])
 
 
-def tangents_of(arrays: Mapping[str, Array]) -> Tangents:
+def tangents_of(arrays: dict[str, Array]) -> Tangents:
     # A network's checkpoint may be from before there were curvatures.
     known = {"curvatures": np.zeros(len(arrays["values"])), **arrays}
     return Tangents(*(known[name] for name in Tangents._fields))

@@ -6,7 +6,6 @@ import numpy as np
 
 from base.arrays import Array
 from strategies.engine import Replies, Request, State
-from strategies.gtv.maths.coupling import Solution
 from strategies.gtv.maths.smoothing import equalised
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.solvers.base import Solver
@@ -30,12 +29,12 @@ class _Averaging(Solver):
     def centres(self, state: State) -> Array:
         return self.coupling.graph.neighbour_means(state["models"]).astype(self.job.model.dtype)
 
-    def moved(self, state: State, replies: Replies, weights: Array) -> Solution:
+    def moved(self, state: State, replies: Replies, weights: Array) -> dict[str, Array]:
         """Return the solution in which the sites that answered have these `weights`."""
         models = state["models"].copy()
         models[replies.index] = weights[replies.index]
         duals = 2 * self.coupling.strengths[:, None] * (self.coupling.graph.incidence @ models)
-        return Solution(models, duals.astype(models.dtype))
+        return {"models": models, "duals": duals.astype(models.dtype)}
 
 
 class FedRelax(_Averaging):
@@ -48,7 +47,7 @@ class FedRelax(_Averaging):
 
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
         tangents = self.solved(state, replies, self.centres(state), self.pulls)
-        return tangents._asdict() | self.moved(state, replies, tangents.points)._asdict()
+        return tangents._asdict() | self.moved(state, replies, tangents.points)
 
 
 class FedGD(_Averaging):
@@ -64,9 +63,9 @@ class FedGD(_Averaging):
         tangents = self.evaluated(state, replies, models)
         gradients = tangents.gradients + pulls * (models - self.centres(state))
         lr = self.losses.lr or learning_rates(self.job)[0]
-        smoothness = bounds.most[:, None] if bounds else 1 / lr
+        smoothness = bounds.smoothness[:, None] if bounds else 1 / lr
         stepped = models - gradients / (smoothness + pulls)
-        return tangents._asdict() | self.moved(state, replies, stepped)._asdict()
+        return tangents._asdict() | self.moved(state, replies, stepped)
 
 
 class PrimalDual(Solver):
@@ -88,7 +87,7 @@ class PrimalDual(Solver):
         kept = coupling.penalty.prox(wanted, coupling.strengths / steps)
         duals = (steps[:, None] * (wanted - kept)).astype(before.dtype)
         models = equalised(coupling.graph, tangents.points, kept)
-        return tangents._asdict() | Solution(models, duals)._asdict()
+        return tangents._asdict() | {"models": models, "duals": duals}
 
     def _centres(self, state: State) -> Array:
         divergence = self.coupling.graph.divergence @ state["duals"]

@@ -68,13 +68,12 @@ class Newton(Solver):
     ) -> Solution:
         """Solve GTVMin with each site's objective replaced by its quadratic."""
         losses = self.losses
-        shape = losses.shape.power(1) if losses.shape else np.eye(hessians.shape[1])
-        metric = hessians + _DAMPING * losses.rho * shape
+        metric = losses.damped(hessians, _DAMPING)
         if (classes := self.job.model.columns) > 1:
             # Softmax ignores a shift of all intercepts, along which rounding would carry them off.
             metric[:, -classes:, -classes:] += _SHIFT * losses.rho / classes
         # Unless every objective is strongly convex, the test grows like the root of the error.
-        tolerance = self.tolerance ** (1 if losses.bounds and losses.bounds.least.all() else 2)
+        tolerance = self.tolerance ** (1 if losses.bounds and losses.bounds.convexity.all() else 2)
         return smooth(
             self.coupling,
             Quadratics(tangents.points, tangents.gradients, metric, losses.rho),
