@@ -10,7 +10,7 @@ from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, mnist, print_table, result_of
 from strategies.engine import Fit
 from strategies.engine import Plan as Steps
-from strategies.ifca.server.assignment import assign
+from strategies.ifca.server.account import assign
 from strategies.registry import register
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime, run
@@ -30,7 +30,7 @@ class TrueGroups(Method):
         groups = np.unique([*map(planted, job.sites)], return_inverse=True)[1]
         start = Models.copies(job.initial_weights(), groups)
         trained = yield from run(Averaging(job, start, ROUNDS, Regime()))
-        return (yield from assign(job, trained.models)).models.as_fit(job, trained.state, {})
+        return (yield from assign(job, trained))
 
 
 def ceiling_trial(name: str, seed: int) -> list[float]:

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from base.arrays import Array, Json
+from base.arrays import Array
 from models.mixture import Mixture
 from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Replies, Request, State, ask
 from strategies.fedem import site
-from strategies.ifca.server.search import sketched
+from strategies.ifca.server.search import first_choices, sketched
 from strategies.shared.averaging.models import Models
-from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.averaging.server import Averaging, run
 from strategies.shared.method import Method
 from strategies.shared.training import ROUNDS
 from strategies.shared.validation import tuned
@@ -30,16 +30,17 @@ class FedEM(Method):
         if components == "auto":
             return (yield from tuned(self, "fedem.components", (1, 2, 3, 4, 6)))
         weights, rounds = job.initial_weights(), job.settings.rounds_or(ROUNDS)
-        start = Models.copies(weights, (yield from sketched(job, weights)).groups(components))
-        trained = yield from run(Averaging(job, start, min(_WARM_UP, (rounds + 1) // 2), Regime()))
+        sketches, counts = yield from sketched(job, weights)
+        start = Models.copies(weights, first_choices(sketches, counts, components))
+        trained = yield from run(Averaging(job, start, min(_WARM_UP, (rounds + 1) // 2)))
         # If there are fewer sites than components, the spare ones start at random.
         spare = [job.model.random(job.rng("start", round=j)) for j in range(len(start), components)]
         arrays = trained.state.arrays | {"heads": np.array([*trained.models.heads, *spare])}
         warm = replace(trained.state, arrays=arrays, converged=False)
-        state = yield EM(job, start, rounds, Regime()).variant(trained.lr, rounds, warm)
+        state = yield EM(job, start).variant(trained.lr, rounds, warm)
 
-        terms = {"dispersion": _dispersion(job, state)}
-        proportions, rows = yield from _proportions(job, state["heads"], terms)
+        dispersion = _dispersion(job, state)
+        proportions, rows = yield from _proportions(job, state["heads"], dispersion)
         # A site without labels, and one that joins without any, gets the proportions of all rows.
         overall = np.average(proportions, axis=0, weights=rows) if rows.any() else proportions[0]
         options = np.array([overall, *proportions], state["heads"].dtype)
@@ -52,15 +53,17 @@ class FedEM(Method):
             groups=options[own.index].argmax(axis=1),
             site_details={x: {"proportions": own[at].tolist()} for at, x in enumerate(job.sites)},
             trunk=state["heads"].ravel(),
-            welcome=terms | {"components": components},
+            welcome={"dispersion": dispersion, "components": components},
         )
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:
-        assert host.welcome is not None
+        assert host.welcome
         options, count = host.weights.options, host.welcome["components"]
         first = np.concatenate([host.trunk, options[0]], dtype=options.dtype)
-        found, rows = yield from _proportions(job, first[:-count].reshape(count, -1), host.welcome)
+        found, rows = yield from _proportions(
+            job, first[:-count].reshape(count, -1), host.welcome["dispersion"]
+        )
         added = np.repeat(options[:1], len(rows), axis=0)
         added[rows > 0, -count:] = found[rows > 0]
         details = {
@@ -98,9 +101,9 @@ def _dispersion(job: Job, state: State) -> float:
     return 1.0 if job.model.classes else 2 * max(state.metrics["loss"], 1e-12)
 
 
-def _proportions(job: Job, components: Array, terms: Json) -> Plan[tuple[Array, Array]]:
+def _proportions(job: Job, components: Array, dispersion: float) -> Plan[tuple[Array, Array]]:
     """Return each site's proportions and labelled rows; an absent site has none of the latter."""
-    options = {"dispersion": terms["dispersion"]}
+    options = {"dispersion": dispersion}
     replies = yield from ask(
         job, Request(site.find_proportions, {"components": components}, {}, options)
     )

@@ -34,7 +34,7 @@ def sketch_gradients(job: Job, site: Site, given: Given) -> Part:
     Reveals, for each class, its summed gradient in up to 256 numbers, and its training rows. For a
     small linear model this comes close to the class's mean row.
     """
-    groups = [site.holdout[0].take(members) for members in _by_class(job, site.holdout[0])]
+    groups = [*map(site.holdout[0].take, _by_class(job, site.holdout[0]))]
     gradients = (len(rows) * job.model.objective(given["weights"], rows)[1] for rows in groups)
     sketches = [sketch(gradient, job.settings.seed) for gradient in gradients]
     return Part({"sketches": np.array(sketches), "counts": np.array([*map(len, groups)])})
@@ -91,7 +91,7 @@ def choose(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Itera
         misses = second - best - (leads / np.maximum(counts, 1)) @ members
         misses = rows.by_person(misses)
         error = np.sqrt(misses @ misses / max(len(rows) * (len(rows) - (counts > 0).sum()), 1))
-        return Part({"losses": losses, "counts": counts, "leads": leads, "error": float(error)})
+        return Part({"losses": losses, "counts": counts, "leads": leads, "error": error})
 
     return site_by_site(job, sites, answer)
 

@@ -9,9 +9,8 @@ from data.schema.targets import SUPERVISED
 from strategies.engine import Fit, Job, Pick, Plan, Replies, Request, State
 from strategies.rivals import site
 from strategies.shared.averaging.models import JoinTerms, Models
-from strategies.shared.averaging.server import Averaging, Regime, federated_average, run
+from strategies.shared.averaging.server import Averaging, Regime, run
 from strategies.shared.method import Method
-from strategies.shared.training import ROUNDS
 from strategies.shared.validation import tuned
 
 
@@ -24,7 +23,7 @@ class FedProx(Method):
         job, mu = self.job, self.job.settings.fedprox.mu
         if mu == "auto":
             return (yield from tuned(self, "fedprox.mu", (0.001, 0.01, 0.1, 1.0)))
-        trained = yield from federated_average(job, job.settings.rounds_or(ROUNDS), mu)
+        trained = yield from run(Averaging(job, Models.single(job), regime=Regime(proximal=mu)))
         fit = trained.models.as_fit(job, trained.state, trained.details | {"mu": mu})
         return replace(fit, groups=None)
 
@@ -79,7 +78,7 @@ class Personalising(Averaging):
     """
 
     def __init__(self, job: Job, method: str) -> None:
-        super().__init__(job, Models.single(job), job.settings.rounds_or(ROUNDS), Regime())
+        super().__init__(job, Models.single(job))
         self._method = method
         self._marked = site.personal(job, method)
 
@@ -114,15 +113,15 @@ class Personalising(Averaging):
 def _personalised(job: Job, method: str, **setting: float) -> Plan[Fit]:
     """Run the rounds, and give each site the global model with its own parameters put in."""
     trained = yield from run(Personalising(job, method))
-    marked = site.personal(job, method)
+    mask = site.personal(job, method)
     weights, sites = trained.models.weights(0), len(job.sites)
-    shared = 0 if job.held_out else int(marked.argmax())  # a newcomer tunes all layers
+    shared = 0 if job.held_out else int(mask.argmax())  # a newcomer tunes all layers
     heads = np.tile(weights[shared:], (1 + sites, 1))  # the first is the global model's
-    heads[1:, marked[shared:]] = trained.state["personal"]
+    heads[1:, mask[shared:]] = trained.state["personal"]
     return replace(
         trained.models.as_fit(job, trained.state, trained.details | setting),
         weights=Pick(heads, 1 + np.arange(sites)),
         trunk=weights[:shared],
         groups=None,
-        welcome=JoinTerms(1, job.settings.train.steps if marked.any() else 0, trained.lr)._asdict(),
+        welcome=JoinTerms(1, job.settings.train.steps if mask.any() else 0, trained.lr)._asdict(),
     )

@@ -1,5 +1,6 @@
 """A round at a site that has parameters of its own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,8 +22,8 @@ def personal(job: Job, method: str) -> Array:
     model, layout = job.model, job.model.layout
     if method == "fedbn":
         layers = (name.rpartition(".") for name in layout)
-        marks = [f"{stem}{dot}running_mean" in layout for stem, dot, _ in layers]
-        return np.repeat(marks, [int(np.prod(shape)) for shape in layout.values()])
+        normalising = [f"{stem}{dot}running_mean" in layout for stem, dot, _ in layers]
+        return np.repeat(normalising, [*map(math.prod, layout.values())])
     shared = model.trunk_size(job.settings.fedrep.head) if method == "fedrep" else 0
     return np.arange(model.size) >= shared
 
@@ -46,13 +47,13 @@ def train_personal(job: Job, sites: Sequence[Site], common: Given, each: Given) 
     model for Ditto, its head for FedRep, and its batch normalisation for FedBN.
     """
     weights, method, round = common["weights"], common["method"], common["round"]
-    marked, training = personal(job, method), local_training(job, round, common["lr"])
+    mask, training = personal(job, method), local_training(job, round, common["lr"])
 
     def work(stack: range) -> Iterator[Part]:
         some = [sites[at] for at in stack]
         train = partial(train_round, job, some, round)
         own = np.tile(weights, (len(stack), 1))
-        own[:, marked] = each["personal"][stack.start : stack.stop]
+        own[:, mask] = each["personal"][stack.start : stack.stop]
         if method == "ditto":  # FedAvg's steps, and the own model's steps towards the global one
             averaged, descents = train([weights] * len(own), training)
             pulled = local_training(job, round, common["lr"], float(job.settings.ditto.mu))
@@ -67,8 +68,8 @@ def train_personal(job: Job, sites: Sequence[Site], common: Given, each: Given) 
             averaged = kept
         for site, shared, mine, descent in zip(some, averaged, kept, descents, strict=True):
             rows, factor = len(site.fitting), descent.lr / training.lr
-            said = {"choice": 0, "loss": descent.before, "rows": rows, "lr_factor": factor}
+            summary = {"choice": 0, "loss": descent.before, "rows": rows, "lr_factor": factor}
             update = {"trunk": weights[:0], "head.0": rows * (shared - weights)}
-            yield Part({**said, "personal": mine[marked]}, update)
+            yield Part({**summary, "personal": mine[mask]}, update)
 
     return in_stacks(job, sites, work)

@@ -9,11 +9,10 @@ from strategies.baselines.oneshot import site
 from strategies.engine import Fit, Plan, Request, ask
 from strategies.ifca.server.search import check_head, pretrained, trunk_size
 from strategies.shared.averaging.models import NONE, Models
-from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.averaging.server import Averaging, run
 from strategies.shared.method import Method
 from strategies.shared.search import evidence, rank
 from strategies.shared.sketch import LONG, sketch_length
-from strategies.shared.training import ROUNDS
 
 #: Sites first train alone for as many steps as in so many rounds. Rule of thumb.
 _ALONE = 10
@@ -41,8 +40,7 @@ class OneShot(Method):
             None if clusters == "auto" else clusters,
             int(job.rng("k-means").integers(2**32)),
         )
-        start = Models.copies(weights, choices, shared)
-        trained = yield from run(Averaging(job, start, job.settings.rounds_or(ROUNDS), Regime()))
+        trained = yield from run(Averaging(job, Models.copies(weights, choices, shared)))
         models = trained.models.in_use()
         found = evidence(tried, best, count(len(models), "cluster"), _READING, by="silhouette")
         details = {"clusters": len(models)} | found | trained.details

@@ -4,18 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from base.arrays import Array, dense, unit_rows
+from base.arrays import Array, unit_rows
 from data.schema.targets import SUPERVISED
 from strategies.baselines.sattler import site
 from strategies.engine import Fit, Plan, Replies, Request, State
 from strategies.shared.averaging.models import NONE, Models
-from strategies.shared.averaging.server import Averaging, Regime, run
+from strategies.shared.averaging.server import Averaging, run
 from strategies.shared.method import Method
 from strategies.shared.sketch import LONG, sketch_length
-from strategies.shared.training import ROUNDS
 
 #: Two sites' updates always point apart once their mean is zero.
-_LEAST_SITES = 3
+_FEWEST_SITES = 3
 
 
 class Splitting(Averaging):
@@ -36,7 +35,7 @@ class Splitting(Averaging):
         heads, choices, splits = list(new["heads"]), new["choices"].copy(), []
         for group, head in enumerate(new["heads"]):
             members = new["choices"][sites] == group
-            if members.sum() < _LEAST_SITES or lengths[members].max() <= limits.apart * unit:
+            if members.sum() < _FEWEST_SITES or lengths[members].max() <= limits.apart * unit:
                 continue
             mean = np.average(updates[members], axis=0, weights=rows[members])
             if np.linalg.norm(mean) >= limits.stationary * unit:
@@ -62,8 +61,8 @@ class Sattler(Method):
     name, tasks = "sattler", SUPERVISED
 
     def fit(self) -> Plan[Fit]:
-        job, rounds = self.job, self.job.settings.rounds_or(ROUNDS)
-        trained = yield from run(Splitting(job, Models.single(job), rounds, Regime()))
+        job = self.job
+        trained = yield from run(Splitting(job, Models.single(job)))
         models = trained.models.in_use()
         details = {"clusters": len(models), "splits": trained.state.info["splits"]}
         return models.as_fit(job, trained.state, details | trained.details)
@@ -77,7 +76,6 @@ def bipartition(updates: Array) -> tuple[Array, float]:
     from scipy.cluster.hierarchy import cut_tree, single
     from scipy.spatial.distance import squareform
 
-    directions = dense(unit_rows(updates))
-    distances = np.maximum(squareform(1 - directions @ directions.T, checks=False), 0)
-    tree = single(distances)
+    directions = unit_rows(updates)
+    tree = single(np.maximum(squareform(1 - directions @ directions.T, checks=False), 0))
     return cut_tree(tree, 2)[:, 0] > 0, float(1 - tree[-1, 2])

@@ -5,21 +5,21 @@ import numpy as np
 from base.arrays import Array
 
 
-def spread(groups: Array, counts: Array, leads: Array, errors: Array) -> float:
-    """Return how much the sites' leads differ within groups, relative to the lead.
+def spread(groups: Array, counts: Array, margins: Array, errors: Array) -> float:
+    """Return how much the sites' margins differ within groups, relative to the margin.
 
-    A lead is the next best model's loss less the best's. `leads` is its sum over each class's
+    A margin is the next best model's loss less the best's. `margins` is its sum over each class's
     rows, of which there are `counts`, (sites, classes). What class shares explain is set aside,
     and so is chance, by each site's standard error. In a real group the spread is then 0. Where
-    sites vary smoothly, leads run evenly from none at a border to twice their mean: 0.58.
+    sites vary smoothly, margins run evenly from none at a border to twice their mean: 0.58.
     """
     squares = chance = weight = 0.0
     for group in groups == np.unique(groups)[:, None]:
         rows = counts[group].sum(1)
-        usual = leads[group].sum(0) / np.maximum(counts[group].sum(0), 1)
-        if mean := leads[group].sum() / rows.sum():
-            misses = (leads[group].sum(axis=1) - counts[group] @ usual) / rows
-            free = rows * (1 - rows / rows.sum())  # a site draws the usual lead towards its own
+        usual = margins[group].sum(0) / np.maximum(counts[group].sum(0), 1)
+        if mean := margins[group].sum() / rows.sum():
+            misses = (margins[group].sum(axis=1) - counts[group] @ usual) / rows
+            free = rows * (1 - rows / rows.sum())  # a site draws the usual margin towards its own
             squares += rows @ (misses / mean) ** 2
             chance += free @ (errors[group] / mean) ** 2
             weight += free.sum()

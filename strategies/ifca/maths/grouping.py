@@ -6,7 +6,7 @@ are `counts`, (sites, classes).
 
 import numpy as np
 
-from base.arrays import Array, dense, unit_rows
+from base.arrays import Array, unit_rows
 from strategies.ifca.maths.mixture import regrouped
 from strategies.ifca.maths.trees import cuts
 
@@ -24,19 +24,24 @@ def first_groups(sketches: Array, counts: Array, clusters: int) -> Array:
     if clusters >= len(counts):
         return np.arange(len(counts))
     lone = clusters // _LONE
-    cut = _under_skew if skew(counts) > _SKEWED else _by_ward
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    skew = abs(shares - shares.mean(axis=0)).sum(axis=1).mean() / 2  # in total variation
+    cut = _under_skew if skew > _SKEWED else _by_ward
     groups = cut(sketches, counts, clusters - lone)
     # Ward's rule merges a single site cheaply, however odd it is.
     misfits = np.zeros(len(groups))
     for group in groups == np.unique(groups)[:, None]:
-        misfits[group] = _misfits(sketches[group], counts[group])
+        rows = counts[group]
+        freedom = np.where(rows, 1 - rows / np.maximum(rows.sum(axis=0), 1), 0).sum(axis=1)
+        squared_residuals = np.square(residuals(sketches[group], rows)).sum(axis=1)
+        misfits[group] = squared_residuals / np.where(freedom > 0, freedom, np.inf)
     groups[np.argsort(-misfits, kind="stable")[:lone]] = clusters + np.arange(lone)
     return np.unique(groups, return_inverse=True)[1]
 
 
 def _by_ward(sketches: Array, counts: Array, most: int) -> Array:
     """Group the sites by Ward's clustering of the directions of their residuals."""
-    return next(cuts(dense(unit_rows(residuals(sketches, counts))), [most]))
+    return next(cuts(unit_rows(residuals(sketches, counts)), [most]))
 
 
 def _under_skew(sketches: Array, counts: Array, most: int, needed: float = -np.inf) -> Array:
@@ -57,12 +62,6 @@ def _under_skew(sketches: Array, counts: Array, most: int, needed: float = -np.i
     return groups
 
 
-def skew(counts: Array) -> float:
-    """Return the mean total variation distance of a site's class shares from all sites'."""
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    return float(abs(shares - shares.mean(axis=0)).sum(axis=1).mean() / 2)
-
-
 def residuals(sketches: Array, counts: Array) -> Array:
     """Return how each site's gradients differ from all these sites', class by class.
 
@@ -73,10 +72,3 @@ def residuals(sketches: Array, counts: Array) -> Array:
     means = sketches.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
     scaled = (sketches - counts * means) / np.sqrt(np.maximum(counts, 1))
     return np.reshape(scaled, (len(counts), -1))
-
-
-def _misfits(sketches: Array, counts: Array) -> Array:
-    """Return each site's squared residual in its group, per degree of freedom."""
-    freedom = np.where(counts, 1 - counts / np.maximum(counts.sum(axis=0), 1), 0).sum(axis=1)
-    squares = np.square(residuals(sketches, counts)).sum(axis=1)
-    return np.asarray(squares / np.where(freedom > 0, freedom, np.inf))

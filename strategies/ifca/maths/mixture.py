@@ -7,7 +7,7 @@ distance counts it against, and so sorts skewed sites by their classes.
 
 import numpy as np
 
-from base.arrays import Array, dots
+from base.arrays import Array, dots, group_sums, squares
 
 #: A class's variance between groups, as a share of that between its rows. Tuned.
 _BETWEEN = 0.05
@@ -25,7 +25,7 @@ def regrouped(residuals: Array, counts: Array, groups: Array) -> tuple[Array, fl
     sites = residuals * np.sqrt(counts / np.where(variances > 0, variances, np.inf))[..., None]
     for _ in range(_SWEEPS):
         groups = _merged(sites, counts, _moved(sites, counts, groups))
-    others = _totals(sites, groups)[groups] - sites, _totals(counts, groups)[groups] - counts
+    others = group_sums(sites, groups)[groups] - sites, group_sums(counts, groups)[groups] - counts
     return groups, float(log_bayes_factors(*others, sites, counts).mean())
 
 
@@ -36,18 +36,18 @@ def log_bayes_factors(sums: Array, rows: Array, own: Array, count: Array) -> Arr
     `count`.
     """
 
-    def log_likelihood(squares: Array, rows: Array) -> Array:
-        fit = _BETWEEN * squares / (1 + _BETWEEN * rows)
+    def log_likelihood(norms: Array, rows: Array) -> Array:
+        fit = _BETWEEN * norms / (1 + _BETWEEN * rows)
         return np.asarray((fit - own.shape[-1] * np.log1p(_BETWEEN * rows)).sum(axis=-1) / 2)
 
-    theirs, ours = dots(sums, sums), dots(own, own)
+    theirs, ours = squares(sums), squares(own)
     joint = log_likelihood(theirs + ours + 2 * dots(sums, own), rows + count)
     return np.asarray(joint - log_likelihood(theirs, rows) - log_likelihood(ours, count))
 
 
 def _moved(sites: Array, counts: Array, groups: Array) -> Array:
     """Give each site in turn the group that, without it, predicts it best."""
-    sums, rows, groups = _totals(sites, groups), _totals(counts, groups), groups.copy()
+    sums, rows, groups = group_sums(sites, groups), group_sums(counts, groups), groups.copy()
     for at, (own, count) in enumerate(zip(sites, counts, strict=True)):
         sums[groups[at]] -= own
         rows[groups[at]] -= count
@@ -60,14 +60,9 @@ def _moved(sites: Array, counts: Array, groups: Array) -> Array:
 def _merged(sites: Array, counts: Array, groups: Array) -> Array:
     """Merge the likeliest pair of groups, for as long as one is likelier together than apart."""
     while True:
-        sums, rows = _totals(sites, groups), _totals(counts, groups)
+        sums, rows = group_sums(sites, groups), group_sums(counts, groups)
         pairs = [log_bayes_factors(sums, rows, *group) for group in zip(sums, rows, strict=True)]
         if (factors := np.triu(pairs, 1)).max() <= 0:
             return groups
         kept, gone = np.unravel_index(factors.argmax(), factors.shape)
         groups = np.where(groups == gone, kept, groups - (groups > gone))
-
-
-def _totals(values: Array, groups: Array) -> Array:
-    """Sum the sites' rows in each group."""
-    return np.tensordot(groups == np.arange(groups.max() + 1)[:, None], values, 1)

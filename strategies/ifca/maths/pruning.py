@@ -4,6 +4,7 @@
 wild rows from deciding.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,44 +44,45 @@ class Verdict(NamedTuple):
     """Of a one-sided paired t-test. It is not adjusted for the many tests on the same rows."""
 
 
-def verdicts(evidence: Evidence, models: list[int]) -> list[Verdict]:
+def verdicts(evidence: Evidence, models: list[int]) -> Iterator[Verdict]:
     """Test each of two or more `models`, among which alone the sites may choose."""
     ranks = np.argsort(evidence.losses[:, models], axis=1, kind="stable")
     best, second = np.array(models)[ranks[:, :2]].T
     sites, (_, counts, sums, products) = np.arange(len(best)), evidence
     known = counts.any(axis=0)
-    counts, leads = counts[:, known], (sums[sites, :, second] - sums[sites, :, best])[:, known]
+    counts, differences = (
+        counts[:, known],
+        (sums[sites, :, second] - sums[sites, :, best])[:, known],
+    )
     squares = products[sites, best, best] + products[sites, second, second]
     squares -= 2 * products[sites, best, second]
 
-    def verdict(model: int) -> Verdict:
+    for model in models:
         users = best == model
-        rows, lead = counts[users].sum(axis=0), leads[users].sum(axis=0)
+        rows, difference = counts[users].sum(axis=0), differences[users].sum(axis=0)
         square = squares[users].sum()
         if not isinstance(evidence, Centred):
-            square -= lead.sum() ** 2 / max(rows.sum(), 1)
-        gain, p = _paired_test(rows, lead, square)
-        return Verdict(model, int(users.sum()), gain, p)
-
-    return [verdict(model) for model in models]
+            square -= difference.sum() ** 2 / max(rows.sum(), 1)
+        yield Verdict(model, int(users.sum()), *_paired_test(rows, difference, square))
 
 
-def weakest(evidence: Evidence, models: list[int]) -> Verdict:
-    """Return the test of the least needed of these models."""
+def weakest(evidence: Evidence, models: list[int]) -> Verdict | None:
+    """Return the test of the least needed of these models, if there is more than one."""
+    if len(models) == 1:
+        return None
     tested = verdicts(evidence, models)
     return max(tested, key=lambda v: (not v.sites, v.nominal_p, -v.gain * v.sites))
 
 
-def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Verdict]]:
+def prune(evidence: Evidence, most: int, fewest: int) -> tuple[list[int], list[Verdict]]:
     """Drop the least needed model until all are needed. Return those kept, and the others' tests.
 
-    Need is overruled while more than `most` are left, or no more than `least`. An unused model
+    Need is overruled while more than `most` are left, or no more than `fewest`. An unused model
     always goes.
     """
     kept, dropped = list(range(evidence.losses.shape[1])), []
-    while len(kept) > 1:
-        worst = weakest(evidence, kept)
-        needed = worst.nominal_p < KEEP_BELOW or len(kept) <= least
+    while worst := weakest(evidence, kept):
+        needed = worst.nominal_p < KEEP_BELOW or len(kept) <= fewest
         if worst.sites and needed and len(kept) <= most:
             break
         kept.remove(worst.model)
@@ -88,14 +90,14 @@ def prune(evidence: Evidence, most: int, least: int) -> tuple[list[int], list[Ve
     return kept, dropped
 
 
-def _paired_test(counts: Array, leads: Array, square: float) -> tuple[float, float]:
-    """Return the gain, and its nominal p. `square` is the leads' sum of squared deviations."""
-    rows, held = counts.sum(), counts > 0
+def _paired_test(counts: Array, differences: Array, square: float) -> tuple[float, float]:
+    """Return the gain, and its nominal p. `square` is the sum of squared deviations."""
+    rows, present = counts.sum(), counts > 0
     if rows < 2:
         return 0.0, 1.0
-    # Among few classes, a model leads just by never naming the others.
-    handicap = 1 / held.sum() - 1 / len(held)
-    gain = float(np.mean(leads[held] / counts[held]) - handicap)
+    # Among few classes, a model wins just by never naming the others.
+    handicap = 1 / present.sum() - 1 / len(present)
+    gain = float(np.mean(differences[present] / counts[present]) - handicap)
     variance = max(square, 0) / (rows - 1)
-    error = np.sqrt(variance * (1 / counts[held]).sum()) / held.sum()
+    error = np.sqrt(variance * (1 / counts[present]).sum()) / present.sum()
     return gain, float(scipy.special.stdtr(rows - 1, -gain / error) if error else gain <= 0)

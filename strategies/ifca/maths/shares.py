@@ -5,46 +5,41 @@ sites' class counts better than shares that vary continuously do. So a mixture o
 compared with a Dirichlet-multinomial, by the Bayesian information criterion (BIC).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy
 
 from base.arrays import Array
 from strategies.ifca.maths.trees import cuts
 
-#: A lead in BIC of this much is very strong evidence, on Kass and Raftery's scale.
+#: A gain in BIC of this much is very strong evidence, on Kass and Raftery's scale.
 _DECISIVE = 10
 #: With fewer sites in a part, a mixture only remembers each site's shares. Tuned.
-_LEAST_SITES = 3
+_FEWEST_SITES = 3
 #: The least concentration per class. With less, sites hold one class each, as groups do. Tuned.
 _WIDEST = 0.1
 _STEPS = 30
 
 
-class Parts(NamedTuple):
-    labels: Array
-    lead: float
-    """How much better the BIC is than the Dirichlet-multinomial's."""
+def by_shares(counts: Array, most: int) -> tuple[Array, float]:
+    """Cut sites, given their (sites, classes) counts, into at most so many parts: often one.
 
-
-def by_shares(counts: Array, most: int) -> Parts:
-    """Cut sites, given their (sites, classes) counts, into at most so many parts: often one."""
+    Return each site's part, and how much better the BIC is than the Dirichlet-multinomial's.
+    """
     counts = counts[:, counts.any(axis=0)]
     sites, classes = counts.shape
-    whole = Parts(np.zeros(sites, dtype=int), 0)
-    most = min(most, sites // _LEAST_SITES)
+    best: tuple[Array, float] = np.zeros(sites, dtype=int), 0
+    most = min(most, sites // _FEWEST_SITES)
     if most < 2 or classes < 2:
-        return whole
+        return best
     starts = cuts(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), range(2, most + 1))
     ungrouped = 2 * dirichlet_likelihood(counts) - classes * np.log(sites)
-    found = [whole]
     for parts, start in enumerate(starts, start=2):
         labels, likelihood = mixture(counts, start)
-        lead = float(2 * likelihood - (parts * classes - 1) * np.log(sites) - ungrouped)
-        if lead > _DECISIVE and np.bincount(labels, minlength=parts).min() >= _LEAST_SITES:
-            found.append(Parts(labels, lead))
-    return max(found, key=lambda parts: parts.lead)
+        gain = float(2 * likelihood - (parts * classes - 1) * np.log(sites) - ungrouped)
+        large_enough = np.bincount(labels, minlength=parts).min() >= _FEWEST_SITES
+        if large_enough and gain > max(_DECISIVE, best[1]):
+            best = labels, gain
+    return best
 
 
 def dirichlet_likelihood(counts: Array) -> float:

@@ -10,7 +10,6 @@ from data.schema.targets import SUPERVISED
 from models.registry import MOST_WEIGHTS
 from strategies.engine import Fit, Plan, together
 from strategies.ifca.server import account, on_summaries, search
-from strategies.ifca.server.assignment import assign
 from strategies.ifca.server.phases import Choosing
 from strategies.linear.summaries import WARM_ROUNDS, Holdout
 from strategies.shared.averaging.models import Models
@@ -43,8 +42,13 @@ class IFCA(Method):
 
     def fit(self) -> Plan[Fit]:
         job, ifca = self.job, self.job.settings.ifca
-        if ifca.start == "random" and ifca.clusters != "auto":
-            _refuse_too_many_weights(ifca.clusters * ifca.restarts, job.model.size)
+        starts = 0 if ifca.clusters == "auto" else ifca.clusters * ifca.restarts
+        if ifca.start == "random" and starts * job.model.size > MOST_WEIGHTS:
+            raise FedkinError(
+                f"ifca.clusters times ifca.restarts is {starts:,} models of {job.model.size:,} "
+                f"weights each, and the limit is {MOST_WEIGHTS:,} weights in all. Lower one of "
+                "them, or model.hidden."
+            )
         regime = Regime(gradients=ifca.averaging == "gradients")
         # Pretraining and sketching take local steps, which a gradient's learning rate may not suit.
         stepping = job.varied({"settings": {"train.lr": "auto"}}) if regime.gradients else job
@@ -53,46 +57,36 @@ class IFCA(Method):
         single = Models.copies(weights, np.zeros(len(job.sites), dtype=int))
         searching = ifca.start == "sketch" and not ifca.pretrain and (self.warm_start or not one)
         holdout = (yield from self.summarised()) if searching else None
-        if holdout and holdout.training.rows.any():
-            found, models = self._search(holdout)
+        solved = bool(holdout and holdout.training.rows.any())
+        restarts: Json = {}
+        if holdout and solved:
+            found = on_summaries.search(job, holdout)
         elif one:
-            found, models = None, single
+            found = search.Found(single)
         elif ifca.start == "sketch":
             found = yield from search.from_sketches(stepping, weights)
-            # With one group this is FedAvg, which has no use for the search's models.
-            models = found.trained.models if len(found.trained.models) > 1 else single
         elif ifca.clusters == "auto" or ifca.prune or ifca.finetune:
             held_out = replace(regime, rows="training")
-            best = yield from search.from_random(job, weights, held_out)
-            found = yield from search.pruned(job, best, held_out)
-            models = found.trained.models if len(found.trained.models) > 1 else single
+            best, restarts = yield from search.from_random(job, weights, held_out)
+            found = yield from search.pruned(job, best, held_out, len(best.models))
         else:  # nothing needs validation rows, so the restarts are the fit
-            best = yield from search.from_random(job, weights, regime)
-            return (yield from self._finish(None, best, {}))
+            best, restarts = yield from search.from_random(job, weights, regime)
+            return (yield from self._finish(search.Found(best.models), best, restarts))
+        # With one group this is FedAvg, which has no use for models that a search has trained.
+        models = found.models if solved or len(found.models) > 1 else single
         # The learning rate is tried anew: the search's suits its many small groups.
         trained, tuning = yield from self._train(models, regime)
-        trained = replace(trained, restarts=found.trained.restarts if found else ())
-        return (yield from self._finish(found, trained, tuning))
+        return (yield from self._finish(found, trained, restarts | tuning))
 
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
         yield from ()
-        models = self._search(holdout)[1].placed()
-        return np.asarray(models.heads[models.choices])
-
-    def _search(self, holdout: Holdout) -> tuple[search.Found | None, Models]:
-        if self.job.settings.ifca.clusters == 1 or len(self.job.sites) == 1:
-            return None, on_summaries.refitted(
-                self.job, holdout, np.zeros(len(self.job.sites), int)
-            )
-        found = on_summaries.search(self.job, holdout)
-        return found, found.trained.models
+        models = on_summaries.search(self.job, holdout).models.placed()
+        return models.heads[models.choices]
 
     def _train(self, models: Models, regime: Regime) -> Plan[tuple[Trained, Json]]:
         """Fit on all rows. To choose fine-tuning's steps, a twin runs without validation rows."""
-        job, rounds = (
-            self.job,
-            self.job.settings.rounds_or(WARM_ROUNDS if self.warm_start else ROUNDS),
-        )
+        job = self.job
+        rounds = job.settings.rounds_or(WARM_ROUNDS if self.warm_start else ROUNDS)
         final = run(Choosing(job, models, rounds, regime))
         if not job.settings.ifca.finetune:
             return (yield from final).sound(job), {}
@@ -101,19 +95,10 @@ class IFCA(Method):
         steps, evidence = yield from choose_steps(job, held_out.sound(job).models, trained.lr)
         return trained.sound(job), {"finetune_steps": steps, "finetune_evidence": evidence}
 
-    def _finish(self, found: search.Found | None, trained: Trained, tuning: Json) -> Plan[Fit]:
-        job = self.job
-        groups = yield from assign(job, trained.models)
-        self.warn(*account.warnings(job.settings.ifca, found, groups))
-        details = account.details(found, groups) | trained.details | tuning
-        fit = groups.models.as_fit(job, trained.state, details)
-        fit = replace(fit, site_details=groups.site_details)
-        return (yield from fine_tuned(job, fit, tuning.get("finetune_steps", 0), trained.lr))
-
-
-def _refuse_too_many_weights(models: int, size: int) -> None:
-    if models * size > MOST_WEIGHTS:
-        raise FedkinError(
-            f"ifca.clusters times ifca.restarts is {models:,} models of {size:,} weights each, and "
-            f"the limit is {MOST_WEIGHTS:,} weights in all. Lower one of them, or model.hidden."
-        )
+    def _finish(self, found: search.Found, trained: Trained, more: Json) -> Plan[Fit]:
+        """Assign the sites to their groups, add the details, and fine-tune."""
+        fit = yield from account.assign(self.job, trained)
+        self.warn(*account.warnings(self.job.settings.ifca, found, fit.details))
+        details = fit.details | account.of_search(found, fit.details["clusters"])
+        fit = replace(fit, details=details | trained.details | more)
+        return (yield from fine_tuned(self.job, fit, more.get("finetune_steps", 0), trained.lr))

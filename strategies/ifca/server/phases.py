@@ -52,9 +52,9 @@ class Pruning(Averaging):
 
     name = "prune"
 
-    def __init__(self, job: Job, models: Models, regime: Regime, most: int, least: int) -> None:
+    def __init__(self, job: Job, models: Models, regime: Regime, bounds: tuple[int, int]) -> None:
         super().__init__(job, models, _PRUNING_ROUNDS, regime)
-        self._bounds = most, least
+        self._bounds = bounds
 
     def ended(self, state: State) -> bool:
         return super().ended(state) or len(state["heads"]) == 1
@@ -75,7 +75,7 @@ class Pruning(Averaging):
         models.choices[replies.index[fitted]] = evidence.losses[:, kept].argmin(axis=1)
         info = {
             "dropped": [*state.info.get("dropped", []), *dropped],
-            "weakest": weakest(evidence, kept) if len(kept) > 1 else None,
+            "weakest": weakest(evidence, kept),
         }
         metrics = {"loss": new.metrics["loss"], "models": len(kept)}
         return State(models.arrays, new.info | info, metrics)

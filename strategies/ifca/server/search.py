@@ -1,6 +1,7 @@
 """Finding the start, the groups and a learning rate, with the validation rows held out."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, Trained, final_loss, run
 from strategies.shared.search import rank
 from strategies.shared.sketch import sketch_length
-from strategies.shared.training import ROUNDS
 
 #: A search starts from so many models, or twice as many if they have few parameters. Tuned.
 _MODELS, _FEW = 16, 1000
@@ -31,25 +31,19 @@ _MOST_PARTS = 10  # into which class shares may cut a group; a budget
 _SEARCH = Regime(rows="search", attendance="quorum")
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """The result of a search for groups."""
 
-    trained: Trained
-    tried: int
-    """The models at the start."""
-    dropped: list[Verdict]
-    weakest: Verdict | None
+    models: Models
+    tried: int = 0
+    """The models at the start, or 0 if there was no search."""
+    dropped: Sequence[Verdict] = ()
+    weakest: Verdict | None = None
     """The test of the least needed model that stayed."""
-    crowded: bool
+    crowded: bool = False
     """Whether more models might have found more groups."""
-    splits: list[Json] = field(default_factory=list)
+    splits: Sequence[Json] = ()
     """The groups that were then cut by class shares."""
-
-    def holding(self, models: Models) -> "Found":
-        """Return this result with other models."""
-        state = replace(self.trained.state, arrays=models.arrays)
-        return replace(self, trained=replace(self.trained, state=state))
 
 
 def pretrained(job: Job) -> Plan[Array]:
@@ -75,54 +69,44 @@ def check_head(job: Job) -> None:
         )
 
 
-class Sketches(NamedTuple):
-    """The sites' sketched gradients, from which the first groups are formed."""
-
-    sketches: Array
-    """Those of the sites that have labels."""
-    counts: Array
-    """Each site's rows of each class."""
-
-    def groups(self, most: int) -> Array:
-        """Return each site's first group. A site without labels has none."""
-        choices, labelled = np.full(len(self.counts), NONE), self.counts.any(axis=1)
-        choices[labelled] = first_groups(self.sketches, self.counts[labelled], most)
-        return choices
-
-
-def sketched(job: Job, weights: Array) -> Plan[Sketches]:
-    """Ask the sites for sketches of their gradients at these weights."""
+def sketched(job: Job, weights: Array) -> Plan[tuple[Array, Array]]:
+    """Return the labelled sites' sketched gradients, and every site's rows of each class."""
     options = {"length": sketch_length(len(weights))}
     replies = yield from ask(job, Request(site.sketch_gradients, {"weights": weights}, {}, options))
     counts = replies.over("counts", np.zeros((len(job.sites), job.model.classes or 1), dtype=int))
-    return Sketches(replies.own["sketches"][replies.own["counts"].any(axis=1)], counts)
+    return replies.own["sketches"][replies.own["counts"].any(axis=1)], counts
+
+
+def first_choices(sketches: Array, counts: Array, most: int) -> Array:
+    """Return each site's first group. A site without labels has no sketch, and gets no group."""
+    choices, labelled = np.full(len(counts), NONE), counts.any(axis=1)
+    choices[labelled] = first_groups(sketches, counts[labelled], most)
+    return choices
 
 
 def from_sketches(job: Job, weights: Array) -> Plan[Found]:
     """Cut the sites into too many groups by their gradients, train these, and prune them."""
-    sketches = yield from sketched(job, weights)
+    sketches, counts = yield from sketched(job, weights)
     for models in sizes_to_try(job):
-        start = Models.copies(weights, sketches.groups(models), trunk_size(job))
+        start = Models.copies(weights, first_choices(sketches, counts, models), trunk_size(job))
         trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
-        found = yield from pruned(job, trained, _SEARCH)
         # Under skew the first groups may be far fewer than were allowed.
-        found = replace(found, crowded=is_crowded(job, found.trained.models, models))
+        found = yield from pruned(job, trained, _SEARCH, models)
         if not found.crowded:
             break
-    return split_by_shares(job, found, sketches.counts)
+    return split_by_shares(job, found, counts)
 
 
-def sizes_to_try(job: Job) -> list[int]:
-    """Return the numbers of models to start from, each for when the one before proves too few."""
+def sizes_to_try(job: Job) -> Iterator[int]:
+    """Yield the numbers of models to start from, each for when the one before proves too few."""
     clusters = job.settings.ifca.clusters
-    sizes = [max(_first_models(job), 0 if clusters == "auto" else 2 * clusters)]
-    while 2 * sizes[-1] <= _MOST_MODELS:
-        sizes.append(2 * sizes[-1])
-    return sizes
+    yield (size := max(_first_models(job), 0 if clusters == "auto" else 2 * clusters))
+    while (size := 2 * size) <= _MOST_MODELS:
+        yield size
 
 
-def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
-    """Run the paper's IFCA from each random start, and return the one of the lowest loss."""
+def from_random(job: Job, weights: Array, regime: Regime) -> Plan[tuple[Trained, Json]]:
+    """Run the paper's IFCA from each random start. Return the best, and the details of all."""
     ifca, shared = job.settings.ifca, trunk_size(job)
     clusters = _first_models(job) if ifca.clusters == "auto" else ifca.clusters
 
@@ -130,27 +114,30 @@ def from_random(job: Job, weights: Array, regime: Regime) -> Plan[Trained]:
         rngs = [job.rng(f"start {number}", round=j) for j in range(clusters)]
         heads = np.array([job.model.random(rng)[shared:] for rng in rngs])
         models = Models(weights[:shared], heads, np.full(len(job.sites), NONE))
-        return run(Choosing(job, models, job.settings.rounds_or(ROUNDS), regime))
+        return run(Choosing(job, models, regime=regime))
 
     if ifca.restarts == 1:
-        return (yield from restart(0)).sound(job)
+        return (yield from restart(0)).sound(job), {}
     ends = yield from together(job, "restarts", [restart(n) for n in range(ifca.restarts)])
     losses = [final_loss(end.state) for end in ends]
-    return replace(ends[rank(losses)[0]], restarts=losses).sound(job)
+    details = {"restart_losses": [loss if loss < np.inf else None for loss in losses]}
+    return ends[rank(losses)[0]].sound(job), details
 
 
-def pruned(job: Job, trained: Trained, regime: Regime) -> Plan[Found]:
-    """Train on for a few rounds, and drop the models that validation rows show no need for."""
+def pruned(job: Job, trained: Trained, regime: Regime, allowed: int) -> Plan[Found]:
+    """Train on for a few rounds, and drop the models that validation rows show no need for.
+
+    `allowed` is the number of models that the search could have started from.
+    """
     tried = len(trained.models)
     # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
     factor = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
     regime = replace(regime, lr=factor * trained.lr, attendance="quorum")
-    state = yield Pruning(job, trained.models, regime, *bounds(job, tried))
-    trained = replace(trained, state=state).sound(job)
-    weakest = state.info.get("weakest")
+    state = yield Pruning(job, trained.models, regime, bounds(job, tried))
+    models, weakest = replace(trained, state=state).sound(job).models, state.info.get("weakest")
     dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]
-    crowded = is_crowded(job, trained.models, tried)
-    return Found(trained, tried, dropped, Verdict(*weakest) if weakest else None, crowded)
+    crowded = is_crowded(job, models, allowed)
+    return Found(models, tried, dropped, weakest and Verdict(*weakest), crowded)
 
 
 def bounds(job: Job, tried: int) -> tuple[int, int]:
@@ -173,14 +160,14 @@ def _first_models(job: Job) -> int:
 
 def split_by_shares(job: Job, found: Found, counts: Array) -> Found:
     """Split the groups whose sites differ in their class shares, which the search ignores."""
-    models, clusters = found.trained.models, job.settings.ifca.clusters
+    models, clusters = found.models, job.settings.ifca.clusters
     heads, choices, splits = list(models.heads), models.choices.copy(), []
     for group, head in enumerate(models.heads):
         members = np.flatnonzero((models.choices == group) & counts.any(axis=1))
         most = _MOST_PARTS if clusters == "auto" else clusters - len(heads) + 1
-        labels, lead = by_shares(counts[members], most)
-        if lead:
+        labels, bic_lead = by_shares(counts[members], most)
+        if bic_lead:
             choices[members] = np.where(labels, len(heads) + labels - 1, group)
             heads += [head] * labels.max()
-            splits.append({"sites": np.bincount(labels).tolist(), "bic_lead": lead})
-    return replace(found.holding(Models(models.trunk, np.array(heads), choices)), splits=splits)
+            splits.append({"sites": np.bincount(labels).tolist(), "bic_lead": bic_lead})
+    return found._replace(models=Models(models.trunk, np.array(heads), choices), splits=splits)

@@ -1,6 +1,5 @@
 """A round on the server, and the search for the learning rate."""
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -14,7 +13,7 @@ from strategies.engine import Job, Phase, Plan, Replies, Request, State, togethe
 from strategies.shared.averaging import site
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.search import rank
-from strategies.shared.training import diverged, learning_rates
+from strategies.shared.training import ROUNDS, diverged, learning_rates
 
 #: The rounds for which learning rates run side by side. Rule of thumb.
 _TRIAL_ROUNDS = 5
@@ -47,9 +46,12 @@ class Averaging(Phase):
 
     name = "average"
 
-    def __init__(self, job: Job, models: Models, rounds: int, regime: Regime) -> None:
-        super().__init__(job, rounds)
-        self.regime = regime
+    def __init__(
+        self, job: Job, models: Models, rounds: int = 0, regime: Regime | None = None
+    ) -> None:
+        """By default, it has the run's `rounds`, and trains on all rows."""
+        super().__init__(job, rounds or job.settings.rounds_or(ROUNDS))
+        self.regime = regime or Regime()
         self._first = State(models.arrays)
 
     def begin(self) -> State:
@@ -151,8 +153,6 @@ class Trained:
     lr: float
     lr_evidence: list[Json]
     """Each learning rate that was tried, with its loss."""
-    restarts: Sequence[float] = ()
-    """Each random start's loss."""
 
     @property
     def models(self) -> Models:
@@ -160,9 +160,7 @@ class Trained:
 
     @property
     def details(self) -> Json:
-        restarts = [loss if loss < np.inf else None for loss in self.restarts]
-        evidence = {"lr_evidence": self.lr_evidence, "restart_losses": restarts}
-        return {"lr": self.lr} | {name: rows for name, rows in evidence.items() if rows}
+        return {"lr": self.lr} | ({"lr_evidence": self.lr_evidence} if self.lr_evidence else {})
 
     def sound(self, job: Job) -> Self:
         """Return this result, or raise if the training diverged."""
@@ -195,9 +193,9 @@ def run(phase: Averaging) -> Plan[Trained]:
     return Trained((yield phase.variant(lr, phase.rounds, states[best])), lr, tried)
 
 
-def federated_average(job: Job, rounds: int, proximal: float = 0.0) -> Plan[Trained]:
-    """Run FedAvg or, with a `proximal` term, FedProx."""
-    return run(Averaging(job, Models.single(job), rounds, Regime(proximal=proximal)))
+def federated_average(job: Job, rounds: int) -> Plan[Trained]:
+    """Run FedAvg."""
+    return run(Averaging(job, Models.single(job), rounds))
 
 
 def _as_plan(phase: Phase) -> Plan[State]:

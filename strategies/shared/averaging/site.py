@@ -1,12 +1,12 @@
 """A round at a node: each site takes the best of the models on offer, and trains it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from data.sites import Rows, Site
 from models.base import Trial
 from models.sgd.descent import descend
@@ -58,7 +58,7 @@ class Round(NamedTuple):
 
 
 #: What a method's sites send beyond what averaging needs.
-Report: TypeAlias = Callable[[Job, Round], Mapping[str, Array | float]]
+Report: TypeAlias = Callable[[Job, Round], Json]
 
 
 def offered(common: Given, each: Given) -> list[Offer]:
@@ -98,41 +98,37 @@ def local_rounds(
     if one_gradient:
         training = LocalTraining(training.lr, steps=1, shared=training.shared)
 
-    def choose(stack: range) -> Iterator[tuple[int, list[float], Start]]:
-        """Yield each site's choice, each offered model's loss, and the start of its steps."""
+    def work(stack: range) -> Iterator[Part]:
         rows = {at: _rows(job, sites[at], common["rows"]) for at in stack}
-        choosing, tried = [at for at in stack if len(offers[at].models) > 1], {}
-        if choosing:  # all who choose are offered the same
-            _, models, shared = offers[choosing[0]]
+        tried = {}
+        if choosing := [at for at in stack if len(offers[at].models) > 1]:
+            _, models, shared = offers[choosing[0]]  # all who choose are offered the same
             trials = job.model.trials_at(models, [rows[at] for at in choosing], shared)
             tried = dict(zip(choosing, trials, strict=True))
+        losses = {at: [trial.loss for trial in tried.get(at, ())] for at in stack}
+        best, starts = {at: np.argmin(losses[at] or [0]) for at in stack}, []
         for at in stack:
-            losses = [trial.loss for trial in tried.get(at, ())]
-            best = int(np.argmin(losses or [0]))
-            start = Start(
-                offers[at].models[best],
-                rows[at],
-                seed_in(job, round, sites[at]),
-                centre=offers[at].models[best] if training.proximal else None,
-                first=tried[at][best].first if losses else None,
-            )
-            yield offers[at].numbers[best], losses, start
-
-    def work(stack: range) -> Iterator[Part]:
-        chosen = list(choose(stack))
-        starts = [start for *_, start in chosen]
+            weights = offers[at].models[best[at]]
+            first = tried[at][best[at]].first if at in tried else None
+            centre = weights if training.proximal else None
+            starts.append(Start(weights, rows[at], seed_in(job, round, sites[at]), centre, first))
         if one_gradient:  # unguarded: a step that overshoots at a site may suit the sites' mean
             descents = [x._replace(lr=training.lr) for x in descend(job.model, starts, training)]
         else:
             descents = train_sites(job, [sites[at] for at in stack], starts, training)
-        for at, (choice, losses, start), descent in zip(stack, chosen, descents, strict=True):
-            rows, factor = len(start.rows), descent.lr / training.lr
-            own = {"choice": choice, "loss": descent.before, "rows": rows, "lr_factor": factor}
-            more = (
-                report(job, Round(sites[at], offers[at], losses, descent.update)) if report else {}
-            )
-            trunk, head = descent.update[: training.shared], descent.update[training.shared :]
-            yield Part({**own, **more}, {"trunk": trunk, f"head.{choice}": head} if rows else {})
+        for at, descent in zip(stack, descents, strict=True):
+            choice, count = offers[at].numbers[best[at]], len(rows[at])
+            factor = descent.lr / training.lr
+            own: Json = {
+                "choice": choice,
+                "loss": descent.before,
+                "rows": count,
+                "lr_factor": factor,
+            }
+            if report:
+                own |= report(job, Round(sites[at], offers[at], losses[at], descent.update))
+            trunk, head = np.split(descent.update, [training.shared])
+            yield Part(own, {"trunk": trunk, f"head.{choice}": head} if count else {})
 
     return in_stacks(job, sites, work)
 

@@ -102,7 +102,7 @@ def test_a_mixture_of_far_apart_shares_has_the_likelihood_of_its_parts():
 def test_a_cloud_of_shares_is_not_cut(seed, concentration, classes, sites):
     rng = np.random.default_rng(seed)
     counts = rng.multinomial(40, rng.dirichlet([concentration] * classes, sites))
-    assert not by_shares(counts, 10).labels.any()
+    assert not by_shares(counts, 10)[0].any()
 
 
 def test_spread_is_none_for_chance_or_class_shares_and_a_uniforms_for_even_leads():
