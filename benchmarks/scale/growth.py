@@ -17,7 +17,7 @@ from benchmarks.tools import completed, print_table
 _STEEP = {
     "neighbour search": "strategies.fmtc.site.training.affinity",
     "t-SVT": "strategies.fmtc.server.consensus.tsvt",
-    "Mantel test": "strategies.fmtc.server.groups._tested",
+    "Mantel test": "strategies.fmtc.server.survey._tested",
 }
 
 

@@ -17,15 +17,15 @@ FEWEST_ROWS = 3
 _TIME = 5
 
 
-def local_means(x: Matrix, most: int, rng: np.random.Generator, least: int = 1) -> Array:
-    """Return up to `most` means of nearby rows, each of at `least` so many."""
-    least = max(least, FEWEST_ROWS)
-    count = min(most, x.shape[0] // least)
+def local_means(x: Matrix, most: int, rng: np.random.Generator, fewest: int = 1) -> Array:
+    """Return up to `most` means of nearby rows, each of at least `fewest` rows."""
+    fewest = max(fewest, FEWEST_ROWS)
+    count = min(most, x.shape[0] // fewest)
     if not count:
         return np.empty((0, x.shape[1]))
     means, labels = _quantise(x, count, rng)
-    for small in np.flatnonzero(np.bincount(labels, minlength=count) < least):
-        nearest = np.argsort(-(x @ means[small]).round(12), kind="stable")[:least]
+    for small in np.flatnonzero(np.bincount(labels, minlength=count) < fewest):
+        nearest = np.argsort(-(x @ means[small]).round(12), kind="stable")[:fewest]
         means[small] = dense(x[nearest]).mean(axis=0)
     return means
 

@@ -23,18 +23,18 @@ _ALIKE = 0.6
 _BLOCK = 32  # sites in one product; a budget
 
 
-def evidence(sketches: Array, held: Array) -> Array:
-    """Return each pair's z-score, given sketches (sites, d, r) and masks of the inputs held."""
-    held = held.astype(np.float64)
+def evidence(sketches: Array, present: Array) -> Array:
+    """Return each pair's z-score, given sketches (sites, d, r) and masks of each site's inputs."""
+    present = present.astype(np.float64)
     # Damping the longest rows keeps a few frequent words from deciding, and the null near normal.
     lengths = np.linalg.norm(sketches, axis=2, keepdims=True)
     sketches = sketches / np.sqrt(np.where(lengths > 1e-9, lengths, np.inf))
-    inputs = held.sum(axis=1)
+    inputs = present.sum(axis=1)
     means = sketches.sum(axis=1, keepdims=True) / np.maximum(inputs, 1)[:, None, None]
-    sketches = (sketches - means) * held[:, :, None]
+    sketches = (sketches - means) * present[:, :, None]
 
     diagonals = (sketches**2).sum(axis=2)
-    common = held @ held.T
+    common = present @ present.T
     cells = common * (common - 1)
     pairs = np.maximum(cells.diagonal(), 1)
     mean = -diagonals.sum(axis=1) / pairs  # the cells of a centred S S' sum to zero
@@ -57,14 +57,14 @@ def _products(sketches: Array) -> Array:
     return np.triu(upper) + np.triu(upper, 1).T
 
 
-def shuffling_matters(sketches: Array, held: Array, clarities: Array, rows: Array) -> bool:
+def shuffling_matters(sketches: Array, present: Array, clarities: Array, rows: Array) -> bool:
     """Say whether the test has power, given each site's z-score between halves of its rows.
 
     It has none if all columns rise and fall together, as on a survey's scale, and little else
     stands out. Then no order of the columns is better than another.
     """
     leading = sketches[:, :, 0]
-    level = (leading.sum(axis=1) ** 2 / held.sum(axis=1).clip(1)).sum() > (leading**2).sum() / 2
+    level = (leading.sum(axis=1) ** 2 / present.sum(axis=1).clip(1)).sum() > (leading**2).sum() / 2
     clarity = rows @ clarities / np.linalg.norm(rows)  # Stouffer's weighted z-score
     return bool(not level or clarity > _CLEAR + 1)
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from base.arrays import Array, Matrix
+from base.arrays import Array, Matrix, dense
 
 
 def train_hidden(
@@ -13,15 +11,9 @@ def train_hidden(
     """Take Adam steps on |F - features(x) head|^2, with the feature map `Hidden`."""
     import torch
 
-    if isinstance(x, np.ndarray):
-        rows = torch.tensor(x)
-    else:
-        cells = x.tocoo()
-        places = torch.tensor(np.array(cells.coords))
-        rows = torch.sparse_coo_tensor(places, cells.data, x.shape, check_invariants=False)
     trained = {name: torch.tensor(values, requires_grad=True) for name, values in layer.items()}
     optimiser = torch.optim.Adam(trained.values(), lr)
-    last, wanted = torch.tensor(head), torch.tensor(embedding)
+    rows, last, wanted = map(torch.tensor, (dense(x), head, embedding))
     for _ in range(steps):
         optimiser.zero_grad()
         hidden = torch.relu(rows @ trained["hidden.weight"].T + trained["hidden.bias"])

@@ -25,9 +25,8 @@ def align(maps: Array) -> Array:
     left, _, right = np.linalg.svd(np.hstack(list(maps)), full_matrices=False)
     # An SVD's signs are arbitrary, and the FFT that follows depends on them.
     signs = np.sign(left[abs(left).argmax(axis=0), np.arange(left.shape[1])])
-    shared = np.zeros((clusters, sites * clusters))
-    rank = min(clusters, len(right))  # below k if there are fewer columns than clusters
-    shared[:rank] = (signs[:, None] * right)[:rank]
+    shared = (signs[:, None] * right)[:clusters]
+    shared = np.pad(shared, ((0, clusters - len(shared)), (0, 0)))  # if columns are fewer than k
     return maps @ polar(shared.T.reshape(sites, clusters, clusters))
 
 
@@ -83,7 +82,5 @@ def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
 
 def _threshold(tau: float, p: float) -> float:
     """Return the largest value that `shrink` takes to 0."""
-    if p == 1 or not tau:
-        return tau
-    least = (2 * tau * (1 - p)) ** (1 / (2 - p))  # the minimiser jumps from 0 to this
-    return float(least + tau * p * least ** (p - 1))
+    smallest = (2 * tau * (1 - p)) ** (1 / (2 - p))  # the minimiser jumps from 0 to this
+    return float(smallest + tau * p * smallest ** (p - 1))

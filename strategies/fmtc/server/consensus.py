@@ -10,7 +10,7 @@ from base.arrays import Array
 from models.clustering.feature_maps import Hidden
 from strategies.engine import Job, Phase, Replies, Request, State
 from strategies.fmtc.maths.tensor import align, tsvt
-from strategies.fmtc.server.groups import Groups
+from strategies.fmtc.server.survey import Groups
 from strategies.fmtc.site.training import compare_maps, update_map
 from strategies.fmtc.space import Space
 

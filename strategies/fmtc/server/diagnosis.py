@@ -8,8 +8,8 @@ from base.arrays import Array, Json
 from base.errors import FedkinError, listing
 from strategies.engine import Job, State
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
-from strategies.fmtc.server.groups import Groups
 from strategies.fmtc.server.labels import Clusters
+from strategies.fmtc.server.survey import Groups
 
 #: After the usual rounds, a sound run's residuals are far below this. Rule of thumb.
 _UNSETTLED = 0.25

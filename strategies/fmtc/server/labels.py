@@ -1,24 +1,64 @@
-"""From the maps to clusters: each site's own, or ones that are common to all."""
+"""From the maps to clusters: choosing their number without labels, and finding the centroids."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from statistics import median_high
+from typing import NamedTuple
+
+import numpy as np
 
 from base.arrays import Array, Json
 from data.schema.salience import describe
-from strategies.engine import Job, Pick, Plan, Replies, Request, ask, common, personal
+from strategies.engine import Job, Pick, Plan, Replies, Request, ask, common, personal, together
 from strategies.fmtc.maths.centroids import k_means
-from strategies.fmtc.site.labels import adopt_clusters, find_clusters
+from strategies.fmtc.server.consensus import Consensus
+from strategies.fmtc.site.labels import adopt_clusters, find_clusters, score_clusters
 from strategies.fmtc.space import Space
 
+#: Each k gets a fit of so many rounds, in which labels settle.
+SEARCH_ROUNDS = 5
+#: Scores within this share of the highest tie with it. Tuned.
+_TIE = 0.02
+READING = (
+    f"The number of clusters. Of those within {_TIE:.0%} of the top score, the middle one wins."
+)
 
-@dataclass(frozen=True)
-class Clusters:
+
+def score_all(job: Job, candidates: Sequence[Consensus], rows: Array) -> Plan[list[Json]]:
+    """Fit the candidates side by side, and return a row of evidence for each."""
+    # A site says nothing of clusters that its rows are too few to form, and would vote for fewer.
+    weights = np.maximum(rows - min(job.settings.fmtc.most_clusters, rows.max() / 2), 1e-6)
+    return together(job, "search", [_scored(job, x, weights) for x in candidates])
+
+
+def choose(tried: Sequence[Json]) -> int:
+    """Return the middle one of the numbers of clusters that tie for the top score.
+
+    Where clusters overlap, the scores have a plateau, and chance would place their peak.
+    """
+    top = max(row["score"] for row in tried)
+    return int(median_high(x["clusters"] for x in tried if x["score"] >= top - _TIE * abs(top)))
+
+
+def _scored(job: Job, candidate: Consensus, weights: Array) -> Plan[Json]:
+    """Fit one candidate, and return its row of evidence."""
+    state = yield candidate
+    request = Request(score_clusters, each={"map": state["maps"]})
+    replies = yield from ask(job, candidate.space(state).attach(request))
+    weights = weights[replies.index]
+    means = {k: round(float(np.average(x, weights=weights)), 6) for k, x in replies.own.items()}
+    # Modularity alone would cut up a large cluster, and separation alone would always say two.
+    score = round(means["modularity"] * means["separation"], 6)
+    return {"clusters": state["maps"].shape[2], **means, "score": score}
+
+
+class Clusters(NamedTuple):
     """The sites' centroids, and their descriptions of their clusters."""
 
     centroids: Pick
     """Index -1 is a site without any."""
     sites: dict[int, Json]
     """What the sites that answered say of their clusters."""
-    common: list[Json] = field(default_factory=list)
+    common: list[Json]
     """With common ids, the clusters of all sites together."""
 
 
@@ -28,7 +68,7 @@ def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
     request = Request(find_clusters, each={"map": maps}, options={"clusters": k})
     found = yield from ask(job, space.attach(request))
     if job.settings.fmtc.ids == "site":
-        return Clusters(personal(job, found.index, found.own["centroids"]), _notes(found))
+        return Clusters(personal(job, found.index, found.own["centroids"]), _notes(found), [])
 
     # The maps have one basis, so the sites' centroids can be clustered in their turn.
     rows = found.own["rows"]

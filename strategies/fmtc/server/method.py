@@ -6,21 +6,18 @@ only with common ids. In the search for k, all sites of a group share.
 """
 
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, count
-from data.schema.targets import Task
 from models.clustering.model import ClusterMap
-from strategies.engine import Fit, Job, Plan, Request, State, ask, personal
+from strategies.engine import Fit, Job, Pick, Plan, Request, State, ask, personal
 from strategies.engine.federation import Federation
-from strategies.fmtc.server import diagnosis, search
+from strategies.fmtc.server import diagnosis
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
-from strategies.fmtc.server.features import agree_centres, agree_feature_map
-from strategies.fmtc.server.groups import Groups, find_groups
-from strategies.fmtc.server.labels import Clusters, label
+from strategies.fmtc.server.labels import READING, SEARCH_ROUNDS, choose, label, score_all
+from strategies.fmtc.server.survey import agree_centres, agree_feature_map, find_groups
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.shared.method import Method
@@ -30,8 +27,7 @@ from strategies.shared.search import evidence
 class FMTC(Method):
     """Clusters each site's rows, with maps that the sites learn together."""
 
-    name = "fmtc"
-    tasks: ClassVar[tuple[Task, ...]] = ("clustering",)
+    name, tasks = "fmtc", ("clustering",)
 
     def check(self) -> None:
         if not self.job.schema.width:
@@ -44,8 +40,12 @@ class FMTC(Method):
         groups = yield from find_groups(job, space)
         self.warn(*diagnosis.of_groups(job, groups))
         if fmtc.ids == "common":
-            groups = replace(groups, members=[list(range(len(job.sites)))])
-        space = yield from self._feature_map(space, groups, most)
+            groups = groups._replace(members=[list(range(len(job.sites)))])
+        name = fmtc.map
+        if name == "landmarks" and groups.alone and len(groups.members) > 1:
+            name = "linear"
+            self.warn(diagnosis.LANDMARKS_ALONE)
+        space = yield from agree_feature_map(job, space, name, most * len(groups.members))
         spectra, rows = yield from self._spectra(space, most)
 
         def admm(clusters: int, rounds: int, rough: bool = False) -> Consensus:
@@ -53,9 +53,9 @@ class FMTC(Method):
 
         clusters, tried = most, list[Json]()
         if fmtc.clusters == "auto":
-            candidates = [admm(k, search.SEARCH_ROUNDS, rough=True) for k in range(2, most + 1)]
-            tried = yield from search.score_all(job, candidates, rows)
-            clusters = search.choose(tried)
+            candidates = [admm(k, SEARCH_ROUNDS, rough=True) for k in range(2, most + 1)]
+            tried = yield from score_all(job, candidates, rows)
+            clusters = choose(tried)
             self.warn(*diagnosis.of_search(tried, clusters))
 
         phase, transfer = admm(clusters, job.settings.rounds_or(ROUNDS)), dict[int, float]()
@@ -72,14 +72,22 @@ class FMTC(Method):
         space = phase.space(state)
         labels = yield from label(job, space, state["maps"])
         self.warn(*diagnosis.of_clusters(job, labels))
-        return _as_fit(job, space, groups, state, labels, tried, transfer)
-
-    def _feature_map(self, space: Space, groups: Groups, clusters: int) -> Plan[Space]:
-        name = self.job.settings.fmtc.map
-        if name == "landmarks" and groups.alone and len(groups.members) > 1:
-            name = "linear"
-            self.warn(diagnosis.LANDMARKS_ALONE)
-        return agree_feature_map(self.job, space, name, clusters * len(groups.members))
+        sharing = groups.numbers < len(groups.members) - len(groups.alone)
+        return replace(
+            _as_fit(job, space, state, labels.centroids),
+            groups=np.where(sharing, groups.numbers, -1) if fmtc.beta else None,
+            details={
+                "clusters": clusters,
+                **evidence(tried, clusters - 2, count(clusters, "cluster"), READING, by="score"),
+                "common": labels.common,
+                "tested": bool(groups.evidence),
+            },
+            site_details={
+                site: {"kinship": groups.evidence.get(at), "transfer": transfer.get(at)}
+                | labels.sites.get(at, {"clusters": []})
+                for at, site in enumerate(job.sites)
+            },
+        )
 
     def _spectra(self, space: Space, most: int) -> Plan[tuple[Array, Array]]:
         """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""
@@ -94,12 +102,9 @@ class FMTC(Method):
             )
         if not replies.own["spectrum"].any():
             raise FedkinError("All rows are alike, so there are no clusters. Check data.features.")
-        sites = len(self.job.sites)
-        spectra, sizes = (
-            replies.over(name, np.repeat(replies.own[name].mean(axis=0)[None], sites, axis=0))
-            for name in ("spectrum", "rows")
-        )
-        return spectra, sizes
+        spectra = np.tile(replies.own["spectrum"].mean(axis=0), (len(self.job.sites), 1))
+        sizes = np.full(len(spectra), replies.own["rows"].mean())
+        return replies.over("spectrum", spectra), replies.over("rows", sizes)
 
 
 class LocalClustering(FMTC):
@@ -113,40 +118,16 @@ class LocalClustering(FMTC):
         super().__init__(federation, job.varied({"settings": alone}))
 
 
-def _as_fit(
-    job: Job,
-    space: Space,
-    groups: Groups,
-    state: State,
-    clusters: Clusters,
-    tried: list[Json],
-    transfer: dict[int, float],
-) -> Fit:
-    k = state["maps"].shape[2]
-    model = ClusterMap(inputs=space.inputs, clusters=k, lift=space.feature_map)
-    fitted = np.flatnonzero((centroids := clusters.centroids).index >= 0)
+def _as_fit(job: Job, space: Space, state: State, centroids: Pick) -> Fit:
+    """Return the model, with each site's centre, map and centroids as its weights."""
+    model = ClusterMap(inputs=space.inputs, clusters=state["maps"].shape[2], lift=space.feature_map)
+    fitted = np.flatnonzero(centroids.index >= 0)
     heads = [_flat(space.centres[at], state["maps"][at], centroids[at]) for at in fitted.tolist()]
-    sharing = groups.numbers < len(groups.members) - len(groups.alone)
+    trunk = _flat(*(space.parameters[name] for name in space.feature_map.layout(model.inputs)))
     return Fit(
-        model,
-        personal(job, fitted, np.array(heads)),
-        state.round,
-        state.converged,
-        groups=np.where(sharing, groups.numbers, -1) if job.settings.fmtc.beta else None,
-        details={
-            "clusters": k,
-            **evidence(tried, k - 2, count(k, "cluster"), search.READING, by="score"),
-            "common": clusters.common,
-            "tested": bool(groups.evidence),
-        },
-        site_details={
-            site: {"kinship": groups.evidence.get(at), "transfer": transfer.get(at)}
-            | clusters.sites.get(at, {"clusters": []})
-            for at, site in enumerate(job.sites)
-        },
-        trunk=_flat(*(space.parameters[name] for name in space.feature_map.layout(model.inputs))),
+        model, personal(job, fitted, np.array(heads)), state.round, state.converged, trunk=trunk
     )
 
 
 def _flat(*arrays: Array) -> Array:
-    return np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])
+    return np.concatenate([np.empty(0), *arrays], axis=None)

@@ -85,10 +85,10 @@ def sketch_covariance(job: Job, site: Site, given: Given) -> Part:
     Reveals the rows' 10 leading principal directions, which span the rows of a site of up to 11;
     the row count; and how well two halves of the rows agree.
     """
-    rng, held = job.rng("sketch", site.name), job.schema.held(site.name)
-    x = Space.of(given).directions(site)[:, : len(held)]
+    rng, present = job.rng("sketch", site.name), job.schema.held(site.name)
+    x = Space.of(given).directions(site)[:, : len(present)]
     order = rng.permutation(x.shape[0])
     parts = x, x[order[::2]], x[order[1::2]] if len(order) > 1 else x
     whole, *halves = (principal(part, given["rank"], rng, centred=True) for part in parts)
-    clarity = mantel.evidence(np.array(halves), np.array([held, held]))[0, 1]
+    clarity = mantel.evidence(np.array(halves), np.array([present, present]))[0, 1]
     return Part({"sketch": whole, "rows": len(order), "clarity": clarity})

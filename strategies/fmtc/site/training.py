@@ -1,7 +1,5 @@
 """A site's part in a round of ADMM."""
 
-from collections.abc import Hashable
-
 import numpy as np
 from scipy import sparse
 
@@ -89,9 +87,8 @@ def compare_maps(job: Job, site: Site, given: Given) -> Part:
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
     """Return the affinities of the site's rows. They are kept between rounds."""
     neighbours = neighbours_for(len(site.fitting), clusters)
-    key: tuple[Hashable, ...] = "graph", neighbours, space.centres.tobytes()
-    if isinstance(space.feature_map, Landmarks):
-        key = (*key, hash(space.parameters["coordinates"].tobytes()))
+    coordinates = space.parameters.get("coordinates", np.empty(0))  # those of any landmarks
+    key = "graph", neighbours, space.centres.tobytes(), hash(coordinates.tobytes())
     return site.remember(key, lambda: affinity(_compared(site, space), neighbours))
 
 

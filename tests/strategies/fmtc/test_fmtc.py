@@ -14,7 +14,7 @@ from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import wire
 from strategies.fmtc.maths.embedding import LocalProblem
-from strategies.fmtc.server.search import choose
+from strategies.fmtc.server.labels import choose
 
 from support import ROOT, as_file, as_folder, blobs
 
