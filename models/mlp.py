@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from base.arrays import Array, Matrix
+from base.arrays import Array, Matrix, is_sparse
 from data.sites import Rows
 from models.base import Trainable, Trial
 
@@ -59,33 +59,10 @@ class Dense(Trainable, frozen=True):
     def trials(self, candidates: Sequence[Array], rows: Rows, shared: int = 0) -> list[Trial]:
         x, trials = rows.x.astype(candidates[0].dtype, copy=False), list[Trial]()
         for weights in candidates:
-            first = trials[0].first if trials and shared else None
-            first = self.first_outputs(weights, x) if first is None else first
+            if not (trials and shared):
+                first = self.first_outputs(weights, x)
             trials.append(Trial(self.losses(self._later_outputs(weights, first), rows), first))
         return trials
-
-    def trials_at(
-        self, candidates: Sequence[Array], sites: Sequence[Rows], shared: int = 0
-    ) -> list[list[Trial]]:
-        """Take all rows at once: large products are quicker, and threads wait less for Python."""
-        plain = all(isinstance(rows.x, np.ndarray) and rows.y.ndim == 1 for rows in sites)
-        if not (plain and len(sites) > 1 and isinstance(self, MLP)):
-            return super().trials_at(candidates, sites, shared)
-        sizes = [len(rows) for rows in sites]
-        x = np.concatenate([rows.x for rows in sites], dtype=candidates[0].dtype)
-        y, factors = (
-            np.concatenate(z) for z in zip(*((r.y, r.weights) for r in sites), strict=True)
-        )
-        offsets = np.repeat([self.offsets(rows) for rows in sites], sizes, axis=0)
-        cuts, each = np.cumsum(sizes)[:-1], []
-        for at, weights in enumerate(candidates):
-            if not (at and shared):
-                first = self.first_outputs(weights, x)
-            outputs = self._later_outputs(weights, first)
-            outputs += offsets
-            losses = self.losses(outputs, Rows(x, y, weight=factors))
-            each.append(map(Trial, np.split(losses, cuts), np.split(first, cuts)))
-        return [*map(list, zip(*each, strict=True))]
 
     def objective(self, weights: Array, rows: Rows) -> tuple[float, Array]:
         x = rows.x.astype(weights.dtype, copy=False)
@@ -137,3 +114,23 @@ class MLP(Dense, frozen=True):
     @cached_property
     def widths(self) -> tuple[int, ...]:
         return self.inputs, self.hidden, self.columns
+
+    def trials_at(
+        self, candidates: Sequence[Array], sites: Sequence[Rows], shared: int = 0
+    ) -> list[list[Trial]]:
+        """Take all rows at once: large products are quicker, and threads wait less for Python."""
+        if len(sites) == 1 or any(is_sparse(rows.x) or rows.y.ndim > 1 for rows in sites):
+            return super().trials_at(candidates, sites, shared)
+        sizes = [len(rows) for rows in sites]
+        x = np.concatenate([rows.x for rows in sites], dtype=candidates[0].dtype)
+        y, factors = np.hstack([(rows.y, rows.weights) for rows in sites])
+        offsets = np.repeat([self.offsets(rows) for rows in sites], sizes, axis=0)
+        cuts, each = np.cumsum(sizes)[:-1], []
+        for at, weights in enumerate(candidates):
+            if not (at and shared):
+                first = self.first_outputs(weights, x)
+            outputs = self._later_outputs(weights, first)
+            outputs += offsets
+            losses = self.losses(outputs, Rows(x, y, weight=factors))
+            each.append(map(Trial, np.split(losses, cuts), np.split(first, cuts)))
+        return [*map(list, zip(*each, strict=True))]

@@ -11,7 +11,7 @@ intercepts, what s and A take from them is added back. A proximal term shrinks t
 ridge does, and adds a multiple of its centre.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,8 +43,13 @@ def is_faster(model: Dense, start: Start, training: LocalTraining) -> bool:
 def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> list[Descent]:
     """Take the steps at these sites, for each of which `is_faster` holds."""
     stack = _Stack(model, starts, training)
-    before = stack.losses()
-    for shares in _shares(starts, training, stack.shares):
+    before, shares = stack.losses(), stack.shares.copy()
+    batches = [training.batches(start.rows, start.seed) for start in starts]
+    batched = [(site, x, starts[site].rows.weights) for site, x in enumerate(batches) if x]
+    for _ in range(training.steps):
+        for site, own, weights in batched:  # a row outside the batch has no share of the loss
+            shares[site], batch = 0, next(own)
+            shares[site, batch] = weights[batch] / training.batch
         stack.step(shares)
     after = stack.losses()
     descents = []
@@ -61,18 +66,6 @@ def descend(model: Dense, starts: Sequence[Start], training: LocalTraining) -> l
 def _penalty(model: Dense, weights: Array, start: Start, training: LocalTraining) -> float:
     away = 0 if start.centre is None or start.centre is weights else squares(weights - start.centre)
     return float(model.penalty(weights) + training.proximal / 2 * away)
-
-
-def _shares(starts: Sequence[Start], training: LocalTraining, whole: Array) -> Iterator[Array]:
-    """Yield each row's share of the loss in each step: none outside the step's batch."""
-    batches = [training.batches(start.rows, start.seed) for start in starts]
-    batched = [(site, x, starts[site].rows.weights) for site, x in enumerate(batches) if x]
-    shares = whole.copy()
-    for _ in range(training.steps):
-        for site, own, weights in batched:
-            shares[site], batch = 0, next(own)
-            shares[site, batch] = weights[batch] / training.batch
-        yield shares
 
 
 def _later_layers(model: Dense, weights: Sequence[Array]) -> list[tuple[Array, Array]]:
@@ -182,17 +175,16 @@ class _Stack:
             np.matmul(sums, x.astype(update.dtype, copy=False), out=matrix)
         else:
             matrix[:] = sums @ x
+        size = matrix.size + bias.size
         sums.sum(axis=1, out=bias)
         bias += count * self._bias_correction[site, :, 0]
         if self._start_share != 1:
-            size = matrix.size + bias.size
             update[:size] += count * (self._start_share - 1) * start.weights[:size]
             if start.centre is not None:
                 update[:size] += count * self._centre_share * start.centre[:size]
-        begun = self._model.layers(start.weights)[1:]
-        for changes, ends, starts in zip(later, self._later, begun, strict=True):
-            for change, end, values in zip(changes, ends, starts, strict=True):
-                change[:] = count * (end[site].reshape(values.shape) - values)
+        for (matrix, bias), (matrices, biases) in zip(later, self._later, strict=True):
+            matrix[:], bias[:] = matrices[site], biases[site, :, 0]
+        update[size:] = count * (update[size:] - start.weights[size:])
         return update
 
     def _forward(self) -> None:

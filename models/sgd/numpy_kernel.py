@@ -8,8 +8,7 @@ from base.arrays import Array, squares
 from models.base import Trainable
 from models.linear.model import Linear
 from models.linear.stack import Design, Stack
-from models.sgd.optimizers import OptimizerState
-from models.sgd.spec import Descent, LocalTraining, Start
+from models.sgd.spec import Descent, LocalTraining, OptimizerState, Start
 
 #: A stack copies the rows, which pays only while a step is mostly Python's overhead.
 _MOST_CELLS = 20_000

@@ -1,9 +1,9 @@
-"""The arguments and the result of a site's local training."""
+"""The arguments and the result of a site's local training, and its optimisers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from base.arrays import Array
 from data.sites import Rows
 
 Optimizer: TypeAlias = Literal["sgd", "momentum", "adam"]
+_MOMENTUM = 0.9
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
 
 @dataclass(frozen=True)
@@ -90,3 +92,26 @@ class Descent(NamedTuple):
     """Whether these were plain steps down the very objective, which a small rate must lower."""
     lr: float = 0.0
     """The learning rate in the end, after any backtracking."""
+
+
+class OptimizerState:
+    """Turns each gradient of one array or tensor into the direction to step against.
+
+    The optimisers are torch's, with their default constants.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self._steps, self._mean, self._square = 0, 0.0, 0.0
+
+    def direction(self, gradient: Any) -> Any:
+        if self._optimizer == "sgd":
+            return gradient
+        if self._optimizer == "momentum":
+            self._mean = _MOMENTUM * self._mean + gradient
+            return self._mean
+        self._steps += 1
+        self._mean += (1 - _BETA_1) * (gradient - self._mean)
+        self._square += (1 - _BETA_2) * (gradient * gradient - self._square)
+        spread = (self._square / (1 - _BETA_2**self._steps)) ** 0.5 + _EPSILON
+        return self._mean / (1 - _BETA_1**self._steps) / spread

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from base.arrays import Array
-from models.sgd.optimizers import OptimizerState
-from models.sgd.spec import Descent, LocalTraining, Start
+from models.sgd.spec import Descent, LocalTraining, OptimizerState, Start
 from models.torch.network import Network
 
 
@@ -53,7 +52,7 @@ def descend(model: Network, start: Start, training: LocalTraining) -> Descent:
     update *= start.weight
     update[training.fixed] = 0  # running statistics move without a gradient
     # The last step's loss stands for the end's, unless it cannot be compared with the first.
-    if batches is not None or runner.stochastic or training.steps == 1:
+    if batches is not None or runner.traits.stochastic or training.steps == 1:
         with torch.no_grad():
             losses.append(loss_in(0, training.batches(rows, start.seed)))
     return Descent(update, losses[0], losses[-1] if np.isfinite(update).all() else np.inf, False)

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from base.arrays import Json
 
 Activation: TypeAlias = Literal["none", "softmax", "sigmoid"]
+#: A module's last activation in evaluation, and in training.
+Activations: TypeAlias = tuple[Activation, Activation]
 
 
 class Blueprint(BaseModel, frozen=True):
@@ -18,5 +20,5 @@ class Blueprint(BaseModel, frozen=True):
     shape: tuple[int, ...]
     """An encoded row's: its inputs, or an image's height, width and channels."""
     classes: int
-    last: tuple[Activation, Activation] = "none", "none"
+    last: Activations = "none", "none"
     """What makes probabilities of its logits, in evaluation and in training. The loss undoes it."""

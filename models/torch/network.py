@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial
 from pathlib import Path
+from threading import get_ident
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -94,4 +95,4 @@ class Network(Trainable, frozen=True):
     def runner(self) -> "Runner":
         from models.torch.runner import runner
 
-        return runner(self._builder, self.device, self.blueprint.last)
+        return runner(self._builder, self.device, self.blueprint.last, get_ident())

@@ -1,7 +1,6 @@
 """From whatever a module returns to the logits or values that a loss takes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
 
 import torch
 
@@ -57,9 +56,7 @@ def _entries(returned: object) -> Mapping[str, object]:
     """Return the named entries of a mapping, a named tuple, a dataclass or another object."""
     if isinstance(returned, Mapping):
         return returned
-    names = getattr(returned, "_fields", ())
-    if is_dataclass(returned):
-        names = returned.__dataclass_fields__
+    names = getattr(returned, "_fields", ()) or getattr(returned, "__dataclass_fields__", ())
     return {name: getattr(returned, name) for name in (*names, *_NAMES) if hasattr(returned, name)}
 
 

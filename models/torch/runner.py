@@ -1,6 +1,5 @@
 """Running a torch module on flat weights."""
 
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from copy import deepcopy
@@ -12,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from base.arrays import Array, Matrix
 from base.errors import FedkinError
-from models.torch.blueprint import Activation
+from models.torch.blueprint import Activations
 from models.torch.modules import Builder, layout, seeded
 from models.torch.outputs import to_logits
 from models.torch.traits import set_mode, traits
@@ -21,41 +20,27 @@ from models.torch.traits import set_mode, traits
 _CHUNK = 1024
 
 
-def runner(builder: Builder, device: str, last: tuple[Activation, Activation]) -> "Runner":
-    """Return this thread's runner: a module holds one site's weights at a time."""
-    return _runner(builder, device, last, threading.get_ident())
-
-
-@lru_cache(maxsize=64)
-def _runner(
-    builder: Builder, device: str, last: tuple[Activation, Activation], thread: int
-) -> "Runner":
-    index = int(device.partition(":")[2] or 0)
-    if device != "cpu" and index >= torch.cuda.device_count():
-        raise FedkinError(
-            f"device={device} cannot be used: torch {torch.__version__} finds "
-            f"{torch.cuda.device_count()} CUDA devices. Set device=cpu, or install torch for CUDA."
-        )
-    return Runner(builder, torch.device(device), last)
-
-
 class Runner:
     """One instance of a module, which loads flat weights and gives outputs and gradients."""
 
-    def __init__(
-        self, builder: Builder, device: torch.device, last: tuple[Activation, Activation]
-    ) -> None:
-        self._builder, self._device, self._last = builder, device, last
+    def __init__(self, builder: Builder, device: str, last: Activations) -> None:
+        if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+            raise FedkinError(
+                f"device={device} cannot be used: torch {torch.__version__} finds "
+                f"{torch.cuda.device_count()} CUDA devices. Set device=cpu, or install torch for "
+                "CUDA."
+            )
+        self._builder, self._device, self._last = builder, torch.device(device), last
         module, rows, _ = builder.build(0)
         self._module, self._dtype = module.to(device), rows.dtype
-        self._names = list(layout(builder))
+        self._names = layout(builder)
         self.trained = [tensor for tensor in self._tensors() if tensor.requires_grad]
-        buffers = self._module.named_buffers()
         # Integer buffers, such as `num_batches_tracked`, do not travel. They start afresh.
-        self._counters = {name: x.clone() for name, x in buffers if not x.is_floating_point()}
-        self._norms = [layer for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
+        self._counters = {
+            k: x.clone() for k, x in module.named_buffers() if not x.is_floating_point()
+        }
         self._training = False
-        self._eval_layers, self.stochastic = traits(builder).eval_layers, traits(builder).stochastic
+        self.traits = traits(builder)
 
     def draw(self, seed: int) -> Array:
         """Return the weights of a module that is newly built with this seed."""
@@ -93,10 +78,11 @@ class Runner:
                 tensor.copy_(values)
                 tensor.grad = None
         self._training = batch is not None
-        set_mode(self._module, self._training, self._eval_layers)
+        set_mode(self._module, self._training, self.traits.eval_layers)
         if batch == 1:  # one row has no statistics, so BatchNorm uses its running ones
-            for layer in self._norms:
-                layer.eval()
+            for layer in self._module.modules():
+                if isinstance(layer, _BatchNorm):
+                    layer.eval()
 
     def backward(
         self,
@@ -140,9 +126,15 @@ class Runner:
         return self._builder.inputs(x, self._dtype).to(self._device)
 
     def _forward(self, inputs: torch.Tensor, seed: int) -> torch.Tensor:
-        with seeded(seed, self._device) if self.stochastic else nullcontext():
+        with seeded(seed, self._device) if self.traits.stochastic else nullcontext():
             outputs = self._builder.forward(self._module, inputs)
         return to_logits(outputs, self._last[self._training], self._builder.outputs)
+
+
+@lru_cache(maxsize=64)
+def runner(builder: Builder, device: str, last: Activations, thread: int) -> Runner:
+    """Return a thread's own runner, since a module holds one site's weights at a time."""
+    return Runner(builder, device, last)
 
 
 def _flat(tensors: Iterable[torch.Tensor]) -> Array:

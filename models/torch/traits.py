@@ -16,7 +16,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from base.errors import FedkinError
-from models.torch.blueprint import Activation
+from models.torch.blueprint import Activation, Activations
 from models.torch.modules import FILLERS, Builder, Built, seeded
 
 #: Outputs that are free keep one sign over so many draws of weights once in 65,000 modules.
@@ -33,7 +33,7 @@ class Traits(NamedTuple):
     """The layers that stay in evaluation mode while the others train."""
     ids: tuple[int, ...]
     """The inputs that it takes as integers."""
-    last: tuple[Activation, Activation]
+    last: Activations
     """For classes, its last activation in evaluation and in training."""
     span: tuple[float, float] | None
     """For other tasks, the least and greatest output if an activation confines them."""
@@ -59,7 +59,7 @@ def traits(builder: Builder) -> Traits:
             builder, set_mode(module, True, eval_layers), rows
         )
         outputs = partial(_outputs_under_random_weights, builder, built)
-        last: tuple[Activation, Activation] = "none", "none"
+        last: Activations = "none", "none"
         span = None
         if builder.outputs == 1:
             span = _output_range(outputs(training=False))

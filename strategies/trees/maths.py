@@ -4,7 +4,6 @@ Histograms are (parents, bins, figures). A bin's figures are its rows, then the 
 gradients for each output, and then of their curvatures. The inputs' bins follow each other.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -88,15 +87,15 @@ def best_splits(
     histograms: Array, bins: Bins, parents: Sequence[Rule], ridge: float, known: Sequence[Rule]
 ) -> Iterator[Rule]:
     """Yield new rules, the best first: one for each parent but the root, each the smaller side."""
-    seen, gains, used = {frozenset(rule) for rule in known}, set(), Counter[int]()
-    found = _splits(histograms, bins, ridge, _FIRST_CUTS if not known else 1)
+    seen, losses, split = {*map(frozenset, known)}, set(), set()
+    found = _splits(histograms, bins, ridge, 1 if known else _FIRST_CUTS)
     for loss, parent, condition in sorted(found):
         rule = (*parents[parent], condition)
         # Splits that gain just the same are nearly always the same rows, described otherwise.
-        if not (frozenset(rule) in seen or loss in gains or (parent and used[parent])):
+        if not (frozenset(rule) in seen or loss in losses or (parent and parent in split)):
             seen.add(frozenset(rule))
-            gains.add(loss)
-            used[parent] += 1
+            losses.add(loss)
+            split.add(parent)
             yield rule
 
 

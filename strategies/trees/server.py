@@ -140,12 +140,10 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
     Random slopes take up much that rules would explain better, and so must make a real difference.
     """
     job = base.varied({"settings": {"model.name": TREES}})
-    if job.settings.privacy.secure:
-        inputs = 0
     varying = _varying(job, inputs)
     both = yield from _summaries(job, newton.first_point(job, varying), varying)
     stage = _fitted(job, both, None)
-    if not inputs or "mixed.slopes" in job.settings.changed():
+    if not inputs or job.settings.privacy.secure or "mixed.slopes" in job.settings.changed():
         return stage
     job = job.varied({"settings": {"mixed.slopes": "none"}})
     plain = _fitted(job, both.within(varying_weights(job, 0)), None)

@@ -45,10 +45,10 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
             for at, column in zip(bins.spans, x.T, strict=True)
         ]
         where = np.column_stack(places).ravel(), x.shape[1] * np.arange(len(rows) + 1)
-        under = np.ascontiguousarray(holding(parents, x).T, np.float32)
+        members = np.ascontiguousarray(holding(parents, x).T, np.float32)
         for total, figure in zip(histograms, figures, strict=True):
             cells = figure.repeat(x.shape[1]), *where
-            total += scipy.sparse.csc_array(cells, (len(bins.cuts), len(rows))) @ under
+            total += scipy.sparse.csc_array(cells, (len(bins.cuts), len(rows))) @ members
     if site.least > 1:
         histograms = np.concatenate(
             [_merged(histograms[:, at], site.least_rows) for at in bins.spans], axis=1
@@ -61,19 +61,20 @@ def _merged(histograms: Array, least: int) -> Array:
 
     `histograms` is (figures, bins, parents). A parent with too few rows gets nothing.
     """
-    counts, parents = histograms[0].astype(int), np.arange(histograms.shape[2])
-    so_far, ends = np.cumsum(counts, axis=0), np.zeros(counts.shape, bool)
-    total, closed = so_far[-1], np.zeros(len(parents), int)
+    counts = histograms[0].astype(int)
+    so_far, total = counts.cumsum(axis=0), counts.sum(axis=0)
+    # For each bin, count the rows before its run, and those up to the run's end.
+    before, after, closed = np.zeros_like(counts), np.zeros_like(counts), np.zeros_like(total)
     for at, rows in enumerate(so_far):
-        ends[at] = (rows - closed >= least) & ((total - rows >= least) | (total == rows))
-        closed = np.where(ends[at], rows, closed)
-    before = np.maximum.accumulate(np.where(np.roll(ends, 1, axis=0), so_far - counts, 0), axis=0)
-    after = np.minimum.accumulate(np.where(ends, so_far, total)[::-1], axis=0)[::-1]
+        ends = (rows - closed >= least) & (total - rows >= least)
+        before[at], after[at] = closed, np.where(ends, rows, total)
+        closed = np.where(ends, rows, closed)
+    after = np.minimum.accumulate(after[::-1])[::-1]
     # With the parents' rows laid end to end, one search finds every run's median.
-    apart = (total.max() + 1) * parents
+    apart = (total.max() + 1) * np.arange(len(total))
     medians = np.searchsorted((so_far + apart).T.ravel(), (before + after + 1) // 2 + apart)
     merged = np.zeros_like(histograms)
-    bins, kept = np.nonzero((counts > 0) & (total >= least))
-    for figure, before_merging in zip(merged, histograms, strict=True):
-        np.add.at(figure, (medians[bins, kept] % len(counts), kept), before_merging[bins, kept])
+    bins, parents = np.nonzero((counts > 0) & (total >= least))
+    for figure, unmerged in zip(merged, histograms, strict=True):
+        np.add.at(figure, (medians[bins, parents] % len(counts), parents), unmerged[bins, parents])
     return merged

@@ -117,7 +117,7 @@ def test_a_module_that_is_loaded_in_evaluation_mode_trains_whole():
     parameters = model.unpack(trained(model, sample(3))[1])
     assert (parameters["0.1.running_var"] != 1).all()
     assert (parameters["0.4.running_var"] != 1).all()
-    assert model.runner.stochastic
+    assert model.runner.traits.stochastic
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "finetune", "gtv"])
