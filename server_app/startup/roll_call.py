@@ -11,7 +11,7 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from data.schema.profiles import Profile
 from strategies.engine import wire
-from strategies.engine.delivery import LOST, OFFLINE, Delivery, fault_of, in_background
+from strategies.engine.delivery import LOST, OFFLINE, deliver, fault_of, in_background
 from strategies.engine.federation import letting_go, may_go_on_without
 from strategies.engine.waiting import Wait
 from strategies.settings import Settings
@@ -97,7 +97,7 @@ class RollCall:
             if self._ask(*online(self._grid, deadline), seconds):
                 continue
             if self._roster.remote or not self._answered:
-                wait.remind(self._lacking, self._way_out())
+                wait.remind(self._lacking(), self._way_out())
             time.sleep(_REMOTE_POLL_SECONDS if self._roster.remote else _POLL_SECONDS)
         self._roster.profiles = dict(sorted(self._roster.profiles.items()))
         return self._roster
@@ -154,7 +154,7 @@ class RollCall:
         messages = [Message(content, node, wire.ROLL_CALL, ttl=seconds) for node in new]
         if remote:
             hosted = {node: [name or f"node {node}"] for node, name in new.items()}
-            replies = Delivery(self._grid, messages, hosted).replies(seconds, needed=0)
+            replies = deliver(self._grid, messages, hosted, seconds, needed=0)
         else:
             replies = list(self._grid.send_and_receive(messages, timeout=seconds))
         answers = {reply.metadata.reply_to_message_id: reply for reply in replies}

@@ -5,10 +5,12 @@ minutes, and a SuperLink that is down holds up every call. So each call gets a t
 left behind at the deadline.
 """
 
-import queue
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 from flwr.app import Error, Message
@@ -63,95 +65,62 @@ def in_background(call: Callable[[], T]) -> Future[T]:
     return future
 
 
-class Delivery:
-    """Sends one message to each of several remote nodes, and waits for their replies.
+def deliver(
+    grid: Grid,
+    messages: Sequence[Message],
+    hosted: Mapping[int, Sequence[str]],
+    seconds: float,
+    needed: int,
+) -> list[Message]:
+    """Send one message to each of several remote nodes, and return the replies that come in time.
 
-    Sites are stateless, so it is safe to send a message again.
+    Sites are stateless, so it is safe to send a message again. Until `needed` sites have answered,
+    that is done for every lost message and every node that is offline.
     """
+    wait, due = Wait(seconds), {message.metadata.dst_node_id: message for message in messages}
+    replies: dict[int, Message] = {}
+    codes: dict[int, int] = {}
+    # A SuperLink that restarts may drop a message, so a lost one always gets a second try.
+    retried: Sequence[int] = LOST
+    while due and wait.left:
+        arrivals = _send(grid, due, wait)
+        while wait.left and (pending := [node for node, x in arrivals.items() if not x.done()]):
+            names = listing(sorted(site for node in pending for site in hosted[node]), 4)
+            offline = all(codes.get(node) == OFFLINE for node in pending)
+            wait.remind(f"{names} (offline)" if offline else names)
+            futures.wait(arrivals.values(), _POLL_SECONDS)
+        for node, arrival in arrivals.items():
+            if arrival.done() and (reply := arrival.result()):
+                replies[node] = reply
+        codes = {node: x.error.code for node, x in replies.items() if x.has_error()}
+        for node, code in codes.items():
+            if code in retried:
+                reason = replies[node].error.reason
+                log.info("  A message to %s was lost: %s", listing(hosted[node], 4), reason)
+        if sum(len(hosted[node]) for node in replies if node not in codes) < needed:
+            retried = *LOST, OFFLINE
+        due, retried = {node: due[node] for node, code in codes.items() if code in retried}, ()
+        if due:
+            time.sleep(min(_RESEND_SECONDS, wait.left))
+    return list(replies.values())
 
-    def __init__(
-        self, grid: Grid, messages: Sequence[Message], hosted: Mapping[int, Sequence[str]]
-    ) -> None:
-        self._grid = grid
-        self._messages = {message.metadata.dst_node_id: message for message in messages}
-        self._hosted = hosted
-        self._replies: dict[int, Message] = {}
-        self._pending: set[int] = set()
-        self._resent: set[int] = set()
-        self._arrivals: queue.SimpleQueue[tuple[int, Future[Message | None]]] = queue.SimpleQueue()
-        self._over = threading.Event()
 
-    def replies(self, seconds: float, needed: int) -> list[Message]:
-        """Wait for all nodes. Those that are offline are waited for until `needed` sites answer."""
-        wait = Wait(seconds)
+def _send(
+    grid: Grid, messages: Mapping[int, Message], wait: Wait
+) -> dict[int, Future[Message | None]]:
+    """Push each node's message, and poll for its reply in the background while the wait lasts."""
+    pushed = in_background(lambda: grid.push_messages(list(messages.values())))
+
+    def pull(message: Message) -> Message | None:
         try:
-            self._send(list(self._messages), pause=0)
-            while wait.left > 0 and (self._pending or self._resend(needed)):
-                wait.remind(self._awaited)
-                self._receive(wait.quiet)
-        finally:
-            self._over.set()
-        return list(self._replies.values())
-
-    def _send(self, nodes: list[int], pause: float) -> None:
-        """Push these nodes' messages after a pause, and poll for each reply in the background."""
-
-        def push() -> None:
-            if not self._over.wait(pause):
-                self._grid.push_messages([self._messages[node] for node in nodes])
-
-        def follow(node: int) -> None:
-            reply = in_background(lambda: self._pull(node, pushed))
-            reply.add_done_callback(lambda _: self._arrivals.put((node, reply)))
-
-        self._pending.update(nodes)
-        pushed = in_background(push)
-        for node in nodes:
-            follow(node)
-
-    def _pull(self, node: int, pushed: Future[None]) -> Message | None:
-        pushed.result()
-        pace = Pace(_POLL_SECONDS * len(self._messages), _LONGEST_POLL_SECONDS)
-        while not self._over.wait(pace.pause()):
-            for reply in self._grid.pull_messages([self._messages[node].metadata.message_id]):
-                return reply
+            pushed.result()
+            pace = Pace(_POLL_SECONDS * len(messages), _LONGEST_POLL_SECONDS)
+            while wait.left:
+                time.sleep(pace.pause())
+                for reply in grid.pull_messages([message.metadata.message_id]):
+                    return reply
+        except Exception as error:  # as when the SuperLink restarts in the middle of an upload
+            return Message(Error(LOST[0], str(error)), reply_to=message)
         return None
 
-    def _receive(self, seconds: float) -> None:
-        """Wait at most so long for one node's reply, and keep it."""
-        try:
-            node, arrival = self._arrivals.get(timeout=seconds)
-        except queue.Empty:
-            return
-        self._pending.remove(node)
-        try:
-            reply = arrival.result()
-        except Exception as error:  # as when the SuperLink restarts in the middle of an upload
-            if node not in self._resent:
-                log.info("  A message to %s was lost: %s", listing(self._hosted[node], 4), error)
-            reply = Message(Error(LOST[0], str(error)), reply_to=self._messages[node])
-        if reply:
-            self._replies[node] = reply
-
-    def _resend(self, needed: int) -> bool:
-        """Send again the messages that deserve another try, and say whether there were any."""
-        codes = self._error_codes()
-        answered = sum(len(self._hosted[node]) for node in self._replies if node not in codes)
-        if answered < needed:
-            nodes = [node for node, code in codes.items() if code in (*LOST, OFFLINE)]
-        else:  # a SuperLink that restarts may drop a message, through no fault of the node
-            nodes = [n for n, code in codes.items() if code in LOST and n not in self._resent]
-        if nodes:
-            self._resent.update(nodes)
-            self._send(nodes, _RESEND_SECONDS)
-        return bool(nodes)
-
-    def _error_codes(self) -> dict[int, int]:
-        return {node: x.error.code for node, x in self._replies.items() if x.has_error()}
-
-    def _awaited(self) -> str:
-        """Name the sites whose replies are still due."""
-        names = listing(sorted(site for node in self._pending for site in self._hosted[node]), 4)
-        codes = self._error_codes()
-        offline = all(codes.get(node) == OFFLINE for node in self._pending)
-        return f"{names} (offline)" if offline else names
+    return {node: in_background(partial(pull, message)) for node, message in messages.items()}

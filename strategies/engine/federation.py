@@ -10,12 +10,11 @@ from flwr.serverapp import Grid
 from base.arrays import Json
 from base.errors import FedkinError, listing
 from strategies.engine import fixed_point
-from strategies.engine.contract import Job, Shapes
-from strategies.engine.delivery import Delivery, fault_of
+from strategies.engine.delivery import deliver, fault_of
 from strategies.engine.fixed_point import MASKED
 from strategies.engine.journal import Journal
 from strategies.engine.orders import Stamp
-from strategies.engine.plans import Replies, Request
+from strategies.engine.plans import Phase, Replies
 from strategies.engine.replies import Batch, batch_fault, combine
 from strategies.engine.wire import folded, pack_requests, unpack_batch
 from strategies.settings import Settings
@@ -41,13 +40,9 @@ def letting_go(settings: Settings, left: int, sites: int) -> str:
     """Return the settings with which a run of so many `sites` resumes on those that are `left`."""
     words = f"federation.sites={left}"
     if left < math.ceil(settings.federation.quorum * sites):
-        words += f" federation.quorum={_below(left / sites)}"
+        # The next thousandth below their share, so that the quorum is not rounded up by a site.
+        words += f" federation.quorum={math.ceil(left / sites * 1000 - 1) / 1000}"
     return words
-
-
-def _below(share: float) -> float:
-    """Return the next thousandth below `share`, so that a quorum is not rounded up by a site."""
-    return math.ceil(share * 1000 - 1) / 1000
 
 
 @dataclass(frozen=True)
@@ -80,47 +75,51 @@ class Federation:
 
 
 class Exchange:
-    """One request on its way out and back."""
+    """A phase's next request, on its way out and back."""
 
-    def __init__(
-        self, federation: Federation, job: Job, request: Request, round: int, phase: str
-    ) -> None:
-        self._federation = federation
-        self._job = job
-        self._secure = job.settings.privacy.secure
-        # Masks cancel only in the sum of all. Without one site, nothing can be read.
-        self._request = request = replace(request, attendance="all") if self._secure else request
-        self._phase = phase
-        self._stamp = Stamp(federation.journal.exchanges + 1, round)
-        hosted: dict[int, list[int]] = {}
-        asked = request.asked(job, round)
-        share = 1 if request.attendance == "all" else job.settings.federation.quorum
+    def __init__(self, federation: Federation, phase: Phase) -> None:
+        self._federation, self.phase = federation, phase
+        job, journal = phase.job, federation.journal
+        self._settings = settings = job.settings
+        request = phase.request(journal.state).declared(job)
+        cohort = {}
+        if settings.privacy.secure:
+            # Masks cancel only in the sum of all. Without one site, nothing can be read.
+            request = replace(request, attendance="all")
+            cohort = {site: federation.keys[site] for site in job.sites}
+        self.request = request
+        self._stamp = stamp = Stamp(journal.exchanges + 1, journal.state.round + 1)
+        asked = request.asked(job, stamp.round)
+        share = 1 if request.attendance == "all" else settings.federation.quorum
         self._count, self._needed = len(asked), math.ceil(share * len(asked))
         if federation.departed:
             asked = asked[[job.sites[at] not in federation.departed for at in asked]]
             if len(asked) < max(self._needed, 1):
-                raise DepartureError(f"{phase!r} needs {self._needed} of {self._count} sites")
-        self.traffic = {"bytes_down": request.nbytes(asked), "bytes_up": 0}
+                raise DepartureError(f"{phase.name!r} needs {self._needed} of {self._count} sites")
+        self.traffic = {"bytes_down": request.nbytes(asked)}
+        hosted: dict[int, list[int]] = {}
         for position in asked.tolist():
             hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)
         self._asked = {node: [job.sites[at] for at in some] for node, some in hosted.items()}
-        cohort = {site: federation.keys[site] for site in job.sites} if self._secure else {}
-        contents = pack_requests(job, request, self._stamp, hosted, federation.digests, cohort)
-        if federation.remote:
-            contents = {node: folded(content) for node, content in contents.items()}
-        deadline = job.settings.federation.deadline
+        contents = pack_requests(job, request, stamp, hosted, federation.digests, cohort)
         # A list: Flower's deployment runtime fails on a generator.
         self.messages = [
-            Message(content, node, request.kind, ttl=deadline, group_id=str(self._stamp.exchange))
+            Message(
+                folded(content) if federation.remote else content,
+                node,
+                request.kind,
+                ttl=settings.federation.deadline,
+                group_id=str(stamp.exchange),
+            )
             for node, content in contents.items()
         ]
 
     def deliver(self, grid: Grid) -> Iterable[Message]:
         """Send the messages, and return the replies that come by the deadline."""
-        deadline = self._job.settings.federation.deadline
-        if not self._federation.remote:
-            return grid.send_and_receive(self.messages, timeout=deadline)
-        return Delivery(grid, self.messages, self._asked).replies(deadline, self._needed)
+        deadline = self._settings.federation.deadline
+        if self._federation.remote:
+            return deliver(grid, self.messages, self._asked, deadline, self._needed)
+        return grid.send_and_receive(self.messages, timeout=deadline)
 
     def collect(self, messages: Iterable[Message]) -> Replies:
         """Return the sound answers, or raise if there are too few."""
@@ -131,10 +130,10 @@ class Exchange:
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
         if absent := {site: why for batch in batches for site, why in batch.rejected.items()}:
             self._report_absent(absent)
-        if not self._secure:
-            return combine(batches, self._job.sites)
-        sums = fixed_point.decode([x.sums.pop(MASKED) for x in batches], self._request.sums)
-        return replace(combine(batches, self._job.sites), sums=sums)
+        if self._settings.privacy.secure:
+            masked = [batch.sums.pop(MASKED) for batch in batches]
+            batches[0].sums = fixed_point.decode(masked, self.request.sums)
+        return combine(batches, self.phase.job.sites)
 
     def _check(self, reply: Message | None, asked: list[str]) -> Batch:
         """Return a node's answer or, if it is unusable, a batch that rejects all of its sites."""
@@ -142,40 +141,36 @@ class Exchange:
         if reply and not fault:
             try:
                 batch, stamp = unpack_batch(reply.content)
-                fault = batch_fault(batch, asked, self._request.own, self._expected_sums(batch))
+                sums = self.request.sums
+                if self._settings.privacy.secure:
+                    sums = {MASKED: (fixed_point.length(sums),)}
+                    if batch.sites and MASKED not in batch.sums:
+                        raise KeyError(MASKED)
+                fault = batch_fault(batch, asked, self.request.own, sums)
+                if stamp != self._stamp:
+                    fault = f"its node answered round {stamp.round} (exchange {stamp.exchange})"
             except (EOFError, KeyError, TypeError, ValueError):
-                return Batch(rejected=dict.fromkeys(asked, "its reply is malformed"))
-            if stamp != self._stamp:
-                fault = f"its node answered round {stamp.round} (exchange {stamp.exchange})"
-            if not fault:
-                return batch
-        return Batch(rejected=dict.fromkeys(asked, fault))
-
-    def _expected_sums(self, batch: Batch) -> Shapes:
-        sums = self._request.sums
-        if self._secure and batch.sites and MASKED not in batch.sums:
-            raise KeyError(MASKED)
-        return {MASKED: (fixed_point.length(sums),)} if self._secure else sums
+                fault = "its reply is malformed"
+        return Batch(rejected=dict.fromkeys(asked, fault)) if fault else batch
 
     def _report_absent(self, absent: dict[str, str]) -> None:
         """Warn of the sites that gave no usable answer, or raise if too few are left."""
-        asked, needed, first = sum(map(len, self._asked.values())), self._needed, min(absent)
+        federation, settings, first = self._federation, self._settings, min(absent)
         news = (
-            f"In round {self._stamp.round} of {self._phase!r} (exchange {self._stamp.exchange}), "
-            f"{listing(sorted(absent), 4)} gave no usable answer. For {first!r}, {absent[first]}."
+            f"In round {self._stamp.round} of {self.phase.name!r} (exchange "
+            f"{self._stamp.exchange}), {listing(sorted(absent), 4)} gave no usable answer. "
+            f"For {first!r}, {absent[first]}."
         )
-        if asked - len(absent) >= needed:
-            self._federation.warn(news)
+        if sum(map(len, self._asked.values())) - len(absent) >= self._needed:
+            federation.warn(news)
             return
-        rule = "This exchange" if self._request.attendance == "all" else "federation.quorum"
-        remedy = self._federation.remedy or self._resume_advice(len(absent))
-        raise AbsenceError(f"{news} {rule} needs {needed} of {self._count} sites. {remedy}")
-
-    def _resume_advice(self, absent: int) -> str:
-        federation, settings = self._federation, self._job.settings
-        words = f"Bring them back, then run again with resume=true out={settings.out}"
+        rule = "This exchange" if self.request.attendance == "all" else "federation.quorum"
+        remedy = f"Bring them back, then run again with resume=true out={settings.out}"
         sites = len(federation.digests)
-        left = sites - len(federation.departed) - absent
-        if not (federation.remote and may_go_on_without(settings) and left > 0):
-            return words
-        return f"{words}\nTo go on without them, add {letting_go(settings, left, sites)}."
+        left = sites - len(federation.departed) - len(absent)
+        if federation.remote and may_go_on_without(settings) and left > 0:
+            remedy += f"\nTo go on without them, add {letting_go(settings, left, sites)}."
+        raise AbsenceError(
+            f"{news} {rule} needs {self._needed} of {self._count} sites. "
+            f"{federation.remedy or remedy}"
+        )

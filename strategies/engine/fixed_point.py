@@ -16,13 +16,14 @@ from strategies.engine.contract import Shapes
 #: The one array of a masked reply.
 MASKED = "masked"
 LARGEST = 2.0**84
-_WORDS = 6
-_UNITS = 2.0 ** (32 * np.arange(_WORDS) - 88)
+_FIELD_BYTES, _SCALE = 24, 2.0**88
+#: With half a field's range added, no negative number borrows from its neighbour.
+_OFFSET = 2**191
 
 
 def length(shapes: Shapes) -> int:
     """Count the bytes that arrays of these shapes take when encoded."""
-    return 4 * _WORDS * (sum(map(math.prod, shapes.values())) + 1)
+    return _FIELD_BYTES * (sum(map(math.prod, shapes.values())) + 1)
 
 
 def encode(arrays: Mapping[str, Array], shapes: Shapes) -> int:
@@ -34,12 +35,15 @@ def encode(arrays: Mapping[str, Array], shapes: Shapes) -> int:
             f"A site's part is beyond {LARGEST:.0e}, which a secure sum cannot hold. Set "
             "data.standardize=true, or look for huge values in the files."
         )
+    scaled = (values * _SCALE).tolist()
+    fields = [(int(x) + _OFFSET).to_bytes(_FIELD_BYTES, "little") for x in scaled]
+    return int.from_bytes(b"".join(fields), "little") - _offsets(shapes)
 
-    def joined(sizes: Array) -> int:
-        words = np.floor(sizes[:, None] / _UNITS) % 2**32
-        return int.from_bytes(words.astype("<u4").tobytes(), "little")
 
-    return joined(np.maximum(values, 0)) - joined(np.maximum(-values, 0))
+def _offsets(shapes: Shapes) -> int:
+    """Return the integer that has `_OFFSET` in every field."""
+    field = _OFFSET.to_bytes(_FIELD_BYTES, "little")
+    return int.from_bytes(field * (length(shapes) // _FIELD_BYTES), "little")
 
 
 def as_array(number: int, shapes: Shapes) -> Array:
@@ -50,16 +54,9 @@ def as_array(number: int, shapes: Shapes) -> Array:
 
 def decode(masked: Iterable[Array], shapes: Shapes) -> dict[str, Array]:
     """Add up all nodes' masked arrays, and return the sums that they encode."""
-    # With half a field's range added, no negative number borrows from its neighbour.
-    halves = (bytes(4 * _WORDS - 1) + b"\x80") * (length(shapes) // (4 * _WORDS))
-    total = sum(int.from_bytes(x, "little") for x in (halves, *(x.tobytes() for x in masked)))
-    words = as_array(total, shapes).view("<u4").reshape(-1, _WORDS).astype(np.int64)
-    negative = words[:, -1] < 2**31
-    words[:, -1] -= 2**31
-    # Borrow through a negative number's words, so that none is positive and no digits cancel.
-    words[negative, :-1] -= 2**32
-    words[negative, 1:] += 1
-    values = (words * _UNITS).sum(axis=1)
+    total = sum((int.from_bytes(x.tobytes(), "little") for x in masked), _offsets(shapes))
+    fields = as_array(total, shapes).view(f"V{_FIELD_BYTES}").tolist()
+    values = [(int.from_bytes(field, "little") - _OFFSET) / _SCALE for field in fields]
     if values[-1]:
         raise FedkinError(
             "The sites' masks do not cancel. A node could not compute its part, and its owner's "
@@ -67,5 +64,5 @@ def decode(masked: Iterable[Array], shapes: Shapes) -> dict[str, Array]:
             "everywhere."
         )
     ends = np.cumsum([math.prod(shapes[name]) for name in sorted(shapes)])
-    parts = zip(sorted(shapes), np.split(values, ends), strict=False)
+    parts = zip(sorted(shapes), np.split(np.array(values), ends), strict=False)
     return {name: part.reshape(shapes[name]) for name, part in parts}

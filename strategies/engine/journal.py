@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from base.arrays import Json
-from base.logs import log
+from base.logs import log_warnings
 from strategies.engine import checkpoint, format1
 from strategies.engine.fingerprint import fingerprint
 from strategies.engine.plans import Phase, State
@@ -81,7 +81,7 @@ class Journal:
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self._entries[-1].warnings.append(text)
-            log.warning("Warning: %s", text)
+            log_warnings(text)
 
     def begin(self, procedure: str, revision: int) -> None:
         """Start the chain of fingerprints for a procedure."""

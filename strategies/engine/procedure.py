@@ -2,8 +2,9 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -13,11 +14,10 @@ from flwr.serverapp.strategy import Result, Strategy
 from base.logs import log_progress
 from strategies.engine.contract import Job
 from strategies.engine.federation import Exchange, Federation
-from strategies.engine.plans import Phase, Plan, Request, State
+from strategies.engine.plans import Phase, Plan, State
 
 T = TypeVar("T")
 Messages = Iterable[Message]
-Metrics = MetricRecord | None
 
 #: Rounds that follow each other faster than this are not all logged.
 _PROGRESS_SECONDS = 1.0
@@ -41,9 +41,7 @@ class Procedure(Strategy, Generic[T]):
     def __init__(self, federation: Federation, job: Job) -> None:
         self.federation = federation
         self.job = job
-        self._plan: Plan[T] | None = None
-        self._pending: tuple[Phase, Request] | None = None
-        self._exchange: Exchange | None = None
+        self._exchanges = self._follow_plan()
         self._logged = 0.0
 
     @abstractmethod
@@ -58,14 +56,14 @@ class Procedure(Strategy, Generic[T]):
         result, round = Result(), 0
         unused = ArrayRecord(), ConfigRecord()
         self.summary()
-        while self._next():
+        while self._pending:
             round += 1
             if self.configure_train(round, *unused, grid):
-                _, metrics = self.aggregate_train(round, self._deliver(grid))
-                result.train_metrics_clientapp[round] = metrics or MetricRecord()
+                _, metrics = self.aggregate_train(round, self._pending.deliver(grid))
+                result.train_metrics_clientapp[round] = metrics
             if self.configure_evaluate(round, *unused, grid):
-                metrics = self.aggregate_evaluate(round, self._deliver(grid))
-                result.evaluate_metrics_clientapp[round] = metrics or MetricRecord()
+                metrics = self.aggregate_evaluate(round, self._pending.deliver(grid))
+                result.evaluate_metrics_clientapp[round] = metrics
         return result
 
     def outcome_on(self, grid: Grid) -> T:
@@ -81,58 +79,46 @@ class Procedure(Strategy, Generic[T]):
     def configure_evaluate(self, *unused: Any, **named: Any) -> list[Message]:
         return self._configure("evaluate")
 
-    def aggregate_train(self, server_round: int, replies: Messages) -> tuple[None, Metrics]:
-        return None, self._aggregate(replies)
+    def aggregate_train(self, server_round: int, replies: Messages) -> tuple[None, MetricRecord]:
+        return None, self._aggregate("train", replies)
 
-    def aggregate_evaluate(self, server_round: int, replies: Messages) -> Metrics:
-        return self._aggregate(replies)
+    def aggregate_evaluate(self, server_round: int, replies: Messages) -> MetricRecord:
+        return self._aggregate("evaluate", replies)
 
-    def _next(self) -> tuple[Phase, Request] | None:
-        """Return the pending phase and its request, or None once the plan has ended."""
-        if self._plan is None:
-            self._plan = self.plan()
-            self.federation.journal.begin(self.name, self.revised())
-            self._advance(None)
-        return self._pending
-
-    def _advance(self, phase: Phase | None) -> None:
-        """Go on from `phase` to the first that has work left. On a resume, that skips many."""
-        assert self._plan is not None
-        journal = self.federation.journal
+    def _follow_plan(self) -> Iterator[Exchange]:
+        """Yield each exchange that the plan needs. On a resume, most phases need none."""
+        journal, plan = self.federation.journal, self.plan()
+        journal.begin(self.name, self.revised())
         try:
-            while phase is None or phase.ended(journal.state):
-                phase = self._plan.send(journal.state) if phase else next(self._plan)
+            phase = next(plan)
+            while True:
                 journal.enter(phase)
+                while not phase.ended(journal.state):
+                    yield Exchange(self.federation, phase)
+                phase = plan.send(journal.state)
         except StopIteration as end:
-            self._pending, self.outcome = None, end.value
-        else:
-            self._pending = phase, phase.request(journal.state).declared(phase.job)
+            self.outcome = end.value
+
+    @cached_property
+    def _pending(self) -> Exchange | None:
+        """The exchange that is due, or None once the plan has ended."""
+        return next(self._exchanges, None)
 
     def _configure(self, kind: str) -> list[Message]:
-        pending = self._next()
-        if pending is None or pending[1].kind != kind:
-            return []
-        phase, request = pending
-        round = self.federation.journal.state.round + 1
-        self._exchange = Exchange(self.federation, phase.job, request, round, phase.name)
-        return self._exchange.messages
+        exchange = self._pending
+        return exchange.messages if exchange and exchange.request.kind == kind else []
 
-    def _deliver(self, grid: Grid) -> Messages:
-        assert self._exchange is not None
-        return self._exchange.deliver(grid)
-
-    def _aggregate(self, messages: Messages) -> Metrics:
-        exchange, self._exchange = self._exchange, None
-        if exchange is None or self._pending is None:
-            return None
-        phase, journal = self._pending[0], self.federation.journal
-        replies = exchange.collect(messages)
+    def _aggregate(self, kind: str, messages: Messages) -> MetricRecord:
+        exchange, journal = self._pending, self.federation.journal
+        if not exchange or exchange.request.kind != kind:
+            return MetricRecord()
+        phase, replies = exchange.phase, exchange.collect(messages)
         state = replace(phase.update(journal.state, replies), round=journal.state.round + 1)
         row = {"exchange": journal.exchanges + 1, "strategy": self.name, "phase": phase.name}
         row |= {"round": state.round, "sites": len(replies.index)}
         journal.record(state, row | exchange.traffic | state.metrics)
         self._log(phase, state)
-        self._advance(phase)
+        self._pending = next(self._exchanges, None)
         return MetricRecord({name: float(value) for name, value in state.metrics.items()})
 
     def _log(self, phase: Phase, state: State) -> None:

@@ -1,7 +1,6 @@
 """Saying whom a run waits for, and for how long."""
 
 import time
-from collections.abc import Callable
 
 from base.logs import log
 
@@ -18,24 +17,15 @@ class Wait:
 
     @property
     def left(self) -> float:
-        return self._seconds - self._waited
+        return max(self._begun + self._seconds - time.monotonic(), 0)
 
-    @property
-    def quiet(self) -> float:
-        """The seconds until the next reminder, or the end."""
-        return max(min(self._due, self._seconds) - self._waited, 0)
-
-    def remind(self, whom: Callable[[], str], advice: str = "") -> None:
+    def remind(self, whom: str, advice: str = "") -> None:
         """Log whom the run is waiting for, if a reminder is due. Only the first has `advice`."""
-        if (waited := self._waited) >= self._due:
+        if (waited := time.monotonic() - self._begun) >= self._due:
             advice = f". {advice}" if advice and self._due == _FIRST_SECONDS else ""
             self._due = waited + min(waited, _MOST_SECONDS)
-            spans = f"{_in_words(waited)} so far, {_in_words(max(self.left, 0))} until"
-            log.info("  %s %s: %s federation.deadline%s", WAITING, whom(), spans, advice)
-
-    @property
-    def _waited(self) -> float:
-        return time.monotonic() - self._begun
+            spans = f"{_in_words(waited)} so far, {_in_words(self.left)} until"
+            log.info("  %s %s: %s federation.deadline%s", WAITING, whom, spans, advice)
 
 
 def _in_words(seconds: float) -> str:

@@ -330,8 +330,8 @@ def test_reminders_come_ever_more_rarely_down_to_one_a_minute(monkeypatch):
     monkeypatch.setattr(waiting.log, "info", lambda text, *x: times.append(text % x))
     wait = waiting.Wait(200)
     while wait.left > 0:
-        wait.remind(lambda: "'b'")
-        clock[0] += wait.quiet
+        wait.remind("'b'")
+        clock[0] += 1
     assert [re.search(": (.*) so far, (.*) until", x).groups() for x in times] == [
         ("15 s", "3 min"),
         ("30 s", "3 min"),
