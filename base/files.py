@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,6 +43,13 @@ def must_be(done: str, path: Path | str, remedy: str = "Check its permissions.")
         yield
     except OSError as error:
         raise FedkinError(f"{path} cannot be {done} ({error.strerror}). {remedy}") from None
+
+
+def make_writable(folder: Path, remedy: str, mode: int = 0o777) -> None:
+    """Make a folder if it is missing, and check that a file can be written in it."""
+    with must_be("written", folder, remedy):
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:

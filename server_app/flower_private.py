@@ -14,7 +14,7 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Context, Error, Message
 from flwr.common.serde import user_config_from_proto, user_config_to_proto
-from flwr.proto import control_pb2, fab_pb2, fleet_pb2, run_pb2, runtime_pb2
+from flwr.proto import control_pb2, fab_pb2, fleet_pb2, runtime_pb2
 from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
@@ -92,9 +92,7 @@ class Control:
     """A SuperLink's control routes."""
 
     def __init__(self, client: "ControlHttpClient", address: str, federation: str = "") -> None:
-        self._client = client
-        self._address = address
-        self._federation = federation
+        self._client, self._address, self._federation = client, address, federation
 
     @classmethod
     def at(cls, address: str, authority: Path) -> Self:
@@ -121,8 +119,11 @@ class Control:
     def nodes(self) -> list[Node]:
         with _asking(self._address):
             nodes = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
-        kept = (node for node in nodes if node.status != "unregistered")
-        return [Node(x.node_id, x.name, x.public_key, x.status == "online") for x in kept]
+        return [
+            Node(x.node_id, x.name, x.public_key, x.status == "online")
+            for x in nodes
+            if x.status != "unregistered"
+        ]
 
     def register(self, key: bytes, name: str) -> None:
         with _asking(self._address):
@@ -148,7 +149,16 @@ class Control:
         """Return that run, or the latest ones."""
         with _asking(self._address):
             runs = self._client.ListRuns(control_pb2.ListRunsRequest(run_id=run)).run_dict
-        return [_submitted(one) for one in runs.values()]
+        return [
+            Submitted(
+                x.run_id,
+                user_config_from_proto(x.override_config),
+                x.status.status != "pending",
+                x.status.sub_status,
+                x.status.details.removeprefix("ServerApp failed with exception: "),
+            )
+            for x in runs.values()
+        ]
 
     def stop(self, run: int) -> None:
         with _asking(self._address):
@@ -209,7 +219,7 @@ class Tasks(NamedTuple):
             yield acquire
 
     def carry_out(
-        self, token: str, answer: Callable[[Message, Context, bytes, str], Message]
+        self, answer: Callable[[Message, Context, bytes, str], Message], token: str
     ) -> bool:
         """Fetch a task's message, answer it, and send the reply.
 
@@ -262,13 +272,6 @@ def may_activate(address: str, authority: Path, key: ec.EllipticCurvePrivateKey)
     except FedkinError:
         return False
     return True
-
-
-def _submitted(run: run_pb2.Run) -> Submitted:
-    config, status = user_config_from_proto(run.override_config), run.status
-    started = status.status != "pending"
-    details = status.details.removeprefix("ServerApp failed with exception: ")
-    return Submitted(run.run_id, config, started, status.sub_status, details)
 
 
 @contextmanager

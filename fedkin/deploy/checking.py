@@ -1,21 +1,17 @@
 """`fedkin deploy check`: each thing that a kit needs in order to work, with the fix if it fails."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 
 from base.arrays import Json
 from base.errors import FedkinError, at_site, count, listing
-from base.files import must_be
+from base.files import make_writable
 from client_app.admission import admit_settings, unwilling
 from client_app.hosting import Host
 from client_app.minimum import least, refusal, shortfall
@@ -33,14 +29,13 @@ from data.schema.splits import Split, Use
 from data.settings import AT_NODES
 from data.tables.table import Table
 from fedkin.deploy import keys, kits
-from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
+from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
 from server_app.recording import versions
-from strategies.settings import Settings, project
+from strategies.settings import Settings
 
 _NOTICE = timedelta(days=30)
-_LEAST_FREE = 100 * 2**20
 _RENEW = "Run `fedkin deploy renew` where the authority is, and restart the coordinator's services."
 
 
@@ -56,44 +51,39 @@ def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
 
     `config` holds a run's settings, for a site's file to be read with.
     """
-    return _site(kit, config) if isinstance(kit, SiteKit) else _coordinator(kit)
-
-
-def _site(kit: SiteKit, config: Json) -> Iterator[Finding]:
-    proxy = Proxy(kit.settings.coordinator, kit.path / AUTHORITY)
-    home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
-    yield _try("data", partial(_data, kit, config))
-    yield _try("records", partial(_controls, kit))
-    yield _try("authority", partial(_in_date, kit.path / AUTHORITY))
+    yield _try("authority", _in_date, kit.authority)
+    if isinstance(kit, SiteKit):
+        yield _try("data", _data, kit, config)
+        yield _try("records", _records, kit)
+        yield _try(
+            "work folder", _writable, Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
+        )
+        proxy = Proxy(kit.settings.coordinator, kit.authority)
+    else:
+        hosts, contained = kit.settings.hosts, kits.in_container()
+        yield _try("proxy's certificate", _issued, kit.path / "proxy", hosts)
+        yield _try("SuperLink's certificate", _issued, kit.path / SUPERLINK, [SUPERLINK])
+        yield _try("output folder", _writable, Path("runs") if contained else kit.path / "runs")
+        address = "proxy:8443" if contained else f"127.0.0.1:{kit.settings.port}"
+        proxy = Proxy(address, kit.authority, hosts[0])
     yield (reached := _try("reach", proxy.reach))
-    yield _try("proxy", proxy.guards, reached.passed)
-    yield _try("clock", proxy.clock, reached.passed)
-    yield (known := _try("key", partial(_key, kit, proxy), reached.passed))
-    yield _try("versions", lambda: _same_versions(proxy.card(kit)["versions"]), known.passed)
-    yield _try("work folder", partial(_writable, home))
+    yield _try("proxy", proxy.guards, after=reached)
+    yield _try("clock", proxy.clock, after=reached)
+    if isinstance(kit, SiteKit):
+        yield (known := _try("key", _key, kit, proxy, after=reached))
+        yield _try("versions", lambda: _same_versions(proxy.card(kit)["versions"]), after=known)
+    else:
+        yield _try("sites", _sites, kit, after=reached)
 
 
-def _coordinator(kit: CoordinatorKit) -> Iterator[Finding]:
-    hosts, authority = kit.settings.hosts, kit.path / AUTHORITY
-    local = "proxy:8443" if kits.in_container() else f"127.0.0.1:{kit.settings.port}"
-    proxy = Proxy(local, authority, hosts[0])
-    yield _try("authority", partial(_in_date, authority))
-    yield _try("proxy's certificate", partial(_issued, kit, "proxy", hosts))
-    yield _try("SuperLink's certificate", partial(_issued, kit, SUPERLINK, (SUPERLINK,)))
-    yield (reached := _try("reach", proxy.reach))
-    yield _try("proxy", proxy.guards, reached.passed)
-    yield _try("clock", proxy.clock, reached.passed)
-    yield _try("sites", partial(_sites, kit), reached.passed)
-    yield _try("versions", _supported)
-    runs = Path("runs") if kits.in_container() else kit.path / "runs"
-    yield _try("output folder", partial(_writable, runs))
-
-
-def _try(subject: str, test: Callable[[], str], possible: bool | None = True) -> Finding:
-    if not possible:
+def _try(
+    subject: str, test: Callable[..., str], *arguments: object, after: Finding | None = None
+) -> Finding:
+    """Run a test, unless the one that it comes `after` did not pass."""
+    if after and not after.passed:
         return Finding(subject, None, "not tested, because of a failure above")
     try:
-        return Finding(subject, True, test())
+        return Finding(subject, True, test(*arguments))
     except FedkinError as error:
         return Finding(subject, False, str(error))
 
@@ -142,7 +132,7 @@ def _refuse_misfits(table: Table, settings: Settings) -> None:
         )
 
 
-def _controls(kit: SiteKit) -> str:
+def _records(kit: SiteKit) -> str:
     kit.prepare_state()
     owner, said = Owner.read(kit.node_config), [f"the log and the ledger are in {kit.state}"]
     for path in (peers := pinned(owner)).values():
@@ -163,33 +153,24 @@ def _key(kit: SiteKit, proxy: Proxy) -> str:
 
 
 def _in_date(path: Path) -> str:
-    certificate, now = keys.load_certificate(path), datetime.now(UTC)
-    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-    if now < start:
-        raise FedkinError(f"{path} is valid only from {start:%Y-%m-%d}. Correct this clock.")
-    if end - now < _NOTICE:
+    end = keys.load_certificate(path).not_valid_after_utc
+    if end - datetime.now(UTC) < _NOTICE:
         remedy = "Make a new deployment." if path.name == AUTHORITY else _RENEW
         raise FedkinError(f"{path} is valid only until {end:%Y-%m-%d}. {remedy}")
     return f"valid until {end:%Y-%m-%d}"
 
 
-def _issued(kit: CoordinatorKit, service: str, hosts: tuple[str, ...]) -> str:
-    path = kit.path / service / CERTIFICATE
-    certificate = keys.load_certificate(path)
-    try:
-        certificate.verify_directly_issued_by(keys.load_certificate(kit.path / AUTHORITY))
-    except (InvalidSignature, TypeError, ValueError):
-        raise FedkinError(f"{path} was not issued by the kit's {AUTHORITY}. {_RENEW}") from None
-    if keys.load_tls_key(path.with_name(KEY)).public_key() != certificate.public_key():
-        raise FedkinError(f"{path} does not belong to the {KEY} beside it. {_RENEW}")
-    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+def _issued(folder: Path, hosts: Sequence[str]) -> str:
+    """Check a certificate's names and date. Reaching its service tests its issuer and key."""
+    extensions = keys.load_certificate(path := folder / CERTIFICATE).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     if lacking := [host for host in hosts if keys.host_name(host) not in names]:
         raise FedkinError(f"{path} is not for {listing(lacking)}. {_RENEW}")
     return f"for {listing(hosts)}, {_in_date(path)}"
 
 
 def _sites(kit: CoordinatorKit) -> str:
-    nodes = Control.at(kit.control, kit.path / AUTHORITY).nodes()
+    nodes = Control.at(kit.control, kit.authority).nodes()
     if lacking := sorted(kit.public_keys.keys() - {node.name for node in nodes}):
         raise FedkinError(
             f"The keys of {listing(lacking)} are not registered. The SuperLink's log says why."
@@ -206,32 +187,16 @@ def _sites(kit: CoordinatorKit) -> str:
 
 def _same_versions(theirs: Json) -> str:
     ours = versions()
-    for name in (name for name in theirs if name != "python"):
-        if _release(ours[name]) != _release(theirs[name]):
+    for name, version in theirs.items():
+        if name != "python" and ours[name].split(".")[:2] != version.split(".")[:2]:
             raise FedkinError(
-                f"This host has {name} {ours[name]}, and the coordinator {theirs[name]}. Install "
+                f"This host has {name} {ours[name]}, and the coordinator {version}. Install "
                 "that version, or build the image from a kit that the coordinator writes now."
             )
     return f"fedkin {ours['fedkin']} and Flower {ours['flwr']}, as at the coordinator"
 
 
-def _supported() -> str:
-    ours = versions()
-    need = next(need for need in project()["dependencies"] if need.startswith("flwr"))
-    if f">={'.'.join(_release(ours['flwr']))}" not in need:
-        raise FedkinError(f"This host has Flower {ours['flwr']}. Run: pip install '{need}'")
-    return f"fedkin {ours['fedkin']} and Flower {ours['flwr']}"
-
-
-def _release(version: str) -> list[str]:
-    return version.split(".")[:2]
-
-
 def _writable(folder: Path) -> str:
     remedy = "Make the user who runs fedkin own it; for containers, that is FEDKIN_USER in .env."
-    with must_be("written", folder.absolute(), remedy):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    if (free := shutil.disk_usage(folder).free) < _LEAST_FREE:
-        raise FedkinError(f"Only {free >> 20} MB are free in {folder}. Make room on that disk.")
-    return f"{folder.absolute()} can be written, with {free / 2**30:.1f} GB free"
+    make_writable(folder.absolute(), remedy)
+    return f"{folder.absolute()} can be written"

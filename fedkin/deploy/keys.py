@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -53,7 +53,7 @@ class Authority:
     def publish(self, folder: Path) -> None:
         (folder / AUTHORITY).write_bytes(self.certificate.public_bytes(Encoding.PEM))
 
-    def issue(self, folder: Path, hosts: list[str]) -> None:
+    def issue(self, folder: Path, hosts: Iterable[str]) -> None:
         """Write a server's key, and its certificate for these names and addresses."""
         key, issuer = _new_key(), self.certificate.subject
         ours = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from base.arrays import Json
 from base.errors import FedkinError
-from base.files import must_be
+from base.files import make_writable, must_be
 from base.section import Section
 from client_app.owner import MIN_ROWS, Limits
 from fedkin.programs import bypass_proxy
@@ -58,9 +57,15 @@ class SiteSettings(Limits):
 
 
 @dataclass(frozen=True)
-class CoordinatorKit:
+class Kit:
     path: Path
 
+    @property
+    def authority(self) -> Path:
+        return self.path / AUTHORITY
+
+
+class CoordinatorKit(Kit):
     FILE = "coordinator.toml"
 
     @cached_property
@@ -76,18 +81,12 @@ class CoordinatorKit:
     def secret(self) -> Path:
         return self.path / SUPERLINK / "secret"
 
-    def public_key(self, site: str) -> Path:
-        return self.path / "sites" / f"{site}.pub"
-
     @property
     def public_keys(self) -> dict[str, Path]:
         return {path.stem: path for path in sorted((self.path / "sites").glob("*.pub"))}
 
 
-@dataclass(frozen=True)
-class SiteKit:
-    path: Path
-
+class SiteKit(Kit):
     FILE = "site.toml"
 
     @cached_property
@@ -123,16 +122,15 @@ class SiteKit:
 
     def prepare_state(self) -> None:
         remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."
-        with must_be("written", self.state, remedy):
-            self.state.mkdir(mode=0o700, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.state).close()
+        make_writable(self.state, remedy, mode=0o700)
 
 
 def open_kit(path: Path) -> CoordinatorKit | SiteKit:
     path = path.expanduser().absolute()
     for kind in CoordinatorKit, SiteKit:
         if os.path.isfile(path / kind.FILE):  # noqa: PTH113 (which would raise without permission)
-            bypass_proxy(*(SUPERLINK, "proxy") * in_container())
+            containers = (SUPERLINK, "proxy") if in_container() else ()
+            bypass_proxy(*containers)
             return kind(path)
     raise FedkinError(
         f"{path} holds no {CoordinatorKit.FILE} or {SiteKit.FILE} that can be read. Give the "

@@ -12,15 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
-
-import tomli_w
+from typing import Any
 
 from base.errors import FedkinError, UnreachableError
 from base.logs import log
 from data.sources.discovery import own_file
 from fedkin.deploy import keys, kits, node
-from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
+from fedkin.deploy.kits import CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
@@ -37,33 +35,40 @@ _REGISTER_SECONDS = 20
 _SUPERNODE = sys.executable, "-P", "-m", "fedkin.deploy.supernode"
 
 
-def start(kit: CoordinatorKit | SiteKit, service: str) -> NoReturn:
-    if isinstance(kit, SiteKit) and service == "node":
-        _node(kit)
-    if isinstance(kit, CoordinatorKit) and service in _COORDINATORS:
-        _COORDINATORS[service](kit)
-    offered = "node" if isinstance(kit, SiteKit) else ", ".join(_COORDINATORS)
-    raise FedkinError(f"The kit {kit.path} has no service {service!r}. It has: {offered}.")
+def start(kit: CoordinatorKit | SiteKit, service: str) -> None:
+    """Run one of the kit's services. This does not return."""
+    offered: dict[str, Callable[[Any], None]] = {"node": _node}
+    if isinstance(kit, CoordinatorKit):
+        offered = {SUPERLINK: _superlink, "server": _server, "proxy": _proxy}
+    if service not in offered:
+        raise FedkinError(
+            f"The kit {kit.path} has no service {service!r}. It has: {', '.join(offered)}."
+        )
+    offered[service](kit)
 
 
-def _superlink(kit: CoordinatorKit) -> NoReturn:
+def _superlink(kit: CoordinatorKit) -> None:
     folder, port = kit.path / SUPERLINK, kit.control.rpartition(":")[2]
     keys.load_tls_key(folder / KEY)
+    host = "0.0.0.0" if kits.in_container() else "127.0.0.1"
     command = _command(
         "flower-superlink",
-        *("--host", "0.0.0.0" if kits.in_container() else "127.0.0.1", "--port", port),
-        *("--ssl-ca-certfile", kit.path / AUTHORITY),
-        *("--ssl-certfile", folder / CERTIFICATE, "--ssl-keyfile", folder / KEY),
+        f"--host={host}",
+        f"--port={port}",
+        f"--ssl-ca-certfile={kit.authority}",
+        f"--ssl-certfile={folder / CERTIFICATE}",
+        f"--ssl-keyfile={folder / KEY}",
         "--enable-supernode-auth",
+        f"--superexec-auth-secret-file={kit.secret}",
         # With these two, a run outlives a restart of the SuperLink.
-        *("--database", kit.path / "state/superlink.db", "--isolation", "process"),
-        *("--superexec-auth-secret-file", kit.secret),
+        f"--database={kit.path}/state/superlink.db",
+        "--isolation=process",
     )
     _supervise(command, partial(_register_until_ended, kit))
 
 
 def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) -> None:
-    control, done = Control.at(kit.control, kit.path / AUTHORITY), None
+    control, done = Control.at(kit.control, kit.authority), None
     while link.poll() is None:
         with suppress(UnreachableError, FileNotFoundError):
             files = {site: path.stat().st_mtime_ns for site, path in kit.public_keys.items()}
@@ -73,52 +78,56 @@ def _register_until_ended(kit: CoordinatorKit, link: subprocess.Popen[bytes]) ->
                 if kits.in_container():
                     READY.touch()
         with suppress(subprocess.TimeoutExpired):
-            link.wait(_POLL_SECONDS if done is not None else 0.3)
+            link.wait(0.3 if done is None else _POLL_SECONDS)
 
 
-def _server(kit: CoordinatorKit) -> NoReturn:
+def _server(kit: CoordinatorKit) -> None:
     kits.read_file(kit.secret)
+    health = ["--health-server-address=127.0.0.1:9099"] if kits.in_container() else []
     _become(
         "flower-superexec",
-        *("--runtime-api-address", kit.control, "--root-certificates", kit.path / AUTHORITY),
-        *("--superexec-auth-secret-file", kit.secret),
-        *(("--health-server-address", "127.0.0.1:9099") if kits.in_container() else ()),
+        f"--runtime-api-address={kit.control}",
+        f"--root-certificates={kit.authority}",
+        f"--superexec-auth-secret-file={kit.secret}",
+        *health,
     )
 
 
-def _proxy(kit: CoordinatorKit) -> NoReturn:
+def _proxy(kit: CoordinatorKit) -> None:
     config = kit.path / "state/nginx.conf"
-    config.write_text(nginx_config(plain=kit), "utf-8")
+    text = nginx_config(kit.path, config.parent, kit.settings.port, kit.control, "127.0.0.1")
+    config.write_text(text, "utf-8")
     # Root's workers would become `nobody`, who cannot read the kit.
     user = " user root;" if os.geteuid() == 0 else ""
     if user:
         log.warning("Warning: the proxy runs as root. Start it as the user who owns the kit.")
-    _become("nginx", "-e", "stderr", "-c", config, "-g", f"daemon off;{user}")
+    _become("nginx", "-e", "stderr", "-c", str(config), "-g", f"daemon off;{user}")
 
 
-def _node(kit: SiteKit) -> NoReturn:
-    settings = kit.settings
+def _node(kit: SiteKit) -> None:
     if not os.access(file := own_file(kit.data), os.R_OK):
         raise FedkinError(f"{file} is missing, or may not be read. Correct `data` in {kit.FILE}.")
     kit.prepare_state()
     _await_turn(kit)
-    # A file, because Flower's parsing of KEY=VALUE mangles some paths.
-    config = Path(tempfile.mkdtemp(prefix="fedkin-"), "node.toml")
-    config.write_text(tomli_w.dumps(kit.node_config), "utf-8")
     port = 9094 if kits.in_container() else free_port()
-    arguments: list[object] = [
-        *("--superlink", settings.coordinator, "--root-certificates", kit.path / AUTHORITY),
-        *("--auth-supernode-private-key", kit.key, "--node-config", config, "--port", port),
-    ]
     tasks = Tasks(f"127.0.0.1:{port}", secrets.token_hex(32).encode())
-    keys.write_secret(secret := config.with_name("secret"), tasks.secret)
-    arguments += ["--isolation", "process", "--superexec-auth-secret-file", secret]
+    keys.write_secret(secret := Path(tempfile.mkdtemp(prefix="fedkin-"), "secret"), tasks.secret)
     os.environ.update(environment())
     bypass_proxy()
-    _supervise(_command(*_SUPERNODE, *arguments), lambda x: node.serve(kit, x, tasks))
+    # It needs no --node-config: `node.answer` gives each message the kit's.
+    command = _command(
+        *_SUPERNODE,
+        f"--superlink={kit.settings.coordinator}",
+        f"--root-certificates={kit.authority}",
+        f"--auth-supernode-private-key={kit.key}",
+        f"--port={port}",
+        "--isolation=process",
+        f"--superexec-auth-secret-file={secret}",
+    )
+    _supervise(command, partial(node.serve, kit, tasks))
 
 
-def _supervise(command: list[str], beside: Callable[[subprocess.Popen[bytes]], None]) -> NoReturn:
+def _supervise(command: list[str], beside: Callable[[subprocess.Popen[bytes]], None]) -> None:
     """Run a program, and do something `beside` it until it ends."""
     with subprocess.Popen(command, env=environment()) as program:
         for number in signal.SIGINT, signal.SIGTERM:
@@ -132,7 +141,7 @@ def _supervise(command: list[str], beside: Callable[[subprocess.Popen[bytes]], N
 
 def _await_turn(kit: SiteKit) -> None:
     """Wait for a coordinator that is down, and for it to miss this node's last process."""
-    proxy, said = Proxy(kit.settings.coordinator, kit.path / AUTHORITY), ""
+    proxy, said = Proxy(kit.settings.coordinator, kit.authority), ""
     key, since = keys.load_node_key(kit.key), time.monotonic()
     while True:
         try:
@@ -159,15 +168,12 @@ def _await_turn(kit: SiteKit) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _command(name: str, *arguments: object) -> list[str]:
-    command = [program(name), *map(str, arguments)]
+def _command(name: str, *arguments: str) -> list[str]:
+    command = [program(name), *arguments]
     log.info("Starting %s", shlex.join(command))
     return command
 
 
-def _become(name: str, *arguments: object) -> NoReturn:
-    command = _command(name, *arguments)
+def _become(*words: str) -> None:
+    command = _command(*words)
     os.execve(command[0], command, environment())
-
-
-_COORDINATORS = {SUPERLINK: _superlink, "server": _server, "proxy": _proxy}

@@ -15,7 +15,7 @@ from base.errors import FedkinError, listing, suggestion
 from base.files import copy_files, must_be
 from client_app.owner import MIN_ROWS
 from fedkin.deploy import keys, kits
-from fedkin.deploy.kits import AUTHORITY, SUPERLINK, CoordinatorKit, SiteKit
+from fedkin.deploy.kits import SUPERLINK, CoordinatorKit, SiteKit
 from fedkin.deploy.templating import nginx_config, render
 from fedkin.installation import APP_PACKAGES, APP_ROOT, NESTED
 from strategies.settings import PYPROJECT, project
@@ -38,7 +38,7 @@ class Deployment:
     def create(self, hosts: Sequence[str], port: int, sites: Sequence[str]) -> None:
         for host in hosts:
             keys.host_name(host)
-        _check_new(sites, taken=[])
+        _check_new(sites)
         if self.path.is_file() or any(path.is_file() for path in self.path.rglob("*")):
             raise FedkinError(
                 f"{self.path} already holds files, and no key is ever overwritten. Choose "
@@ -54,9 +54,10 @@ class Deployment:
             for folder in kit, kit / "proxy":
                 authority.publish(folder)
             keys.write_secret(self.coordinator.secret, secrets.token_hex(32).encode())
-            (kit / "proxy/nginx.conf").write_text(nginx_config(), "utf-8")
-            values = {"hosts": json.dumps(list(hosts)), "port": port}
-            _fill(kit, "coordinator", CoordinatorKit.FILE, **values)
+            # With Docker's own resolver, as a container that restarts may get another address.
+            config = nginx_config("", "/tmp", 8443, f"{SUPERLINK}:8000", "127.0.0.11")
+            (kit / "proxy/nginx.conf").write_text(config, "utf-8")
+            _fill(kit, "coordinator", hosts=json.dumps(hosts), port=port)
         self.renew()
         for site in sites:
             self.add(site)
@@ -65,7 +66,7 @@ class Deployment:
         """Issue the certificates again, for the hosts that the coordinator's kit now names."""
         kit, authority = self.coordinator, keys.Authority.load(self.path / "authority")
         with self._writing():
-            authority.issue(kit.path / "proxy", list(kit.settings.hosts))
+            authority.issue(kit.path / "proxy", kit.settings.hosts)
             authority.issue(kit.path / SUPERLINK, [SUPERLINK, "localhost", "127.0.0.1"])
 
     def add(self, name: str, own_key: Path | None = None) -> SiteKit:
@@ -74,7 +75,7 @@ class Deployment:
         With `own_key`, the site has made a pair of its own, and its kit gets no private key.
         """
         coordinator, kit = self._existing(), self.site(name)
-        _check_new([name], taken=list(coordinator.public_keys))
+        _check_new([name], *coordinator.public_keys)
         public = keys.load_public_key(own_key) if own_key else None
         for site, path in coordinator.public_keys.items():
             if keys.load_public_key(path) == public:
@@ -86,10 +87,10 @@ class Deployment:
         with self._writing():
             for folder in kit.path / "data", kit.state, kit.peers:
                 folder.mkdir(parents=True, exist_ok=True)
-            (kit.path / AUTHORITY).write_bytes(kits.read_file(coordinator.path / AUTHORITY))
-            _fill(kit.path, "site", SiteKit.FILE, site=name, coordinator=reach, min_rows=MIN_ROWS)
+            kit.authority.write_bytes(kits.read_file(coordinator.authority))
+            _fill(kit.path, "site", site=name, coordinator=reach, min_rows=MIN_ROWS)
             public = public or keys.new_node_key(kit.key)
-            coordinator.public_key(name).write_bytes(keys.openssh(public))
+            (coordinator.path / f"sites/{name}.pub").write_bytes(keys.openssh(public))
         return kit
 
     def remove(self, name: str) -> None:
@@ -115,9 +116,10 @@ class Deployment:
         with must_be("written", self.path, "Check the disk's space and permissions."):
             yield
             for kit in self.coordinator.path, self.path / "sites":
-                for path in (kit, *kit.rglob("*")) if kit.exists() else ():
-                    if _owner()[0] == IMAGE_USER and path.lstat().st_uid == 0:
-                        os.chown(path, IMAGE_USER, IMAGE_USER, follow_symlinks=False)
+                if _owner()[0] == IMAGE_USER and kit.exists():
+                    for path in kit, *kit.rglob("*"):
+                        if path.lstat().st_uid == 0:
+                            os.lchown(path, IMAGE_USER, IMAGE_USER)
 
 
 def _owner() -> tuple[int, int]:
@@ -127,7 +129,7 @@ def _owner() -> tuple[int, int]:
     return (os.getuid(), os.getgid()) if os.getuid() else (IMAGE_USER, IMAGE_USER)
 
 
-def _check_new(names: Sequence[str], taken: list[str]) -> None:
+def _check_new(names: Sequence[str], *taken: str) -> None:
     for at, name in enumerate(names):
         if not re.fullmatch(r"\w([\w.-]{0,60}\w)?", name):
             raise FedkinError(
@@ -138,13 +140,13 @@ def _check_new(names: Sequence[str], taken: list[str]) -> None:
             raise FedkinError(f"There already is a site {name!r}. Choose another name.")
 
 
-def _fill(kit: Path, role: str, settings: str, **values: object) -> None:
+def _fill(kit: Path, role: str, **values: object) -> None:
     """Write what both kinds of kit have."""
-    values |= {"user": ":".join(map(str, _owner()))}
     _copy_image(kit / "image")
-    for name, suffix in {"compose.yaml": "yaml", "README.md": "md", ".env": "env"}.items():
-        (kit / name).write_text(render(f"{role}.{suffix}", **values), "utf-8")
-    (kit / settings).write_text(render(settings, **values), "utf-8")
+    user = ":".join(map(str, _owner()))
+    files = {"yaml": "compose.yaml", "md": "README.md", "env": ".env", "toml": f"{role}.toml"}
+    for suffix, name in files.items():
+        (kit / name).write_text(render(f"{role}.{suffix}", user=user, **values), "utf-8")
 
 
 def _copy_image(folder: Path) -> None:

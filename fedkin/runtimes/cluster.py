@@ -4,9 +4,8 @@ import json
 import socket
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from base.errors import FedkinError
 from base.logs import log
@@ -28,8 +27,7 @@ print(json.dumps([int(x["Resources"].get("CPU", 0)) for x in ray.nodes() if x["A
 _JOIN = "This machine must be in the cluster, with its versions of Python and Ray"
 
 
-@dataclass(frozen=True)
-class Cluster:
+class Cluster(NamedTuple):
     address: str
     cores: list[int]
     """Each machine's."""

@@ -4,7 +4,6 @@ import os
 import tempfile
 import time
 import tomllib
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +14,14 @@ from base.errors import FedkinError, UnreachableError, listing
 from base.files import file_digest, write_whole
 from base.logs import log
 from data.settings import AT_NODES
-from fedkin.deploy.kits import AUTHORITY, CoordinatorKit, open_kit
+from fedkin.deploy.kits import CoordinatorKit, open_kit
 from fedkin.runtimes.following import Echo, record_failure
 from fedkin.runtimes.staging import stage
 from server_app import recording
 from server_app.flower_private import Control, Submitted
 from server_app.run_folder.folder import RESULT, RunFolder
-from server_app.startup.roll_call import UNNAMED
-from strategies.engine.waiting import WAITING
 from strategies.settings import Settings, differences, flatten
 
-_POLL_SECONDS = 0.2
 _STATUS_SECONDS = 2.0
 _START_SECONDS = 120
 _STOP_SECONDS = 30
@@ -56,8 +52,9 @@ class Connection:
             )
         if not isinstance(kit := open_kit(Path(name)), CoordinatorKit):
             raise FedkinError(f"{kit.path} is a site's kit. Only the coordinator starts runs.")
-        control = Control.at(kit.control, kit.path / AUTHORITY)
-        return cls(control, flatten(kit.settings.settings), from_kit=True)
+        return cls(
+            Control.at(kit.control, kit.authority), flatten(kit.settings.settings), from_kit=True
+        )
 
     def adapt(self, config: Json) -> Json:
         """Return a run's settings with those that the deployment implies.
@@ -83,18 +80,18 @@ class Connection:
         try:
             ended = self._see_through(settings, folder)
         except KeyboardInterrupt:
-            with suppress(FedkinError):
-                record_failure(folder, settings, recording.INTERRUPTED)
+            record_failure(folder, settings, recording.INTERRUPTED)
             raise
         if not folder.completed:
             cause = f"The run's server ended before the run did: {ended.details or ended.outcome}."
-            cause = folder.result().error if folder.written() else _noted(folder, settings, cause)
-            raise FedkinError(f"{cause}\n{self._away()}".strip())
+            remedy = "Go on with the run by resume=true." if folder.path.exists() else _UNSHARED
+            error = record_failure(folder, settings, f"{cause} {remedy}")
+            raise FedkinError(f"{error}\n{self._away()}".strip())
 
     def carry_out(self, app: Path, config: Json, folder: RunFolder, deadline: float) -> Submitted:
         """Submit a staged app that logs to the folder, and return once it has ended."""
         echo = Echo(folder)
-        return self._follow(self.control.submit(app, config), echo, deadline)
+        return self._follow(self.control.submit(app, config), folder, echo, deadline)
 
     def _away(self) -> str:
         """Say which registered sites are offline.
@@ -111,7 +108,8 @@ class Connection:
         for attempt in range(1, _ATTEMPTS + 1):
             if going and attempt == 1:
                 log.info("The run is still going on. Following it")
-                ended = self._follow(going.id, Echo(folder), deadline, heard=going.started)
+                echo = Echo(folder, heard=going.started)
+                ended = self._follow(going.id, folder, echo, deadline)
             else:
                 with tempfile.TemporaryDirectory() as scratch:
                     stage(app := Path(scratch, "app"), settings)
@@ -122,7 +120,7 @@ class Connection:
                 break
             log.info("Flower has lost the run's server.")
             settings = settings.model_copy(update={"resume": True})
-            _wait(Echo(folder), _STOP_SECONDS, until=folder.is_free)  # it may be saving its state
+            Echo(folder).follow(_STOP_SECONDS, until=folder.is_free)  # it may be saving its state
         return ended
 
     def _going_on(self, settings: Settings) -> Submitted | None:
@@ -138,60 +136,39 @@ class Connection:
                 return run
         return None
 
-    def _follow(self, run: int, echo: Echo, deadline: float, heard: bool = False) -> Submitted:
+    def _follow(self, run: int, folder: RunFolder, echo: Echo, deadline: float) -> Submitted:
+        """Repeat a run's log until the run has ended. On an interruption, stop the run."""
+        before, down = folder.written(), False
+        begun = reached = time.monotonic()
         try:
-            return self._await_end(run, echo, deadline, heard)
+            while True:
+                echo.follow(_STATUS_SECONDS)
+                try:
+                    (state,) = self.control.runs(run)
+                except UnreachableError:
+                    if folder.written() != before:
+                        return Submitted(run, {}, True, "unknown", "")
+                    if time.monotonic() - reached > deadline + _START_SECONDS:
+                        raise
+                    if not down:
+                        log.info("The SuperLink does not answer. Waiting for it")
+                    down = True
+                    continue
+                reached, down = time.monotonic(), False
+                if state.outcome:
+                    echo.follow(0)
+                    return state
+                if not echo.heard and reached - begun > _START_SECONDS:
+                    self.control.stop(run)
+                    idle = "No server has taken the run up. Start it: `fedkin deploy start server`."
+                    silent = f"The run's log is silent. {_UNSHARED}"
+                    raise FedkinError(silent if state.started else idle)
         except KeyboardInterrupt:
             log.info("Stopping the run")
             with suppress(FedkinError):
                 self.control.stop(run)
-                _wait(echo, _STOP_SECONDS, until=echo.folder.is_free)
+                echo.follow(_STOP_SECONDS, until=folder.is_free)
             raise
-
-    def _await_end(self, run: int, echo: Echo, deadline: float, heard: bool) -> Submitted:
-        begun = reached = time.monotonic()
-        down = False
-        while True:
-            echo.latest = ""
-            _wait(echo, _STATUS_SECONDS, until=lambda: False)
-            if f"{WAITING} {UNNAMED}" in echo.latest and (away := self._away()):
-                log.info("  %s", away)
-            try:
-                (state,) = self.control.runs(run)
-            except UnreachableError:
-                if echo.ended():
-                    return Submitted(run, {}, True, "unknown", "")
-                if time.monotonic() - reached > deadline + _START_SECONDS:
-                    raise
-                if not down:
-                    log.info("The SuperLink does not answer. Waiting for it")
-                down = True
-                continue
-            reached, down = time.monotonic(), False
-            if state.outcome:
-                echo.catch_up()
-                return state
-            if not (heard or echo.heard) and reached - begun > _START_SECONDS:
-                self.control.stop(run)
-                idle = "No server has taken the run up. Start it: `fedkin deploy start server`."
-                silent = f"The run's log is silent. {_UNSHARED}"
-                raise FedkinError(silent if state.started else idle)
-
-
-def _wait(echo: Echo, seconds: float, until: Callable[[], bool]) -> None:
-    end = time.monotonic() + seconds
-    while time.monotonic() < end and not until():
-        time.sleep(_POLL_SECONDS)
-        echo.catch_up()
-
-
-def _noted(folder: RunFolder, settings: Settings, cause: str) -> str:
-    if not folder.path.exists():
-        return f"{cause} {_UNSHARED}"
-    cause += " Go on with the run by resume=true."
-    with suppress(FedkinError):
-        record_failure(folder, settings, cause)
-    return cause
 
 
 def _with_files_in_reach(settings: Settings) -> Settings:
@@ -199,10 +176,10 @@ def _with_files_in_reach(settings: Settings) -> Settings:
     copies = {}
     for key, path in settings.files.items():
         if (file := Path(path)).is_file():
-            folder = RunFolder(Path(settings.out).parent / ".inputs" / file_digest(file)[:16])
-            folder.make()
-            write_whole(folder.path / file.name, file.read_bytes())
-            copies[key] = str(folder.path / file.name)
+            copy = Path(settings.out).parent / ".inputs" / file_digest(file)[:16] / file.name
+            RunFolder(copy.parent).make()
+            write_whole(copy, file.read_bytes())
+            copies[key] = str(copy)
     return settings.varied(copies)
 
 

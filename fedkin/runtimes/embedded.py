@@ -53,10 +53,10 @@ class EmbeddedGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []
         for message in messages:
-            ids.append(uuid4().hex)
-            set_message_id(message, ids[-1])
+            ids.append(key := uuid4().hex)
+            set_message_id(message, key)
             if answer := self.answer(message):
-                self._replies[ids[-1]] = answer
+                self._replies[key] = answer
         return ids
 
     def answer(self, sent: Message) -> Message | None:

@@ -10,8 +10,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
@@ -24,8 +24,7 @@ _LAST_LINES = 10
 _RAISED = re.compile(r"[\w.]*(Error|Exception): ")
 
 
-@dataclass(frozen=True)
-class SuperLink:
+class SuperLink(NamedTuple):
     scratch: Path
     """Deleted when the SuperLink ends."""
     environment: dict[str, str]
@@ -63,15 +62,24 @@ def private_superlink(furnish: Callable[[Path], dict[str, str]]) -> Iterator[Sup
     connection = {CONNECTION: {"address": f"127.0.0.1:{port}", "insecure": True}}
     (scratch / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
     # Ray's processes talk by this machine's own address, which no proxy of the user's must get.
-    private = {"FLWR_HOME": str(scratch), "RAY_TMPDIR": str(scratch)}
-    private |= dict.fromkeys(("no_proxy", "NO_PROXY"), "*")
+    private = {
+        "FLWR_HOME": str(scratch),
+        "RAY_TMPDIR": str(scratch),
+        "no_proxy": "*",
+        "NO_PROXY": "*",
+    }
     try:
         link = SuperLink(scratch, environment() | private | furnish(scratch))
     except BaseException:
         shutil.rmtree(scratch)  # from here on, that is the supervisor's job
         raise
-    command = [program("flower-superlink"), "--insecure", "--simulation"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command = (
+        program("flower-superlink"),
+        "--insecure",
+        "--simulation",
+        "--host=127.0.0.1",
+        f"--port={port}",
+    )
     # -P keeps the script's own folder off the module path.
     script = Path(__file__).with_name("supervisor.py")
     with link.spawn(sys.executable, "-P", script, scratch, *command):  # leaving closes its stdin

@@ -19,8 +19,6 @@ from strategies.settings import Settings
 _POLL_SECONDS = 0.2
 _REMOTE_POLL_SECONDS = 1.0
 _DAY = 86_400
-#: Whom the roll call waits for, if it cannot name them.
-UNNAMED = "more sites"
 
 
 @dataclass
@@ -114,7 +112,7 @@ class RollCall:
         if self._earlier:
             return listing(sorted(self._earlier - self._roster.nodes.keys()), 4)
         silent = listing(sorted(self._roster.silent), 4)
-        return f"{UNNAMED}, such as {silent}" if silent else UNNAMED
+        return f"more sites, such as {silent}" if silent else "more sites"
 
     def _way_out(self) -> str:
         """Say how to go on with the sites that have answered, if that is possible."""

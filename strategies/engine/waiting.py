@@ -4,7 +4,6 @@ import time
 
 from base.logs import log
 
-WAITING = "Waiting for"
 #: The first reminder. Each later one comes after twice the wait, and at most this much later.
 _FIRST_SECONDS, _MOST_SECONDS = 15.0, 60.0
 
@@ -25,7 +24,7 @@ class Wait:
             advice = f". {advice}" if advice and self._due == _FIRST_SECONDS else ""
             self._due = waited + min(waited, _MOST_SECONDS)
             spans = f"{_in_words(waited)} so far, {_in_words(self.left)} until"
-            log.info("  %s %s: %s federation.deadline%s", WAITING, whom, spans, advice)
+            log.info("  Waiting for %s: %s federation.deadline%s", whom, spans, advice)
 
 
 def _in_words(seconds: float) -> str:

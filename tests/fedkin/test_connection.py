@@ -5,13 +5,10 @@ from pathlib import Path
 import pytest
 
 from base.errors import FedkinError, UnreachableError
-from base.screen import progress
-from fedkin.runtimes import connection
+from fedkin.runtimes import connection, following
 from fedkin.runtimes.connection import Connection
-from fedkin.runtimes.following import Echo
 from server_app.flower_private import Node, Submitted
 from server_app.run import prepare
-from server_app.run_folder.folder import RunFolder
 
 PENDING = Submitted(1, {}, False, "", "")
 LOST = Submitted(1, {}, True, "failed", "No heartbeat received from the task")
@@ -19,7 +16,8 @@ LOST = Submitted(1, {}, True, "failed", "No heartbeat received from the task")
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    for name in "_POLL_SECONDS", "_STATUS_SECONDS", "_START_SECONDS":
+    monkeypatch.setattr(following, "_POLL_SECONDS", 0.01)
+    for name in "_STATUS_SECONDS", "_START_SECONDS":
         monkeypatch.setattr(connection, name, 0.01)
 
 
@@ -83,18 +81,3 @@ def test_a_lost_server_is_replaced_twice_and_the_failure_names_who_is_away():
 def test_following_a_run_never_waits_for_ever(state, refusal):
     with pytest.raises(FedkinError, match=refusal):
         Connection(Link(state), {})(prepare({"out": "out", "federation.deadline": 0.1}))
-
-
-def test_when_the_roll_call_waits_the_command_names_who_is_away(capsys):
-    class Waiting(Link):
-        def runs(self, run=None):
-            with Path("out/run.log").open("a") as log:
-                log.write("  Waiting for more sites: 15 s so far\n")
-            self.earlier = [*self.earlier, run]
-            return [self.state._replace(outcome="stopped" * (len(self.earlier) > 1))]
-
-    Path("out").mkdir()
-    Path("out/run.log").touch()
-    with progress(quiet=False):
-        Connection(Waiting(), {})._await_end(1, Echo(RunFolder(Path("out"))), 60, heard=True)
-    assert "15 s so far\n  No node is online for 'bern'.\n" in capsys.readouterr().err

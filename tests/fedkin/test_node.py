@@ -4,7 +4,8 @@ import inspect
 import os
 import signal
 import subprocess
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from flwr.superlink.grid import http_grid
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.cli import flower_supernode
 
-from fedkin.deploy import node, supernode, workers
+from fedkin.deploy import node, supernode, worker
 from fedkin.deploy.writing import Deployment
 from server_app import flower_private
 from server_app.flower_private import Task
@@ -24,71 +25,84 @@ from strategies.engine import pace
 from support import wait_until
 
 
-def note_process(token):
+def note_process(answer, token):
     Path(f"{token}.part").write_text(str(os.getpid()))
     Path(f"{token}.part").replace(token)
     return "fails" not in Path(token).name
 
 
 @pytest.fixture
-def give(tmp_path):
-    """Hand a task over, and return the process that carried it out."""
-
-    def give(key, name="task"):
-        pool.give(key, str(note := tmp_path / name))
-        wait_until(note.exists, pause=0.01)
-        process = int(note.read_text())
-        note.unlink()
-        pool.retire()
-        return process
-
-    with closing(pool := workers.Workers(note_process, "pathlib")):
-        yield give
-
-
-def test_a_key_keeps_its_process_until_that_fails_dies_or_hangs(give, monkeypatch):
-    first, other = give("a"), give("b")
-    assert first != other
-    assert (give("a"), give("b"), give("a", "fails")) == (first, other, first)
-    second = give("a")
-    assert second != first
-    os.kill(second, signal.SIGKILL)
-    wait_until(lambda: not psutil.pid_exists(second), pause=0.01)
-    third = give("a")
-    assert third != second
-    monkeypatch.setattr(workers, "_FINISH_SECONDS", 0.1)
-    os.mkfifo("stuck.part")  # writing to it blocks
-    with closing(pool := workers.Workers(note_process, "pathlib")):
-        pool.give("a", str(Path("stuck").absolute()))
-        pool.give("a", str(Path("next").absolute()))
-        wait_until(Path("next").exists, pause=0.01)
-    assert psutil.pid_exists(third)
-
-
-def test_processes_end_when_they_are_too_many_or_idle(give, monkeypatch):
-    monkeypatch.setattr(workers, "_MOST", 2)
-    a, b, _, c = map(give, "abac")
-    assert [*map(psutil.pid_exists, (a, b, c))] == [True, False, True]
-    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0)
-    give("c")
-    assert not psutil.pid_exists(a)
-
-
-def test_another_bundle_or_a_withdrawn_approval_gets_another_process(monkeypatch):
+def kit():
     (deployment := Deployment(Path("kits"))).create(["localhost"], 8443, ["basel"])
-    kit, keys = deployment.site("basel"), []
-    (approval := kit.state / "approved/0123.py").parent.mkdir()
-    approval.touch()
+    return deployment.site("basel")
+
+
+def serve(kit, script):
+    """Serve a node whose every poll takes the script's next task, until the script ends."""
+    ended = []
 
     def acquire():
-        if len(keys) == 3:
-            approval.unlink()
-        return Task("token", "aaba"[len(keys)])
+        return next(script, None) or ended.append(0)
 
-    monkeypatch.setattr(workers.Workers, "give", lambda _, key, token: keys.append(key))
-    tasks = SimpleNamespace(acquiring=lambda: nullcontext(acquire))
-    node.serve(kit, SimpleNamespace(poll=lambda: 0 if len(keys) == 4 else None), tasks)
-    assert [keys.index(key) for key in keys] == [0, 0, 2, 3]
+    tasks = SimpleNamespace(acquiring=lambda: nullcontext(acquire), carry_out=note_process)
+    node.serve(kit, tasks, SimpleNamespace(poll=lambda: 0 if ended else None))
+
+
+def given(bundle, name="task"):
+    """Hand a task over, and return the process that carried it out."""
+    yield Task(str(note := Path(name).absolute()), bundle)
+    wait_until(note.exists, pause=0.01)
+    process = int(note.read_text())
+    note.unlink()
+    return process
+
+
+def test_a_process_stays_until_it_fails_dies_or_hangs(kit, monkeypatch):
+    def script():
+        first = yield from given("a")
+        assert (yield from given("a")) == (yield from given("a", "fails")) == first
+        second = yield from given("a")
+        assert second != first
+        os.kill(second, signal.SIGKILL)
+        wait_until(lambda: not psutil.pid_exists(second), pause=0.01)
+        third = yield from given("a")
+        assert third != second
+        os.mkfifo("stuck.part")  # writing to it blocks
+        yield Task(str(Path("stuck").absolute()), "a")
+        monkeypatch.setattr(worker, "_FINISH_SECONDS", 0.1)
+        processes.extend([third, (yield from given("a"))])
+
+    processes = []
+    serve(kit, script())
+    assert len(set(processes)) == 2
+    assert not any(map(psutil.pid_exists, processes))
+
+
+def test_an_idle_process_ends_and_the_next_task_gets_another(monkeypatch):
+    note = Path("task").absolute()
+    idle = worker.Worker(partial(note_process, None), "a", str(note))
+    wait_until(note.exists, pause=0.01)
+    idle.end_if_idle()
+    process = int(note.read_text())
+    assert psutil.pid_exists(process)
+    monkeypatch.setattr(worker, "_IDLE_SECONDS", 0)
+    wait_until(lambda: idle.end_if_idle() or not psutil.pid_exists(process), pause=0.01)
+    assert not idle.take("a", str(note))
+
+
+def test_another_bundle_or_a_withdrawn_approval_gets_another_process(kit):
+    def script():
+        for bundle in "aab":
+            processes.append((yield from given(bundle)))
+        approval.unlink()
+        processes.append((yield from given("b")))
+        assert [*map(psutil.pid_exists, processes)] == [False, False, False, True]
+
+    (approval := kit.state / "approved/0123.py").parent.mkdir()
+    approval.touch()
+    processes = []
+    serve(kit, script())
+    assert [processes.index(process) for process in processes] == [0, 0, 2, 3]
 
 
 @pytest.fixture
