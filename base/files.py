@@ -54,10 +54,11 @@ def make_writable(folder: Path, remedy: str, mode: int = 0o777) -> None:
 
 def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:
     """Give each file the place in `folder` that it has in `root`."""
-    for file in (file for file in files if file.is_file() and file.suffix != ".pyc"):
-        (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        with must_be("copied", file):
-            shutil.copyfile(file, copy)
+    for file in files:
+        if file.is_file() and file.suffix != ".pyc":
+            (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            with must_be("copied", file):
+                shutil.copyfile(file, copy)
 
 
 def file_digest(path: Path) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context
 
 from base.errors import FedkinError, at_site
-from client_app.own_file import own_table, version_of
+from client_app.own_file import key_of_run, own_table, version_of
 from client_app.owner import Owner
-from client_app.table_cache import key_of_run
 from data.encoders.encoder import Encoder
 from data.newcomers import as_newcomer
 from data.schema.encoding import Schema
@@ -74,29 +74,30 @@ class Host:
                 )
         return self._tables[name]
 
-    def digest(self, name: str) -> str:
-        if name not in self._digests:
-            self._digests[name] = self.table(name).digest()
-        return self._digests[name]
-
     def confirm(self, digests: Mapping[str, str]) -> None:
+        """Raise unless these sites' tables have the hashes that they had at the roll call."""
         for name, digest in digests.items():
-            if self.digest(name) != digest:
+            if name not in self._digests:
+                self._digests[name] = self.table(name).digest()
+            if self._digests[name] != digest:
                 raise FedkinError(f"{self.table(name).origin} has changed. Restore it.")
 
-    def sites(self, job: Job, least: int) -> list[Site]:
-        if (wanted := (job.schema, least, job.joining)) != self._sites_for:
+    def sites(self, job: Job, min_rows: int) -> list[Site]:
+        if (wanted := (job.schema, min_rows, job.joining)) != self._sites_for:
             self._sites_for, self._sites = wanted, {}
         kind = as_newcomer if job.joining else Site
         for name in (name for name in job.sites if name not in self._sites):
             with at_site(name):
-                self._sites[name] = kind(name, self.table(name), job.schema, least)
+                self._sites[name] = kind(name, self.table(name), job.schema, min_rows)
         self._source = {}  # of a file with many sites, it holds the other nodes' rows too
         return [self._sites[name] for name in job.sites]
 
 
 def _encoder(settings: DataSettings, owner: Owner) -> Encoder | None:
-    """At a node that holds its own data, no run chooses what is read or where it is written."""
+    """Return the run's encoder, if it has one that the owner allows.
+
+    At a node that holds its own data, no run chooses what is read or where it is written.
+    """
     if not (name := settings.encoder) or (owner.site and name not in owner.encoders):
         return None
     if not owner.state:
@@ -117,16 +118,8 @@ def host(context: Context, settings: Settings, owner: Owner, lasting: bool) -> H
 
 
 @lru_cache(maxsize=1)
-def _host(
-    run_id: int,
-    settings: DataSettings,
-    seed: int,
-    owner: Owner,
-    private: bool,
-    version: str,
-    key: bytes,
-) -> Host:
-    return Host.of(settings, seed, owner, private, version, key)
+def _host(run_id: int, *arguments: Any) -> Host:
+    return Host.of(*arguments)
 
 
 def forget() -> None:

@@ -1,12 +1,25 @@
-"""A deployed node's own table, parsed once for each version of its file."""
+"""A deployed node's own table, parsed once for each version of its file.
 
-from functools import lru_cache, partial
+Flower's own node starts a process for each message, so there the table is cached on disk. It is
+encrypted with a key that only the SuperNode's memory holds. So it is no readable copy of the rows,
+and nobody else can forge what is unpickled.
+"""
+
+import pickle
+import secrets
+import tempfile
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import cast
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from flwr.app import ConfigRecord, Context
 
 from base.errors import FedkinError
 from base.files import digest, file_digest
 from client_app.owner import Owner
-from client_app.table_cache import cached
 from data.formats.image_folders import images_in
 from data.formats.sas_catalogues import catalogues_in
 from data.settings import DataSettings
@@ -14,9 +27,11 @@ from data.sources.discovery import own_file
 from data.sources.opening import open_own
 from data.tables.table import Table
 
+_NONCE_BYTES = 12
+
 
 def version_of(owner: Owner) -> str:
-    """Hash the bytes: a file's size and times can stay the same through a change."""
+    """Return a hash of the owner's file. Its size and times can stay the same through a change."""
     try:
         file = own_file(Path(owner.data))
         files = images_in(file) if file.is_dir() else [file, *catalogues_in(file.parent)]
@@ -25,12 +40,29 @@ def version_of(owner: Owner) -> str:
         return ""
 
 
+def key_of_run(context: Context) -> bytes:
+    """Return the run's key to the cache. Runs of one series share a state, but not their code."""
+    keys = context.state.config_records.setdefault("table-cache", ConfigRecord())
+    return cast(bytes, keys.setdefault(str(context.run_id), AESGCM.generate_key(256)))
+
+
 @lru_cache(maxsize=2)  # two runs may take turns
 def own_table(version: str, settings: DataSettings, owner: Owner, key: bytes) -> Table:
-    """With a `key`, the table outlasts this process."""
-    parse = partial(_parsed, version, settings, owner)
-    said = settings.model_dump(), settings.reading("").by_cell, owner.model_dump(mode="json")
-    return cached(parse, owner, key, digest([version, *said])) if key else parse()
+    """Return the owner's table. With a `key` it is cached on disk, where a fault costs time."""
+    if not key:
+        return _parsed(version, settings, owner)
+    reading = settings.model_dump(), settings.reading("").by_cell, owner.model_dump(mode="json")
+    cipher, label = AESGCM(key), digest([version, reading]).encode()
+    path = Path(tempfile.gettempdir(), f"fedkin-table-{digest([owner.site, owner.data])[:16]}")
+    with suppress(OSError, ValueError, InvalidTag), path.open("rb") as file:
+        table: Table = pickle.loads(cipher.decrypt(file.read(_NONCE_BYTES), file.read(), label))
+        return table
+    table, nonce = _parsed(version, settings, owner), secrets.token_bytes(_NONCE_BYTES)
+    with suppress(OSError, OverflowError), tempfile.TemporaryDirectory() as folder:
+        (draft := Path(folder, path.name)).touch(0o600)
+        draft.write_bytes(nonce + cipher.encrypt(nonce, pickle.dumps(table), label))
+        draft.replace(path)
+    return table
 
 
 def _parsed(version: str, settings: DataSettings, owner: Owner) -> Table:

@@ -43,7 +43,7 @@ ROLL_CALL = Outputs(
 )
 
 
-def answer(held: Host, call: RollCall, owner: Owner, context: Context) -> Json:
+def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     settings = call.settings
     node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
@@ -58,43 +58,43 @@ def answer(held: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     if settings.privacy.private and not why:
         with records.opened(owner, context) as ledger:
             why = budget.refusal(ledger, owner, settings, call.study)
-    for name in held.names[node :: nodes or 1]:
+    for name in host.names[node :: nodes or 1]:
         with at_site(name):
-            found = why or _described(held, name, call, owner)
+            found = why or _described(host, name, call, owner)
         if isinstance(found, str):
             note["declined"][name] = found
         else:
             note["profiles"][name] = found.model_dump()
     if settings.privacy.secure and note["profiles"]:
-        note["keys"] = Masker(held, settings, owner, context).announcement()
+        note["keys"] = Masker(host, settings, owner, context).announcement()
     return note
 
 
-def _described(held: Host, name: str, call: RollCall, owner: Owner) -> Profile | str:
+def _described(host: Host, name: str, call: RollCall, owner: Owner) -> Profile | str:
     """Return the site's profile, or why it declines."""
-    settings, table = call.settings, held.table(name)
-    data, least = settings.data, minimum.least(owner, settings)
+    settings, table = call.settings, host.table(name)
+    data, min_rows = settings.data, minimum.least(owner, settings)
     if settings.privacy.private:
         return header_of(table, call.columns, data)
-    if why := minimum.refusal(table, data, least):
+    if why := minimum.refusal(table, data, min_rows):
         return why
     if settings.privacy.secure and (data.order_by or data.coordinates):
         raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
     described = profile(table, data)
-    if least > 1 or settings.privacy.secure:
+    if min_rows > 1 or settings.privacy.secure:
         suspicions = {column: discreet(x) for column, x in described.suspicions.items()}
         described = described.model_copy(update={"suspicions": suspicions})
     if not settings.privacy.secure:
         return described
-    why = _too_few_to_fit(table, data, least, own=bool(owner.site))
+    why = _too_few_to_fit(table, data, min_rows, deployed=bool(owner.site))
     return why or described.model_copy(update={"rows": 0})
 
 
-def _too_few_to_fit(table: Table, data: DataSettings, least: int, own: bool) -> str:
+def _too_few_to_fit(table: Table, data: DataSettings, min_rows: int, deployed: bool) -> str:
     """Say why a site declines a secure run. It could not leave one later.
 
     The seed plays no part: who falls into the test rows would show the ids. A site with no rows to
-    fit declines too if it is a node's `own`, as it would hide no other site's part.
+    fit declines too if it is `deployed`, as it would hide no other site's part.
     """
     given = data.split_column or GIVEN_SPLIT in table.columns
     fitted = table.take(
@@ -102,6 +102,6 @@ def _too_few_to_fit(table: Table, data: DataSettings, least: int, own: bool) -> 
     )
     people = people_in(fitted, data.person)
     count = head_count(people[labelled(fitted, data)] if data.target_column else people)
-    if (count or own) and count - (0 if given else round(data.test * count)) < least:
-        return minimum.too_few(least, "labelled people" if data.person else "labelled rows")
+    if (count or deployed) and count - (0 if given else round(data.test * count)) < min_rows:
+        return minimum.too_few(min_rows, "labelled people" if data.person else "labelled rows")
     return ""

@@ -14,8 +14,7 @@ from strategies.engine.lanes import joined
 from strategies.engine.orders import Call
 from strategies.engine.outputs import Outputs
 from strategies.engine.parallel import limit_blas_threads
-from strategies.engine.replies import Batch, gather
-from strategies.engine.stacked import StackedParts
+from strategies.engine.replies import Batch, StackedParts, gather
 from strategies.privacy.survey import as_sums
 from strategies.shared.column_survey import count_classes, embed, summarise
 

@@ -177,8 +177,8 @@ def sweep(words: Words = None) -> None:
     from fedkin.config import parse_words
     from fedkin.sweeping import grid, runs
 
-    swept = runs.carry_out(grid.from_words(parse_words(words)), quiet=False)
-    print(f"\n{swept.summary()}")
+    swept = runs.carry_out(*grid.from_words(parse_words(words)), quiet=False)
+    print(f"\n{swept.summary}")
     if swept.failures:
         raise fedkin.FedkinError(swept.failures)
 

@@ -47,6 +47,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
         if site in result.sites:
             raise FedkinError(f"The run already has a site {site!r}. Choose another name.")
         assert isinstance(model, Trainable)
+        self._models = max(map(len, self._stored.parameters.values()))
+        """The number of distinct models that the run has."""
         chosen = result.auto.settings | {"strategy": result.lead} if result.auto else {}
         if model.plugin:
             chosen["model.name"] = model.plugin.address  # the folder's own copy
@@ -56,16 +58,15 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     def add(self, grid: Grid, node: int, remote: bool, remedy: str) -> bool:
         """Store the site that `node` hosts. Return false if nothing in its rows places it."""
-        (site,), stored = self.job.sites, self._stored
-        self.federation = replace(self.federation, nodes={site: node}, remote=remote, remedy=remedy)
+        nodes = {self.job.sites[0]: node}
+        self.federation = replace(self.federation, nodes=nodes, remote=remote, remedy=remedy)
         fit, entry = self.outcome_on(grid)
-        if entry.placed_by:
-            added = len(fit.weights.options) > max(map(len, stored.parameters.values()))
-            parameters = stored.model.unpack(fit.weights.options) if added else stored.parameters
-            stored.rows[site], self._result.sites[site] = int(fit.weights.index[-1]), entry
-            self._folder.replace_models(stored.description, parameters)
-            self._folder.write_result(self._result)
-        return bool(entry.placed_by)
+        if not entry.placed_by:
+            return False
+        if len(fit.weights.options) > self._models:
+            self._stored.parameters = self._stored.model.unpack(fit.weights.options)
+        self._store(entry, int(fit.weights.index[-1]))
+        return True
 
     @property
     def needs_rows(self) -> bool:
@@ -73,11 +74,15 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     def add_common(self) -> None:
         """Give a site that has no rows yet the mixed model's common weights, which come first."""
-        (site,), stored, rows = self.job.sites, self._stored, {"train": 0, "test": 0}
+        rows = {"train": 0, "test": 0}
         entry = SiteResult(
             group=None, rows=rows, train={}, test={}, placed_by="common", joined=True
         )
-        stored.rows[site], self._result.sites[site] = 0, entry
+        self._store(entry, 0)
+
+    def _store(self, entry: SiteResult, row: int) -> None:
+        (site,), stored = self.job.sites, self._stored
+        stored.rows[site], self._result.sites[site] = row, entry
         self._folder.replace_models(stored.description, stored.parameters)
         self._folder.write_result(self._result)
 
@@ -92,8 +97,9 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     def _host(self) -> Fit:
         result, stored = self._result, self._stored
-        count = max(map(len, stored.parameters.values()))
-        stacks = {k: np.resize(x, (count, *x.shape[1:])) for k, x in stored.parameters.items()}
+        stacks = {
+            k: np.resize(x, (self._models, *x.shape[1:])) for k, x in stored.parameters.items()
+        }
         index = np.array([stored.rows.get(site, -1) for site in result.sites])
         groups = np.array([-1 if x.group is None else x.group for x in result.sites.values()])
         return Fit(

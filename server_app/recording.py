@@ -20,15 +20,13 @@ from strategies.settings import project
 from strategies.shared.method import Outcome
 
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
-_NO_FIT: Json = {"rounds": 0, "converged": False, "sites": {}}
 
 
 def completed(session: Session, fits: Fits) -> Result:
     journal, settings = session.federation.journal, session.job.settings
     result = Result(
         status="completed",
-        strategy=settings.strategy,
-        **_attempt(settings.flat(), journal) | _NO_FIT,
+        **_without_fit(settings.flat(), journal),
         task=session.job.schema.target.task,
         data=session.data,
         files=file_digests(settings),
@@ -41,27 +39,32 @@ def completed(session: Session, fits: Fits) -> Result:
 def _of_fits(fits: Fits, journal: Journal) -> Json:
     """Return the fields of a `Result` that come from its fits."""
     each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
-    name, lead = next(iter(fits.outcomes.items()))
+    name, first = next(iter(fits.outcomes.items()))
     return {field: getattr(each[name], field) for field in each[name].model_fields_set} | {
         "strategy": AUTO if fits.auto else name,
         "auto": fits.auto,
-        "top_inputs": top_inputs(lead),
-        "rules": rules(lead),
+        "top_inputs": top_inputs(first),
+        "rules": rules(first),
         "baselines": {name: each[name] for name in fits.baselines},
         "comparison": fits.comparison,
         "effects": fits.effects,
-        "calibration": [] if lead.calibration is None else calibration.points(lead.calibration),
+        "calibration": [] if first.calibration is None else calibration.points(first.calibration),
     }
 
 
 def failed(settings: Json, error: str, journal: Journal | None = None) -> Result:
-    attempt = _attempt(settings, journal) | _NO_FIT
-    return Result(status="failed", error=error, strategy=settings["strategy"], **attempt)
+    return Result(
+        status="failed", error=error, **_without_fit(settings, journal or Journal(None, 0))
+    )
 
 
-def _attempt(settings: Json, journal: Journal | None) -> Json:
-    journal = journal or Journal(None, 0)
+def _without_fit(settings: Json, journal: Journal) -> Json:
+    """Return the fields that every `Result` has, as they are if nothing was fitted."""
     return {
+        "strategy": settings["strategy"],
+        "rounds": 0,
+        "converged": False,
+        "sites": {},
         "settings": settings,
         "versions": versions(),
         "exchanges": journal.exchanges if journal.identity else 0,

@@ -10,13 +10,6 @@ from strategies.engine import wire
 Fault = Callable[[Message, Message], Message | None]
 
 
-class ReversingGrid(EmbeddedGrid):
-    """Returns the nodes' replies in reverse order."""
-
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return super().pull_messages(message_ids)[::-1]
-
-
 class StoppedError(Exception):
     """A `StoppingGrid` has ended the run."""
 

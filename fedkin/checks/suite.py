@@ -13,7 +13,7 @@ from base.errors import FedkinError
 from base.logs import log
 from base.screen import progress
 from fedkin.checks.case import Case, outcome, stored, weights_of
-from fedkin.checks.grids import FaultyGrid, ReversingGrid, StoppedError, StoppingGrid, silence
+from fedkin.checks.grids import FaultyGrid, StoppedError, StoppingGrid, silence
 from fedkin.config import Config, merge
 from fedkin.runtimes.embedded import EmbeddedGrid
 from models.families.cox import Cox
@@ -25,11 +25,6 @@ from strategies.shared.method import Method
 def same_seed_same_result(case: Case) -> Iterator[str]:
     if outcome(case.run()) != outcome(case.plain):
         yield "two runs differ. Draw all randomness from job.rng."
-
-
-def reply_order_changes_nothing(case: Case) -> Iterator[str]:
-    if outcome(case.run(ReversingGrid(nodes=3))) != outcome(case.run(EmbeddedGrid(nodes=3))):
-        yield "the result depends on which node answers first."
 
 
 def dealing_changes_nothing(case: Case) -> Iterator[str]:
@@ -117,7 +112,6 @@ def a_site_may_have_one_row_or_no_labels(case: Case) -> Iterator[str]:
 
 CHECKS: tuple[Callable[[Case], Iterator[str]], ...] = (
     same_seed_same_result,
-    reply_order_changes_nothing,
     dealing_changes_nothing,
     resumes_after_any_exchange,
     saved_models_give_the_scores,

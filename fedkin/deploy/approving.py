@@ -2,10 +2,11 @@
 
 import hashlib
 import io
+import os
 import re
 import tomllib
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,19 +39,18 @@ class Approvals:
         plugins = {k.partition("/")[2]: x for k, x in files.items() if k.startswith(f"{FOLDER}/")}
         return Confinement(plugins, lambda plugin: self._admit(plugin, asker))
 
-    def asked(self) -> Iterator[tuple[str, str, str]]:
-        """Yield each waiting file's hash, who asked for it and why, and its text."""
-        for path in sorted((self.state / "asked").glob("*.py"), key=lambda x: x.stat().st_mtime):
+    def asked(self) -> dict[str, str]:
+        """Describe each waiting file, by its hash: who asked for it and why, and its text."""
+        waiting = {}
+        for path in sorted(self.state.glob("asked/*.py"), key=os.path.getmtime):
             source, note = path.read_bytes(), path.with_suffix(".txt").read_text("utf-8")
+            digest = hashlib.sha256(source).hexdigest()
             text = source.decode(errors="backslashreplace").replace("\r\n", "\n")
-            yield (
-                hashlib.sha256(source).hexdigest(),
-                printable(note, "\n\t"),
-                printable(text, "\n\t"),
-            )
+            waiting[digest] = printable(f"{note}\nSHA-256 {digest}\n\n{text}\n", "\n\t")
+        return waiting
 
     def approved(self) -> frozenset[str]:
-        return frozenset(path.stem for path in (self.state / "approved").glob("*.py"))
+        return frozenset(path.stem for path in self.state.glob("approved/*.py"))
 
     def approve(self, digest: str) -> None:
         with must_be("written", folder := self.state / "approved"):

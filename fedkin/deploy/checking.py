@@ -111,10 +111,10 @@ def _data(kit: SiteKit, config: Json) -> str:
             found += f"; the encoder's hash is {table.encoder.located.digest[:SHORT]}"
         # A split by time depends on the other sites.
         test = 0 if data.order_by else data.test
-        fewest = least(owner, settings)
+        min_rows = least(owner, settings)
         split = Split(seed=settings.seed, test=test, column=data.split_column, person=data.person)
         fitted = table.take(split.uses(site, table) != Use.TEST)
-        if why := refusal(table, data, fewest) or shortfall(fitted, data, True, fewest):
+        if why := refusal(table, data, min_rows) or shortfall(fitted, data, True, min_rows):
             raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
     return "\n".join([found, *(worded(k, x, repr(site)) for k, x in suspicions.items())])
 

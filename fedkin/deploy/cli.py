@@ -98,17 +98,18 @@ def approve(
     if not isinstance(site := open_kit(kit), SiteKit):
         raise FedkinError(f"{site.path} is the coordinator's kit. Only a site's owner approves.")
     approvals = Approvals(site.state, site.settings.site)
-    asked = {digest: rest for digest, *rest in approvals.asked()}
+    asked = approvals.asked()
     for given in hashes or ():
         if not (found := [x for x in asked if len(given) >= SHORT and x.startswith(given.lower())]):
             raise FedkinError(f"No file {given} is waiting. `fedkin deploy approve` shows them.")
         approvals.approve(found[0])
         print(f"Approved {found[0]}. It can read all that the node can.")
-    for digest, (note, source) in {} if hashes else asked.items():
-        print(f"{note}\nSHA-256 {digest}\n\n{source}\n")
-        print(f"To let it run, and so read your file: fedkin deploy approve {digest[:SHORT]}\n")
-    if not (hashes or asked):
-        print("No file is waiting for approval.")
+    if not hashes:
+        for digest, text in asked.items():
+            print(text)
+            print(f"To let it run, and so read your file: fedkin deploy approve {digest[:SHORT]}\n")
+        if not asked:
+            print("No file is waiting for approval.")
 
 
 @app.command()

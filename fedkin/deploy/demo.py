@@ -1,8 +1,9 @@
 """The deployment that the checkout's docker-compose.yml starts: three sites, made-up data."""
 
-import csv
 import shutil
 from pathlib import Path
+
+import pandas as pd
 
 from base.seeds import stream
 from fedkin.deploy.writing import Deployment
@@ -18,7 +19,7 @@ def write_demo(folder: Path) -> None:
     deployment = Deployment(folder)
     if (done := deployment.coordinator.path / "state/demo").exists():
         return
-    for path in [path for path in folder.rglob("*") if path.is_file()]:
+    for path in filter(Path.is_file, folder.rglob("*")):
         path.unlink()  # of a start that was cut short
     deployment.create(["proxy"], 8443, list(SITES))
     shutil.rmtree(folder / "authority")
@@ -35,7 +36,6 @@ def write_samples(site: str, path: Path) -> None:
     rng = stream(0, "demo", site)
     kinds = rng.integers(3, size=_ROWS)
     values = (centres[kinds] + rng.normal(size=(_ROWS, _COLUMNS))).round(3)
-    header = [*(f"marker {number + 1}" for number in range(_COLUMNS)), TARGET]
-    rows = ([*row, SITES[site][kind]] for row, kind in zip(values.tolist(), kinds, strict=True))
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+    table = pd.DataFrame(values).rename(columns=lambda number: f"marker {number + 1}")
+    table[TARGET] = [SITES[site][kind] for kind in kinds]
+    table.to_csv(path, index=False)

@@ -16,7 +16,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from base.errors import FedkinError
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, KEY, read_file
@@ -47,7 +47,7 @@ class Authority:
         return cls(load_tls_key(folder / _AUTHORITY_KEY), load_certificate(folder / AUTHORITY))
 
     def save(self, folder: Path) -> None:
-        write_secret(folder / _AUTHORITY_KEY, _private(self.key, PrivateFormat.PKCS8))
+        _write_key(folder / _AUTHORITY_KEY, self.key)
         self.publish(folder)
 
     def publish(self, folder: Path) -> None:
@@ -64,7 +64,7 @@ class Authority:
             .add_extension(ours, critical=False)
             .sign(self.key, hashes.SHA384())
         )
-        write_secret(folder / KEY, _private(key, PrivateFormat.PKCS8))
+        _write_key(folder / KEY, key)
         (folder / CERTIFICATE).write_bytes(certificate.public_bytes(Encoding.PEM))
 
 
@@ -82,7 +82,7 @@ def host_name(host: str) -> x509.GeneralName:
 
 def new_node_key(path: Path) -> ec.EllipticCurvePublicKey:
     key = _new_key()
-    write_secret(path, _private(key, PrivateFormat.OpenSSH))
+    _write_key(path, key, PrivateFormat.OpenSSH)
     return key.public_key()
 
 
@@ -129,12 +129,14 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP384R1())
 
 
-def _private(key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> bytes:
-    return key.private_bytes(Encoding.PEM, form, serialization.NoEncryption())
+def _write_key(
+    path: Path, key: ec.EllipticCurvePrivateKey, form: PrivateFormat = PrivateFormat.PKCS8
+) -> None:
+    write_secret(path, key.private_bytes(Encoding.PEM, form, serialization.NoEncryption()))
 
 
 def _name(text: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+    return x509.Name.from_rfc4514_string(f"CN={text}")
 
 
 def _builder(

@@ -147,14 +147,12 @@ def card_name(public_key: bytes) -> str:
 
 
 def read_file(path: Path) -> bytes:
-    with must_be("read", path, "Restore it."):
-        try:
-            return path.read_bytes()
-        except PermissionError:
-            raise FedkinError(
-                f"{path} may not be read by this user. Make the user who runs fedkin own the kit; "
-                "for containers, set FEDKIN_USER in .env to the owner's `id -u`:`id -g`."
-            ) from None
+    remedy = (
+        "Restore it, and make the user who runs fedkin own the kit. For containers, set "
+        "FEDKIN_USER in .env to the owner's `id -u`:`id -g`."
+    )
+    with must_be("read", path, remedy):
+        return path.read_bytes()
 
 
 def _read(path: Path, kind: type[S]) -> S:

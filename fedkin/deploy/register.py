@@ -11,7 +11,7 @@ from server_app.flower_private import Control
 from server_app.recording import versions
 
 
-def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str]:
+def _wanted_keys(kit: CoordinatorKit, registered: dict[str, bytes]) -> dict[bytes, str]:
     """Return the keys that should be registered, each with its site.
 
     A file that cannot be read changes nothing: Flower never takes a withdrawn key back.
@@ -22,25 +22,26 @@ def _wanted_keys(kit: CoordinatorKit, held: dict[str, bytes]) -> dict[bytes, str
             key = keys.as_registered(keys.load_public_key(path))
         except FedkinError as error:
             log.warning("Warning: %s", error)
-            key = held.get(site, b"")
+            key = registered.get(site, b"")
         if key in wanted:
             log.warning("Warning: %s is the key of another site too. Each needs its own.", path)
-        if key and (key not in wanted or held.get(site) == key):
+        if key and (key not in wanted or registered.get(site) == key):
             wanted[key] = site
     return wanted
 
 
 def synchronise(kit: CoordinatorKit, control: Control) -> None:
     """Register and unregister keys, and write the card by which a site can see that it is known."""
-    nodes, held = control.nodes(), set()
+    nodes = control.nodes()
     wanted = _wanted_keys(kit, {node.name: node.key for node in nodes})
+    missing = set(wanted)
     for node in nodes:
         if wanted.get(node.key) == node.name:
-            held.add(node.key)
+            missing.discard(node.key)
         else:
             control.unregister(node.id)
             log.info("Unregistered %r", node.name)
-    for key in wanted.keys() - held:
+    for key in missing:
         try:
             control.register(key, wanted[key])
             log.info("Registered %r", wanted[key])

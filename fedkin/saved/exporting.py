@@ -50,11 +50,11 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
 
 def new_folder(out: Path) -> RunFolder:
     """Make a run folder, unless `out` already holds something."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    if (folder := RunFolder(out)).occupied:
         raise FedkinError(
             f"{out} already exists, and nothing is overwritten. Choose another --out."
         )
-    (folder := RunFolder(out)).make()
+    folder.make()
     return folder
 
 

@@ -50,11 +50,12 @@ def write_predictions(table: Table, predictions: Predictions, file: TextIO) -> N
     table = replace(table, faults={})
     files = [x.name for cells in table.columns.values() for x in pictures_in(cells)]
     columns: dict[str, list[Any]] = {"file": files} if files else {}
-    for name in (name for name, cells in table.columns.items() if cells.ndim == 1):
+    for name, cells in table.columns.items():
         spare = name  # a column of the user's keeps its cells, under another name
         while spare in added or (spare != name and spare in table.columns):
             spare = f"previous_{spare}"
-        columns[spare] = table[name].tolist()
+        if cells.ndim == 1:
+            columns[spare] = table[name].tolist()
     # Only NaN differs from itself, and it becomes an empty cell.
     columns |= {
         name: [x if x == x else None for x in values.tolist()] for name, values in added.items()

@@ -36,11 +36,12 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         centre = _centre(stored, model, name, site.fitting)
         weights, shared = refine(model, site.fitting, centre, _variances(stored, model))
         models.append(weights)
-        entries[name] = {"group": None, "shared": shared, "train": {}, "test": {}}
-        entries[name]["rows"] = {part: len(rows) for part, rows in parts.items()}
-        for part, rows in ((part, rows) for part, rows in parts.items() if len(rows)):
-            outputs = model.outputs(weights, rows.x)
-            entries[name][part] = model.family.scores(outputs, rows.y, schema.target, rows.weights)
+        entry = entries[name] = {"group": None, "shared": shared, "train": {}, "test": {}}
+        entry["rows"] = {part: len(rows) for part, rows in parts.items()}
+        for part, rows in parts.items():
+            if len(rows):
+                outputs = model.outputs(weights, rows.x)
+                entry[part] = model.family.scores(outputs, rows.y, schema.target, rows.weights)
     if not any(x["rows"]["train"] for x in entries.values()):
         raise FedkinError(
             f"No row to fit at {listing(tables, 4)} has a value of {schema.target.name!r}. Add "
@@ -89,9 +90,8 @@ def _centre(stored: Stored, model: Linear, site: str, rows: Rows) -> Array:
     These are a mixed model's common weights, or else the site's own in the run. A new site gets
     those of the run's models that has the lowest loss on its rows.
     """
-    first = model.pack({name: stack[0] for name, stack in stored.parameters.items()})
     if "variances" in (stored.description.welcome or {}):
-        return first
+        return model.pack({name: stack[0] for name, stack in stored.parameters.items()})
     if site in stored.rows:
         return stored.weights_of(site)
     each = {row: name for name, row in stored.rows.items()}.values()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from base.arrays import Json
 from base.errors import FedkinError
@@ -34,44 +34,32 @@ _ALWAYS_HASHED = re.compile(
 )
 
 
-class Grid(NamedTuple):
-    """The settings that all runs share, and the values to try for each of the others."""
-
-    fixed: Json
-    varied: dict[str, list[Any]]
-
-    def points(self) -> list[Json]:
-        """Return every combination of the varied settings."""
-        if math.prod(map(len, self.varied.values())) > MOST_RUNS:
-            raise FedkinError(
-                f"This sweep has more than the limit of {MOST_RUNS:,} runs. Vary less."
-            )
-        return [dict(zip(self.varied, x, strict=True)) for x in product(*self.varied.values())]
+def points(varied: Json) -> list[Json]:
+    """Return every combination of the values to try."""
+    if not varied or not all(isinstance(some, list) and some for some in varied.values()):
+        raise FedkinError("A sweep needs values to try, as in gtv.alpha=0.1,1,10 seed=0..4.")
+    if "out" in varied:
+        raise FedkinError("A sweep has one `out`, which holds all its runs. Give one.")
+    if math.prod(map(len, varied.values())) > MOST_RUNS:
+        raise FedkinError(f"This sweep has more than the limit of {MOST_RUNS:,} runs. Vary less.")
+    return [dict(zip(varied, x, strict=True)) for x in product(*varied.values())]
 
 
-def from_words(configs: Sequence[Path | Json]) -> Grid:
-    """Return the grid that the command line's files and KEY=VALUE words describe.
+def from_words(configs: Sequence[Path | Json]) -> tuple[Json, Json]:
+    """Return the fixed settings and the values to try, from files and KEY=VALUE words.
 
     Commas or a TOML array vary a setting, unless it is itself a list. Repeating a key varies any.
     """
     files = [config for config in configs if isinstance(config, Path)]
     values = {key: _values(key, x) for key, x in merge(*files).items()}
     typed: defaultdict[str, list[Any]] = defaultdict(list)
-    for config in (config for config in configs if config not in files):
-        for key, value in merge(config).items():
-            typed[key] += _values(key, value)
+    for config in configs:
+        if config not in files:
+            for key, value in merge(config).items():
+                typed[key] += _values(key, value)
     values |= typed
     varied = {key: some for key, some in values.items() if len(some) != 1}
-    return checked({key: some[0] for key, some in values.items() if key not in varied}, varied)
-
-
-def checked(fixed: Json, varied: Json) -> Grid:
-    """Return a grid, after checking that it varies something and has one `out`."""
-    if not varied or not all(isinstance(some, list) and some for some in varied.values()):
-        raise FedkinError("A sweep needs values to try, as in gtv.alpha=0.1,1,10 seed=0..4.")
-    if "out" in varied:
-        raise FedkinError("A sweep has one `out`, which holds all its runs. Give one.")
-    return Grid(fixed, varied)
+    return {key: some[0] for key, some in values.items() if key not in varied}, varied
 
 
 def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:

@@ -15,7 +15,7 @@ from base.screen import progress
 from fedkin.config import Config, merge
 from fedkin.given_rows import Rows, handed_over
 from fedkin.runtimes.embedded import run_embedded
-from fedkin.sweeping.grid import MOST_RUNS, Grid, checked, folder_name
+from fedkin.sweeping.grid import MOST_RUNS, folder_name, points
 from server_app.report.formatting import as_words
 from server_app.run_folder.folder import RunFolder
 from strategies.engine.parallel import cores
@@ -56,21 +56,22 @@ def sweep(
         for key, x in vary.items()
     }
     with handed_over(sites, merge(*configs, settings)) as fixed:
-        grid = checked(fixed, merge(lists))
-        return carry_out(grid, quiet).table
+        return carry_out(fixed, merge(lists), quiet).table
 
 
-def carry_out(grid: Grid, quiet: bool) -> "Tally":
-    """Carry out the grid's runs that are not yet complete, and write the results of all."""
+def carry_out(fixed: Json, varied: Json, quiet: bool) -> "Tally":
+    """Carry out the runs that are not yet complete, and write the results of all."""
     from joblib import Parallel, delayed
 
-    from fedkin.sweeping.tally import Tally
+    from fedkin.sweeping.tally import write_tally
 
-    out, digest = _folder(grid), cache(file_digest)
-    planned: dict[Path, Settings] = {}
-    labels = {}
-    for point in grid.points():  # a mistake in any shows before the first run starts
-        settings = Settings.load({"report": False} | grid.fixed | point).anchored()
+    name = fixed.get("out") or f"runs/{time.strftime('%Y%m%d-%H%M%S')}-sweep"
+    out, digest = Path(name).expanduser().absolute(), cache(file_digest)
+    if RunFolder(out).occupied and not (out / _RUNS).is_dir():
+        raise FedkinError(f"{out} already exists, and holds no sweep. Choose another `out`.")
+    planned, labels = {}, {}
+    for point in points(varied):  # a mistake in any shows before the first run starts
+        settings = Settings.load({"report": False} | fixed | point).anchored()
         choose_methods(settings)
         path = out / _RUNS / folder_name(settings, digest)
         labels[path] = as_words(point)
@@ -89,18 +90,7 @@ def carry_out(grid: Grid, quiet: bool) -> "Tally":
             if error:
                 errors[path] = error
                 _log.info("The run with %s failed: %s", labels[path], error)
-    tally = Tally(out, list(grid.varied), planned, errors)
-    tally.write()
-    return tally
-
-
-def _folder(grid: Grid) -> Path:
-    """Return the sweep's folder, which must be new or hold an earlier sweep."""
-    out = grid.fixed.get("out") or f"runs/{time.strftime('%Y%m%d-%H%M%S')}-sweep"
-    path = Path(out).expanduser().absolute()
-    if path.exists() and not (path / _RUNS).is_dir() and (path.is_file() or any(path.iterdir())):
-        raise FedkinError(f"{path} already exists, and holds no sweep. Choose another `out`.")
-    return path
+    return write_tally(out, list(varied), planned, errors)
 
 
 def _notebook_strategies(settings: Settings) -> list[type[Method]]:

@@ -6,7 +6,7 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -79,25 +79,27 @@ class RunFolder:
             raise FedkinError("`resume` needs to know which run. Set `out` to its folder.")
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{strategy}-{secrets.token_hex(2)}"
         folder = cls((Path(out).expanduser() if out else Path("runs", name)).absolute())
-        with must_be("made", f"The folder {folder.path}", "Choose another `out`."):
-            occupied = folder.path.exists() and (
-                folder.path.is_file() or any(folder.path.iterdir())
-            )
-        if occupied and not (resume and (folder.path / LOG).exists()):
+        if folder.occupied and not (resume and (folder.path / LOG).exists()):
             raise folder._taken()
         return folder
 
+    @property
+    def occupied(self) -> bool:
+        """Whether its path is a file, or a folder that holds something."""
+        with self._making():
+            return self.path.exists() and (self.path.is_file() or any(self.path.iterdir()))
+
     def claim(self, resume: bool) -> None:
         """Make the folder. Of two runs that start in it at once, only one gets past this."""
-        with must_be("made", f"The folder {self.path}", "Choose another `out`."):
-            self.make()
+        self.make()
+        with self._making():
             try:
                 (self.path / LOG).touch(exist_ok=resume)
             except FileExistsError:
                 raise self._taken() from None
 
     def make(self) -> None:
-        with must_be("made", f"The folder {self.path}", "Choose another `out`."):
+        with self._making():
             self.path.mkdir(parents=True, exist_ok=True)
 
     def written(self) -> Json:
@@ -123,12 +125,8 @@ class RunFolder:
     def holds_only_a_failure(self) -> bool:
         """Whether a run failed here before it had anything to keep."""
         with suppress(FedkinError, OSError):
-            only_said = {x.name for x in self.path.iterdir()} <= {RESULT, REPORT, LOG, LOCK}
-            return (
-                only_said
-                and (self.path / LOG).exists()
-                and self.written().get("status") == "failed"
-            )
+            names = {x.name for x in self.path.iterdir()} - {REPORT, LOCK}
+            return names == {RESULT, LOG} and self.written().get("status") == "failed"
         return False
 
     def write_result(self, result: Result) -> None:
@@ -151,7 +149,7 @@ class RunFolder:
         return list(csv.DictReader(lines))
 
     def write_models(self, job: Job, fit: Fit, rare: Rare) -> None:
-        rows = zip(job.sites, fit.weights.index.tolist(), strict=True)
+        rows, plugin = zip(job.sites, fit.weights.index.tolist(), strict=True), fit.model.plugin
         description = Description(
             model=fit.model.model_dump(mode="json"),
             schema=job.schema,
@@ -160,11 +158,11 @@ class RunFolder:
             welcome=fit.welcome,
             rare=rare,
             fit="",
-            source=checksums.of(fit.model.plugin.source) if fit.model.plugin else "",
+            source=checksums.of(plugin.source) if plugin else "",
             **job.settings.data.lists(),
         )
-        if fit.model.plugin:
-            write_whole(self.path / SOURCE, fit.model.plugin.source)
+        if plugin:
+            write_whole(self.path / SOURCE, plugin.source)
         self.write_new_models(description, fit.model.unpack_heads(fit.trunk, fit.weights.options))
 
     def write_new_models(self, description: Description, parameters: dict[str, Array]) -> None:
@@ -182,12 +180,12 @@ class RunFolder:
         """Keep other processes from changing the folder meanwhile."""
         with must_be("changed", self.path):
             try:
-                held = FileLock(self.path / LOCK).acquire(blocking=wait)
+                lock = FileLock(self.path / LOCK).acquire(blocking=wait)
             except Timeout:
                 raise FedkinError(
                     f"A run is still going on in {self.path}. Wait for it, or stop it first."
                 ) from None
-        with held:
+        with lock:
             yield
 
     def is_free(self) -> bool:
@@ -209,6 +207,9 @@ class RunFolder:
         write_whole(
             self.path / name, checksums.signed_json(f"{text}\n".encode(errors="backslashreplace"))
         )
+
+    def _making(self) -> AbstractContextManager[None]:
+        return must_be("made", f"The folder {self.path}", "Choose another `out`.")
 
     def _taken(self) -> FedkinError:
         resumable = (self.path / LOG).exists() and not self.completed

@@ -48,13 +48,10 @@ def rules(outcome: Outcome) -> list[RuleResult]:
         return []
     head = fit.weights.options[fit.weights.index[fit.weights.index >= 0]].mean(axis=0)
     weights = np.concatenate([fit.trunk, head])[model.places[:, schema.plain : -1]].T
-    if isinstance(target := schema.target, Classes):
-        names = target.labels[-model.columns :]
-    else:
-        names, weights = (
-            (target.name,),
-            weights * (target.scale if isinstance(target, Quantity) else 1),
-        )
+    target = schema.target
+    names = target.labels[-model.columns :] if isinstance(target, Classes) else (target.name,)
+    if isinstance(target, Quantity):
+        weights = weights * target.scale
     texts = in_words(schema.rules, schema.features)
     return [
         RuleResult(rule=texts[at], adds=dict(zip(names, weights[at].tolist(), strict=True)))

@@ -61,8 +61,11 @@ class Job:
         before, fold = self.settings.flat(), other.schema.split.fold
         settings = {k: value for k, value in other.settings.flat().items() if value != before[k]}
         change: Json = {"settings": settings}
-        change |= {} if other.schema.rules == self.schema.rules else {"rules": other.schema.rules}
-        return change | ({} if fold == self.schema.split.fold else {"fold": fold})
+        if other.schema.rules != self.schema.rules:
+            change["rules"] = other.schema.rules
+        if fold != self.schema.split.fold:
+            change["fold"] = fold
+        return change
 
     def rng(self, purpose: str, site: str = "", round: int = 0) -> np.random.Generator:
         """Return the generator that the run's seed gives for these arguments."""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from base.arrays import Json
 from strategies.engine.contract import Job, Part
 from strategies.engine.plans import Phase, Plan, Replies, Request, State
-from strategies.engine.stacked import StackedParts
+from strategies.engine.replies import StackedParts
 from strategies.engine.steps import Step
 
 K = TypeVar("K")

@@ -127,11 +127,10 @@ class Procedure(Strategy, Generic[T]):
         if not (due or state.round == 1 or phase.ended(state)):
             return
         self._logged = time.monotonic()
-        metrics = [f"{name} {x:.4g}" for name, x in state.metrics.items() if "/bytes" not in name]
-        details = [f"exchange {self.federation.journal.exchanges}", *metrics]
+        details = [f"exchange {self.federation.journal.exchanges}"]
+        details += [f"{name} {x:.4g}" for name, x in state.metrics.items() if "/bytes" not in name]
         # Plans that share exchanges each count their own rounds, among the metrics.
-        counted = phase.rounds > 1 and not any(name.endswith("/round") for name in state.metrics)
-        if counted:
+        if phase.rounds > 1 and not any(name.endswith("/round") for name in state.metrics):
             step = f"{phase.name} {state.round}/{phase.rounds}"
         else:
             step, details = "", [phase.name, *details]

@@ -11,6 +11,7 @@ from data.schema.targets import EVENTS
 from fedkin.checks import suite
 from fedkin.checks.case import Case, outcome
 from fedkin.checks.suite import CHECKS
+from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import personal
 from strategies.registry import METHODS
 from strategies.shared.method import Method
@@ -105,8 +106,7 @@ def test_the_common_checks(tmp_path, settings, checks):
 
 
 def test_every_check_is_either_of_each_method_or_of_the_engine():
-    once = {suite.same_seed_same_result, suite.reply_order_changes_nothing}
-    assert {*OF_THE_TASK, *OF_THE_METHOD} == set(CHECKS) - once
+    assert {*OF_THE_TASK, *OF_THE_METHOD} == set(CHECKS) - {suite.same_seed_same_result}
 
 
 @pytest.fixture
@@ -117,7 +117,11 @@ def case(tmp_path):
 
 
 def test_the_order_of_the_replies_changes_nothing(case):
-    assert not list(suite.reply_order_changes_nothing(case))
+    class Reversing(EmbeddedGrid):
+        def pull_messages(self, message_ids):
+            return super().pull_messages(message_ids)[::-1]
+
+    assert outcome(case.run(Reversing(nodes=3))) == outcome(case.run(EmbeddedGrid(nodes=3)))
 
 
 def test_the_check_of_absence_can_fail_for_a_strategy_of_one_exchange(tmp_path, monkeypatch):

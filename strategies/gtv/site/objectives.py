@@ -16,7 +16,7 @@ from models.linear.stack import SMALL, Design, Stack
 from strategies.engine import Given, Inputs, Job, Part, batch_step
 from strategies.engine.inputs import Amount
 from strategies.engine.parallel import site_by_site, stacks
-from strategies.engine.stacked import StackedParts
+from strategies.engine.replies import StackedParts
 from strategies.engine.steps import Step, given_at
 from strategies.shared.training import train
 
