@@ -75,6 +75,12 @@ def submit(cluster, out, settings, *more):
         return subprocess.Popen(line, stdout=printed, stderr=printed, preexec_fn=heed)
 
 
+def logged(out):
+    """Return the run's log. Unlike what the command prints, it has every slow round."""
+    log = Path(out, "run.log")
+    return log.read_text() if log.exists() else ""
+
+
 def printed(out):
     return Path(f"{out}.txt").read_text()
 
@@ -203,10 +209,10 @@ def test_a_site_is_added_joins_a_finished_run_and_is_removed(cluster, embedded, 
 def test_a_run_outlives_the_superlink_its_command_and_ctrl_c(cluster, embedded):
     settings = BRIEF | {"rounds": 4, "federation.quorum": 1, "federation.deadline": 120}
     first = submit(cluster, "out", settings)
-    wait_until(lambda: "average 1/4" in printed("out"))
+    wait_until(lambda: "average 1/4" in logged("out"))
     cluster.kill("superlink")
     cluster.start("superlink")
-    wait_until(lambda: "average 2/4" in printed("out") or first.poll() is not None, 200)
+    wait_until(lambda: "average 2/4" in logged("out") or first.poll() is not None, 200)
     first.kill()
     assert first.wait() == -signal.SIGKILL, printed("out")
 
@@ -259,7 +265,7 @@ def silent_in_training(sent, reply):
 def test_below_the_quorum_the_printed_command_resumes_the_run(cluster, embedded):
     settings = BRIEF | {"rounds": 2, "federation.quorum": 1, "federation.deadline": 40}
     process = submit(cluster, "out", settings)
-    wait_until(lambda: "average 1/2" in printed("out"))
+    wait_until(lambda: "average 1/2" in logged("out"))
     cluster.stop("s01")
     assert process.wait(120) == 1
     assert "For 's01'" in printed("out")
@@ -308,7 +314,7 @@ class Processes(fedkin.FedAvg):
 def test_a_run_goes_on_without_a_site_that_has_left(cluster):
     settings = BRIEF | {"rounds": 3, "federation.quorum": 1, "federation.deadline": 40}
     process = submit(cluster, "out", settings)
-    wait_until(lambda: "average 1/3" in printed("out"))
+    wait_until(lambda: "average 1/3" in logged("out"))
     cluster.stop("s01")
     try:
         assert process.wait(120) == 1
