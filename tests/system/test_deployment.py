@@ -240,7 +240,7 @@ def test_a_node_that_dies_in_mid_upload_costs_one_deadline_and_returns(cluster, 
     cluster.relay.allowance = float("inf")
     cluster.start("s02")
 
-    wait_until(lambda: "  average" in printed("out"), 170)
+    wait_until(lambda: "| average" in logged("out"), 170)
     assert time.monotonic() - killed < 3 * deadline  # Flower alone takes 180 s
     assert process.wait(120) == 0, printed("out")
     deployed = fedkin.load("out")
