@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,12 +45,20 @@ def must_be(done: str, path: Path | str, remedy: str = "Check its permissions.")
         raise FedkinError(f"{path} cannot be {done} ({error.strerror}). {remedy}") from None
 
 
+def make_writable(folder: Path, remedy: str, mode: int = 0o777) -> None:
+    """Make a folder if it is missing, and check that a file can be written in it."""
+    with must_be("written", folder, remedy):
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
 def copy_files(files: Iterable[Path], root: Path, folder: Path) -> None:
     """Give each file the place in `folder` that it has in `root`."""
-    for file in (file for file in files if file.is_file() and file.suffix != ".pyc"):
-        (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        with must_be("copied", file):
-            shutil.copyfile(file, copy)
+    for file in files:
+        if file.is_file() and file.suffix != ".pyc":
+            (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            with must_be("copied", file):
+                shutil.copyfile(file, copy)
 
 
 def file_digest(path: Path) -> str:

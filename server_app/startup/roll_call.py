@@ -11,7 +11,7 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from data.schema.profiles import Profile
 from strategies.engine import wire
-from strategies.engine.delivery import LOST, OFFLINE, Delivery, fault_of, in_background
+from strategies.engine.delivery import LOST, OFFLINE, deliver, fault_of, in_background
 from strategies.engine.federation import letting_go, may_go_on_without
 from strategies.engine.waiting import Wait
 from strategies.settings import Settings
@@ -19,8 +19,6 @@ from strategies.settings import Settings
 _POLL_SECONDS = 0.2
 _REMOTE_POLL_SECONDS = 1.0
 _DAY = 86_400
-#: Whom the roll call waits for, if it cannot name them.
-UNNAMED = "more sites"
 
 
 @dataclass
@@ -97,7 +95,7 @@ class RollCall:
             if self._ask(*online(self._grid, deadline), seconds):
                 continue
             if self._roster.remote or not self._answered:
-                wait.remind(self._lacking, self._way_out())
+                wait.remind(self._lacking(), self._way_out())
             time.sleep(_REMOTE_POLL_SECONDS if self._roster.remote else _POLL_SECONDS)
         self._roster.profiles = dict(sorted(self._roster.profiles.items()))
         return self._roster
@@ -114,7 +112,7 @@ class RollCall:
         if self._earlier:
             return listing(sorted(self._earlier - self._roster.nodes.keys()), 4)
         silent = listing(sorted(self._roster.silent), 4)
-        return f"{UNNAMED}, such as {silent}" if silent else UNNAMED
+        return f"more sites, such as {silent}" if silent else "more sites"
 
     def _way_out(self) -> str:
         """Say how to go on with the sites that have answered, if that is possible."""
@@ -154,7 +152,7 @@ class RollCall:
         messages = [Message(content, node, wire.ROLL_CALL, ttl=seconds) for node in new]
         if remote:
             hosted = {node: [name or f"node {node}"] for node, name in new.items()}
-            replies = Delivery(self._grid, messages, hosted).replies(seconds, needed=0)
+            replies = deliver(self._grid, messages, hosted, seconds, needed=0)
         else:
             replies = list(self._grid.send_and_receive(messages, timeout=seconds))
         answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
