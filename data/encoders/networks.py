@@ -30,11 +30,7 @@ def load(name: str, located: Located, modality: Modality) -> Network:
             f"The encoder {name!r} takes no {modality}: it has no {_SIGNS[modality][0]}.json. "
             "Choose one that does. With data.text the text is encoded, and otherwise the images."
         )
-    # transformers would show a progress bar, and list the unused heads.
-    logging = library("transformers.utils.logging")
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    with _blamed_on(name), tempfile.TemporaryDirectory(prefix="fedkin") as folder:
+    with _blamed_on(name), _quietly(), tempfile.TemporaryDirectory(prefix="fedkin") as folder:
         for key, path in located.files.items():
             if path.name == "config.json" and "quantization_config" in json.loads(
                 path.read_bytes()
@@ -104,3 +100,18 @@ def _blamed_on(name: str) -> Iterator[None]:
         raise FedkinError(
             f"The encoder {name!r} cannot be used ({first_line(error)}). {remedy}"
         ) from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence transformers, which would show a progress bar and list the unused heads."""
+    logging = library("transformers.utils.logging")
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()

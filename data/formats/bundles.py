@@ -37,9 +37,7 @@ def from_npz(
         with np.lib.npyio.NpzFile(file) as archive:
             assert archive.zip is not None
             check_bytes(sum(member.file_size for member in archive.zip.infolist()), origin)
-            arrays = {name.strip(): np.asarray(x) for name, x in archive.items()}
-        if any(x.dtype.names for x in arrays.values()):
-            raise ValueError("it holds records: save each field as an array of its own")
+            arrays = dict(x for name in archive for x in _fields(name.strip(), archive[name]))
     except (ValueError, BadZipFile, zlib.error) as error:
         raise FedkinError(
             f"{origin} is not an npz file of numbers and text ({error}). "
@@ -122,6 +120,16 @@ def join_split(parts: Mapping[str, Table]) -> Table:
     table = stack(list(parts.values()), parts["train"].origin)
     uses = np.repeat(np.array(list(parts), dtype=TEXT), [len(part) for part in parts.values()])
     return replace(table, columns=table.columns | {GIVEN_SPLIT: uses})
+
+
+def _fields(name: str, array: Any) -> Iterator[tuple[str, Array]]:
+    """Yield an array, or each field of an array of records. A field keeps the array's split."""
+    array = np.asarray(array)
+    split = next((part for part in ("_train", "_test") if name.endswith(part)), "")
+    for field in array.dtype.names or ():
+        yield from _fields(field.strip() + split, array[field])
+    if not array.dtype.names:
+        yield name, array
 
 
 def _column(name: str, array: Array, origin: str) -> Array:

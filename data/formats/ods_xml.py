@@ -1,12 +1,29 @@
 """What calamine does not tell of an ods workbook, from the XML inside it."""
 
+import io
+import re
 from collections.abc import Iterator
+from typing import IO
 from xml.etree.ElementTree import Element, fromstring
 from zipfile import ZipFile
 
 from data.formats.sheet_xml import BROKEN, Place, attribute
 
 _CONTENT = "content.xml"
+_MANY_EMPTY_ROWS = re.compile(
+    rb'(?<=number-rows-repeated=")\d{5,}(?="[^>]*>(?:\s*<table:table-cell(?![^>]*value)[^>]*/>)+\s*</table:table-row>)'
+)
+
+
+def compact(archive: ZipFile, file: IO[bytes]) -> IO[bytes]:
+    """Close any gap of 10,000 rows. calamine fills in all sheets, up to their farthest cells."""
+    content, gaps = _MANY_EMPTY_ROWS.subn(b"1", _content(archive))
+    if gaps:
+        with ZipFile(file := io.BytesIO(), "w") as copy:
+            for name in archive.namelist():
+                copy.writestr(name, content if name == _CONTENT else archive.read(name))
+    file.seek(0)
+    return file
 
 
 def merged(archive: ZipFile, sheet: str) -> Iterator[tuple[Place, Place]]:
@@ -28,7 +45,7 @@ def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
 
 def _cells(archive: ZipFile, sheet: str, sign: bytes) -> Iterator[tuple[Place, Element]]:
     """Yield a sheet's cells, unless the file lacks the bytes `sign`, since parsing is slow."""
-    content = archive.read(_CONTENT) if _CONTENT in archive.namelist() else b""
+    content = _content(archive)
     for table in fromstring(content).iterfind(".//{*}table") if sign in content else ():
         row = 0
         for cells in table.iterfind(".//{*}table-row") if attribute(table, "name") == sheet else ():
@@ -37,6 +54,10 @@ def _cells(archive: ZipFile, sheet: str, sign: bytes) -> Iterator[tuple[Place, E
                 yield (row, column), cell
                 column += _count(cell, "columns-repeated")
             row += _count(cells, "rows-repeated")
+
+
+def _content(archive: ZipFile) -> bytes:
+    return archive.read(_CONTENT) if _CONTENT in archive.namelist() else b""
 
 
 def _count(element: Element, what: str) -> int:

@@ -11,8 +11,21 @@ from zipfile import ZipFile
 Place: TypeAlias = tuple[int, int]
 
 _BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
+_EXTENT = re.compile(rb'dimension ref="(?:\w+:)?(\w+)"')
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 BROKEN = "#REF!", "#NAME?"
+#: calamine takes 32 bytes for each cell up to the farthest one, filled or not.
+_MANY_CELLS = 1_000_000
+
+
+def is_sparse(archive: ZipFile, sheet: str) -> bool:
+    """Say whether a stray far cell makes the sheet far larger than what it holds."""
+    if not (part := _part(archive, sheet)):
+        return False
+    with archive.open(part) as file:
+        extent = _EXTENT.search(file.read(4096))
+    row, column = _place(extent[1].decode()) if extent else (0, 0)
+    return (row + 1) * (column + 1) > max(archive.getinfo(part).file_size, _MANY_CELLS)
 
 
 def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:

@@ -59,9 +59,8 @@ def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", Z
     # An xls file is no archive, and so has no XML to ask.
     with ZipFile(file) if is_zipfile(file) else ZipFile(io.BytesIO(), "w") as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), origin)
-        file.seek(0)
         try:
-            with CalamineWorkbook.from_filelike(file) as book:
+            with CalamineWorkbook.from_filelike(ods_xml.compact(archive, file)) as book:
                 yield book, archive
         except BaseException as error:
             # A date far out of range overflows, or makes the library's Rust code panic.
@@ -71,12 +70,11 @@ def opened(file: IO[bytes], origin: str) -> Iterator[tuple["CalamineWorkbook", Z
             if "Cell limit" in str(error):
                 raise FedkinError(
                     f"A sheet of {origin} spans more than the limit of 100 million cells. Clear "
-                    "any stray cell far from the table (Ctrl+End finds it), or save it as CSV. "
-                    "If the rows are on another sheet of an xlsx file, name that in data.sheet."
+                    "any stray cell far from the table (Ctrl+End finds it), or save it as CSV."
                 ) from None
             raise FedkinError(
                 f"{origin} is not a workbook that can be opened ({error}). "
-                "Save it again as xlsx, with no password and no stray cell far from the table."
+                "Save it again as xlsx, with no password."
             ) from None
 
 
@@ -91,8 +89,12 @@ def read_sheet(
 
     `header_in` looks for a sheet's header, given its first rows and its merged ranges.
     """
-    found, merits = {}, {}
-    for name in _candidates(book, origin, reading):
+    found, merits = {}, dict[str, tuple[int, bool]]()
+    # A sheet with a stray far cell takes much memory, so it is opened only if no other will do.
+    sparse = {x: sheet_xml.is_sparse(archive, x) for x in _candidates(book, origin, reading)}
+    for name in sorted(sparse, key=sparse.__getitem__):
+        if sparse[name] and any(known or not reading.names for known, _ in merits.values()):
+            break
         sheet = book.get_sheet_by_name(name)
         top = sheet.to_python(skip_empty_area=False, nrows=(sheet.start or (0, 0))[0] + 10 * HEAD)
         merged = sheet.merged_cell_ranges or [*ods_xml.merged(archive, name)]

@@ -115,7 +115,6 @@ def test_bad_leaf_files_are_explained(text, complaint):
     [
         ({"x": np.ones((4, 3, 3)), "y": np.ones(5)}, r"'y \(5,\)'.*arrays of one length"),
         ({"x": np.array([{}] * 4), "y": np.ones(4)}, "without Python objects"),
-        ({"x": np.ones(4, "f8,f8"), "y": np.ones(4)}, "each field as an array of its own"),
         ({"x": np.full((4, 3, 3), np.nan), "y": np.ones(4)}, "Row 1 of the array 'x'"),
         ({"x": np.ones((4, 3, 3)), "y": np.eye(4)}, "Site 'b'.*one value a row"),
         ({"x": np.ones((4, 3, 2)), "y": np.arange(4)}, r"shape \(3, 2\) at site 'b'"),

@@ -122,10 +122,11 @@ def test_a_formula_without_a_value_in_an_ods_file(formula):
 def test_a_stray_far_cell_in_an_ods_file():
     across = '<table:table-cell table:number-columns-repeated="16383"/>'
     down = f'<table:table-row table:number-rows-repeated="1048574">{across}</table:table-row>'
-    rows = [cell("a") + cell("b"), cell(1) + cell(2), down]
-    assert cleaned(ods(rows=rows))["b"].tolist() == ["2"]
-    with pytest.raises(FedkinError, match="no stray cell far from the table"):
-        cleaned(ods(rows=[*rows, across + cell("x")]))
+    path = ods(
+        notes=[cell("Read"), down, across + cell("x")],
+        rows=[cell("a") + cell("b"), cell(1) + cell(2)],
+    )
+    assert cleaned(path, names=("a",))["b"].tolist() == ["2"]
 
 
 def test_merged_cells_and_formulas_in_an_xls_file():
@@ -204,14 +205,14 @@ def test_a_named_sheet_is_read_even_if_hidden_and_a_misspelt_one_is_refused():
         cleaned(book(Tabelle1=[["a", "b"], [3, 3]]), sheet="rows")
 
 
-def test_a_stray_far_cell_is_named_unless_another_sheet_is_chosen():
+def test_a_stray_far_cell_matters_only_on_the_sheet_that_is_read():
     def stray(made):
         made["notes"]["XFD1048576"] = "x"
 
     book(stray, notes=[["Read", "me"]], rows=[["a", "b"], [1, 2]])
-    assert cleaned("t.xlsx", sheet="rows")["b"].tolist() == ["2"]
+    assert cleaned("t.xlsx", names=("a",))["b"].tolist() == ["2"]
     with pytest.raises(FedkinError, match=r"limit of 100 million cells\. Clear any stray cell"):
-        cleaned("t.xlsx", names=("a",))
+        cleaned("t.xlsx", sheet="notes")
 
 
 def test_date_cells_beside_dates_as_text_can_be_swapped_back(run):
@@ -286,6 +287,7 @@ def test_a_named_index_is_a_column_however_pandas_stores_it(index):
         (np.array(["é".encode(), b"\xff"]), ["é", "\ufffd"]),
         (np.array(["2024-03-13", "NaT"], "M8[s]"), ["2024-03-13", ""]),
         (np.array([30, "NaT"], "m8[h]"), ["1.25", ""]),
+        (np.array([(1, b"u"), (2.5, b"v")], [("a", float), ("c", "S1")]), ["1", "2.5"]),
         (np.array([True, False]), ["1", "0"]),
         (np.array([1j, 2]), ["1j", "(2+0j)"]),
         (np.array([b"ab", b"cd"], "V2"), ["ab", "cd"]),
