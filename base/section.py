@@ -12,7 +12,8 @@ from pydantic.functional_validators import BeforeValidator, field_validator
 from base.errors import printable
 
 
-def _split(value: Any) -> Any:
+def split_names(value: Any) -> Any:
+    """Split a setting's text at its commas. A list stays as it is."""
     if not isinstance(value, str | int | float):
         return value
     items = next(csv.reader(str(value).splitlines(), skipinitialspace=True), [])
@@ -42,11 +43,19 @@ UpToMillion: TypeAlias = Annotated[int, Field(gt=0, le=1_000_000)]
 Positive: TypeAlias = Annotated[float, Field(ge=1e-30, le=1e30)]
 NonNegative: TypeAlias = Annotated[float, Field(ge=0, le=1e30)]
 #: Flower has no lists, so these travel comma-separated, with CSV's quotes around a comma.
-Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split), PlainSerializer(_join)]
+Names: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(split_names), PlainSerializer(_join)]
 Counts: TypeAlias = Annotated[
-    tuple[UpToMillion, ...], Field(min_length=1), BeforeValidator(_split), PlainSerializer(_join)
+    tuple[UpToMillion, ...],
+    Field(min_length=1),
+    BeforeValidator(split_names),
+    PlainSerializer(_join),
 ]
-
+Times: TypeAlias = Annotated[
+    tuple[Positive, ...],
+    Field(max_length=100),
+    BeforeValidator(split_names),
+    PlainSerializer(_join),
+]
 
 #: Marks a setting whose value may be a path, in which a backslash is no escape.
 PATH = "path"

@@ -6,6 +6,8 @@ from base.errors import FedkinError
 from client_app.owner import Owner
 from data.corrections import Corrections
 from data.reading import FileSettings, file_and_value
+from data.schema.columns import Sites
+from data.schema.products import Product
 from data.schema.splits import Split
 from data.schema.targets import Classes, Clusters, Quantity
 from data.settings import DataSettings
@@ -18,11 +20,14 @@ from strategies.settings import Settings
 
 #: The fields that an owner can forbid, in any step and lane.
 _SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance", "covariance"}
+_SUMMARIES |= {"errors", "time_information"}
 _GRAM = "privacy.products"
 #: The steps that a secure sum may be of, beside private releases. They treat all sites alike.
 _SUMMED = {
     *("column_survey.summarise", "column_survey.count_classes", "column_survey.embed"),
-    *("summaries.summarise", "summaries.marginalise", "effects.measure_scores", "trees.tabulate"),
+    *("summaries.summarise", "summaries.marginalise", "trees.tabulate", "mixed.validate"),
+    *("effects.count_rows", "effects.measure_scores", "column_survey.sum_inputs"),
+    *("describe.tabulate", "describe.count_below", "describe.count_events"),
     *("summed.train", "summed.score"),
 }
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
@@ -107,7 +112,7 @@ def admit(order: Order, owner: Owner) -> None:
         raise FedkinError(f"The node of {who} was asked for another site.")
     if why := unwilling(owner, job.settings):
         raise FedkinError(f"{who} declines: {why}.")
-    if owner.person and job.schema.split.person != owner.person:
+    if owner.person and any(x.job.schema.split.person != owner.person for x in order.call.steps()):
         raise FedkinError(f"{who} declines: the run's schema does not name its owner's `person`.")
     if owner.sums == "secure" and not job.settings.privacy.secure:
         raise FedkinError(f"The owner of {who} demands secure sums. Set privacy.sums=secure.")
@@ -141,13 +146,15 @@ def _admit_sum(call: Call, owner: Owner) -> None:
         job.joining
         or job.saved
         or job.held_out
+        or job.schema.site_column
         or "probed" in request.options
         or (zeros and not job.settings.privacy.private)
     ):
         raise FedkinError("A secure sum must treat all of its sites alike, and this would not.")
     if owner.site and not job.settings.privacy.private:
         split = job.schema.split.model_copy(update={"fold": None})
-        if split != Split.of(job.settings.data, job.settings.seed) or split.order_by:
+        usual = Split.of(job.settings.data, job.settings.seed)
+        if split not in (usual, usual.whole(split.complete)) or split.order_by:
             raise FedkinError(f"{owner.site!r} was asked for a split that is not the run's.")
 
 
@@ -163,6 +170,8 @@ def _admit_release(order: Order) -> None:
         schema.split.person != job.settings.data.person
         or (options["summed"], options["apart"]) != (secure, not secure)
         or schema.embeddings
+        or any(isinstance(feature, Product | Sites) for feature in schema.features)
+        or (isinstance(schema.target, Quantity) and schema.target.transform)
         or not isinstance(schema.target, Classes | Clusters | Quantity)
     ):
         raise FedkinError("A node was asked for a release that does not fit the run's settings.")

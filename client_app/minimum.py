@@ -18,12 +18,13 @@ from client_app.owner import Owner
 from data.schema.encoding import Schema
 from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
+from data.schema.products import Product
 from data.schema.splits import Use
 from data.schema.summaries import ArraySummary, Summary, TargetSummary
 from data.settings import DataSettings
 from data.sites import Site
 from data.tables.cells import TEXT
-from data.tables.labels import PLAIN_SIDES, loose_key
+from data.tables.labels import PLAIN_SIDES, declared_order, loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
@@ -62,16 +63,21 @@ def shortfall(table: Table, data: DataSettings, supervised: bool, least: int) ->
     return ""
 
 
+def exclusions(table: Table, least: int) -> dict[str, int]:
+    """Return the rows that each condition of `data.where` took out, but for small counts."""
+    return {str(at): rows for at, rows in enumerate(table.excluded) if not 0 < rows < least}
+
+
 def too_few(least: int, kind: str) -> str:
     return f"it has fewer than {least} {kind} to fit, its node's minimum"
 
 
-def admitted(site: Site, data: DataSettings) -> Site:
+def admitted(site: Site, settings: Settings) -> Site:
     """Return the site as a step may see it. Before the agreement, `guarded` does the masking."""
     if site.least == 1:
         return site
     with at_site(site.name):
-        return site.remember("admitted", lambda: _masked(site, data))
+        return site.remember("admitted", lambda: _masked(site, settings))
 
 
 def guarded(asked: Step, least: int) -> Step:
@@ -79,16 +85,40 @@ def guarded(asked: Step, least: int) -> Step:
     return _survey if asked is summarise and least > 1 else asked
 
 
-def _masked(site: Site, data: DataSettings) -> Site:
+def _masked(site: Site, settings: Settings) -> Site:
     """Return the site without its rare values, or refuse if it has too few people."""
-    schema, least, fitted = site.schema, site.least, _fitted(site)
+    schema, least, fitted, data = site.schema, site.least, _fitted(site), settings.data
     agreed, supervised = schema != Schema(split=schema.split), schema.target.task != "clustering"
     lacking = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
     if why := refusal(site.table, data, least) or lacking:
         raise FedkinError(f"{why}. Add rows, or ask its owner to lower min-rows.")
-    kinds = {feature.name: feature.kind for feature in schema.features}
+    if settings.privacy.secure and schema.split.complete:
+        # Masking would change the effects, and a level is in the schema only if it is common at
+        # some site. Its sums are then not those of a few people.
+        return site
+    kinds = {column.name: column.kind for column in schema.columns}
     table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
-    return Site(site.name, table, schema, least)
+    masked = Site(site.name, table, schema, least)
+    if not settings.privacy.secure and any(isinstance(x, Product) for x in schema.features):
+        _refuse_small_cells(masked)
+    return masked
+
+
+def _refuse_small_cells(site: Site) -> None:
+    """Refuse a formula's input that few people have, since its sums would be their rows.
+
+    Blanking it, as a rare level is blanked, would change what the other inputs mean.
+    """
+    fitted = site.marked(Use.TRAIN, Use.VALIDATION)
+    table = site.schema.prepared(site.table.take(fitted), site.name)
+    for term in (x for x in site.schema.features if isinstance(x, Product)):
+        if any(
+            0 < head_count(site.people[fitted][x != 0]) < site.least for x in term.unscaled(table).T
+        ):
+            raise FedkinError(
+                f"an input of {term.name!r} is about fewer than {site.least} people, its node's "
+                "minimum. Set privacy.sums=secure, merge levels, or take it out of data.formula."
+            )
 
 
 @step
@@ -100,6 +130,8 @@ def _survey(job: Job, site: Site, given: Given) -> Part:
         return Part(note={"declined": why})
     (survey,) = surveys_of(job, [Site(site.name, table, site.schema)], given)
     survey.masked = tuple(masked)
+    if table.excluded and not job.settings.privacy.secure:
+        survey.excluded = exclusions(table, least)
     if survey.target.labels:
         rows = values_of(table.take(fitted), data.target_column, "category")
         _withhold_classes(survey.target, value_holders(rows, site.people[fitted]), least)
@@ -131,6 +163,8 @@ def _withhold_classes(target: TargetSummary, holders: Counter[str], least: int) 
         x for x in target.labels or () if holders[x] < least and loose_key(x) not in PLAIN_SIDES
     }
     target.labels = tuple(x for x in target.labels or () if x not in rare)
+    if target.order:
+        target.order = declared_order(target.labels, target.order)
     if withheld := sum(target.counts.pop(label, 0) for label in rare):
         target.withheld = withheld
 

@@ -26,10 +26,13 @@ from strategies.shared.column_survey import labelled
 ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
-    profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*,
+    profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
+    profiles.*.codes.*,
     summaries, nodes, unread, demands, keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
-    column that may be a feature; the names of columns of ids, and whether these repeat; which
+    column that may be a feature; the names of columns of ids, and whether these repeat; the
+    lowest and highest of a column's few codes, such as 1 and 2, among those that the minimum of
+    rows hold; if no row meets `data.where`, how many each condition excluded; which
     columns may be misread and why, with the suspected codes, limits or labels only where there is
     no minimum; the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the
     table, which confirms a guess of all of it. With `data.order-by`, up to 256 real values of that
@@ -43,11 +46,14 @@ ROLL_CALL = Outputs(
 )
 
 
+_EMPTIED = "none of its rows meets data.where"
+
+
 def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     settings = call.settings
     node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
-    note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "unread": unread}
+    note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "emptied": {}, "unread": unread}
     note["summaries"] = owner.summaries
     if owner.sums == "secure" and not settings.privacy.secure:
         return note | {"demands": owner.site or "a node"}
@@ -63,6 +69,9 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
             found = why or _described(host, name, call, owner)
         if isinstance(found, str):
             note["declined"][name] = found
+            if found == _EMPTIED and not settings.privacy.secure:
+                min_rows = minimum.least(owner, settings)
+                note["emptied"][name] = minimum.exclusions(host.table(name), min_rows)
         else:
             note["profiles"][name] = found.model_dump()
     if settings.privacy.secure and note["profiles"]:
@@ -76,11 +85,13 @@ def _described(host: Host, name: str, call: RollCall, owner: Owner) -> Profile |
     data, min_rows = settings.data, minimum.least(owner, settings)
     if settings.privacy.private:
         return header_of(table, call.columns, data)
+    if any(table.excluded) and not len(table):
+        return _EMPTIED
     if why := minimum.refusal(table, data, min_rows):
         return why
     if settings.privacy.secure and (data.order_by or data.coordinates):
         raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
-    described = profile(table, data)
+    described = profile(table, data, min_rows)
     if min_rows > 1 or settings.privacy.secure:
         suspicions = {column: discreet(x) for column, x in described.suspicions.items()}
         described = described.model_copy(update={"suspicions": suspicions})

@@ -22,7 +22,7 @@ from strategies.shared.column_survey import count_classes, embed, summarise
 def sites_for(held: Host, job: Job, owner: Owner) -> list[Site]:
     """Return the job's sites as a step may see them, under the node's minimum."""
     sites = held.sites(job, minimum.least(owner, job.settings))
-    return [minimum.admitted(site, job.settings.data) for site in sites]
+    return [minimum.admitted(site, job.settings) for site in sites]
 
 
 def run(call: Call, sites: Sequence[Site]) -> Batch:
@@ -40,6 +40,8 @@ def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
         each = {}
         for number, lane in lanes.items():
             views = sites if lane.job is job else [site.under(lane.job.schema) for site in sites]
+            if lane.job.schema.split.complete != job.schema.split.complete:  # it has other rows
+                views = [minimum.admitted(view, job.settings) for view in views]
             each[number] = _parts(lane, views)
         return joined(each, len(sites))
     step, common = request.step, {**request.shared, **request.options, "round": round}
@@ -65,13 +67,16 @@ def check_note(outputs: Outputs, note: Any) -> None:
 
 def features_of(call: Call) -> list[str]:
     """Return the feature columns that a request names, in its schema or for the survey."""
-    names = [feature.name for feature in call.job.schema.features]
-    for request in (x.request for x in call.steps()):
+    names = []
+    for job, request, _, _ in call.steps():
+        names += [column.name for column in job.schema.columns]
+        for variable in request.options.get("variables", ()) if request.step.inputs else ():
+            names += variable.expression.columns()
         if request.step is summarise:
             names += request.options["kinds"]
         elif request.step is embed:
             names.append(request.options["feature"].name)
-    return names
+    return [*dict.fromkeys(names)]
 
 
 def columns_of(call: Call) -> list[str]:

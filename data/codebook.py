@@ -10,15 +10,16 @@ from base.errors import FedkinError, listing, suggestion
 from data.cleaning.columns import clean
 from data.formats.registry import read_table
 from data.reading import Reading
+from data.schema.columns import Category, Date, Number, Text
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import Category, Date, Feature, Number, Text
+from data.schema.features import Feature
 from data.schema.splits import Split
 from data.schema.targets import Classes, Clusters, Quantity, Target, two_classes
 from data.schema.tensors import Image, Vector
 from data.settings import DataSettings
 from data.tables.cells import DAY, parse_times
-from data.tables.labels import agree_labels, finder, loose_key, yes_last
+from data.tables.labels import agree_labels, event_last, finder, loose_key
 
 _HEADER = "column", "low", "high", "levels"
 #: Text needs no entry: its words are hashed into so many inputs. More let more noise in. Tuned.
@@ -101,7 +102,7 @@ class Codebook:
         if task == "classification" or (task == "auto" and levels):
             if len(levels) < 2:
                 raise FedkinError(f"Classes need their names. Give {name!r} its levels, as 0|1.")
-            return Classes(name=name, labels=yes_last(levels))
+            return Classes(name=name, labels=event_last(levels))
         if levels:
             raise FedkinError(f"A quantity needs a range. Give {name!r} low and high, not levels.")
         return Quantity(name=name, shift=(low + high) / 2, scale=(high - low) / 2)

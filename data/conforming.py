@@ -13,9 +13,10 @@ import numpy as np
 
 from base.arrays import Array
 from data.cleaning.by_cell import dates_in, numbers_in
+from data.schema.columns import Category, Date, Number
 from data.schema.encoding import Schema
 from data.schema.events import is_threshold
-from data.schema.features import Category, Date, Feature, Number
+from data.schema.features import Feature
 from data.schema.people import people_in
 from data.schema.targets import SIDES, Classes, Quantity, class_finder
 from data.schema.tensors import Image, Vector

@@ -14,7 +14,7 @@ def as_newcomer(name: str, table: Table, schema: Schema, min_people: int = 1) ->
     if not len(table):
         raise FedkinError(f"{table.origin} has no rows. Add some.")
     # Without labels no row is encoded, so the features may be missing too.
-    plain = [x.name for x in schema.features if x.kind not in ("image", "vector")]
+    plain = [x.name for x in schema.columns if x.kind not in ("image", "vector")]
     unneeded = [] if target.name in table.columns else [*schema.outcome_columns, *plain]
     site = Site(name, table.with_blanks(unneeded), schema, min_people)
     split = schema.split

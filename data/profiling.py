@@ -3,8 +3,9 @@
 import numpy as np
 
 from base.errors import FedkinError
+from data.checks import roles, shifted_codes
 from data.checks.one_site import suspects
-from data.schema.ids import ids_in, named_like_id
+from data.schema.ids import counts_time, ids_in, named_like_id
 from data.schema.profiles import FEWEST_COUNTED, Profile
 from data.schema.splits import read_times, timeline
 from data.settings import DataSettings
@@ -28,7 +29,7 @@ def header_of(table: Table, wanted: list[str], settings: DataSettings) -> Profil
     return Profile(rows=0, digest="", form="", looks={}, timeline=[], place=None, shapes=shapes)
 
 
-def profile(table: Table, settings: DataSettings) -> Profile:
+def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
     """Describe a cleaned table, and refuse it if it lacks a column that the settings name."""
     if not len(table):
         raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
@@ -37,7 +38,8 @@ def profile(table: Table, settings: DataSettings) -> Profile:
             table.require(name, f"Correct {key}, or add the column.")
             table.cells(name)
     if settings.features and not table.columns.keys() & set(settings.features):
-        table.require(settings.features[0], "Correct data.features, or add the column.")
+        key = "data.formula" if settings.formula else "data.features"
+        table.require(settings.features[0], f"Correct {key}, or add the column.")
     taken = {name for names in settings.roles.values() for name in names} | {settings.site_column}
     wanted = set(settings.features) or table.columns.keys() - taken - {GIVEN_SPLIT}
     chosen = sorted({*(wanted & table.columns.keys()), settings.text_column} - {""})
@@ -45,6 +47,9 @@ def profile(table: Table, settings: DataSettings) -> Profile:
     outcomes = settings.target, settings.time, settings.exposure, settings.weight
     used = [x for x in (*chosen, *outcomes) if x and x not in unread and not named_like_id(x)]
     located = table.encoder.located if table.encoder else None
+    suspicions = {}
+    if settings.path:
+        suspicions = suspects(table, used, settings.reading("")) | roles.unnamed(table, settings)
     return Profile(
         rows=len(table),
         digest=table.digest(),
@@ -55,7 +60,8 @@ def profile(table: Table, settings: DataSettings) -> Profile:
         ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
         encoder=located.digest if located else "",
         revision=located.revision if located else "",
-        suspicions=suspects(table, used, settings.reading("")) if settings.path else {},
+        suspicions=suspicions,
+        codes=shifted_codes.ranges(table, used, least) if settings.path else {},
     )
 
 
@@ -65,17 +71,16 @@ def _look(table: Table, name: str) -> str:
     if cells.ndim > 1:
         return "vector" if cells.ndim == 2 else "image"
     values, words = table.parsed(name)
+    if name in table.levels:
+        return "factor"
     known = ~np.isnan(values)
     if cells.dtype == TEXT and has_codes(cells):
         return "code"
     if np.count_nonzero(known) > np.count_nonzero(words):
         if named_like_id(name) and not (values[known] % 1).any():
             return "id"
-        return (
-            "counter"
-            if len(values) >= FEWEST_COUNTED and (np.diff(values) == 1).all()
-            else "number"
-        )
+        steady = len(values) >= FEWEST_COUNTED and (np.diff(values) == 1).all()
+        return "counter" if steady and not counts_time(name, values) else "number"
     if not words.any():
         return "empty"
     if cells.dtype != TEXT:  # infinite, which the survey will say

@@ -6,11 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from base.errors import FedkinError
-from base.section import PATH, Auto, Counts, Names, UpToMillion
+from base.section import PATH, Auto, Counts, Names, Times, UpToMillion
 from data.corrections import Corrections
 from data.reading import FileSettings, Reading
+from data.selecting import columns_in, is_site
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Transform = Literal["", "log", "log2", "log10", "log1p", "sqrt"]
 
 #: The columns that hold a built-in set's classes, and its text.
 LABEL = "label"
@@ -43,20 +45,38 @@ class DataSettings(Corrections, FileSettings):
     """How many sites to deal to. `auto` is 40 for a built-in set; a file needs a number."""
     rows: PositiveInt | Auto
     """Rows dealt to each site. `auto` is all of a file's, and up to 60 of a built-in set's."""
+    where: Annotated[str, Field(max_length=5000)]
+    """The rows to keep, as in `age >= 18 and arm != 'pilot'`. By default, all."""
+    formula: str
+    """The model, as in `y ~ treat * sex + log(crp) + cr(age, df=4)`, in place of `data.target` and
+    `data.features`."""
     target: str
     """The column to predict. Clustering needs none, and uses it only for scoring."""
+    transform: Transform
+    """A function of a numeric target to model in its place. Predictions are on that scale."""
     positive: Names
     """The classes that count as positive, as `1,2,3,4` or `>0`. All others are negative. For
     survival, what counts as the event."""
     time: str
     """For `task=survival`, the column of durations: until the event, or the end of follow-up."""
+    entry: str
+    """For `task=survival`, the column of times at which a row begins to be at risk: for delayed
+    entry, or for rows that run from a start to a stop."""
     exposure: str
     """For `task=count`, a column that the count grows in step with, such as person-years."""
     weight: str
     """A column of sampling weights for the rows. Only their ratios matter."""
+    frequency: str
+    """In a table of counts, the column that says how many people a row stands for."""
     person: str
     """A column of ids, if a person can have several rows. Splits, folds, intervals and a node's
     minimum then go by person."""
+    find_person: bool
+    """Whether a column such as `patient_id`, whose ids repeat, becomes `data.person` by itself."""
+    by: str
+    """For `fedkin describe`, a column whose levels are described side by side."""
+    times: Times
+    """For `fedkin describe`, the times at which to give survival. By default, an even grid."""
     reference: Names
     """The levels that effects are measured against, as `treat:placebo`. By default, the first."""
     features: Names
@@ -104,14 +124,25 @@ class DataSettings(Corrections, FileSettings):
         named = {
             "data.target": (self.target_column,),
             "data.time": (self.time,),
+            "data.entry": (self.entry,),
             "data.exposure": (self.exposure,),
             "data.weight": (self.weight,),
+            "data.frequency": (self.frequency,),
             "data.person": (self.person,),
             "data.split-column": (self.split_column,),
             "data.order-by": (self.order_by,),
             "data.coordinates": self.coordinates,
         }
         return {key: columns for key, columns in named.items() if any(columns)}
+
+    @property
+    def selects_sites(self) -> bool:
+        """Whether `data.where` names the site."""
+        return any(is_site(name, self.site_column) for name in columns_in(self.where))
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.test or self.test_sites or self.split_column)
 
     @property
     def files(self) -> dict[str, str]:
@@ -121,7 +152,8 @@ class DataSettings(Corrections, FileSettings):
         """Say how to read a file, given its stem."""
         roles = [name for names in self.roles.values() for name in names]
         verbatim = self.site_column, self.text_column, self.person
-        names = *verbatim, *roles, *self.features, *self.ignore, *self.categories
+        names = [*verbatim, *roles, *self.features, *self.ignore, *self.categories]
+        names += columns_in(self.where)
         labels = self.target_column, *self.categories
         reading = Reading(
             tuple(filter(None, names)),
@@ -140,6 +172,7 @@ class DataSettings(Corrections, FileSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        columns_in(self.where)
         if self.validation + self.test >= 1:
             raise FedkinError(
                 "data.validation and data.test leave no training rows. "
@@ -154,7 +187,7 @@ class DataSettings(Corrections, FileSettings):
                 "data.split-column and data.order-by both decide the split. Set only one."
             )
         taken = dict.fromkeys(filter(None, (*self.features, self.text)), "a feature")
-        for role in "target", "time", "person":
+        for role in "target", "time", "entry", "frequency", "person":
             if (name := getattr(self, role)) in taken:
                 raise FedkinError(
                     f"The {role} {name!r} cannot also be {taken[name]}. "
@@ -162,6 +195,10 @@ class DataSettings(Corrections, FileSettings):
                 )
             if name:
                 taken[name] = f"the {role}"
+        if self.frequency and self.person:
+            raise FedkinError(
+                "With data.frequency a row is many people, and with data.person one. Unset one."
+            )
         if self.person and self.person == self.site_column:
             raise FedkinError(
                 "data.person is the site column, so each site would be one person and could not "

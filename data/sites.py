@@ -12,7 +12,7 @@ from base.arrays import Array, Matrix, dense
 from base.errors import FedkinError, at_site
 from base.seeds import stream
 from data.schema.encoding import Schema
-from data.schema.people import people_in
+from data.schema.people import head_count, people_in
 from data.schema.splits import Use
 from data.schema.targets import Classes, Clusters
 from data.tables.stacked import Stacked, alike
@@ -102,12 +102,12 @@ class Site:
         return max(int(np.sort(np.bincount(self.people))[1 - self.least :].sum()) + 1, self.least)
 
     def under(self, schema: Schema) -> "Site":
-        """Return this site in a search, whose schema differs by the fold or the rules alone."""
-        key = schema.split.fold, schema.rules
-        if key == (self.schema.split.fold, self.schema.rules):
+        """Return this site under the schema of a lane, such as that of one fold."""
+        if schema == self.schema:
             return self
+        key = schema.split, schema.rules
         views: dict[Any, Site] = self.remember("views", dict)
-        if key not in views:
+        if key not in views or views[key].schema != schema:
             for old in [x for x in views if x[1] and schema.rules and x[1] != schema.rules]:
                 del views[old]  # rules grow in stages, and each stage's rows are large
             views[key] = replace(self, schema=schema, _cache={})
@@ -157,7 +157,16 @@ class Site:
             keep &= weights > 0
         if isinstance(self.schema.target, Classes) and Use.TEST not in uses:
             keep &= labels >= 0  # a site that was held out may have a class that the run lacks
+        if self.schema.split.complete:
+            keep &= ~self.missing.any(axis=0)
+            # Few complete rows could be rebuilt from their sums, so they count as none.
+            keep &= self.least == 1 or head_count(self.people[keep]) >= self.least
         return np.asarray(keep)
+
+    @property
+    def missing(self) -> Array:
+        """Marks, for each of the schema's columns, the rows of the table that lack its value."""
+        return self.remember("missing", lambda: self.schema.missing(self.table, self.name))
 
     def masked(self, rows: Rows) -> Rows:
         """Blank, in place, the rules that hold for fewer of these rows than the node's minimum."""
@@ -217,7 +226,12 @@ def _encoded(sites: Sequence[Site], uses: tuple[Use, ...]) -> list[Rows]:
     """Encode sites whose tables can be stacked as one, and cut the rows apart again."""
     schema = sites[0].schema
     by_cell = all(feature.kind in ("number", "date", "category") for feature in schema.features)
-    if len(sites) == 1 or not by_cell or schema.rules:
+    if (
+        len(sites) == 1
+        or not by_cell
+        or schema.rules
+        or (schema.split.complete and sites[0].least > 1)
+    ):
         return [site.rows(*uses) for site in sites]
     stack = Stacked.of([site.table for site in sites])
     known: dict[Hashable, Any] = {}

@@ -24,12 +24,13 @@ _TOPICS = {
     "In every run": ("roll_call", "column_survey", "scoring"),
     "Supervised training": (),
     "Summaries, the mixed model, effects and trees": ("summaries", "mixed", "effects", "trees"),
+    "Describing a cohort": ("describe",),
     "Secure sums and private runs": ("privacy", "summed"),
     "GTVMin": ("gtv",),
     "FMTC": ("fmtc",),
 }
 _SECTIONS = {
-    "Running": "run compare sweep load Run FedkinError __version__",
+    "Running": "run compare describe study sweep load Run FedkinError __version__",
     "Strategies": "FMTC IFCA GTVMin Mixed Pooled FedAvg FineTune Local OneShot Sattler connect "
     "site_app",
     "Writing a strategy": "",

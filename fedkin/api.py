@@ -1,6 +1,6 @@
 """Starting runs from Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from os import PathLike
@@ -15,7 +15,7 @@ from base.garbage import collected_rarely
 from base.logs import log_progress, log_warnings
 from base.screen import progress
 from fedkin.config import Config, merge
-from fedkin.given_rows import Rows, handed_over
+from fedkin.given_rows import Sites, handed_over
 from fedkin.resuming import offering_resume
 from fedkin.runtimes import cluster
 from fedkin.runtimes.connection import Connection
@@ -27,17 +27,18 @@ from server_app.own_module import suited
 from server_app.run import prepare, serve
 from server_app.run_folder.folder import RunFolder
 from server_app.startup.identity import confirm_completed
+from server_app.startup.implied import with_implied
 from server_app.startup.session import agree, find_sites
 from strategies.engine import Job
 from strategies.engine.federation import Federation
-from strategies.registry import AUTO
+from strategies.registry import AUTO, DESCRIBE, STUDY
 from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
 
 
 def run(
     *configs: Config,
-    sites: Mapping[Any, Rows] | None = None,
+    sites: Sites | None = None,
     runtime: str | Grid = "embedded",
     quiet: bool = False,
     **settings: Any,
@@ -46,12 +47,14 @@ def run(
 
     - `configs`: TOML files or mappings of settings, with dotted or nested keys. Later ones win.
     - `sites`: Each site's rows by its name, in place of `data.path`. They are a DataFrame, a dict
-      of columns, an array or a pair `(x, y)`.
+      of columns, an array or a pair `(x, y)`. Or one DataFrame of all sites' rows, with the
+      column that `site_column` names.
     - `runtime`: Where the run takes place. It is "embedded" (this process), "simulation",
       "ray:HOST:PORT", the folder of a coordinator's kit, or the name of one of Flower's
       connections. In a ServerApp of your own, pass its grid.
     - `quiet`: Whether to keep progress and warnings off stderr.
-    - `settings`: Settings as keywords, which win over `configs`. `target` is `data.target`.
+    - `settings`: Settings as keywords, which win over `configs`. Those of `data.*` need no prefix,
+      as in `target`, `time`, `person` and `formula`.
 
     Returns the completed `Run`. Raises `FedkinError` if the run fails.
 
@@ -62,7 +65,7 @@ def run(
 
 def compare(
     *configs: Config,
-    sites: Mapping[Any, Rows] | None = None,
+    sites: Sites | None = None,
     runtime: str | Grid = "embedded",
     quiet: bool = False,
     **settings: Any,
@@ -80,6 +83,42 @@ def compare(
     return _run(config, sites, runtime, quiet, _prepare_comparison)
 
 
+def describe(
+    *configs: Config,
+    sites: Sites | None = None,
+    runtime: str | Grid = "embedded",
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Describe the cohort by site and overall, as in the "Table 1" of a paper. Nothing is fitted.
+
+    It takes the arguments of `run`. `by` names a column whose levels are described side by side.
+
+    Returns the completed `Run`, whose `tables` have the figures.
+
+        fedkin.describe(sites=patients, site_column="clinic", by="arm").tables["table1"]
+    """
+    return _run(merge(*configs, settings, {"strategy": DESCRIBE}), sites, runtime, quiet, prepare)
+
+
+def study(
+    *configs: Config,
+    sites: Sites | None = None,
+    runtime: str | Grid = "embedded",
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Estimate common effects on all complete rows, with an intercept or baseline hazard per site.
+
+    It takes the arguments of `run`, and needs a `formula` or a `target`.
+
+    Returns the completed `Run`, which has `effects`, `covariance`, `tables` and `figures`.
+
+        fedkin.study(sites=patients, site_column="clinic", formula="preterm ~ arm + age").effects
+    """
+    return _run(merge(*configs, settings, {"strategy": STUDY}), sites, runtime, quiet, prepare)
+
+
 def connect(
     grid: Grid, *configs: Config, quiet: bool = False, **settings: Any
 ) -> tuple[Federation, Job]:
@@ -93,7 +132,7 @@ def connect(
         strategy = fedkin.IFCA(*fedkin.connect(grid, context.run_config))
         strategy.start(grid)
     """
-    prepared = Settings.load(merge(*configs, settings)).anchored()
+    prepared = Settings.load(with_implied(merge(*configs, settings))).anchored()
     with progress(quiet):
         session = suited(agree(grid, *find_sites(grid, prepared, checkpoint=None)))
         job, _ = with_rules(grid, session.federation, session.job)
@@ -112,7 +151,7 @@ def load(path: str | PathLike[str]) -> Run:
 
 def _run(
     config: Json,
-    sites: Mapping[Any, Rows] | None,
+    sites: Sites | None,
     runtime: str | Grid,
     quiet: bool,
     preparing: Callable[[Json], Settings],
@@ -148,7 +187,7 @@ def _open(runtime: str) -> Callable[[Settings], object]:
 
 def _prepare_comparison(config: Json) -> Settings:
     """Prepare a run that has all of `auto`'s candidates among its baselines."""
-    given = Settings.load(config)
+    given = Settings.load(with_implied(config))
     if not given.data.target_column:
         raise FedkinError("A comparison needs a column to predict. Set data.target.")
     baselines = dict.fromkeys([*CANDIDATES, *given.baselines])

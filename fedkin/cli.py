@@ -66,6 +66,18 @@ def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume =
 
 
 @app.command()
+def describe(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
+    """Describe the cohort by site and overall, as in Table 1 of a paper. Nothing is fitted."""
+    _carry_out(fedkin.describe, words, runtime, resume)
+
+
+@app.command()
+def study(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
+    """Estimate the effects of data.formula, adjusted for site, with tests and forest plots."""
+    _carry_out(fedkin.study, words, runtime, resume)
+
+
+@app.command()
 def run(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Fit a strategy, and write a run folder. `fedkin settings` lists the keys."""
     _carry_out(fedkin.run, words, runtime, resume)
@@ -98,7 +110,7 @@ def predict(
 
 @app.command()
 def effects(run: Folder, out: Out = None) -> None:
-    """Print each column's effect with its 95% interval as CSV, after `pooled` or `mixed`."""
+    """Print the effects with their 95% intervals as CSV, after `study`, `pooled` or `mixed`."""
     print(*fedkin.load(run).write_effects(out or _for_csv()), sep="\n", file=sys.stderr)
 
 

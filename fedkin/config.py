@@ -33,7 +33,7 @@ _WINDOWS_PATH = re.compile(
 
 
 def merge(*configs: Config) -> Json:
-    """Return one flat mapping. `_` may stand for `-` in a key, as Python's keywords need."""
+    """Return one flat mapping. In a key, `_` may stand for `-`, and `data.` may be left off."""
     merged: Json = {}
     for config in configs:
         flat = flatten(config if isinstance(config, Mapping) else _read(Path(config)))
@@ -42,7 +42,8 @@ def merge(*configs: Config) -> Json:
                 raise FedkinError(
                     f"{key!r} is a table, not a setting. Give tables as sites={{...}}."
                 )
-            merged["data.target" if key == "target" else key.replace("_", "-")] = _plain(value)
+            key = key.replace("_", "-")
+            merged[f"data.{key}" if f"data.{key}" in definitions() else key] = _plain(value)
     return merged
 
 

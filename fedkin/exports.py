@@ -3,7 +3,7 @@
 from base.errors import FedkinError
 from client_app.exit import app as site_app
 from data.sites import Site
-from fedkin.api import compare, connect, load, run
+from fedkin.api import compare, connect, describe, load, run, study
 from fedkin.checks.suite import check
 from fedkin.saved.run import Run
 from fedkin.sweeping.runs import sweep
@@ -28,6 +28,6 @@ __all__ = [
     "FMTC", "IFCA", "FedAvg", "FedkinError", "FineTune", "Fit", "GTVMin", "Given", "Job", "Local",
     "Method", "Mixed", "OneShot", "Part", "Phase", "Pick", "Plan", "Pooled", "Replies", "Request",
     "Run", "Sattler", "Site", "State", "__version__", "ask", "batch_step", "check", "common",
-    "compare", "connect", "load", "personal", "run", "site_app", "step", "sweep", "together",
-    "train",
+    "compare", "connect", "describe", "load", "personal", "run", "site_app", "step", "study",
+    "sweep", "together", "train",
 ]  # fmt: skip

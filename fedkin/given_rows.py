@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from base.arrays import Json
-from base.errors import FedkinError, at_site
+from base.errors import FedkinError, at_site, suggestion
+from data.expressions import SITE
 from data.formats import handover
 from data.formats.by_cell import from_cells
 from data.formats.frames import from_columns
@@ -19,11 +20,14 @@ from data.formats.registry import read_table
 from data.pictures import pictures_in
 from data.reading import Reading
 from data.settings import LABEL
+from data.sources.partitions import by_column
 from data.tables.labels import site_name
 from data.tables.table import Table
 
 #: A path, a DataFrame, a mapping of columns, an array `x`, or a pair `(x, y)`.
 Rows: TypeAlias = Any
+#: Each site's rows by its name, or a DataFrame with a column of sites.
+Sites: TypeAlias = Mapping[Any, Rows] | Any
 _Y = "y"
 
 
@@ -44,17 +48,20 @@ def as_table(rows: Rows, reading: Reading, target: str = _Y) -> Table:
 
 
 @contextmanager
-def handed_over(
-    sites: Mapping[Any, Rows] | None, config: Json, by_cell: bool = False
-) -> Iterator[Json]:
+def handed_over(sites: Sites | None, config: Json, by_cell: bool = False) -> Iterator[Json]:
     """Yield settings under which nodes find these sites. Their file lasts for the block."""
     if sites is None:
         yield config
         return
     if config.get("data.path"):
         raise FedkinError("`sites` and data.path both give the rows. Keep one.")
+    if hasattr(sites, "groupby"):
+        column = config.get("data.site-column") or SITE
+        config, sites = config | {"data.site-column": column}, _by_site(sites, column)
     if not isinstance(sites, Mapping) or not sites or len(set(map(site_name, sites))) < len(sites):
-        raise FedkinError("`sites` must be a dict that gives each site's name its rows.")
+        raise FedkinError(
+            "`sites` must be a dict that gives each site's name its rows, or a DataFrame."
+        )
     if any(isinstance(rows, tuple) for rows in sites.values()):
         config = config | {"data.target": config.get("data.target") or _Y}
     tables = {}
@@ -68,6 +75,16 @@ def handed_over(
         path = Path(folder, f"memory{handover.SUFFIX}")
         handover.write_sites(tables, path)
         yield config | {"data.path": str(path)}
+
+
+def _by_site(frame: Any, column: str) -> dict[str, Rows]:
+    if column not in frame.columns:
+        raise FedkinError(
+            f"The DataFrame has no column {column!r}.{suggestion(column, map(str, frame.columns))} "
+            "Name the column of sites in `site_column`."
+        )
+    rest, names = frame.drop(columns=column), from_columns({column: frame[column]}, "the DataFrame")
+    return {site: rest.iloc[rows] for site, rows in by_column(names, column.strip()).items()}
 
 
 def _columns(x: Any) -> dict[Any, Any]:

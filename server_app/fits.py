@@ -1,24 +1,25 @@
 """A run's sequence: the rules, the choice, the strategy, its baselines, and their comparison."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flwr.serverapp import Grid
 
 from base.arrays import Json
+from server_app import analyses
 from server_app.own_module import suited
+from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
-from strategies.effects.server import estimate
+from strategies.describe.table import Description
+from strategies.effects.server import Estimated
 from strategies.effects.table import Effects
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
 from strategies.linear.path import Path, choose_path
-from strategies.linear.summaries import Summaries
-from strategies.mixed.server import Mixed, Pooled
-from strategies.registry import AUTO, choose_methods
+from strategies.mixed.server import Mixed, Pooled, as_fit
+from strategies.registry import AUTO, DESCRIBE, STUDY, choose_methods
 from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
 from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
@@ -28,23 +29,35 @@ from strategies.trees.server import TREES, Grown, Growth
 
 #: Their name in the history. A class of a user's cannot have it.
 EFFECTS = "(effects)"
+_APART = (
+    "`predict` and the scores use another fit, which leaves out any test rows, fills in missing "
+    "values, and may have a penalty."
+)
 
 
 class Fits(NamedTuple):
-    outcomes: dict[str, Outcome]
+    outcomes: Mapping[str, Outcome] = {}
     """By name, the strategy's first. A run need not have any."""
-    baselines: list[str]
-    auto: Selected | None
-    comparison: Compared | None
-    effects: Effects | None
+    baselines: Sequence[str] = ()
+    auto: Selected | None = None
+    comparison: Compared | None = None
+    effects: Effects | None = None
+    description: Description | None = None
 
 
 def fit_all(grid: Grid, session: Session) -> Fits:
     """Choose among the candidates if there are several, fit the methods, and compare them."""
-    federation, job, data, _ = session = suited(session)
+    federation, job, data, *_ = session = suited(session)
+    if job.settings.strategy == DESCRIBE:
+        return Fits(description=analyses.describe(grid, session))
+    if job.settings.strategy == STUDY:
+        effects, solution, description = analyses.study(grid, session)
+        assert solution
+        outcome = Outcome(job, as_fit(job, solution), {})
+        return Fits({STUDY: outcome}, effects=effects, description=description)
     _, candidates, others = choose_methods(job.settings)
     if not candidates:
-        return Fits({}, [], None, None, None)
+        return Fits()
     kinds, baselines = {x.name: x for x in candidates + others}, [x.name for x in others]
     for kind in kinds.values():
         kind(federation, job).check()
@@ -75,7 +88,7 @@ def fit_all(grid: Grid, session: Session) -> Fits:
             methods[name] = kinds[name](federation, own, warm_start=summaries)
         else:
             methods[name] = kinds[name](federation, own)
-    outcomes, effects = _carry_out(grid, session._replace(job=job), methods, summaries)
+    outcomes, estimated = _carry_out(grid, session._replace(job=job), methods)
 
     compared = None
     shared = len(outcomes) > 1 and len(job.sites) > 1
@@ -85,32 +98,44 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         first = next(name for name in ranked if name in outcomes and name != ALONE)
         compared = Comparison(federation, outcomes, first).outcome_on(grid)
     names = [name for name in baselines if auto or name != lead]
-    return Fits(outcomes, names, selected if auto else None, compared, effects)
+    return Fits(
+        outcomes,
+        names,
+        selected if auto else None,
+        compared,
+        estimated.effects if estimated else None,
+    )
 
 
 def _carry_out(
-    grid: Grid, session: Session, methods: dict[str, Method], summaries: Summaries | None
-) -> tuple[dict[str, Outcome], Effects | None]:
-    """Fit the methods, and estimate effects in the exchanges of `pooled` or `mixed`, if any.
+    grid: Grid, session: Session, methods: dict[str, Method]
+) -> tuple[dict[str, Outcome], Estimated | None]:
+    """Fit the methods, and estimate the effects of `pooled` or `mixed` if either is among them.
 
     Under `auto` they are always the mixed model's, so that the search has chosen nothing of them.
     """
     federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
-    host = next((name for name in methods if name in (Mixed.name, Pooled.name)), None)
-    by_site = auto or host == Mixed.name
-    study, needed = None, Path.SEARCH if by_site else Path.SUMS
-    wanted = host and job.settings.model.name != TREES and not job.settings.privacy.private
-    if wanted and choose_path(replace(federation, muted=True), job) >= needed:
-        study = estimate(job, by_site, summaries.folds if summaries else None)
-    found: dict[str, Any] = {}
-    for names in [[*methods]] if auto else [[name] for name in methods]:
-        beside = {EFFECTS: study} if study and host in names else {}
-        if beside or len(names) > 1:
-            some = {name: methods[name] for name in names}
-            found |= _SideBySide(federation, job, some, beside).outcome_on(grid)
-        else:
-            found[names[0]] = methods[names[0]].outcome_on(grid)
-    return {name: found[name] for name in methods}, found.get(EFFECTS)
+    host = next((method for method in methods.values() if isinstance(method, Pooled)), None)
+    plan = None
+    if host:
+        model = Mixed.name if auto or isinstance(host, Mixed) else Pooled.name
+        plan = analyses.effects_plan(grid, session, model, alone=not auto)
+    if auto and (plan or len(methods) > 1):
+        found = _SideBySide(federation, job, methods, {EFFECTS: plan} if plan else {}).outcome_on(
+            grid
+        )
+        return {name: found[name] for name in methods}, found.get(EFFECTS)
+    estimated = analyses.carry_out(grid, session, plan) if plan else None
+    if host and estimated:
+        federation.warn(*estimated.effects.warnings)
+        effects, settings = estimated.effects, job.settings
+        complete = effects.missing.keys() <= {job.schema.target.name}
+        same_rows = complete and effects.basis[""].rows == job.schema.rows
+        if not (same_rows and estimated.solution) or settings.mixed.shrink:
+            effects.notes.append(_APART)
+        elif fits_all_rows(settings) and effects.strategy == host.name:
+            host.solution = estimated.solution
+    return {name: method.outcome_on(grid) for name, method in methods.items()}, estimated
 
 
 def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:

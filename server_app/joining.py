@@ -16,7 +16,7 @@ from strategies.engine.federation import Federation
 from strategies.engine.journal import Journal
 from strategies.engine.procedure import Procedure
 from strategies.mixed.server import Mixed
-from strategies.registry import choose_methods
+from strategies.registry import STUDY, choose_methods
 from strategies.settings import Settings
 from strategies.shared.scoring import offer, score
 
@@ -70,7 +70,7 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     @property
     def needs_rows(self) -> bool:
-        return self._result.lead != Mixed.name
+        return self._result.lead not in (Mixed.name, STUDY)
 
     def add_common(self) -> None:
         """Give a site that has no rows yet the mixed model's common weights, which come first."""
@@ -88,7 +88,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     def plan(self) -> Plan[tuple[Fit, SiteResult]]:
         job, host = self.job, self._host()
-        fit = host.joined((yield from choose_methods(job.settings)[1][0].receive(job, host)))
+        method = Mixed if self._result.lead == STUDY else choose_methods(job.settings)[1][0]
+        fit = host.joined((yield from method.receive(job, host)))
         alone = replace(fit, weights=Pick(fit.weights.options, fit.weights.index[-1:]))
         request = Request(score, **offer(alone), attendance="all", kind="evaluate")
         (scores,) = (yield from ask(job, request)).notes

@@ -31,6 +31,8 @@ def completed(session: Session, fits: Fits) -> Result:
         data=session.data,
         files=file_digests(settings),
     )
+    if fits.description:
+        result.description = fits.description
     if departed := [*journal.roll.get("dropped", ()), *session.federation.departed]:
         result.departed = sorted(departed)
     return result.model_copy(update=_of_fits(fits, journal)) if fits.outcomes else result

@@ -8,11 +8,14 @@ from pydantic import BaseModel, Field, SkipValidation
 from base.arrays import Json
 from models.families.base import Family, Scores
 from models.families.registry import FAMILIES, family_for
+from strategies.describe.table import Description
 from strategies.effects.table import Effects
 from strategies.selection.auto.candidates import Selected
 from strategies.selection.comparison.server import Compared
 
 T = TypeVar("T")
+#: In place of a site's name, for a total.
+ALL_SITES = "all sites"
 #: A user's strategy may have put anything under such a name. It then stays as it is.
 Open: TypeAlias = Annotated[T | Any, Field(union_mode="left_to_right")]
 
@@ -44,6 +47,9 @@ class Data(Record):
     left_out: dict[str, str]
     target: str
     classes: list[str]
+    excluded: dict[str, dict[str, int | None]] = {}
+    """For each condition of `data.where`, the rows that it took out at each site and at all.
+    A count that is under a node's minimum is None."""
 
     @property
     def rows(self) -> int:
@@ -150,6 +156,7 @@ class Result(FitResult, Attempt):
     baselines: dict[str, FitResult] = {}
     comparison: Compared | None = None
     effects: Effects | None = None
+    description: Description | None = None
     calibration: list[tuple[float, float, float]] = []
     """Groups of rows: their number, their mean predicted probability, and the observed share."""
     exported: bool = False

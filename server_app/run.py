@@ -16,6 +16,7 @@ from server_app.fits import fit_all
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
 from server_app.startup.departures import start_again
 from server_app.startup.identity import confirm_completed
+from server_app.startup.implied import with_implied
 from server_app.startup.session import agree, find_sites
 from strategies.engine import checkpoint
 from strategies.engine.federation import DepartureError
@@ -26,7 +27,7 @@ from strategies.settings import Settings, defaults, flatten
 def prepare(config: Mapping[str, Any]) -> Settings:
     """Check all that can be checked without the sites, and settle the paths."""
     try:
-        settings = Settings.load(config)
+        settings = Settings.load(with_implied(config))
         choose_methods(settings)
     except FedkinError as error:
         _record_refusal(defaults() | flatten(config), error)

@@ -23,6 +23,9 @@ from strategies.shared.method import Method
 AUTO = "auto"
 #: As `strategy`: the run reads the sites' files and agrees on their columns, and fits nothing.
 NONE = "none"
+DESCRIBE, STUDY = "describe", "study"
+#: These are no `Method`: they hold no rows out, and cannot be baselines.
+ANALYSES = NONE, DESCRIBE, STUDY
 #: Two methods may share a name if their tasks differ. With `task=auto`, the first decides.
 METHODS: tuple[type[Method], ...] = (
     FMTC,
@@ -42,6 +45,8 @@ METHODS: tuple[type[Method], ...] = (
     FedRep,
     FedBN,
 )
+#: The settings that only one task has. The first that is set decides `task=auto`.
+_ROLES = {"time": "survival", "entry": "survival", "exposure": "count", "transform": "regression"}
 _REGISTERED: dict[str, type[Method]] = {}
 
 
@@ -76,16 +81,22 @@ def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Meth
     unlabelled = task == "clustering" or (task == AUTO and not settings.data.target_column)
     if settings.strategy == AUTO:
         names = [FMTC.name] if unlabelled else [*CANDIDATES]
-    if settings.strategy == NONE:
+    if (name := settings.strategy) in ANALYSES:
         if settings.baselines:
-            raise FedkinError("strategy=none fits nothing, and so has no baselines. Unset them.")
+            raise FedkinError(
+                f"strategy={name} holds no rows out, and so has no baselines. Unset them."
+            )
+        if name != NONE and settings.privacy.private:
+            raise FedkinError(
+                f"A private run does not cover {name}. Set privacy.sums=secure instead."
+            )
+        if name == STUDY and (unlabelled or settings.model.name != "linear"):
+            raise FedkinError("A study needs data.formula or data.target, and takes no model.name.")
         names, task = [], "clustering" if unlabelled else task
     elif task == AUTO and len(tasks := _named(names[0])[0].tasks) == 1:
         task = tasks[0]
-    if task == AUTO and settings.data.time:
-        task = "survival"
-    elif task == AUTO and settings.data.exposure:
-        task = "count"
+    if task == AUTO:
+        task = next((its for key, its in _ROLES.items() if getattr(settings.data, key)), AUTO)
     candidates = [_for_task(name, task) for name in names]
     baselines = [_for_task(name, task) for name in settings.baselines]
     _check_task(settings, task)
@@ -118,7 +129,7 @@ def _check_task(settings: Settings, task: str) -> None:
         raise FedkinError(f"data.positive makes two classes, and the task is {task}. Unset one.")
     if task == "survival" and not settings.data.time:
         raise FedkinError("task=survival needs the column of durations. Set data.time.")
-    for key, its in (("time", "survival"), ("exposure", "count")):
+    for key, its in _ROLES.items():
         if getattr(settings.data, key) and task != its:
             raise FedkinError(f"data.{key} is for task={its}, and the task is {task}. Unset one.")
     if task == "clustering" and settings.data.weight:
@@ -140,7 +151,8 @@ def _named(name: str) -> list[type[Method]]:
     names = list(dict.fromkeys(method.name for method in known))
     raise FedkinError(
         f"There is no strategy {name!r}.{suggestion(name, names)} For `strategy` and `baselines`, "
-        f"choose from {', '.join(names)} and FILE.py:Class; `strategy` may also be auto or none."
+        f"choose from {', '.join(names)} and FILE.py:Class; `strategy` may also be auto, "
+        "study, describe or none."
     )
 
 
@@ -148,7 +160,7 @@ def _checked(method: object, name: str) -> type[Method]:
     """Return a user's class, or say why it cannot be a strategy."""
     if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
         raise FedkinError(f"{name} is not a strategy. Derive it from fedkin.Method, with a `fit`.")
-    if method.name in (AUTO, NONE, *(x.name for x in METHODS)) and method not in METHODS:
+    if method.name in (AUTO, *ANALYSES, *(x.name for x in METHODS)) and method not in METHODS:
         raise FedkinError(f"{name} is called {method.name!r}, as one of ours is. Set its `name`.")
     return method
 

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -34,8 +34,13 @@ PYPROJECT = next(path for path in _PLACES if path.is_file())
 _FREE = {"out", "resume", "checkpoint-seconds", "report", "data.path", "data.home"}
 _FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
 
+#: Settings that 0.2.0 lacked. At their defaults they do not count, since the keys in a privacy
+#: ledger are hashes of the settings.
+_ADDED = {f"data.{key}" for key in ("where", "formula", "transform", "entry", "frequency")}
+_ADDED |= {"data.find-person", "data.by", "data.times", "mixed.shrink"}
+
 #: What `model.name=auto` means for the strategies that cannot fit every model.
-_MODELS = {"pooled": "linear", "mixed": "linear", "fedrep": "mlp"}
+_MODELS = dict.fromkeys(("pooled", "mixed", "study"), "linear") | {"fedrep": "mlp"}
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 GPU = Annotated[str, Field(pattern=r"^cuda:\d+$", title="cuda:N")]
@@ -57,7 +62,8 @@ class Settings(Section):
     strategy: Annotated[str, PATH]
     """`auto`, `fmtc`, `ifca`, `fedem`, `gtv`, `mixed`, `pooled`, `local`, `fedavg`, `finetune`,
     `fedprox`, `ditto`, `fedrep`, `fedbn`, `oneshot`, `sattler`, or `FILE.py:Class` for your own.
-    `none` only checks the sites' files and agrees on their columns."""
+    `study` and `describe` are the commands of those names. `none` only checks the sites' files and
+    agrees on their columns."""
     baselines: Names
     """Further strategies to fit on the same split and report beside it."""
     task: Literal["auto", "regression", "classification", "count", "survival", "clustering"]
@@ -103,6 +109,18 @@ class Settings(Section):
     ditto: DittoSettings
     fedrep: FedRepSettings
 
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        """Refuse what privacy does not cover. A node checks its settings too, and so does this."""
+        if self.privacy.secure and self.data.selects_sites:
+            raise FedkinError(
+                "Under secure sums, data.where cannot name the site, since a sum could then be "
+                "one site's own. Take that condition out."
+            )
+        if self.privacy.private and (keys := _ADDED & self.changed().keys() - {"data.find-person"}):
+            raise FedkinError(f"A private run does not cover {min(keys)}. Unset it.")
+        return self
+
     @classmethod
     def load(cls, overrides: Mapping[str, Any]) -> Self:
         """Check `overrides`, whose keys are dotted or nested, and fill in the defaults."""
@@ -140,7 +158,8 @@ class Settings(Section):
         """Those that decide the models. A user's file may move, so its path is left out."""
         named = {name: name.rpartition(":")[2] for _, name in self.plugins}
         flat = self._renamed(named) | dict.fromkeys(self.files, "a file")
-        return {key: value for key, value in flat.items() if key not in _FREE}
+        idle = _FREE | {key for key in _ADDED if flat[key] == defaults()[key]}
+        return {key: value for key, value in flat.items() if key not in idle}
 
     def anchored(self) -> Self:
         """Make every path absolute, so that it means the same in another process."""
@@ -252,12 +271,12 @@ def accepted(field: FieldInfo) -> str:
 
 def _in_words(schema: Json) -> str:
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
-        return " or ".join(choices)
+        return " or ".join(filter(None, choices))
     if "pattern" in schema:
         return str(schema["title"])
     if schema["type"] == "array":
-        most = schema["items"].get("maximum")
-        return f"comma-separated {f'counts <= {most}' if most else 'names'}"
+        kinds = {"integer": f"counts <= {schema['items'].get('maximum')}", "number": "numbers > 0"}
+        return f"comma-separated {kinds.get(schema['items']['type'], 'names')}"
     kinds = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
     signs = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
     bounds = " and ".join(f"{sign} {schema[key]}" for key, sign in signs.items() if key in schema)

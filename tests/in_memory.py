@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from data.formats.frames import from_columns
+from data.schema.columns import Number
 from data.schema.encoding import Schema
-from data.schema.features import Number
 from data.schema.targets import Classes, Quantity
 from data.sites import Site
 from strategies.engine import Job
@@ -58,8 +58,11 @@ def _one_round(phase, state, sites, absent):
     job, round = phase.job, state.round + 1
     request = phase.request(state).declared(job)
     asked = [at for at in request.asked(job, round) if (round, at) not in absent]
-    common = {**request.shared, **request.options, "round": round}
     each = {name: rows[asked] for name, rows in request.each.items()}
+    options = request.options
+    if "variables" in options:  # which travel as JSON
+        options = request.step.inputs.parse(job, request.shared, each, options)
+    common = {**request.shared, **options, "round": round}
     parts = request.step.function(job, [sites[at] for at in asked], common, each)
     names = [job.sites[at] for at in asked]
     batch = gather(zip(names, parts, strict=True), request.own, request.sums)

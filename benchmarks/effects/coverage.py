@@ -11,9 +11,9 @@ from benchmarks.effects.studies import FAMILIES, SPREAD, TRUTH, study
 from benchmarks.plan import Plan, on_all_cores
 from benchmarks.tools import completed, print_table, result_of
 
-_STUDIES, _QUICK_STUDIES = 500, 10
+_STUDIES, _QUICK_STUDIES = 100, 5
 #: Each strategy, and whether the sites differ.
-_ANALYSES = ("pooled", False), ("mixed", True), ("mixed", False)
+_ANALYSES = ("study", False), ("mixed", True), ("mixed", False)
 
 
 def trial(
@@ -31,7 +31,7 @@ def trial(
     assert effects
     table = [x for x in effects.table if x.term in TRUTH]
     common = [x for x in table if not x.site]
-    found: Json = {x.term: _holds(x.low, TRUTH[x.term], x.high) for x in common}
+    found: Json = {"common": np.mean([_holds(x.low, TRUTH[x.term], x.high) for x in common])}
     found["width"] = np.mean([(x.high or np.inf) - (x.low or -np.inf) for x in common])
     if strategy == "mixed":
         each = [_holds(x.low, own.at[x.site, x.term], x.high) for x in table if x.site]
@@ -52,10 +52,10 @@ def measure(sites: int, plan: Plan) -> None:
     for analysis in _ANALYSES:
         trials = on_all_cores(trial, [(*analysis, *x, sites, at) for x in cases for at in seeds])
         rows = []
-        for family, repeated in cases:
-            each = [trials[*analysis, family, repeated, sites, seed] for seed in seeds]
+        for family in FAMILIES:
+            each = [found for case, found in trials.items() if case[2] == family]
             shares = {name: f"{np.mean([x[name] for x in each]):.1%}" for name in each[0]}
             width = {"width": f"{np.median([x['width'] for x in each]):.2f}"}
-            rows.append({"family": family, "rows": "1 to 5" if repeated else 1} | shares | width)
+            rows.append({"family": family} | shares | width)
         kind = "differ" if analysis[1] else "are alike"
-        print_table(f"{analysis[0]}, {len(seeds)} studies of {sites} sites that {kind}", rows)
+        print_table(f"{analysis[0]}, {2 * len(seeds)} studies of {sites} sites that {kind}", rows)

@@ -12,8 +12,8 @@ from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy.masking import Masker
 from client_app.privacy.releasing import release
+from data.schema.columns import Date, Number
 from data.schema.encoding import Schema
-from data.schema.features import Date, Number
 from data.schema.people import head_count
 from data.schema.splits import Use
 from data.sites import Site

@@ -48,7 +48,7 @@ def on_empty(columns: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
     for sites, names in by_sites.items():
         yield (
             f"No training row of {listing(sites, 4)} has a value in {listing(names, 4)}. "
-            "A missing number is the other sites' mean, and a missing category is none."
+            "A predictor fills such values in, and effects leave those rows out."
         )
 
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from base.errors import listing
-from data.checks import absent, codes, missing_codes, spellings, units, value_labels
+from base.errors import FedkinError, listing
+from data.checks import absent, codes, missing_codes, roles, shifted_codes, spellings, units
 from data.checks.check import CHECKS, FEW_ROWS
 from data.checks.one_site import worded
-from data.schema.features import Category, Feature
+from data.schema.columns import Category
+from data.schema.features import Feature
 from data.schema.profiles import Profile
 from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes, Quantity, Target, class_finder
@@ -16,21 +17,23 @@ from data.tables.table import Suspicion
 
 
 def on_profiles(profiles: Mapping[str, Profile], data: DataSettings, task: str) -> Iterator[str]:
-    """Word what the sites have found by themselves, once for each column and check."""
+    """Word what the sites have found by themselves, once for each column and check, or stop."""
+    roles.refuse_censoring_flag(data)
+    shifted_codes.refuse(profiles, data)
     yield from spellings.on_site_names(profiles, data.site_column)
     yield from codes.on_leading_zeros(profiles, data.categories)
     found = defaultdict[tuple[str, str], dict[str, tuple[str, ...]]](dict)
     for site, profile in profiles.items():
         for name, (kind, values) in profile.suspicions.items():
             found[name, kind][site] = values
-    settled = {
-        codes.OUTCOME_OF_CODES.kind: task != "auto" or data.positive,
-        value_labels.REVERSED_LABELS.kind: task == "clustering" or data.positive,
-    }
     for (name, kind), sites in found.items():
-        if kind in CHECKS and not settled.get(kind):
+        settled = kind == codes.OUTCOME_OF_CODES.kind and (task != "auto" or data.positive)
+        if kind in CHECKS and not settled:
             values = tuple(dict.fromkeys(x for own in sites.values() for x in own))
-            yield worded(name, Suspicion(kind, values), listing(sites, 4))
+            message = worded(name, Suspicion(kind, values), listing(sites, 4))
+            if CHECKS[kind].stops:
+                raise FedkinError(message)
+            yield message
 
 
 def with_missing_codes(profiles: Mapping[str, Profile]) -> set[str]:

@@ -26,6 +26,8 @@ class Check:
     """Writes a setting that can be pasted, given the column's name and the suspect values."""
     of_numbers: bool = False
     """Whether it is void for a column that `data.categories` names."""
+    stops: bool = False
+    """Whether a finding is an error, because any result would be wrong."""
 
     def __post_init__(self) -> None:
         CHECKS[self.kind] = self

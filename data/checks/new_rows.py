@@ -8,8 +8,8 @@ from base.errors import listing
 from data.checks import units
 from data.checks.one_site import suspects, worded
 from data.reading import Reading
+from data.schema.columns import Category, Date, Number
 from data.schema.encoding import Schema
-from data.schema.features import Category, Date, Number
 from data.schema.moments import Moments
 from data.schema.targets import Quantity
 from data.tables.table import Table
@@ -25,7 +25,7 @@ def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
     yield from _on_new_levels(schema, table)
     yield from _on_empty(schema, table)
     columns: list[Number | Date | Quantity] = [
-        feature for feature in schema.features if isinstance(feature, Number | Date)
+        feature for feature in schema.columns if isinstance(feature, Number | Date)
     ]
     if labelled and isinstance(schema.target, Quantity):
         columns.append(schema.target)
@@ -47,7 +47,7 @@ def on_file(schema: Schema, table: Table, labelled: bool) -> Iterator[str]:
 
 
 def _on_new_levels(schema: Schema, table: Table) -> Iterator[str]:
-    for feature in schema.features:
+    for feature in schema.columns:
         if isinstance(feature, Category) and (unknown := feature.unknown(table)):
             yield (
                 f"{feature.name!r} of {table.origin} holds {listing(unknown, 4)}, which no "
@@ -57,7 +57,7 @@ def _on_new_levels(schema: Schema, table: Table) -> Iterator[str]:
 
 def _on_empty(schema: Schema, table: Table) -> Iterator[str]:
     """Warn of numbers that every row lacks, which suggests a faulty export."""
-    numbers = [x.name for x in schema.features if isinstance(x, Number)]
+    numbers = [x.name for x in schema.columns if isinstance(x, Number)]
     given = [name for name in numbers if name in table.columns and len(table) >= _FEW_ROWS]
     if empty := [name for name in given if np.isnan(table.parsed(name)[0]).all()]:
         yield (

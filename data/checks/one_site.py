@@ -54,8 +54,7 @@ def _matters(suspicion: Suspicion, name: str, reading: Reading) -> bool:
     check = CHECKS[suspicion.kind]
     if name == reading.target:
         return check is not value_labels.NO_CATALOGUE
-    is_category = name in reading.labels
-    return check is not value_labels.REVERSED_LABELS and not (is_category and check.of_numbers)
+    return not (check.of_numbers and name in reading.labels)
 
 
 def _in_column(table: Table, name: str) -> Suspicion | None:

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from base.section import as_typed
 from data.checks.check import Check, as_category
 from data.checks.missing_codes import MISSING_CODE, codes_among
-from data.tables.labels import agree_labels, side_of
 from data.tables.table import Suspicion
 
 PARTLY_LABELLED = Check(
@@ -17,12 +15,6 @@ PARTLY_LABELLED = Check(
     "that mark a missing value in data.missing, or if all are codes, set {remedy}",
     as_category,
     of_numbers=True,
-)
-REVERSED_LABELS = Check(
-    "reversed labels",
-    "{name!r} is read as its labels at {sites}, and their alphabetical order reverses that of its "
-    "codes 0 and 1. For the odds of a 1, set {remedy}",
-    lambda _, labels: as_typed("data.positive", *labels or ["LABEL"]),
 )
 NO_CATALOGUE = Check(
     "no catalogue",
@@ -49,14 +41,7 @@ def check_labelled(
         # The column stays numeric. A labelled missing code is left to the check on such codes.
         return PARTLY_LABELLED.found() if distinct & (labels.keys() - {*missing}) else None
     # The labels take the place of the codes, so no later check could see a missing code.
-    if missing:
-        return MISSING_CODE.found(*(labels[code] for code in missing))
-    if distinct == {0, 1}:
-        pair = labels[0], labels[1]
-        # The labels are no known yes and no, and sorting them puts that of the code 1 first.
-        if min(map(side_of, pair)) < 0 and agree_labels([pair])[0] != pair[0]:
-            return REVERSED_LABELS.found(labels[1])
-    return None
+    return MISSING_CODE.found(*(labels[code] for code in missing)) if missing else None
 
 
 def lacks_catalogue(sas_format: str, distinct: set[float]) -> bool:

@@ -42,12 +42,30 @@ def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
     numbers_with_gaps = {
         loose_key(name) for name, x in pairs if arrays[name].dtype == TEXT and _typed(x)
     }
-    return replace(table, typed=table.typed | numbers_with_gaps, faults=table.faults | faults)
+    levels = {
+        name: tuple(map(text_of, x.dtype.categories))
+        for name, x in pairs
+        if hasattr(getattr(x, "dtype", None), "categories")
+    }
+    typed = table.typed | numbers_with_gaps
+    return replace(table, typed=typed, faults=table.faults | faults, levels=levels)
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
+    from pyarrow import parquet
+
     columns = ((name, _array(cells)) for name, cells in parquet_columns(file, origin))
-    return replace(_from_pairs(columns, origin), form="Parquet")
+    table, stored = _from_pairs(columns, origin), parquet.ParquetFile(file)
+    described = (stored.schema_arrow.pandas_metadata or {}).get("columns", ())
+    names = [x["field_name"] for x in described if x["pandas_type"] == "categorical"]
+    names += [x.name for x in stored.schema_arrow if getattr(x.type, "ordered", False)]
+    # pyarrow keeps the order of levels that are text, and gives numbers as a plain column.
+    levels = {
+        name.strip(): tuple(map(text_of, getattr(cells.combine_chunks(), "dictionary", ())))
+        for name in names
+        for cells in stored.read([name]).columns
+    }
+    return replace(table, form="Parquet", levels=levels)
 
 
 def parquet_columns(file: IO[bytes], origin: str) -> list[tuple[str, Any]]:

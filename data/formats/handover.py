@@ -21,7 +21,8 @@ def write_sites(tables: Mapping[str, Table], path: Path) -> None:
         text = {name: x.tolist() for name, x in table.columns.items() if x.dtype == TEXT}
         others = [name for name in table.columns if name not in text]
         arrays |= {f"{number}/{at}": table.columns[name] for at, name in enumerate(others)}
-        rest = text, others, len(table), sorted(table.typed), table.faults, table.shapes
+        rest = [text, others, len(table), sorted(table.typed)]
+        rest += table.faults, table.shapes, table.levels
         arrays[str(number)] = np.frombuffer(json.dumps(rest).encode(), np.uint8)
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, sites=json.dumps([*tables]), **arrays)
@@ -32,7 +33,8 @@ def open_sites(path: Path) -> dict[str, Callable[[], Table]]:
     archive = np.load(path)
 
     def load(number: int) -> Table:
-        text, others, rows, typed, faults, shapes = json.loads(archive[str(number)].tobytes())
+        rest = json.loads(archive[str(number)].tobytes())
+        text, others, rows, typed, faults, shapes, levels = rest
         columns = {name: np.array(cells, TEXT) for name, cells in text.items()}
         columns |= {name: archive[f"{number}/{at}"] for at, name in enumerate(others)}
         return Table(
@@ -42,6 +44,7 @@ def open_sites(path: Path) -> dict[str, Callable[[], Table]]:
             "from memory",
             typed=frozenset(typed),
             faults=faults,
+            levels={name: tuple(order) for name, order in levels.items()},
             shapes={name: tuple(shape) for name, shape in shapes.items()},
         )
 

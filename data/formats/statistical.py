@@ -1,6 +1,7 @@
 """Stata's, SPSS's and SAS's own files. What they declare as missing, pyreadstat makes missing."""
 
 import io
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -14,6 +15,7 @@ from data.formats.sas_catalogues import sas_labels
 from data.formats.statistical_times import as_times
 from data.formats.text_files import open_text
 from data.reading import Reading
+from data.tables.labels import label_key
 from data.tables.limits import check_shape
 from data.tables.table import Table
 
@@ -82,15 +84,16 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
         encoding = open_text(io.BytesIO(text.encode("latin1")), origin, reading.encoding).encoding
         found = read_stored(suffix, file, origin, encoding)
     program, columns, kinds, formats, labels = found
-    suspicions = {}
+    suspicions, levels = {}, {}
     for name, cells in columns.items():
-        named = labels.get(name, {})
+        named = _distinct_labels(labels.get(name, {}))
         held = {cell for cell in cells if cell == cell and cell not in (None, "")}  # NaN is not NaN
         if held & named.keys():
             if suspicion := value_labels.check_labelled(cells, held, named):
                 suspicions[name] = suspicion
             if held <= named.keys():
                 columns[name] = [named.get(cell) for cell in cells]
+                levels[name] = tuple(named.values())
                 continue
         if kinds[name] == "string":
             continue
@@ -100,7 +103,25 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
             suspicions[name] = value_labels.NO_CATALOGUE.found()
         elif kinds[name] == "float":
             columns[name] = np.array(cells, np.float32)  # 26.4, and not 26.399999618
-    return replace(from_columns(columns, origin), form=program, suspicions=suspicions)
+    table = from_columns(columns, origin)
+    return replace(table, form=program, suspicions=suspicions, levels=levels)
+
+
+def _distinct_labels(labels: dict[Any, str]) -> dict[Any, str]:
+    """Return a column's labels in the order of their codes, such that no two codes are merged.
+
+    A scale whose inner points share a label, such as "..", gets none and is read as numbers.
+    Otherwise a label that is shared is followed by its code.
+    """
+    codes = sorted(labels, key=lambda code: (isinstance(code, str), code))
+    uses = Counter(labels.values())
+    shared = [uses[labels[code]] > 1 for code in codes]
+    if any(shared) and not (shared[0] or shared[-1]):
+        return {}
+    return {
+        code: f"{labels[code]} ({label_key(str(code))})" if twice else labels[code]
+        for code, twice in zip(codes, shared, strict=True)
+    }
 
 
 def _all_text(stored: Stored) -> str:

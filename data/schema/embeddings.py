@@ -36,6 +36,9 @@ class Embedding(Vector, frozen=True):
     digest: Annotated[str, Field(pattern="^[0-9a-f]*$")] = ""
     """The SHA-256 of the encoder's files, at every site."""
 
+    def missing(self, table: Table) -> Array:
+        return np.isnan(self.raw(table)[:, 0])
+
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> ArraySummary:
         cells, encoder = table.columns[name], _encoder_of(table)

@@ -1,9 +1,12 @@
 """What the sites have agreed: enough to turn any site's rows, old or new, into the same numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat
 
 from base.arrays import Array, Matrix, dense, side_by_side
+from data.schema.columns import R_MISSING, Category, Sites
 from data.schema.embeddings import Embedding
 from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
@@ -11,6 +14,7 @@ from data.schema.rules import Rule, Rules
 from data.schema.splits import Split
 from data.schema.targets import Clusters, Target
 from data.schema.terms import Term
+from data.tables.cells import TEXT
 from data.tables.table import Table
 
 
@@ -43,8 +47,20 @@ class Schema(BaseModel, frozen=True):
         if isinstance(self.target, Counts):
             names.append(self.target.exposure)
         elif isinstance(self.target, Survival):
-            names.append(self.target.time)
+            names += self.target.time, self.target.entry
         return [name for name in (*names, self.weight) if name]
+
+    @property
+    def columns(self) -> list[Term]:
+        """The terms of the single columns that the features read from a site's file."""
+        named = {x.name: x for feature in self.features for x in feature.sources}
+        return [column for column in named.values() if not isinstance(column, Sites)]
+
+    @property
+    def site_column(self) -> str:
+        """The name under which the site is a term, if it is."""
+        sources = (column for feature in self.features for column in feature.sources)
+        return next((column.name for column in sources if isinstance(column, Sites)), "")
 
     @property
     def embeddings(self) -> list[Embedding]:
@@ -81,15 +97,35 @@ class Schema(BaseModel, frozen=True):
         held = [feature.name not in self.absent.get(site, ()) for feature in self.features]
         return np.repeat(held, [feature.width for feature in self.features])
 
+    def prepared(self, table: Table, site: str) -> Table:
+        """Return a cleaned table with the columns that the terms read, under their names."""
+        table = table.renamed(column.name for column in self.columns)
+        if absent := self.absent.get(site):
+            table = table.with_blanks(absent)
+        if column := self.site_column:
+            table = replace(
+                table, columns=table.columns | {column: np.full(len(table), site, TEXT)}
+            )
+        return table
+
+    def missing(self, table: Table, site: str) -> Array:
+        """Return a mask of shape (columns, rows) of the values that are missing.
+
+        As in R and pandas, that includes a category's `NA`.
+        """
+        table, masks = self.prepared(table, site), np.zeros((len(self.columns), len(table)), bool)
+        for mask, column in zip(masks, self.columns, strict=True):
+            mask |= column.missing(table)
+            if isinstance(column, Category) and R_MISSING in column.levels:
+                mask |= table[column.name] == R_MISSING
+        return masks
+
     def encode(self, table: Table, site: str = "") -> Matrix:
         """Return the design matrix of a cleaned table, of shape (rows, width)."""
         terms = self.terms
         if not terms:
             return np.empty((len(table), 0))
-        absent = self.absent.get(site, [])
-        table = table.renamed(name for term in terms for name in term.sources)
-        if absent:
-            table = table.with_blanks(absent)
+        absent, table = self.absent.get(site, []), self.prepared(table, site)
         blocks: list[Matrix] = []
         for term in terms:
             if term.name in absent and isinstance(self.target, Clusters):

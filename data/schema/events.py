@@ -1,7 +1,7 @@
 """Targets that record events: how many there were, or how long it took until one.
 
-Each is encoded as two columns, the events and how long they were watched for. A row that lacks
-either is NaN in the first.
+Each is encoded as two columns, the events and how long they were watched for. With delayed entry,
+a third has the time of entry. A row that lacks any of them is NaN in the first.
 """
 
 import operator
@@ -59,10 +59,11 @@ class Survival(BaseModel, frozen=True):
     """If set, what counts as the event."""
     per_row: PositiveFloat = 1
     """The share of rows with an event, which is the loss's typical curvature."""
+    entry: str = ""
 
     def encode(self, table: Table) -> Array:
-        times, events = amounts(table, self.time, "a duration"), self._events(table)
-        return np.column_stack([np.where(np.isnan(times), np.nan, events), times])
+        times, events = follow_up(table, self.time, self.entry), self._events(table)
+        return np.column_stack([np.where(np.isnan(times[:, 0]), np.nan, events), times])
 
     def decode(self, values: Array) -> Array:
         return values
@@ -84,6 +85,20 @@ def amounts(table: Table, name: str, what: str) -> Array:
     if (negative := values < 0).any():
         table.refuse(name, negative, f"is negative, and so is not {what}. {remedy}")
     return values
+
+
+def follow_up(table: Table, time: str, entry: str) -> Array:
+    """Return each row's time, and any time of entry. The time is NaN if it is never at risk."""
+    times = amounts(table, time, "a duration")
+    if not entry:
+        return times[:, None]
+    entries = amounts(table, entry, "a duration")
+    if (late := entries > times).any():
+        remedy = (
+            f"Count both from the same origin, so that a row is at risk from it until {time!r}."
+        )
+        table.refuse(entry, late, f"is after the row's end. {remedy}")
+    return np.column_stack([np.where(entries < times, times, np.nan), entries])
 
 
 def positives(table: Table, name: str, positive: tuple[str, ...]) -> Array:
@@ -113,7 +128,7 @@ def summarise_events(table: Table, settings: DataSettings, task: str) -> TargetS
     """Count a site's rows and events and, for counts, its exposure. No duration is part of it."""
     y = _unagreed(settings, task).encode(table)
     y = y[~np.isnan(y[:, 0])]
-    events, exposure = y.sum(axis=0).tolist()
+    events, exposure = y[:, :2].sum(axis=0).tolist()
     summary = TargetSummary(rows=len(y), events=events)
     if task == "count":
         summary.exposure = exposure
@@ -133,4 +148,5 @@ def agree_events(total: TargetSummary, settings: DataSettings, task: str) -> Cou
 def _unagreed(settings: DataSettings, task: str) -> Counts | Survival:
     if task == "count":
         return Counts(name=settings.target_column, exposure=settings.exposure)
-    return Survival(name=settings.target_column, time=settings.time, positive=settings.positive)
+    name, positive = settings.target_column, settings.positive
+    return Survival(name=name, time=settings.time, positive=positive, entry=settings.entry)

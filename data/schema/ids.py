@@ -28,6 +28,11 @@ _OF_ANY = re.compile(
     rf"(?i:(.*[ _.-])?(id|key)|id[ _.-].*|index|unnamed: \d+|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
     r"|\.\.\.1|row[._]?names?|.*[a-z]I[dD]"
 )
+_OF_TIME = re.compile(
+    r"(?i)(^|[\W_])(t|yr|wk|(year|quarter|month|week|day|date|hour|minute|time|age|period)s?|wave"
+    r"|visit|season|cycle|dose|jahr|ann[eé]e|anno|a[nñ]o|jaar)($|[\W_\d])"
+)
+_YEARS = 1800, 2100
 #: With more levels than this, a column may be an id; and with more rows to each, it is no person's.
 #: Rules of thumb, as are all below.
 _FEW_LEVELS, _FEW_ROWS = 20, 20
@@ -45,6 +50,17 @@ def named_like_id(name: str) -> bool:
     return bool(_OF_PERSON.fullmatch(name) or _OF_ANY.fullmatch(name))
 
 
+def is_person(name: str) -> bool:
+    """Say whether a column of ids is plainly of people, and not of visits or households."""
+    return bool(_OF_PERSON.fullmatch(name)) or name.lower() == "id"
+
+
+def counts_time(name: str, values: Array) -> bool:
+    """Say whether numbers that go up by one are years, weeks or the like, and not row numbers."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return bool(_OF_TIME.search(words) or _YEARS[0] <= values[0] <= values[-1] <= _YEARS[1])
+
+
 def ids_in(table: Table, names: set[str]) -> dict[str, bool]:
     """Return the columns whose names and cells show ids, and whether these repeat."""
     found = {}
@@ -55,7 +71,7 @@ def ids_in(table: Table, names: set[str]) -> dict[str, bool]:
             continue
         values = set(cells.tolist())
         serial = len(values) > 2 and all(re.search(r"\d", str(value)) for value in values)
-        if len(values) > _FEW_LEVELS or (serial and _OF_PERSON.fullmatch(name)):
+        if len(values) > _FEW_LEVELS or (serial and is_person(name)):
             found[name] = len(values) < len(cells)
     return found
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pydantic import BaseModel, Field
 
 from base.errors import FedkinError, suggestion
+from data.selecting import is_site
 from data.settings import DataSettings
 from data.tables.labels import agree_labels, respelling
 from data.tables.table import Suspicion
@@ -20,7 +21,8 @@ class Profile(BaseModel, frozen=True):
     form: str
     looks: dict[str, str]
     """What each possible feature looks like at this site: a kind of feature, `empty`, a `code`
-    such as 007, whole numbers named like an `id`, or a `counter` of the rows."""
+    such as 007, a `factor` that the file declares, whole numbers named like an `id`, or a `counter`
+    of the rows."""
     timeline: list[tuple[float, int]]
     place: tuple[float, float] | None
     ids: dict[str, bool] = Field(default_factory=dict)
@@ -32,6 +34,8 @@ class Profile(BaseModel, frozen=True):
     revision: str = ""
     """Their commit, if they are from the Hugging Face Hub."""
     suspicions: dict[str, Suspicion] = Field(default_factory=dict)
+    codes: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """For each column of a few small whole numbers, the lowest and the highest."""
 
 
 def in_one_spelling(profiles: dict[str, Profile]) -> dict[str, Profile]:
@@ -77,13 +81,14 @@ def absent_columns(profiles: dict[str, Profile], names: Collection[str]) -> dict
 def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
     """Refuse a setting that names a column which no site has."""
     if settings.features:  # the sites have described these alone
-        known, lists = names, {"data.features": settings.features}
+        key = "data.formula" if settings.formula else "data.features"
+        known, lists = names, {key: settings.features}
     else:
         known = [*names, settings.site_column, *(x for xs in settings.roles.values() for x in xs)]
         lists = {"data.ignore": settings.ignore, "data.categories": settings.categories}
     for key, named in lists.items():
         for name in named:
-            if name not in known:
+            if name not in known and not (settings.formula and is_site(name, settings.site_column)):
                 raise FedkinError(
                     f"{key} names the column {name!r}, which no site has."
                     f"{suggestion(name, names)} Correct it, or take it out."
@@ -97,7 +102,7 @@ def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: boo
         return "text"
     if arrays := looks & {"image", "vector"}:
         return min(arrays)
-    if name in settings.categories or "code" in looks:
+    if name in settings.categories or looks & {"code", "factor"}:
         return "category"
     large = (x for x in profiles if not 0 < x.rows < FEWEST_COUNTED)
     counts_rows = {x.looks[name] for x in large if name in x.looks} == {"counter"}

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from data.schema.columns import Category, Sites, Text
 from data.schema.encoding import Schema
-from data.schema.features import Category, Feature, Text
+from data.schema.features import Feature
+from data.schema.products import Product
 from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes
 from data.tables.labels import finder
@@ -20,7 +22,7 @@ _FEW, _FEW_AT_ONE_SITE = 5, 20
 def rare_values(schema: Schema, surveys: Mapping[str, Survey]) -> Rare:
     """Find the values that few people hold, so that an export can leave them out."""
     rare = {}
-    for feature in schema.features:
+    for feature in schema.columns:
         if isinstance(feature, Category | Text):
             sites = summaries_of(feature.name, surveys)
             # A checkpoint of 0.1.0 has no counts of levels, which then all are rare.
@@ -48,6 +50,12 @@ def withholding(schema: Schema, rare: Rare, site: str) -> Schema:
         )
 
     def of(feature: Feature) -> Feature:
+        if isinstance(feature, Product):
+            return feature.model_copy(update={"columns": tuple(map(of, feature.columns))})
+        if isinstance(feature, Sites):
+            others = enumerate(feature.levels, 1)
+            levels = tuple(x if x == site else f"(withheld {at})" for at, x in others)
+            return feature.model_copy(update={"levels": levels})
         if not isinstance(feature, Category | Text):
             return feature
         field = "words" if isinstance(feature, Text) else "levels"

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from base.arrays import Array, Matrix, dense, side_by_side
-from data.schema.features import Category, Date, Feature
+from data.schema.columns import Category, Date
+from data.schema.features import Feature
 from data.schema.terms import Term
 from data.tables.cells import DAY
 from data.tables.table import Table
@@ -42,7 +43,7 @@ class Rules(Term, frozen=True):
         return in_words(self.rules, self.features)
 
     @property
-    def sources(self) -> list[str]:
+    def sources(self) -> list[Term]:
         return []
 
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:

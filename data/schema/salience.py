@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from base.arrays import Array, Json
+from data.schema.columns import Category, Text
 from data.schema.encoding import Schema
-from data.schema.features import Category, Feature, Text
+from data.schema.features import Feature
 
 _MOST = 10
 

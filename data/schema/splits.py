@@ -6,7 +6,7 @@ With `person`, all of a person's rows go the same way.
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
@@ -14,6 +14,7 @@ from pydantic import BaseModel, NonNegativeInt
 from base.arrays import Array
 from base.seeds import stream
 from data.schema.people import draws, holders, people_in
+from data.schema.terms import UNLESS_SET
 from data.settings import DataSettings, Share
 from data.tables.labels import label_codes
 from data.tables.table import GIVEN_SPLIT, Table
@@ -48,6 +49,8 @@ class Split(BaseModel, frozen=True):
     fold: NonNegativeInt | None = None
     """Makes this cross-validation, which uses no test row and is tested on one fold of the others.
     Fold 0 is the validation rows."""
+    complete: Annotated[bool, UNLESS_SET] = False
+    """For effects: no row is held out, and one that lacks a value is not fitted."""
 
     @classmethod
     def of(cls, data: DataSettings, seed: int) -> Self:
@@ -60,6 +63,10 @@ class Split(BaseModel, frozen=True):
             order_by=data.order_by,
             person=data.person,
         )
+
+    def whole(self, complete: bool) -> Self:
+        """Return a split that holds no row out."""
+        return type(self)(seed=self.seed, person=self.person, complete=complete)
 
     @property
     def folds(self) -> int:
@@ -133,7 +140,7 @@ class Split(BaseModel, frozen=True):
             return np.searchsorted(
                 cuts, read_times(table, self.order_by, self.person), side="right"
             )
-        if GIVEN_SPLIT not in table.columns:
+        if self.complete or GIVEN_SPLIT not in table.columns:
             return self._at_random(site, table, self.test)
         uses = np.full(len(table), Use.TEST)
         fitted = table[GIVEN_SPLIT] == "train"

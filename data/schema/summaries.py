@@ -3,8 +3,10 @@
 A site sends only the fields that it has set. Checkpoints hold them under these names.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import BaseModel, model_validator
@@ -18,6 +20,22 @@ Count: TypeAlias = Annotated[int, Addition()]
 Amount: TypeAlias = Annotated[float, Addition()]
 Counts: TypeAlias = Annotated[dict[str, int], ByKey()]
 Labels: TypeAlias = Annotated[tuple[str, ...], Union()]
+
+
+def _merged(orders: list[Sequence[str]]) -> tuple[str, ...]:
+    """Return one order of all levels. Where the sites contradict each other, the longest wins."""
+    orders = sorted(orders, key=lambda order: (-len(order), tuple(order)))
+    sorter = TopologicalSorter[str]({level: () for order in orders for level in order})
+    for earlier, later in (pair for order in orders for pair in pairwise(order)):
+        sorter.add(later, earlier)
+    try:
+        return tuple(sorter.static_order())
+    except CycleError:
+        return tuple(orders[0])
+
+
+#: The levels that a site holds, in the order that its file declares, if it does.
+Order: TypeAlias = Annotated[tuple[str, ...], Reduced(_merged)]
 
 
 class Summary(BaseModel):
@@ -66,6 +84,7 @@ class CategorySummary(ValueCounts):
     """The number of levels, summed over the sites."""
     levels: Labels
     """Empty if there are too many to list."""
+    order: Order = ()
 
     @property
     def level_count(self) -> int:
@@ -98,6 +117,7 @@ class TargetSummary(Summary):
     """The sites at which it came as numbers or truth values, and not as text."""
     labels: Annotated[tuple[str, ...] | None, Union()] = None
     """Its values, if they could be classes."""
+    order: Order = ()
     counts: Counts = {}
     withheld: Count = 0
     """The rows of classes that are too rare for the node to name."""

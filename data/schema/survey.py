@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny
 
 from base.arrays import Json
 from data.schema.features import KINDS
-from data.schema.summaries import Amount, Count, Labels, Summary, TargetSummary
+from data.schema.summaries import Amount, Count, Counts, Labels, Summary, TargetSummary
 
 
 class Survey(Summary):
@@ -20,6 +20,8 @@ class Survey(Summary):
     """With `data.person`, the people who have a labelled row."""
     weight: Amount = 0
     """With `data.weight`, the total weight of the labelled rows."""
+    excluded: Counts = Field(default_factory=dict)
+    """The rows that each condition of `data.where` took out, by the condition's number."""
     twins: bool | None = None
     """Whether many rows nearly repeat another, if the site was asked and can tell."""
     masked: Labels = ()

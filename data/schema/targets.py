@@ -6,6 +6,7 @@ An encoded target is NaN where a row has no label.
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -13,18 +14,22 @@ from pydantic import BaseModel, Field, PositiveFloat
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
+from data.expressions import FUNCTIONS
 from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
 from data.schema.summaries import TargetSummary
-from data.settings import DataSettings
+from data.schema.terms import UNLESS_SET
+from data.settings import DataSettings, Transform
 from data.tables.cells import are_codes, not_available, per_value
 from data.tables.labels import (
+    declared_order,
+    event_last,
     finder,
+    in_order,
     label_codes,
     labels_in,
     loose_key,
     side_of,
-    yes_last,
 )
 from data.tables.stacked import Stacked
 from data.tables.table import Table
@@ -48,9 +53,10 @@ class Quantity(BaseModel, frozen=True):
     name: str
     shift: float
     scale: PositiveFloat
+    transform: Annotated[Transform, UNLESS_SET] = ""
 
     def encode(self, table: Table) -> Array:
-        return (table.numbers(self.name) - self.shift) / self.scale
+        return (_transformed(table, self.name, self.transform) - self.shift) / self.scale
 
     def decode(self, values: Array) -> Array:
         return values.astype(np.float64) * self.scale + self.shift
@@ -103,6 +109,26 @@ Target: TypeAlias = Annotated[
 ]
 
 
+def event_of(target: Target) -> str:
+    """Return the target's value that counts as the event, if it has one."""
+    if isinstance(target, Survival):
+        return ",".join(target.positive) or "1 or yes"
+    if isinstance(target, Classes) and len(target.labels) == 2:
+        return ",".join(target.positive) or target.labels[1]
+    return ""
+
+
+def _transformed(table: Table, name: str, transform: str) -> Array:
+    values = table.numbers(name)
+    if transform:
+        with np.errstate(all="ignore"):
+            given, values = values, FUNCTIONS[transform](values)
+        if (wrong := np.isfinite(given) & ~np.isfinite(values)).any():
+            remedy = "Choose another transform, or exclude such rows with data.where."
+            table.refuse(name, wrong, f"has no {transform}. {remedy}")
+    return values
+
+
 def summarise_target(
     stack: Stacked, settings: DataSettings, training: Array, task: str, kinds: Json
 ) -> list[TargetSummary]:
@@ -110,6 +136,9 @@ def summarise_target(
     if task in EVENTS:
         return [summarise_events(table, settings, task) for table, _ in stack.apart()]
     name = settings.target_column
+    if settings.transform:
+        columns = {name: _transformed(stack.table, name, settings.transform)}
+        stack = replace(stack, table=replace(stack.table, columns=columns))
     if settings.positive:
         summaries = [_summarise_positives(x, name, settings.positive) for x, _ in stack.apart()]
     else:
@@ -138,7 +167,9 @@ def _summarise(
     known = ~np.isnan(values)
     # These have an entry for each site.
     has_codes, word_counts = stack.count(are_codes(cells)) > 0, stack.count(words)
-    has_classes = (has_codes | (word_counts > stack.count(known))) & (task == "auto")
+    declared = stack.table.levels.get(name)
+    has_classes = has_codes | (word_counts > stack.count(known)) | (declared is not None)
+    has_classes &= task == "auto"
     has_classes |= task == "classification"
     has_names = has_classes & (has_codes | (word_counts > 0))
 
@@ -159,6 +190,8 @@ def _summarise(
         if has_classes[at] or (is_whole[at] and len(set(values[rows][known[rows]])) <= most):
             summary.counts = dict(sorted(Counter(cells[rows][labelled[rows]].tolist()).items()))
             summary.labels = tuple(summary.counts)
+            if declared:
+                summary.order = declared_order(summary.labels, declared)
     return summaries
 
 
@@ -209,9 +242,10 @@ def agree_target(
     few_values = 0 < len(labels) <= _most_numbered(kinds, settings)
     # Whole numbers that are mostly too rare to be named are a quantity.
     if total.moments and not (few_values and 2 * total.withheld < total.rows):
-        if not settings.standardize:
-            return Quantity(name=name, shift=0, scale=1)
-        return Quantity(name=name, shift=total.moments.mean, scale=total.moments.deviation or 1)
+        shift, scale = (
+            (total.moments.mean, total.moments.deviation) if settings.standardize else (0, 1)
+        )
+        return Quantity(name=name, shift=shift, scale=scale or 1, transform=settings.transform)
     if total.withheld and len(labels) < 2:
         raise FedkinError(
             f"A class of {name!r} is too rare at every site for its node to name it. "
@@ -222,7 +256,7 @@ def agree_target(
             f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
             f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
         )
-    return Classes(name=name, labels=yes_last(labels), typed=typed)
+    return Classes(name=name, labels=event_last(in_order(labels, total.order)), typed=typed)
 
 
 def class_finder(labels: Sequence[str]) -> Callable[[str], int]:

@@ -56,6 +56,9 @@ class Vector(Term, frozen=True):
         scale = tuple(entry.deviation or 1 for entry in moments) if settings.standardize else None
         return cls(name=name, mean=tuple(entry.mean for entry in moments), scale=scale)
 
+    def missing(self, table: Table) -> Array:
+        return np.asarray(np.isnan(_flat(table, self, (self.width,))).any(axis=1))
+
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         return self.standardised(_flat(table, self, (self.width,)).astype(np.float64))
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from base.errors import FedkinError, listing, suggestion
 from base.section import Auto
 from data.cleaning.columns import clean
+from data.expressions import SITE
 from data.formats import handover
 from data.formats.bundles import USER, join_split, stack
 from data.formats.image_folders import IMAGE, read_images
 from data.formats.registry import FORMATS, is_leaf, read_table, stem
 from data.reading import Layout, Reading
+from data.selecting import selected
 from data.settings import AT_NODES, DataSettings
 from data.sources.builtin import load_builtin, writers
 from data.sources.discovery import holds_images, image_sites, leaf_files, own_file, site_files
@@ -25,7 +27,16 @@ _BUILTIN_ROWS = 60
 
 
 def open_source(settings: DataSettings, seed: int) -> Source:
-    """Return each site's name and a function that loads its table, cleaned."""
+    """Return each site's name and a function that loads its cleaned and selected rows."""
+    sites = _open(settings, seed).items()
+    return {site: partial(_selected, load, settings, site) for site, load in sites}
+
+
+def _selected(load: Callable[[], Table], settings: DataSettings, site: str) -> Table:
+    return selected(load(), site, settings.where, settings.frequency, settings.site_column)
+
+
+def _open(settings: DataSettings, seed: int) -> Source:
     if not settings.path:
         return _builtin(settings, seed)
     if settings.path == AT_NODES:
@@ -110,11 +121,14 @@ def open_own(
         spellings = [x for x in table.columns if loose_key(x) == loose_key(settings.site_column)]
         return _without(table, *spellings)
 
-    return {site: load}
+    return {site: partial(_selected, load, settings, site)}
 
 
 def _only(table: Table, allowed: Sequence[str], settings: DataSettings) -> Table:
-    keys, unused = {*map(loose_key, allowed), GIVEN_SPLIT}, (*settings.ignore, settings.site_column)
+    keys, unused = (
+        {*map(loose_key, allowed), GIVEN_SPLIT},
+        (*settings.ignore, settings.site_column, SITE),
+    )
     named = (name for name in settings.reading("").names if name not in unused)
     if others := [name for name in named if loose_key(name) not in keys]:
         raise FedkinError(

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from base.arrays import Array
-from data.tables.cells import per_value
+from data.tables.cells import TEXT, parse_numbers, per_value
 
 _WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 _WIDE = re.compile("[\u3000\uff01-\uffee]+")
@@ -20,6 +20,13 @@ _YES = "1", "yes", "true", "positive", "y", "pos", "t", "checked", "present"
 _NO_ABROAD = "nein", "non", "nee", "nej", "não", "falsch", "faux"
 _YES_ABROAD = "ja", "j", "oui", "sí", "si", "sì", "sim", "wahr", "vrai"
 _SIDES = dict.fromkeys(_NO + _NO_ABROAD, 0) | dict.fromkeys(_YES + _YES_ABROAD, 1)
+#: Words that say which of two classes is the event, without being a yes or a no.
+_EVENT = re.compile(
+    r"cases?|events?|dead|died|death|deceased|diseased?|ill|sick|malignant|relapsed?"
+)
+_NO_EVENT = re.compile(
+    r"controls?|alive|living|surviv(ed|or)|censored|healthy|benign|normal|none|(no|not|non)[ _-].*"
+)
 #: Those that can mean nothing else, and so give nobody away.
 PLAIN_SIDES = *_NO[:4], *_YES[:4]
 #: As in `1 - Yes`.
@@ -53,9 +60,31 @@ def side_of(label: str) -> int:
     return _SIDES.get(_CODE_IN_FRONT.sub("", loose_key(label)), -1)
 
 
-def yes_last(classes: Sequence[str]) -> tuple[str, ...]:
-    """Put a yes after a no. The second of two classes is the event, and `ja` sorts first."""
-    return tuple(classes[::-1] if [*map(side_of, classes)] == [1, 0] else classes)
+def in_order(labels: Sequence[str], declared: Sequence[str]) -> tuple[str, ...]:
+    """Put labels into the order that a file has `declared`, and numbers into that of their size."""
+    values, words = parse_numbers(np.array(labels, TEXT))
+    if not words.any():
+        labels = [labels[at] for at in np.argsort(values, kind="stable")]
+    position = finder(declared)
+    return tuple(sorted(labels, key=lambda label: position(label) % (len(declared) + 1)))
+
+
+def declared_order(cells: Iterable[str], declared: Sequence[str]) -> tuple[str, ...]:
+    """Return the `declared` levels that some of these cells hold."""
+    held = {*map(finder(declared), cells)}
+    return tuple(level for at, level in enumerate(declared) if at in held)
+
+
+def event_last(classes: Sequence[str]) -> tuple[str, ...]:
+    """Put a yes after a no, and a case after a control. The second of two classes is the event."""
+
+    def rank(label: str) -> float:
+        key = _CODE_IN_FRONT.sub("", loose_key(label))
+        if key in _SIDES:
+            return _SIDES[key]
+        return 0 if _NO_EVENT.fullmatch(key) else 1 if _EVENT.fullmatch(key) else 0.5
+
+    return tuple(sorted(classes, key=rank) if len(classes) == 2 else classes)
 
 
 def agree_labels(sites: Iterable[Iterable[str]]) -> list[str]:

@@ -59,7 +59,7 @@ def alike(tables: Sequence[Table], marks: Sequence[object] = ()) -> Iterator[sli
         size = len(table) * len(table.columns)
         layout = [(name, x.dtype.kind) for name, x in table.columns.items() if x.ndim == 1]
         plain = size <= _SMALL and len(layout) == len(table.columns) and not table.unsound
-        form = (layout, table.typed, marks and marks[at]) if plain else None
+        form = (layout, table.typed, table.levels, marks and marks[at]) if plain else None
         if at and (form is None or form != before or cells + size > _MOST):
             yield slice(first, at)
             first, cells = at, 0

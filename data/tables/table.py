@@ -69,6 +69,10 @@ class Table:
     """Those that only the cells as they were written show, by column."""
     gaps: dict[int, int] = field(default_factory=dict)
     """The empty lines between rows, each with its number of cells."""
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The columns that the file declares to be categories, with their levels in its order."""
+    excluded: tuple[int, ...] = ()
+    """The number of rows that each condition of `data.where` has taken out."""
     encoder: Encoder | None = None
     """The encoder that the table's holder has chosen. A schema only confirms its hash."""
     value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -150,9 +154,10 @@ class Table:
         names = respelling(self.columns, wanted)
         if all(old == new for old, new in names.items()):
             return self
+        keys = "columns", "doubts", "faults", "suspicions", "levels", "value_labels", "shapes"
         by_column: dict[str, Any] = {
             key: {names.get(name, name): x for name, x in getattr(self, key).items()}
-            for key in ("columns", "doubts", "faults", "suspicions", "value_labels", "shapes")
+            for key in keys
         }
         return replace(self, **by_column)
 

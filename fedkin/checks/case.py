@@ -10,9 +10,9 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from base.arrays import Array, Json
+from base.spreadsheets import write_csv
 from fedkin import api
 from fedkin.runtimes.embedded import EmbeddedGrid
-from fedkin.saved.output import write_csv
 from fedkin.saved.run import Run
 from server_app.run_folder.folder import HISTORY, MODEL, WEIGHTS
 

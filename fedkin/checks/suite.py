@@ -83,7 +83,11 @@ def test_rows_change_no_model(case: Case) -> Iterator[str]:
     for name, cells in others.items():
         columns[name] = np.where(test, cells, columns[name])
     noisy = case.run(columns=columns)
-    if stored(noisy) != stored(case.plain) or noisy.result["test"] == case.plain.result["test"]:
+    kept = slice(2 if noisy.result.get("effects") else None)  # their history is of all rows
+    if (
+        stored(noisy)[kept] != stored(case.plain)[kept]
+        or noisy.result["test"] == case.plain.result["test"]
+    ):
         yield "noise in the test rows changes the models. Use site.fitting and site.holdout alone."
 
 

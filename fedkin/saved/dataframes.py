@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from base.errors import FedkinError
 from server_app.result import Result
 
@@ -42,15 +42,12 @@ def comparison(result: Result) -> "pd.DataFrame":
     return _by_site(table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float)))
 
 
-def effects(columns: Mapping[str, list[Any]], notes: list[str]) -> "pd.DataFrame":
-    """Return the table of effects, with the notes among its `attrs`."""
+def frame(rows: list[Json]) -> "pd.DataFrame":
+    """Return a table's rows as a DataFrame, in which None is NaN."""
     import pandas as pd
 
-    table = pd.DataFrame(columns)
-    others = "site", "term", "reference", "outcome", "rows", "people"
-    table = table.astype({name: float for name in columns if name not in others})
-    table.attrs["notes"] = notes
-    return table
+    table = pd.DataFrame(rows)
+    return table.astype(dict.fromkeys(table.columns[table.isna().all()], float))
 
 
 def _by_site(table: "pd.DataFrame") -> "pd.DataFrame":

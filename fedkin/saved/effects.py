@@ -1,16 +1,9 @@
-"""A run's effects as columns, or the reason why it has none."""
-
-from typing import Any
+"""A run's effects, or the reason why it has none."""
 
 from base.errors import FedkinError
-from data.schema.terms import INTERCEPT
+from server_app.analyses import NO_EFFECTS
 from server_app.result import Result
-from strategies.effects.maths.mixed import Spread
-from strategies.effects.table import Effects, exponential
-from strategies.linear.model import MOST_PLAIN
-
-_FIRST = "site", "term", "estimate", "std_error", "low", "high"
-_RATIOS = {"": "estimate", "_low": "low", "_high": "high"}
+from strategies.effects.table import Effects
 
 
 def effects_of(result: Result) -> Effects:
@@ -31,33 +24,18 @@ def notes(result: Result) -> list[str]:
     return effects.notes
 
 
-def columns(effects: Effects) -> dict[str, list[Any]]:
-    """Return the table of effects as columns, with ratios where the model has them."""
-    table = effects.table
-    found = {name: [getattr(x, name) for x in table] for name in _FIRST}
-    if effects.ratio:
-        for suffix, name in _RATIOS.items():
-            logs = (None if x.term == INTERCEPT else getattr(x, name) for x in table)
-            found[effects.ratio + suffix] = [*map(exponential, logs)]
-    more = ["p_value", "reference"]
-    if any(x.outcome for x in table):
-        more.append("outcome")
-    if effects.strategy == "mixed":
-        more += Spread._fields
-    found |= {name: [getattr(x, name) for x in table] for name in more}
-    return found | {
-        x: [getattr(effects.basis[e.site], x) for e in table] for x in ("rows", "people")
-    }
-
-
 def _why_none(result: Result) -> str:
     """Explain why a run has no effects, and which run would have them."""
-    runs = "strategy=pooled for common effects, or strategy=mixed for each site's too"
+    runs = "`fedkin study` for common effects, or strategy=mixed for each site's too"
+    if said := [warning for warning in result.warnings if warning.startswith(NO_EFFECTS)]:
+        return said[0]
     model, lead = result.model.get("name"), result.lead
     if result.exported:
         return (
             "An export has no effects, nor has a personalised model. Ask the run that it came from."
         )
+    if not result.fits:
+        return f"The run has fitted nothing, and so has no effects. Run {runs}."
     if result.task == "clustering":
         return f"Clusters have no effects. Set data.target, and run {runs}."
     if result.private:
@@ -67,18 +45,14 @@ def _why_none(result: Result) -> str:
         )
     if result.summed and lead == "mixed":
         return (
-            "The effects of mixed need each site's Hessian. With secure sums, run strategy=pooled."
+            "The effects of mixed need each site's Hessian. With secure sums, run `fedkin study`."
         )
     if model not in ("linear", "trees"):
         why = "A network has no weight that is a column's effect, and so no valid interval."
     elif model == "trees":
         why = "The rules were chosen on the same rows, so an interval would not be valid."
     elif lead in ("pooled", "mixed"):
-        return (
-            f"Intervals need the sites' Hessians, of at most {MOST_PLAIN} weights, and fewer with "
-            "very many sites. Run again with summaries=true, which each site's owner must allow, "
-            "and with fewer columns in data.features."
-        )
+        return "Intervals need the sites' Hessians. Run again with summaries=true."
     elif result.auto or lead in ("ifca", "gtv", "oneshot", "sattler"):
         why = (
             f"{result.strategy} has searched the same rows for its groups or its settings, so an "
@@ -89,5 +63,5 @@ def _why_none(result: Result) -> str:
             f"The weights of {lead} are shrunk to predict well, so an interval would not be valid."
         )
     if model != "linear":
-        runs = f"model.name=linear and {runs}"
-    return f"{why} Run it again with {runs}."
+        runs += ", with no model.name"
+    return f"{why} Run {runs}."

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import must_be
+from base.spreadsheets import write_csv
 from data.checks import new_rows
 from data.formats.registry import stem
+from data.selecting import selected
 from data.tables.labels import site_name
 from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
@@ -31,6 +33,7 @@ from fedkin.saved import (
 )
 from server_app.joining import Joining
 from server_app.report.summary import summary
+from server_app.report.tables import effect_rows, tables
 from server_app.run_folder.folder import HISTORY, REPORT, RunFolder
 from server_app.run_folder.stored import Stored
 
@@ -107,14 +110,36 @@ class Run:
 
     @property
     def effects(self) -> "pd.DataFrame":
-        """The effects with their 95% intervals, as a DataFrame, after a fit of `pooled` or `mixed`.
+        """The effects with their 95% intervals, as a DataFrame, after `study`, `pooled` or `mixed`.
 
         It has a row for each term's common effect, whose `site` is empty, and one for each site's.
         `attrs["notes"]` says which rows and assumptions they rest on.
         """
         for warning in (found := effects.effects_of(self._result)).warnings:
             warnings.warn(warning, stacklevel=2)
-        return dataframes.effects(effects.columns(found), effects.notes(self._result))
+        table = dataframes.frame([*effect_rows(found)])
+        table.attrs["notes"] = effects.notes(self._result)
+        return table
+
+    @property
+    def covariance(self) -> "pd.DataFrame":
+        """The common effects' covariance matrix, as a DataFrame with the terms on both axes."""
+        if not effects.effects_of(self._result).covariance:
+            raise FedkinError(
+                "The effects have no covariance: they lack intervals, or are over 400."
+            )
+        return self.tables["covariance"].set_index("(term)").rename_axis(None)
+
+    @property
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """The tables of the cohort and the effects, as DataFrames by name, as `tables/` has them.
+
+        Which there are depends on the run: "cohort", "table1", "statistics", "survival", "effects",
+        "tests", "site_effects", "meta_analysis", "splines" and "covariance".
+
+            fedkin.describe(sites=patients, site_column="clinic", by="arm").tables["table1"]
+        """
+        return {name: dataframes.frame(rows) for name, rows in tables(self._result).items()}
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -134,8 +159,9 @@ class Run:
     def figures(self) -> "dict[str, Figure]":
         """Return the run's figures by name, as matplotlib figures that you can change and save.
 
-        Which there are depends on the run: "gains", "effects", "effect TERM", "calibration",
-        "groups", "convergence STRATEGY" and "search STRATEGY".
+        Which there are depends on the run: "gains", "effects", "effect TERM", "spline TERM",
+        "survival", "survival by site", "calibration", "groups", "convergence STRATEGY" and
+        "search STRATEGY".
 
             run.figures()["gains"].savefig("gains.pdf")
         """
@@ -170,9 +196,9 @@ class Run:
 
         `out` is the path of a new file, or an open text file.
         """
-        columns = effects.columns(found := effects.effects_of(self._result))
+        rows = [*effect_rows(found := effects.effects_of(self._result))]
         with output.opened(out) as file:
-            output.write_csv(list(columns), zip(*columns.values(), strict=True), file)
+            write_csv([*rows[0]], (row.values() for row in rows), file)
         for warning in found.warnings:
             warnings.warn(warning, stacklevel=2)
         return effects.notes(self._result)
@@ -316,10 +342,10 @@ class Run:
             run.personalise("basel.csv", "basel-model", site="basel").predict("new_patients.csv")
         """
         table = self._labelled(rows, site, settings)
-        tables = personalising.by_site(self._stored, table, site, _stem(rows))
+        sites = personalising.by_site(self._stored, table, site, _stem(rows))
         path = Path(out).expanduser()
         with encoders.taken_along(self._encoder, self._stored.schema, path):
-            personalising.personalise(self._result, self._stored, tables, path)
+            personalising.personalise(self._result, self._stored, sites, path)
         return Run(path)
 
     def _tables(
@@ -343,10 +369,15 @@ class Run:
 
     def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
         """Return the cleaned rows to fit a model on, and warn of columns that look misread."""
-        table = self._tables(rows, site, settings, *more)[1]
+        table = self._selected(self._tables(rows, site, settings, *more)[1], site)
         for warning in new_rows.on_file(self._stored.schema, table, labelled=True):
             warnings.warn(warning, stacklevel=3)
         return table
+
+    def _selected(self, table: Table, site: str | None) -> Table:
+        """Apply the run's `data.where` and `data.frequency` to rows that a model learns from."""
+        said = self._stored.description
+        return selected(table, site or "", said.where, said.frequency, said.site_column)
 
     def _predict(
         self,
@@ -363,7 +394,7 @@ class Run:
         else:
             past = table if baseline is None else self._tables(baseline, site, settings)[1]
             predictions = survival.with_survival(
-                self._stored, table, past, site, survival.read_times(times)
+                self._stored, table, self._selected(past, site), site, survival.read_times(times)
             )
         misread = new_rows.on_file(self._stored.schema, table, labelled=False)
         for warning in *predictions.warnings, *misread, *predicting.on_gaps(table):

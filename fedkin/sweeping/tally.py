@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from base.files import write_whole
-from fedkin.saved.output import write_csv
+from base.spreadsheets import write_csv
 from models.families.base import Scores
 from server_app.report.figures.chart import Chart, house_style, label, plain_log_ticks, width_of
 from server_app.report.formatting import aligned, as_words, display_name, format_number

@@ -20,36 +20,47 @@ class _RiskSets:
     """Rows in order of falling time, so that whoever is at risk at an event comes before it.
 
     Arrays are (..., rows, 1) and in that order. Within a time, the censored rows come first.
+
+    With delayed entry each row appears twice: as it is, and censored at its entry with its weight
+    negated, which takes it out of all earlier risk sets.
     """
 
     def __init__(self, outputs: Array, response: Array, weights: Array) -> None:
-        events = response[..., 0] * (weights > 0)
-        times = np.where(weights > 0, response[..., 1], -1)
+        self._rows, events, times = weights.shape[-1], response[..., 0], response[..., 1]
+        if response.shape[-1] > 2:
+            pairs = (events, 0 * events), (times, response[..., 2]), (weights, -weights)
+            events, times, weights = (np.concatenate(pair, axis=-1) for pair in pairs)
+        events, times = events * (weights > 0), np.where(weights, times, -1)
         self._order = np.lexsort((events, -times), axis=-1)[..., None]
-        self.events, times, self.weights = (
-            self.sort(x[..., None]) for x in (events, times, weights)
+        self.events, self.times, self.weights = (
+            np.take_along_axis(x[..., None], self._order, axis=-2) for x in (events, times, weights)
         )
-        logs = np.where(self.weights > 0, self.sort(outputs).astype(float), -1e300)
+        logs = np.where(self.weights, self.sort(outputs).astype(float), -1e300)
         self.logs = np.maximum(logs - logs.max(axis=-2, keepdims=True, initial=-1e300), -_RANGE)
         self.risks = self.weights * np.exp(self.logs)
 
         # Each row's tie reaches from `starts` to just before `ends`.
-        rows = times.shape[-2]
-        places, keys = np.arange(rows)[:, None], np.concatenate([times, self.events], axis=-1)
+        rows = times.shape[-1]
+        places, keys = np.arange(rows)[:, None], np.concatenate([self.times, self.events], axis=-1)
         new = abs(np.diff(keys, axis=-2, prepend=-2, append=-2)).sum(axis=-1, keepdims=True) > 0
         self.starts = np.maximum.accumulate(np.where(new[..., :-1, :], places, 0), axis=-2)
         ends = np.where(new[..., 1:, :], places + 1, rows)
         self.ends = np.flip(np.minimum.accumulate(np.flip(ends, -2), axis=-2), -2)
         self.gone = (places - self.starts) / (self.ends - self.starts)
         """The share of its tie that Efron takes out of each event's risk set."""
-        self.sizes = np.where(self.events > 0, self._at_risk(self.risks), 1)
+        # Taking out those who have not entered must not, by rounding, take out the event itself.
+        sizes = np.maximum(self._at_risk(self.risks), (1 - self.gone) * self.risks)
+        self.sizes = np.where(self.events > 0, sizes, 1)
         self._steps = self.events * self.tied(self.weights) / self.sizes
 
     def sort(self, values: Array) -> Array:
-        return np.take_along_axis(values, self._order, axis=-2)
+        return np.take_along_axis(values, self._order % max(self._rows, 1), axis=-2)
 
     def restore(self, values: Array) -> Array:
-        return np.take_along_axis(values, np.argsort(self._order, axis=-2), axis=-2)
+        """Return values in the rows' own order, with those of a row's two appearances added."""
+        values = np.take_along_axis(values, np.argsort(self._order, axis=-2), axis=-2)
+        own, entries = np.split(values, [self._rows], axis=-2)
+        return own + entries if entries.size else own
 
     def tied(self, values: Array) -> Array:
         """Return the mean over each row's tie."""
@@ -155,9 +166,9 @@ class Cox(Family):
 
 def _concordance(outputs: Array, y: Array, weights: Array) -> float | None:
     """Return Harrell's C: the share of comparable pairs that the outputs put in the right order."""
-    sets, rows = _RiskSets(outputs, y, weights), len(y)
+    sets = _RiskSets(outputs, y, weights)
     ranks = np.unique(sets.sort(outputs)[:, 0], return_inverse=True)[1]
-    weights, starts = sets.weights[:, 0], sets.starts[:, 0]
+    weights, starts, rows = sets.weights[:, 0], sets.starts[:, 0], len(ranks)
 
     def outlasting(keys: Array, wanted: Array) -> Array:
         """Weigh, for each row, those that outlast it and have the key that it wants."""
@@ -177,7 +188,21 @@ def _concordance(outputs: Array, y: Array, weights: Array) -> float | None:
 
 def cumulative_hazard(outputs: Array, y: Array, weights: Array, times: Array) -> Array:
     """Return Breslow's estimate at these times, for a row whose output is 0."""
-    events, durations = y[order := np.argsort(y[:, 1])].T
-    at_risk = np.cumsum((weights * np.exp(outputs))[order][::-1])[::-1]
-    steps = events * weights[order] / at_risk[np.searchsorted(durations, durations)]
-    return np.asarray(np.append(0, np.cumsum(steps))[np.searchsorted(durations, times, "right")])
+    sets = _RiskSets(outputs[:, None], y, weights)
+    at_risk = np.cumsum(sets.risks)[sets.ends[:, 0] - 1] * np.exp(outputs.max())
+    steps = (sets.events * sets.weights)[:, 0] / np.where(sets.events[:, 0], at_risk, 1)
+    passed = np.searchsorted(sets.times[::-1, 0], times, "right")
+    return np.take(_running(steps[::-1, None]), passed)
+
+
+def time_interaction(x: Array, outputs: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+    """Return what the score test of proportional hazards needs (Grambsch and Therneau, 1994).
+
+    The test adds the products of the inputs and time to the model. This is their score, and the
+    information between them and the inputs, stacked on that among themselves.
+    """
+    sets = _RiskSets(outputs, y, weights)
+    x, times = sets.centred(x), sets.times
+    score = (sets.events * sets.weights * times - sets.exposed(times))[:, 0] @ x
+    products = (sets.exposed(g) * x - sets.exposed(g * sets.means(x)) for g in (times, times**2))
+    return score, np.array([x.T @ product for product in products])

@@ -8,8 +8,9 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
+from data.schema.columns import Category, Date, Number
 from data.schema.encoding import Schema
-from data.schema.features import Category, Date, Feature, Number
+from data.schema.features import Feature
 from data.schema.targets import Quantity
 from data.schema.tensors import Image, Vector
 from models.torch.network import Network

@@ -1,5 +1,9 @@
 """Numbers, names and tables as text, for the summary, the report and the figures."""
 
+import math
+
+import numpy as np
+
 from base.arrays import Json
 from data.schema.terms import INTERCEPT
 from strategies.effects.table import Effect, Effects, exponential
@@ -36,6 +40,17 @@ def format_number(value: float | str | None) -> str:
     return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else f"{value:.3g}"
 
 
+def format_near(value: float | None, spread: float, decimals: int = 0) -> str:
+    """Round a number to two digits of `spread`, such as its interval's width, or to `decimals`."""
+    if value is None or not 1e-9 < spread < 1e12 or abs(value) >= 1e12:
+        return format_number(value)
+    return f"{value:.{max(1 - math.floor(math.log10(spread)), decimals)}f}"
+
+
+def format_date(seconds: float) -> str:
+    return str(np.datetime64(round(seconds), "s").astype("datetime64[D]"))
+
+
 def as_words(settings: Json) -> str:
     """Write settings as they are typed on the command line."""
     return " ".join(f"{key}={value}" for key, value in settings.items())
@@ -65,17 +80,55 @@ def effect_name(effect: Effect, with_reference: bool = True) -> str:
     return f"{name} against {effect.reference}" if effect.reference and with_reference else name
 
 
+def interval_cells(ratio: str, *values: float | None) -> list[str]:
+    """Return an estimate and its interval from low to high, exponentiated if they are of a `ratio`.
+
+    They have enough digits to tell the limits apart.
+    """
+    estimate, low, high = map(exponential, values) if ratio else values
+    if low is None or high is None:
+        return [format_number(estimate), "-"]
+    # A wide interval of a ratio has a lower limit near 0, which needs digits of its own.
+    spread = min(high - low, low) if ratio else high - low
+    texts = [format_near(x, spread, 3 if abs(x or 0) < 1000 else 0) for x in (estimate, low, high)]
+    return [texts[0], f"{texts[1]} to {texts[2]}"]
+
+
 def effect_cells(effect: Effect, ratio: str) -> list[str]:
-    """Return an estimate and its interval, exponentiated if the model's effects are ratios."""
-    values = effect.estimate, effect.low, effect.high
-    estimate, low, high = (format_number(exponential(x) if ratio else x) for x in values)
-    return [estimate, "-" if effect.low is None else f"{low} to {high}"]
+    return interval_cells(ratio, effect.estimate, effect.low, effect.high)
 
 
-def aligned(table: list[list[str]]) -> list[str]:
-    """Lay a table out as indented lines. The first column is flush left, the others right."""
+def effects_table(effects: Effects) -> list[list[str]]:
+    """Return the common effects as text, under a header."""
+    ratio, common = effects.ratio, common_effects(effects)
+    table = [["term", display_name(ratio or "estimate"), "95% interval", "p"]]
+    table += [[effect_name(x), *effect_cells(x, ratio), format_p(x.p_value)] for x in common]
+    if effects.strategy == "mixed":
+        more = [["SD between sites", "p (heterogeneity)"]]
+        more += [[format_number(x.between_sites), format_p(x.heterogeneity_p)] for x in common]
+    elif any(x.adjusted is not None for x in common):
+        more = [["adjusted for site", "95% interval"]]
+        more += [interval_cells(ratio, x.adjusted, x.adjusted_low, x.adjusted_high) for x in common]
+    else:
+        return table
+    return [left + right for left, right in zip(table, more, strict=True)]
+
+
+def format_p(p: float | None) -> str:
+    return "-" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def as_text(rows: list[Json]) -> list[list[str]]:
+    """Return a table's rows as text, under a header."""
+    return [[*rows[0]], *([*map(format_number, row.values())] for row in rows)] if rows else []
+
+
+def aligned(table: list[list[str]], text: int = 1) -> list[str]:
+    """Lay a table out as indented lines. Only the first `text` columns are flush left."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
-        "  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-        for first, *rest in table
+        "  ".join(
+            ["", *map(str.ljust, row[:text], widths), *map(str.rjust, row[text:], widths[text:])]
+        )
+        for row in table
     ]

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from base.arrays import Json
 from base.errors import count, listing
-from server_app.report import formatting, style, template
+from server_app.report import formatting, style, tables, template
 from server_app.report.figures.groups import group_colours
 from server_app.report.figures.registry import draw
 from server_app.report.verdict import verdict
@@ -52,6 +52,7 @@ def page(result: Result, history: list[Json]) -> str:
         group_colours=group_colours,
         maths=maths,
         style=style,
+        tables=tables,
         script_hash=base64.b64encode(hashlib.sha256(style.SCRIPT.encode()).digest()).decode(),
     )
     return html.lstrip()

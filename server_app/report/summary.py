@@ -3,21 +3,26 @@
 from pathlib import Path
 
 from base.errors import count, listing
+from server_app.report import tables
 from server_app.report.formatting import (
     ROWS,
     aligned,
+    as_text,
     common_effects,
     display_name,
-    effect_cells,
-    effect_name,
+    effects_table,
     format_number,
+    format_p,
     gain_cells,
 )
 from server_app.report.verdict import caveats, verdict
 from server_app.result import Details, Result
+from strategies.registry import STUDY
 
 #: The most lines of each kind that are shown. result.json has the rest.
 _MOST_GROUPS, _MOST_COMPONENTS, _MOST_WARNINGS, _MOST_ROWS = 24, 8, 8, 12
+#: Table 1 has a column for each site if there are at most so many. table1.csv always has.
+_MOST_COLUMNS = 6
 
 
 def summary(result: Result, report: Path, warned: bool = False) -> str:
@@ -27,16 +32,17 @@ def summary(result: Result, report: Path, warned: bool = False) -> str:
         warnings = [f"See {count(len(result.warnings), 'warning')} above, or in result.json."]
     # Whoever runs `auto` wants the answer, so the chosen method's evidence is left to the report.
     evidence = [_groups(result), _evidence(result.details), result.details.notes]
-    conclusive = result.comparison or result.auto or result.personalised or not result.fits
+    conclusive = any((result.comparison, result.auto, result.personalised, result.description))
     sections = [
         *([] if result.auto and result.auto.rows else evidence),
         _graph_components(result),
         _clusters(result),
         *_scores(result),
         _gains(result),
-        _effects(result),
+        *_cohort(result),
+        *_effects(result),
         warnings,
-        verdict(result) if conclusive else caveats(result),
+        verdict(result) if conclusive or not result.fits else caveats(result),
         [f"Run folder: {report.parent}", *([f"Report: {report}"] if report.exists() else [])],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -114,11 +120,11 @@ def _clusters(result: Result) -> list[str]:
 
 
 def _scores(result: Result) -> list[list[str]]:
-    tables = [_score_table(result, part) for part in result.parts]
+    scores = [_score_table(result, part) for part in result.parts]
     if result.test_held_out:
-        tables.append(_score_table(result, "test", held_out=True))
-    if tables or result.private or not result.fits:
-        return tables
+        scores.append(_score_table(result, "test", held_out=True))
+    if scores or result.private or result.description or not result.fits:
+        return scores
     return [["There are no true labels to score. `fedkin predict` gives each row's cluster."]]
 
 
@@ -144,18 +150,50 @@ def _score_table(result: Result, part: str, held_out: bool = False) -> list[str]
     return [heading, *aligned([["strategy", *names, "rounds"], *table]), *notes]
 
 
-def _effects(result: Result) -> list[str]:
+def _cohort(result: Result) -> list[list[str]]:
+    """Tabulate the rows that were excluded and, after `describe`, Table 1 and survival."""
+    flow = (
+        [*tables.cohort(result)]
+        if result.strategy == STUDY or (result.data and result.data.excluded)
+        else []
+    )
+    shown = flow if len(flow) <= _MOST_ROWS else flow[:1]
+    sections = [["The cohort, in rows", *aligned(as_text(shown))]] if flow else []
+    if result.description and not result.effects:
+        table = as_text([*tables.table_one(result.description, _MOST_COLUMNS)])
+        sections.append(["Table 1", *aligned(table, text=2), *result.description.notes])
+        curves = [
+            x.model_dump(exclude={"site"})
+            for x in result.description.survival
+            if not (x.site or x.group)
+        ]
+        if curves := curves[:: -(-len(curves) // _MOST_ROWS) or 1]:
+            rows = [
+                {"time": f"{x.pop('time'):g}"} | {k: v for k, v in x.items() if k != "group"}
+                for x in curves
+            ]
+            sections.append(
+                ["Kaplan-Meier estimate, with its 95% interval", *aligned(as_text(rows))]
+            )
+    return sections
+
+
+def _effects(result: Result) -> list[list[str]]:
     """Tabulate the first common effects. Under `auto`, whose aim is to predict, leave them out."""
-    if not (effects := result.effects) or result.auto or not (common := common_effects(effects)):
+    if not (effects := result.effects) or result.auto or not common_effects(effects):
         return []
-    header = ["term", display_name(effects.ratio or "estimate"), "95% interval"]
-    table = [[effect_name(x), *effect_cells(x, effects.ratio)] for x in common[:_MOST_ROWS]]
-    warnings = ", and warnings about it" if effects.warnings else ""
+    table = aligned(effects_table(effects)[: 3 * _MOST_ROWS])
+    tests = [
+        [x.term, x.test, str(x.df), format_p(x.p_value)]
+        for x in effects.tests
+        if x.df > 1 or x.test != "joint"
+    ]
     return [
-        f"Common effects, from {effects.strategy}",
-        *aligned([header, *table]),
-        effects.notes[0],
-        f"`fedkin effects` has the whole table{warnings}.",
+        [f"Common effects, from {effects.strategy}", *table, *effects.notes],
+        ["Tests", *aligned([["term", "test", "df", "p"], *tests[: 3 * _MOST_ROWS]], text=2)]
+        if tests
+        else [],
+        ["`fedkin effects` has the whole table."],
     ]
 
 

@@ -33,6 +33,15 @@ MACROS = """\
   {%- for cell in cells %}<td>{{ cell | number }}</td>{% endfor %}</tr>
 {%- endmacro %}
 
+{# A table whose first row is its header. #}
+{% macro text_table(rows, text=1) %}
+  {% if rows %}
+    {% call table(rows[0], text) %}
+      {% for cells in rows[1:] %}{{ row(cells) }}{% endfor %}
+    {% endcall %}
+  {% endif %}
+{% endmacro %}
+
 {# A table of a search's candidates, each a mapping with the same keys. #}
 {% macro candidates(rows, chosen, text) %}
   {% call table(rows[0] | map("display_name"), text) %}
@@ -94,10 +103,11 @@ MACROS = """\
 
 PAGE = """\
 {% set data, comparison, effects = result.data, result.comparison, result.effects %}
+{% set opens_with_forest = result.description and effects and effects.forests %}
 {% set about %}
   fedkin
-  {%- if result.task %} · {{ result.task }}{% endif %}
-  {% if data and result.task != "clustering" %} of {{ data.target }}{% endif %}
+  {%- if result.task and result.strategy != "describe" %} · {{ result.task }}{% endif %}
+  {% if data and result.fits and result.task != "clustering" %} of {{ data.target }}{% endif %}
   {% if data %} · {{ data.sites | length | counted("site") }}{% endif %}
   {% if data and data.rows %} · {{ data.rows | counted("row") }}{% endif %}
 {% endset %}
@@ -125,6 +135,34 @@ PAGE = """\
   {% endif %}
 </header>
 <main>
+
+{% macro table_one() %}
+  {{ text_table(formatting.as_text(tables.table_one(result.description, 40) | list), 2) }}
+  {% for note in result.description.notes %}<p class="note">{{ note }}</p>{% endfor %}
+{% endmacro %}
+
+{% call section("The cohort") %}
+  {% if result.description or (data and data.excluded) %}
+    {{ text_table(formatting.as_text(tables.cohort(result) | list)) }}
+  {% endif %}
+  {% if effects and result.description %}
+    <details><summary>Table 1, of the rows that were analysed</summary>{{ table_one() }}</details>
+  {% elif result.description %}
+    {{ table_one() }}
+  {% endif %}
+  {{ figures(charts.cohort) }}
+{% endcall %}
+
+{% call section("The first term") %}
+  {% if opens_with_forest %}
+    {{ figures(charts.effects[:1]) }}
+    <p class="note">
+      Each square is a site's estimate from its own rows alone, and its area is the site's weight in
+      the random-effects summary. The common effect is the study's result. The prediction interval
+      is for the true effect at a further site.
+    </p>
+  {% endif %}
+{% endcall %}
 
 {% call section("Did it help each site?") %}
   {{ figures(charts.gains) }}
@@ -162,28 +200,29 @@ PAGE = """\
 
 {% call section("Effects") %}
   {% if effects and formatting.common_effects(effects) %}
-    {% set measure = (effects.ratio or "estimate") | display_name %}
-    {% set mixed = effects.strategy == "mixed" %}
-    {% call table(["term", measure, "95% interval", "p"]
-                  + (["SD between sites", "p (heterogeneity)"] if mixed else [])) %}
-      {% for effect in formatting.common_effects(effects) %}
-        {{ row([formatting.effect_name(effect)] + formatting.effect_cells(effect, effects.ratio)
-               + [effect.p_value]
-               + ([effect.between_sites, effect.heterogeneity_p] if mixed else [])) }}
-      {% endfor %}
-    {% endcall %}
+    {{ text_table(formatting.effects_table(effects)) }}
     <p class="note">
       These effects come from the {{ effects.strategy }} model. For a numeric column, the effect is
       that of an increase by one unit. {{ effects.notes | join(" ") }}
-      {% if mixed %}
-        Each site's estimate is shrunk towards the common effect, the more so the less information
-        its rows hold.
-        {% if effects.ratio %}The SD is that of the log {{ measure }}.{% endif %}
+      {% if effects.strategy == "mixed" and effects.ratio %}
+        The SD is that of the log {{ effects.ratio | display_name }}.
       {% endif %}
     </p>
     {{ bullets(effects.warnings) }}
+    {% if effects.tests and result.description %}
+      {% call table(["term", "test", "statistic", "df", "p"], 2) %}
+        {% for x in effects.tests %}
+          {{ row([x.term, x.test, x.statistic, x.df, formatting.format_p(x.p_value)]) }}
+        {% endfor %}
+      {% endcall %}
+    {% endif %}
   {% endif %}
-  {{ figures(charts.effects, open=3) }}
+  {{ figures(charts.splines) }}
+  {{ figures(charts.effects[1:] if opens_with_forest else charts.effects, open=2) }}
+{% endcall %}
+
+{% call section("Methods") %}
+  {% if effects and effects.methods %}<p>{{ effects.methods }}</p>{% endif %}
 {% endcall %}
 
 {% call section("Scores") %}
@@ -311,7 +350,7 @@ PAGE = """\
 {% endcall %}
 
 {% call section("Convergence") %}
-  {% if result.fits %}
+  {% if result.fits and not result.description %}
     <p>
     {% for name, fit in result.fits.items() %}
       {{ name }} {{ "converged in" if fit.converged else "stopped after" }}
@@ -319,7 +358,7 @@ PAGE = """\
     {% endfor %}
     </p>
   {% endif %}
-  {% if charts.convergence %}
+  {% if charts.convergence and not result.description %}
     <p class="note">Each line should fall or level off as its fit converges.</p>
     {{ figures(charts.convergence) }}
   {% endif %}

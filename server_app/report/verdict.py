@@ -6,8 +6,18 @@ import numpy as np
 
 from base.errors import count, listing
 from models.registry import LINEAR
-from server_app.report.formatting import as_words, display_name, format_number, percent
+from server_app.report.formatting import (
+    as_words,
+    common_effects,
+    display_name,
+    effect_cells,
+    effect_name,
+    format_number,
+    format_p,
+    percent,
+)
 from server_app.result import Result
+from strategies.describe.table import Description
 from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNCONVERGED, UNKNOWN
 from strategies.selection.comparison.server import ALONE, Compared, Gains
 
@@ -34,6 +44,8 @@ _MODELS = {"linear": "linear model", "trees": "model of tree rules"}
 
 def verdict(result: Result) -> list[str]:
     """Return all the sentences on a completed run. The first is the headline."""
+    if result.description:
+        return [*_analysis(result, result.description), *caveats(result)]
     if result.data and not result.fits:
         sites, columns = count(len(result.data.sites), "site"), len(result.data.columns)
         return [f"Nothing was fitted. The files of {sites} give {count(columns, 'feature')}."]
@@ -71,6 +83,27 @@ def headline(gains: Gains) -> str:
     if overall == SAME:
         return "On average, learning together made no real difference."
     return "There are too few test rows to tell whether learning together helped."
+
+
+def _analysis(result: Result, description: Description) -> Iterator[str]:
+    """Say how large the cohort is or, after a study, what the effect of its first term is."""
+    if not (effects := result.effects):
+        rows, sites = description.statistics[0].count, len(result.data.sites) if result.data else 0
+        yield f"The cohort has {count(rows or 0, 'row')} at {count(sites, 'site')}."
+        return
+    first = common_effects(effects)[0]
+    estimate, interval = effect_cells(first, effects.ratio)
+    measure = f"{display_name(effects.ratio or 'effect')} of {effect_name(first)}"
+    if first.estimate is None:
+        yield f"The {measure} cannot be estimated."
+    else:
+        yield f"The {measure} is {estimate} (95% interval: {interval})."
+    yield " ".join(effects.notes[:2] if effects.event else effects.notes[:1])
+    if effects.forests and (summary := effects.forests[0].summary):
+        yield (
+            f"Between the {summary.sites} sites that have an estimate of their own, I² is "
+            f"{summary.i_squared:.0%} (p for heterogeneity: {format_p(summary.heterogeneity_p)})."
+        )
 
 
 def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
@@ -155,7 +188,8 @@ def _privacy(result: Result) -> Iterator[str]:
 def _convergence(result: Result) -> Iterator[str]:
     names = [name for name, fit in result.fits.items() if not fit.converged]
     # In 0.1.0, `converged` meant that the weights had stopped moving, which they seldom do.
-    if not names or result.versions.get("fedkin") == "0.1.0":
+    # A study's warnings say why it has not converged.
+    if not names or result.versions.get("fedkin") == "0.1.0" or result.description:
         return
     *others, last = names
     subject = f"{', '.join(others)} and {last}" if others else last

@@ -18,9 +18,11 @@ from pydantic import Field
 from base.arrays import Array, Json
 from base.errors import FedkinError
 from base.files import digest, must_be, write_whole
+from base.spreadsheets import write_csv
 from data.corrections import Corrections
 from data.schema.encoding import Schema
 from data.schema.rare import Rare
+from server_app.report.tables import tables
 from server_app.result import Record, Result
 from server_app.run_folder import checksums
 from strategies.engine import Fit, Job
@@ -31,6 +33,7 @@ MODEL = "model.json"
 WEIGHTS = "weights.safetensors"
 SOURCE = "model.py"
 REPORT = "report.html"
+TABLES = "tables"
 HISTORY = "history.csv"
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "run.log"
@@ -58,6 +61,10 @@ class Description(Record):
     """The SHA-256 of model.py."""
     fit: str = ""
     """A hash of the weights as they were first written, which a site's joining does not change."""
+    where: str = ""
+    frequency: str = ""
+    """These two apply to the rows of a site that joins or personalises. `where` is kept only if it
+    does not name the site."""
     recode: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     latest_year: tuple[str, ...] = ()
@@ -134,6 +141,13 @@ class RunFolder:
         # A report that was drawn on request must not go stale when a site joins.
         if result.settings.get("report", True) or (self.path / REPORT).exists():
             self.write_report(result)
+        for name, rows in tables(result).items():
+            write_csv([*rows[0]], (row.values() for row in rows), text := io.StringIO(newline=""))
+            type(self)(self.path / TABLES).make()
+            write_whole(
+                self.path / TABLES / f"{name}.csv",
+                text.getvalue().encode("utf-8-sig", "backslashreplace"),
+            )
         self._write_json(RESULT, result.as_json())
 
     def write_report(self, result: Result) -> None:
@@ -157,6 +171,8 @@ class RunFolder:
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
             rare=rare,
+            where="" if job.settings.data.selects_sites else job.settings.data.where,
+            frequency=job.settings.data.frequency,
             fit="",
             source=checksums.of(plugin.source) if plugin else "",
             **job.settings.data.lists(),

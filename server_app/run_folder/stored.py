@@ -13,7 +13,8 @@ from data.cleaning.columns import clean
 from data.formats.bundles import USER
 from data.formats.registry import is_leaf
 from data.reading import Reading
-from data.schema.features import Category, Text
+from data.schema.columns import Category, Text
+from data.selecting import columns_in
 from data.sources.partitions import by_column
 from data.tables.labels import loose_key, site_name
 from data.tables.table import Table
@@ -67,9 +68,10 @@ class Stored:
         schema, site_column = self.schema, self.description.site_column
         split = schema.split
         names = [site_column, *schema.outcome_columns, split.column, split.order_by, split.person]
-        names += [*more, *(feature.name for feature in schema.features)]
+        names += [self.description.frequency, *columns_in(self.description.where)]
+        names += [*more, *(feature.name for feature in schema.columns)]
         labels, texts = (
-            [feature.name for feature in schema.features if isinstance(feature, kind)]
+            [feature.name for feature in schema.columns if isinstance(feature, kind)]
             for kind in (Category, Text)
         )
         return Reading(
@@ -108,7 +110,7 @@ class Stored:
         return _SITE if names_a_site else ""
 
     def _has_feature(self, name: str) -> bool:
-        return any(loose_key(feature.name) == name for feature in self.schema.features)
+        return any(loose_key(feature.name) == name for feature in self.schema.columns)
 
     def rows_by_site(self, table: Table, site: str | None) -> dict[str, Array]:
         if site is not None:

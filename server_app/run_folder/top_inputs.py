@@ -22,6 +22,7 @@ def top_inputs(outcome: Outcome) -> list[TopInputs]:
     if (
         not (isinstance(model, Linear) and comparable and model.inputs)
         or job.schema.rules
+        or job.schema.split.complete
         or model.classes > _CLASSES
     ):
         return []

@@ -4,31 +4,37 @@ from dataclasses import replace
 from heapq import nlargest
 
 from base.arrays import Json
-from base.errors import listing
+from base.errors import FedkinError, listing
 from base.logs import log
 from data.checks import absent, all_sites
+from data.schema.columns import IdError, Scaled, UselessColumnError
 from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
-from data.schema.features import KINDS, Feature, IdError, UselessColumnError
+from data.schema.features import KINDS, Feature
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
-from data.schema.summaries import TargetSummary
+from data.schema.summaries import NumberSummary, TargetSummary
 from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes, Clusters, agree_target, class_counts
 from data.settings import DataSettings
+from data.tables.labels import finder
 from models.registry import model_name
+from server_app.formula.agreeing import formula_terms
 from server_app.result import Data
 from server_app.startup import data_overview, encoding, survey_warnings
 from strategies.engine import Job, Plan, Request, ask
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
+from strategies.registry import DESCRIBE, STUDY
 from strategies.settings import Settings
 from strategies.shared.column_survey import count_classes, summarise
 
 #: So many of the largest sites look for rows that nearly repeat another. A budget.
 _PROBED = 5
+#: The strategies that are run for their effects, and the most numbers that they take for classes.
+WITH_EFFECTS, _MOST_GUESSED = ("pooled", "mixed", STUDY), 3
 
 
 class Agreement(Procedure[Job]):
@@ -41,10 +47,20 @@ class Agreement(Procedure[Job]):
     """The answers of the sites that take part."""
 
     def __init__(
-        self, federation: Federation, settings: Settings, profiles: dict[str, Profile], task: str
+        self,
+        federation: Federation,
+        settings: Settings,
+        profiles: dict[str, Profile],
+        task: str,
+        for_effects: bool = False,
     ) -> None:
-        schema = Schema(split=_split(settings, profiles))
-        super().__init__(federation, Job(settings, schema, tuple(profiles)))
+        split = _split(settings, profiles)
+        if for_effects or settings.strategy in (DESCRIBE, STUDY):
+            split = split.whole(complete=True)
+        elif fits_all_rows(settings):
+            split = split.whole(complete=False)
+        super().__init__(federation, Job(settings, Schema(split=split), tuple(profiles)))
+        self._given = profiles
         self._profiles = in_one_spelling(profiles)
         self._kinds = agree_kinds(self._profiles, settings.data)
         self._left_out = dict.fromkeys(settings.data.ignore, "data.ignore names it")
@@ -54,9 +70,19 @@ class Agreement(Procedure[Job]):
         self._absent = absent_columns(self._profiles, self._kinds)
         self._task = task
 
-    @property
-    def understood(self) -> Data:
-        return data_overview.record(self._profiles, self.outcome.schema, self._left_out)
+    def understood(self, emptied: dict[str, dict[str, int]]) -> Data:
+        """Return the record of the data. `emptied` is the roll call's."""
+        record = data_overview.record(self._profiles, self.outcome.schema, self._left_out)
+        if where := self.job.settings.data.where:
+            counts = {site: survey.excluded for site, survey in self._surveys.items()} | emptied
+            record.excluded = data_overview.exclusions(where, counts)
+            self.federation.warn(*survey_warnings.on_criteria(record.excluded))
+        return record
+
+    def for_effects(self) -> "Agreement":
+        """Return the agreement on all rows, whatever this one holds out. It repeats no warning."""
+        federation = replace(self.federation, muted=True)
+        return type(self)(federation, self.job.settings, self._given, self._task, for_effects=True)
 
     def revised(self) -> int:
         """Raise the revision for a linear model, so that a checkpoint of 0.1.0 is fitted again.
@@ -81,17 +107,20 @@ class Agreement(Procedure[Job]):
         coded = all_sites.with_missing_codes(self._profiles)
 
         options: Json = {"kinds": self._kinds, "task": self._task}
-        if supervised and not data.person:
+        if supervised and not (data.person or data.frequency):
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
         yield from self._survey(Request(summarise, options=options, attendance="all"))
 
         if supervised:
             schema = yield from self._agree_target()
             warn(*all_sites.on_target(schema.target, self._surveys, coded))
-            warn(*survey_warnings.on_labels(schema.target, self._surveys, data))
+            warn(*survey_warnings.on_positive(schema.target, self._surveys))
+            if settings.strategy not in (DESCRIBE, STUDY):  # which count what is missing themselves
+                warn(*survey_warnings.on_labels(schema.target, self._surveys, data))
         else:
             schema = Schema(target=Clusters(name=data.target_column))
-        warn(*survey_warnings.on_masked(self._surveys))
+        if settings.strategy != DESCRIBE:
+            warn(*survey_warnings.on_masked(self._surveys, settings.privacy.secure))
         held_out = tuple(site for site in self.job.held_out if site in self._profiles)
         agreed = {
             "split": self.job.schema.split.model_copy(update={"held_out": held_out}),
@@ -99,15 +128,35 @@ class Agreement(Procedure[Job]):
             "absent": self._absent,
         }
         schema = schema.model_copy(update=agreed)
-        reference_levels(schema, data.reference)  # a misspelt one shows now
+        sites = tuple(site for site in self._profiles if site not in self.job.held_out)
+        job = replace(self.job, schema=schema, sites=sites)
         self.rare = rare_values(schema, self._surveys)
         warn(*all_sites.on_features(schema.features, self._surveys, coded))
         if supervised:
             warn(*survey_warnings.on_people(self._repeating, self._surveys, schema.split, data))
-        for line in data_overview.of_columns(schema):
-            log.info("%s", line)
-        sites = tuple(site for site in self._profiles if site not in self.job.held_out)
-        return replace(self.job, schema=schema, sites=sites)
+        schema = schema.model_copy(update={"features": (yield from self._terms(job))})
+        if not self.federation.muted:
+            lines = data_overview.of_columns(schema, fitted=settings.strategy != DESCRIBE)
+            log.info("%s", "\n".join(lines))
+        return replace(job, schema=schema)
+
+    def _terms(self, job: Job) -> Plan[tuple[Feature, ...]]:
+        """Return the terms of the design matrix, given a job whose features are single columns."""
+        data, strategy, terms = job.settings.data, job.settings.strategy, job.schema.features
+        if strategy in (DESCRIBE, STUDY):  # whose tables have the user's order
+            position = finder(data.features)
+            terms = tuple(sorted(terms, key=lambda term: position(term.name)))
+        if strategy == DESCRIBE:
+            return terms
+        if data.formula:
+            moments = {
+                x.name: NumberSummary.total(summaries_of(x.name, self._surveys).values()).moments
+                for x in terms
+                if isinstance(x, Scaled)
+            }
+            terms = yield from formula_terms(job, self._left_out, moments, strategy == STUDY)
+        reference_levels(terms, data.reference)  # a misspelt one shows now
+        return terms
 
     def _survey(self, request: Request) -> Plan[None]:
         replies = yield from ask(self.job, request)
@@ -135,6 +184,7 @@ class Agreement(Procedure[Job]):
         data = self.job.settings.data
         target = agree_target(self._labelled(), data, self._kinds, self._task)
         if isinstance(target, Classes):
+            self._refuse_numbered_classes(target)
             yield from self._count_withheld_classes(target)
         total = TargetSummary.total(self._labelled().values())
         everyone = Survey.total(self._surveys.values())
@@ -147,6 +197,23 @@ class Agreement(Procedure[Job]):
             weight=data.weight,
             mean_weight=everyone.weight / total.rows if data.weight else 1,
         )
+
+    def _refuse_numbered_classes(self, target: Classes) -> None:
+        """Stop if effects would rest on a guess that a few whole numbers are unordered classes."""
+        tabular = {*self._kinds.values()} <= {"number", "date", "category"}
+        guessed = self._task == "auto" and all(x.moments for x in self._labelled().values())
+        if (
+            guessed
+            and tabular
+            and len(target.labels) > _MOST_GUESSED
+            and self.job.settings.strategy in WITH_EFFECTS
+        ):
+            raise FedkinError(
+                f"The target {target.name!r} holds the whole numbers {listing(target.labels, 10)}. "
+                "Say what they are: task=count, task=regression for a score, or "
+                "task=classification for unordered classes. Or make two classes, as with "
+                f"data.positive='>{target.labels[0]}'."
+            )
 
     def _count_withheld_classes(self, target: Classes) -> Plan[None]:
         """Ask again the sites that did not name all their classes. Others may have named them."""
@@ -206,6 +273,12 @@ class Agreement(Procedure[Job]):
                 if isinstance(reason, IdError) and any(repeats):
                     self._repeating.append(name)
         return tuple(features)
+
+
+def fits_all_rows(settings: Settings) -> bool:
+    """Whether the run's only model is fitted to all rows, as its effects are, with no search."""
+    plain = settings.model.name == "linear" and not (settings.baselines or settings.mixed.shrink)
+    return plain and settings.strategy in WITH_EFFECTS and not settings.data.holds_out
 
 
 def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:

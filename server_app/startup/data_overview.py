@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from base.errors import count, listing
+from data.schema.columns import Category
 from data.schema.encoding import Schema
 from data.schema.events import Counts, Survival
-from data.schema.features import Category
 from data.schema.profiles import Profile
 from data.schema.targets import Classes, Clusters
-from server_app.result import Column, Data, SiteData
+from data.selecting import criteria
+from server_app.result import ALL_SITES, Column, Data, SiteData
 
 _MOST_SITES = 12
 _MOST_COLUMNS = 30
@@ -30,6 +31,16 @@ def record(profiles: dict[str, Profile], schema: Schema, left_out: dict[str, str
     )
 
 
+def exclusions(where: str, sites: dict[str, dict[str, int]]) -> dict[str, dict[str, int | None]]:
+    """Return `Data.excluded`, from each site's counts by the number of the condition."""
+    excluded = {}
+    for number, condition in enumerate(criteria(where)):
+        counts = {site: own.get(str(number)) for site, own in sorted(sites.items())}
+        total = None if None in counts.values() else sum(filter(None, counts.values()))
+        excluded[condition] = {ALL_SITES: total} | counts
+    return excluded
+
+
 def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
     """Yield the log's lines about the sites' sizes and formats."""
     sizes = [profile.rows for profile in profiles.values()]
@@ -48,12 +59,13 @@ def of_sites(profiles: dict[str, Profile]) -> Iterator[str]:
     yield from (f"  {listing(sites, 3)}: {form}" for form, sites in forms.items() if form)
 
 
-def of_columns(schema: Schema) -> Iterator[str]:
+def of_columns(schema: Schema, fitted: bool = True) -> Iterator[str]:
     """Yield the log's lines about the agreed columns and the task."""
     for kind in dict.fromkeys(feature.kind for feature in schema.features):
         features = [feature for feature in schema.features if feature.kind == kind]
         names = listing((feature.name for feature in features), _MOST_COLUMNS)
-        yield f"  {kind}: {names} ({count(sum(f.width for f in features), 'input')})"
+        inputs = count(sum(feature.width for feature in features), "input")
+        yield f"  {'derived' if kind == 'product' else kind}: {names} ({inputs})"
         for one in [x for x in features if isinstance(x, Category)][:_MOST_COLUMNS]:
             yield f"    {one.name!r}: {listing(one.levels, 6)}"
     target = schema.target
@@ -63,7 +75,7 @@ def of_columns(schema: Schema) -> Iterator[str]:
         yield f"  task: classification of {target.name!r} into {classes}{positive}"
     elif isinstance(target, Survival):
         yield f"  task: survival for {target.time!r} until {target.name!r}"
-    else:
+    elif fitted:
         per = f" per {target.exposure!r}" if isinstance(target, Counts) and target.exposure else ""
         of = "" if isinstance(target, Clusters) else f" of {target.name!r}"
         yield f"  task: {target.task}{of}{per}"

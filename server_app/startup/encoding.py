@@ -7,8 +7,8 @@ from pathlib import Path
 from base.errors import FedkinError, listing
 from base.logs import log
 from data.encoders.encoder import SHORT
+from data.schema.columns import UselessColumnError
 from data.schema.embeddings import Embedding
-from data.schema.features import UselessColumnError
 from data.schema.profiles import Profile
 from strategies.engine import Job, Plan, Request, ask
 from strategies.shared.column_survey import embed

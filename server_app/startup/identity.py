@@ -51,6 +51,8 @@ def confirm_completed(result: Result, settings: Settings) -> None:
     before = identity(ran := Settings.load(result.settings), recorded, tables)
     if ran.privacy.sums == "secure":  # an owner may have demanded it
         settings = settings.varied({"privacy.sums": "secure"})
+    if settings.data.find_person and not settings.data.person:  # the run may have found it
+        settings = settings.varied({"data.person": ran.data.person})
     news = f"The run in {settings.out} is already complete."
     try:
         if settings.data.path == AT_NODES:
@@ -58,8 +60,8 @@ def confirm_completed(result: Result, settings: Settings) -> None:
         if settings.privacy.private:
             raise FedkinError("a private run keeps no hash of it.")
         source = open_source(settings.data, settings.seed)
-        # Sites below the minimum may have declined, so compare only those on record.
-        known = tables if settings.federation.min_rows > 1 else source
+        # Sites with too few rows may have declined, so compare only those on record.
+        known = tables if settings.federation.min_rows > 1 or settings.data.where else source
         tables = {site: load().digest() for site, load in source.items() if site in known}
         if settings.data.encoder and (features := Stored(Path(settings.out)).schema.embeddings):
             now = Encoder.at_home(settings.data.encoder, settings.data.home).located.digest

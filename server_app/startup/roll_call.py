@@ -28,6 +28,8 @@ class Roster:
     """In name order."""
     declined: dict[str, str] = field(default_factory=dict)
     """The sites below their node's minimum, with the reason."""
+    emptied: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Those of them at which no row meets `data.where`, with their `Survey.excluded`."""
     silent: dict[str, str] = field(default_factory=dict)
     """The registered sites that were asked and did not answer, with the reason."""
     withholding: list[str] = field(default_factory=list)
@@ -191,6 +193,7 @@ class RollCall:
         self._dealt_over = max(self._dealt_over, header["nodes"])
         roster.silent.pop(name, None)
         roster.declined |= header["declined"]
+        roster.emptied |= header["emptied"]
         if "keys" in header:
             roster.keys |= dict.fromkeys(header["profiles"], header["keys"])
         roster.unread += header["unread"]

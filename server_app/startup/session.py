@@ -21,6 +21,7 @@ from server_app.startup import (
 )
 from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
+from server_app.startup.implied import person_column
 from server_app.startup.roll_call import RollCall, Roster
 from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine import Job
@@ -37,6 +38,8 @@ class Session(NamedTuple):
     job: Job
     data: Data
     rare: Rare
+    agreement: Agreement | None = None
+    """It can agree again, on all rows, for effects. A private run has none."""
 
 
 def find_sites(
@@ -44,7 +47,8 @@ def find_sites(
 ) -> tuple[Settings, Roster, Journal]:
     """Make the roll call, and open any checkpoint.
 
-    The settings are returned too, since a site's owner may demand secure sums.
+    The settings are returned too, since a site's owner may demand secure sums, and the files may
+    show whose rows are whose.
     """
     # Flower drops some mistyped overrides silently, so show what is in force.
     changed = {"strategy": settings.strategy} | settings.changed()
@@ -63,6 +67,20 @@ def find_sites(
         except FedkinError as error:
             raise FedkinError(f"{news} {error}") from None
         roster = RollCall(grid, settings, earlier, more).call()
+    person = person_column(settings, roster.profiles)
+    # A run that began without a person goes on without one.
+    if person and journal.identity.get("data.person", person):
+        news = (
+            f"The ids in {person!r} repeat, so it is taken as data.person: splits and intervals go "
+            "by person. If they are not people's ids, set data.find-person=false."
+        )
+        journal.warn(news)
+        try:
+            roster = RollCall(
+                grid, settings := settings.varied({"data.person": person}), earlier, more
+            ).call()
+        except FedkinError as error:
+            raise FedkinError(f"{news} {error}") from None
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     tables = {site: profile.digest for site, profile in roster.profiles.items()}
@@ -105,4 +123,5 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         return Session(federation, job, data, {})
     kind = SummedAgreement if privacy.secure else Agreement
     agreement = kind(federation, settings, roster.profiles, task)
-    return Session(federation, agreement.outcome_on(grid), agreement.understood, agreement.rare)
+    job = agreement.outcome_on(grid)
+    return Session(federation, job, agreement.understood(roster.emptied), agreement.rare, agreement)

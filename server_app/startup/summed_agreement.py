@@ -2,22 +2,21 @@
 
 from base.errors import FedkinError
 from data.schema.targets import Classes
+from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
 from strategies.engine import Plan, Request, ask
 from strategies.privacy.survey import summed_survey
 from strategies.shared.column_survey import count_classes
 
-_ALL = "all sites"
-
 
 class SummedAgreement(Agreement):
     def _survey(self, request: Request) -> Plan[None]:
         request.options.pop("probed", None)  # whether one site's rows repeat is not a sum
-        self._surveys = {_ALL: (yield from summed_survey(self.job, request))}
+        self._surveys = {ALL_SITES: (yield from summed_survey(self.job, request))}
 
     def _count_withheld_classes(self, target: Classes) -> Plan[None]:
         """Count the agreed classes at all sites, if any site withheld the name of one."""
-        summary = self._surveys[_ALL].target
+        summary = self._surveys[ALL_SITES].target
         if not summary.withheld:
             return
         options = {"target": target.model_dump(), "labels": 1 + len(target.labels)}

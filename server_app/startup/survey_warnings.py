@@ -15,6 +15,7 @@ from data.schema.survey import Survey
 from data.schema.targets import Classes, Target
 from data.settings import DataSettings
 from data.tables.labels import finder, loose_key
+from server_app.result import ALL_SITES
 
 
 def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
@@ -53,14 +54,30 @@ def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iter
                 )
 
 
-def on_masked(surveys: Mapping[str, Survey]) -> Iterator[str]:
+def on_criteria(excluded: Mapping[str, Mapping[str, int | None]]) -> Iterator[str]:
+    """Warn of a condition on text that excludes nothing, as a misspelt level would."""
+    for condition, rows in excluded.items():
+        if rows[ALL_SITES] == 0 and "'" in condition:
+            yield f"In data.where, {condition} excludes no row. Check its spelling."
+
+
+def on_masked(surveys: Mapping[str, Survey], secure: bool) -> Iterator[str]:
     """Warn of the columns in which a node's minimum has blanked values."""
     if sites := [site for site, survey in surveys.items() if survey.masked]:
         columns = sorted({name for site in sites for name in surveys[site].masked})
+        effects = "Effects keep" if secure else "With privacy.sums=secure, effects would keep"
         yield (
             f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer hold than "
-            "the node's minimum count as missing. Merge rare values in the files to keep them."
+            f"the node's minimum count as missing. {effects} those that are common at some site. "
+            "Merge rare values in the files to keep them all."
         )
+
+
+def on_positive(target: Target, surveys: Mapping[str, Survey]) -> Iterator[str]:
+    if isinstance(target, Classes):
+        seen = finder([label for x in surveys.values() for label in x.target.labels or ()])
+        if unseen := [x for x in target.positive if not is_threshold(x) and seen(x) < 0]:
+            yield f"data.positive names {listing(unseen)}, which no training row has."
 
 
 def on_labels(target: Target, surveys: Mapping[str, Survey], data: DataSettings) -> Iterator[str]:
@@ -69,7 +86,7 @@ def on_labels(target: Target, surveys: Mapping[str, Survey], data: DataSettings)
         yield from _on_classes(target, surveys)
     unlabelled = {site: survey.rows - survey.target.rows for site, survey in surveys.items()}
     if sites := [site for site, rows in unlabelled.items() if rows]:
-        needed = filter(None, (target.name, data.time, data.exposure, data.weight))
+        needed = filter(None, (target.name, data.time, data.entry, data.exposure, data.weight))
         yield (
             f"{sum(unlabelled.values())} training and validation rows, at {listing(sites, 4)}, "
             f"have no {' or '.join(map(repr, needed))} and are not fitted."
@@ -84,9 +101,6 @@ def on_labels(target: Target, surveys: Mapping[str, Survey], data: DataSettings)
 def _on_classes(target: Classes, surveys: Mapping[str, Survey]) -> Iterator[str]:
     large = {site: x.target for site, x in surveys.items() if x.target.rows >= FEW_ROWS}
     if target.positive:
-        seen = finder([label for x in surveys.values() for label in x.target.labels or ()])
-        if unseen := [x for x in target.positive if not is_threshold(x) and seen(x) < 0]:
-            yield f"data.positive names {listing(unseen)}, which no training row has."
         one_class = [site for site, x in large.items() if x.positives in (0, x.rows)]
     else:
         one_class = [site for site, x in large.items() if len(x.labels or ()) == 1]

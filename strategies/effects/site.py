@@ -1,41 +1,112 @@
-"""What an interval needs of a site, beyond its summary."""
+"""What effects need of a site, beyond its summary."""
 
 import numpy as np
 
-from data.schema.features import Category, Date, Number
+from base.arrays import Array
+from data.schema.people import head_count
 from data.schema.splits import Use
-from data.sites import Site
+from data.sites import Rows, Site
+from models.families.cox import time_interaction
+from strategies.effects.maths.alone import own_estimates
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag
 from strategies.linear.model import linear
-from strategies.linear.site import POINT, design, terms_at, weights_of
+from strategies.linear.site import (
+    POINT,
+    design,
+    expand,
+    following,
+    terms_at,
+    weights_of,
+    with_own_intercepts,
+)
+
+#: The counts that come before those of each column's missing values.
+SIZES = "rows", "people", "events", "eligible", "unlabelled"
+
+
+@declare(
+    "effects.count_rows",
+    Inputs(options={"apart": Flag, "count": Count}),
+    own="counts[count] if apart",
+    sums="total_counts[count], used[inputs]",
+)
+def count_rows(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the numbers of complete rows, of their people and of their events; of all rows; of
+    those without an outcome; and of each column's missing cells. For each input, whether any
+    complete row has it.
+    """
+    rows, schema = site.fitting, job.schema
+    people = head_count(site.people[site.marked(Use.TRAIN, Use.VALIDATION)])
+    outcomes = schema.target.encode(site.table).reshape(len(site.table), -1)[:, 0]
+    sizes = len(rows), people, _events(job, rows), len(site.table), np.isnan(outcomes).sum()
+    counts = np.append(sizes, site.missing.sum(axis=1))
+    sums = {"total_counts": counts, "used": abs(rows.x).sum(axis=0) > 0}
+    return Part({"counts": counts} if given["apart"] else {}, sums)
+
+
+def _events(job: Job, rows: Rows) -> float:
+    if job.model.classes:
+        return float(np.count_nonzero(rows.y))
+    return float(rows.y[:, 0].sum()) if job.schema.events else 0
 
 
 @declare(
     "effects.measure_scores",
-    POINT | Inputs(options={"apart": Flag, "robust": Flag, "columns": Count}),
-    own="people if apart",
-    sums="""total_people, events, missing[columns],
-    score_covariance[parameters, parameters] if robust""",
+    POINT
+    | Inputs(
+        options=dict.fromkeys(("apart", "robust", "stratified", "hazards"), Flag)
+        | {"outputs": Count}
+    ),
+    own="intercepts[outputs] if apart, curvature if apart",
+    sums="""sites, total_intercepts[outputs], total_curvature,
+    score_covariance[parameters, parameters] if robust,
+    time_score[parameters] if hazards, time_information[2, parameters, parameters] if hazards""",
 )
 def measure_scores(job: Job, site: Site, given: Given) -> Part:
-    """Reveals the numbers of people, of events, and of each column's missing cells. For counts, and
-    with people or weights, also the sum of the products of each person's gradient. That shows the
-    rows as a Hessian does, and most clearly those that the model fits worst.
+    """Reveals the site's intercept, and its precision. For counts, and with people or weights, also
+    the sum of the products of each person's gradient. That shows the rows as a Hessian does, and
+    most clearly those that the model fits worst. For survival, the gradient and the Hessian with
+    each event weighted by its time. Of a single event, they give the time.
     """
-    model, rows, features = linear(job), site.fitting, job.schema.features
-    names, people = [x.name for x in features], rows.people.max(initial=-1) + 1
-    table = site.table.renamed(names).with_blanks(names)
-    table = table.take(site.marked(Use.TRAIN, Use.VALIDATION))
-    missing = [
-        x.missing(table).sum() if isinstance(x, Category | Date | Number) else 0 for x in features
-    ]
-    events = rows.y[:, 0].sum() if job.schema.events else 0
-    sums = {"total_people": people, "events": np.array(events), "missing": np.array(missing, int)}
+    model, rows, basis = linear(job), site.fitting, given.get("basis")
+    weights, change = weights_of(given), np.eye(model.size)
+    if given["stratified"]:
+        weights = with_own_intercepts(model, weights, rows)
+    terms, intercepts = terms_at(model, weights, rows), weights[-model.columns :]
+    curvature = model.family.diagonal(*terms).sum()
+    sums: dict[str, Array] = {
+        "total_intercepts": curvature * intercepts,
+        "total_curvature": curvature,
+    }
+    sums["sites"] = np.array(len(rows) > 0)
     if given["robust"]:
-        terms = terms_at(model, weights_of(given), rows)
-        x = design(model, rows, given.get("basis"))
-        scores = rows.by_person(model.family.contributions(x, *terms))
-        scores = scores[:, np.argsort(model.places.ravel())]
+        if given["stratified"]:
+            change = following(model, expand(model, weights, rows, np.inf, basis)[0].hessian)
+        scores = rows.by_person(model.family.contributions(design(model, rows, basis), *terms))
+        scores = scores[:, np.argsort(model.places.ravel())] @ change
         sums["score_covariance"] = scores.T @ scores
-    return Part({"people": people} if given["apart"] else {}, sums)
+    if given["hazards"]:
+        sums["time_score"], sums["time_information"] = time_interaction(
+            design(model, rows, basis), *terms
+        )
+    return Part({"intercepts": intercepts, "curvature": curvature} if given["apart"] else {}, sums)
+
+
+@declare(
+    "effects.fit_alone",
+    Inputs("contrasts[contrasts, parameters]", options={"robust": Flag}),
+    own="estimates[contrasts], errors[contrasts], freedom",
+)
+def fit_alone(job: Job, site: Site, given: Given) -> Part:
+    """Fit the model on the site's rows alone. A term that has no finite estimate has the error 0.
+
+    Reveals the site's own estimate of each term, and its standard error.
+    """
+    values = errors = np.zeros(len(given["contrasts"]))
+    freedom = 1.0
+    if len(site.fitting):
+        found = own_estimates(linear(job), site.fitting, given["contrasts"], given["robust"])
+        errors, freedom = np.nan_to_num(found.errors), min(float(found.freedom), 1e15)
+        values = np.where(errors > 0, found.values, 0)
+    return Part({"estimates": values, "errors": errors, "freedom": freedom})

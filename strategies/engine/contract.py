@@ -44,8 +44,10 @@ class Job:
         return self.schema.split.held_out
 
     def varied(self, change: Json) -> "Job":
-        """Return this job with other `settings` or `rules`, or for cross-validation on a `fold`."""
-        schema = self.schema
+        """Return this job with other `settings` or `rules`, for cross-validation on a `fold`, or
+        with the schema of its `effects`.
+        """
+        schema = Schema.model_validate(change["effects"]) if change.get("effects") else self.schema
         if "rules" in change:
             rules = tuple(tuple(starmap(Condition, rule)) for rule in change["rules"])
             schema = schema.model_copy(update={"rules": rules})
@@ -61,6 +63,8 @@ class Job:
         before, fold = self.settings.flat(), other.schema.split.fold
         settings = {k: value for k, value in other.settings.flat().items() if value != before[k]}
         change: Json = {"settings": settings}
+        if other.schema.split.complete != self.schema.split.complete:
+            return change | {"effects": other.schema.model_dump()}
         if other.schema.rules != self.schema.rules:
             change["rules"] = other.schema.rules
         if fold != self.schema.split.fold:

@@ -84,6 +84,7 @@ class _Change(BaseModel):
     settings: _Settings
     rules: list[Rule] = []
     fold: Count | None = None
+    effects: Schema | None = None
 
 
 class _Together(BaseModel):
@@ -241,7 +242,13 @@ def _varied(job: Job, change: _Change, bundled_only: bool) -> Job:
     for key in change.settings:
         if key.startswith(_FIXED):
             raise RequestError(f"a lane changes {key!r}")
-    if not is_finite(said := change.model_dump(exclude_unset=True)):
+    if change.effects and (
+        job.settings.privacy.secure
+        or job.schema.split.complete
+        or not change.effects.split.complete
+    ):
+        raise RequestError("a lane has a schema of its own, which is not for effects beside a fit")
+    if not is_finite(said := change.model_dump(include=change.model_fields_set)):
         raise RequestError("a number in a lane is not finite")
     _check_job(varied := job.varied(said), bundled_only)
     return varied

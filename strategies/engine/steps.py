@@ -25,6 +25,7 @@ _HOMES = {
     "baselines": "baselines.site",
     "column_survey": "shared.column_survey",
     "comparison": "selection.comparison.site",
+    "describe": "describe.site",
     "effects": "effects.site",
     "fedem": "fedem.site",
     "finetuning": "shared.finetuning.site",

@@ -5,12 +5,12 @@ Newton's method if it gets the sum of the Hessians, and otherwise by L-BFGS. Bet
 minimisations it updates the variances.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from base.arrays import Array
-from strategies.engine import Job, Plan, Request, ask
+from strategies.engine import Job, Plan, Request, State, ask
 from strategies.linear import newton, reml
 from strategies.linear.basis import Basis
 from strategies.linear.lbfgs import InverseHessian
@@ -42,6 +42,17 @@ class Solution(NamedTuple):
     dispersion: float
     rounds: int
     converged: bool
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        """Return what a `Newton` phase has found."""
+        return cls(
+            newton.point_of(state),
+            variances=np.array(state.info["prior"][0] if "prior" in state.info else []),
+            dispersion=state.info.get("dispersion", 1),
+            rounds=max(state.round, 1),
+            converged=state.info["change"] <= newton.NEAR and not newton.is_separated(state),
+        )
 
 
 class _Evaluation(NamedTuple):

@@ -59,13 +59,14 @@ def first_prior(job: Job, variances: Array, rows: float) -> Prior:
 def better_basis(job: Job, basis: Basis, hessian: Array) -> Array | None:
     """Return the matrix of a better basis if the job's numeric inputs are nearly collinear."""
     features, places = job.schema.features, linear(job).places
-    kinds = [x.kind in ("number", "date", "vector") for x in features]
+    kinds = [x.kind in ("number", "date", "vector", "product") for x in features]
     numeric = np.repeat(kinds, [x.width for x in features]).astype(bool)
     if not numeric.any():
         return None
     means = [np.broadcast_to(getattr(x, "mean", 0), x.width) for x in features]
     diagonal = np.maximum(basis.diagonal(hessian), 0)
-    # The intercept's entry is the rows' total curvature. Cox's model has about one for each event.
-    ones, magnitudes = np.sqrt(diagonal[places[0, -1]] or job.schema.events), np.sqrt(diagonal)
+    # The intercept's entry is the rows' total curvature. Without it, take 1 for an event or a row.
+    ones = np.sqrt(diagonal[places[0, -1]] or job.schema.events or job.schema.rows)
+    magnitudes = np.sqrt(diagonal)
     magnitudes[places[:, : len(numeric)]] += ones * abs(np.hstack(means)) / units(features)[:, 1]
     return basis.improved(hessian, places, numeric, magnitudes)

@@ -28,6 +28,9 @@ _FIELDS = [field.name for field in fields(Quadratic)]
 _WARM = 0.1
 #: A step is halved if it raises the loss by this factor. More shrinkage may raise it a little.
 _OVERSHOT = 1.5
+#: Under separation, each step is about as long as the last. It is at least this share of it, and
+#: longer than this. Yet the squared Newton decrement falls below this. Rules of thumb.
+_STEADY, _SHORTEST, _SETTLED = 0.8, 0.1, 0.01
 
 
 def most_rounds(job: Job) -> int:
@@ -50,6 +53,13 @@ def point_of(state: State) -> Point:
 def steps_taken(state: State) -> int:
     """Count a `Newton` phase's rounds, but for those that only changed the basis."""
     return state.round - int(state.arrays.get("bases", 0))
+
+
+def is_separated(state: State) -> bool:
+    """Whether the loss has settled while some weights go on growing, as under separation."""
+    if not state.info.get("running_off"):
+        return False
+    return state.converged or state.info["decrement"] < _SETTLED or steps_taken(state) >= ROUNDS
 
 
 def offered(point: Point, varying: Array, basis: Array | None = None, **shared: Array) -> Json:
@@ -122,7 +132,7 @@ class Newton(Phase):
         return self._first
 
     def ended(self, state: State) -> bool:
-        return state.converged or steps_taken(state) >= self.rounds
+        return state.converged or is_separated(state) or steps_taken(state) >= self.rounds
 
     def request(self, state: State) -> Request:
         # As the steps shrink, the bound on them gives way to the true Hessian.
@@ -142,8 +152,11 @@ class Newton(Phase):
             halved = {x: (state[x] + state[f"last_{x}"]) / 2 for x in Point._fields}
             return replace(state, arrays=state.arrays | halved, metrics={"loss": loss, "change": 1})
         point, info = self.minimise(summary, state)
-        change = self._change(summary, point_of(state), point)
-        info["moved"] = abs(point.common - state["common"]).round(3).tolist()
+        info["decrement"] = summary.distance(point_of(state), point)
+        change = (info["decrement"] / self._curvature(summary)) ** 0.5
+        before, after = (x.models(self.varying).mean(axis=0) for x in (point_of(state), point))
+        info["step"] = step = float(abs(after - before).max())
+        info["running_off"] = step > max(_STEADY * state.info.get("step", np.inf), _SHORTEST)
         info |= {"change": 0.0 if family.quadratic else change, "loss": loss}
         complete = len(replies.index) == len(self.job.sites) or steps_taken(state) > 0
         return State(
@@ -162,11 +175,11 @@ class Newton(Phase):
             return None
         return better_basis(self.job, summary.basis, summary.total.hessian)
 
-    def _change(self, summary: Summary, old: Point, new: Point) -> float:
-        """Return the root mean square change of the outputs, weighted by the rows' curvature."""
+    def _curvature(self, summary: Summary) -> float:
+        """Return the rows' total curvature, which weighs the mean change of their outputs."""
         intercepts = summary.total.hessian.diagonal()[-self.job.model.columns :].sum()
-        curvature = intercepts or self.job.schema.events or 1  # Cox's model has no intercept
-        return float(np.sqrt(summary.distance(old, new) / curvature))
+        # Cox's model has no intercept, nor has one whose sites have their own.
+        return float(intercepts or self.job.schema.events or max(float(summary.total.rows), 1) / 4)
 
 
 class Pooling(Newton):
@@ -180,6 +193,18 @@ class Pooling(Newton):
         return Point(objective.minimum(model.penalised, basis), state["deviations"]), {}
 
 
+class Stratified(Pooling):
+    """Common weights, beside an intercept that each site fits and eliminates by itself."""
+
+    # Newton's method converges quadratically, so the step after such a change is about 1e-7.
+    tolerance = 3e-4
+
+    def request(self, state: State) -> Request:
+        request = super().request(state)
+        options = request.options | {"stratified": self.job.model.family.has_intercept}
+        return replace(request, options=options)
+
+
 class Mixing(Newton):
     """The mixed model. Beyond least squares, this is penalised quasi-likelihood."""
 
@@ -189,8 +214,7 @@ class Mixing(Newton):
         known = state.info.get("prior")
         found = fit_mixed(self.job, summary, known and Prior(np.array(known[0]), known[1]))
         prior = [found.prior.variances.tolist(), found.prior.ridge]
-        info = {"prior": prior, "dispersion": found.dispersion, "settled": found.converged}
-        return found.point, info
+        return found.point, {"prior": prior, "dispersion": found.dispersion}
 
 
 def phase_for(job: Job, varying: Array, warm_start: Summary | None) -> Newton:

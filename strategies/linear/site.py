@@ -19,6 +19,9 @@ from strategies.linear.quadratics import Quadratic
 
 #: Rows are taken so many cells at a time, which bounds the memory.
 _CELLS = 2_000_000
+#: The prior precision of a site's own intercept. It keeps that of a site without events finite,
+#: and the curvature there is then below the second number.
+_FLAT, NO_CURVATURE = 1e-9, 1e-6
 #: The arrays of `weights_of`.
 POINT = Inputs(
     "common[parameters], varying[varying], basis?[parameters, parameters]", "deviation[varying]"
@@ -55,14 +58,54 @@ def design(model: Linear, rows: Rows, basis: Array | None) -> Array:
     return x if basis is None else x @ (basis * basis.diagonal())[np.ix_(first, first)]
 
 
+def first_row(model: Linear, rows: Rows, basis: Array | None) -> Array:
+    """Return the first row's inputs, without its one.
+
+    A site's own intercept absorbs a shift by them. An input that is constant at the site then
+    becomes exactly 0, and leaves no rounding error to be fitted.
+    """
+    return np.append(design(model, rows.take(slice(1)), basis).sum(axis=0)[:-1], 0)
+
+
+def with_own_intercepts(model: Linear, weights: Array, rows: Rows) -> Array:
+    """Return the weights with the intercepts that fit these rows best."""
+    shifts = conditional_mode(model, rows, weights, np.full(model.columns, _FLAT))[0]
+    return np.append(weights[: -model.columns], weights[-model.columns :] + shifts)
+
+
+def following(model: Linear, hessian: Array) -> Array:
+    """Return the matrix that adds to a change of the weights that of the intercepts that follow.
+
+    It is 0 at a site whose outcomes are all alike, which says nothing about any other weight.
+    """
+    own, change = slice(-model.columns, None), np.eye(model.size)
+    if np.trace(hessian[own, own]) < NO_CURVATURE:
+        return 0 * change
+    change[own] = -np.linalg.pinv(hessian[own, own], rtol=1e-12, hermitian=True) @ hessian[own]
+    change[:, own] = 0
+    return change
+
+
 def expand(
-    model: Linear, weights: Array, rows: Rows, reach: float, basis: Array | None = None
+    model: Linear,
+    weights: Array,
+    rows: Rows,
+    reach: float,
+    basis: Array | None = None,
+    stratified: bool = False,
 ) -> tuple[Quadratic, float]:
-    """Return a quadratic that has the loss's derivatives at `weights`, and the loss there."""
-    family, loss, misfit = model.family, 0.0, 0.0
+    """Return a quadratic that has the loss's derivatives at `weights`, and the loss there.
+
+    If `stratified`, it is the profile loss: the intercepts are the site's own, and are eliminated.
+    """
+    family, loss, misfit, own, origin = model.family, 0.0, 0.0, weights, np.zeros(1)
+    if stratified:
+        own, origin = with_own_intercepts(model, weights, rows), first_row(model, rows, basis)
     gradient, hessian = np.zeros(model.size), np.zeros((model.size, model.size))
     for some in chunks(model, rows):
-        x, terms = design(model, some, basis), terms_at(model, weights, some)
+        x, terms = design(model, some, basis), terms_at(model, own, some)
+        if stratified:
+            x -= origin
         gradients = family.gradient(*terms)
         factors = 1 if family.quadratic else damping(gradients, family.diagonal(*terms), reach)
         loss, misfit = loss + float(family.value(*terms)), misfit + float(family.misfit(*terms))
@@ -71,6 +114,9 @@ def expand(
     if model.columns > 1:
         order = np.argsort(model.places.ravel())
         gradient, hessian = gradient[order], hessian[order][:, order]
+    if stratified:
+        change = following(model, hessian)
+        gradient, hessian = gradient @ change, change.T @ hessian @ change
     point = weights if basis is None else Basis.of(basis, model.size).coordinates(weights)
     return Quadratic.near(point, misfit, gradient, hessian, len(rows)), loss
 
@@ -84,7 +130,11 @@ def weights_of(given: Given) -> Array:
 
 @declare(
     "summaries.summarise",
-    POINT | Inputs("parts[parts, folds]", options={"apart": Flag, "summed": Flag, "reach": Limit}),
+    POINT
+    | Inputs(
+        "parts[parts, folds]",
+        options={"apart": Flag, "summed": Flag, "reach": Limit, "stratified?": Flag},
+    ),
     own="""rows[parts] if apart, counts[parts, classes] if apart, value[parts] if apart,
     gradient[parts, varying] if apart, hessian[parts, varying, parameters] if apart,
     laid_down if apart""",
@@ -105,7 +155,8 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     """
     model, varying, weights = linear(job), given["varying"], weights_of(given)
     parts = [in_folds(site, chosen) for chosen in given["parts"].reshape(-1, FOLDS)]
-    expanded = (expand(model, weights, x, given["reach"], given.get("basis")) for x in parts)
+    how = given["reach"], given.get("basis"), given.get("stratified", False)
+    expanded = (expand(model, weights, rows, *how) for rows in parts)
     each, losses = zip(*expanded, strict=True)
     whole = Quadratic(*map(np.array, zip(*(vars(one).values() for one in each), strict=True)))
     own, sums = {}, {"loss": np.array(losses)}

@@ -1,5 +1,7 @@
 """`pooled` and `mixed` on the server."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from base.arrays import Array, Json
@@ -7,25 +9,30 @@ from base.errors import FedkinError, listing
 from data.schema.rules import units
 from data.schema.targets import SUPERVISED, Quantity
 from models.linear.model import Linear
-from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, State, ask, common
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, ask, common, together
 from strategies.linear import newton
 from strategies.linear.marginal import MarginalFit, Solution
-from strategies.linear.model import is_small, linear, varying_weights
+from strategies.linear.model import is_small, varying_weights
 from strategies.linear.path import Path
 from strategies.linear.quadratics import Point, Summary
 from strategies.linear.summaries import Holdout
-from strategies.mixed.site import fit_deviation
+from strategies.mixed.site import fit_deviation, validate
 from strategies.shared.averaging.models import JoinTerms
 from strategies.shared.method import Method
 
-#: Under separation, each of Newton's steps moves a logit by about 1.
-_RUNNING = 0.2
+#: A model too large for summaries needs so many rows for each weight to go without a penalty.
+_ROWS_PER_WEIGHT = 5
+#: The ridges that validation rows choose from, beside the loss of all rows, and the most rounds of
+#: each of those fits. A budget.
+_RIDGES, _SEARCH_ROUNDS = (1e4, 1e3, 100, 10, 1, 0.1, 0.01), 30
 
 
 class Pooled(Method):
     """The one linear model that pooling all rows would give."""
 
     name, tasks = "pooled", SUPERVISED
+    solution: Solution | None = None
+    """The model of the run's effects, if they rest on the same rows."""
 
     def check(self) -> None:
         if not isinstance(self.job.model, Linear):
@@ -35,10 +42,7 @@ class Pooled(Method):
             )
 
     def fit(self) -> Plan[Fit]:
-        job = self.job
-        if job.settings.model.ridge == "auto" and is_small(job):  # as a statistician expects
-            job = job.varied({"settings": {"model.ridge": 0}})
-        found = yield from self._solve(job, np.empty(0, int))
+        job, found = yield from self._least_penalised(np.empty(0, int))
         weights, welcome = common(job, found.point.common), JoinTerms(1)._asdict()
         return Fit(job.model, weights, found.rounds, found.converged, welcome=welcome)
 
@@ -46,33 +50,58 @@ class Pooled(Method):
         yield from ()
         return np.tile(holdout.pooled(self.job), (len(self.job.sites), 1))
 
+    def _least_penalised(self, varying: Array) -> Plan[tuple[Job, Solution]]:
+        """Fit with the user's ridge, or else with none unless the rows need one."""
+        job = self.job
+        if job.settings.model.ridge != "auto" or (len(varying) and job.settings.mixed.shrink):
+            return job, self._checked(self.solution or (yield from self._solve(job, varying)))
+        rows, weights = job.schema.rows, job.model.size
+        why = f"{weights} weights are too many for {rows} rows"
+        if rows >= weights * (1 if is_small(job) else _ROWS_PER_WEIGHT):
+            plain = job.varied({"settings": {"model.ridge": 0}})
+            found = self.solution or (yield from self._solve(plain, varying))
+            if found.converged or job.model.family.quadratic or job.settings.rounds != "auto":
+                return plain, self._checked(found)
+            why = f"the columns separate the {'classes' if job.model.classes else 'events'}"
+        ridge = yield from self._validated_ridge()
+        self.warn(
+            f"The model that `predict` uses has the penalty model.ridge={ridge}, which validation "
+            f"rows chose, because {why}. Effects have no penalty."
+        )
+        job = job.varied({"settings": {"model.ridge": ridge}})
+        return job, self._checked((yield from self._solve(job, varying)))
+
+    def _validated_ridge(self) -> Plan[float]:
+        """Return the ridge under which the pooled model has the lowest loss on one fold."""
+
+        def loss(ridge: float) -> Plan[float]:
+            settings = {"model.ridge": ridge, "rounds": _SEARCH_ROUNDS}
+            job = self.job.varied({"settings": settings, "fold": 0})
+            found = yield from self._solve(job, np.empty(0, int))
+            replies = yield from ask(job, Request(validate, {"common": found.point.common}))
+            return float(replies.sums["loss"] / max(replies.sums["rows"], 1))
+
+        ridges = [float(f"{ridge / self.job.schema.rows:.1g}") for ridge in _RIDGES]
+        losses = yield from together(self.job, "choose a ridge", [*map(loss, ridges)])
+        return ridges[int(np.argmin(losses))]
+
     def _solve(self, job: Job, varying: Array) -> Plan[Solution]:
         """Fit by the run's path. With nothing `varying`, the sum of the Hessians is enough."""
         if self._path < (Path.SUMMARIES if len(varying) else Path.SUMS):
-            found = yield from MarginalFit(job, varying, self._path).plan()
-        else:
-            folds = self.warm_start.folds if self.warm_start else None
-            state = yield newton.phase_for(job, varying, folds)
-            found = Solution(
-                newton.point_of(state),
-                variances=np.array(state.info["prior"][0] if "prior" in state.info else []),
-                dispersion=state.info.get("dispersion", 1),
-                rounds=max(state.round, 1),
-                converged=state.info["change"] <= newton.NEAR,
-            )
-            if not len(varying) and (inputs := _separating(job, state)):
-                self.warn(
-                    f"The {'classes' if job.model.classes else 'events'} are separated by "
-                    f"{listing(inputs, 4)}, so the pooled weights are not finite. Set model.ridge, "
-                    "merge rare levels, or use strategy=mixed."
-                )
-                return found._replace(converged=False)
+            return (yield from MarginalFit(job, varying, self._path).plan())
+        folds = self.warm_start.folds if self.warm_start else None
+        return Solution.of((yield newton.phase_for(job, varying, folds)))
+
+    def _checked(self, found: Solution) -> Solution:
+        """Warn if a fit has not converged."""
         if not found.converged:
-            remedy = "Raise `rounds`"
-            if not job.settings.data.standardize:
+            settings, remedy = self.job.settings, "Raise `rounds`"
+            if settings.model.ridge == 0 and not self.job.model.family.quadratic:
+                remedy = (
+                    "If the columns separate the outcomes, unset model.ridge; else raise `rounds`"
+                )
+            elif not settings.data.standardize:
                 remedy = "Set data.standardize=true, or raise `rounds`"
-            if job.model.classes:
-                remedy += "; if the columns separate the classes, set model.ridge"
             self.warn(f"{self.name} did not converge in {found.rounds} rounds. {remedy}.")
         return found
 
@@ -83,20 +112,8 @@ class Mixed(Pooled):
     name = "mixed"
 
     def fit(self) -> Plan[Fit]:
-        job = self.job
-        varying = varying_weights(job)
-        found = yield from self._solve(job, varying)
-        models = np.vstack([found.point.common, found.point.models(varying)])
-        own = Pick(models, 1 + np.arange(len(job.sites)))
-        return Fit(
-            job.model,
-            # Under secure sums, the deviations stay at the sites.
-            common(job, found.point.common) if job.settings.privacy.secure else own,
-            found.rounds,
-            found.converged,
-            details=spread(job, found.variances * found.dispersion),
-            welcome={"variances": found.variances.tolist()},
-        )
+        job, found = yield from self._least_penalised(varying_weights(self.job))
+        return replace(as_fit(job, found), details=spread(job, found.variances * found.dispersion))
 
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
         yield from ()
@@ -120,18 +137,15 @@ class Mixed(Pooled):
         return Newcomers(len(options) + np.arange(len(models)), models, None, details)
 
 
-def _separating(job: Job, state: State) -> list[str]:
-    """Name the inputs whose weights still run off, although the loss has settled."""
-    model = linear(job)
-    if model.ridge or model.family.quadratic or newton.steps_taken(state) < newton.ROUNDS:
-        return []
-    if not job.settings.data.standardize:  # steps in unlike units cannot be compared
-        return []
-    moved = np.array(state.info["moved"])[model.places[:, : job.schema.plain]].max(axis=0)
-    names = [name for feature in job.schema.features for name in feature.inputs]
-    return [
-        x for x, step in zip(names, moved, strict=True) if step > max(_RUNNING, moved.max() / 2)
-    ]
+def as_fit(job: Job, found: Solution) -> Fit:
+    """Return the fit whose models are the common one, and then each site's."""
+    varying = varying_weights(job, len(found.variances) // job.model.columns - 1)
+    models = np.vstack([found.point.common, found.point.models(varying)])
+    own = Pick(models, 1 + np.arange(len(job.sites)))
+    # Under secure sums, the deviations stay at the sites.
+    weights = common(job, found.point.common) if job.settings.privacy.secure else own
+    welcome = {"variances": found.variances.tolist()}
+    return Fit(job.model, weights, found.rounds, found.converged, welcome=welcome)
 
 
 def spread(job: Job, variances: Array) -> Json:

@@ -9,7 +9,7 @@ import numpy as np
 
 from base.arrays import Array, unit_rows
 from base.errors import FedkinError
-from data.schema.features import Text
+from data.schema.columns import Text
 from data.schema.tensors import Image, Vector
 from models.clustering.feature_maps import Identity
 from models.clustering.model import ClusterMap

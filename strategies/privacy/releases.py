@@ -9,7 +9,8 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.files import digest, file_digest
-from data.schema.features import Category, Date, Feature, Number
+from data.schema.columns import Category, Date, Number
+from data.schema.features import Feature
 from data.schema.targets import Quantity
 from data.schema.tensors import Vector
 from strategies.engine import Fit, Job, Plan, Replies, Request, ask

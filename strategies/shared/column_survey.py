@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from base.arrays import Array, Json
+from base.arrays import Array, Json, dense
 from data.pictures import pictures_in
 from data.schema.embeddings import Embedding
-from data.schema.events import amounts
+from data.schema.events import amounts, follow_up
 from data.schema.features import Kind, summarise_column
 from data.schema.ids import has_twins
 from data.schema.people import head_count
@@ -40,7 +40,8 @@ from strategies.engine.inputs import Count
             "width?": Count,
         }
     ),
-    note="""declined, rows, people, weight, twins, masked, columns.*.moments, columns.*.levels,
+    note="""declined, rows, people, weight, excluded.*, twins, masked, columns.*.moments,
+    columns.*.levels, columns.*.order, target.order,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
     target.counts.*, target.withheld, target.typed, target.rows, target.positives, target.moments,
@@ -50,15 +51,16 @@ from strategies.engine.inputs import Count
 @batch_step
 def summarise(job: Job, sites: Sequence[Site], given: Given, each: Given) -> Iterator[Part]:
     """Reveals the number of fitted rows, or that they are too few; their people and total weight;
-    whether many nearly repeat another; and the columns that had rare values. For each number, date
-    and vector entry, its moments over the training rows. For a category or a text, each level as
-    written, or each word, with the number of rows and people that hold it. For a vector or an
-    image, its shape, the brightest pixel, and whether it is from files. For a text that an encoder
-    takes, no word. For the target, its classes, whether they came as numbers, and the counts of
-    labelled rows, of each class's and of those whose class is not named; or its total events and
-    exposure; or its moments over the training and over the fitted rows, and so over the validation
-    rows. With secure sums, a table that holds all this takes the note's place, after a sketch of
-    its size.
+    the rows that each condition of `data.where` excluded; whether many nearly repeat another; and
+    the columns that had rare values. For each number, date and vector entry, its moments over the
+    training rows. For a category or a text, each level as written and in the file's order, or each
+    word, with the number of rows and people that hold it. For a vector or an image, its shape, the
+    brightest pixel, and whether it is from files. For a text that an encoder takes, no word. For
+    the target, its classes, whether they came as numbers, and the counts of labelled rows, of each
+    class's and of those whose class is not named; or its total events and exposure; or its moments
+    over the training and over the fitted rows, and so over the validation rows. For effects, no row
+    is held out. With secure sums, a table that holds all this takes the note's place, after a
+    sketch of its size.
     """
     surveys = in_bulk(sites, lambda some: surveys_of(job, some, given))
     return (Part(note=survey.as_note()) for survey in surveys)
@@ -84,6 +86,8 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
             survey.target = target
     probed = set(given.get("probed", ()))
     for site, survey, rows in zip(sites, surveys, whole.slices, strict=True):
+        if site.table.excluded:
+            survey.excluded = {str(at): count for at, count in enumerate(site.table.excluded)}
         if data.person or data.weight or site.name in probed:
             table = site.table.renamed(kinds).take(fitted[rows])
             _add_people(survey, table, site.people[fitted[rows]], kinds, data)
@@ -169,11 +173,19 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     return Part(sums=sums | {"rows": np.array(float(len(x)))})
 
 
+@declare("column_survey.sum_inputs", Inputs(), sums="rows, total[inputs], squares[inputs]")
+def sum_inputs(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the number of fitted rows, and the sum of each input and of its square."""
+    x = dense(site.fitting.x)
+    sums = {"total": x.sum(axis=0), "squares": (x**2).sum(axis=0)}
+    return Part(sums=sums | {"rows": np.array(len(x))})
+
+
 def labelled(table: Table, data: DataSettings) -> Array:
     """Mark the rows that have a target, and any time, exposure and weight that they need."""
     kept = np.asarray(table.cells(data.target_column) != "")
     if data.time:
-        kept &= amounts(table, data.time, "a duration") >= 0
+        kept &= ~np.isnan(follow_up(table, data.time, data.entry)[:, 0])
     if data.exposure:
         kept &= amounts(table, data.exposure, "an exposure") >= 0
     if data.weight:

@@ -8,7 +8,7 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from data.schema.features import Date, Number
+from data.schema.columns import Date, Number
 from data.schema.rules import Rule, units
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.procedure import Procedure

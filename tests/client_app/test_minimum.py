@@ -29,7 +29,7 @@ def test_rare_events_stay_in_the_fit(run, labels, strategy):
     rows = clinics(*labels)
     saved = run(as_file(rows), FIVE, strategy=strategy)
     assert len(saved.sites) == 22
-    risks = saved.probabilities(rows).iloc[:, int(labels[1] > labels[0])]
+    risks = saved.probabilities(rows).iloc[:, 1]
     assert risks.mean() == pytest.approx((rows["y"] == labels[1]).mean(), rel=0.1)
 
 
@@ -46,7 +46,7 @@ def test_a_site_with_a_class_that_none_can_name_declines_whole(run):
     assert "c21" not in saved.sites
     assert "no site has enough of to name" in " ".join(saved.result["warnings"])
     saved.report()
-    assert not any(b"plague" in file.read_bytes() for file in saved.path.iterdir())
+    assert not any(b"plague" in file.read_bytes() for file in saved.path.rglob("*.*"))
 
 
 def test_two_classes_of_which_none_can_name_one_need_the_users_word(run):

@@ -17,8 +17,8 @@ from tiny_encoders import tiny_image_model, write_images
 import fedkin
 from base.errors import FedkinError
 from client_app.minimum import mask_columns
+from data.schema.columns import Number
 from data.schema.encoding import Schema
-from data.schema.features import Number
 from data.schema.words import words
 from data.sites import Site
 from data.tables.cells import TEXT
@@ -37,6 +37,7 @@ LANES = "together"
 CODEBOOK = "column,low,high,levels\nx,-4,4,\nimage,0,1,\ny,,,ill|well\n"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
+NAMED |= {"excluded", "emptied", "emptied.*", "profiles.*.codes"}
 NAMED |= {
     "profiles.*.ids",
     "profiles.*.shapes",
@@ -202,6 +203,8 @@ def tour(codebook):
         k: x.assign(y=np.arange(40) % 3, who=np.arange(40) // 2, years=2, visit_id=range(40))
         for k, x in classes.items()
     }
+    times = {k: x.assign(y=np.arange(40) % 2, days=rng.random(40)) for k, x in classes.items()}
+    survival = {"data.time": "days"}
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
     rare["c"] = ward(2).assign(y=["odd"] * 2 + ["well"] * 38)
@@ -236,6 +239,11 @@ def tour(codebook):
         ("pooled", numbers, held),
         ("pooled", numbers, slow),
         ("pooled", rare, {"data.test": 0}),
+        ("pooled", classes, {"data.where": "site in ('s0', 's2')", "rounds": "auto"}),
+        ("describe", times, survival | {"data.by": "kind", "data.where": "x < 1"}),
+        ("study", times, survival),
+        ("study", visits, people),
+        ("a formula", numbers, {"strategy": "fedavg", "formula": "y ~ cr(x, df=3)", "rounds": 1}),
         ("mixed", visits, people),
         ("mixed", classes, held),
         ("mixed", numbers, slow),
@@ -284,6 +292,9 @@ def recorded(tmp_path_factory):
     (codebook := folder / "codebook.csv").write_text(CODEBOOK)
     for at, (name, frames, settings) in enumerate(tour(codebook)):
         carry_out(name, nodes(frames, folder / str(at)), settings)
+    ordered = ward(0).astype({name: pd.CategoricalDtype() for name in ("kind", "y")})
+    ordered.to_parquet(path := folder / "ordered.parquet")
+    carry_out("fedavg", Recorder([{"site": "a", "data": str(path)}]), {"rounds": 1})
     images = write_images(folder / "images", sites=1) / "s0"
     encoder = str(tiny_image_model(folder / "encoder"))
     own = {"site": "a", "data": str(images), "encoders": encoder, "state": str(folder)}
@@ -324,12 +335,13 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         AUTO,
         "local for clustering",
         "the comparison",
-        "trees",
+        *("trees", "describe", "study", "a formula"),
         "secure sums",
         "a private run",
     }
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
+    listed["a formula"].add("fedavg")
     for name, used in recorded[1].items():
         own = listed[name] & steps
         borrowed = {step for other in listed[name] & listed.keys() for step in listed[other]}
@@ -403,6 +415,7 @@ def test_a_site_below_its_minimum_declines_and_the_run_goes_on(run, least):
     reason = "it has fewer than 5 rows, its node's minimum"
     assert [header for header in grid.headers if "tiny" in json.dumps(header)] == [
         {"nodes": 0, "profiles": {}, "declined": {"tiny": reason}, "unread": [], "summaries": True}
+        | {"emptied": {}}
     ]
     assert not re.search(b"secret|zebra", grid.sent)
     without = run(AT_NODES, grid=nodes(others, "others"))

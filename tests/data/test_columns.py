@@ -89,7 +89,7 @@ def test_useless_columns_are_left_out_with_a_reason(run):
     result = run(as_file(frame), ALL_ROWS).result
     assert result["model"]["inputs"] == 1
     for warning, reason in zip(
-        result["warnings"], ["as in an id", "empty", "constant", "constant"], strict=True
+        result["warnings"], ["it is an id", "empty", "constant", "constant"], strict=True
     ):
         assert reason in warning
 

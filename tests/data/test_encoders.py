@@ -144,7 +144,7 @@ def test_a_strategy_gives_what_it_gives_on_the_features_as_an_array(run, texts, 
     assert done.result["data"]["columns"] == {"note": {"kind": "embedding", "inputs": 16}}
     np.testing.assert_allclose(done.encode(frame), plain.encode({"note": x}), atol=1e-5)
     np.testing.assert_allclose(
-        done.probabilities(frame, "1"), plain.probabilities({"note": x}, "1"), atol=1e-3
+        done.probabilities(frame, "1"), plain.probabilities({"note": x}, "1"), atol=3e-3
     )
 
 

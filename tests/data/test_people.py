@@ -92,7 +92,7 @@ def test_independent_rows_are_not_taken_for_twins(seed):
 def test_an_id_is_left_out_whether_or_not_it_repeats(run, name, form, times):
     frame = visits(people=30, times=times, columns=1)
     frame[name] = (frame.pop("who") ** 2).map(form.format)
-    saved = run(as_file(frame), strategy="pooled")
+    saved = run(as_file(frame), strategy="pooled", find_person=False)
     assert [*saved.result["data"]["columns"]] == ["x0"]
     assert f"{name!r} is left out" in warned(saved)
     assert (f"set data.person={name}" in warned(saved)) == (times > 1)

@@ -5,8 +5,8 @@ import pytest
 
 from base.arrays import dense, is_sparse
 from data.formats.frames import from_columns
+from data.schema.columns import Category, Number
 from data.schema.encoding import Schema
-from data.schema.features import Category, Number
 from data.schema.rules import Condition, units
 from data.schema.terms import Term
 
@@ -23,7 +23,7 @@ class Product(Term, frozen=True):
 
     @property
     def sources(self):
-        return list(self.factors)
+        return [Number(name=name, mean=0, shift=0, scale=1) for name in self.factors]
 
     def encode(self, table, earlier):
         return np.prod([table.numbers(name) for name in self.factors], axis=0)[:, None]

@@ -364,12 +364,9 @@ def test_what_labels_would_hide_of_their_codes(run):
             pd.DataFrame({"sex": sex, "y": y}), f"saved/{at}.dta", variable_value_labels=labels
         )
     settings = {"data.path": "saved", "data.target": "y", "strategy": "pooled"}
-    first, second = run(settings).result["warnings"]
-    assert (first.split()[-1], second.split()[-1]) == (
-        "data.missing=sex:Refused",
-        "data.positive=Case",
-    )
-    mended = run(settings, {"data.missing": "sex:Refused", "data.positive": "Case"}).result
+    (warning,) = run(settings).result["warnings"]
+    assert warning.split()[-1] == "data.missing=sex:Refused"
+    mended = run(settings, {"data.missing": "sex:Refused"}).result
     assert (mended["warnings"], mended["data"]["classes"]) == ([], ["Control", "Case"])
 
 
@@ -410,7 +407,8 @@ def test_a_statistics_programs_file_gives_the_clean_files_model(run, suffix):
     write_coded(visits(1), f"saved/b.{suffix}")
     settings = {"data.target": "y", "strategy": "pooled"}
     saved, tidy = (run(settings, {"data.path": folder}) for folder in ("saved", "tidy"))
-    np.testing.assert_allclose(weights_of(saved), weights_of(tidy), rtol=1e-9)
+    # The labels' codes put the levels in another order.
+    np.testing.assert_allclose(saved.predict(visits(2), "b"), tidy.predict(visits(2), "b"), 1e-9)
     assert saved.result["warnings"] == tidy.result["warnings"]
 
 

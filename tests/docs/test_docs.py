@@ -17,14 +17,16 @@ from support import ROOT
 
 #: What the last command of a page prints.
 ENDS = {
-    "README.md": r"\ncleveland,x0,(0\.9|1\.0)",
+    "README.md": r"\n,x0,1\.\d.*\ncleveland,\(intercept\)",
     "docs/answer.md": r"^x0,prediction\n2,(3\.9|4\.0)",
     "docs/baselines.md": "Run folder",
     "docs/data.md": "Run folder",
     "docs/deployment.md": "The key of bern is withdrawn",
+    "docs/describe.md": "The cohort has 40 rows at 2 sites",
     "docs/extending.md": r"ok +classification, a site may have one row",
     "docs/fedem.md": r"\n2,\d\.",
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
+    "docs/formulas.md": "do not meet x0 > -1",
     "docs/gtv.md": r"\n2,(4\.9|5\.0)",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",
     "docs/mixed.md": "'bern' has joined the run, with the common weights",
@@ -54,7 +56,7 @@ def files():
 
 def carry_out(words, cli):
     """Runs on images get few sites and rounds."""
-    tables = any(re.fullmatch(r"data\.path=.*(/|infections\.csv)", word) for word in words)
+    tables = any(re.fullmatch(r"data\.path=.*/", word) for word in words)
     brief = ["rounds=2", "data.sites=8"] * (words[1] == "run" and not tables)
     with logging_to(logging.StreamHandler(logged := io.StringIO())):
         code, printed = cli(*words[1:], *brief)
@@ -102,12 +104,12 @@ def test_the_tutorial_prints_what_it_shows(real_data, cli):
 
 
 def test_the_study_prints_what_it_shows(real_data, cli):
-    Path("infections.csv").symlink_to(real_data.absolute() / "tables/infections.csv")
+    Path("periodontal.csv").symlink_to(real_data.absolute() / "tables/periodontal.csv")
     printed = "".join(carry_out(words, cli) for words in commands("test_docs", STUDY))
     shown = "".join(blocks(STUDY, "text")).splitlines()
-    assert [line for line in shown if line not in printed.splitlines()] == []
-    assert "Forest plot of treat=rIFN-g" in Path("centres/report.html").read_text("utf-8")
-    assert "survival_180" in Path("survival.csv").read_text("utf-8-sig")
+    assert [line for line in shown if f"\n{line}" not in printed] == []
+    assert "Forest plot of arm=T against C" in Path("trial/report.html").read_text("utf-8")
+    assert Path("trial/figures/01-effect_arm_T.pdf").exists()
 
 
 @pytest.mark.slow

@@ -26,10 +26,10 @@ LISTED = (ROOT / "tests/public_names.txt").read_text("utf-8").splitlines()
 #: The keys of these are the user's names, or settings.
 OPEN = "sites", "baselines", "methods", "columns", "left_out", "towards", "files"
 OPEN += "adds", "between_sites", "basis"
-WHOLE = "settings", "model", "versions"
+WHOLE = "settings", "model", "versions", "missing", "excluded"
 #: Members that only our own modules use.
 INTERNAL = "joined change_to nbytes asked declared under rows plan receive revised marked masked"
-INTERNAL += " summaries pools summarised on_summaries people least_rows"
+INTERNAL += " summaries pools summarised on_summaries people least_rows missing solution"
 
 
 def listed(kind):
@@ -104,6 +104,8 @@ def result_fields(run):
         run(as_file(sites), strategy="fedem", rounds=2),
         run(as_file(sites), strategy="ditto", rounds=1),
         run(as_file(sites), {"model.hidden": 2}, strategy="fedrep", rounds=1),
+        run(as_file(counts), strategy="describe", time="lat", positive=">1", where="x0 > -2"),
+        run(as_file(sites), strategy="study", formula="y ~ cr(x0, df=3)"),
     ]
     runs[2].join(sites.head(60).drop(columns="site"), "new")
     results = [x.result for x in (*runs, runs[1].export("s00"), runs[1].personalise(sites, "own"))]

@@ -172,6 +172,7 @@ def share_a_mask(first, second):
     "asked",
     [
         {"strategy": "pooled"},
+        {"strategy": "study", "formula": "y ~ cr(x, df=3)", "where": "x > -2"},
         {"strategy": "fedavg", "rounds": 1, "train.lr": 0.1},
         {"strategy": "mixed", "privacy.epsilon": 4, "data.codebook": "codebook.csv"},
     ],

@@ -197,7 +197,7 @@ def asked(run):
 def test_without_a_late_sites_reply_the_others_cannot_be_read(asked):
     masked = [wire.unpack_batch(reply.content)[0].sums["masked"] for _, reply in asked[1]]
     shapes = wire.unpack_request(asked[1][0][0].content).request.sums
-    assert fixed_point.decode(masked, shapes)["0/total_rows"] == 4 * 48
+    assert fixed_point.decode(masked, shapes)["1/total_rows"] == 4 * 60
     for some in masked[:3], masked[3:]:
         with pytest.raises(FedkinError, match="do not cancel"):
             fixed_point.decode(some, shapes)

@@ -33,6 +33,8 @@ FITTED_AGAIN = {
 # 0.2.0's mixed model, on which rules grow, had a jitter that acted as a ridge. Under secure sums it
 # also had another update of the variances. What came before the first such fit still applies.
 FITTED_AGAIN |= {("0.2.0", "trees"): 3, ("0.2.0", "secure"): 3}
+# The effects of these were of the wrong rows. They keep the agreement on columns.
+FITTED_AGAIN |= {("0.2.0", name): 2 for name in ("count", "mixed", "pooled", "survival")}
 
 
 @pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -134,7 +136,8 @@ def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(
         assert "from there on it is fitted again" in "".join(run.result["warnings"])
     else:
         assert run.result["warnings"] == before["warnings"]
-        assert run.result["exchanges"] == before["exchanges"]
+        # Effects have since had a survey of their own.
+        assert run.result["exchanges"] == before["exchanges"] + bool(before.get("effects"))
         assert predicts_as_it_did(run, saved)
 
 

@@ -42,19 +42,22 @@ def texts(svg):
 def test_a_forest_plot_draws_each_sites_interval_and_the_common_one(run, family):
     rows = study(family, 9, False, True, 0).rows
     saved = run(as_file(rows), FAMILIES[family], {"data.features": "dose"}, strategy="mixed")
-    table = saved.effects.query("term == 'dose'")
-    ratio = saved.result["effects"]["ratio"]
-    values = table[["low", "estimate", "high"]].to_numpy()
-    common, *sites = np.exp(values) if ratio else values
-
+    ratio, tables = saved.result["effects"]["ratio"], saved.tables
+    sites, (common, *_), (summary,) = (
+        (np.exp if ratio else np.array)(
+            x.query("term == 'dose'")[["low", "estimate", "high"]].to_numpy()
+        )
+        for x in (tables["site_effects"], tables["effects"], tables["meta_analysis"])
+    )
     (ax,) = (figure := saved.figures()["effect dose"]).axes
-    null, intervals, _ = ax.lines
+    null, intervals, _, prediction = ax.lines
     low, high, _ = intervals.get_xdata().reshape(-1, 3).T
     np.testing.assert_allclose(np.c_[low, dots(figure)[:, 0], high], sites)
-    np.testing.assert_allclose(ax.patches[0].get_xy()[:3, 0], common)
+    np.testing.assert_allclose([x.get_xy()[:3, 0] for x in ax.patches], [common, summary])
+    assert prediction.get_xdata()[0] < summary[0]
     assert (null.get_xdata()[0], ax.get_xscale()) == ((1, "log") if ratio else (0, "linear"))
-    names = {text.get_position()[1]: text.get_text() for text in ax.texts[::2]}
-    assert [names[y] for y in dots(figure)[:, 1]] == table["site"].tolist()[1:]
+    names = {text.get_position()[1]: text.get_text() for text in ax.texts[::4]}
+    assert [names[y] for y in dots(figure)[:, 1]] == tables["site_effects"]["site"].tolist()
 
 
 def test_the_gains_are_those_of_the_comparison(with_sites):

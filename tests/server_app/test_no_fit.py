@@ -29,5 +29,5 @@ def test_it_agrees_on_the_columns_and_warns_as_a_fit_would(run, cli, more):
 
 
 def test_it_takes_no_baselines(run):
-    with pytest.raises(fedkin.FedkinError, match="fits nothing"):
+    with pytest.raises(fedkin.FedkinError, match="has no baselines"):
         run(as_file(regressions([[1, 2]])), strategy="none", baselines="local")

@@ -60,6 +60,16 @@ def browser(tmp_path):
     return show
 
 
+def test_users_text_stays_text_in_a_study_and_in_its_tables(browser):
+    frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
+    frame[f"{NASTY}x"] = np.resize(["=cmd()", NASTY], len(frame))
+    saved = fedkin.study(as_file(frame), features=[f"{NASTY}x"], by=f"{NASTY}x", quiet=True)
+    page = browser(saved.report())
+    assert (len(page.all("script")), page.all("img")) == (1, [])
+    assert any(x["aria-label"].startswith(f"Forest plot of {NASTY}x") for x in page.all("svg"))
+    assert ",'=cmd()," in (saved.path / "tables/table1.csv").read_text("utf-8-sig")
+
+
 def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
     frame = frame.assign(y=np.where(frame["y"] > 0, NASTY, "no"), **{f"{NASTY}!": 1})
@@ -71,7 +81,6 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
     assert all(x["xlink:href"].startswith("#") for x in page.all("use"))
     assert all(x["role"] == "img" and x["aria-label"] for x in page.all("svg"))
-    assert f"Forest plot of {NASTY}x" in [x["aria-label"] for x in page.all("svg")]
     ids = [attributes["id"] for _, attributes in page.tags if "id" in attributes]
     assert len(ids) == len(set(ids))
     assert "<span" not in page.text

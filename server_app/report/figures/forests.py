@@ -1,6 +1,5 @@
 """Forest plots: of each site's gain over learning alone, and of the effects."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,16 +7,17 @@ import numpy as np
 
 from base.arrays import Json
 from server_app.report.figures.chart import Chart, label, plain_log_ticks, segments, width_of
-from server_app.report.formatting import common_effects, display_name, effect_cells, effect_name
+from server_app.report.formatting import common_effects, display_name, effect_name, interval_cells
 from server_app.report.style import COLOURS, INK, SOFT, VERDICT_COLOURS
 from server_app.result import Result
-from strategies.effects.table import Effect
+from strategies.effects.table import Effect, Effects, Forest
 from strategies.selection.comparison.maths import SLIGHT
 
 #: With more sites than this, they are sorted by their estimates and drawn close, without names.
 _MOST_NAMED = 40
-#: In points: the height of a named row, that of all unnamed rows, and the width of a legend.
-_ROW, _CROWD, _LEGEND = 16, 280, 150
+#: In points: the height of a named row and of all unnamed rows, and the width of the plot and of a
+#: legend.
+_ROW, _CROWD, _WIDTH, _LEGEND = 16, 280, 280, 150
 #: A gain is drawn no lower than this, and a log ratio no further from 0 than that.
 _LOWEST_GAIN, _LARGEST_LOG = -2, 30
 
@@ -29,8 +29,12 @@ class Row(NamedTuple):
     values: Sequence[float | None]
     """The interval's lower end, the estimate, and the upper end."""
     colour: str = ""
-    text: str = ""
-    """What is written to the right of the plot."""
+    texts: Sequence[str] = ()
+    """What is written in the columns to the right of the plot."""
+    weight: float = 0
+    """Its share in the summary, which sizes its marker."""
+    is_bar: bool = False
+    """Whether it is an interval alone, in place of a diamond."""
 
 
 def gain_plot(result: Result, history: list[Json]) -> Iterator[Chart]:
@@ -57,39 +61,89 @@ def gain_plot(result: Result, history: list[Json]) -> Iterator[Chart]:
 
 
 def effect_plots(result: Result, history: list[Json]) -> Iterator[Chart]:
-    """Plot each term's effect at every site. Ratios that are common to all share one plot."""
+    """Draw each term's forest plot. Ratios that have no sites' estimates share one plot."""
     if not (effects := result.effects):
         return
-    ratio, at_sites = effects.ratio, defaultdict(list)
-
-    def row(name: str, effect: Effect) -> Row:
-        values = np.array([effect.low, effect.estimate, effect.high], float)
-        if ratio:
-            values = np.exp(values.clip(-_LARGEST_LOG, _LARGEST_LOG))
-        text = "{} ({})".format(*effect_cells(effect, ratio))
-        return Row(name, values.tolist(), COLOURS[0] if effect.site else "", text)
-
-    def plot(name: str, title: str, rows: list[Row]) -> Chart:
-        chart = _forest(name, f"Forest plot of {title}", rows, null=1 if ratio else 0)
-        chart.ax.set_title(label(title, 60))
-        chart.ax.set_xlabel(f"{display_name(ratio or 'effect')} (95% interval)")
-        if ratio:
-            chart.ax.set_xscale("log")
-            plain_log_ticks(chart.ax.xaxis)
-        return chart
-
-    for effect in effects.table:
-        if effect.site:
-            at_sites[effect_name(effect)].append(row(effect.site, effect))
     common = {effect_name(x): x for x in common_effects(effects) if x.estimate is not None}
+    for forest in effects.forests:
+        if effect := common.pop(name := effect_name(forest.sites[0]), None):
+            rows = _forest_rows(effects, forest, effect)
+            yield _effect_plot(f"effect {effect_name(effect, False)}", name, rows, effects.ratio)
+    rows = [
+        _row(effect_name(x, False), effects.ratio, x.estimate, x.low, x.high)
+        for x in common.values()
+    ]
     # Ratios have no unit and can share an axis. Differences cannot, so each gets its own plot.
-    shared = [name for name in common if ratio and name not in at_sites]
-    if shared:
-        rows = [row(effect_name(x := common.pop(name), False), x) for name in shared]
-        yield plot("effects", "the common effects", rows[:_MOST_NAMED])
-    for name, effect in common.items():
-        rows = [*at_sites[name], row("all sites", effect)]
-        yield plot(f"effect {effect_name(effect, False)}", name, rows)
+    if not effects.ratio:
+        for name, row in zip(common, rows, strict=True):
+            yield _effect_plot(f"effect {row.name}", name, [row._replace(name="all sites")], "")
+    elif rows:
+        yield _effect_plot("effects", "the common effects", rows[:_MOST_NAMED], effects.ratio)
+
+
+def _forest_rows(effects: Effects, forest: Forest, common: Effect) -> list[Row]:
+    """Return each site's own estimate, then the run's common one and the random-effects summary."""
+    ratio, rows = effects.ratio, []
+
+    def size(site: str) -> str:
+        rows, _, events, _ = effects.basis[site]
+        return str(rows) if events is None else f"{events}/{rows}"
+
+    for x in forest.sites:
+        row = _row(x.site, ratio, x.estimate, x.low, x.high)
+        weight = "" if x.weight is None else f"{x.weight:.1%}"
+        rows.append(
+            row._replace(
+                colour=COLOURS[0], texts=(size(x.site), *row.texts, weight), weight=x.weight or 0
+            )
+        )
+    name = "mixed model" if effects.strategy == "mixed" else "common effect"
+    row = _row(name, ratio, common.estimate, common.low, common.high)
+    rows.append(row._replace(texts=(size(""), *row.texts, "")))
+    if found := forest.summary:
+        row = _row(
+            f"random effects, I² = {found.i_squared:.0%}",
+            ratio,
+            found.estimate,
+            found.low,
+            found.high,
+        )
+        rows.append(row._replace(texts=("", *row.texts, "100%")))
+        if found.prediction_low is not None:
+            limits = found.prediction_low, found.prediction_high
+            row = _row("prediction interval", ratio, found.estimate, *limits)
+            rows.append(
+                row._replace(texts=("", interval_cells(ratio, None, *limits)[1], ""), is_bar=True)
+            )
+    counted = "rows" if effects.basis[""].events is None else "events/rows"
+    return [Row("", [None] * 3, COLOURS[0], (counted, "95% interval", "weight")), *rows]
+
+
+def _row(
+    name: str, ratio: str, estimate: float | None, low: float | None, high: float | None
+) -> Row:
+    values = np.array([low, estimate, high], float)
+    if ratio:
+        values = np.exp(values.clip(-_LARGEST_LOG, _LARGEST_LOG))
+    text = "{} ({})".format(*interval_cells(ratio, estimate, low, high))
+    return Row(name, values.tolist(), texts=("no estimate" if estimate is None else text,))
+
+
+def _effect_plot(name: str, title: str, rows: list[Row], ratio: str) -> Chart:
+    # One site with a vast interval must not squeeze the others.
+    values = np.array([row.values for row in rows], float)
+    values = np.log(values) if ratio else values
+    widths = values[:, 2] - values[:, 0]
+    reach = 3 * np.median(widths[widths > 0]) if (widths > 0).any() else np.inf
+    limits = np.array([np.nanmin(values[:, 1]) - reach, np.nanmax(values[:, 1]) + reach])
+    low, high = np.exp(limits) if ratio else limits
+    chart = _forest(name, f"Forest plot of {title}", rows, 1 if ratio else 0, (low, high))
+    chart.ax.set_title(label(title, 60))
+    chart.ax.set_xlabel(display_name(ratio or "effect"))
+    if ratio:
+        chart.ax.set_xscale("log")
+        plain_log_ticks(chart.ax.xaxis)
+    return chart
 
 
 def _forest(
@@ -111,25 +165,48 @@ def _forest(
     low, estimate, high = np.array([row.values for row in rows], float).clip(*limits).T
 
     first = len(sites) if crowded else 0
-    names, texts = [label(x.name) for x in rows[first:]], [x.text for x in rows[first:]]
-    height = heights.sum() + 8
-    margins = width_of(names) + 30, width_of(texts) + 20 if any(texts) else _LEGEND
-    chart = Chart(name, description, 330, height, *margins)
+    names, columns = (
+        [label(x.name) for x in rows[first:]],
+        [*zip(*(x.texts for x in rows[first:]), strict=True)],
+    )
+    height, ends = heights.sum() + 8, np.cumsum([width_of(column) + 14 for column in columns])
+    chart = Chart(
+        name,
+        description,
+        _WIDTH,
+        height,
+        width_of(names) + 30,
+        ends[-1] + 8 if columns else _LEGEND,
+    )
     ax = chart.ax
     ax.set(ylim=(height - 4, -4), yticks=[], ylabel=f"{len(sites)} sites" if crowded else "")
     ax.axvline(null, color=SOFT, linewidth=1)
     beside: Json = {"transform": ax.get_yaxis_transform(), "va": "center"}
-    for left, right, place in zip(names, texts, y[first:], strict=True):
+    for place, left, *texts in zip(y[first:], names, *columns, strict=True):
         ax.text(-0.02, place, left, ha="right", **beside)
-        ax.text(1.02, place, right, color=SOFT, **beside)
+        for text, end in zip(texts, ends, strict=True):
+            ax.text(1 + end / _WIDTH, place, text, ha="right", color=SOFT, **beside)
 
     for colour in dict.fromkeys(row.colour for row in sites):
         at = [i for i, row in enumerate(sites) if row.colour == colour and np.isfinite(estimate[i])]
         look: Json = {"linewidth": min(spacing / 2, 1.5), "alpha": 0.5 if crowded else 1}
         ax.plot(segments(low[at], high[at]), segments(y[at], y[at]), color=colour, **look)
-        size = min(spacing + 1.5, 6)
+        weights = np.array([sites[i].weight for i in at])
+        if weights.any() and not crowded:
+            ax.scatter(
+                estimate[at],
+                y[at],
+                8 + 110 * weights / weights.max(),
+                colour,
+                marker="s",
+                linewidths=0,
+            )
+        size = 3 if weights.any() else min(spacing + 1.5, 6)
         chart.dots(estimate[at], y[at], [sites[i].name for i in at], color=colour, markersize=size)
     for i in range(len(sites), len(rows)):
         corners = np.nan_to_num([low[i], estimate[i], high[i], estimate[i]], nan=estimate[i])
-        ax.fill(corners, y[i] + np.array([0, -5, 0, 5]), color=INK)
+        if rows[i].is_bar:
+            ax.plot(corners[::2], [y[i]] * 2, color=INK, linewidth=3, solid_capstyle="butt")
+        else:
+            ax.fill(corners, y[i] + np.array([0, -5, 0, 5]), color=INK)
     return chart

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from base.arrays import Json
-from server_app.report.figures import calibration, fitting, forests, groups
+from server_app.report.figures import calibration, curves, fitting, forests, groups
 from server_app.report.figures.chart import Chart, house_style
 from server_app.result import Result
 
 #: Each function gets the result and the rows of history.csv, and yields nothing if it does not
-#: apply to the run. Beside it stands the section of the report that shows its figures: "gains",
-#: "effects", "scores", "calibration", "groups", "convergence" or "selection".
+#: apply to the run. Beside it stands the section of the report that shows its figures: "cohort",
+#: "gains", "effects", "splines", "scores", "calibration", "groups", "convergence" or "selection".
 FIGURES: dict[Callable[[Result, list[Json]], Iterator[Chart]], str] = {
     forests.gain_plot: "gains",
     forests.effect_plots: "effects",
+    curves.spline_plots: "splines",
+    curves.survival_plots: "cohort",
     calibration.calibration_plot: "calibration",
     groups.group_plot: "groups",
     fitting.convergence_plots: "convergence",

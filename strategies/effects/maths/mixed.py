@@ -6,12 +6,10 @@ import numpy as np
 import scipy
 
 from base.arrays import Array, dots, squares
-from strategies.effects.maths.pooled import LEVEL, Estimates
+from strategies.effects.maths.pooled import LEVEL, Estimates, Normal
 from strategies.linear.quadratics import Quadratic, Summary
 from strategies.linear.reml import Estimate
 
-#: With fewer degrees of freedom, a cluster-robust variance is not to be trusted (Tipton, 2015).
-FEW = 4
 #: An eigenvalue below this share of the largest is rounding error.
 _ROUNDING = 1e-9
 #: The variances between sites that are weighed, as multiples of a typical site's own.
@@ -56,46 +54,41 @@ def varying_within(summary: Summary, places: Array) -> Array:
 
 
 class Inference:
-    """The deviations are integrated out of `sites`, which has each site's whole quadratic."""
+    """The mixed model's estimates, with the deviations integrated out."""
 
-    def __init__(self, summary: Summary, sites: Quadratic, found: Estimate) -> None:
+    def __init__(self, summary: Summary, found: Estimate, dispersed: bool) -> None:
         self._varying, self._basis, self._found = summary.varying, summary.basis, found
         self._dispersion, self._variances = found.dispersion, found.prior.variances
-        self._common = summary.basis.coordinates(found.point.common)
         self._inverses = np.linalg.inv(summary.deviation_hessians + np.diag(1 / self._variances))
         self._gains = self._inverses @ summary.sites.hessian
-        hessians = sites.hessian - summary.sites.hessian.mT @ self._gains
-        gradients = sites.gradients(self._common)
-        gradients = gradients - np.vecmat(summary.sites.gradients(self._common), self._gains)
+        hessian = summary.total.hessian - (summary.sites.hessian.mT @ self._gains).sum(axis=0)
         # In the directions of the plain Hessian, which rounding blurs less.
-        root = sites.sum().directions()[0]
-        self._root = root @ _power(root.T @ hessians.sum(axis=0) @ root, -0.5, 1e-15)
-        self._leverages = self._root.T @ hessians @ self._root
-        self._scores = gradients @ self._root
+        root = summary.total.directions()[0]
+        self._root = root @ _power(root.T @ hessian @ root, -0.5, 1e-15)
+        left = summary.total.rows - found.statistics.freedom.sum() - found.statistics.common_freedom
+        self.normal = Normal(
+            summary.basis.coordinates(found.point.common),
+            self._dispersion * self._root @ self._root.T,
+            max(float(left), 1) if dispersed else np.inf,
+        )
 
     def common(self, contrasts: Array) -> Estimates:
-        """Return the common effects, for contrasts in the basis.
+        """Return the common effects, for contrasts in the basis, with the errors that lme4 gives.
 
-        The variance is Bell and McCaffrey's, by site, with Satterthwaite's degrees of freedom.
-
-        It holds whatever goes on within a site, and also if the variances are wrong.
+        Student's degrees of freedom are Welch and Satterthwaite's. An estimate's variance has a
+        part from each variance between sites, which rests on that one's effective degrees of
+        freedom. So a term that does not vary gets Wald's interval, and one whose variation between
+        k sites outweighs all else gets t on k - 1.
         """
-        leverages, errors, freedom = self._leverages, [], []
-        raised = _power(np.eye(leverages.shape[1]) - leverages, -0.5, 1e-6, largest=1)
-        for contrast in contrasts @ self._root:
-            influence = raised @ contrast
-            shared = np.matvec(leverages, influence)
-            own, products, usual = dots(influence, shared), shared.T @ shared, contrast @ contrast
-            # What one site alone decides leaves no residual, and has the model's variance.
-            covered = own.sum() - np.trace(products)
-            spread = own @ own - 2 * own @ squares(shared) + np.square(products).sum()
-            variance = squares(dots(influence, self._scores)) + self._dispersion * (usual - covered)
-            freedom.append(
-                max(covered**2 / spread, 1) if covered > 1e-6 * usual and spread > 0 else 1
-            )
-            errors.append(max(variance, self._dispersion * usual * (freedom[-1] < FEW)) ** 0.5)
-        values = contrasts @ self._common
-        return Estimates(values, np.array(errors), np.array(freedom))
+        whitened = contrasts @ self._root
+        variances = squares(whitened)
+        between = np.square(self._gains @ (self._root @ whitened.T)).sum(axis=0).T / self._variances
+        within = np.maximum(variances - between.sum(axis=1), 0)
+        doubt = np.square(between) @ (1 / np.maximum(self._found.statistics.freedom, 1e-6))
+        freedom = variances**2 / (
+            doubt + within**2 / self.normal.freedom + 1e-12 * variances**2 + 1e-300
+        )
+        return self.normal.of(contrasts)._replace(freedom=np.maximum(freedom, 1))
 
     def by_site(self, contrast: Array) -> tuple[Estimates, Spread] | None:
         """Return the best linear unbiased predictions; nothing if the contrast cannot vary."""
@@ -170,10 +163,10 @@ class _MetaAnalysis:
         return self._estimates - kept * misses, posterior_variances, dots(weights, misses**2)
 
 
-def _power(matrices: Array, exponent: float, floor: float = _ROUNDING, largest: float = 0) -> Array:
+def _power(matrices: Array, exponent: float, floor: float = _ROUNDING) -> Array:
     """Raise symmetric matrices to a power. Their flat directions stay 0."""
     sizes, axes = np.linalg.eigh(matrices)
-    curved = sizes > floor * (largest or abs(sizes).max(axis=-1, keepdims=True, initial=0))
+    curved = sizes > floor * abs(sizes).max(axis=-1, keepdims=True, initial=0)
     return np.asarray(
         axes * (curved * np.where(curved, sizes, 1) ** exponent)[..., None, :] @ axes.mT
     )

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.schema.features import Text
+from data.schema.columns import Text
 from models.clustering.feature_maps import Fourier, Hidden, Identity, Landmarks
 from strategies.engine import Job, Plan, Replies, Request, ask
 from strategies.fmtc.maths import landmarks, mantel

@@ -96,5 +96,7 @@ def candidates_for(strategy: str, job: Job) -> list[Candidate]:
             choices["ifca.finetune"] = (True,)
     if strategy == Mixed.name and "mixed.slopes" not in changed:
         choices["mixed.slopes"] = "none", "alike", "each"
+    if strategy == Mixed.name:
+        choices["mixed.shrink"] = (True,)
     every = product(*choices.values())
     return [Candidate(strategy, dict(zip(choices, values, strict=True))) for values in every]

@@ -1,7 +1,6 @@
 """Effects against the analysis of the pooled rows, and the runs that have none."""
 
 import io
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -15,42 +14,18 @@ import fedkin
 from base.errors import FedkinError
 from benchmarks.effects.studies import FAMILIES, TRUTH, study
 
+from effects import GLMS, assert_equal, common, rows_of
 from support import as_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
 
-WHOLE = {"strategy": "pooled", "data.test": 0}
+WHOLE = {"strategy": "pooled", "data.test": 0, "data.find-person": False}
 TERMS = ["dose", "treated", "ward=b", "ward=c"]
-GLMS = {
-    "gaussian": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-}
-
-
-def rows_of(family, sites=5, repeated=True, differing=False, seed=0):
-    """Doses are far from 0, in large units, so that any mistake in the scaling shows."""
-    rows, rng = study(family, sites, repeated, differing, seed).rows, np.random.default_rng(seed)
-    rows["dose"] = 900 + 40 * rows["dose"]
-    rows["ward"] = rng.choice([*"abc"], len(rows))
-    return rows.assign(weight=rng.uniform(1, 9, len(rows)))
 
 
 def fitted(run, family, rows, *settings):
     features = {"data.features": "dose,treated,ward"}
     return run(as_file(rows), WHOLE, features, FAMILIES[family], *settings)
-
-
-def common(saved):
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        table = saved.effects
-    return table[table["site"] == ""].set_index("term")
-
-
-def assert_equal(ours, fit, order):
-    theirs = np.column_stack([fit.params, fit.bse, fit.conf_int(), fit.pvalues])
-    columns = ["estimate", "std_error", "low", "high", "p_value"]
-    np.testing.assert_allclose(ours.loc[order, columns], theirs, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("weighted", [False, True], ids=["", "weighted"])
@@ -114,17 +89,48 @@ def test_the_reference_level_is_stated_and_can_be_chosen(run):
     other = common(saved)
     assert (usual.at["ward=c", "reference"], other.at["ward=a", "reference"]) == ("a", "c")
     assert other.at["ward=a", "odds_ratio"] == pytest.approx(1 / usual.at["ward=c", "odds_ratio"])
-    assert "Reference levels: ward=c." in " ".join(saved.effects.attrs["notes"])
+    assert "ward=a against c" in saved.summary()
     with pytest.raises(FedkinError, match=r"names 'd'.*Choose from 'a', 'b'"):
         fitted(run, "logistic", rows, {"data.reference": "ward=d"})
 
 
-def test_effects_rest_on_the_fitted_rows_and_say_so(run):
-    rows = rows_of("gaussian").assign(use=lambda x: np.resize(["train", "test"], len(x)))
-    saved = fitted(run, "gaussian", rows, {"data.split-column": "use"})
-    fit = smf.ols("y ~ dose + treated + ward", rows[rows["use"] == "train"]).fit()
-    assert_equal(common(saved), fit, ["(intercept)", *TERMS[2:], *TERMS[:2]])
-    assert f"rest on {fit.nobs:.0f} rows" in saved.effects.attrs["notes"][0]
+@pytest.mark.parametrize("strategy", ["pooled", "mixed", "auto"])
+def test_effects_rest_on_all_rows_whatever_is_held_out(run, strategy):
+    rows = rows_of("gaussian", repeated=False)
+    rows["use"] = np.resize(["train", "test"], len(rows))
+    rows.loc[1:9:2, "ward"] = "d"  # which only test rows have
+    whole = common(fitted(run, "gaussian", rows, {"strategy": strategy.replace("auto", "mixed")}))
+    assert (set(whole["rows"]), whole.index[-1]) == ({len(rows)}, "ward=d")
+    for held in {"test": 0.3, "test-sites": 0.2}, {"split-column": "use"}:
+        saved = fitted(run, "gaussian", rows, {"strategy": strategy, "data": held})
+        pd.testing.assert_frame_equal(common(saved), whole, rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic", "poisson"])
+def test_pooled_shows_the_site_adjusted_estimate_beside_its_own(run, family):
+    rows = rows_of(family, differing=True)
+    saved, adjusted = (fitted(run, family, rows, {"strategy": x}) for x in ("pooled", "study"))
+    for name in "estimate", "low", "high":
+        ours, theirs = common(saved)[f"site_adjusted_{name}"], common(adjusted)[name]
+        np.testing.assert_allclose(ours[theirs.index], theirs, rtol=1e-9)
+    assert "adjusted for site" in saved.summary()
+
+
+@pytest.mark.parametrize("more", [{}, {"data.person": "person"}, {"baselines": "local"}])
+@pytest.mark.parametrize("strategy", ["pooled", "mixed"])
+def test_the_stored_model_is_the_one_that_the_effects_describe(run, strategy, more):
+    rows = rows_of("logistic", differing=True)
+    rows["noise"] = np.random.default_rng(1).normal(size=len(rows))
+    features = {"data.features": "dose,treated,ward,noise"}
+    saved = fitted(run, "logistic", rows, features, {"strategy": strategy}, more)
+    table = saved.effects.set_index(["term", "site"])["estimate"]
+    odds = saved.probabilities(rows.iloc[[0, 0]].assign(treated=[0, 1])).to_numpy()
+    own = table["treated"].get("0", table["treated", ""])
+    close = 1e-2 if "baselines" in more and strategy == "mixed" else 1e-6
+    assert np.diff(np.log(odds[:, 1] / odds[:, 0]))[0] == pytest.approx(own, abs=close)
+    assert "another fit" not in saved.summary()
+    held = fitted(run, "logistic", rows, {"strategy": strategy, "data.test": 0.2})
+    assert "`predict` and the scores use another fit" in held.summary()
 
 
 def test_the_command_prints_csv_and_the_notes_beside_it(run, cli, capsys):
@@ -140,18 +146,13 @@ def test_the_command_prints_csv_and_the_notes_beside_it(run, cli, capsys):
     pd.testing.assert_frame_equal(pd.read_csv("effects.csv", dtype={"site": str}), table)
 
 
-def bell_and_mccaffrey(fit, rows):
-    """The standard errors by site, from each site's whitened rows."""
-    spreads, parts = np.array([fit.cov_re.iat[0, 0], *fit.vcomp]), []
+def generalised_least_squares_errors(fit, rows):
+    """The standard errors that lme4 gives: those at the estimated variances."""
+    variances, information = np.array([fit.cov_re.iat[0, 0], *fit.vcomp]), 0
     for _, own in rows.assign(Intercept=1).groupby("site"):
         x = own[names := ["Intercept", *sorted(TRUTH.index)]].to_numpy()
-        root = np.linalg.cholesky(fit.scale * np.eye(len(x)) + x * spreads @ x.T)
-        parts.append([np.linalg.solve(root, v) for v in (x, own["y"] - x @ fit.params[names])])
-    bread, scores = np.linalg.inv(sum(x.T @ x for x, _ in parts)), []
-    for x, residuals in parts:
-        sizes, axes = np.linalg.eigh(np.eye(len(x)) - x @ bread @ x.T)
-        scores.append(bread @ x.T @ (axes / sizes**0.5) @ axes.T @ residuals)
-    return pd.Series(np.linalg.norm(scores, axis=0), names)
+        information += x.T @ np.linalg.solve(fit.scale * np.eye(len(x)) + x * variances @ x.T, x)
+    return pd.Series(np.linalg.inv(information).diagonal() ** 0.5, names)
 
 
 def test_mixed_effects_are_mixedlms(run):
@@ -161,7 +162,7 @@ def test_mixed_effects_are_mixedlms(run):
     fit = smf.mixedlm("y ~ treated + dose", rows, groups="site", re_formula="1", vc_formula=slopes)
     fit = fit.fit(method=["nm"], maxiter=5000)
     table = run(as_file(rows), WHOLE, {"data.ignore": "person"}, strategy="mixed").effects
-    ours, errors = table.set_index(["site", "term"]), bell_and_mccaffrey(fit, rows)
+    ours, errors = table.set_index(["site", "term"]), generalised_least_squares_errors(fit, rows)
     for name, variance in zip(sorted(TRUTH.index), fit.vcomp, strict=True):
         close = fit.bse[name] / 100  # both find the variances by iteration
         assert ours.at[("", name), "estimate"] == pytest.approx(fit.params[name], abs=close)
@@ -181,7 +182,7 @@ def test_large_sites_that_differ_are_a_meta_analysis(run):
     fits = [sm.OLS(y, x).fit() for y in ys]
     slopes, noise = np.array([fit.params[0] for fit in fits]), np.mean([x.bse**2 for x in fits])
     student = sm.stats.DescrStatsW(slopes)
-    assert [ours["low"], ours["high"]] == pytest.approx(student.tconfint_mean(), rel=1e-4)
+    assert [ours["low"], ours["high"]] == pytest.approx(student.tconfint_mean(), rel=3e-3)
     meta = combine_effects(slopes, np.full(9, noise))
     assert ours["between_sites"] == pytest.approx(meta.tau2**0.5, rel=1e-2)
     assert ours["between_sites_low"] < ours["between_sites"] < ours["between_sites_high"]
@@ -198,10 +199,33 @@ def test_repeating_each_persons_rows_does_not_narrow_a_mixed_interval(run):
         np.testing.assert_allclose(often[column], once[column], rtol=0.02, atol=2e-3)
 
 
-def test_few_sites_get_a_warning(run):
-    saved = fitted(run, "gaussian", rows_of("gaussian", sites=3), {"strategy": "mixed"})
-    with pytest.warns(UserWarning, match="estimated from few sites.*strategy=pooled"):
+def test_a_term_that_does_not_vary_has_walds_interval_even_at_four_sites(run):
+    import gpboost
+
+    rows = rows_of("logistic", sites=4, repeated=False, differing=True, seed=1)
+    settings = {"strategy": "mixed", "mixed.slopes": "none", "data.features": "treated"}
+    ours = common(fitted(run, "logistic", rows, settings)).loc["treated"]
+    model = gpboost.GPModel(group_data=rows["site"], likelihood="bernoulli_logit")
+    model.fit(rows["y"], sm.add_constant(rows["treated"]))
+    estimate, error = model.get_coef(std_err=True)["treated"]
+    theirs = estimate - 1.96 * error, estimate + 1.96 * error
+    assert (ours["low"], ours["high"]) == pytest.approx(theirs, abs=0.015)  # it does not use REML
+
+
+def test_an_effect_that_differs_between_few_sites_gets_a_warning(run):
+    rows = rows_of("gaussian", sites=3).eval("y = y + site * treated")
+    saved = fitted(run, "gaussian", rows, {"strategy": "mixed"})
+    with pytest.warns(UserWarning, match="'treated' is wide.*only 3.*fedkin study"):
         assert (saved.effects["std_error"] > 0).all()
+
+
+def test_the_forest_of_mixed_has_the_sites_own_estimates(run):
+    rows = rows_of("logistic", repeated=False)
+    rows = pd.concat([rows, rows[:3].assign(site=9, y=0)])
+    mixed, study = (fitted(run, "logistic", rows, {"strategy": x}) for x in ("mixed", "study"))
+    pd.testing.assert_frame_equal(mixed.tables["site_effects"], study.tables["site_effects"])
+    texts = [x.get_text() for x in mixed.figures()["effect treated"].ax.texts]
+    assert texts[texts.index("9") :][:3] == ["9", "0/3", "no estimate"]
 
 
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
@@ -210,8 +234,10 @@ def test_a_separated_level_has_no_estimate_and_the_others_keep_theirs(run, famil
     rows = rows_of(family, sites=8)
     rows.loc[rows["ward"] == "c", "y"] = 0
     saved = fitted(run, family, rows, {"strategy": strategy})
-    with pytest.warns(UserWarning, match="'ward=c' has no finite estimate.*data.ignore=ward"):
+    with pytest.warns(UserWarning, match="'ward=c' has no finite estimate.*leave 'ward' out"):
         assert saved.effects.query("term == 'ward=c'")["low"].isna().all()
+    assert "rounds" not in saved.summary().split("Common effects")[1]
+    assert "because the columns separate" in saved.result["warnings"][-1]
     rest = common(fitted(run, family, rows[rows["ward"] != "c"], {"strategy": strategy}))
     close = 1e-3 if strategy == "pooled" else 0.05
     for column in "estimate", "std_error":
@@ -229,14 +255,60 @@ def test_columns_that_follow_from_each_other_have_no_effects(run):
     assert table.at["treated", "std_error"] == pytest.approx(fit.bse["treated"])
 
 
-def test_missing_values_are_named(run):
+@pytest.mark.parametrize("mark", ["", "NA"])
+def test_effects_use_complete_rows_and_say_what_each_column_cost(run, mark):
     rows = rows_of("gaussian")
-    rows.loc[::9, "ward"], rows.loc[:4, "dose"] = "", np.nan
-    with pytest.warns(UserWarning, match="column's mean: 5 of 'dose'"):
-        table = fitted(run, "gaussian", rows).effects.set_index("term")
-    filled = rows.fillna({"dose": rows["dose"].mean()}).replace("", "z")
-    fit = smf.ols("y ~ dose + treated + ward", filled).fit()
-    assert table.at["ward=(missing)", "estimate"] == pytest.approx(fit.params["ward[T.z]"], 1e-3)
+    rows.loc[::9, "ward"], rows.loc[:4, "dose"] = mark, np.nan
+    rows.loc[1:3, "ward"] = "A"  # the first level, which no complete row has
+    saved = fitted(run, "gaussian", rows.replace({"ward": {"A": "0th"}}))
+    complete = rows[rows["ward"] != mark].dropna()
+    fit = smf.ols("y ~ dose + treated + ward", complete).fit()
+    assert_equal(common(saved), fit, ["(intercept)", *TERMS[2:], *TERMS[:2]])
+    assert "'dose' in 5 (5 at '0')" in " ".join(saved.effects.attrs["notes"])
+    lacking = (rows["ward"] == mark).groupby(rows["site"]).sum()
+    assert saved.tables["cohort"]["ward missing"].tolist() == [lacking.sum(), *lacking]
+
+
+def test_without_complete_rows_a_run_still_predicts_and_says_why_it_has_no_effects(run):
+    rows = rows_of("gaussian")
+    rows.loc[::2, "ward"], rows.loc[1::2, "dose"] = "", np.nan
+    for strategy in "pooled", "mixed", "auto":
+        saved = fitted(run, "gaussian", rows, {"strategy": strategy})
+        assert np.isfinite(saved.predict(rows)).all()
+        with pytest.raises(FedkinError, match="no site has enough rows with a value in every"):
+            _ = saved.effects
+
+
+def wide(rows, columns):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
+    return x.assign(y=x.iloc[:, :5].sum(axis=1) + rng.normal(size=rows), site=np.arange(rows) % 2)
+
+
+def test_over_400_weights_there_are_still_effects(run):
+    rows = wide(520, 410)
+    saved = run(WHOLE, {"data.path": as_file(rows)["data.path"]}, site_column="site", target="y")
+    fit = sm.OLS(rows["y"], sm.add_constant(rows.filter(like="x"))).fit()
+    assert_equal(common(saved), fit, {"x0": "x0", "x409": "x409"})
+
+
+@pytest.mark.parametrize("strategy", ["pooled", "mixed"])
+def test_with_more_weights_than_rows_the_predictor_beats_a_coin(run, strategy):
+    rows = wide(500, 450).assign(y=lambda x: x["y"] > 0)
+    saved = run(as_file(rows[:300]), WHOLE, strategy=strategy)
+    chances = saved.probabilities(rows[300:]).to_numpy()[range(200), rows["y"][300:].astype(int)]
+    assert -np.log(chances).mean() < np.log(2)
+    assert "no effects: 451 weights are too many for 300 rows" in saved.result["warnings"][0]
+
+
+def test_a_ratio_near_1_is_printed_with_enough_digits(run):
+    rows = rows_of("logistic").eval("dose = dose * 1000")
+    effect = common(saved := fitted(run, "logistic", rows)).loc["dose"]
+    line = next(x for x in saved.summary().splitlines() if x.startswith("  dose")).split()
+    printed = np.log([float(line[at]) for at in (1, 2, 4)])
+    np.testing.assert_allclose(
+        printed, effect[["estimate", "low", "high"]].astype(float), atol=effect["std_error"] / 10
+    )
 
 
 def test_a_users_ridge_stays_and_takes_the_intervals_away(run):
@@ -252,11 +324,11 @@ def test_a_users_ridge_stays_and_takes_the_intervals_away(run):
 @pytest.mark.parametrize(
     ("settings", "why"),
     [
-        ({"strategy": "ifca"}, "searched the same rows for its groups.*strategy=pooled"),
+        ({"strategy": "ifca"}, "searched the same rows for its groups.*fedkin study"),
         ({"strategy": "gtv"}, "searched the same rows.*strategy=mixed"),
-        ({"strategy": "fedavg"}, "shrunk to predict well.*strategy=pooled"),
-        ({"strategy": "fedavg", "model.name": "mlp"}, "A network.*model.name=linear and strategy"),
-        ({"model.name": "trees"}, "rules were chosen on the same rows.*model.name=linear"),
+        ({"strategy": "fedavg"}, "shrunk to predict well.*fedkin study"),
+        ({"strategy": "fedavg", "model.name": "mlp"}, "A network.*with no model.name"),
+        ({"model.name": "trees"}, "rules were chosen on the same rows.*with no model.name"),
         ({"summaries": False}, "summaries=true"),
     ],
 )

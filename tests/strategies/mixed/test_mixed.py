@@ -34,7 +34,7 @@ def test_pooled_is_least_squares_on_all_rows_even_if_columns_are_nearly_collinea
     saved = run(as_file(frame), RAW, strategy="pooled", summaries=summaries)
     expected = sm.OLS(frame["y"], design(frame)).fit().params
     np.testing.assert_allclose(weights_of(saved)[0], expected, rtol=1e-7 if summaries else 1e-4)
-    assert saved.result["exchanges"] == 4 or not summaries
+    assert saved.result["exchanges"] == 5 or not summaries
 
 
 @PATHS
@@ -63,8 +63,9 @@ def test_pooled_takes_all_levels_of_a_category_and_a_ridge_if_it_is_set(run):
 def test_pooled_names_a_level_that_separates_the_classes(run):
     frame = varied().assign(y=lambda x: x["y"] > 0, kind=lambda x: np.resize([*"aabbc"], len(x)))
     saved = run(as_file(frame.assign(y=frame["y"] & (frame["kind"] != "c"))), strategy="pooled")
-    assert "separated by 'kind=c'" in saved.summary()
-    assert not saved.result["converged"]
+    assert "'kind=c' has no finite estimate" in saved.summary()
+    assert "Raise `rounds`" not in saved.summary()
+    assert 0 < saved.probabilities(frame.query("kind == 'c'")).iloc[:, 1].mean() < 0.1
 
 
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
@@ -85,7 +86,7 @@ def test_mixed_is_statsmodels_reml_fit(run, summaries):
     np.testing.assert_allclose(weights_of(saved), models, atol=tolerance)
     spread = [*saved.result["details"]["between_sites"].values()]
     np.testing.assert_allclose(spread, np.diag(expected.cov_re) ** 0.5, atol=tolerance)
-    assert saved.result["exchanges"] == 4 or not summaries
+    assert saved.result["exchanges"] == 5 or not summaries
 
 
 def test_mixed_for_classes_is_close_to_gpboosts_laplace_fit(run):

@@ -1,0 +1,73 @@
+"""One site's own estimates, from its rows alone: the first of a meta-analysis's two stages."""
+
+import numpy as np
+
+from base.arrays import Array, dense, lengths
+from data.sites import Rows
+from models.linear.model import Linear, with_intercept
+from models.linear.newton import Inverse, minimise
+from strategies.effects.maths import pooled
+from strategies.linear.quadratics import Quadratic
+
+#: A singular value below this share of the largest is rounding error.
+_ROUNDING = 1e-11
+#: With this floor on the objective, a separated contrast's variance grows about 1e9-fold before the
+#: solver stops. No other contrast's grows by the second factor.
+_FLOOR, _RUN_OFF = 1e4, 1e5
+#: A sandwich from fewer people is often far too small, so the model's error is then its floor.
+_FEW_PEOPLE = 50
+
+
+def own_estimates(model: Linear, rows: Rows, contrasts: Array, robust: bool) -> pooled.Estimates:
+    """Fit the model with no penalty. A contrast that has no finite estimate has the error NaN."""
+    # The fit runs on orthonormal inputs, so that nearly collinear ones lose no digits.
+    x = dense(with_intercept(rows.x))
+    scales = np.where((norms := lengths(x.T)) > 0, norms, 1)
+    left, sizes, axes = np.linalg.svd(x / scales, full_matrices=False)
+    kept = sizes > _ROUNDING * sizes[0]
+    z, family, wanted = left[:, kept], model.family, contrasts[:, model.places] / scales
+    inside = wanted @ axes[kept].T
+    outside = np.linalg.norm(wanted - inside @ axes[kept], axis=(1, 2))
+    unknown = outside > 1e-6 * np.linalg.norm(wanted, axis=(1, 2))
+    contrasts = (inside / sizes[kept]).reshape(len(contrasts), -1)
+    response = family.response(rows.y, np.zeros((len(rows), model.columns)))
+
+    def terms(theta: Array) -> tuple[Array, Array, Array]:
+        return z @ theta.reshape(model.columns, -1).T, response, rows.weights
+
+    def gradient(theta: Array) -> Array:
+        return np.ravel(family.gradient(*terms(theta)).T @ z)
+
+    def near(theta: Array) -> Quadratic:
+        misfit, hessian = float(family.misfit(*terms(theta))), family.hessian(z, *terms(theta))
+        return Quadratic.near(theta, misfit, gradient(theta), hessian, len(rows))
+
+    def inverse(theta: Array) -> Inverse:
+        root = near(theta).directions()[0]
+        return lambda slope: (root @ (slope @ root), True)
+
+    start = np.zeros(contrasts.shape[1])
+    theta, _ = minimise(
+        lambda theta: family.value(*terms(theta)),
+        gradient,
+        inverse,
+        start,
+        family.quadratic,
+        _FLOOR,
+    )
+    loss = near(theta)
+    unknown |= pooled.undetermined(loss, contrasts)
+    if not family.quadratic:
+        unknown |= pooled.separated(near(start), loss, contrasts, _RUN_OFF)
+    found = pooled.by_information(loss, family.quadratic).of(contrasts)
+    if robust:
+        scores = rows.by_person(family.contributions(z, *terms(theta)))
+        corrected = rows.person is not None and family.corrects_sandwich
+        errors = (
+            pooled.by_sandwich(loss, scores.T @ scores, corrected * len(scores))
+            .of(contrasts)
+            .errors
+        )
+        floor = found.errors if len(scores) < _FEW_PEOPLE else 0
+        found = pooled.Estimates(found.values, np.maximum(errors, floor))
+    return found._replace(errors=np.where(unknown, np.nan, found.errors))

@@ -1,0 +1,148 @@
+"""`data.where` and `data.frequency`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from base.errors import FedkinError
+from data.formats.frames import from_columns
+from data.selecting import criteria, selected
+
+from effects import common, rows_of
+from support import as_file
+
+FRAME = pd.DataFrame(
+    {
+        "age": pd.array([17, 18, 40, None, 65, 40], "Float64"),
+        "arm": pd.array(["drug", "pilot", None, "drug", "placebo", "drug"], "string[python]"),
+        "seen.on": [f"2020-0{month}-15" for month in range(1, 7)],
+        "body weight": [50, 60, 70, 80, 90, 100],
+    }
+)
+TABLE = from_columns(FRAME, "the table")
+
+
+def kept(where):
+    return (selected(TABLE, "bern", where, "", "clinic").lines - 1).tolist()
+
+
+ATOMS = st.one_of(
+    st.integers(16, 66).map("(age >= {})".format),
+    st.integers(16, 66).map(lambda x: f"(age * 2 - 1 != {2 * x - 1})"),
+    st.sampled_from(["(arm == 'drug')", "(arm != 'pilot')", "missing(age)"]),
+)
+CONDITIONS = st.recursive(
+    ATOMS,
+    lambda x: (
+        x.map("(!{})".format)
+        | st.tuples(x, st.sampled_from("&|"), x).map("({0[0]} {0[1]} {0[2]})".format)
+    ),
+    max_leaves=6,
+)
+
+
+@given(CONDITIONS)
+def test_the_rows_kept_are_those_that_pandas_keeps(condition):
+    """Its nullable columns have the same logic of missing values."""
+    met = eval(condition.replace("(!", "(~"), dict(FRAME.items(), missing=pd.isna))
+    assert kept(condition) == np.flatnonzero(met.fillna(False)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("age >= 18 and arm != 'pilot'", [4, 5]),
+        ('age>=18 & arm!="Pilot"', [4, 5]),
+        ("age = 40 OR arm = \u2018placebo\u2019", [2, 4, 5]),
+        ("18 <= age < 65", [1, 2, 5]),
+        ("arm in ('drug', 'pilot') and age not in [17]", [1, 5]),
+        ("!(arm in c('drug'))", [1, 4]),
+        ("seen.on > '2020-04-30' | `body weight` < 60", [0, 4, 5]),
+        ("site == 'bern' and clinic != 'basel' and age^2 > 4000", [4]),
+    ],
+)
+def test_conditions_as_people_type_them(where, rows):
+    assert kept(where) == rows
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ("__import__('os').system('touch hacked')", "is not something that fedkin can compute"),
+        ("[open('hacked', 'w') for x in age]", "cannot be read"),
+        ("body weight > 50", "between backticks"),
+        ("arm == drug", "has no column 'drug'.*between quotes"),
+        ("arm > 3", "line 1, column 'arm': 'drug' is not a number"),
+        ("age > 'old'", "'old' is used as a number"),
+        ("age + 1", "not true or false"),
+        ("(" * 500, "cannot be read"),
+    ],
+)
+def test_a_bad_condition_says_why_and_runs_nothing(where, cause):
+    with pytest.raises(FedkinError, match=cause):
+        kept(where)
+    assert not Path("hacked").exists()
+
+
+@given(
+    st.lists(st.sampled_from([*"()'`<=&!-.,1_[]", "age", "arm", " in ", " not ", "log", "1e999"]))
+)
+def test_any_text_is_a_condition_or_a_clear_error(parts):
+    try:
+        assert set(kept("".join(parts))) <= set(range(6))
+    except FedkinError:
+        assert parts
+
+
+def test_a_run_counts_the_rows_that_each_condition_excluded(run):
+    rows = rows_of("gaussian", repeated=False)
+    where = "dose > 880 and ward != 'c' and site != '4'"
+    saved = run(as_file(rows), strategy="study", formula="y ~ treated", where=where)
+    steps = [
+        rows.query(" and ".join([*criteria(where)][:x]).replace("'4'", "4")) for x in (1, 2, 3)
+    ]
+    counts = -np.diff([len(x) for x in (rows, *steps)])
+    flow = saved.tables["cohort"].set_index("site")
+    assert flow.loc["all sites"].tolist() == [*counts, len(steps[-1]), len(steps[-1])]
+    assert flow.loc["4"].sum() == (rows["site"] == 4).sum()
+    by_hand = run(as_file(steps[-1]), strategy="study", formula="y ~ treated")
+    pd.testing.assert_frame_equal(common(saved), common(by_hand))
+    assert len(saved.predict(rows.query("site < 4"))) == (rows["site"] < 4).sum()
+
+
+def test_the_minimum_applies_to_the_rows_that_are_kept(run):
+    rows = rows_of("gaussian", repeated=False)
+    rows["late"] = (rows.groupby("site").cumcount() >= 3) & (rows["site"] < 2)
+    rows.loc[rows["site"] == 0, "late"] = np.arange((rows["site"] == 0).sum()) < 2
+    saved = run(as_file(rows), {"federation.min-rows": 5}, strategy="describe", where="not late")
+    assert "'1' declined to take part" in saved.result["warnings"][0]
+    assert saved.result["data"]["excluded"]["not late"] == {
+        "all sites": None,
+        "0": None,
+        "2": 0,
+        "3": 0,
+        "4": 0,
+    }
+
+
+@pytest.mark.parametrize("where", ["site == '1'", "dose > 0 or Site in ('1', '2')"])
+def test_under_secure_sums_a_condition_cannot_name_the_site(run, where):
+    with pytest.raises(FedkinError, match=r"data.where cannot name the site"):
+        run(as_file(rows_of("gaussian")), {"privacy.sums": "secure"}, strategy="study", where=where)
+
+
+def test_a_table_of_counts_gives_what_its_people_give(run):
+    rows = rows_of("logistic")[["site", "treated", "ward", "y"]]
+    counts = rows.value_counts().rename("freq").reset_index()
+    people = run(as_file(rows), strategy="study")
+    with pytest.raises(FedkinError, match=r"looks like a table of counts.*data.frequency=freq"):
+        run(as_file(counts), strategy="study")
+    counted = run(as_file(counts), strategy="study", frequency="freq")
+    for name in "effects", "site_effects", "statistics":
+        pd.testing.assert_frame_equal(counted.tables[name], people.tables[name], rtol=1e-7)
+    with pytest.raises(FedkinError, match=r"Site '.': .*'freq'.*is not a count of people"):
+        run(as_file(counts.eval("freq = freq / 2")), strategy="study", frequency="freq")
