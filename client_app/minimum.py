@@ -116,7 +116,7 @@ def _refuse_small_cells(site: Site) -> None:
             0 < head_count(site.people[fitted][x != 0]) < site.least for x in term.unscaled(table).T
         ):
             raise FedkinError(
-                f"an input of {term.name!r} is about fewer than {site.least} people, its node's "
+                f"a cell of {term.name!r} has fewer than {site.least} people, its node's "
                 "minimum. Set privacy.sums=secure, merge levels, or take it out of data.formula."
             )
 

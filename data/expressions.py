@@ -16,7 +16,7 @@ from pydantic import BaseModel, model_validator
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.tables.cells import DAY, TEXT, parse_times
+from data.tables.cells import DAY, TEXT, is_missing, parse_times
 from data.tables.labels import label_codes
 from data.tables.table import Table
 
@@ -78,12 +78,15 @@ class Expression(BaseModel, frozen=True):
         """The name of the column, if the expression is nothing else."""
         return str(self.value) if self.operation == "column" else ""
 
+    def parts(self) -> Iterator["Expression"]:
+        """Yield itself, and all expressions inside it."""
+        yield self
+        for argument in self.arguments:
+            yield from argument.parts()
+
     def columns(self) -> Iterator[str]:
         """Yield the names of the columns that it reads."""
-        if self.column:
-            yield self.column
-        for argument in self.arguments:
-            yield from argument.columns()
+        return (part.column for part in self.parts() if part.column)
 
     def on(self, table: Table) -> Array:
         """Return its value for each row. That is NaN where it needs a cell that is missing."""
@@ -94,10 +97,10 @@ class Expression(BaseModel, frozen=True):
             return np.full(len(table), _days(self.value))
         match name, sorted(arguments, key=lambda x: x.operation):
             case "missing", [cells] if cells.column:
-                return np.where(table.cells(cells.column) == "", 1.0, 0.0)
+                return np.where(is_missing(table.cells(cells.column)), 1.0, 0.0)
             case "Eq", [cells, Expression(operation="constant", value=str(text))] if cells.column:
                 labels = table.cells(cells.column)
-                return np.where(labels == "", np.nan, label_codes(labels, [text]) == 0)
+                return np.where(is_missing(labels), np.nan, label_codes(labels, [text]) == 0)
         values = [argument.on(table) for argument in arguments]
         with np.errstate(all="ignore"):
             if name in FUNCTIONS:
@@ -193,7 +196,7 @@ def _numbers(table: Table, name: str) -> Array:
     """Return a column's numbers, or its dates as days."""
     if table.parsed(name)[1].any() and not parse_times(table[name])[1].any():
         return table.times(name) / DAY
-    remedy = "Correct it. If the column holds words, compare it with text between quotes."
+    remedy = "Compare words or value labels by ==, != or `in`, as in: stage in ('II', 'III')"
     return table.numbers(name, remedy)
 
 

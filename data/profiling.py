@@ -3,7 +3,7 @@
 import numpy as np
 
 from base.errors import FedkinError
-from data.checks import roles, shifted_codes
+from data.checks import criteria, roles, shifted_codes
 from data.checks.one_site import suspects
 from data.schema.ids import counts_time, ids_in, named_like_id
 from data.schema.profiles import FEWEST_COUNTED, Profile
@@ -47,9 +47,14 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
     outcomes = settings.target, settings.time, settings.exposure, settings.weight
     used = [x for x in (*chosen, *outcomes) if x and x not in unread and not named_like_id(x)]
     located = table.encoder.located if table.encoder else None
-    suspicions = {}
+    suspicions, codes, reading = {}, {}, settings.reading("")
     if settings.path:
-        suspicions = suspects(table, used, settings.reading("")) | roles.unnamed(table, settings)
+        suspicions = suspects(table, used, reading) | roles.unnamed(table, settings)
+        codes = shifted_codes.ranges(table, used, least)
+    if (whole := table.unselected) is not None:
+        tested = [name for name in whole.columns if not named_like_id(name)]
+        suspicions |= criteria.unmatched(whole, settings.where) | suspects(whole, tested, reading)
+        codes |= shifted_codes.ranges(whole, tested, least)
     return Profile(
         rows=len(table),
         digest=table.digest(),
@@ -61,7 +66,7 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
         encoder=located.digest if located else "",
         revision=located.revision if located else "",
         suspicions=suspicions,
-        codes=shifted_codes.ranges(table, used, least) if settings.path else {},
+        codes=codes,
     )
 
 

@@ -45,6 +45,9 @@ def selected(table: Table, site: str, where: str, frequency: str, site_column: s
     """
     if frequency:
         table = _repeated(table, frequency)
+    if names := columns_in(where):
+        read = {name: cells for name, cells in table.columns.items() if name in names}
+        table = replace(table, unselected=replace(table, columns=read))
     for condition in criteria(where).values():
         own = {
             x: np.full(len(table), site, TEXT)
@@ -53,7 +56,7 @@ def selected(table: Table, site: str, where: str, frequency: str, site_column: s
         }
         named = replace(table, columns=own | table.columns) if own else table
         for name in condition.columns():
-            named.require(name, "Correct data.where. Text belongs between quotes.")
+            named.require(name, "Add it, even empty, or correct data.where: text needs quotes.")
         met = condition.on(named)
         if not np.isin(met[~np.isnan(met)], (0, 1)).all():
             raise FedkinError("data.where is not true or false. Write it as in: age >= 18")

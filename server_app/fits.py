@@ -11,7 +11,7 @@ from server_app.own_module import suited
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
 from strategies.describe.table import Description
-from strategies.effects.server import Estimated
+from strategies.effects.server import Estimated, outcome_name
 from strategies.effects.table import Effects
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
@@ -129,7 +129,7 @@ def _carry_out(
     if host and estimated:
         federation.warn(*estimated.effects.warnings)
         effects, settings = estimated.effects, job.settings
-        complete = effects.missing.keys() <= {job.schema.target.name}
+        complete = effects.missing.keys() <= {outcome_name(job)}
         same_rows = complete and effects.basis[""].rows == job.schema.rows
         if not (same_rows and estimated.solution) or settings.mixed.shrink:
             effects.notes.append(_APART)

@@ -8,7 +8,7 @@ import numpy as np
 from base.arrays import Array
 from base.section import as_typed
 from data.checks.check import FEW_VALUES, Check
-from data.tables.cells import NOT_AVAILABLE, spell
+from data.tables.cells import NOT_AVAILABLE, R_MISSING, spell
 from data.tables.table import Suspicion
 
 
@@ -72,9 +72,10 @@ def among_levels(name: str, levels: Sequence[str]) -> Iterator[str]:
     """Warn of a level such as `NA`, which would have been missing in a column of numbers."""
     for level in levels:
         if level.lower() in NOT_AVAILABLE:
+            where = " in a predictor, and as missing in effects" if level == R_MISSING else ""
             yield (
-                f"{level!r} in {name!r} counts as a value of its own. If it marks a missing one, "
-                f"say so: {as_missing(name, [level])}"
+                f"{level!r} in {name!r} counts as a value of its own{where}. If it marks a missing "
+                f"one, say so: {as_missing(name, [level])}"
             )
 
 

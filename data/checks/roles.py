@@ -35,8 +35,12 @@ _START = re.compile(r"(?i)start|entry|enter|begin|^from$|(?<=t)[01]$|(?<=time)[_
 _UNITS = re.compile(
     r"(?i)time|day|week|month|year|study|interval|(?<![a-z])(at|t|fu)(?![a-z])|[\W_]"
 )
-_FREQUENCY = re.compile(r"(?i)_?(freq(uency)?|counts?|n|num(ber)?|people|patients)_?")
-_CENSORING = re.compile(r"(?i)(.*[\W_]|is)?(cnsr|cens(or(ed|ing)?)?)([\W_].*|fl(ag)?|\d)?")
+_FREQUENCY = re.compile(
+    r"(?i)(.*[\W_])?(n|num(ber)?|freq(uency)?|counts?|total|cases|people|persons|patients)([\W_].*)?"
+)
+_CENSORING = re.compile(
+    r"(?i)(.*[\W_]|is)?(cnsr|cens(or(ed|ing)?)?|alive|survived|(event)?free|lost)([\W_].*|fl(ag)?|\d)?"
+)
 #: In a table of counts, no other column has more values.
 _MOST_LEVELS = 20
 
@@ -63,8 +67,7 @@ def refuse_censoring_flag(settings: DataSettings) -> None:
     if settings.time and not settings.positive and _CENSORING.fullmatch(settings.target):
         raise FedkinError(
             f"{settings.target!r} is named like a censoring flag, so a 1 may mean that there was "
-            "no event, as it does in CDISC's files. Say which value is the event: data.positive=0 "
-            "or data.positive=1."
+            "no event. Say which value is the event: data.positive=0 or data.positive=1."
         )
 
 

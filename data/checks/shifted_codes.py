@@ -7,7 +7,7 @@ import numpy as np
 
 from base.errors import FedkinError, listing
 from base.section import as_typed
-from data.checks.check import FEW_ROWS, as_category
+from data.checks.check import FEW_ROWS
 from data.schema.profiles import Profile
 from data.settings import DataSettings
 from data.tables.labels import loose_key
@@ -43,7 +43,8 @@ def refuse(profiles: Mapping[str, Profile], data: DataSettings) -> None:
     for site, profile in profiles.items():
         for name, ends in profile.codes.items():
             sites[loose_key(name)][ends].append(site)
-    excused = {*map(loose_key, (*data.categories, data.time, data.exposure, data.weight))}
+    excused = {*map(loose_key, (data.time, data.exposure, data.weight))}
+    excused |= {entry.column for entry in data.entries("recode") if entry.rule == "1=1"}
     for name in sites.keys() - excused:
         match sorted(sites[name].items()):
             case [((0, highest), usual), ((1, shifted), odd)] if shifted == highest + 1:
@@ -53,5 +54,5 @@ def refuse(profiles: Mapping[str, Profile], data: DataSettings) -> None:
                     f"{name!r} runs from 1 to {shifted} at {listing(odd, 4)}, and from 0 to "
                     f"{highest} at {listing(usual, 4)}. Make the codes mean the same, as with "
                     f"{as_typed('data.recode', *entries)} if they are in the same order. If they "
-                    f"do mean the same already, set {as_category(name)}"
+                    f"mean the same already, say so with {as_typed('data.recode', f'{name}:1=1')}"
                 )

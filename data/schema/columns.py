@@ -33,8 +33,6 @@ from data.tables.table import Table
 _MOST_DENSE_LEVELS = 64
 #: The square of a larger number overflows.
 _LARGEST = 1e150
-#: How R writes a missing level. A predictor can learn it as a level of its own.
-R_MISSING = "NA"
 
 
 class UselessColumnError(Exception):

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat
 
 from base.arrays import Array, Matrix, dense, side_by_side
-from data.schema.columns import R_MISSING, Category, Sites
+from data.schema.columns import Category, Sites
 from data.schema.embeddings import Embedding
 from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
@@ -14,7 +14,7 @@ from data.schema.rules import Rule, Rules
 from data.schema.splits import Split
 from data.schema.targets import Clusters, Target
 from data.schema.terms import Term
-from data.tables.cells import TEXT
+from data.tables.cells import R_MISSING, TEXT
 from data.tables.table import Table
 
 

@@ -138,7 +138,10 @@ def summarise_events(table: Table, settings: DataSettings, task: str) -> TargetS
 def agree_events(total: TargetSummary, settings: DataSettings, task: str) -> Counts | Survival:
     if not total.events:
         keys = "data.target and data.positive" if task == "survival" else "data.target"
-        raise FedkinError(f"No fitted row has an event in {settings.target!r}. Check {keys}.")
+        labels = " Of a labelled column, name the label." if settings.positive else ""
+        raise FedkinError(
+            f"No fitted row has an event in {settings.target!r}. Check {keys}.{labels}"
+        )
     agreed = {"per_row": total.events / total.rows}
     if task == "count":
         agreed["rate"] = total.events / total.exposure

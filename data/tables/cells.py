@@ -24,6 +24,8 @@ NOT_AVAILABLE = frozenset(
     | {f".{letter}" for letter in f"{ascii_lowercase}_"}  # Stata's and SAS's reasons
     | {mark.lower() for mark in NOTHING}
 )
+#: How R writes a missing level. A predictor learns it as a level of its own.
+R_MISSING = "NA"
 #: In seconds.
 DAY = 86_400
 #: Whole numbers from here on lose digits as floats.
@@ -37,6 +39,11 @@ def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
     texts = cells.tolist()
     meanings = {text: meaning(text) for text in set(texts)}
     return np.array([meanings[text] for text in texts], dtype=dtype)
+
+
+def is_missing(cells: Array) -> Array:
+    """Mark the cleaned cells that R and pandas would take as missing among words."""
+    return np.isin(cells, ["", R_MISSING])
 
 
 def not_available(cells: Array) -> Array:

@@ -80,7 +80,7 @@ def event_last(classes: Sequence[str]) -> tuple[str, ...]:
 
     def rank(label: str) -> float:
         key = _CODE_IN_FRONT.sub("", loose_key(label))
-        if key in _SIDES:
+        if key in _SIDES and key != "1":  # beside a 2, a 1 is no yes
             return _SIDES[key]
         return 0 if _NO_EVENT.fullmatch(key) else 1 if _EVENT.fullmatch(key) else 0.5
 

@@ -73,6 +73,8 @@ class Table:
     """The columns that the file declares to be categories, with their levels in its order."""
     excluded: tuple[int, ...] = ()
     """The number of rows that each condition of `data.where` has taken out."""
+    unselected: "Table | None" = None
+    """The columns that `data.where` reads, with the rows that it excluded too, for the checks."""
     encoder: Encoder | None = None
     """The encoder that the table's holder has chosen. A schema only confirms its hash."""
     value_labels: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -84,6 +84,12 @@ def formula_terms(
         else:
             factors = [agreed(factor, term) for factor in term]
             name = ":".join(f"poly({x.name})" if x.degree > 1 else x.name for x in factors)
+            if all(isinstance(x, Category) for x in read) and all(
+                x.expression.column and x.reference < 0 for x in factors
+            ):
+                raise FedkinError(
+                    f"data.formula has {name} with no main effect. Write * for the :."
+                )
             fields = {"name": name, "factors": factors, "columns": [*dict.fromkeys(read)]}
             features.append(Product.model_validate(fields))
     _check(job, features)

@@ -48,6 +48,8 @@ def parse_formula(text: str) -> Formula:
             raise FedkinError(
                 "name the columns in place of the dot. Without a formula, all are used."
             )
+        if re.fullmatch(r"[^(`]*=[^(`]*~.*", text):
+            raise FedkinError("name the event in data.positive, and not before the ~.")
         parsed = formulaic.Formula(text, _ordering="none")
         if not hasattr(parsed, "lhs") or len(parsed.lhs) != 1 or len(parsed.lhs[0].factors) != 1:
             raise FedkinError("one outcome must stand before the ~, as in y ~ treat + age.")
@@ -78,7 +80,9 @@ def _read(outcome: ast.expr, products: list[list[ast.expr]]) -> Formula:
             case [ast.Call(func=ast.Name(id="offset"), args=[offset])]:
                 log = expression_of(offset)
                 if log.operation != "log" or not log.arguments[0].column:
-                    raise FedkinError("an offset is the log of an exposure: offset(log(years)).")
+                    raise FedkinError(
+                        "an offset must be the log of one column: offset(log(years))."
+                    )
                 settings["exposure"] = log.arguments[0].column
             case _:
                 terms.append(tuple(_factor(factor, settings) for factor in factors))
@@ -118,6 +122,8 @@ def _factor(node: ast.expr, settings: Json) -> Written:
         ):
             node, function, options = first, called, rest
     expression, given = expression_of(node), dict(map(_option, options))
+    if any(part.operation == "missing" for part in expression.parts()):
+        raise FedkinError("a row with a missing value is left out, so missing() cannot be a term.")
     if not any(expression.columns()):
         raise FedkinError(f"{name} reads no column.")
     inner = ast.unparse(node)

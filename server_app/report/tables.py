@@ -88,7 +88,8 @@ def table_one(description: Description, most_sites: float = 1e9) -> Iterator[Jso
         columns[heading] = None
         for statistic, text in _cells(x).items():
             lines[x.variable, statistic][heading] = text
-    for (variable, statistic), cells in lines.items():
+    order = [*dict.fromkeys(variable for variable, _ in lines)]
+    for (variable, statistic), cells in sorted(lines.items(), key=lambda x: order.index(x[0][0])):
         yield {"variable": variable, "statistic": statistic} | dict.fromkeys(columns, "-") | cells
 
 

@@ -76,7 +76,6 @@ class Agreement(Procedure[Job]):
         if where := self.job.settings.data.where:
             counts = {site: survey.excluded for site, survey in self._surveys.items()} | emptied
             record.excluded = data_overview.exclusions(where, counts)
-            self.federation.warn(*survey_warnings.on_criteria(record.excluded))
         return record
 
     def for_effects(self) -> "Agreement":

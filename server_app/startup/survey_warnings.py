@@ -15,7 +15,6 @@ from data.schema.survey import Survey
 from data.schema.targets import Classes, Target
 from data.settings import DataSettings
 from data.tables.labels import finder, loose_key
-from server_app.result import ALL_SITES
 
 
 def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
@@ -54,20 +53,13 @@ def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iter
                 )
 
 
-def on_criteria(excluded: Mapping[str, Mapping[str, int | None]]) -> Iterator[str]:
-    """Warn of a condition on text that excludes nothing, as a misspelt level would."""
-    for condition, rows in excluded.items():
-        if rows[ALL_SITES] == 0 and "'" in condition:
-            yield f"In data.where, {condition} excludes no row. Check its spelling."
-
-
 def on_masked(surveys: Mapping[str, Survey], secure: bool) -> Iterator[str]:
     """Warn of the columns in which a node's minimum has blanked values."""
     if sites := [site for site, survey in surveys.items() if survey.masked]:
         columns = sorted({name for site in sites for name in surveys[site].masked})
         effects = "Effects keep" if secure else "With privacy.sums=secure, effects would keep"
         yield (
-            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that fewer hold than "
+            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that are rarer than "
             f"the node's minimum count as missing. {effects} those that are common at some site. "
             "Merge rare values in the files to keep them all."
         )

@@ -36,7 +36,7 @@ class Cohort:
         bare = replace(job, schema=job.schema.model_copy(update={"features": ()}))
         self._job, self._fitted = job if fitted else bare, fitted
         self._by = self._find(job.settings.data.by)
-        self._groups = ("", *self._by.cells) if self._by else ("",)
+        self._groups = ("", *self._by.cells[:-1]) if self._by else ("",)
         self._grouping: Json = {"groups": len(self._groups)}
         if self._by:
             self._grouping["by"] = self._by.model_dump()
@@ -143,9 +143,7 @@ class Cohort:
         overall = Tally(counts, withheld, sums["total_moments"], quartiles, self._least)
         # A total would give away a cell that one of its sites hides.
         hidden[""] = np.any([overall.hidden(variables), *hidden.values()], axis=0)
-        groups = {
-            at: x for at, x in enumerate(self._groups) if counts[at, 0] or x not in (OTHER, MISSING)
-        }
+        groups = {at: x for at, x in enumerate(self._groups) if counts[at, 0] or x != OTHER}
         found = [
             statistic
             for site, tally in ({"": overall} | tallies).items()
@@ -161,6 +159,8 @@ class Cohort:
     def _notes(self, statistics: list[Statistic]) -> Iterator[str]:
         if isinstance(target := self._job.schema.target, Survival):
             yield f"The event is {event_of(target)!r} in {target.name!r}."
+        if self._by and not self._fitted:
+            yield f"Any rows that lack {self._by.name!r} are left out."
         if not self._apart:
             yield "The sums were secure, so there are no figures for single sites."
         if any(x.count is None and x.role != "rate" for x in statistics):

@@ -26,12 +26,12 @@ def _groups(job: Job, site: Site, given: Given) -> tuple[Table, Array, list[Arra
     """
     rows = job.schema.split.uses(site.name, site.table) != Use.TEST
     rows = site.marked(Use.TRAIN, Use.VALIDATION) if job.schema.features else rows
-    table = site.table.take(rows)
-    masks = [np.ones(len(table), bool)]
+    masks = []
     if by := given.get("by"):
-        codes = by.codes(by.values(table, job.schema.target))
-        masks += [codes == at for at in range(len(by.cells))]
-    return table, site.people[rows], masks
+        codes = by.codes(by.values(site.table, job.schema.target))
+        rows = rows & (codes < len(by.cells) - 1)  # the last is that of a missing value
+        masks = [codes[rows] == at for at in range(len(by.cells) - 1)]
+    return site.table.take(rows), site.people[rows], [np.ones(rows.sum(), bool), *masks]
 
 
 def _least(job: Job, site: Site) -> int:

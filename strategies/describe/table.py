@@ -11,7 +11,7 @@ from base.arrays import Array
 from strategies.describe.maths import suppressed
 from strategies.describe.variables import Variable
 
-ROWS, PEOPLE, RATE = "rows", "people", "events per unit of exposure"
+ROWS, PEOPLE, RATE = "rows", "people", "event rate"
 
 
 class Statistic(BaseModel):
@@ -68,7 +68,7 @@ class Tally(NamedTuple):
         """Mark the counts not to show. A node sends a number's count even if few values lack."""
         tables = np.split(self.counts, _ends(variables)[:-1], axis=1)
         small = np.hstack([suppressed(table, self.least) for table in tables])
-        return np.logical_or(small, self.withheld)
+        return np.asarray(small | self.withheld)
 
     def statistics(
         self, site: str, group: str, row: int, variables: Sequence[Variable], hidden: Array
@@ -96,6 +96,8 @@ class Tally(NamedTuple):
                 if rows := self._rows_with_a_value(row, start):
                     _add_distribution(lines[0], rows, variable.centre, moments, quartiles)
                     totals[variable.role] = rows * (lines[0].mean or 0)
+                    if site and counts[0] is None:  # with the overall mean, these give the count
+                        lines[0].mean = lines[0].sd = totals[variable.role] = None
             yield from lines
         if (events := totals.get("outcome")) is not None and (exposure := totals.get("exposure")):
             yield line(variable=RATE, role="rate", mean=events / exposure)

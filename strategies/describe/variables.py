@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from base.arrays import Array
 from data.expressions import Expression
-from data.schema.columns import R_MISSING, Category, Scaled
+from data.schema.columns import Category, Scaled
 from data.schema.events import Counts, Survival
 from data.schema.targets import Classes, Quantity, Target
 from data.schema.terms import Term
+from data.tables.cells import R_MISSING, is_missing
 from data.tables.labels import label_codes
 from data.tables.table import Table
 
@@ -43,8 +44,9 @@ class Variable(BaseModel, frozen=True):
         if not self.levels:
             return self.expression.on(table)
         cells = table.cells(self.expression.column)
-        missing = (cells == "") | (cells == R_MISSING)
-        return np.where(missing, np.nan, label_codes(cells, self.levels) % (len(self.levels) + 1))
+        return np.where(
+            is_missing(cells), np.nan, label_codes(cells, self.levels) % (len(self.levels) + 1)
+        )
 
     def codes(self, values: Array) -> Array:
         """Return the position of each value's cell."""

@@ -96,7 +96,7 @@ def on_no_rows(missing: Mapping[str, Mapping[str, int]]) -> str:
 def on_separated(lines: list[Line]) -> str:
     columns = [*dict.fromkeys(x.term.column for x in lines if x.term.column)]
     return (
-        f"{_names(lines)} has no finite estimate, and so no interval: some rows are separated, as "
+        f"There is no finite estimate for {_names(lines)}: some rows are separated, as "
         "when a level has no event. Merge such levels with data.recode, or leave "
         f"{listing(columns, 4) or 'the column'} out. If it is the reference level, name another in "
         "data.reference."

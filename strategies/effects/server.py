@@ -108,13 +108,18 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
     return Estimated(effects, analysis.solution if usable else None, found.get("cohort"))
 
 
+def outcome_name(job: Job) -> str:
+    """Name the columns that a row's outcome needs, among those that rows may lack."""
+    return " or ".join(name for name in job.schema.outcome_columns if name != job.schema.weight)
+
+
 def _is_robust(job: Job) -> bool:
     return bool(job.schema.people or job.schema.weight) or job.model.family.robust
 
 
 def _count(job: Job, alone: bool) -> Plan[_Counted]:
     """Count the rows that are used and those that are not. Then have each site fit `alone`."""
-    names = [job.schema.target.name, *(column.name for column in job.schema.columns)]
+    names = [outcome_name(job), *(column.name for column in job.schema.columns)]
     options = {"apart": not job.settings.privacy.secure, "count": len(SIZES) + len(names) - 1}
     replies = yield from ask(job, Request(count_rows, options=options))
     counts: dict[str, Array] = {"": replies.sums["total_counts"]}

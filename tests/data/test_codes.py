@@ -47,7 +47,15 @@ def test_the_event_of_a_labelled_outcome_is_the_right_one_and_is_named(run, rows
     assert f"The event is {labels[event]!r} in 'y'." in saved.summary()
 
 
-@pytest.mark.parametrize("name", ["CNSR", "censored", "os_cens", "IsCensored"])
+@pytest.mark.parametrize("labels", [(1, 2), (2, 3), (-1, 1), ("no", "1")])
+def test_of_two_plain_codes_the_larger_is_the_event(run, rows, labels):
+    saved = run(as_file(rows.assign(y=np.take(labels, rows["y"]))), strategy="pooled")
+    assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows))
+
+
+@pytest.mark.parametrize(
+    "name", ["CNSR", "alive", "event_free", "censored", "os_cens", "IsCensored"]
+)
 def test_a_censoring_flag_stops_the_run_until_the_event_is_named(run, name):
     rows = rows_of("cox", repeated=False)[["site", "treated", "watched", "y"]]
     right = common(run(as_file(rows), strategy="study", time="watched"))["estimate"]
@@ -67,6 +75,16 @@ def test_a_site_whose_codes_start_at_1_stops_the_run_with_a_remedy(run, rows, co
     recode = re.search(r"data.recode=(\S+)", str(error.value))[1]
     saved = run(as_file(shifted), more, strategy="pooled", recode=recode)
     assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"formula": "y ~ C(treated)"}, {"features": "dose", "where": "treated == 1"}]
+)
+def test_shifted_codes_stop_the_run_wherever_the_column_is_used(run, rows, settings):
+    shifted = as_file(rows.assign(treated=rows["treated"] + (rows["site"] == 1)))
+    with pytest.raises(FedkinError, match=r"runs from 1 to 2 at '1'.*data.recode=treated:1=1"):
+        run(shifted, settings, strategy="study")
+    assert run(shifted, settings, strategy="study", recode="treated:1=1").sites
 
 
 def test_a_scale_whose_ends_some_sites_lack_is_not_taken_for_shifted_codes(run, rows):

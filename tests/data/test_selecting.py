@@ -75,7 +75,7 @@ def test_conditions_as_people_type_them(where, rows):
         ("__import__('os').system('touch hacked')", "is not something that fedkin can compute"),
         ("[open('hacked', 'w') for x in age]", "cannot be read"),
         ("body weight > 50", "between backticks"),
-        ("arm == drug", "has no column 'drug'.*between quotes"),
+        ("arm == drug", "has no column 'drug'.*text needs quotes"),
         ("arm > 3", "line 1, column 'arm': 'drug' is not a number"),
         ("age > 'old'", "'old' is used as a number"),
         ("age + 1", "not true or false"),
@@ -114,6 +114,18 @@ def test_a_run_counts_the_rows_that_each_condition_excluded(run):
     assert len(saved.predict(rows.query("site < 4"))) == (rows["site"] < 4).sum()
 
 
+def test_a_column_that_only_a_condition_reads_is_checked_too(run):
+    rows = rows_of("gaussian", repeated=False)
+    rows.loc[::5, "ward"], rows.loc[::6, "dose"] = "NA", -99
+    rows.loc[rows["site"] == 2, "ward"] = "ward " + rows["ward"]
+    where = "ward != 'c' and dose < 950"
+    saved = run(as_file(rows), strategy="study", formula="y ~ treated", where=where)
+    said = " ".join(saved.result["warnings"])
+    assert "compares 'ward' with text that no row has at '2'" in said
+    assert "data.missing=dose:-99" in said
+    assert saved.tables["cohort"].iat[0, 1] == rows["ward"].isin(["c", "NA"]).sum()
+
+
 def test_the_minimum_applies_to_the_rows_that_are_kept(run):
     rows = rows_of("gaussian", repeated=False)
     rows["late"] = (rows.groupby("site").cumcount() >= 3) & (rows["site"] < 2)
@@ -135,14 +147,15 @@ def test_under_secure_sums_a_condition_cannot_name_the_site(run, where):
         run(as_file(rows_of("gaussian")), {"privacy.sums": "secure"}, strategy="study", where=where)
 
 
-def test_a_table_of_counts_gives_what_its_people_give(run):
+@pytest.mark.parametrize("name", ["freq", "N_people"])
+def test_a_table_of_counts_gives_what_its_people_give(run, name):
     rows = rows_of("logistic")[["site", "treated", "ward", "y"]]
-    counts = rows.value_counts().rename("freq").reset_index()
+    counts = rows.value_counts().rename(name).reset_index()
     people = run(as_file(rows), strategy="study")
-    with pytest.raises(FedkinError, match=r"looks like a table of counts.*data.frequency=freq"):
+    with pytest.raises(FedkinError, match=f"looks like a table of counts.*data.frequency={name}"):
         run(as_file(counts), strategy="study")
-    counted = run(as_file(counts), strategy="study", frequency="freq")
-    for name in "effects", "site_effects", "statistics":
-        pd.testing.assert_frame_equal(counted.tables[name], people.tables[name], rtol=1e-7)
-    with pytest.raises(FedkinError, match=r"Site '.': .*'freq'.*is not a count of people"):
-        run(as_file(counts.eval("freq = freq / 2")), strategy="study", frequency="freq")
+    counted = run(as_file(counts), strategy="study", frequency=name)
+    for table in "effects", "site_effects", "statistics":
+        pd.testing.assert_frame_equal(counted.tables[table], people.tables[table], rtol=1e-7)
+    with pytest.raises(FedkinError, match=r"Site '.': .*is not a count of people"):
+        run(as_file(counts.eval(f"{name} = {name} / 2")), strategy="study", frequency=name)

@@ -58,7 +58,7 @@ def test_table_one_is_that_of_pandas(run, rows):
         assert ours.loc[[*counts], "count"].tolist() == [*counts.values()]
         share = own["ward"].value_counts(normalize=True)["b"]
         assert ours.at[("ward", "b"), "percent"] == pytest.approx(100 * share)
-        rate = ours.at[("events per unit of exposure", ""), "mean"]
+        rate = ours.at[("event rate", ""), "mean"]
         assert rate == pytest.approx(own["y"].sum() / own["watched"].sum())
     assert not saved.sites
     assert f"{rows['dose'].mean():.1f} ({rows['dose'].std():.1f})" in saved.summary()
@@ -165,8 +165,8 @@ def test_the_command_needs_no_target_and_takes_dates(cli, rows):
     path = as_file(rows)["data.path"]
     code, printed = cli("describe", f"data.path={path}", "data.site-column=site", "data.by=ward")
     assert not code
-    assert "2020-01-05 (2020-01-03, 2020-01-07)" in printed
-    assert "ward=(missing)" in printed
+    assert " 2020-01-05 (2020-01-03, 2020-01-07)" in printed
+    assert f"The cohort has {rows['ward'].count()} rows" in printed
     assert cli("effects", printed.split("Run folder: ")[1].split()[0])[0].startswith(
         "Error: The run has"
     )
@@ -177,3 +177,11 @@ def test_a_column_to_split_by_must_have_a_few_levels(run, rows):
         FedkinError, match=r"data.by names 'dose', which is not a column of 2 to 20"
     ):
         run(as_file(rows.round()), strategy="describe", by="dose")
+
+
+def test_a_withheld_count_of_missing_values_does_not_follow_from_the_means(run, rows):
+    rows.loc[:1, "weight"] = np.nan
+    table = run(as_file(rows), LIMITED, strategy="describe").tables["statistics"]
+    known = table.query("variable == 'weight' and level == ''").set_index("site").notna()
+    assert known["count"].tolist() == [False, False, True, True]
+    assert known["mean"].tolist() == [True, False, True, True]

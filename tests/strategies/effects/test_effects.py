@@ -234,7 +234,7 @@ def test_a_separated_level_has_no_estimate_and_the_others_keep_theirs(run, famil
     rows = rows_of(family, sites=8)
     rows.loc[rows["ward"] == "c", "y"] = 0
     saved = fitted(run, family, rows, {"strategy": strategy})
-    with pytest.warns(UserWarning, match="'ward=c' has no finite estimate.*leave 'ward' out"):
+    with pytest.warns(UserWarning, match="no finite estimate for 'ward=c'.*leave 'ward' out"):
         assert saved.effects.query("term == 'ward=c'")["low"].isna().all()
     assert "rounds" not in saved.summary().split("Common effects")[1]
     assert "because the columns separate" in saved.result["warnings"][-1]

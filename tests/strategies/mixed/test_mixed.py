@@ -63,7 +63,7 @@ def test_pooled_takes_all_levels_of_a_category_and_a_ridge_if_it_is_set(run):
 def test_pooled_names_a_level_that_separates_the_classes(run):
     frame = varied().assign(y=lambda x: x["y"] > 0, kind=lambda x: np.resize([*"aabbc"], len(x)))
     saved = run(as_file(frame.assign(y=frame["y"] & (frame["kind"] != "c"))), strategy="pooled")
-    assert "'kind=c' has no finite estimate" in saved.summary()
+    assert "no finite estimate for 'kind=c'" in saved.summary()
     assert "Raise `rounds`" not in saved.summary()
     assert 0 < saved.probabilities(frame.query("kind == 'c'")).iloc[:, 1].mean() < 0.1
 
