@@ -38,6 +38,7 @@ _FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
 #: ledger are hashes of the settings.
 _ADDED = {f"data.{key}" for key in ("where", "formula", "transform", "entry", "frequency")}
 _ADDED |= {"data.find-person", "data.by", "data.times", "mixed.shrink"}
+_ADDED |= {"federation.dropouts", "federation.stragglers", "gtv.delay", "gtv.radius", "gtv.cluster"}
 
 #: What `model.name=auto` means for the strategies that cannot fit every model.
 _MODELS = dict.fromkeys(("pooled", "mixed", "study"), "linear") | {"fedrep": "mlp"}
@@ -56,6 +57,11 @@ class FederationSettings(Section):
     min_rows: PositiveInt
     """Raises every node's minimum of rows to this, so that a simulation shows what a deployment
     will give. It never lowers one."""
+    dropouts: Annotated[float, Field(ge=0, lt=1)]
+    """Simulates failures: the chance that a site which is sampled for a round sends nothing."""
+    stragglers: Annotated[float, Field(ge=0, le=1)]
+    """Simulates slow sites: the chance that in a round a site takes only some of `train.steps`, a
+    number drawn evenly from 1 to all."""
 
 
 class Settings(Section):

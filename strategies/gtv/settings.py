@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
-from base.section import PATH, Auto, NonNegative, Section, UpToMillion
+from base.section import PATH, Auto, Names, NonNegative, Section, UpToMillion
 from data.settings import DataSettings
 
 _LEARNED = "models", "gradients", "mmd", "kl"
@@ -27,6 +27,12 @@ class GTVSettings(Section):
     `data.coordinates` is set, and otherwise `models`."""
     neighbours: UpToMillion
     """How many nearest sites each is joined to, in a learned or coordinate graph."""
+    delay: NonNegativeInt
+    """Simulates asynchronous updates, with neighbours' models that are up to so many rounds old."""
+    radius: NonNegative
+    """The bound R on the norm of every model; 0 is none."""
+    cluster: Names
+    """Sites that you take for one cluster. The theorem's bound is worked out for them too."""
 
     @property
     def edge_file(self) -> str:
