@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fedkin.installation import refuse_shadowing
 
 if TYPE_CHECKING:
+    from fedkin import flower as flower
     from fedkin.exports import *  # noqa: F403
 
 _SPECIAL = "__all__", "__version__"
@@ -22,6 +23,8 @@ def _exports() -> ModuleType:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "flower":
+        return import_module("fedkin.flower")
     # Python asks for a submodule here before it imports it.
     public = name in _SPECIAL or not (name.startswith("_") or find_spec(f"fedkin.{name}"))
     if not public or name not in (*_SPECIAL, *_exports().__all__):

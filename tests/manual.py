@@ -12,6 +12,7 @@ PAGES = sorted(page.relative_to(ROOT).as_posix() for x in _PATTERNS for page in 
 CARRIERS = {
     r"fedkin .*--runtime ray:": "test_ray_cluster",
     r"fedkin |python examples/": "test_docs",
+    r"flwr run examples/": "test_flower_strategies",
     r"flwr run |make run": "test_flower",
     r"\.venv/bin/python -m benchmarks|make bench|docker .* -m benchmarks": "test_benchmarks",
     r"docker compose (run --rm submit|down)": "compose.sh",

@@ -118,6 +118,24 @@ def test_a_server_app_of_the_users_own(run, flwr):
     assert f"Groups: {list(embedded.groups.values())}" in ran.stdout + ran.stderr
 
 
+def test_the_drop_in_strategies_beat_fedavg_in_the_example_app(flwr):
+    def results(*words):
+        ran = command(*flwr, *words)
+        found = re.findall(r"(\w+): test accuracy (\S+), groups (\d+)", ran.stdout + ran.stderr)
+        assert found, ran.stdout + ran.stderr
+        return {name: (float(accuracy), int(groups)) for name, accuracy, groups in found}
+
+    shutil.copytree(ROOT / "examples/rotated", "examples/rotated")
+    ((_, *words),) = commands("test_flower_strategies", "docs/flower.md")
+    plain = results(*words)
+    with Path("examples/rotated/rotated/client_app.py").open("a") as file:
+        file.write("import fedkin\napp = fedkin.flower.choosing(app)\n")
+    wrapped = results(*words, "-c", "strategies='IFCA'")
+    for accuracy, groups in plain["IFCA"], plain["GTVMin"], wrapped["IFCA"]:
+        assert accuracy > plain["FedAvg"][0] + 0.1
+        assert 3 <= groups <= 5  # Flower's node ids and torch's batches have no seed
+
+
 def test_tables_in_memory_and_a_users_strategy_reach_the_simulation():
     sites = dict(list(regressions([[1, 2, 3], [3, 2, 1]] * 2).groupby("site")))
     settings = {"strategy": f"{ROOT}/plugins/median.py:Median", "baselines": "local", "rounds": 3}

@@ -1,0 +1,1 @@
+"""A Flower app whose nodes hold digits in four rotations."""
