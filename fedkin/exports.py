@@ -20,7 +20,7 @@ from strategies.ifca.server.method import IFCA
 from strategies.mixed.server import Mixed, Pooled
 from strategies.settings import project
 from strategies.shared.method import Method
-from strategies.shared.training import train
+from strategies.shared.training import learning_rate, train
 
 __version__: str = project()["version"]
 
@@ -28,6 +28,6 @@ __all__ = [
     "FMTC", "IFCA", "FedAvg", "FedkinError", "FineTune", "Fit", "GTVMin", "Given", "Job", "Local",
     "Method", "Mixed", "OneShot", "Part", "Phase", "Pick", "Plan", "Pooled", "Replies", "Request",
     "Run", "Sattler", "Site", "State", "__version__", "ask", "batch_step", "check", "common",
-    "compare", "connect", "describe", "load", "personal", "run", "site_app", "step", "study",
-    "sweep", "together", "train",
+    "compare", "connect", "describe", "learning_rate", "load", "personal", "run", "site_app",
+    "step", "study", "sweep", "together", "train",
 ]  # fmt: skip

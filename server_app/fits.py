@@ -120,7 +120,7 @@ def _carry_out(
     if host:
         model = Mixed.name if auto or isinstance(host, Mixed) else Pooled.name
         plan = analyses.effects_plan(grid, session, model, alone=not auto)
-    if auto and (plan or len(methods) > 1):
+    if auto and (plan or len(methods) > 1) and not job.settings.curves:
         found = _SideBySide(federation, job, methods, {EFFECTS: plan} if plan else {}).outcome_on(
             grid
         )

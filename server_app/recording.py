@@ -3,11 +3,9 @@
 import platform
 from functools import cache
 from importlib.metadata import version
-from statistics import fmean
 
 from base.arrays import Json
 from models.families import calibration
-from models.families.base import Scores
 from server_app.fits import Fits
 from server_app.result import Details, FitResult, Result, SiteResult
 from server_app.run_folder.top_inputs import rules, top_inputs
@@ -18,6 +16,7 @@ from strategies.engine.lanes import of_plan
 from strategies.registry import AUTO
 from strategies.settings import project
 from strategies.shared.method import Outcome
+from strategies.shared.scoring import means
 
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 
@@ -100,6 +99,8 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
     history = of_plan(journal.history, strategy)
     record = FitResult(
         bytes={way: sum(row[f"bytes_{way}"] for row in history) for way in ("down", "up")},
+        own_exchanges=len(history),
+        replies=sum(row["sites"] for row in history),
         model=fit.model.model_dump(mode="json"),
         rounds=fit.rounds,
         converged=fit.converged,
@@ -111,6 +112,8 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
     )
     for name, value in (outcome.means or {}).items():
         setattr(record, name, value)
+    if (index := outcome.adjusted_rand) is not None:
+        record.adjusted_rand = index
     if job.held_out:
         record.test_held_out = means([sites[site].test for site in job.held_out])
     return record
@@ -119,10 +122,3 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
 def _plain(details: Json) -> Json:
     """Return a strategy's details with text for keys, as JSON needs."""
     return {str(key): value for key, value in details.items()}
-
-
-def means(scores: list[Scores]) -> Scores:
-    """Average each score over the sites where it is defined. Every site counts the same."""
-    names = dict.fromkeys(name for site in scores for name in site)
-    defined = {k: [x for site in scores if (x := site.get(k)) is not None] for k in names}
-    return {name: fmean(values) if values else None for name, values in defined.items()}

@@ -89,6 +89,7 @@ class SiteResult(Record):
     test: Scores
     held_out: bool = False
     joined: bool = False
+    earlier: SkipValidation[list[Json]] = []
     shared: SkipValidation[bool | None] = None
     placed_by: SkipValidation[str | None] = None
     neighbours: SkipValidation[list[str] | None] = None
@@ -112,6 +113,10 @@ class FitResult(Record):
     """One strategy's fit: the run's own, or a baseline."""
 
     bytes: dict[str, int] = {}
+    own_exchanges: int | None = None
+    replies: int | None = None
+    """These three count all that the strategy asked of the sites, its searches included."""
+    adjusted_rand: float | None = None
     model: Json = {}
     rounds: int
     converged: bool
@@ -173,6 +178,17 @@ class Result(FitResult, Attempt):
         if not self.sites:
             return {}
         return {self.lead: self} | {k: x for k, x in self.baselines.items() if k != self.lead}
+
+    @property
+    def costs(self) -> dict[str, Json]:
+        """For each fit, the columns that follow its scores in a table."""
+        indexed = any(fit.adjusted_rand is not None for fit in self.fits.values())
+        return {
+            name: ({"ARI": fit.adjusted_rand} if indexed else {})
+            | {"rounds": fit.rounds, "exchanges": fit.own_exchanges, "replies": fit.replies}
+            | {"MB": sum(fit.bytes.values()) / 1e6 if fit.bytes else None}
+            for name, fit in self.fits.items()
+        }
 
     @property
     def family(self) -> Family:

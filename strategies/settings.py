@@ -32,7 +32,7 @@ PYPROJECT = next(path for path in _PLACES if path.is_file())
 
 #: Settings that may change on a resume, since they decide no model.
 _FREE = {"out", "resume", "checkpoint-seconds", "report", "data.path", "data.home"}
-_FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
+_FREE |= {"federation.sites", "federation.quorum", "federation.deadline", "curves", "true-groups"}
 
 #: Settings that 0.2.0 lacked. At their defaults they do not count, since the keys in a privacy
 #: ledger are hashes of the settings.
@@ -99,6 +99,12 @@ class Settings(Section):
     report: bool
     """Whether the run draws report.html when it ends. `fedkin report RUN` can do so later. In a
     sweep, it is `false` unless you set it."""
+    curves: bool
+    """Whether to score the test rows after each round too, for history.csv and the report's curves.
+    No method sees those scores."""
+    true_groups: Names
+    """`SITE:GROUP` pairs, against which the groups that are found get an adjusted Rand index. A
+    site may be a pattern, as in `north*:A`. The groups that `data.partition` plants are known."""
 
     federation: FederationSettings
     privacy: PrivacySettings
@@ -123,6 +129,10 @@ class Settings(Section):
                 "Under secure sums, data.where cannot name the site, since a sum could then be "
                 "one site's own. Take that condition out."
             )
+        if self.curves and (self.privacy.secure or self.privacy.private):
+            raise FedkinError("Secure sums and private runs do not cover `curves`. Unset it.")
+        if wrong := [entry for entry in self.true_groups if not all(entry.rpartition(":"))]:
+            raise FedkinError(f"true-groups holds {wrong[0]!r}. Write each as SITE:GROUP.")
         if self.privacy.private and (keys := _ADDED & self.changed().keys() - {"data.find-person"}):
             raise FedkinError(f"A private run does not cover {min(keys)}. Unset it.")
         return self

@@ -57,7 +57,7 @@ def carry_out(plan, sites, absent=()):
 def _one_round(phase, state, sites, absent):
     job, round = phase.job, state.round + 1
     request = phase.request(state).declared(job)
-    asked = [at for at in request.asked(job, round) if (round, at) not in absent]
+    asked = [at for at in request.asked(job, round)[1] if (round, at) not in absent]
     each = {name: rows[asked] for name, rows in request.each.items()}
     options = request.options
     if "variables" in options:  # which travel as JSON

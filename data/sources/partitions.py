@@ -3,6 +3,7 @@
 Each site's table is made only when it is asked for.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -197,3 +198,10 @@ def _relabelled(
 
 
 PARTITIONS = {partition.__name__: partition for partition in (iid, dirichlet, rotate, swap, shift)}
+
+
+def planted_group(partition: str, site: str) -> str:
+    """Return the group that a deal has planted, as the site's name shows it, or nothing."""
+    if found := re.fullmatch(r"site-\d+-((rot|swap|shift)[\d.]+)", site):
+        return found[1]
+    return "all" if partition == "iid" else ""

@@ -1,16 +1,20 @@
 """A sweep's results: a table of all fits, their means over seeds, and a plot of those."""
 
 import io
+from collections import defaultdict
 from collections.abc import Mapping
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from base.arrays import Array
 from base.files import write_whole
 from base.spreadsheets import write_csv
 from models.families.base import Scores
 from server_app.report.figures.chart import Chart, house_style, label, plain_log_ticks, width_of
+from server_app.report.figures.learning import curve, plot_curves, score_of
 from server_app.report.formatting import aligned, as_words, display_name, format_number
 from server_app.report.style import COLOURS
 from server_app.run_folder.folder import RunFolder
@@ -34,12 +38,13 @@ class Tally(NamedTuple):
 def write_tally(
     out: Path, varied: list[str], runs: Mapping[Path, Settings], errors: dict[Path, str]
 ) -> Tally:
-    """Write sweep.csv and, if there are test scores, the plot as SVG, PDF and PNG.
+    """Write sweep.csv and, if there are test scores, the plots as SVG, PDF and PNG.
 
     `errors` has the message of each run that failed.
     """
     rows, headline, failures = [], None, ""
     scores: Scores = {}
+    curves = defaultdict[str, defaultdict[str, list[Array]]](lambda: defaultdict(list))
     for path, settings in runs.items():
         point = {key: settings.flat()[key] for key in varied}
         if path in errors:
@@ -52,8 +57,13 @@ def write_tally(
         if result.test:
             scores |= result.test
             headline = headline or result.headline
+        history = RunFolder(path).history() if result.settings.get("curves") else []
         for name, fit in result.fits.items():
-            counts = {"groups": len(fit.groups), "rounds": fit.rounds}
+            if history and result.test:
+                line = as_words({key: x for key, x in point.items() if key != "seed"})
+                line = f"{line} {name}".strip() if len(result.fits) > 1 or not line else line
+                curves[score_of(result)][line].append(curve(result, history, name))
+            counts = {"groups": len(fit.groups)} | result.costs[name]
             rows.append({**point, "fit": name, **fit.test, **counts, "error": "", "run": path.name})
     table, text, csv = pd.DataFrame(rows), io.StringIO(), out / "sweep.csv"
     write_csv(list(table), table.astype(object).where(table.notna(), None).to_numpy(), text)
@@ -66,23 +76,27 @@ def write_tally(
     if completed["run"].duplicated().any() or not keys:
         keys.append("fit")
     with house_style():
-        chart = _plot(completed.dropna(subset=headline), keys, headline)
-    for kind in "svg", "pdf", "png":
-        write_whole(out / f"sweep.{kind}", chart.as_bytes(kind))
+        charts = [_plot(completed.dropna(subset=headline), keys, headline)]
+        for score, lines in islice(curves.items(), 1):
+            charts += plot_curves(lines, score)
+    paths = [out / chart.name.replace(" ", "-") for chart in charts]
+    for (chart, path), kind in product(zip(charts, paths, strict=True), ("svg", "pdf", "png")):
+        write_whole(path.with_suffix(f".{kind}"), chart.as_bytes(kind))
+    shown = [*scores, *({"ARI"} & {*table})]
     means = [
-        [*map(str, values), *(_mean_and_sd(seeds[name]) for name in scores), str(len(seeds))]
+        [*map(str, values), *(_mean_and_sd(seeds[name]) for name in shown), str(len(seeds))]
         for values, seeds in completed.groupby(keys, sort=False)
     ]
     heading = "Test scores, mean ± standard deviation over seeds"
-    lines = (
+    text_lines = (
         heading,
-        *aligned([[*keys, *scores, "runs"], *means]),
+        *aligned([[*keys, *shown, "runs"], *means]),
         "",
         _CAUTION,
         csv,
-        out / "sweep.png",
+        *(path.with_suffix(".png") for path in paths),
     )
-    return Tally(table, "\n".join(map(str, lines)), failures)
+    return Tally(table, "\n".join(map(str, text_lines)), failures)
 
 
 def _plot(rows: pd.DataFrame, keys: list[str], score: str) -> Chart:

@@ -54,16 +54,19 @@ def guarded(
     the same rate try it in one stack.
     """
     descents: list[Descent | None] = [None] * len(starts)
-    due = {training.lr: list(range(len(starts)))}
+    due = defaultdict(list)
+    for at, start in enumerate(starts):
+        due[training.of(start)].append(at)
     for _ in range(_MOST_TRIES if training.backtrack else 1):
         failed = defaultdict(list)
-        for lr, stack in due.items():
-            tried = descend(model, [starts[at] for at in stack], replace(training, lr=lr))
+        for own, stack in due.items():
+            tried = descend(model, [starts[at] for at in stack], own)
             for at, descent in zip(stack, tried, strict=True):
                 if _succeeded(model, starts[at], descent, training.backtrack):
-                    descents[at] = descent._replace(lr=lr)
+                    descents[at] = descent._replace(lr=own.lr)
                 else:
-                    failed[lr / (2 if np.isfinite(descent.after) else 16)].append(at)
+                    lr = own.lr / (2 if np.isfinite(descent.after) else 16)
+                    failed[replace(own, lr=lr)].append(at)
         if not failed:
             break
         due = failed

@@ -1,13 +1,14 @@
 """The arguments and the result of a site's local training, and its optimisers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from base.arrays import Array
+from base.seeds import stream
 from data.sites import Rows
 
 Optimizer: TypeAlias = Literal["sgd", "momentum", "adam"]
@@ -35,6 +36,16 @@ class LocalTraining:
     """The part that the steps leave as it is."""
     when: str = ""
     """For an error, such as `round 3`."""
+    stragglers: float = 0.0
+    """The chance that a site takes only some of the steps."""
+
+    def of(self, start: "Start") -> "LocalTraining":
+        """Return the training that a site gets through, which is less if it straggles."""
+        if self.stragglers:
+            rng = stream(start.seed, "straggling")
+            if rng.random() < self.stragglers:
+                return replace(self, steps=int(rng.integers(self.steps)) + 1)
+        return self
 
     @property
     def fixed(self) -> slice:

@@ -131,9 +131,12 @@ def _scores(result: Result) -> list[list[str]]:
 def _score_table(result: Result, part: str, held_out: bool = False) -> list[str]:
     """Tabulate each fit's mean scores on one part of the rows, at the fitted or held-out sites."""
     field = "test_held_out" if held_out else part
-    names = list(getattr(result, field))
+    names, costs = list(getattr(result, field)), result.costs
     table = [
-        [strategy, *(format_number(getattr(fit, field).get(x)) for x in names), str(fit.rounds)]
+        [
+            strategy,
+            *map(format_number, (*map(getattr(fit, field).get, names), *costs[strategy].values())),
+        ]
         for strategy, fit in result.fits.items()
     ]
     sites = (x for x in result.sites.values() if x.held_out == held_out and not x.joined)
@@ -147,7 +150,7 @@ def _score_table(result: Result, part: str, held_out: bool = False) -> list[str]
         if (more := number - min(undefined.values()))
     ]
     heading = f"Scores on {ROWS[part]}, mean of {whose}"
-    return [heading, *aligned([["strategy", *names, "rounds"], *table]), *notes]
+    return [heading, *aligned([["strategy", *names, *costs[result.lead]], *table]), *notes]
 
 
 def _cohort(result: Result) -> list[list[str]]:

@@ -84,7 +84,8 @@ MACROS = """\
   {% set fits, marks = result.fits, {maths.HELPED: "▲ ", maths.HURT: "▼ "} %}
   {% call table(["site", "rows"] + fits | list) %}
     {% for site, own in result.sites.items() %}
-      <tr><td>{{ site }}{{ " (held out)" if own.held_out }}{{ " (joined)" if own.joined }}</td>
+      <tr><td>{{ site }}{{ " (held out)" if own.held_out }}{{ " (joined)" if own.joined }}
+      {{- " (placed again)" if own.earlier }}</td>
       <td>{{ (own.rows or {}).get(part) | number }}</td>
       {%- for strategy, fit in fits.items() %}
         {% set text = (fit.sites[site][part].get(score) if site in fit.sites else none) | number %}
@@ -285,6 +286,22 @@ PAGE = """\
     {% endfor %}
   {% endfor %}
   {{ figures(charts.scores) }}
+  {% if result.parts and not result.description %}
+    {% set costs = result.costs %}
+    <h3>What each fit took</h3>
+    {% call table(["strategy"] + costs[result.lead] | list) %}
+      {% for strategy, cells in costs.items() %}
+        {{ row([strategy] + cells.values() | list) }}
+      {% endfor %}
+    {% endcall %}
+    <p class="note">
+      The rounds are those of the final training. The exchanges, the sites' replies and the
+      megabytes in both directions include the strategy's searches.
+      {% if "ARI" in costs[result.lead] %}
+        ARI is the adjusted Rand index of its groups against the true ones.
+      {% endif %}
+    </p>
+  {% endif %}
 {% endcall %}
 
 {% call section("Calibration") %}

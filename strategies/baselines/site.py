@@ -42,6 +42,7 @@ def _solved(job: Job, site: Site) -> Part:
 
 def _trained(job: Job, sites: list[Site], given: Given) -> list[Part]:
     """Try each learning rate for one round, and let each site go on with its best."""
+    job = job.varied({"settings": {"federation.stragglers": 0}})  # alone, nobody waits
     rates, start = learning_rates(job), [given["weights"].astype(job.model.dtype)] * len(sites)
     trials = [train_round(job, sites, 1, start, local_training(job, 1, lr)) for lr in rates]
     choosers, parts = defaultdict(list), {}

@@ -32,6 +32,8 @@ class Job:
     """A completed run's model, in place of the one that the settings describe."""
     joining: bool = False
     """Whether its sites come to a completed run, and so took no part in the agreement."""
+    lr: float = 0.0
+    """The learning rate that a search has given a user's strategy, if any. See `learning_rate`."""
 
     @cached_property
     def model(self) -> Trainable:
@@ -44,8 +46,8 @@ class Job:
         return self.schema.split.held_out
 
     def varied(self, change: Json) -> "Job":
-        """Return this job with other `settings` or `rules`, for cross-validation on a `fold`, or
-        with the schema of its `effects`.
+        """Return this job with other `settings`, `rules` or `lr`, for cross-validation on a `fold`,
+        or with the schema of its `effects`.
         """
         schema = Schema.model_validate(change["effects"]) if change.get("effects") else self.schema
         if "rules" in change:
@@ -54,7 +56,8 @@ class Job:
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
             schema = schema.model_copy(update={"split": split})
-        return replace(self, settings=self.settings.varied(change["settings"]), schema=schema)
+        settings = self.settings.varied(change["settings"])
+        return replace(self, settings=settings, schema=schema, lr=change.get("lr", self.lr))
 
     def change_to(self, other: "Job") -> Json | None:
         """Return the `change` with which `varied` gives the `other` job, or None for this one."""
@@ -63,6 +66,8 @@ class Job:
         before, fold = self.settings.flat(), other.schema.split.fold
         settings = {k: value for k, value in other.settings.flat().items() if value != before[k]}
         change: Json = {"settings": settings}
+        if other.lr != self.lr:
+            change["lr"] = other.lr
         if other.schema.split.complete != self.schema.split.complete:
             return change | {"effects": other.schema.model_dump()}
         if other.schema.rules != self.schema.rules:

@@ -14,7 +14,7 @@ from strategies.engine.delivery import deliver, fault_of
 from strategies.engine.fixed_point import MASKED
 from strategies.engine.journal import Journal
 from strategies.engine.orders import Stamp
-from strategies.engine.plans import Phase, Replies
+from strategies.engine.plans import Phase, Replies, State
 from strategies.engine.replies import Batch, batch_fault, combine
 from strategies.engine.wire import folded, pack_requests, unpack_batch
 from strategies.settings import Settings
@@ -77,26 +77,29 @@ class Federation:
 class Exchange:
     """A phase's next request, on its way out and back."""
 
-    def __init__(self, federation: Federation, phase: Phase) -> None:
+    def __init__(self, federation: Federation, phase: Phase, state: State) -> None:
         self._federation, self.phase = federation, phase
         job, journal = phase.job, federation.journal
         self._settings = settings = job.settings
-        request = phase.request(journal.state).declared(job)
+        request = phase.request(state).declared(job)
         cohort = {}
         if settings.privacy.secure:
             # Masks cancel only in the sum of all. Without one site, nothing can be read.
             request = replace(request, attendance="all")
             cohort = {site: federation.keys[site] for site in job.sites}
         self.request = request
-        self._stamp = stamp = Stamp(journal.exchanges + 1, journal.state.round + 1)
-        asked = request.asked(job, stamp.round)
+        self._stamp = stamp = Stamp(journal.exchanges + 1, state.round + 1)
+        sampled, asked = request.asked(job, stamp.round)
         share = 1 if request.attendance == "all" else settings.federation.quorum
         self._count, self._needed = len(asked), math.ceil(share * len(asked))
         if federation.departed:
             asked = asked[[job.sites[at] not in federation.departed for at in asked]]
             if len(asked) < max(self._needed, 1):
                 raise DepartureError(f"{phase.name!r} needs {self._needed} of {self._count} sites")
-        self.traffic = {"bytes_down": request.nbytes(asked)}
+        # A site that drops out has still been sent its request.
+        self.traffic = {
+            "bytes_down": request.nbytes(sampled if settings.federation.dropouts else asked)
+        }
         hosted: dict[int, list[int]] = {}
         for position in asked.tolist():
             hosted.setdefault(federation.nodes[job.sites[position]], []).append(position)

@@ -21,7 +21,7 @@ from strategies.settings import Settings, differences
 #: Another processor or BLAS changes the digits after these.
 _DIGITS = 9
 _PLAIN = str | bytes | int | float | np.generic | None
-_OURS = __name__.partition("strategies")[0] + "strategies."
+OURS = __name__.partition("strategies")[0] + "strategies."
 
 
 def fingerprint(*things: Any) -> str:
@@ -54,7 +54,7 @@ def _parts(thing: Any) -> Any:
         case Mapping():
             return [x for key in sorted(thing, key=str) for x in (key, thing[key])]
         case Job():
-            return thing.settings, thing.schema, thing.sites
+            return thing.settings, thing.schema, thing.sites, *filter(None, [thing.lr])
         case Settings(deciding=now):
             return [(key, now[key]) for key in differences({}, now)]
         case Section():  # the job has it
@@ -73,7 +73,7 @@ def _parts(thing: Any) -> Any:
                 # and the first request say the same.
                 skipped |= {"lockstep", "_firsts", "_names"} if thing.lockstep else {"lockstep"}
             # Ours have a `revision`. A notebook's class has neither that nor a file to compare.
-            code = None if kind.__module__.startswith(_OURS) else kind.update
+            code = None if kind.__module__.startswith(OURS) else kind.update
             return thing.name, code, {k: x for k, x in vars(thing).items() if k not in skipped}
         case FunctionType(__code__=code, __closure__=cells):
             captured = [cell.cell_contents for cell in cells or () if cell != CellType()]

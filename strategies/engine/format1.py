@@ -52,7 +52,7 @@ class Phases:
             both = first.arrays.keys() & state.arrays.keys()
             if (
                 state.round > phase.rounds
-                or request.nbytes(request.asked(phase.job, rounds[0])) != rows[0]["bytes_down"]
+                or request.nbytes(request.asked(phase.job, rounds[0])[0]) != rows[0]["bytes_down"]
                 or any(first[name].shape[1:] != state[name].shape[1:] for name in both)
             ):
                 return None

@@ -22,7 +22,7 @@ T = TypeVar("T")
 LANES = Step("together", lambda *_: iter(()))
 #: The option by which a lane has a round of its own.
 LANE_ROUND = "lane/round"
-_STRICTEST_FIRST = "all", "quorum", "sample"
+_STRICTEST_FIRST = "all", "quorum", "turns", "sample"
 
 
 def together(job: Job, name: str, plans: Sequence[Plan[T]], lead: bool = False) -> Plan[list[T]]:
@@ -85,7 +85,7 @@ def of_plan(history: Sequence[Json], name: str) -> list[Json]:
             own = {k.partition("/")[2]: x for k, x in row.items() if k.startswith(f"{name}/")}
             if int(own["round"]) == 1:
                 phase += 1
-            rows.append(own | {"phase": phase})
+            rows.append(own | {"phase": phase, "sites": row["sites"]})
     return rows
 
 
@@ -116,6 +116,9 @@ class JointPhase(Phase):
         if self.lockstep:
             return state.converged
         return len(self._running(self.split(state))) < len(self._phases)
+
+    def cut_short(self, state: State) -> State:
+        return self._join({k: self._phases[k].cut_short(x) for k, x in self.split(state).items()})
 
     def request(self, state: State) -> Request:
         states, requests, lanes = self.split(state), {}, []

@@ -20,7 +20,7 @@ from data.schema.rules import Rule
 from models.base import Trainable
 from models.registry import AnyModel
 from strategies.engine.contract import Job, Pick
-from strategies.engine.inputs import Count, RequestError, Size, parsing
+from strategies.engine.inputs import Amount, Count, RequestError, Size, parsing
 from strategies.engine.lanes import LANE_ROUND, LANES, by_lane
 from strategies.engine.plans import Request
 from strategies.engine.steps import find_step
@@ -76,6 +76,7 @@ class _Header(BaseModel):
     sites: Annotated[_Names, Field(min_length=1)]
     digests: dict[str, Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]]
     cohort: dict[str, Announcement] = {}
+    lr: Amount = 0
 
 
 class _Change(BaseModel):
@@ -85,6 +86,7 @@ class _Change(BaseModel):
     rules: list[Rule] = []
     fold: Count | None = None
     effects: Schema | None = None
+    lr: Amount = 0
 
 
 class _Together(BaseModel):
@@ -167,7 +169,7 @@ def parse_order(
         raise RequestError("it has the hash of a site that it does not ask")
     if settings.privacy.secure != bool(said.cohort):
         raise RequestError("a secure sum, and no other request, lists its sites' keys")
-    job = Job(settings, said.agreed, tuple(said.sites), said.saved, said.joining)
+    job = Job(settings, said.agreed, tuple(said.sites), said.saved, said.joining, said.lr)
     _check_job(job, bundled_only)
     rows = _by_site(each, picks, len(job.sites))
     request = Request(find_step(said.step), shared, rows, said.options, said.own, said.sums)

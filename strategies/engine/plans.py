@@ -28,8 +28,9 @@ class Request:
     """The arrays that every site must return, if the step does not declare them."""
     sums: Shapes = field(default_factory=dict)
     """The sums that a site may add to. The server sees only a node's total."""
-    attendance: Literal["all", "quorum", "sample"] = "quorum"
-    """All must answer; or a quorum of all; or a quorum of a sample, sized by `participation`."""
+    attendance: Literal["all", "quorum", "sample", "turns"] = "quorum"
+    """All must answer; or a quorum of all; or a quorum of a sample, sized by `participation`. The
+    sample is random or, with `turns`, goes through all sites before it repeats any."""
     kind: Literal["train", "evaluate"] = "train"
 
     def declared(self, job: Job) -> "Request":
@@ -39,13 +40,18 @@ class Request:
         own, sums = outputs.shapes(job, {**self.shared, **self.options})
         return replace(self, own=own, sums=sums)
 
-    def asked(self, job: Job, round: int) -> Array:
-        """Return the positions of the sites to ask."""
-        sites = len(job.sites)
-        if self.attendance != "sample":
-            return np.arange(sites)
-        count = max(1, int(np.rint(job.settings.participation * sites)))
-        return np.sort(job.rng("sample", round=round).permutation(sites)[:count])
+    def asked(self, job: Job, round: int) -> tuple[Array, Array]:
+        """Return the positions of the sites to ask, and of those that simulated dropouts leave."""
+        sites, count = len(job.sites), sample_size(job)
+        if self.attendance in ("all", "quorum"):
+            return np.arange(sites), np.arange(sites)
+        first = (round - 1) * count if self.attendance == "turns" else 0
+        order = job.rng("sample", round=round if self.attendance == "sample" else 0)
+        sample = np.roll(order.permutation(sites), -first)[:count]
+        lots = job.rng("dropouts", round=round).random(count)
+        # A round needs one reply.
+        left = (lots >= job.settings.federation.dropouts) | (lots == lots.max())
+        return np.sort(sample), np.sort(sample[left])
 
     def nbytes(self, sites: Array) -> int:
         """Count the bytes of the arrays that these sites get, as if each were a node."""
@@ -58,6 +64,10 @@ class Request:
             else:
                 total += len(sites) * rows[:1].nbytes
         return total
+
+
+def sample_size(job: Job) -> int:
+    return max(1, int(np.rint(job.settings.participation * len(job.sites))))
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,10 @@ class Phase(ABC):
 
     def ended(self, state: State) -> bool:
         return state.converged or state.round >= self.rounds
+
+    def cut_short(self, state: State) -> State:
+        """Return this state as the phase's last."""
+        return replace(state, converged=True)
 
     @abstractmethod
     def request(self, state: State) -> Request:

@@ -11,6 +11,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from base.arrays import Json
 from base.logs import log_progress
 from strategies.engine.contract import Job
 from strategies.engine.federation import Exchange, Federation
@@ -43,6 +44,8 @@ class Procedure(Strategy, Generic[T]):
         self.job = job
         self._exchanges = self._follow_plan()
         self._logged = 0.0
+        self._past: list[State] = []  # the last state of each phase that has ended
+        self._grid: Grid | None = None
 
     @abstractmethod
     def plan(self) -> Plan[T]: ...
@@ -53,7 +56,7 @@ class Procedure(Strategy, Generic[T]):
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Run the plan to its end. Flower's other arguments are settings here."""
-        result, round = Result(), 0
+        result, round, self._grid = Result(), 0, grid
         unused = ArrayRecord(), ConfigRecord()
         self.summary()
         while self._pending:
@@ -94,7 +97,8 @@ class Procedure(Strategy, Generic[T]):
             while True:
                 journal.enter(phase)
                 while not phase.ended(journal.state):
-                    yield Exchange(self.federation, phase)
+                    yield Exchange(self.federation, phase, journal.state)
+                self._past.append(journal.state)
                 phase = plan.send(journal.state)
         except StopIteration as end:
             self.outcome = end.value
@@ -116,10 +120,17 @@ class Procedure(Strategy, Generic[T]):
         state = replace(phase.update(journal.state, replies), round=journal.state.round + 1)
         row = {"exchange": journal.exchanges + 1, "strategy": self.name, "phase": phase.name}
         row |= {"round": state.round, "sites": len(replies.index)}
-        journal.record(state, row | exchange.traffic | state.metrics)
+        row |= exchange.traffic | state.metrics
+        if self.job.settings.curves and self._grid and phase.rounds > 1:
+            row |= self._curve_point(self._grid, [*self._past, phase.cut_short(state)])
+        journal.record(state, row)
         self._log(phase, state)
         self._pending = next(self._exchanges, None)
         return MetricRecord({name: float(value) for name, value in state.metrics.items()})
+
+    def _curve_point(self, grid: Grid, states: list[State]) -> Json:
+        """Return the history's scores for the result that these last states of its phases give."""
+        return {}
 
     def _log(self, phase: Phase, state: State) -> None:
         """Log the first and last round of a phase, and at most one a second between them."""

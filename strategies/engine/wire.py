@@ -74,7 +74,7 @@ def pack_requests(
         "own": request.own,
         "sums": request.sums,
     }
-    header |= {"cohort": cohort} if cohort else {}
+    header |= {key: x for key, x in {"cohort": cohort, "lr": job.lr}.items() if x}
     shared = pack({}, shared=request.shared)["shared"]
     contents = {}
     for node, positions in hosted.items():

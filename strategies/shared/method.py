@@ -1,19 +1,27 @@
 """The base of every strategy that fits models: fit, then score the test rows once."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
+
+from flwr.serverapp import Grid
 
 from base.arrays import Array, Json
-from data.schema.targets import Task
-from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
+from data.schema.targets import Clusters, Task
+from strategies.engine import Fit, Job, Newcomers, Plan, Request, State, ask, together
 from strategies.engine.federation import Federation
+from strategies.engine.fingerprint import OURS
+from strategies.engine.preview import preview
 from strategies.engine.procedure import Procedure
 from strategies.linear.path import Path, choose_path
 from strategies.linear.summaries import Holdout, Summaries, summarise
 from strategies.shared.newcomers import choose_among
-from strategies.shared.scoring import for_scoring, score
+from strategies.shared.scoring import for_scoring, means, offer, score, training_loss
+from strategies.shared.search import rank
+from strategies.shared.training import SAME_LOSS, TRIAL_ROUNDS, learning_rates
+from strategies.shared.true_groups import adjusted_rand
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,13 @@ class Outcome:
     means: Json | None = None
     """Under secure sums, which hide each site's scores, the result's fields with their means."""
 
+    @property
+    def adjusted_rand(self) -> float | None:
+        """The adjusted Rand index of the sites' groups, if the true ones are known."""
+        if self.fit.groups is None:
+            return None
+        return adjusted_rand(self.job.settings, self.job.sites, self.fit.groups.tolist())
+
 
 class Method(Procedure[Outcome]):
     """The base of a strategy, which is also a Flower `Strategy`. Write its `fit`."""
@@ -36,10 +51,15 @@ class Method(Procedure[Outcome]):
 
     pools: ClassVar[bool] = True
     """Whether a model rests on the rows of several sites."""
+    tune_lr: ClassVar[bool] = True
+    """Whether fedkin searches for its learning rate before the fit. A strategy that takes no
+    gradient steps sets it to False, as do ours, which search during their first rounds."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        if cls.__module__.startswith(OURS):
+            cls.tune_lr = False
 
     def __init__(
         self, federation: Federation, job: Job, warm_start: Summaries | None = None
@@ -84,7 +104,9 @@ class Method(Procedure[Outcome]):
 
     def plan(self) -> Plan[Outcome]:
         self.check()
+        tried = yield from self._choose_lr()
         job, fit = self.job, (yield from self.fit())
+        fit = replace(fit, details=tried | fit.details)
         if job.held_out:
             fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
             job = replace(job, sites=job.sites + job.held_out)
@@ -92,3 +114,38 @@ class Method(Procedure[Outcome]):
         sites = [job.sites[position] for position in replies.index]
         scores = dict(zip(sites, replies.notes, strict=True))
         return Outcome(job, fit, scores, replies.sums.get("calibration"))
+
+    def _choose_lr(self) -> Plan[Json]:
+        """Give the job the learning rate that does best in short fits. Return the details."""
+        if not self.tune_lr or isinstance(self.job.schema.target, Clusters):
+            return {}
+        if len(rates := learning_rates(job := replace(self.job, lr=0))) == 1:
+            return {}
+        # Our own search ranks by the loss at the start of its last round.
+        short = {"rounds": min(TRIAL_ROUNDS - 1, job.settings.rounds_or(TRIAL_ROUNDS))}
+
+        def trial(lr: float) -> Plan[float]:
+            varied = job.varied({"settings": short, "lr": lr})
+            fit = yield from self._twin(varied).fit()
+            return (yield from ask(varied, Request(training_loss, **offer(fit)))).mean("loss")
+
+        losses = yield from together(job, "try learning rates", [*map(trial, rates)])
+        self.job = replace(job, lr=rates[rank(losses, SAME_LOSS)[0]])
+        tried = [{"lr": lr, "loss": loss} for lr, loss in sorted(zip(rates, losses, strict=True))]
+        return {"lr": self.job.lr, "lr_evidence": tried}
+
+    def _twin(self, job: Job) -> Self:
+        """Return a copy of this method that gives no warnings."""
+        twin = copy(self)
+        twin.federation, twin.job = replace(self.federation, muted=True), job
+        return twin
+
+    def _curve_point(self, grid: Grid, states: list[State]) -> Json:
+        twin = self._twin(self.job)
+        if not (outcome := preview(grid, twin.federation, twin.plan(), states)):
+            return {}
+        own = [x["test"] for site, x in outcome.scores.items() if site in self.job.sites]
+        point = {f"test_{name}": value for name, value in means(own).items()}
+        if (index := outcome.adjusted_rand) is not None:
+            point["adjusted_rand"] = index
+        return point

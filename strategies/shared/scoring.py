@@ -1,6 +1,7 @@
-"""The last step of every fit, which reads the test rows."""
+"""Scoring a fit at the sites. It is the last step of every fit, and reads the test rows."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,8 @@ from models.registry import AnyModel
 from strategies.engine import Fit, Given, Inputs, Job, Part, batch_step, declare
 from strategies.engine.steps import given_at
 
+#: Stands for a loss that is not finite, which a reply cannot hold.
+_DIVERGED = 1e30
 #: What `offer` sends, and what `for_scoring` does.
 SCORED = Inputs("trunk[trunk]", "weights[head], fitted", {"model": AnyModel})
 CALIBRATED = SCORED | Inputs(options={"calibrate?": Literal["train", "test"]})
@@ -100,3 +103,21 @@ def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
     assert isinstance(model, Trainable)
     outputs = model.outputs(weights, rows.x)
     return model.family.errors(outputs, rows.y, site.schema.target, rows.weights)
+
+
+def means(scores: list[Scores]) -> Scores:
+    """Average each score over the sites where it is defined. Every site counts the same."""
+    names = dict.fromkeys(name for site in scores for name in site)
+    defined = {k: [x for site in scores if (x := site.get(k)) is not None] for k in names}
+    return {name: fmean(values) if values else None for name, values in defined.items()}
+
+
+@declare("scoring.training_loss", SCORED, own="loss, rows")
+def training_loss(job: Job, site: Site, given: Given) -> Part:
+    """Reveals the loss under each learning rate that is tried, and the number of fitted rows."""
+    (model, weights), rows = offered(given), site.fitting
+    if weights is None or not isinstance(model, Trainable):
+        return Part({"loss": 0, "rows": 0})
+    with np.errstate(all="ignore"):
+        loss = np.fmin(model.loss(weights, rows) + model.penalty(weights), _DIVERGED)
+    return Part({"loss": loss, "rows": len(rows)})

@@ -14,6 +14,10 @@ from strategies.engine import Job
 
 #: The default number of rounds for methods that average gradient steps.
 ROUNDS = 30
+#: The rounds for which learning rates run side by side. Rule of thumb.
+TRIAL_ROUNDS = 5
+#: Far above float32's rounding, so that how sites are dealt to nodes cannot decide.
+SAME_LOSS = 1e-4
 #: Half decades from Adam's customary 0.001 up, the usual one first.
 _ADAM_RATES = 0.003, 0.001, 0.01, 0.03
 #: Over a round's few steps, momentum goes about this many times as far.
@@ -25,6 +29,8 @@ def learning_rates(job: Job) -> tuple[float, ...]:
     train = job.settings.train
     if train.lr != "auto":
         return (train.lr,)
+    if job.lr:
+        return (job.lr,)
     if train.optimizer == "adam":
         return _ADAM_RATES
     rates = job.model.learning_rates
@@ -36,14 +42,22 @@ def learning_rates(job: Job) -> tuple[float, ...]:
     return tuple(lr / _MOMENTUM_GAIN for lr in rates) if train.optimizer == "momentum" else rates
 
 
+def learning_rate(job: Job, round: int = 1) -> float:
+    """Return the learning rate in force in a round, on the server or at a site.
+
+    It is `train.lr` or, under `auto`, the one that the search chose, after any `train.decay`.
+    """
+    return local_training(job, round, learning_rates(job)[0]).lr
+
+
 def local_training(job: Job, round: int, lr: float, proximal: float = 0.0) -> LocalTraining:
     """Return how the sites train in this round, as `train.*` sets it."""
     train = job.settings.train
     lr *= train.decay ** (round - 1)
     lr /= 1 + lr * proximal  # an implicit step on the proximal term, so that it cannot diverge
-    auto = train.lr == "auto"
+    auto, stragglers = train.lr == "auto", job.settings.federation.stragglers
     asked = lr, train.steps, train.batch, train.optimizer, proximal
-    return LocalTraining(*asked, backtrack=auto, when=f"round {round}")
+    return LocalTraining(*asked, backtrack=auto, when=f"round {round}", stragglers=stragglers)
 
 
 def seed_in(job: Job, round: int, site: Site) -> int:

@@ -16,11 +16,10 @@ from strategies.engine.inputs import Count
 from strategies.shared.method import Method
 from strategies.shared.scoring import SCORED, held_out_errors, offer, offered
 from strategies.shared.search import evidence, rank
+from strategies.shared.training import SAME_LOSS
 
 #: A site with so many validation rows counts half as much as a large one. Rule of thumb.
 _FEW = 3
-#: Rounding must not decide between equals.
-_SAME_LOSS = 1e-4
 
 
 class Validated(NamedTuple):
@@ -66,7 +65,7 @@ def tuned(method: Method, key: str, values: Sequence[Any]) -> Plan[Fit]:
     if found is None:
         method.warn(f"Too few labelled rows are left to choose {key} by, so it is {values[0]}.")
     losses, name = found.losses.tolist() if found else [], key.rpartition(".")[2]
-    best = rank(losses, _SAME_LOSS)[0] if found else 0
+    best = rank(losses, SAME_LOSS)[0] if found else 0
     fit = yield from kind(federation, job.varied({"settings": {key: values[best]}})).fit()
     rows = [{name: x, "validation_loss": loss} for x, loss in zip(values, losses, strict=False)]
     reading = f"The values of {key}. The lowest validation loss wins."

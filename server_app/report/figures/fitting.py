@@ -14,6 +14,7 @@ from strategies.engine.lanes import of_plan
 
 #: The columns of the history that are not a phase's metrics.
 _BOOKKEEPING = {"exchange", "strategy", "phase", "round", "sites", "bytes_down", "bytes_up"}
+_SCORES = "test_", "adjusted_rand"
 #: Metrics that fall to 0 as a fit converges. They are drawn together, on a logarithmic axis.
 _RESIDUALS = "gap", "residual", "primal", "dual", "change"
 
@@ -64,6 +65,7 @@ def search_plots(result: Result, history: list[Json]) -> Iterator[Chart]:
 
 def _curves(rows: list[Json]) -> dict[str, list[tuple[int, float]]]:
     """Return each metric's finite values by round, in the last phase that has any metrics."""
+    rows = [{k: x for k, x in row.items() if not k.startswith(_SCORES)} for row in rows]
     rows = [row for row in rows if any(row[name] for name in row.keys() - _BOOKKEEPING)]
     phases = [list(phase) for _, phase in groupby(rows, lambda row: row["phase"])]
     curves: dict[str, list[tuple[int, float]]] = {}

@@ -1,11 +1,13 @@
 """IFCA's two kinds of round: those of the fit, and those that also drop models."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from base.arrays import Array
 from strategies.engine import Job, Replies, Request, State
+from strategies.engine.plans import sample_size
 from strategies.ifca import site
 from strategies.ifca.maths.pruning import Evidence, prune, weakest
 from strategies.shared.averaging.models import NONE, Models
@@ -14,6 +16,19 @@ from strategies.shared.averaging.server import Averaging, Regime
 #: A choice is stable once a site has made it so many times in a row. Rule of thumb.
 _STABLE = 3
 _PRUNING_ROUNDS = 5  # a budget
+#: Where rounds are sampled, a search hears up to so many sites before it judges. A budget.
+_HEARD = 128
+
+
+def search_regime(job: Job, regime: Regime) -> Regime:
+    """Return the regime for a search. Sampled sites take turns, so that it soon hears them all."""
+    sampled = job.settings.participation < 1 or job.settings.federation.dropouts
+    return replace(regime, attendance="turns" if sampled else "quorum")
+
+
+def rounds_to_hear(job: Job) -> int:
+    """Count the rounds in which enough sites have had their turn."""
+    return math.ceil(min(len(job.sites), _HEARD) / sample_size(job))
 
 
 class Choosing(Averaging):
@@ -48,12 +63,16 @@ class Choosing(Averaging):
 
 
 class Pruning(Averaging):
-    """Rounds in which all sites choose and validate, and models that none needs are dropped."""
+    """Rounds in which sites choose and validate, and models that none needs are dropped.
+
+    With sampled rounds, the evidence of several is gathered for each pruning.
+    """
 
     name = "prune"
 
     def __init__(self, job: Job, models: Models, regime: Regime, bounds: tuple[int, int]) -> None:
-        super().__init__(job, models, _PRUNING_ROUNDS, regime)
+        each = rounds_to_hear(job)
+        super().__init__(job, models, math.ceil(_PRUNING_ROUNDS / each) * each, regime)
         self._bounds = bounds
 
     def ended(self, state: State) -> bool:
@@ -67,12 +86,17 @@ class Pruning(Averaging):
 
     def update(self, state: State, replies: Replies) -> State:
         new, fitted = super().update(state, replies), replies.own["rows"] > 0
-        if not fitted.any():
-            return replace(new, info=state.info | new.info)
-        evidence = Evidence(*(replies.own[name][fitted] for name in Evidence._fields))
+        heard = {name: replies.own[name][fitted] for name in Evidence._fields}
+        heard["sites"] = replies.index[fitted]
+        if "sites" in state.arrays:  # a site that has a second turn counts once
+            again = np.isin(state["sites"], heard["sites"])
+            heard = {k: np.concatenate([state[k][~again], x]) for k, x in heard.items()}
+        if (state.round + 1) % rounds_to_hear(self.job) or not len(heard["sites"]):
+            return State(new.arrays | heard, state.info | new.info, new.metrics)
+        sites, evidence = heard.pop("sites"), Evidence(**heard)
         kept, dropped = prune(evidence, *self._bounds)
         models = Models.of(new).only(np.array(kept))
-        models.choices[replies.index[fitted]] = evidence.losses[:, kept].argmin(axis=1)
+        models.choices[sites] = evidence.losses[:, kept].argmin(axis=1)
         info = {
             "dropped": [*state.info.get("dropped", []), *dropped],
             "weakest": weakest(evidence, kept),

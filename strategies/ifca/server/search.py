@@ -13,7 +13,7 @@ from strategies.ifca import site
 from strategies.ifca.maths.grouping import first_groups
 from strategies.ifca.maths.pruning import Verdict
 from strategies.ifca.maths.shares import by_shares
-from strategies.ifca.server.phases import Choosing, Pruning
+from strategies.ifca.server.phases import Choosing, Pruning, rounds_to_hear, search_regime
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.averaging.server import Averaging, Regime, Trained, final_loss, run
 from strategies.shared.search import rank
@@ -28,7 +28,6 @@ _WARM_UP = 8
 _CROWDED = 0.75
 _MOST_MODELS = 128  # a budget
 _MOST_PARTS = 10  # into which class shares may cut a group; a budget
-_SEARCH = Regime(rows="search", attendance="quorum")
 
 
 class Found(NamedTuple):
@@ -64,8 +63,8 @@ def trunk_size(job: Job) -> int:
 def check_head(job: Job) -> None:
     if (head := job.settings.ifca.head) != "all" and not trunk_size(job):
         raise FedkinError(
-            f"ifca.head={head} leaves no layer of this model to share. Lower or unset it, or "
-            "choose a deeper model.name."
+            f"ifca.head={head} leaves no layer of this model to share. Give it fewer layers, "
+            "unset it, or choose a deeper model.name."
         )
 
 
@@ -87,11 +86,15 @@ def first_choices(sketches: Array, counts: Array, most: int) -> Array:
 def from_sketches(job: Job, weights: Array) -> Plan[Found]:
     """Cut the sites into too many groups by their gradients, train these, and prune them."""
     sketches, counts = yield from sketched(job, weights)
+    regime, rounds = (
+        search_regime(job, Regime(rows="search")),
+        max(_WARM_UP, rounds_to_hear(job)),
+    )
     for models in sizes_to_try(job):
         start = Models.copies(weights, first_choices(sketches, counts, models), trunk_size(job))
-        trained = yield from run(Averaging(job, start, _WARM_UP, _SEARCH))
+        trained = yield from run(Averaging(job, start, rounds, regime))
         # Under skew the first groups may be far fewer than were allowed.
-        found = yield from pruned(job, trained, _SEARCH, models)
+        found = yield from pruned(job, trained, regime, models)
         if not found.crowded:
             break
     return split_by_shares(job, found, counts)
@@ -132,7 +135,7 @@ def pruned(job: Job, trained: Trained, regime: Regime, allowed: int) -> Plan[Fou
     tried = len(trained.models)
     # The best learning rate is barely stable, and a model that stumbles once is dropped for good.
     factor = 0.5 if job.settings.train.lr == "auto" else 1  # tuned
-    regime = replace(regime, lr=factor * trained.lr, attendance="quorum")
+    regime = search_regime(job, replace(regime, lr=factor * trained.lr))
     state = yield Pruning(job, trained.models, regime, bounds(job, tried))
     models, weakest = replace(trained, state=state).sound(job).models, state.info.get("weakest")
     dropped = [Verdict(*verdict) for verdict in state.info.get("dropped", [])]

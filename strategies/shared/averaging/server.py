@@ -13,12 +13,8 @@ from strategies.engine import Job, Phase, Plan, Replies, Request, State, togethe
 from strategies.shared.averaging import site
 from strategies.shared.averaging.models import NONE, Models
 from strategies.shared.search import rank
-from strategies.shared.training import ROUNDS, diverged, learning_rates
+from strategies.shared.training import ROUNDS, SAME_LOSS, TRIAL_ROUNDS, diverged, learning_rates
 
-#: The rounds for which learning rates run side by side. Rule of thumb.
-_TRIAL_ROUNDS = 5
-#: Far above float32's rounding, so that how sites are dealt to nodes cannot decide.
-_SAME_LOSS = 1e-4
 #: Averaging ends early when a round changes the weights by less than float32 can tell.
 _SETTLED = 1e-7
 
@@ -33,7 +29,7 @@ class Regime:
     """`training` holds the validation rows out, and `search` also takes class shares as given."""
     gradients: bool = False
     """Average one gradient from each site, in place of the models after its steps."""
-    attendance: Literal["quorum", "sample"] = "sample"
+    attendance: Literal["quorum", "sample", "turns"] = "sample"
     proximal: float = 0.0
     """FedProx's mu."""
 
@@ -181,9 +177,9 @@ def run(phase: Averaging) -> Plan[Trained]:
     candidates = learning_rates(job) if phase.regime.lr is None else (phase.regime.lr,)
     if len(candidates) == 1:
         return Trained((yield phase.variant(candidates[0], phase.rounds)), candidates[0], [])
-    lanes = [_as_plan(phase.variant(lr, min(_TRIAL_ROUNDS, phase.rounds))) for lr in candidates]
+    lanes = [_as_plan(phase.variant(lr, min(TRIAL_ROUNDS, phase.rounds))) for lr in candidates]
     states = yield from together(job, "try learning rates", lanes)
-    best = rank([final_loss(state) for state in states], _SAME_LOSS)[0]
+    best = rank([final_loss(state) for state in states], SAME_LOSS)[0]
     # Unscaled rows may need far smaller steps than any candidate, as the sites have found.
     lr = candidates[best] * states[best].info["lr_factor"]
     tried = [

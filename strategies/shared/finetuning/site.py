@@ -53,7 +53,8 @@ def _path(
     """Yield the weights after each number of steps in `stages`, which begin with 0."""
     yield weights
     for done, count in pairwise(stages):
-        training = replace(local_training(job, 1, lr), steps=count - done, when="fine-tuning")
+        training = local_training(job, 1, lr)
+        training = replace(training, steps=count - done, when="fine-tuning", stragglers=0)
         start = Start(weights, rows, seed_in(job, -count, site))
         weights = start.after(*train_sites(job, [site], [start], training))
         yield weights
