@@ -51,12 +51,14 @@ lint: .venv
 	touch $@
 
 # Without build isolation, setting up again after an edit to pyproject.toml needs no network.
-# One of lifelines' dependencies comes as source, and needs setuptools and wheel.
+# One of lifelines' dependencies comes as source, and needs setuptools and wheel. flwr-datasets asks
+# for datasets<5, which conflicts with the other pins. Of its dependencies, only seaborn is missing.
 .venv/installed: pyproject.toml constraints.txt hatch_build.py fedkin/installation.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"fedkin needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	@echo "Setting up .venv; the first time takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) hatchling editables setuptools wheel
-	$(INSTALL) --no-build-isolation --editable '.[dev,encoders]'
+	$(INSTALL) --no-build-isolation --editable '.[dev,encoders]' seaborn
+	$(INSTALL) --no-deps flwr-datasets
 	touch $@

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = ".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm"
 #: Pillow goes by the content, and would hand some other formats to outside programs.
-_FORMATS = "PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM"
+FORMATS = "PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM"
 WHITE = 255
 
 
@@ -46,7 +46,7 @@ class Picture:
                 data = self.path.read_bytes()
             if hashlib.sha256(data).hexdigest() != self.digest:
                 raise ValueError("it has changed since it was listed")
-            image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_FORMATS))
+            image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=FORMATS))
             return flattened(image).rotate(
                 self.degrees, Image.Resampling.BILINEAR, expand=self.degrees % 90 == 0
             )

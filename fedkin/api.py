@@ -46,9 +46,10 @@ def run(
     """Fit a strategy to the sites' data, and write the result to a run folder.
 
     - `configs`: TOML files or mappings of settings, with dotted or nested keys. Later ones win.
-    - `sites`: Each site's rows by its name, in place of `data.path`. They are a DataFrame, a dict
-      of columns, an array or a pair `(x, y)`. Or one DataFrame of all sites' rows, with the
-      column that `site_column` names.
+    - `sites`: Each site's rows in a dict or list, in place of `data.path`. They are a DataFrame, a
+      dict of columns, an array, a pair `(x, y)`, or a torch or Hugging Face Dataset. Or one
+      DataFrame or Dataset of all sites' rows, with the column that `site_column` names. Or a
+      partitioner or FederatedDataset of Flower Datasets.
     - `runtime`: Where the run takes place. It is "embedded" (this process), "simulation",
       "ray:HOST:PORT", the folder of a coordinator's kit, or the name of one of Flower's
       connections. In a ServerApp of your own, pass its grid.

@@ -12,6 +12,7 @@ from base.arrays import Array
 from base.errors import FedkinError
 from data.formats.bundles import from_arrays
 from data.formats.grids import by_name
+from data.formats.objects import with_arrays
 from data.reading import Reading
 from data.tables.cells import TEXT, spell
 from data.tables.labels import loose_key
@@ -21,7 +22,7 @@ from data.tables.table import Table
 
 def from_columns(columns: Mapping[Any, Iterable[Any]], origin: str) -> Table:
     """Make a table from columns in memory, such as a dict of lists or a DataFrame."""
-    return _from_pairs(columns.items(), origin)
+    return from_pairs(columns.items(), origin)
 
 
 def named_columns(columns: Iterable[tuple[Any, Any]], origin: str) -> list[tuple[str, Any]]:
@@ -31,7 +32,7 @@ def named_columns(columns: Iterable[tuple[Any, Any]], origin: str) -> list[tuple
     return pairs
 
 
-def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
+def from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
     pairs = named_columns(columns, origin)
     converted = [(name, _array(values)) for name, values in pairs]
     if len({array.shape[:1] for _, array in converted}) != 1:
@@ -54,8 +55,11 @@ def _from_pairs(columns: Iterable[tuple[Any, Any]], origin: str) -> Table:
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
     from pyarrow import parquet
 
-    columns = ((name, _array(cells)) for name, cells in parquet_columns(file, origin))
-    table, stored = _from_pairs(columns, origin), parquet.ParquetFile(file)
+    def table_of(columns: Iterable[tuple[str, Any]], origin: str) -> Table:
+        return from_pairs(((name, _array(cells)) for name, cells in columns), origin)
+
+    table = with_arrays(table_of, parquet_columns(file, origin), origin)
+    stored = parquet.ParquetFile(file)
     described = (stored.schema_arrow.pandas_metadata or {}).get("columns", ())
     names = [x["field_name"] for x in described if x["pandas_type"] == "categorical"]
     names += [x.name for x in stored.schema_arrow if getattr(x.type, "ordered", False)]

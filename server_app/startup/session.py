@@ -27,7 +27,7 @@ from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine import Job
 from strategies.engine.federation import Federation
 from strategies.engine.journal import Journal
-from strategies.registry import choose_methods
+from strategies.registry import DESCRIBE, NONE, choose_methods
 from strategies.settings import Settings
 
 
@@ -124,4 +124,20 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
     kind = SummedAgreement if privacy.secure else Agreement
     agreement = kind(federation, settings, roster.profiles, task)
     job = agreement.outcome_on(grid)
-    return Session(federation, job, agreement.understood(roster.emptied), agreement.rare, agreement)
+    data = agreement.understood(roster.emptied)
+    _refuse_no_inputs(job, data.left_out)
+    return Session(federation, job, data, agreement.rare, agreement)
+
+
+def _refuse_no_inputs(job: Job, left_out: dict[str, str]) -> None:
+    """Stop a fit that has lost all its columns. One that was given none fits an intercept."""
+    ignored = job.settings.data.ignore
+    lost = [f"{name!r} ({why})" for name, why in left_out.items() if name not in ignored]
+    if lost and not job.schema.features and job.settings.strategy not in (DESCRIBE, NONE):
+        more = f" and {len(lost) - 8} more" if len(lost) > 8 else ""
+        raise FedkinError(
+            f"The run has no inputs, because every column was left out: {', '.join(lost[:8])}"
+            f"{more}. Name a column of text in data.text or one of categories in data.categories, "
+            "and give images and sequences as arrays of one shape. To fit only an intercept, name "
+            "these columns in data.ignore."
+        )

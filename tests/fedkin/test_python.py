@@ -78,7 +78,7 @@ def test_truth_values_with_gaps_and_sites_with_numbers_for_names():
     ("arguments", "message"),
     [
         ({"data": {"a": pd.DataFrame({"x": [1]})}}, "sites="),
-        ({"sites": [1]}, "must be a dict"),
+        ({"sites": 1}, "must be a dict"),
         ({"sites": {"a": 3}}, "Site 'a'.*must be a DataFrame"),
         ({"sites": {"a": (np.ones((3, 2)), [1, 2])}}, "Site 'a'.*same length"),
         ({"sites": {"a": {"x": [1, 2, "u"], "y": [1, 2, 3]}}}, "Site 'a'.*3, column 'x'"),
