@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
 
@@ -181,11 +181,20 @@ class Trainable(Model, frozen=True):
             return np.zeros(self.columns, self.dtype)
         return (np.diff(rows.prior) if self.columns == 1 else rows.prior).astype(self.dtype)
 
-    def trunk_size(self, head: int) -> int:
-        """Count the entries before the last `head` layers. A layer's names share their stem."""
-        layers = groupby(self.layout.items(), key=lambda item: item[0].rpartition(".")[0])
-        sizes = [sum(math.prod(shape) for _, shape in layer) for _, layer in layers]
-        return sum(sizes[:-head])
+    def head_tensors(self, head: int | str) -> Collection[str]:
+        """Name the tensors of the last `head` layers. Each layer has a weight and a bias."""
+        if isinstance(head, str):
+            raise FedkinError(
+                f"A linear model has no layer {head!r}. Unset ifca.head or fedrep.head, or choose "
+                "a deeper model.name."
+            )
+        return [*self.layout][-2 * head :]
+
+    def trunk_size(self, head: int | str) -> int:
+        """Count the entries before the head. `build_model` has put the head last."""
+        own = self.head_tensors(head)
+        trunk = takewhile(lambda name: name not in own, self.layout)
+        return sum(math.prod(self.layout[name]) for name in trunk)
 
 
 def _views(layout: dict[str, tuple[int, ...]], weights: Array) -> dict[str, Array]:

@@ -31,14 +31,18 @@ def model_name(settings: ModelSettings, images: bool) -> str:
     return settings.name if settings.name != "auto" else "mlp" if images else "linear"
 
 
-def build_model(settings: ModelSettings, schema: Schema, options: Json, device: str) -> Trainable:
+def build_model(
+    settings: ModelSettings, schema: Schema, options: Json, device: str, head: int | str = "all"
+) -> Trainable:
+    """Return the model of these settings. Its `head` comes last in the flat vector."""
     classes = len(schema.target.labels) if isinstance(schema.target, Classes) else 0
     images = any(isinstance(feature, Image) for feature in schema.features)
     name = model_name(settings, images)
     linear = name in LINEAR
     usual_ridge = _usual_ridge(schema) if linear else 0
     ridge = usual_ridge if settings.ridge == "auto" else settings.ridge
-    dense = linear or (name == "mlp" and device == "cpu")
+    named = isinstance(head, str) and head != "all"  # NumPy's layers have a fixed order
+    dense = linear or (name == "mlp" and device == "cpu" and not named)
     family = family_for(schema.target.task, one_logit=dense and classes == 2)
     common: Json = {"family": family, "classes": classes, "ridge": ridge}
     if linear:
@@ -56,6 +60,7 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     if dense:
         return MLP(inputs=schema.width, hidden=settings.hidden, **common)
 
+    from models.torch.heads import head_tensors
     from models.torch.modules import Builder, layout
     from models.torch.traits import traits
 
@@ -68,6 +73,9 @@ def build_model(settings: ModelSettings, schema: Schema, options: Json, device: 
     options = options if settings.from_file else {"hidden": settings.hidden}
     blueprint = Blueprint(source=name, options=options, shape=shape, classes=classes)
     tensors = layout(builder := Builder.of(blueprint))
+    if head != "all":
+        own = head_tensors(builder, head)
+        tensors = dict(sorted(tensors.items(), key=lambda item: item[0] in own))
     blueprint = blueprint.model_copy(update={"last": traits(builder).last})
     return Network(blueprint=blueprint, tensors=tensors, device=device, **common)
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 class Network(Trainable, frozen=True):
     """A torch module as a trainable model.
 
-    The flat vector holds the module's parameters and its floating-point buffers.
+    The flat vector holds the module's parameters and its floating-point buffers, in the order of
+    `tensors`.
     """
 
     name: Literal["network"] = "network"
@@ -48,6 +49,11 @@ class Network(Trainable, frozen=True):
     def penalised(self) -> Array:
         """1 for each trained weight. Buffers and frozen parameters are not shrunk."""
         return self.runner.trainable()
+
+    def head_tensors(self, head: int | str) -> set[str]:
+        from models.torch.heads import head_tensors
+
+        return head_tensors(self._builder, head)
 
     def from_copy(self, path: Path) -> Self:
         file, _, function = self.blueprint.source.rpartition(":")
@@ -95,4 +101,6 @@ class Network(Trainable, frozen=True):
     def runner(self) -> "Runner":
         from models.torch.runner import runner
 
-        return runner(self._builder, self.device, self.blueprint.last, get_ident())
+        return runner(
+            self._builder, self.device, self.blueprint.last, (*self.tensors,), get_ident()
+        )

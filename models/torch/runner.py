@@ -23,7 +23,9 @@ _CHUNK = 1024
 class Runner:
     """One instance of a module, which loads flat weights and gives outputs and gradients."""
 
-    def __init__(self, builder: Builder, device: str, last: Activations) -> None:
+    def __init__(
+        self, builder: Builder, device: str, last: Activations, names: tuple[str, ...]
+    ) -> None:
         if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
             raise FedkinError(
                 f"device={device} cannot be used: torch {torch.__version__} finds "
@@ -33,7 +35,12 @@ class Runner:
         self._builder, self._device, self._last = builder, torch.device(device), last
         module, rows, _ = builder.build(0)
         self._module, self._dtype = module.to(device), rows.dtype
-        self._names = layout(builder)
+        if sorted(names) != sorted(layout(builder)):
+            raise FedkinError(
+                f"{builder.source} builds other layers than the run has weights for. Install the "
+                "versions of its libraries that the run had."
+            )
+        self._names = names
         self.trained = [tensor for tensor in self._tensors() if tensor.requires_grad]
         # Integer buffers, such as `num_batches_tracked`, do not travel. They start afresh.
         self._counters = {
@@ -132,9 +139,11 @@ class Runner:
 
 
 @lru_cache(maxsize=64)
-def runner(builder: Builder, device: str, last: Activations, thread: int) -> Runner:
+def runner(
+    builder: Builder, device: str, last: Activations, names: tuple[str, ...], thread: int
+) -> Runner:
     """Return a thread's own runner, since a module holds one site's weights at a time."""
-    return Runner(builder, device, last)
+    return Runner(builder, device, last, names)
 
 
 def _flat(tensors: Iterable[torch.Tensor]) -> Array:

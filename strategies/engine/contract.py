@@ -36,7 +36,9 @@ class Job:
     @cached_property
     def model(self) -> Trainable:
         given = self.settings
-        return self.saved or build_model(given.model, self.schema, given.keywords, given.device)
+        return self.saved or build_model(
+            given.model, self.schema, given.keywords, given.device, given.ifca.head
+        )
 
     @property
     def held_out(self) -> tuple[str, ...]:

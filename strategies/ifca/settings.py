@@ -1,13 +1,20 @@
 """The `ifca.*` settings."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from base.errors import FedkinError
 from base.section import Auto, Section, UpToThousand
 
 _MOST_MODELS = 10_000
+
+#: Comma-separated names. A bare number is a count, so the layer 0 is written `0.*`.
+Layers: TypeAlias = Annotated[
+    str,
+    Field(pattern=r"[^\d\s.,+-]", title="names of layers"),
+    BeforeValidator(lambda x: ",".join(map(str, x)) if isinstance(x, list | tuple) else x),
+]
 
 
 class IFCASettings(Section):
@@ -23,8 +30,9 @@ class IFCASettings(Section):
     """`false` keeps a model that only duplicates another, if k is given."""
     averaging: Literal["models", "gradients"]
     """Whether a site sends its model after `train.steps` steps, or one gradient."""
-    head: PositiveInt | Literal["all"]
-    """How many of the last layers each group has to itself. All sites share the others."""
+    head: PositiveInt | Literal["all"] | Layers
+    """The layers that each group has to itself: how many of the last to run, or their names. All
+    sites share the others."""
     pretrain: Annotated[int, Field(ge=0, le=1_000_000)]
     """Rounds of FedAvg before any groups are formed."""
     recheck: PositiveInt

@@ -7,6 +7,7 @@ import numpy as np
 from base.errors import FedkinError
 from data.schema.targets import SUPERVISED
 from strategies.engine import Fit, Job, Pick, Plan, Replies, Request, State
+from strategies.engine.federation import Federation
 from strategies.rivals import site
 from strategies.shared.averaging.models import JoinTerms, Models
 from strategies.shared.averaging.server import Averaging, Regime, run
@@ -44,11 +45,18 @@ class FedRep(Method):
 
     name, tasks = "fedrep", SUPERVISED
 
+    def __init__(self, federation: Federation, job: Job) -> None:
+        # A job's model has the layers of `ifca.head` last, and here those of `fedrep.head` must be.
+        own = job.varied({"settings": {"ifca.head": job.settings.fedrep.head}})
+        same = own.model == job.model and [*own.model.layout] == [*job.model.layout]
+        super().__init__(federation, job if same else own)
+
     def check(self) -> None:
-        if not self.job.model.trunk_size(head := self.job.settings.fedrep.head):
+        head = self.job.settings.fedrep.head
+        if head == "all" or not self.job.model.trunk_size(head):
             raise FedkinError(
-                f"With fedrep.head={head}, this model has no layer left to share. Lower it, or "
-                "choose a deeper model.name, such as mlp."
+                f"With fedrep.head={head}, this model has no layer left to share. Give it fewer "
+                "layers, or choose a deeper model.name, such as mlp."
             )
 
     def fit(self) -> Plan[Fit]:

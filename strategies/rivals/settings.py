@@ -3,6 +3,7 @@
 from pydantic import NonNegativeFloat, PositiveInt
 
 from base.section import Auto, Section, UpToMillion
+from strategies.ifca.settings import Layers
 
 
 class FedProxSettings(Section):
@@ -17,8 +18,8 @@ class DittoSettings(Section):
 
 
 class FedRepSettings(Section):
-    head: PositiveInt
-    """How many of the last layers each site has to itself."""
+    head: PositiveInt | Layers
+    """The layers that each site has to itself: how many of the last to run, or their names."""
     steps: UpToMillion | Auto
     """Steps on the head in a round, before `train.steps` on the other layers. `auto` tries 3, 10
     and 30 on validation rows."""
