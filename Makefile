@@ -43,11 +43,15 @@ lint: .venv
 .venv: .venv/installed
 
 # Each library at the lowest version that pyproject.toml allows, in front of those in .venv. Flower
-# has one version, and another torch would be gigabytes.
+# has one version, and another torch would be gigabytes. `datasets` cannot load with the lowest
+# pyarrow, so it is hidden, also from sentence-transformers, which goes by its metadata.
 .venv/lowest/installed: .venv/installed
 	rm -rf $(@D)
 	$(BIN)/python -m pip install --quiet --target $(@D) --no-warn-conflicts $$(sed -n \
 		'/^dependencies/,/^]/{/flwr\|torch/d;s/^ *"\(.*\)>=\(.*\)",/\1==\2/p}' pyproject.toml)
+	echo 'import sys; sys.modules["datasets"] = None' > $(@D)/sitecustomize.py
+	mkdir $(@D)/datasets-0.dist-info
+	printf 'Name: datasets\nVersion: 0\n' > $(@D)/datasets-0.dist-info/METADATA
 	touch $@
 
 # Without build isolation, setting up again after an edit to pyproject.toml needs no network.

@@ -15,10 +15,9 @@ from fedkin.checks.case import weights_of
 
 from support import RAW, ROOT, command
 
-# The lowest pyarrow that fedkin supports is too old for `datasets`.
-pytest.importorskip("pyarrow", minversion="24")
-import datasets
-from flwr_datasets import FederatedDataset, partitioner
+datasets = pytest.importorskip("datasets")  # which `make test-lowest` hides
+flwr_datasets = pytest.importorskip("flwr_datasets")
+FederatedDataset, partitioner = flwr_datasets.FederatedDataset, flwr_datasets.partitioner
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(256, size=(24, 6, 5, 3), dtype=np.uint8), np.arange(24) % 3
