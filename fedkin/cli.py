@@ -117,16 +117,19 @@ def effects(run: Folder, out: Out = None) -> None:
 @app.command()
 def join(
     run: Folder,
-    site: Annotated[str, typer.Option(help="The new site's name.")],
-    file: Annotated[str | None, typer.Argument(help="The new site's rows.")] = None,
+    site: Annotated[str, typer.Option(help="The site's name.")],
+    file: Annotated[str | None, typer.Argument(help="The site's rows.")] = None,
     words: FileWords = None,
     runtime: Annotated[
         str, typer.Option(help="In place of FILE: the deployment where the site's node is.")
     ] = "",
+    again: Annotated[
+        bool, typer.Option("--again", help="Place a site that RUN already has anew, by new rows.")
+    ] = False,
 ) -> None:
-    """Add a new site to RUN, and fit its model from its rows or coordinates."""
+    """Add a site to RUN, or place one again, and fit its model from its rows or coordinates."""
     from base.screen import progress
-    from server_app.report.summary import newcomer
+    from fedkin.saved.joining import placement
     from server_app.run_folder.folder import RunFolder
 
     saved = fedkin.load(run)
@@ -134,8 +137,8 @@ def join(
         words = [file, *(words or [])]
         file = None
     with progress(quiet=not runtime):
-        saved.join(file, site, runtime, **_given(words))
-    print(newcomer(RunFolder(saved.path).result(), site))
+        saved.join(file, site, runtime, again=again, **_given(words))
+    print(placement(RunFolder(saved.path).result(), saved._stored.known_as(site)))
 
 
 @app.command()
@@ -159,9 +162,12 @@ def export(
     run: Folder,
     site: Annotated[str, typer.Option(help="Whose model to export.")],
     out: Annotated[Path | None, typer.Option(help="The new folder. By default, RUN-SITE.")] = None,
+    earlier: Annotated[
+        int, typer.Option(help="1 is the model from before the site's last `join --again`.")
+    ] = 0,
 ) -> None:
     """Write a folder with one site's model, enough for `fedkin predict`, and print its path."""
-    print(fedkin.load(run).export(site, out).path)
+    print(fedkin.load(run).export(site, out, earlier).path)
 
 
 @app.command()

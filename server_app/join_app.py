@@ -23,8 +23,8 @@ def main(grid: Grid, context: Context) -> None:
         join(grid, folder, **json.loads(str(context.run_config["options"])))
 
 
-def join(grid: Grid, folder: RunFolder, site: str, more: Json) -> None:
-    joining = Joining(folder, site, more)
+def join(grid: Grid, folder: RunFolder, site: str, more: Json, again: bool = False) -> None:
+    joining = Joining(folder, site, more, again)
     names, remote = online(grid, joining.job.settings.federation.deadline)
     if not (nodes := [node for node, name in names.items() if name == site]):
         raise FedkinError(f"No node is online as {site!r}. Start it, and join again.")

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 from base.arrays import Json
-from base.errors import FedkinError
+from base.errors import FedkinError, count
 from data.schema.encoding import Schema
 from data.schema.rare import withholding
 from data.schema.salience import has_sign
@@ -21,9 +21,18 @@ _KEPT = {"status", "strategy", "task", "model", "versions", "rounds", "converged
 _OF_SITE = {"rows", "train", "test", "clusters"}
 
 
-def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -> None:
-    """Write the run folder `out` with the model and scores of `site` alone."""
-    weights, schema = stored.weights_of(site), stored.schema
+def export(
+    source: Path, result: Result, stored: Stored, site: str, out: Path, earlier: int
+) -> None:
+    """Write the run folder `out` with the model and scores of `site` alone, `earlier` joins ago."""
+    weights, schema, entry = stored.weights_of(site), stored.schema, result.sites[site].as_json()
+    if earlier:
+        if not 0 < earlier <= len(past := entry.get("earlier", ())):
+            raise FedkinError(
+                f"{site!r} has {count(len(past), 'earlier model')}. Correct or unset `earlier`."
+            )
+        entry = past[-earlier]
+        weights = stored.weights_at(entry["row"])
     folder = new_folder(out)
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
@@ -44,7 +53,7 @@ def export(source: Path, result: Result, stored: Stored, site: str, out: Path) -
     parameters = stored.model.unpack(weights[None])
     folder.write_new_models(stored.description.model_copy(update=alone), parameters)
 
-    entry = result.sites[site].model_dump(include=_OF_SITE, exclude_unset=True) | {"group": None}
+    entry = {key: x for key, x in entry.items() if key in _OF_SITE} | {"group": None}
     folder.write_result(stripped(result, {site: entry}, {x: entry[x] for x in ("train", "test")}))
 
 

@@ -16,7 +16,6 @@ from base.spreadsheets import write_csv
 from data.checks import new_rows
 from data.formats.registry import stem
 from data.selecting import selected
-from data.tables.labels import site_name
 from data.tables.table import Table
 from fedkin.config import file_overrides, file_settings
 from fedkin.given_rows import Rows, as_table
@@ -46,9 +45,9 @@ if TYPE_CHECKING:
 class Run:
     """A completed run, with its results and each site's model. `fedkin.load` opens one.
 
-    Where a method takes `rows`, they are a file, a folder of images, a DataFrame, a dict of columns
-    or an array. Its further keywords (`settings`) say how to read a file, as in `decimal="comma"`.
-    In a notebook, a run shows its report.
+    Where a method takes `rows`, they are a file, a folder of images, a DataFrame, a dict of
+    columns, an array or a Dataset. Its further keywords (`settings`) say how to read a file, as in
+    `decimal="comma"`. In a notebook, a run shows its report.
 
         run = fedkin.load("first")
         run.scores.loc["basel"]
@@ -289,38 +288,51 @@ class Run:
         with output.opened(out) as file:
             output.write_predictions(table, predictions, file)
 
-    def join(self, rows: Rows | None, site: str, runtime: str = "", **settings: Any) -> int | None:
+    def join(
+        self,
+        rows: Rows | None,
+        site: str,
+        runtime: str = "",
+        *,
+        again: bool = False,
+        **settings: Any,
+    ) -> int | None:
         """Fit a model for a new site named `site`, and add it to the run. No other model changes.
 
         `rows` are the site's labelled rows, or hold its coordinates. If the site has a node in a
         deployment, pass None and name the deployment as `runtime`. After a run of `mixed` you may
         give neither, and the site then gets the common weights.
 
+        With `again`, a site that is already in the run gets its group or neighbours and its model
+        anew, from these rows. `result["sites"][site]["earlier"]` says where it was, and `export`
+        can still write its earlier models.
+
         Returns the site's group, or None if the run has no groups.
 
             run.join("geneva.csv", "geneva")
         """
-        folder, site, stored = RunFolder(self.path), site_name(site), self._stored
+        folder, site, stored = RunFolder(self.path), self._stored.known_as(site), self._stored
         if rows is not None and runtime:
             raise FedkinError(joining.EITHER)
         if runtime:
             # The node applies the corrections that are given here, and then the run's own.
             given, own = file_settings(settings).lists(), stored.description.corrections
             both = {f"data.{k.replace('_', '-')}": (*given[k], *x) for k, x in own.lists().items()}
-            joining.through_node(folder, site, runtime, file_overrides(settings) | both)
+            joining.through_node(folder, site, runtime, file_overrides(settings) | both, again)
         else:
             with folder.locked():
-                new = Joining(folder, site, {})
+                new = Joining(folder, site, {}, again)
                 places = new.job.settings.data.coordinates
                 table = None if rows is None else self._labelled(rows, site, settings, *places)
                 joining.with_file(new, stored, table)
         self._read()
         return self.groups[site]
 
-    def export(self, site: str, out: str | PathLike[str] | None = None) -> "Run":
+    def export(self, site: str, out: str | PathLike[str] | None = None, earlier: int = 0) -> "Run":
         """Write a folder that holds only the model of `site`, to hand to that site.
 
-        `out` is the new folder, by default RUN-SITE beside the run. Returns it as a `Run`.
+        `out` is the new folder, by default RUN-SITE beside the run. Returns it as a `Run`. With
+        `earlier=1`, it has the model that the site had before it was last placed again.
 
             run.export("basel").predict("new_patients.csv")
         """
@@ -328,7 +340,7 @@ class Run:
         beside = self.path.with_name(f"{self.path.name}-{_file_name(site)}")
         path = Path(out).expanduser() if out else beside
         with encoders.taken_along(self._encoder, self._stored.schema, path):
-            exporting.export(self.path, self._result, self._stored, site, path)
+            exporting.export(self.path, self._result, self._stored, site, path, earlier)
         return Run(path)
 
     def personalise(

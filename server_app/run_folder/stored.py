@@ -59,7 +59,9 @@ class Stored:
                 f"The run has no model for the site {site!r}.{suggestion(site, self.rows)} "
                 f"Choose from {listing(self.rows)}."
             )
-        row = self.rows[site]
+        return self.weights_at(self.rows[site])
+
+    def weights_at(self, row: int) -> Array:
         # A parameter that all sites share is stored once.
         return self.model.pack({k: x[row if len(x) > 1 else 0] for k, x in self.parameters.items()})
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 import fedkin
 from base.errors import FedkinError
 from fedkin.checks.case import weights_of
+from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app import join_app
+from server_app.run_folder.folder import RunFolder
 
 from support import as_file, regressions
 
@@ -25,7 +29,7 @@ def newcomer(weights, rows=20):
 
 
 def contents(saved):
-    return {path.name: path.read_bytes() for path in saved.path.glob("[!.]*")}
+    return {path.name: path.read_bytes() for path in saved.path.glob("[!.]*.*")}
 
 
 def test_the_command_adds_a_site_that_can_then_predict(run, cli, settings):
@@ -85,7 +89,7 @@ def test_sites_that_join_at_once_are_all_kept(run, settings):
 @pytest.mark.parametrize(
     ("change", "site", "message"),
     [
-        (lambda rows: rows, "s01", "already has a site 's01'"),
+        (lambda rows: rows, "s01", "already has a site 's01'.*--again"),
         (lambda rows: rows, " ", "no name"),
         (lambda rows: rows.drop(columns="y"), "new", "'new'.*'y'.*Add the column"),
         (lambda rows: rows.drop(columns="x1"), "new", "'new'.*'x1'"),
@@ -168,3 +172,92 @@ def test_a_held_out_site_without_test_rows_is_tested_whole(run, settings):
 def test_clustering_cannot_hold_sites_out(run, settings):
     with pytest.raises(FedkinError, match=r"data\.test-sites.*Unset it"):
         run(settings, {"data.test-sites": 0.2}, strategy="fmtc")
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        *({"strategy": x} for x in ("ifca", "oneshot", "sattler", "fedavg", "finetune", "mixed")),
+        {"strategy": "pooled"},
+        {"strategy": "study"},
+        {"strategy": "fedprox", "fedprox.mu": 0.1},
+        {"strategy": "ditto", "ditto.mu": 0.1},
+        {"strategy": "fedem", "fedem.components": 2},
+        {"strategy": "fedrep", "fedrep.steps": 3, "model.hidden": 4},
+        {"strategy": "gtv", "gtv.alpha": 0.1, "gtv.neighbours": 2},
+    ],
+    ids=lambda way: way["strategy"],
+)
+def test_a_site_that_comes_again_gets_what_a_new_one_would(run, settings, way):
+    # With no test rows, nothing depends on the site's name.
+    saved, drifted = run(settings, way, {"data.test": 0}), newcomer(TRUTH[1])
+    before, groups = weights_of(saved), saved.groups
+    twin = fedkin.load(shutil.copytree(saved.path, "twin"))
+    group = saved.join(drifted, "s00", again=True)
+    assert group == twin.join(drifted, "new") == groups["s01"]
+    np.testing.assert_allclose(weights_of(saved)[0], weights_of(twin)[-1], atol=1e-6)
+    np.testing.assert_array_equal(weights_of(saved)[1:], before[1:])
+    assert saved.groups == groups | {"s00": group}
+    (old,) = saved.result["sites"]["s00"]["earlier"]
+    np.testing.assert_array_equal(saved._stored.weights_at(old["row"]), before[0])
+
+
+def test_the_command_says_where_a_site_was_and_keeps_every_earlier_model(run, cli, settings):
+    before = run(settings, out="out", report=True)
+    newcomer(TRUTH[1]).to_csv("new.csv", index=False)
+    printed = cli("join", "out", "new.csv", "--site", "s00", "--again")[1]
+    assert printed.startswith("'s00' was in group 0.\n's00' has joined group 1, by 16 rows.")
+    saved = fedkin.load("out")
+    entry = saved.result["sites"]["s00"]
+    (old,) = entry["earlier"]
+    assert old == before.result["sites"]["s00"] | {"row": 0, "retest": old["retest"]}
+    assert old["retest"]["r2"] < 0 < 0.98 < entry["test"]["r2"]
+    assert "Its earlier model, on the same rows: rmse" in printed
+    assert "mean of 6 sites" in saved.summary()
+
+    assert saved.join(newcomer(TRUTH[0]), "s00", again=True) == 0
+    assert [x["group"] for x in saved.result["sites"]["s00"]["earlier"]] == [0, 1]
+    assert not cli("export", "out", "--site", "s00", "--earlier", 1, "--out", "last")[0]
+    np.testing.assert_array_equal(weights_of(fedkin.load("last")), weights_of(before)[1:2])
+    with pytest.raises(FedkinError, match="'s00' has 2 earlier models"):
+        saved.export("s00", earlier=3)
+
+
+def test_a_site_is_not_its_own_neighbour_and_later_sites_meet_its_new_model(run, cli):
+    frame = regressions(TRUTH[[0, 1] * 3], rows=40)
+    frame = frame.assign(lat=frame["site"].str[1:].astype(int) % 2 * 10 + frame.index // 80, lon=0)
+    way = {"strategy": "gtv", "gtv.alpha": 0.01, "gtv.neighbours": 2, "data.coordinates": "lat,lon"}
+    saved = run(as_file(frame), way, out="out", report=True)
+    newcomer(TRUTH[1]).assign(lat=0, lon=0).to_csv("new.csv", index=False)
+    was, _, now, *_ = cli("join", "out", "new.csv", "--site", "s00", "--again")[1].splitlines()
+    assert was.endswith("with the neighbours 's02', 's04'.")
+    assert now == "Its neighbours: 's02', 's04'"
+    saved.join(newcomer(TRUTH[1]), "new")
+    saved.join(newcomer(TRUTH[0]), "new", again=True)
+    assert {*saved.result["sites"]["new"]["neighbours"]} == {"s02", "s04"}
+    saved.join({"lat": [0], "lon": [0]}, "nearby")  # which lies between s00 and s02
+    between = weights_of(saved)[[0, 2]].mean(axis=0)
+    np.testing.assert_allclose(weights_of(saved)[-1], between, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "site", "message"),
+    [
+        (newcomer(TRUTH[0]), "S00", "no model for the site 'S00'.*Did you mean 's00'"),
+        (newcomer(TRUTH[0]).drop(columns="y"), "s00", "'s00'.*Add the column"),
+        (None, "s00", "Give either"),
+    ],
+)
+def test_a_slip_does_not_replace_a_sites_model(run, settings, rows, site, message):
+    before = contents(saved := run(settings, strategy="mixed"))
+    with pytest.raises(FedkinError, match=message):
+        saved.join(rows, site, again=True)
+    assert contents(saved) == before
+
+
+def test_a_site_comes_again_through_its_node(run, settings, monkeypatch):
+    saved, grid = run(settings), EmbeddedGrid()
+    monkeypatch.setattr(join_app, "online", lambda *_: ({grid.get_node_ids()[0]: "s00"}, False))
+    drifted = {"data.path": str(as_file(regressions(TRUTH[1:]), "drifted.csv")["data.path"])}
+    join_app.join(grid, RunFolder(saved.path), "s00", drifted, again=True)
+    assert fedkin.load(saved.path).groups == saved.groups | {"s00": 1}
