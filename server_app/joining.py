@@ -111,7 +111,7 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
         if self._before:
             # It stays among the sites that the run's mean scores are of, or are not of.
             entry |= self._before.model_dump(include={"joined", "held_out"})
-            old = self._before.as_json() | {"row": self._stored.rows[site]}
+            old: Json = self._before.as_json() | {"row": self._stored.rows[site]}
             old["retest"] = (yield from self._scores(self._stored.weights_of(site)))["test"]
             entry["earlier"] = [*old.pop("earlier", ()), old]
         return fit, SiteResult(**entry)

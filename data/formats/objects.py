@@ -56,7 +56,7 @@ def as_arrays(cells: Any, lists: bool = False) -> Any:
     if not (nested or is_a(first, "torch", "Tensor") or _is_image(first)):
         return cells
     cells = _images(cells) if _is_image(first) else cells
-    arrays = [x if x is None else _array(x) for x in cells]
+    arrays: list[Any] = [x if x is None else _array(x) for x in cells]
     shapes = [x.shape for x in arrays if x is not None]
     if other := next((x for x in shapes if x != shapes[0]), None):
         raise ValueError(f"one row has {shapes[0]}, and another {other}")

@@ -254,7 +254,8 @@ def test_a_column_that_is_empty_in_many_new_rows_brings_a_warning(run):
     ],
 )
 def test_positive_makes_two_classes(run, labels, positive, classes, expected):
-    saved = run(two_sites({"y": labels * 20, "x": 1}), ALL_ROWS, {"data.positive": positive})
+    sites = two_sites({"y": labels * 20, "x": 1}) | {"data.ignore": "x"}
+    saved = run(sites, ALL_ROWS, {"data.positive": positive})
     chances = saved.probabilities({"x": [1]})
     assert list(chances) == classes
     assert chances.iloc[0, 1] == pytest.approx(expected, abs=0.01)

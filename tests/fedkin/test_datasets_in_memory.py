@@ -231,7 +231,8 @@ def test_a_run_that_loses_every_column_fails_unless_it_needs_none():
 @pytest.mark.slow
 def test_no_library_of_data_sets_is_imported():
     code = """import sys, fedkin
-fedkin.run(sites=[{"x": [1, 2, 4], "y": [1.5, 2, 3]}], target="y", strategy="local", report=False)
+rows = {"x": [1, 2, 4] * 9, "y": [1.5, 2, 3] * 9}
+fedkin.run(sites=[rows], target="y", strategy="local", report=False)
 print(sys.modules.keys() & {"datasets", "flwr_datasets", "torch"})"""
     done = command(sys.executable, "-c", code, env={"PYTHONPATH": str(ROOT)})
     assert done.stdout == "set()\n"
