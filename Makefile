@@ -43,20 +43,26 @@ lint: .venv
 .venv: .venv/installed
 
 # Each library at the lowest version that pyproject.toml allows, in front of those in .venv. Flower
-# has one version, and another torch would be gigabytes.
+# has one version, and another torch would be gigabytes. `datasets` cannot load with the lowest
+# pyarrow, so it is hidden, also from sentence-transformers, which goes by its metadata.
 .venv/lowest/installed: .venv/installed
 	rm -rf $(@D)
 	$(BIN)/python -m pip install --quiet --target $(@D) --no-warn-conflicts $$(sed -n \
 		'/^dependencies/,/^]/{/flwr\|torch/d;s/^ *"\(.*\)>=\(.*\)",/\1==\2/p}' pyproject.toml)
+	echo 'import sys; sys.modules["datasets"] = None' > $(@D)/sitecustomize.py
+	mkdir $(@D)/datasets-0.dist-info
+	printf 'Name: datasets\nVersion: 0\n' > $(@D)/datasets-0.dist-info/METADATA
 	touch $@
 
 # Without build isolation, setting up again after an edit to pyproject.toml needs no network.
-# One of lifelines' dependencies comes as source, and needs setuptools and wheel.
+# One of lifelines' dependencies comes as source, and needs setuptools and wheel. flwr-datasets asks
+# for datasets<5, which conflicts with the other pins. Of its dependencies, only seaborn is missing.
 .venv/installed: pyproject.toml constraints.txt hatch_build.py fedkin/installation.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"fedkin needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	@echo "Setting up .venv; the first time takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) hatchling editables setuptools wheel
-	$(INSTALL) --no-build-isolation --editable '.[dev,encoders]'
+	$(INSTALL) --no-build-isolation --editable '.[dev,encoders]' seaborn
+	$(INSTALL) --no-deps flwr-datasets
 	touch $@
