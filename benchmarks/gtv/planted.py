@@ -1,4 +1,4 @@
-"""Planted clusters with no graph given: the four graph learners, and the groups."""
+"""Planted clusters with no graph given: the graph learners, and the groups."""
 
 import tempfile
 from itertools import product

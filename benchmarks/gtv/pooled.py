@@ -20,6 +20,8 @@ class Pooled:
     alpha: float = 1.0
     ridge: float = 1e-3
     logistic: bool = False
+    radius: float = 0
+    """The bound on each model's norm; 0 is none."""
 
     def objective(self, models: Array) -> float:
         total = 0.0
@@ -52,5 +54,6 @@ class Pooled:
         else:
             variation = weights @ cp.norm(differences, 1 if self.penalty == "l1" else 2, axis=1)
         ridge = self.ridge * cp.sum_squares(w[np.flatnonzero(counts), :-1])
-        cp.Problem(cp.Minimize(losses + ridge + self.alpha * variation)).solve(cp.CLARABEL)
+        bound = [cp.norm(w, 2, axis=1) <= self.radius] if self.radius else []
+        cp.Problem(cp.Minimize(losses + ridge + self.alpha * variation), bound).solve(cp.CLARABEL)
         return np.asarray(w.value)

@@ -30,18 +30,20 @@ class Count(NamedTuple):
 
 
 def trial(
-    kind: str, penalty: str, alpha: float, seed: int, participation: float, cap: int
+    kind: str, penalty: str, alpha: float, seed: int, participation: float, cap: int, delay: int = 0
 ) -> dict[str, Count]:
     rows = {"linear": 10, "3 rows": 3, "logistic": 20}.get(kind)
     problem = three_blocks(seed, rows, kind == "logistic") if rows else stations(seed)
     problem = replace(problem, penalty=penalty, alpha=alpha)
     with warnings.catch_warnings(action="ignore"):  # Clarabel doubts its last digits
         best = problem.objective(problem.solve())
+    way = {"participation": participation, "gtv.delay": delay}
     return {
-        name: _count(problem, best, {"gtv.solver": name, "participation": participation}, cap)
+        name: _count(problem, best, {"gtv.solver": name, **way}, cap)
         for name, solver in SOLVERS.items()
         if (penalty == "squared" or not solver.squared_only)
         and (participation == 1 or name != "newton")
+        and (solver.delayed or not delay)
     }
 
 
@@ -89,6 +91,18 @@ def sampled(plan: Plan) -> None:
         {"penalty": penalty, "participation": share}
         | {s: " / ".join(map(_shown, counts.get(s, ()))) for s in SOLVERS if s != "newton"}
         for (_, penalty, _, _, share, _), counts in on_all_cores(trial, cases).items()
+    ]
+    print_table(f"Rounds to a gap of {_GAP:g}, true / certified; x is not in {cap}", rows)
+
+
+def delayed(plan: Plan) -> None:
+    cap, delays = 300 if plan.quick else 5000, plan.cases((0, 1, 5, 20), 2)
+    penalties = "squared", "l2"
+    cases = list(product(["linear"], penalties, [0.3], [plan.first_seed], [1], [cap], delays))
+    rows = [
+        {"penalty": case[1], "delay": case[-1]}
+        | {s: " / ".join(map(_shown, counts.get(s, ()))) for s in SOLVERS if SOLVERS[s].delayed}
+        for case, counts in on_all_cores(trial, cases).items()
     ]
     print_table(f"Rounds to a gap of {_GAP:g}, true / certified; x is not in {cap}", rows)
 

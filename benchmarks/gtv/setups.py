@@ -102,6 +102,7 @@ def as_settings(problem: Pooled) -> Iterator[dict[str, Any]]:
             "gtv.graph": write(Path(folder, "edges.csv"), ["source", "target", "weight"], edges),
             "gtv.penalty": problem.penalty,
             "gtv.alpha": problem.alpha,
+            "gtv.radius": problem.radius,
         }
 
 

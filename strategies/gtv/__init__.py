@@ -2,6 +2,7 @@
 (arXiv 2403.06298).
 
     minimise  sum_i L_i(w_i) + alpha * sum_edges A_ij phi(w_i - w_j),   each edge once
+    subject to  |w_i| <= R,   if there is a bound R, which is Coupling.radius
 
     w     Solution.models, (sites, size)     A     Graph.weights
     L_i   the site's mean loss + ridge       B     Graph.incidence, so that B w = w_i - w_j

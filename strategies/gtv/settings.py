@@ -2,12 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from base.section import PATH, Auto, Names, NonNegative, Section, UpToMillion
 from data.settings import DataSettings
 
-_LEARNED = "models", "gradients", "mmd", "kl"
+_LEARNED = "models", "gradients", "mmd", "mmd-test", "kl"
 
 
 class GTVSettings(Section):
@@ -22,17 +22,20 @@ class GTVSettings(Section):
     tolerance: PositiveFloat
     """The relative gap at which to stop or, where none can be certified, the relative residual."""
     graph: Annotated[str, PATH]
-    """`models`, `gradients`, `mmd` and `kl` learn it; `coordinates` joins nearby sites; anything
-    else is an edge file with the columns `source,target,weight`. `auto` is `coordinates` if
-    `data.coordinates` is set, and otherwise `models`."""
+    """`models`, `gradients`, `mmd`, `mmd-test` and `kl` learn it; `coordinates` joins nearby
+    sites; anything else is an edge file with the columns `source,target,weight`. `auto` is
+    `coordinates` if `data.coordinates` is set, and otherwise `models`."""
     neighbours: UpToMillion
     """How many nearest sites each is joined to, in a learned or coordinate graph."""
-    delay: NonNegativeInt
-    """Simulates asynchronous updates, with neighbours' models that are up to so many rounds old."""
+    delay: Annotated[int, Field(ge=0, le=1000)]
+    """Simulates asynchronous updates in the final fit: a site skips at most so many rounds in a
+    row, and works from values that are at most so many rounds old. 0 is synchronous."""
     radius: NonNegative
-    """The bound R on the norm of every model; 0 is none."""
+    """The bound R on the Euclidean norm of every site's encoded weights, intercepts included.
+    0 is none."""
     cluster: Names
-    """Sites that you take for one cluster. The theorem's bound is worked out for them too."""
+    """Sites that you take for one cluster. The result gives the theorem's bound for them. The
+    models do not change."""
 
     @property
     def edge_file(self) -> str:

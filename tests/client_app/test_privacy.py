@@ -264,6 +264,7 @@ def tour(codebook):
         ("gtv", classes, fixed),
         ("gtv", placed, held | fixed | places | newton),
         ("gtv", numbers, held | fixed | {"gtv.graph": "mmd"}),
+        ("gtv", numbers, fixed | {"gtv.graph": "mmd-test", "gtv.radius": 1}),
         ("gtv", numbers, fixed | {"gtv.graph": "kl", "model.name": "mlp", "model.hidden": 2}),
         ("fmtc", points, search | {"fmtc.map": "fourier"}),
         ("fmtc", points, three | {"fmtc.map": "landmarks", "fmtc.ids": "common"}),

@@ -61,12 +61,14 @@ def gap(
     models, smoothness, labelled = solution.models, bounds.smoothness, bounds.smoothness > 0
     upper = max(objective(coupling, models, tangents, smoothness), bounds.negligible)
     offsets = models - tangents.points
-    forces = coupling.graph.divergence @ solution.duals
+    forces = coupling.divergence @ solution.duals
     unbalanced = tangents.gradients + forces
     # What no curvature holds in check is `loose`: a force on an entry whose optimum is only known
     # to lie within a box. The box grows with the other sites' distances, as their errors do.
     loose = np.abs(unbalanced[~labelled]).sum(axis=0)
     corners = np.concatenate([models, tangents.points[labelled]])
+    if coupling.radius:  # clipping a model to a box keeps it within the bound if the box holds 0
+        corners = np.pad(corners, ((0, 1), (0, 0)))
     boxed, errors = float(loose @ np.ptp(corners, axis=0)), np.linalg.norm(loose) + tangents.errors
     if (free := bounds.intercepts) > 1:
         # Softmax ignores a shift of a site's intercepts. Shifts that close the gaps between the
@@ -114,12 +116,11 @@ def residual(
     def size(rows: Array, exponent: float = 0.5) -> float:
         return float(np.linalg.norm(times(shape.power(exponent), rows) if shape else rows))
 
-    (models, duals), graph = solution, coupling.graph
-    unbalanced = size(tangents.gradients + graph.divergence @ duals, -0.5)
+    models, duals = solution
+    unbalanced = size(tangents.gradients + coupling.divergence @ duals, -0.5)
     unbalanced += float(np.linalg.norm(tangents.errors))
-    differences = graph.incidence @ models
-    thresholds = (coupling.strengths / scale).astype(models.dtype)
-    strain = differences - coupling.penalty.prox(differences + duals / scale, thresholds)
+    differences = coupling.incidence @ models
+    strain = differences - coupling.prox(differences + duals / scale, scale)
     worst = max(size(models - tangents.points), unbalanced / scale, float(np.linalg.norm(strain)))
     return worst / (size(models) or 1)
 

@@ -8,12 +8,12 @@ from base.arrays import Array, Matrix
 
 FREQUENCIES = 256  # a budget
 #: The kernel is the mean of Gaussians of these widths, since no one width suits all data.
-_WIDTHS = 0.5, 1.0, 2.0  # rule of thumb
+WIDTHS = 0.5, 1.0, 2.0  # rule of thumb
 
 
 def frequencies(rng: np.random.Generator, size: int) -> Array:
     """Draw the frequencies of the random Fourier features, for rows of this size."""
-    return np.asarray(rng.normal(size=(size, FREQUENCIES)) / np.resize(_WIDTHS, FREQUENCIES))
+    return np.asarray(rng.normal(size=(size, FREQUENCIES)) / np.resize(WIDTHS, FREQUENCIES))
 
 
 def kernel_mean(rows: Matrix, frequencies: Array) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from base.arrays import Array, squares
-from strategies.gtv.maths.coupling import Coupling, Penalty
+from base.arrays import Array, lengths, squares
+from strategies.gtv.maths.coupling import Coupling, Penalty, projected
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.smoothing import Quadratics, secants, smooth
 
@@ -17,7 +17,9 @@ _WORK = 1e8
 _ITERATIONS = 10, 1000
 
 
-def interpolate(graph: Graph, penalty: Penalty, models: Array, given: Array) -> Array:
+def interpolate(
+    graph: Graph, penalty: Penalty, models: Array, given: Array, radius: float = 0
+) -> Array:
     """Choose the other models so that the graph's term is least: a weighted mean, or a median.
 
     One that no path leads to from a given model gets their mean.
@@ -25,7 +27,7 @@ def interpolate(graph: Graph, penalty: Penalty, models: Array, given: Array) -> 
     if given.all() or not given.any():
         return models
     models = np.where(reached(graph, given)[:, None], models, models[given].mean(axis=0))
-    coupling = Coupling(graph.keeping(~given[graph.edges].min(axis=1)), penalty, 1.0)
+    coupling = Coupling(graph.keeping(~given[graph.edges].min(axis=1)), penalty, 1.0, radius)
     if not (before := coupling.value(models)):
         return models
     spans = squares(coupling.graph.incidence @ models)
@@ -52,11 +54,12 @@ def fit_to_fixed_neighbours(
     scale: float,
     start: Array,
     iterations: int,
+    radius: float = 0,
 ) -> Array:
     """Minimise each site's objective + sum_j strength_j * phi(w - anchor_j), as `smooth` would.
 
     `anchors` is (sites, neighbours, size), `prox(centres, pulls, starts)` the objectives', and
-    `scale` their typical curvature.
+    `scale` their typical curvature. A `radius` bounds the norm of w.
     """
     sites, strengths = len(anchors), strengths.ravel()
     anchors, owners = anchors.reshape(len(strengths), -1), np.arange(sites).repeat(anchors.shape[1])
@@ -66,17 +69,26 @@ def fit_to_fixed_neighbours(
 
     weights, differences = start, start[owners] - anchors
     duals, ceiling = np.zeros_like(differences), scale
+    # The bound holds w to a copy that is `inside` it, with a stiffness and a dual variable.
+    inside, hold, force = start, scale if radius else 0, np.zeros_like(start)
     for iteration in range(iterations):
         if iteration.bit_count() <= 1:  # ever more rarely, and firmer
             ceiling *= 1.5
             sigma = secants(penalty, strengths, differences, ceiling)[:, None]
-            pulls = by_site(sigma)
-        centres = by_site(sigma * (anchors + differences) - duals) / pulls
+            holds = hold + lengths(force)[:, None] / (radius or 1)
+            pulls = by_site(sigma) + holds
+        centres = (
+            by_site(sigma * (anchors + differences) - duals) + holds * inside - force
+        ) / pulls
         weights = prox(centres.astype(start.dtype), pulls[:, 0], weights)
         mismatch = weights[owners] - anchors - differences
         wanted = differences + mismatch + duals / sigma
         differences = penalty.prox(wanted, strengths / sigma[:, 0])
         duals = sigma * (wanted - differences)
-        if abs(mismatch).max() <= 1e-12 * abs(weights).max():
+        moved = 0
+        if radius:
+            before, inside = inside, projected(weights + force / holds, radius)
+            force, moved = force + holds * (weights - inside), abs(weights - before).max()
+        if max(abs(mismatch).max(), moved) <= 1e-12 * abs(weights).max():
             break
-    return weights
+    return projected(weights, radius)

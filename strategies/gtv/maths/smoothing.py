@@ -1,15 +1,15 @@
 """The server's problem: a quadratic for each site, plus the graph's term.
 
 It is solved by an ADMM on the edges' differences, which needs only the penalty's value and
-proximal map.
+proximal map. Under a bound on the norm, it also projects a copy of each model.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from base.arrays import Array, squares, times
-from strategies.gtv.maths.coupling import Coupling, Penalty, Solution
+from base.arrays import Array, lengths, squares, times
+from strategies.gtv.maths.coupling import Coupling, Penalty, Solution, projected
 from strategies.gtv.maths.graph import Graph, group_means
 from strategies.gtv.maths.systems import system
 
@@ -18,6 +18,8 @@ _RELAXATION = 1.6  # over-relaxation, at OSQP's default
 _FUSED = 3
 #: The iteration at which stiffnesses are first set anew.
 _FIRST_REVIEW = 8
+#: The stiffness of the bound on a model that it does not hold, as a share of a site's. Tuned.
+_SLACK = 1e-3
 #: Up to so many parameters, single entries are made equal too, as `l1` needs.
 _ENTRYWISE = 1000
 
@@ -39,21 +41,27 @@ def smooth(
     """Minimise the quadratics plus the coupling, to about `accuracy` in that objective."""
     graph, penalty, (models, duals) = coupling.graph, coupling.penalty, start
     right = np.asarray(times(sites.metric, sites.points) - sites.gradients, models.dtype)
-    differences, ceiling, review = graph.incidence @ models, _FUSED * sites.scale, 0
+    differences, ceiling, review = coupling.incidence @ models, _FUSED * sites.scale, 0
+    edges, size = len(graph.edges), models.shape[1]
     # `sigma` is ADMM's penalty for each edge, and `scaled` the dual variables divided by it.
     sigma, scaled = np.ones((), models.dtype), duals
     for iteration in range(iterations):
         if iteration == review:  # ever more rarely, so that the iteration converges
             review, duals = max(2 * review, _FIRST_REVIEW), sigma * scaled
-            stiffness = secants(penalty, coupling.strengths, differences, ceiling)
-            solve = system(graph, stiffness, sites.metric, models)
-            sigma = stiffness.astype(models.dtype)[:, None]
-            thresholds = (coupling.strengths / stiffness).astype(models.dtype)
+            stiffness = secants(penalty, coupling.strengths, differences[:edges], ceiling)
+            metric, holds = sites.metric, lengths(duals[edges:])
+            if coupling.radius:  # a Lagrange multiplier is the bound's curvature along the sphere
+                holds = np.where(
+                    holds, holds / coupling.radius + ceiling / _FUSED, _SLACK * sites.scale
+                )
+                metric = metric + np.multiply.outer(holds, np.eye(size) if metric.ndim > 1 else 1)
+            solve = system(graph, stiffness, metric, models)
+            sigma = np.append(stiffness, holds).astype(models.dtype)[:, None]
             scaled = duals / sigma
-        models = solve(right + graph.divergence @ (sigma * (differences - scaled)), models)
-        mismatch = graph.incidence @ models - differences
+        models = solve(right + coupling.divergence @ (sigma * (differences - scaled)), models)
+        mismatch = coupling.incidence @ models - differences
         wanted = differences + _RELAXATION * mismatch + scaled
-        before, differences = differences, penalty.prox(wanted, thresholds)
+        before, differences = differences, coupling.prox(wanted, stiffness)
         scaled, moved = wanted - differences, sigma * (differences - before)
         primal_residual = float(np.vdot(sigma * mismatch, mismatch))
         dual_residual = float(np.vdot(moved, moved)) / sites.scale
@@ -61,7 +69,8 @@ def smooth(
             break
         if iteration + 1 == review and primal_residual > 100 * dual_residual:
             ceiling *= 10  # long chains of equal models agree slowly
-    return Solution(equalised(graph, models, differences), sigma * scaled)
+    models = equalised(graph, models, differences[:edges])
+    return Solution(projected(models, coupling.radius), sigma * scaled)
 
 
 def secants(penalty: Penalty, strengths: Array, differences: Array, ceiling: float) -> Array:

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from base.arrays import Array, Json
-from base.errors import count, listing
-from strategies.engine import Plan, Request, State, ask, together
+from base.errors import FedkinError, count, listing, suggestion
+from data.tables.labels import site_name
+from strategies.engine import Job, Plan, Request, State, ask, together
 from strategies.gtv.maths import partitions, theorem
 from strategies.gtv.maths.graph import group_means
 from strategies.gtv.maths.neighbourhood import reached
@@ -69,7 +71,11 @@ def notes(details: Json) -> list[str]:
         lines.append(f"Not certified; the relative residual is {details['residual']:.1e}.")
     bounded = [row for row in details["theorem"] if row["bound"] is not None]
     largest = max(bounded or details["theorem"], key=lambda row: row["sites"])
-    return [*lines, f"Theorem, for group {largest['group']}: {largest['note']}"]
+    lines.append(f"Theorem, for group {largest['group']}: {largest['note']}")
+    if row := details.get("cluster"):
+        terms = (f"{x} {row[x]:.3g}" for x in theorem.Terms._fields if row[x] is not None)
+        lines.append(f"Theorem, for gtv.cluster: {', '.join(terms)}. {row['note']}")
+    return lines
 
 
 def graph_warnings(fitting: Fitting) -> Iterator[str]:
@@ -133,8 +139,26 @@ def _names(fitting: Fitting, mask: Array) -> list[str]:
     return [*compress(fitting.job.sites, mask)]
 
 
+def named_cluster(job: Job) -> Array:
+    """Return a mask of the sites in `gtv.cluster`, or refuse a name that cannot be in it."""
+    outside = dict.fromkeys(job.sites, True)
+    for name in map(site_name, job.settings.gtv.cluster):
+        if outside.get(name):
+            outside[name] = False
+            continue
+        why = f", which is not a site of this run.{suggestion(name, job.sites)} Correct it."
+        if name in outside:
+            why = " twice. Name each site once."
+        elif name in job.held_out:
+            why = ", which is held out and so not fitted. Remove it, or change data.test-sites."
+        raise FedkinError(f"gtv.cluster names {name!r}{why}")
+    return ~np.array([*outside.values()])
+
+
 def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> Plan[Json]:
-    """Return the `objective` as the sites compute it, and the `theorem`'s terms for each group."""
+    """Return the `objective` as the sites compute it, and the theorem's terms for each group and
+    for the `cluster` that the user named.
+    """
     job, models, coupling = fitting.job, solved.models, fitting.coupling(alpha)
 
     def losses(weights: Array) -> Plan[Array]:
@@ -143,22 +167,34 @@ def diagnose(fitting: Fitting, alpha: float, solved: Solved, groups: Array) -> P
         replies = yield from ask(job, Request(evaluate, {}, each, fitting.losses.options))
         return replies.over("loss", np.full(len(weights), np.nan))
 
-    centres = group_means(models, groups)
-    fitted, common = yield from together(job, "diagnose", [losses(models), losses(centres[groups])])
-    terms = theorem.terms(fitting.graph, alpha, models, groups, centres, common)
-    reason = _why_no_bound(fitting, alpha, solved)
-    rows = []
-    for group, values in enumerate(zip(*(column.tolist() for column in terms), strict=True)):
-        row: Json = {"group": group} | dict(zip(terms._fields, values, strict=True))
+    def bounds(groups: Array) -> Plan[list[Json]]:
+        centres = group_means(models, groups)
+        common = yield from losses(centres[groups])
+        terms = theorem.terms(fitting.graph, alpha, models, groups, centres, common)
+        return [*_rows(terms, _why_no_bound(fitting, alpha, solved))]
+
+    plans: list[Plan[Any]] = [losses(models), bounds(groups)]
+    if (named := named_cluster(job)).any():
+        plans.append(bounds(np.where(named, 0, 1)))
+    fitted, rows, *cluster = yield from together(job, "diagnose", plans)
+    details: Json = {
+        "objective": _nan_as_none(float(fitted.sum()) + coupling.value(models)),
+        "theorem": [{"group": group} | row for group, row in enumerate(rows)],
+    }
+    if cluster:
+        details["cluster"] = {"members": _names(fitting, named)} | cluster[0][0]
+    return details
+
+
+def _rows(terms: theorem.Terms, reason: str) -> Iterator[Json]:
+    """Yield each group's terms, with a note on its bound. A `reason` rules every bound out."""
+    for values in zip(*(column.tolist() for column in terms), strict=True):
+        row: Json = dict(zip(terms._fields, values, strict=True))
         if why := reason or _why_no_bound_for_group(row):
             row |= {"bound": None, "note": f"The bound does not apply: {why}."}
         else:
             row["note"] = _looseness(row)
-        rows.append(row | {"epsilon": _nan_as_none(row["epsilon"])})
-    return {
-        "objective": _nan_as_none(float(fitted.sum()) + coupling.value(models)),
-        "theorem": rows,
-    }
+        yield row | {"epsilon": _nan_as_none(row["epsilon"])}
 
 
 def _why_no_bound(fitting: Fitting, alpha: float, solved: Solved) -> str:

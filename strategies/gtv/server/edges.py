@@ -31,7 +31,7 @@ def given_graph(job: Job) -> Graph:
     if not path.is_file():
         raise FedkinError(
             f"gtv.graph names {path}, which is not a file. "
-            "Give an edge file, or one of coordinates, models, gradients, mmd and kl."
+            "Give an edge file, or one of coordinates, models, gradients, mmd, mmd-test and kl."
         )
     return _read(path, file_digest(path), sites, job.settings.data.settle(_READING, stem(path)))
 

@@ -58,14 +58,15 @@ class Fitting:
         """
         if alpha == math.inf:
             return self.tying(np.zeros(self.graph.sites, int))
-        return Coupling(
-            self.graph.keeping(alpha * self.graph.weights > 0), self.penalty, alpha or 1.0
-        )
+        graph = self.graph.keeping(alpha * self.graph.weights > 0)
+        return Coupling(graph, self.penalty, alpha or 1.0, self.job.settings.gtv.radius)
 
     def tying(self, groups: Array) -> Coupling:
         """Return a coupling that allows one model for each group."""
         strength = _TIGHT * self.losses.curvature * self.losses.distance
-        return Coupling(Graph.stars(groups), PENALTIES["l2"], strength)
+        return Coupling(
+            Graph.stars(groups), PENALTIES["l2"], strength, self.job.settings.gtv.radius
+        )
 
     @cached_property
     def balance(self) -> float:
@@ -103,7 +104,9 @@ class Fitting:
             state = yield SOLVERS[solver](self.job, self.losses, coupling, start, effort)
         # Sites without rows hardly show in a weak coupling's objective, so solvers neglect them.
         links = coupling if len(coupling.strengths) else self.coupling(1)
-        models = interpolate(links.graph, links.penalty, state["models"], self.losses.labelled)
+        models = interpolate(
+            links.graph, links.penalty, state["models"], self.losses.labelled, links.radius
+        )
         return Solved(models, state)
 
     def _on_summaries(self, coupling: Coupling, effort: Effort, start: Solution) -> Solution:

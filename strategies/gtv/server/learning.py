@@ -1,4 +1,4 @@
-"""Learning the graph from the sites' rows, in each of four ways."""
+"""Learning the graph from the sites' rows, in each of five ways."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from base.arrays import Array, Json, solve_each
 from strategies.engine import Plan, Request, ask
-from strategies.gtv.maths import distributions
+from strategies.gtv.maths import distributions, two_sample
 from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbours import closest, join_alike, nearest, union
@@ -69,6 +69,14 @@ def _by_mmd(fitting: Fitting) -> Plan[Graph]:
     return _joined(fitting, own["point"])
 
 
+def _by_mmd_test(fitting: Fitting) -> Plan[Graph]:
+    """Join sites as `_by_mmd` does, unless the aggregated MMD test tells their rows apart."""
+    options = (yield from _scales(fitting)) | {"test": True}
+    own = yield from ask_all(fitting.job, summaries.embed, options)
+    graph = _joined(fitting, own["point"])
+    return graph.keeping(~two_sample.rejects(own["point"], own["null"], graph.edges))
+
+
 def _by_kl(fitting: Fitting) -> Plan[Graph]:
     """Join sites by the symmetric KL divergence between Gaussians fitted to their rows."""
     job, losses = fitting.job, fitting.losses
@@ -82,7 +90,13 @@ def _by_kl(fitting: Fitting) -> Plan[Graph]:
 
 #: Each joins only the sites that have labels.
 LEARNERS: dict[str, Callable[[Fitting], Plan[Graph]]]
-LEARNERS = {"models": _by_models, "gradients": _by_updates, "mmd": _by_mmd, "kl": _by_kl}
+LEARNERS = {
+    "models": _by_models,
+    "gradients": _by_updates,
+    "mmd": _by_mmd,
+    "mmd-test": _by_mmd_test,
+    "kl": _by_kl,
+}
 
 
 def _scales(fitting: Fitting) -> Plan[Json]:

@@ -98,7 +98,8 @@ class Losses:
         # Models differ less in a direction in which the objectives curve more.
         stiffness = [coupling.site_stiffness(self.distance / x**0.5, size) for x in curvatures]
         rho = self.rho * curvatures
-        most = _MOST_PULL * np.column_stack(stiffness) + FAINT * rho
+        # A bound on the norm may have to hold a site firmly, however weak its edges are.
+        most = _MOST_PULL * np.column_stack(stiffness) + (1 if coupling.radius else FAINT) * rho
         sizes = most * rho / (most + rho) * np.where(self.labelled, 1, FAINT)[:, None]
         return Metric(sizes, self.shape.axes if self.shape else None)
 

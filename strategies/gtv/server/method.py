@@ -60,6 +60,16 @@ class GTVMin(Method):
                 f"gtv.solver=fedgd needs a bound on the curvature, and the loss of "
                 f"task={self.job.schema.target.task} has none. Set gtv.solver=admm."
             )
+        if gtv.delay and not SOLVERS[gtv.solver].delayed:
+            raise FedkinError(
+                f"gtv.solver={gtv.solver} needs current values from the sites, and gtv.delay makes "
+                "them stale. Set gtv.delay=0, or gtv.solver=admm."
+            )
+        if gtv.radius and gtv.solver == "fedrelax":
+            raise FedkinError(
+                "gtv.solver=fedrelax leaves each step to a site, which does not bound its model's "
+                "norm. Set gtv.radius=0, or gtv.solver=admm."
+            )
         if gtv.graph == "coordinates" and not settings.data.coordinates:
             raise FedkinError(
                 "gtv.graph=coordinates needs the sites' places. "
@@ -67,11 +77,12 @@ class GTVMin(Method):
             )
         if gtv.edge_file:
             given_graph(self.job)
+        account.named_cluster(self.job)
 
     def fit(self) -> Plan[Fit]:
         job, alpha = self.job, self.job.settings.gtv.alpha
-        # These two graphs are learned at the sites, from rows that no summary's fold matches.
-        searching = alpha == "auto" and job.settings.gtv.graph not in ("mmd", "kl")
+        # These graphs are learned at the sites, from rows that no summary's fold matches.
+        searching = alpha == "auto" and job.settings.gtv.graph not in ("mmd", "mmd-test", "kl")
         holdout = (yield from self.summarised()) if searching or self.warm_start else None
         holdout = holdout if holdout and holdout.training.rows.any() else None
         search, final, places = yield from prepare(job, holdout)
@@ -134,7 +145,8 @@ class GTVMin(Method):
             start = solution_of(ahead.state.arrays)
         usual = WARM_ROUNDS if self.warm_start else _EXACT_ROUNDS
         usual = math.ceil(usual / settings.participation) if exact else ROUNDS
-        effort = Effort(settings.rounds_or(usual), settings.gtv.tolerance)
+        delay = settings.gtv.delay
+        effort = Effort(settings.rounds_or(usual * (delay + 1)), settings.gtv.tolerance, delay)
         if self.warm_start and "gtv.tolerance" not in settings.changed():
             effort = effort._replace(tolerance=_WARM_TOLERANCE)
         solver = settings.gtv.solver if alpha < math.inf else fitting.quick_solver

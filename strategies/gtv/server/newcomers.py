@@ -60,7 +60,8 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     edges = np.column_stack([owners, chosen.ravel()])
     both = np.concatenate([models, models[chosen].mean(axis=1)])
     stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
-    fitted = interpolate(stars, PENALTIES[job.settings.gtv.penalty], both, given)[len(models) :]
+    gtv = job.settings.gtv
+    fitted = interpolate(stars, PENALTIES[gtv.penalty], both, given, gtv.radius)[len(models) :]
     fitted[lost] = models.mean(axis=0)
     if terms["alpha"] is not None:
         each = {"start": fitted, "anchors": models[chosen], "strengths": terms["alpha"] * weights}

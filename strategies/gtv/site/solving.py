@@ -166,9 +166,10 @@ def fit_newcomer(job: Job, objectives: Objectives, given: Given) -> dict[str, Ar
     weights, labelled = given["start"], objectives.counts[:, None] > 0
     if labelled.any():
         iterations = _EXACT_ITERATIONS if isinstance(job.model, Linear) else ROUNDS
-        around = given["anchors"], PENALTIES[job.settings.gtv.penalty], given["strengths"]
+        gtv = job.settings.gtv
+        around = given["anchors"], PENALTIES[gtv.penalty], given["strengths"]
         fitted = fit_to_fixed_neighbours(
-            objectives.prox, *around, given["scale"], weights, iterations
+            objectives.prox, *around, given["scale"], weights, iterations, gtv.radius
         )
         weights = np.where(labelled, fitted, weights)
     return {"weights": weights}

@@ -8,7 +8,7 @@ from data.schema.splits import Use
 from data.sites import Rows, Site
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Amount, Flag, Size
-from strategies.gtv.maths import distributions
+from strategies.gtv.maths import distributions, two_sample
 from strategies.gtv.maths.neighbours import on_sphere
 from strategies.gtv.site.objectives import OBJECTIVES, Objectives, on_objectives, rows_of
 from strategies.shared.sketch import sketch
@@ -83,15 +83,24 @@ def sum_moments(job: Job, site: Site, given: Given) -> Part:
     return Part(sums=means | {"squares": squares})
 
 
-@declare("gtv.embed", _SCALED, own=f"point[{2 * distributions.FREQUENCIES}]")
+@declare(
+    "gtv.embed",
+    _SCALED | Inputs(options={"test?": Flag}),
+    own=f"point[{2 * distributions.FREQUENCIES}], null[2, {len(distributions.WIDTHS)}] if test",
+)
 def embed(job: Job, site: Site, given: Given) -> Part:
     """Embed the site's distribution, for the maximum mean discrepancy.
 
-    Reveals the kernel mean of the rows and targets, against which a guess can be tested.
+    Reveals the kernel mean of the rows and targets, against which a guess can be tested. For
+    `gtv.graph=mmd-test`, also that mean's variance and a critical value at each kernel width.
     """
     rows = side_by_side(_scaled(job, site, given))
     frequencies = distributions.frequencies(job.rng("frequencies"), rows.shape[1])
-    return Part({"point": distributions.kernel_mean(rows, frequencies)})
+    own = {"point": distributions.kernel_mean(rows, frequencies)}
+    if given.get("test"):
+        people, rng = rows_of(site, given["rows"]).people, job.rng("bootstrap", site.name)
+        own["null"] = two_sample.null(rows, people, frequencies, rng)
+    return Part(own)
 
 
 @declare(

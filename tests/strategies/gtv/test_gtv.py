@@ -137,6 +137,70 @@ def test_the_diagnosis_says_where_the_bound_applies(run, way, word):
         assert row["bound"] is None if way else row["error"] < row["bound"]
 
 
+@pytest.mark.parametrize("s", [0.1, 0.5])
+def test_a_named_pair_matches_the_closed_form_of_two_sites(run, s):
+    sites = [(np.empty((1, 0)), np.array([y])) for y in (3.0, 7.0, -3.0)]
+    with as_settings(Pooled(sites, np.array([[0, 2, 2]]), "squared", s / 2, ridge=0)) as settings:
+        saved = run(settings, gtv={"tolerance": 1e-13, "cluster": "s00002,s00000"})
+    row = saved.result["details"]["cluster"]
+    assert row["members"] == ["s00000", "s00002"]
+    assert row["error"] / row["bound"] == pytest.approx(2 * s / (1 + 2 * s) ** 2, rel=1e-4)
+    terms = "sites 2, lambda_2 4, boundary 0, epsilon 18, R 7"
+    assert f"Theorem, for gtv.cluster: {terms}, error" in " ".join(saved.summary().split())
+
+
+@pytest.mark.parametrize("radius", [0, 1.5])
+def test_a_named_clusters_terms_are_those_of_the_pooled_problem(run, radius):
+    problem = replace(three_blocks(3, rows=10), penalty="squared", alpha=0.3, radius=radius)
+    problem.edges[:, 2] = np.random.default_rng(0).uniform(0.5, 2, len(problem.edges))
+    inside = np.isin(range(60), range(5, 20))  # not a group that the run finds
+    with as_settings(problem) as settings:
+        gtv = {"tolerance": 1e-12, "cluster": [*map(name, np.flatnonzero(inside))]}
+        row = run(settings, gtv=gtv).result["details"]["cluster"]
+
+    models, adjacency = problem.solve(), np.zeros((60, 60))
+    adjacency[*problem.edges[:, :2].T.astype(int)] = problem.edges[:, 2]
+    own, centre = (adjacency + adjacency.T)[inside], models[inside].mean(axis=0)
+    alone = Pooled(problem.sites[5:20], np.empty((0, 3)))
+    terms = {
+        "lambda_2": np.linalg.eigvalsh(np.diag(own[:, inside].sum(axis=1)) - own[:, inside])[1],
+        "boundary": own[:, ~inside].sum(),
+        "epsilon": alone.objective(np.tile(centre, (15, 1))),
+        "R": radius or np.linalg.norm(models[~inside], axis=1).max(),
+        "error": np.sum((models[inside] - centre) ** 2),
+    }
+    leak = 0.3 * terms["boundary"] * 2 * (centre @ centre + terms["R"] ** 2)
+    terms["bound"] = (terms["epsilon"] + leak) / (0.3 * terms["lambda_2"])
+    assert {term: row[term] for term in terms} == pytest.approx(terms, rel=1e-3)
+    assert row["error"] < row["bound"]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "word"),
+    [("s00000,s00002", "not connected"), ("s00001", "one site"), ("s00000,s00001,s00002", "times")],
+)
+def test_a_named_cluster_is_told_whether_the_bound_applies(run, cluster, word):
+    sites = [(np.empty((1, 0)), np.array([y])) for y in (3.0, 7.0, -3.0)]
+    with as_settings(Pooled(sites, np.array([[0, 1, 1], [1, 2, 1]]), "squared")) as settings:
+        row = run(settings, {"gtv.cluster": cluster}).result["details"]["cluster"]
+    assert word in row["note"]
+    assert (row["bound"] is None) == (word != "times")
+
+
+def test_a_cluster_with_a_bad_name_is_refused_before_any_fit(run, monkeypatch):
+    settings = as_file(regressions([[1, 0]] * 4)) | {"strategy": "gtv", "data.test-sites": 0.25}
+    (held,) = [site for site, x in run(settings).result["sites"].items() if x.get("held_out")]
+    fitted = "s00" if held != "s00" else "s01"
+    monkeypatch.setattr("strategies.gtv.server.method.GTVMin.fit", None)
+    for cluster, message in {
+        fitted.upper(): f"not a site of this run. Did you mean '{fitted}'",
+        f"{fitted},{fitted}": f"names '{fitted}' twice",
+        f"{fitted},{held}": f"names '{held}', which is held out",
+    }.items():
+        with pytest.raises(FedkinError, match=message):
+            run(settings, {"gtv.cluster": cluster})
+
+
 @pytest.fixture
 def stations():
     """Two towns, with a model each."""

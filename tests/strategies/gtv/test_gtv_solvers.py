@@ -46,15 +46,18 @@ def problem_on(edges, logistic=False, rows=(12, 30, 2, 9, 20, 15), inputs=2, **f
     return Pooled(sites, edges, **{"alpha": 0.2, "ridge": 0.05, "logistic": logistic} | fields)
 
 
-def solve(problem, solver="admm", tolerance=1e-10, rounds=1000, participation=1, absent=()):
+def solve(
+    problem, solver="admm", tolerance=1e-10, rounds=1000, participation=1, absent=(), delay=0
+):
     """Solve the problem on its arrays."""
     settings = {"model.name": "linear", "model.ridge": problem.ridge}
     settings |= {"gtv.penalty": problem.penalty, "participation": participation}
+    settings["gtv.radius"] = problem.radius
     job, sites = sites_of(problem.sites, settings, problem.logistic)
     graph = Graph(len(sites), problem.edges[:, :2].astype(int), problem.edges[:, 2].astype(float))
     losses = carry_out(survey(job, "all"), sites)
     fitting = Fitting(job, losses, graph, PENALTIES[problem.penalty], job.initial_weights())
-    plan = fitting.solve(fitting.coupling(problem.alpha), solver, Effort(rounds, tolerance))
+    plan = fitting.solve(fitting.coupling(problem.alpha), solver, Effort(rounds, tolerance, delay))
     models, state = carry_out(plan, sites, absent)
     return SimpleNamespace(
         models=models,
@@ -256,6 +259,9 @@ def test_a_network_is_coupled_by_inexact_steps(run, networks, solver, penalty):
         ({"gtv.solver": "fedrelax"}, "fedrelax stalls.*gtv.penalty=l2"),
         ({"gtv.solver": "newton", "model.name": "mlp"}, "for linear models of at most 128"),
         ({"gtv.solver": "newton", "participation": 0.5}, "Set participation=1"),
+        ({"gtv.solver": "newton", "gtv.delay": 1}, "newton needs current.*Set gtv.delay=0"),
+        ({"gtv.solver": "primal-dual", "gtv.delay": 1}, "primal-dual needs current values"),
+        ({"gtv.solver": "fedrelax", "gtv.penalty": "squared", "gtv.radius": 1}, "Set gtv.radius=0"),
     ],
 )
 def test_what_a_solver_cannot_do_is_refused(run, settings, message):

@@ -25,7 +25,7 @@ class ADMM(Solver):
     `centres` is the next v, and `answered` the one that each site last answered.
     """
 
-    name = "admm"
+    name, delayed = "admm", "centres"
 
     def __init__(
         self, job: Job, losses: Losses, coupling: Coupling, start: Solution, effort: Effort
@@ -50,11 +50,14 @@ class ADMM(Solver):
         return State(arrays | mine)
 
     def request(self, state: State) -> Request:
-        return self.solving(state["centres"], self._pulls, state["points"])
+        return self.solving(self._centres(state), self._pulls, state["points"])
+
+    def _centres(self, state: State) -> Array:
+        return self.stale(state, np.arange(len(self.job.sites))) if self.delay else state["centres"]
 
     def advance(self, state: State, replies: Replies) -> dict[str, Array]:
-        root, exact = self._root, self.losses.exact
-        tangents = self.solved(state, replies, state["centres"], self._pulls)
+        root, exact, sent = self._root, self.losses.exact, self._centres(state)
+        tangents = self.solved(state, replies, sent, self._pulls)
         solution = smooth(
             self.coupling,
             Quadratics(tangents.points, tangents.gradients, self._pulls, self._scale),
@@ -63,8 +66,8 @@ class ADMM(Solver):
             iterations=_EXACT_ITERATIONS if exact else _ROUGH_ITERATIONS,
         )
         answered, step = state["answered"].copy(), solution.models - tangents.points
-        answered[replies.index] = state["centres"][replies.index]
-        if exact and len(replies.index) == len(answered):
+        answered[replies.index] = sent[replies.index]
+        if exact and not self.delay and len(replies.index) == len(answered):
             point, step = times(root, answered), times(root, self._relaxations * step)
             mixed, past, steps = accelerate(state["past"], state["steps"], point, step)
             centres = times(self._inverse_root, mixed)

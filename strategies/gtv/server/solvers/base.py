@@ -16,10 +16,12 @@ from strategies.gtv.site.objectives import is_small
 
 
 class Effort(NamedTuple):
-    """When a solver stops: after so many rounds, or at this gap or residual."""
+    """How a solver runs: for so many rounds, or until this gap or residual."""
 
     rounds: int
     tolerance: float
+    delay: int = 0
+    """The bound on asynchrony, in rounds."""
 
 
 class Solver(Phase):
@@ -27,9 +29,16 @@ class Solver(Phase):
 
     The state holds a `Solution` and the sites' last `Tangents`. The last state holds only the
     `Solution`.
+
+    A `delay` simulates the partially asynchronous model of Bertsekas and Tsitsiklis. A site updates
+    in random rounds, at least once in any `delay + 1`, from values that are up to `delay` rounds
+    old. The state then also holds those `earlier` values. The certificate holds at any age.
     """
 
     squared_only: ClassVar[bool] = False
+    delayed: ClassVar[str] = ""
+    """The array of the state that reaches the sites late. Without one, a delay is refused."""
+    delay = 0
 
     def __init__(
         self, job: Job, losses: Losses, coupling: Coupling, start: Solution, effort: Effort
@@ -37,6 +46,8 @@ class Solver(Phase):
         super().__init__(job, effort.rounds)
         self.losses, self.coupling, self.start = losses, coupling, start
         self.tolerance = effort.tolerance
+        if effort.delay:  # a further attribute would change the fingerprints in old checkpoints
+            self.delay = effort.delay
         self._smoothing, self._options = losses.smoothing(coupling), losses.options
         if losses.bounds and losses.bounds.certifiable and losses.bounds.intercepts:
             self._options["curvature"] = True  # a classifier's certificate needs it
@@ -48,12 +59,14 @@ class Solver(Phase):
     def begin(self) -> State:
         # Until a site answers, it is taken to balance the duals on it, with an unbounded error.
         models, duals = self.start
-        zeros, divergence = np.zeros(len(models)), self.coupling.graph.divergence @ duals
+        zeros, divergence = np.zeros(len(models)), self.coupling.divergence @ duals
         tangents = Tangents(models, zeros, -divergence, zeros + np.inf, zeros)
         return State(self.start._asdict() | tangents._asdict())
 
     def update(self, state: State, replies: Replies) -> State:
-        arrays = state.arrays | self.advance(state, replies)
+        arrays = state.arrays | self.advance(state, self._awake(state, replies))
+        if self.delay:
+            arrays["earlier"] = self._versions(state)[: self.delay]
         metrics = self._progress(solution_of(arrays), tangents_of(arrays))
         converged = metrics.get("gap", metrics.get("residual", np.inf)) <= self.tolerance
         if converged or state.round + 1 >= self.rounds:
@@ -63,6 +76,26 @@ class Solver(Phase):
             loss = metrics["objective"] / max(int(self.losses.labelled.sum()), 1)
             info["losses"] = [*state.info.get("losses", []), loss]
         return State(arrays, info, metrics, converged)
+
+    def stale(self, state: State, sites: Array) -> Array:
+        """Return these sites' rows of the `delayed` array, each as it was a random time ago."""
+        versions = self._versions(state)
+        ages = self.job.rng("ages", round=state.round).integers(len(versions), size=len(sites))
+        return np.asarray(versions[ages, sites])
+
+    def _versions(self, state: State) -> Array:
+        """Return the `delayed` array of this round and of the last few, the newest first."""
+        now = state[self.delayed][None]
+        return np.concatenate([now, state.arrays.get("earlier", now[:0])])
+
+    def _awake(self, state: State, replies: Replies) -> Replies:
+        """Keep the replies of the sites that update in this round: by a coin, or as it is due."""
+        if not self.delay:
+            return replies
+        coins = self.job.rng("awake", round=state.round).random(len(self.job.sites)) < 0.5
+        kept = coins[replies.index] | ((replies.index + state.round) % (self.delay + 1) == 0)
+        own = {name: rows[kept] for name, rows in replies.own.items()}
+        return Replies(replies.index[kept], own, {}, [])
 
     def solving(self, centres: Array, pulls: Array, starts: Array) -> Request:
         """Ask each site for its proximal step."""

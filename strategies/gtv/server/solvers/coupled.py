@@ -4,8 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, times
 from strategies.engine import Replies, Request, State
+from strategies.gtv.maths.coupling import projected
 from strategies.gtv.maths.smoothing import equalised
 from strategies.gtv.server.losses import FAINT
 from strategies.gtv.server.solvers.base import Solver
@@ -16,10 +17,11 @@ class _Averaging(Solver):
     """The solvers that draw a site to the weighted mean of its neighbours' models.
 
     The squared penalty does just that when the neighbours are held fixed. With any other penalty,
-    such steps stall away from the optimum.
+    such steps stall away from the optimum. With strongly convex objectives, a step shrinks the
+    largest distance of any site from its optimum, so these solvers converge under any delay.
     """
 
-    squared_only = True
+    squared_only, delayed = True, "models"
 
     @cached_property
     def pulls(self) -> Array:
@@ -27,7 +29,13 @@ class _Averaging(Solver):
         return np.asarray(np.maximum(pulls, FAINT * self.losses.rho), self.job.model.dtype)
 
     def centres(self, state: State) -> Array:
-        return self.coupling.graph.neighbour_means(state["models"]).astype(self.job.model.dtype)
+        graph, models = self.coupling.graph, state["models"]
+        means = graph.neighbour_means(models)
+        if self.delay:  # each direction of an edge has a delay of its own
+            sites, others = graph.edges.ravel(), graph.edges[:, ::-1].ravel()
+            shares = graph.weights.repeat(2) / graph.degrees[sites]
+            np.add.at(means, sites, times(shares, self.stale(state, others) - models[others]))
+        return means.astype(self.job.model.dtype)
 
     def moved(self, state: State, replies: Replies, weights: Array) -> dict[str, Array]:
         """Return the solution in which the sites that answered have these `weights`."""
@@ -65,7 +73,12 @@ class FedGD(_Averaging):
         lr = self.losses.lr or learning_rates(self.job)[0]
         smoothness = bounds.smoothness[:, None] if bounds else 1 / lr
         stepped = models - gradients / (smoothness + pulls)
-        return tangents._asdict() | self.moved(state, replies, stepped)
+        inside = projected(stepped, self.coupling.radius)
+        moved = self.moved(state, replies, inside)
+        if self.coupling.radius:  # the bound's dual variables are the forces that it resisted
+            forces = (smoothness + pulls) * (stepped - inside)
+            moved["duals"] = np.vstack([moved["duals"], forces], dtype=models.dtype)
+        return tangents._asdict() | moved
 
 
 class PrimalDual(Solver):
@@ -83,14 +96,14 @@ class PrimalDual(Solver):
         share = len(replies.index) / len(before)
         ahead = tangents.points + (tangents.points - before) / share
         steps = self._steps * 2 * share / (1 + share)
-        wanted = state["duals"] / steps[:, None] + coupling.graph.incidence @ ahead
-        kept = coupling.penalty.prox(wanted, coupling.strengths / steps)
+        wanted = state["duals"] / steps[:, None] + coupling.incidence @ ahead
+        kept = coupling.prox(wanted, coupling.split(steps)[0])
         duals = (steps[:, None] * (wanted - kept)).astype(before.dtype)
-        models = equalised(coupling.graph, tangents.points, kept)
-        return tangents._asdict() | {"models": models, "duals": duals}
+        models = equalised(coupling.graph, tangents.points, coupling.split(kept)[0])
+        return tangents._asdict() | {"models": projected(models, coupling.radius), "duals": duals}
 
     def _centres(self, state: State) -> Array:
-        divergence = self.coupling.graph.divergence @ state["duals"]
+        divergence = self.coupling.divergence @ state["duals"]
         return np.asarray(state["points"] - divergence / self._pulls[:, None])
 
     @cached_property
@@ -98,12 +111,13 @@ class PrimalDual(Solver):
         """Each edge's dual step size.
 
         A weak edge's follows its stiffness. A strong one's is bounded, or it would freeze its
-        sites.
+        sites. The bound on the norm counts as an infinitely strong edge.
         """
         stiffness = self.coupling.stiffness(self.losses.distance, self.job.model.size)
+        stiffness = np.append(stiffness, np.full(len(self.start.duals) - len(stiffness), np.inf))
         return np.asarray(1 / (1 / (2 * stiffness) + 2 / self.losses.rho))
 
     @cached_property
     def _pulls(self) -> Array:
-        pulls = 2 * self.coupling.graph.at_sites(self._steps)
+        pulls = 2 * abs(self.coupling.divergence) @ self._steps
         return np.asarray(np.maximum(pulls, FAINT * self.losses.rho), self.job.model.dtype)
