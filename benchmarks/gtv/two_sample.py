@@ -17,7 +17,7 @@ _KINDS = "same", "same, binary", "same, 4 rows a person", "shifted", "other weig
 def drawn(rng: np.random.Generator, kind: str, people: int, second: bool) -> tuple[Array, Array]:
     """Return a site's rows, scaled as in a run, and their people. The `second` site may differ."""
     visits = 4 if "person" in kind else 1
-    x = rng.normal(size=(people, _INPUTS)).repeat(visits, axis=0)
+    x: Array = rng.normal(size=(people, _INPUTS)).repeat(visits, axis=0)
     x = 0.95 * x + 0.3 * rng.normal(size=x.shape) + 0.5 * (second and kind == "shifted")
     y = (2 * x[:, int(second and kind == "other weights")] + 0.5 * rng.normal(size=len(x))) / 2.06
     if "binary" in kind:

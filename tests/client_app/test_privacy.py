@@ -167,7 +167,7 @@ def ward(seed, rows=40, slope=1.0):
     )
 
 
-def nodes(frames, folder="sites", least=5):
+def nodes(frames, folder="sites", least=5, **limits):
     """Write a file for each site, and return a grid of nodes that hold one each."""
     Path(folder).mkdir(parents=True)
     configs = []
@@ -177,7 +177,7 @@ def nodes(frames, folder="sites", least=5):
         else:
             frame.to_csv(path := Path(folder, f"{site}.csv"), index=False)
         own = {"min-rows": least} if least else {}
-        configs.append({"site": site, "data": str(path.absolute())} | own)
+        configs.append({"site": site, "data": str(path.absolute())} | own | limits)
     return Recorder(configs)
 
 
@@ -307,6 +307,15 @@ def recorded(tmp_path_factory):
     with pytest.raises(FedkinError, match="has no column"):
         carry_out("fedavg", nodes({"a": ward(0)}, folder / "bad"), {"data.target": "absent"})
     return fields, steps
+
+
+def test_the_mmd_test_adds_six_numbers_to_a_kernel_mean_and_so_needs_no_summaries(run):
+    sent = {}
+    for graph in "mmd", "mmd-test":
+        grid = nodes({"a": ward(0), "b": ward(1)}, graph, summaries=False)
+        saved = run(AT_NODES, strategy="gtv", gtv={"graph": graph, "alpha": 0.1}, grid=grid)
+        sent[graph] = saved.history.query("phase == 'embed'")["bytes_up"].item()
+    assert sent["mmd-test"] - sent["mmd"] == 2 * 6 * 8
 
 
 @pytest.mark.xdist_group("recorded")

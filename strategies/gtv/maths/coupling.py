@@ -115,8 +115,10 @@ class Coupling:
     @cached_property
     def incidence(self) -> sparse.csr_array:
         """The graph's B and, under a bound, the identity below it."""
-        bounded = sparse.eye_array(self.graph.sites * (self.radius > 0), self.graph.sites)
-        return sparse.vstack([self.graph.incidence, bounded], "csr", np.float32)
+        if not self.radius:
+            return self.graph.incidence
+        blocks = [self.graph.incidence, sparse.eye_array(self.graph.sites)]
+        return sparse.vstack(blocks, "csr", np.float32)
 
     @cached_property
     def divergence(self) -> sparse.csr_array:

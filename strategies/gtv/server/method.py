@@ -30,6 +30,8 @@ _EXACT_ROUNDS = 1000
 _WARM_TOLERANCE = 1e-3
 #: The effort for the solution on summaries, and its share of the tolerance. Budgets.
 _ON_SUMMARIES, _ON_SUMMARIES_MARGIN = 250, 1e-3
+#: Well below this, the squares of a network's weights underflow.
+_LEAST_RADIUS = 1e-12
 
 
 class GTVMin(Method):
@@ -64,6 +66,11 @@ class GTVMin(Method):
             raise FedkinError(
                 f"gtv.solver={gtv.solver} needs current values from the sites, and gtv.delay makes "
                 "them stale. Set gtv.delay=0, or gtv.solver=admm."
+            )
+        if 0 < gtv.radius < _LEAST_RADIUS:
+            raise FedkinError(
+                f"gtv.radius={gtv.radius:g} is too small to compute with. "
+                f"Give at least {_LEAST_RADIUS:g}, or 0 for no bound."
             )
         if gtv.radius and gtv.solver == "fedrelax":
             raise FedkinError(

@@ -262,6 +262,7 @@ def test_a_network_is_coupled_by_inexact_steps(run, networks, solver, penalty):
         ({"gtv.solver": "newton", "gtv.delay": 1}, "newton needs current.*Set gtv.delay=0"),
         ({"gtv.solver": "primal-dual", "gtv.delay": 1}, "primal-dual needs current values"),
         ({"gtv.solver": "fedrelax", "gtv.penalty": "squared", "gtv.radius": 1}, "Set gtv.radius=0"),
+        ({"gtv.radius": 1e-300}, "too small to compute with. Give at least 1e-12"),
     ],
 )
 def test_what_a_solver_cannot_do_is_refused(run, settings, message):

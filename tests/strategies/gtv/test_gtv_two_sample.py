@@ -9,7 +9,7 @@ from strategies.gtv.maths import distributions, two_sample
 from support import as_file, regressions
 
 
-def shares_rejected(sites):
+def share_rejected(sites):
     """Test every pair of sites, given their rows and people."""
     rng = np.random.default_rng(0)
     frequencies = distributions.frequencies(rng, sites[0][0].shape[1])
@@ -23,13 +23,13 @@ def shares_rejected(sites):
 def test_it_holds_its_level(kind):
     rng = np.random.default_rng(1)
     sites = [drawn(rng, kind, people, False) for people in [10, 25, 40, 120] * 30]
-    assert 0.01 < shares_rejected(sites) < 0.06
+    assert 0.01 < share_rejected(sites) < 0.06
 
 
 def test_a_persons_rows_must_not_count_as_independent():
     rng = np.random.default_rng(1)
     sites = [(drawn(rng, "4 rows a person", 10, False)[0], np.arange(40)) for _ in range(10)]
-    assert shares_rejected(sites) > 0.5
+    assert share_rejected(sites) > 0.5
 
 
 def test_it_has_most_of_the_power_of_the_test_on_pooled_rows():
@@ -41,9 +41,9 @@ def test_tiny_sites_are_never_told_apart_and_constant_ones_only_if_they_differ()
     def sites(*values, rows):
         return [(np.full((rows + at, 2), x), np.arange(rows + at)) for at, x in enumerate(values)]
 
-    assert shares_rejected(sites(0.0, 9.0, rows=0)) == shares_rejected(sites(0.0, 9.0, rows=5)) == 0
-    assert shares_rejected(sites(0.3, 0.3, rows=7)) == 0
-    assert shares_rejected(sites(0.3, 0.4, rows=7)) == 1
+    assert share_rejected(sites(0.0, 9.0, rows=0)) == share_rejected(sites(0.0, 9.0, rows=5)) == 0
+    assert share_rejected(sites(0.3, 0.3, rows=7)) == 0
+    assert share_rejected(sites(0.3, 0.4, rows=7)) == 1
 
 
 def test_the_graph_falls_into_the_planted_clusters_where_distances_alone_join_them(run):
