@@ -17,9 +17,10 @@ _KINDS = "same", "same, binary", "same, 4 rows a person", "shifted", "other weig
 def drawn(rng: np.random.Generator, kind: str, people: int, second: bool) -> tuple[Array, Array]:
     """Return a site's rows, scaled as in a run, and their people. The `second` site may differ."""
     visits = 4 if "person" in kind else 1
-    x: Array = rng.normal(size=(people, _INPUTS)).repeat(visits, axis=0)
+    x = rng.normal(size=(people, _INPUTS)).repeat(visits, axis=0)
     x = 0.95 * x + 0.3 * rng.normal(size=x.shape) + 0.5 * (second and kind == "shifted")
-    y = (2 * x[:, int(second and kind == "other weights")] + 0.5 * rng.normal(size=len(x))) / 2.06
+    y: Array = x[:, int(second and kind == "other weights")]
+    y = (2 * y + 0.5 * rng.normal(size=len(x))) / 2.06
     if "binary" in kind:
         x, y = 2.5 * (x > 0.84), 2.5 * (y > 0.84)  # a fifth are ones
     return np.column_stack([x / _INPUTS**0.5, y]), np.arange(people).repeat(visits)

@@ -10,7 +10,8 @@ from test_gtv_solvers import CHAIN, PAIRS, WEB, assert_optimal, optimum, problem
 
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import as_settings, models_of
-from strategies.gtv.maths.coupling import PENALTIES
+from strategies.gtv.maths import certificate
+from strategies.gtv.maths.coupling import PENALTIES, Coupling, Solution
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
 
@@ -60,6 +61,17 @@ def test_the_reported_gap_bounds_the_true_one(solver, penalty, tolerance):
     solved = solve(problem, solver, tolerance)
     true_gap = 1 - problem.objective(optimum(problem)) / problem.objective(solved.models)
     assert -1e-8 <= true_gap <= solved.metrics["gap"] + 1e-12 <= tolerance
+
+
+@pytest.mark.parametrize("length", [0.5, 0.99, 1])
+def test_a_model_that_is_held_short_of_the_bound_is_not_certified(length):
+    # One site has the loss (w - 5)^2 and the radius 1. Its dual variable cancels its gradient.
+    coupling = Coupling(Graph.stars(np.zeros(1)), PENALTIES["l2"], 1, radius=1)
+    model, loss, zero = np.full((1, 1), length), (5 - length) ** 2, np.zeros(1)
+    tangents = certificate.Tangents(model, zero + loss, 2 * (model - 5), zero, zero)
+    bounds = certificate.CurvatureBounds(zero + 2, zero + 2, 0)
+    gap = certificate.gap(coupling, Solution(model, 2 * (5 - model)), tangents, bounds)
+    assert 1 - 16 / loss <= gap == pytest.approx(2 * (5 - length) * (1 - length) / loss)
 
 
 @pytest.mark.parametrize("solver", ["admm", "fedgd"])
