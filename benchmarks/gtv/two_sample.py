@@ -19,10 +19,10 @@ def drawn(rng: np.random.Generator, kind: str, people: int, second: bool) -> tup
     visits = 4 if "person" in kind else 1
     x = rng.normal(size=(people, _INPUTS)).repeat(visits, axis=0)
     x = 0.95 * x + 0.3 * rng.normal(size=x.shape) + 0.5 * (second and kind == "shifted")
-    y: Array = x[:, int(second and kind == "other weights")]
+    y = x[:, int(second and kind == "other weights")]
     y = (2 * y + 0.5 * rng.normal(size=len(x))) / 2.06
     if "binary" in kind:
-        x, y = 2.5 * (x > 0.84), 2.5 * (y > 0.84)  # a fifth are ones
+        x, y = (np.where(z > 0.84, 2.5, 0) for z in (x, y))  # a fifth are ones
     return np.column_stack([x / _INPUTS**0.5, y]), np.arange(people).repeat(visits)
 
 
