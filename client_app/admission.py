@@ -147,7 +147,8 @@ def _admit_sum(call: Call, owner: Owner) -> None:
         or job.saved
         or job.held_out
         or job.schema.site_column
-        or "probed" in request.options
+        or job.schema.wild
+        or {"probed", "outliers"} & request.options.keys()
         or (zeros and not job.settings.privacy.private)
     ):
         raise FedkinError("A secure sum must treat all of its sites alike, and this would not.")
@@ -170,6 +171,7 @@ def _admit_release(order: Order) -> None:
         schema.split.person != job.settings.data.person
         or (options["summed"], options["apart"]) != (secure, not secure)
         or schema.embeddings
+        or schema.wild
         or any(isinstance(feature, Product | Sites) for feature in schema.features)
         or (isinstance(schema.target, Quantity) and schema.target.transform)
         or not isinstance(schema.target, Classes | Clusters | Quantity)

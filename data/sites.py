@@ -11,10 +11,10 @@ import numpy as np
 from base.arrays import Array, Matrix, dense
 from base.errors import FedkinError, at_site
 from base.seeds import stream
-from data.schema.encoding import Schema
+from data.schema.encoding import CLIP, Schema
 from data.schema.people import head_count, people_in
 from data.schema.splits import Use
-from data.schema.targets import Classes, Clusters
+from data.schema.targets import Classes, Clusters, Target
 from data.tables.stacked import Stacked, alike
 from data.tables.table import Table
 
@@ -93,6 +93,10 @@ class Site:
     def people(self) -> Array:
         """A number for the person of each row of the table."""
         return self.remember("people", lambda: people_in(self.table, self.schema.split.person))
+
+    @property
+    def target(self) -> Target:
+        return self.schema.target_at(self.name)
 
     @property
     def least_rows(self) -> int:
@@ -177,7 +181,7 @@ class Site:
 
     @property
     def _labels(self) -> Array:
-        return self.remember("labels", lambda: self.schema.target.encode(self.table))
+        return self.remember("labels", lambda: self.target.encode(self.table))
 
     @property
     def _weights(self) -> Array | None:
@@ -187,10 +191,13 @@ class Site:
         return self.schema.split.uses(self.name, self.table)
 
     def _encode(self, uses: tuple[Use, ...]) -> Rows:
-        keep = self.marked(*uses)
+        keep, schema = self.marked(*uses), self.schema
+        # A final score is against the true targets.
+        scored = Use.TEST in uses and schema.split.fold is None
+        clipped = schema.target.name in schema.wild.get(self.name, ()) and not scored
         rows = Rows(
-            self.schema.encode(self.table.take(keep), self.name),
-            self._labels[keep],
+            schema.encode(self.table.take(keep), self.name),
+            np.clip(self._labels[keep], -CLIP, CLIP) if clipped else self._labels[keep],
             weight=None if self._weights is None else self._weights[keep],
             person=self.people[keep] if self.schema.split.person else None,
         )
@@ -199,7 +206,7 @@ class Site:
 
 def in_bulk(sites: Sequence[Site], work: Callable[[Sequence[Site]], list[T]]) -> Iterator[T]:
     """Yield what `work` returns for each site. It gets sites whose tables can be `Stacked`."""
-    marks = [(id(site.schema), site.schema.absent.get(site.name)) for site in sites]
+    marks = [(id(x.schema), x.schema.absent.get(x.name), x.schema.wild.get(x.name)) for x in sites]
     for run in alike([site.table for site in sites], marks):
         results = None
         if len(some := sites[run]) > 1:

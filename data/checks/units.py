@@ -4,13 +4,14 @@ The warnings leave the conversion to the user, because a wrong one would silence
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from statistics import median_low
 
 import numpy as np
 
 from base.errors import listing
 from base.section import as_typed
+from data.schema.encoding import CLIPPED, Rescaling
 from data.schema.moments import Moments
 
 #: The smallest factor between two units that is looked for. Pounds are 2.2 times kilograms.
@@ -72,6 +73,21 @@ def on_wild_target(name: str, sites: Mapping[str, Moments]) -> str | None:
         "spoil the models of all sites that share with it. Check its rows, and name any mark of a "
         "missing value, such as 9999, in data.missing."
     )
+
+
+def on_wild_sites(wild: Mapping[str, Mapping[str, Rescaling]]) -> Iterator[str]:
+    """Say how each wild site's values are treated."""
+    for site, columns in wild.items():
+        if clipped := [name for name, own in columns.items() if own == CLIPPED]:
+            yield (
+                f"{site!r} has outliers in {listing(clipped, 4)}. They are clipped, so that they "
+                "cannot spoil the other sites' models. Correct any that are mistakes."
+            )
+        if rescaled := [name for name in columns if name not in clipped]:
+            yield (
+                f"{site!r} has {listing(rescaled, 4)} on another scale than the other sites, so "
+                "its values are standardised by themselves. If the unit differs, convert them."
+            )
 
 
 def on_new_rows(name: str, new: Moments, fitted: Moments, origin: str) -> str | None:

@@ -1,6 +1,7 @@
 """What the sites have agreed: enough to turn any site's rows, old or new, into the same numbers."""
 
 from dataclasses import replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat
@@ -12,10 +13,24 @@ from data.schema.events import Counts, Survival, amounts
 from data.schema.features import Feature
 from data.schema.rules import Rule, Rules
 from data.schema.splits import Split
-from data.schema.targets import Clusters, Target
-from data.schema.terms import Term
+from data.schema.targets import Clusters, Quantity, Target
+from data.schema.terms import UNLESS_SET, Term
 from data.tables.cells import R_MISSING, TEXT
 from data.tables.table import Table
+
+#: A wild site's standardised values are clipped to so many standard deviations. Rule of thumb.
+CLIP = 5
+
+
+class Rescaling(NamedTuple):
+    """A wild site's own shift and scale, for each input of a column that has been encoded."""
+
+    shifts: tuple[float, ...]
+    scales: tuple[PositiveFloat, ...]
+
+
+#: For a column that only has outliers.
+CLIPPED = Rescaling((0.0,), (1.0,))
 
 
 class Schema(BaseModel, frozen=True):
@@ -39,6 +54,16 @@ class Schema(BaseModel, frozen=True):
     weight: str = ""
     """The column of the rows' weights."""
     mean_weight: PositiveFloat = 1
+    wild: Annotated[dict[str, dict[str, Rescaling]], UNLESS_SET] = {}
+    """The columns in which a site's values are rescaled and clipped. See `wild.py`."""
+
+    def target_at(self, site: str) -> Target:
+        """Return the target's encoding at a site."""
+        target, own = self.target, self.wild.get(site, {}).get(self.target.name)
+        if not (own and isinstance(target, Quantity)):
+            return target
+        shift, scale = target.shift + target.scale * own.shifts[0], target.scale * own.scales[0]
+        return target.model_copy(update={"shift": shift, "scale": scale})
 
     @property
     def outcome_columns(self) -> list[str]:
@@ -130,6 +155,13 @@ class Schema(BaseModel, frozen=True):
         for term in terms:
             if term.name in absent and isinstance(self.target, Clusters):
                 blocks.append(np.zeros((len(table), term.width)))
+            elif own := self.wild.get(site, {}).get(term.name):
+                block, limit = (
+                    dense(term.encode(table, blocks)),
+                    1 if term.kind == "image" else CLIP,
+                )
+                rescaled = np.clip((block - own.shifts) / own.scales, -limit, limit)
+                blocks.append(rescaled.astype(block.dtype))
             else:
                 blocks.append(term.encode(table, blocks))
         if any(term.needs_dense for term in terms):

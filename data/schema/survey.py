@@ -24,6 +24,8 @@ class Survey(Summary):
     """The rows that each condition of `data.where` took out, by the condition's number."""
     twins: bool | None = None
     """Whether many rows nearly repeat another, if the site was asked and can tell."""
+    outliers: dict[str, list[float]] = Field(default_factory=dict)
+    """The size of each column's outliers, if it has any. See `wild.py`."""
     masked: Labels = ()
     """The columns in which the node's minimum has blanked rare values."""
     columns: dict[str, SerializeAsAny[Summary]] = Field(default_factory=dict)

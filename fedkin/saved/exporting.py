@@ -36,8 +36,9 @@ def export(
     folder = new_folder(out)
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
-    absent = {site: schema.absent[site]} if site in schema.absent else {}
     needed = {x: getattr(schema, x) for x in ("features", "rules", "target", "weight")}
+    for field in "absent", "wild":
+        needed[field] = {name: x for name, x in getattr(schema, field).items() if name == site}
     if (rare := stored.description.rare) is None and not all(map(has_sign, schema.features)):
         warnings.warn(
             "This run does not record which levels and words are other sites' rare ones, so the "
@@ -45,7 +46,7 @@ def export(
             stacklevel=3,
         )
     split = Split(person=schema.split.person if stored.description.fill else "")
-    encoding = withholding(Schema(**needed, absent=absent, split=split), rare or {}, site)
+    encoding = withholding(Schema(**needed, split=split), rare or {}, site)
     alone: Json = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
     alone |= stored.description.corrections.lists(
         result.sites.keys() - {site}, stored.description.site_column

@@ -41,7 +41,7 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         for part, rows in parts.items():
             if len(rows):
                 outputs = model.outputs(weights, rows.x)
-                entry[part] = model.family.scores(outputs, rows.y, schema.target, rows.weights)
+                entry[part] = model.family.scores(outputs, rows.y, site.target, rows.weights)
     if not any(x["rows"]["train"] for x in entries.values()):
         raise FedkinError(
             f"No row to fit at {listing(tables, 4)} has a value of {schema.target.name!r}. Add "

@@ -8,7 +8,7 @@ import numpy as np
 from base.arrays import Array
 from base.errors import count
 from data.schema.events import Counts
-from data.schema.targets import Classes, Clusters
+from data.schema.targets import Classes, Clusters, Quantity
 from data.tables.table import Table
 from models.base import Trainable
 from models.families.categorical import log_probabilities
@@ -38,6 +38,8 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
             values[rows] = logs.argmax(axis=1)
         else:
             values[rows] = model.predict(weights, x)
+        if isinstance(own := schema.target_at(name), Quantity):
+            values[rows] = own.decode(values[rows])
     if isinstance(target, Counts):
         if target.exposure:
             table.require(
@@ -45,7 +47,9 @@ def predict(stored: Stored, table: Table, site: str | None) -> Predictions:
             )
         values *= target.expected(table)
     by_label = dict(zip(labels.tolist(), probabilities.T, strict=True))
-    return Predictions(target.decode(values), by_label, [])
+    return Predictions(
+        values if isinstance(target, Quantity) else target.decode(values), by_label, []
+    )
 
 
 def on_gaps(table: Table) -> Iterator[str]:

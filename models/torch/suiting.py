@@ -30,7 +30,10 @@ def with_ids(model: Network, schema: Schema) -> Schema:
     """Return a schema that leaves ids as they were written. A missing one is 0, as padding is."""
     ids = id_columns(model, schema)
     features = (_as_written(x, ids[x.name], model) if x.name in ids else x for x in schema.features)
-    return schema.model_copy(update={"features": tuple(features)})
+    wild = {
+        site: {k: x for k, x in own.items() if k not in ids} for site, own in schema.wild.items()
+    }
+    return schema.model_copy(update={"features": tuple(features), "wild": wild})
 
 
 def _as_written(feature: Feature, ids: Array, model: Network) -> Feature:

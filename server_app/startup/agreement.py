@@ -6,7 +6,7 @@ from heapq import nlargest
 from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
-from data.checks import absent, all_sites
+from data.checks import absent, all_sites, units
 from data.schema.columns import IdError, Scaled, UselessColumnError
 from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
@@ -18,6 +18,7 @@ from data.schema.splits import Split, agree_cuts, hold_out
 from data.schema.summaries import NumberSummary, TargetSummary
 from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes, Clusters, agree_target, class_counts
+from data.schema.wild import tamed
 from data.settings import DataSettings
 from data.tables.labels import finder
 from models.registry import model_name
@@ -108,6 +109,10 @@ class Agreement(Procedure[Job]):
         options: Json = {"kinds": self._kinds, "task": self._task}
         if supervised and not (data.person or data.frequency):
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
+        # Effects, and the models that they describe, take every value as it is.
+        exact = self.job.schema.split.complete or settings.strategy in WITH_EFFECTS or data.formula
+        if taming := not (exact or settings.privacy.secure):
+            options["outliers"] = True
         yield from self._survey(Request(summarise, options=options, attendance="all"))
 
         if supervised:
@@ -127,6 +132,9 @@ class Agreement(Procedure[Job]):
             "absent": self._absent,
         }
         schema = schema.model_copy(update=agreed)
+        if taming:
+            schema = tamed(schema, self._surveys, data)
+            warn(*units.on_wild_sites(schema.wild))
         sites = tuple(site for site in self._profiles if site not in self.job.held_out)
         job = replace(self.job, schema=schema, sites=sites)
         self.rare = rare_values(schema, self._surveys)

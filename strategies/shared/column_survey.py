@@ -9,6 +9,7 @@ import numpy as np
 
 from base.arrays import Array, Json, dense
 from data.pictures import pictures_in
+from data.schema.columns import Date
 from data.schema.embeddings import Embedding
 from data.schema.events import amounts, follow_up
 from data.schema.features import Kind, summarise_column
@@ -18,13 +19,14 @@ from data.schema.splits import Use
 from data.schema.summaries import ValueCounts
 from data.schema.survey import Survey
 from data.schema.targets import Classes, Task, summarise_target
+from data.schema.wild import bright_outlier, outliers
 from data.schema.words import words
 from data.settings import DataSettings
 from data.sites import Site, in_bulk
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
-from strategies.engine.inputs import Count
+from strategies.engine.inputs import Count, Flag
 
 
 @declare(
@@ -34,14 +36,15 @@ from strategies.engine.inputs import Count
             "kinds": dict[str, Kind],
             "task": Literal["auto"] | Task,
             "probed?": list[str],
+            "outliers?": Flag,
             "rates?": Count,
             "size?": Count,
             "cells?": Count,
             "width?": Count,
         }
     ),
-    note="""declined, rows, people, weight, excluded.*, twins, masked, columns.*.moments,
-    columns.*.levels, columns.*.order, target.order,
+    note="""declined, rows, people, weight, excluded.*, twins, masked, outliers.*,
+    columns.*.moments, columns.*.levels, columns.*.order, target.order,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
     target.counts.*, target.withheld, target.typed, target.rows, target.positives, target.moments,
@@ -59,8 +62,9 @@ def summarise(job: Job, sites: Sequence[Site], given: Given, each: Given) -> Ite
     the target, its classes, whether they came as numbers, and the counts of labelled rows, of each
     class's and of those whose class is not named; or its total events and exposure; or its moments
     over the training and over the fitted rows, and so over the validation rows. For effects, no row
-    is held out. With secure sums, a table that holds all this takes the note's place, after a
-    sketch of its size.
+    is held out. For prediction, the columns that have outliers, with their size to a power of 2.
+    With secure sums, a table that holds all this takes the note's place, after a sketch of its
+    size.
     """
     surveys = in_bulk(sites, lambda some: surveys_of(job, some, given))
     return (Part(note=survey.as_note()) for survey in surveys)
@@ -84,6 +88,8 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
         targets = summarise_target(stack.take(kept), data, training[kept], task, kinds)
         for survey, target in zip(surveys, targets, strict=True):
             survey.target = target
+    if given.get("outliers"):
+        _add_outliers(surveys, stack, kinds, data)
     probed = set(given.get("probed", ()))
     for site, survey, rows in zip(sites, surveys, whole.slices, strict=True):
         if site.table.excluded:
@@ -104,6 +110,25 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
     if data.weight:
         amounts(held_out.table, data.weight, "a weight")
     return surveys
+
+
+def _add_outliers(surveys: list[Survey], stack: Stacked, kinds: Json, data: DataSettings) -> None:
+    """Add the outliers among all fitted rows, since the moments leave the validation rows out."""
+    table = stack.table
+    if not data.transform and any(x.target.moments for x in surveys):
+        kinds = kinds | {data.target_column: "target"}
+    for name, kind in kinds.items():
+        if kind == "image" and not pictures_in(table[name]):
+            sizes = [bright_outlier(table[name][rows]) for rows in stack.slices]
+        elif kind in ("number", "date", "vector", "target"):
+            values = table[name] if kind == "vector" else table.parsed(name)[0]
+            values = Date.read(table, name) if kind == "date" else values.astype(float)
+            sizes = outliers(np.c_[values], stack.owners, stack.sites).tolist()
+        else:
+            continue
+        for survey, size in zip(surveys, sizes, strict=True):
+            if any(size):
+                survey.outliers = survey.outliers | {name: size}
 
 
 def _add_people(

@@ -78,7 +78,7 @@ def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
 def _scored(
     site: Site, model: Model, weights: Array | None, parts: dict[str, Rows], calibrate: str
 ) -> Part:
-    target = site.schema.target
+    target = site.target
 
     def scores(rows: Rows) -> Scores:
         if weights is None or not len(rows):
@@ -102,7 +102,7 @@ def held_out_errors(site: Site, model: Model, weights: Array | None) -> Array:
         return np.empty(0)
     assert isinstance(model, Trainable)
     outputs = model.outputs(weights, rows.x)
-    return model.family.errors(outputs, rows.y, site.schema.target, rows.weights)
+    return model.family.errors(outputs, rows.y, site.target, rows.weights)
 
 
 def means(scores: list[Scores]) -> Scores:

@@ -36,7 +36,7 @@ def score_folds(job: Job, site: Site, given: Given) -> Part:
                 own = solve_alone(model.model_copy(update={"ridge": ridge}), training, own)[0]
             weights.append(own)
         outputs = (model.outputs(one, held.x) for one in weights)
-        terms = held.y, site.schema.target, held.weights
+        terms = held.y, site.target, held.weights
         errors.append(np.array([model.family.errors(x, *terms) for x in outputs]))
         people.append(held.by_person(errors[-1].T).T)
     losses = np.hstack(people)

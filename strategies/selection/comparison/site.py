@@ -70,7 +70,7 @@ def _tested(site: Site, model: Model, weights: Array | None) -> _Tested | None:
     x = rows.x[:, : model.inputs] if isinstance(model, Linear) else rows.x
     outputs, labels = model.outputs(weights, x), range(model.classes)
     targets = rows.y, *(np.full(len(rows), label) for label in labels)
-    terms = site.schema.target, rows.weights / rows.weights.mean()
+    terms = site.target, rows.weights / rows.weights.mean()
     losses = np.array([model.family.errors(outputs, y, *terms) for y in targets], float)
     return _Tested(outputs, losses[0], losses[1:])
 
