@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 SUITES = ["methods", "kernels", "answer", "effects", "privacy", "ifca", "rivals", "gtv", "fmtc"]
-SUITES += ["encoders", "inputs", "scale"]
+SUITES += ["flower", "encoders", "inputs", "scale"]
 
 if __name__ == "__main__":
     failed = []

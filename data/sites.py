@@ -96,6 +96,7 @@ class Site:
 
     @property
     def target(self) -> Target:
+        """The target's encoding at this site. Its `decode` gives the user's units."""
         return self.schema.target_at(self.name)
 
     @property

@@ -46,7 +46,7 @@ _VALUES = {
 _MEMBERS = {
     "Run": {"path": "Its folder."},
     "Job": {
-        "model": "The model to fit.",
+        "model": "The [model](extending.md#the-model) to fit.",
         "settings": "The run's settings, as in `settings.train.lr`.",
     },
     "Method": {

@@ -80,7 +80,8 @@ class Settings(Section):
     """Decides all that is random."""
     rounds: Annotated[int, Field(gt=0, le=10_000_000)] | Auto
     """The most training rounds of one fit. `auto` is 10 for `fmtc`, 1000 / `participation` for
-    `gtv` with a linear model, 12 for `mixed` and `pooled` on summaries, and otherwise 30."""
+    `gtv` with a linear model, 12 for `mixed` and `pooled` on summaries, and otherwise 30.
+    `gtv` multiplies its number by `gtv.delay` + 1."""
     participation: Fraction
     """The share of sites (clients) sampled for a training round."""
     summaries: bool

@@ -52,14 +52,12 @@ class Method(Procedure[Outcome]):
     pools: ClassVar[bool] = True
     """Whether a model rests on the rows of several sites."""
     tune_lr: ClassVar[bool] = True
-    """Whether fedkin searches for its learning rate before the fit. A strategy that takes no
-    gradient steps sets it to False, as do ours, which search during their first rounds."""
+    """Whether fedkin searches for your strategy's learning rate before the fit. Set it to False if
+    the strategy takes no gradient steps."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
-        if cls.__module__.startswith(OURS):
-            cls.tune_lr = False
 
     def __init__(
         self, federation: Federation, job: Job, warm_start: Summaries | None = None
@@ -86,7 +84,9 @@ class Method(Procedure[Outcome]):
 
     def summarised(self) -> Plan[Holdout | None]:
         """Return the summaries to search on, if the run can have them."""
-        if not self.warm_start and self._path < Path.SEARCH:
+        # Unless the loss is quadratic, they take rounds in which all sites must answer.
+        sampled = self.job.settings.participation < 1 and not self.job.model.family.quadratic
+        if not self.warm_start and (sampled or self._path < Path.SEARCH):
             return None
         return (self.warm_start or (yield from summarise(self.job))).holdout()
 
@@ -117,7 +117,10 @@ class Method(Procedure[Outcome]):
 
     def _choose_lr(self) -> Plan[Json]:
         """Give the job the learning rate that does best in short fits. Return the details."""
-        if not self.tune_lr or isinstance(self.job.schema.target, Clusters):
+        # Ours search during their first rounds, and so do their subclasses.
+        ours = (x for x in type(self).mro() if x.__module__.startswith(OURS))
+        supervised = not isinstance(self.job.schema.target, Clusters)
+        if not (self.tune_lr and supervised and next(ours) is Method):
             return {}
         if len(rates := learning_rates(job := replace(self.job, lr=0))) == 1:
             return {}

@@ -233,6 +233,7 @@ def tour(codebook):
         ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
+        ("your own strategy", numbers, {"strategy": "median.py:Median", "rounds": 1}),
         ("finetune", numbers, held),
         ("local", numbers, held),
         ("local", numbers, {"model.name": "mlp", "model.hidden": 2}),
@@ -345,13 +346,14 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         AUTO,
         "local for clustering",
         "the comparison",
-        *("trees", "describe", "study", "a formula"),
+        *("trees", "describe", "study", "a formula", "your own strategy"),
         "secure sums",
         "a private run",
     }
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
     listed["a formula"].add("fedavg")
+    recorded[1]["your own strategy"] = {x for x in recorded[1]["your own strategy"] if ":" not in x}
     for name, used in recorded[1].items():
         own = listed[name] & steps
         borrowed = {step for other in listed[name] & listed.keys() for step in listed[other]}

@@ -23,6 +23,7 @@ ENDS = {
     "docs/data.md": "Run folder",
     "docs/deployment.md": "The key of bern is withdrawn",
     "docs/describe.md": "The cohort has 40 rows at 2 sites",
+    "docs/experiments.md": "curves-by-bytes.png",
     "docs/extending.md": r"ok +classification, a site may have one row",
     "docs/fedem.md": r"\n2,\d\.",
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",

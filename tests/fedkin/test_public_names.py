@@ -30,6 +30,7 @@ WHOLE = "settings", "model", "versions", "missing", "excluded"
 #: Members that only our own modules use.
 INTERNAL = "joined change_to nbytes asked declared under rows plan receive revised marked masked"
 INTERNAL += " summaries pools summarised on_summaries people least_rows missing solution"
+INTERNAL += " cut_short"
 
 
 def listed(kind):
@@ -52,6 +53,8 @@ def python_names():
             field = record and member in value.__dataclass_fields__
             if not (member[0] == "_" or member in INTERNAL.split() or field):
                 yield f"{name}.{member}" + (signature(own) if inspect.isfunction(own) else "")
+    for name in fedkin.flower.__all__:
+        yield f"flower.{name}" + signature(getattr(fedkin.flower, name))
 
 
 def commands(command, name):
@@ -87,7 +90,7 @@ def result_fields(run):
     counts = sites.assign(y=sites["y"].abs().round())
     runs = [
         run(usual, fixed, strategy="auto", baselines="local"),
-        run(usual, strategy="gtv"),
+        run(usual, {"true-groups": "s0*:a", "gtv.cluster": "s00,s02"}, strategy="gtv"),
         run(usual, {"ifca.finetune": True}),
         run(as_file(sites.assign(y=sites["x0"] > 1)), {"model.name": "trees"}, strategy="mixed"),
         run(as_file(sites), strategy="mixed"),

@@ -31,6 +31,7 @@ VARIANTS = {
     ],
     "ifca": [
         {"summaries": False},
+        {"summaries": False, "participation": 0.5, "federation.dropouts": 0.2, "curves": True},
         {"ifca.start": "random", "ifca.restarts": 2, "participation": 0.7, "ifca.recheck": 2},
         {"ifca.start": "random", "ifca.prune": False, "ifca.averaging": "gradients"},
         NETWORK | {"ifca.clusters": "auto", "ifca.head": 1, "ifca.pretrain": 1, "train.lr": 0.1},
@@ -48,7 +49,10 @@ VARIANTS = {
         {"gtv.solver": "newton", "gtv.penalty": "l1", "data.test-sites": 0.2},
         NETWORK | {"gtv.graph": "gradients"},
     ],
-    "fedavg": [NETWORK | {"participation": 0.7, "train.lr": 0.05}, OWN_NETWORK],
+    "fedavg": [
+        NETWORK | {"participation": 0.7, "train.lr": 0.05, "federation.stragglers": 0.5},
+        OWN_NETWORK,
+    ],
 }
 #: These share their steps, so each is checked on a task or two.
 RIVALS = {

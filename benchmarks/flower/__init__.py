@@ -1,0 +1,1 @@
+"""The drop-in strategies beside Flower's FedAvg."""
