@@ -148,7 +148,7 @@ def _admit_sum(call: Call, owner: Owner) -> None:
         or job.held_out
         or job.schema.site_column
         or job.schema.wild
-        or {"probed", "outliers"} & request.options.keys()
+        or "probed" in request.options
         or (zeros and not job.settings.privacy.private)
     ):
         raise FedkinError("A secure sum must treat all of its sites alike, and this would not.")

@@ -54,7 +54,7 @@ class _Nodes(EmbeddedGrid):
         (x, y), content = self.rows[sent.metadata.dst_node_id], RecordDict()
         if sent.metadata.message_type == "train":
             optimizer = torch.optim.SGD(self.model.parameters(), lr=0.05, momentum=0.9)
-            for batch in torch.randperm(_TRAINING.stop).split(16):
+            for batch in torch.randperm(_TRAINING.stop).view(-1, 16):
                 optimizer.zero_grad()
                 torch.autograd.backward(nn.functional.cross_entropy(self.model(x[batch]), y[batch]))
                 optimizer.step()

@@ -13,7 +13,7 @@ from data.sources.partitions import by_column
 from data.tables.table import Table
 from fedkin.saved.exporting import new_folder, stripped
 from models.linear.model import Linear
-from server_app.recording import means
+from strategies.shared.scoring import means
 from server_app.result import Result
 from server_app.run_folder.stored import Stored
 from strategies.mixed.personalising import personalise as refine

@@ -1,5 +1,6 @@
 """Column agreement: from the sites' summaries to one encoding for all, before round 1."""
 
+from strategies.shared.column_survey import WITH_EFFECTS, tames_wild_sites
 from dataclasses import replace
 from heapq import nlargest
 
@@ -34,8 +35,8 @@ from strategies.shared.column_survey import count_classes, summarise
 
 #: So many of the largest sites look for rows that nearly repeat another. A budget.
 _PROBED = 5
-#: The strategies that are run for their effects, and the most numbers that they take for classes.
-WITH_EFFECTS, _MOST_GUESSED = ("pooled", "mixed", STUDY), 3
+#: The most whole numbers that a run for effects takes for classes.
+_MOST_GUESSED = 3
 
 
 class Agreement(Procedure[Job]):
@@ -109,10 +110,6 @@ class Agreement(Procedure[Job]):
         options: Json = {"kinds": self._kinds, "task": self._task}
         if supervised and not (data.person or data.frequency):
             options["probed"] = nlargest(_PROBED, self._profiles, lambda x: self._profiles[x].rows)
-        # Effects, and the models that they describe, take every value as it is.
-        exact = self.job.schema.split.complete or settings.strategy in WITH_EFFECTS or data.formula
-        if taming := not (exact or settings.privacy.secure):
-            options["outliers"] = True
         yield from self._survey(Request(summarise, options=options, attendance="all"))
 
         if supervised:
@@ -132,7 +129,7 @@ class Agreement(Procedure[Job]):
             "absent": self._absent,
         }
         schema = schema.model_copy(update=agreed)
-        if taming:
+        if tames_wild_sites(self.job):
             schema = tamed(schema, self._surveys, data)
             warn(*units.on_wild_sites(schema.wild))
         sites = tuple(site for site in self._profiles if site not in self.job.held_out)

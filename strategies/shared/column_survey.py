@@ -28,6 +28,9 @@ from data.tables.table import Table
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
 from strategies.engine.inputs import Count, Flag
 
+#: The strategies that are run for their effects.
+WITH_EFFECTS = "pooled", "mixed", "study"
+
 
 @declare(
     "column_survey.summarise",
@@ -36,7 +39,6 @@ from strategies.engine.inputs import Count, Flag
             "kinds": dict[str, Kind],
             "task": Literal["auto"] | Task,
             "probed?": list[str],
-            "outliers?": Flag,
             "rates?": Count,
             "size?": Count,
             "cells?": Count,
@@ -88,7 +90,7 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
         targets = summarise_target(stack.take(kept), data, training[kept], task, kinds)
         for survey, target in zip(surveys, targets, strict=True):
             survey.target = target
-    if given.get("outliers"):
+    if tames_wild_sites(job):
         _add_outliers(surveys, stack, kinds, data)
     probed = set(given.get("probed", ()))
     for site, survey, rows in zip(sites, surveys, whole.slices, strict=True):
@@ -110,6 +112,13 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
     if data.weight:
         amounts(held_out.table, data.weight, "a weight")
     return surveys
+
+
+def tames_wild_sites(job: Job) -> bool:
+    """Say whether the run does. Effects, and the models that they describe, take all as it is."""
+    settings = job.settings
+    exact = job.schema.split.complete or settings.strategy in WITH_EFFECTS or settings.data.formula
+    return not (exact or settings.privacy.secure)
 
 
 def _add_outliers(surveys: list[Survey], stack: Stacked, kinds: Json, data: DataSettings) -> None:

@@ -233,6 +233,7 @@ def tour(codebook):
         ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
+        ("fedavg", numbers | {"wild": numbers["s0"].mask(numbers["s0"].diff() > 3, 1e6)}, {}),
         ("your own strategy", numbers, {"strategy": "median.py:Median", "rounds": 1}),
         ("finetune", numbers, held),
         ("local", numbers, held),
@@ -288,8 +289,9 @@ def recorded(tmp_path_factory):
             fedkin.run(AT_NODES | usual | settings, runtime=grid, quiet=True)
         finally:
             for step, sent in grid.fields():
-                fields[step] |= sent
-                steps[name].add(step)
+                if ":" not in step:  # a user's own
+                    fields[step] |= sent
+                    steps[name].add(step)
 
     (codebook := folder / "codebook.csv").write_text(CODEBOOK)
     for at, (name, frames, settings) in enumerate(tour(codebook)):
@@ -353,7 +355,6 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
     listed["a formula"].add("fedavg")
-    recorded[1]["your own strategy"] = {x for x in recorded[1]["your own strategy"] if ":" not in x}
     for name, used in recorded[1].items():
         own = listed[name] & steps
         borrowed = {step for other in listed[name] & listed.keys() for step in listed[other]}

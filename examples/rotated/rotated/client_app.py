@@ -19,7 +19,7 @@ def train(message: Message, context: Context) -> Message:
     for _ in range(3):
         for images, labels in DataLoader(rows, batch_size=16, shuffle=True):
             optimizer.zero_grad()
-            cross_entropy(model(images), labels).backward()
+            torch.autograd.backward(cross_entropy(model(images), labels))
             optimizer.step()
     metrics = MetricRecord({"num-examples": len(rows)})
     content = RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics})

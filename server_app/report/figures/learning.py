@@ -30,7 +30,8 @@ def curve(result: Result, history: list[Json], name: str) -> Array:
     scores = [row.get(f"test_{score}") or None for row in rows[:-1]]
     megabytes = np.cumsum([float(x["bytes_down"]) + float(x["bytes_up"]) for x in rows]) / 1e6
     points = np.array([*scores, result.fits[name].test.get(score)], float)
-    return np.column_stack([1 + np.arange(len(rows)), megabytes, points])[~np.isnan(points)]
+    table = np.column_stack([1 + np.arange(len(rows)), megabytes, points])
+    return table.compress(~np.isnan(points), axis=0)
 
 
 def plot_curves(lines: Mapping[str, Sequence[Array]], score: str) -> Iterator[Chart]:
