@@ -34,9 +34,11 @@ class FMTCSettings(Section):
     rho: Positive
     """ADMM's penalty."""
     p: float = Field(gt=0, le=1)
-    """The order of the Schatten norm; 1 is the tensor nuclear norm."""
-    consensus: Literal["tensor", "average"]
-    """What the server makes of the maps: t-SVT with dual ascent, or their mean."""
+    """The order of the penalty's norm; 1 makes a Schatten norm the nuclear norm."""
+    consensus: Literal["tensor", "matrix", "mtsc", "average"]
+    """What the server makes of the maps: `tensor` penalises the rank of their stack, and `matrix`
+    that of the maps side by side. `mtsc` is the l2,p-norm of that matrix, and `average` their
+    mean."""
     axis: Literal["cluster", "site"]
     """The axis of the tensor's FFT. `site` is the paper's client axis."""
     align: bool

@@ -59,6 +59,24 @@ def tsvt(tensor: Array, tau: float, p: float, axis: int = 2) -> tuple[Array, flo
     return shrunk.astype(float, "C"), float(twins @ norms)
 
 
+def unfolded_svt(tensor: Array, tau: float, p: float) -> tuple[Array, float]:
+    """Do as `tsvt` for the Schatten p-norm of the matrix [W_1 ... W_m]."""
+    shrunk, norm = _svt(np.hstack(list(tensor)), tau, p)
+    return np.stack(np.hsplit(shrunk, len(tensor))), norm
+
+
+def shrink_rows(tensor: Array, tau: float, p: float) -> tuple[Array, float]:
+    """Do as `tsvt` for sqrt(k / d) times the sum of |row|^p over the rows of [W_1 ... W_m].
+
+    That is MTSC's l2,p-norm (Yang et al., 2015). The factor lets one tau suit both its d rows and
+    a tensor's k slices.
+    """
+    factor = (tensor.shape[2] / tensor.shape[1]) ** 0.5
+    lengths = np.linalg.norm(tensor, axis=(0, 2))[:, None]
+    shrunk = shrink(lengths, factor * tau, p)
+    return tensor * shrunk / np.where(shrunk, lengths, 1), factor * float((shrunk**p).sum())
+
+
 def _svt(matrix: Array, tau: float, p: float) -> tuple[Array, float]:
     """Shrink a matrix's singular values. Return the result, and the sum of their p-th powers.
 

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from base.arrays import Array
 from models.clustering.feature_maps import Hidden
 from strategies.engine import Job, Phase, Replies, Request, State
-from strategies.fmtc.maths.tensor import align, tsvt
+from strategies.fmtc.maths.tensor import align, shrink_rows, tsvt, unfolded_svt
 from strategies.fmtc.server.survey import Groups
 from strategies.fmtc.site.training import compare_maps, update_map
 from strategies.fmtc.space import Space
@@ -17,6 +18,7 @@ from strategies.fmtc.space import Space
 #: Labels settle in about five rounds, long before the residuals are small.
 ROUNDS = 10
 _TOLERANCE = 1e-3  # of the relative residuals; rule of thumb
+_MATRIX_PENALTIES = {"matrix": unfolded_svt, "mtsc": shrink_rows}
 
 
 class Consensus(Phase):
@@ -153,7 +155,7 @@ class Consensus(Phase):
         return super().ended(state) or (state.round >= ROUNDS and self.collapsed(state))
 
     def collapsed(self, state: State) -> bool:
-        """Say whether t-SVT has shrunk some group's tensor to zero."""
+        """Say whether the penalty has shrunk some group's tensor to zero."""
         drawn = (np.setdiff1d(group, self._keeping) for group in self._coupled)
         return any(not state["consensus"][sites].any() for sites in drawn)
 
@@ -170,11 +172,12 @@ class Consensus(Phase):
         """Return the next Z and U, and the penalty on Z."""
         fmtc, consensus, penalty = self._fmtc, maps + dual, 0.0
         averaging, axis = fmtc.consensus == "average", 0 if fmtc.axis == "site" else 2
+        proximal = _MATRIX_PENALTIES.get(fmtc.consensus, partial(tsvt, axis=axis))
         for group in self._coupled:
             if averaging:
                 consensus[group] = self._mean(maps, group)
             else:
-                consensus[group], norm = tsvt(consensus[group], fmtc.beta / fmtc.rho, fmtc.p, axis)
+                consensus[group], norm = proximal(consensus[group], fmtc.beta / fmtc.rho, fmtc.p)
                 penalty += fmtc.beta * norm
         consensus[self._keeping] = maps[self._keeping]
         return consensus, dual if averaging else dual + maps - consensus, penalty

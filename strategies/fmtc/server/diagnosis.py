@@ -78,7 +78,7 @@ def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator
             f"Lower fmtc.beta, or raise fmtc.rho or fmtc.alpha{more}."
         )
     residual = state.metrics["dual"]
-    if fmtc.consensus == "tensor":  # under averaging, the maps never meet their mean
+    if fmtc.consensus != "average":  # under averaging, the maps never meet their mean
         residual = max(residual, state.metrics["primal"])
     if state.round * job.settings.participation >= ROUNDS and residual > _UNSETTLED:
         yield (

@@ -193,7 +193,10 @@ def test_local_is_beta_zero_and_labels_change_no_model(run, cluster):
     np.testing.assert_array_equal(weights_of(local), weights_of(unshared))
 
 
-@pytest.mark.parametrize("settings", [{}, {"p": 0.5}, {"solver": "gradient"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"p": 0.5}, {"solver": "gradient"}, {"consensus": "matrix"}, {"consensus": "mtsc"}],
+)
 def test_dual_ascent_closes_the_gap_between_maps_and_consensus(cluster, settings):
     primal = rounds_of(cluster(blobs(sites=4), **settings))["primal"].tolist()
     assert primal[0] > 0.1
@@ -235,6 +238,18 @@ def test_the_history_has_the_papers_objective(cluster):
     values = np.linalg.svd((maps @ dft(3, scale="sqrtn")).transpose(2, 0, 1), compute_uv=False)
     penalty = rounds_of(saved)["objective"].item() - rounds_of(alone)["objective"].item()
     assert penalty == pytest.approx(0.2 * np.maximum(values - 0.2 / 0.6, 0).sum())
+
+
+@pytest.mark.parametrize("consensus", ["matrix", "mtsc"])
+def test_the_history_has_a_matrix_penalty(cluster, consensus):
+    frame = blobs(sites=5, rows=40)
+    alone, saved = (cluster(frame, beta=x, consensus=consensus, rounds=1) for x in (0, 0.2))
+    maps, factor = np.hstack(maps_of(saved)), 1
+    values = np.linalg.svd(maps, compute_uv=False)
+    if consensus == "mtsc":
+        values, factor = np.linalg.norm(maps, axis=1), np.sqrt(3 / len(maps))
+    penalty = rounds_of(saved)["objective"].item() - rounds_of(alone)["objective"].item()
+    assert penalty == pytest.approx(0.2 * factor * np.maximum(values - factor / 3, 0).sum())
 
 
 def test_averaging_weighs_the_maps_by_their_rows(cluster):

@@ -19,7 +19,7 @@ from strategies.fmtc.maths.centroids import separation
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, modularity
 from strategies.fmtc.maths.network import train_hidden
-from strategies.fmtc.maths.tensor import align, polar, shrink, tsvt
+from strategies.fmtc.maths.tensor import align, polar, shrink, shrink_rows, tsvt, unfolded_svt
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.integers(1, 6)
@@ -59,6 +59,21 @@ def test_no_nearby_tensor_beats_tsvt(seed, p):
     assert np.sum((best - tensor) ** 2) / 2 + 0.8 * norm == pytest.approx(objective(best))
     for other in (best * 1.01, best * 0.99, best + 0.01 * rng.normal(size=best.shape), tensor):
         assert objective(best) <= objective(other) + 1e-12
+
+
+@pytest.mark.parametrize("proximal", [unfolded_svt, shrink_rows])
+@pytest.mark.parametrize(("d", "tau"), [(4, 2.5), (9, 4)])
+def test_a_matrix_penaltys_step_is_a_convex_solvers_minimum(proximal, d, tau):
+    import cvxpy as cp
+
+    tensor, z = np.random.default_rng(0).normal(size=(3, d, 2)), cp.Variable((d, 6))
+    rows = np.sqrt(2 / d) * cp.sum(cp.norm(z, axis=1))
+    penalty = cp.normNuc(z) if proximal is unfolded_svt else rows
+    distance = cp.sum_squares(z - np.hstack(tensor)) / 2
+    cp.Problem(cp.Minimize(distance + tau * penalty)).solve(cp.CLARABEL)
+    found, norm = proximal(tensor, tau, 1)
+    assert 0 < norm == pytest.approx(penalty.value, abs=1e-3)
+    np.testing.assert_allclose(np.hstack(found), z.value, atol=1e-3)
 
 
 @pytest.mark.parametrize(("tau", "p"), [(14, 1), (50, 0.5), (99, 1)])
