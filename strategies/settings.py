@@ -39,6 +39,8 @@ _FREE |= {"federation.sites", "federation.quorum", "federation.deadline"}
 _ADDED = {f"data.{key}" for key in ("where", "formula", "transform", "entry", "frequency")}
 _ADDED |= {"data.find-person", "data.by", "data.times", "mixed.shrink"}
 _ADDED |= {"federation.dropouts", "federation.stragglers", "gtv.delay", "gtv.radius", "gtv.cluster"}
+#: What a new default counts as, for the same reason: 0.2.0's. A private run has no other map.
+_FORMER = {"fmtc.map": "linear"}
 
 #: What `model.name=auto` means for the strategies that cannot fit every model.
 _MODELS = dict.fromkeys(("pooled", "mixed", "study"), "linear") | {"fedrep": "mlp"}
@@ -164,6 +166,7 @@ class Settings(Section):
         """Those that decide the models. A user's file may move, so its path is left out."""
         named = {name: name.rpartition(":")[2] for _, name in self.plugins}
         flat = self._renamed(named) | dict.fromkeys(self.files, "a file")
+        flat |= {key: former for key, former in _FORMER.items() if flat[key] == defaults()[key]}
         idle = _FREE | {key for key in _ADDED if flat[key] == defaults()[key]}
         return {key: value for key, value in flat.items() if key not in idle}
 
@@ -247,7 +250,7 @@ def defaults() -> Json:
 
 def differences(before: Json, now: Json) -> list[str]:
     """Name the keys whose values differ. A setting that came later had its default `before`."""
-    before = {key: value for key, value in defaults().items() if key in now} | before
+    before = {key: value for key, value in (defaults() | _FORMER).items() if key in now} | before
     return [key for key in sorted(before | now) if before.get(key) != now.get(key)]
 
 

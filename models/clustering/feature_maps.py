@@ -61,20 +61,25 @@ class Landmarks(BaseModel, frozen=True):
     width: int
     landmarks: int
     nearest: int
+    alike: int = 1
+    """So many of the nearest get equal shares."""
 
     def layout(self, inputs: int) -> Layout:
         return {"landmarks": (self.landmarks, inputs), "coordinates": (self.landmarks, self.width)}
 
     def apply(self, parameters: Parameters, x: Matrix) -> Matrix:
-        shared = shares(x, parameters["landmarks"], self.nearest)
+        shared = shares(x, parameters["landmarks"], self.nearest, self.alike)
         return unit_rows(shared @ parameters["coordinates"])
 
 
-def shares(x: Matrix, landmarks: Array, nearest: int) -> "scipy.sparse.csr_array":
-    """Share each row among its `nearest` landmarks, by how much nearer they are than the next."""
-    cosines = x @ landmarks.T
-    following = np.partition(cosines, -nearest - 1, axis=1)[:, [-nearest - 1]]
-    margins = np.maximum(cosines - following, 0)
+def shares(x: Matrix, landmarks: Array, nearest: int, alike: int = 1) -> "scipy.sparse.csr_array":
+    """Share each row among its `nearest` landmarks, by how much nearer they are than the next.
+
+    The first `alike` of them count as no nearer than the last of those.
+    """
+    cosines, places = x @ landmarks.T, [-nearest - 1, -alike]
+    following, top = np.hsplit(np.partition(cosines, places, axis=1)[:, places], 2)
+    margins = cosines.clip(following, top) - following
     return scipy.sparse.csr_array(margins / np.maximum(margins.sum(axis=1, keepdims=True), 1e-9))
 
 

@@ -23,8 +23,9 @@ class FMTCSettings(Section):
     centre: Literal["auto", "federation", "site"]
     """The mean that centres the rows. `site` removes a shift between sites; `auto` does so if the
     shift is large and ids are not common."""
-    map: Literal["linear", "fourier", "network", "landmarks"]
-    """What takes a row to its embedding. `landmarks` suits images best."""
+    map: Literal["auto", "linear", "fourier", "network", "landmarks"]
+    """What takes a row to its embedding. `auto` takes `landmarks` for many numbers that lie near a
+    surface of few dimensions, as images do, and otherwise `linear`."""
     width: Annotated[int, Field(ge=2, le=100_000)]
     """The number of random features for `fourier`, and the most landmarks for `landmarks`."""
     alpha: Positive

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
+
+import numpy as np
 
 from base.arrays import Array, Matrix
 from data.sites import Site
-from models.clustering.feature_maps import FeatureMap
+from models.clustering.feature_maps import FeatureMap, Landmarks
 from models.clustering.model import directions
 from strategies.engine import Given, Inputs, Request
 from strategies.engine.inputs import Size
@@ -55,4 +58,13 @@ class Space:
         return site.remember(key, lambda: directions(site.fitting.x, centre))
 
     def features(self, site: Site) -> Matrix:
-        return self.feature_map.apply(self.parameters, self.directions(site))
+        apply = partial(self.feature_map.apply, self.parameters, self.directions(site))
+        if isinstance(self.feature_map, Landmarks):  # slow to compute, and small to keep
+            return site.remember(("features", self.key), apply)
+        return apply()
+
+    @property
+    def key(self) -> tuple[bytes, int]:
+        """What tells this space from others in a site's cache, if it is linear or has landmarks."""
+        coordinates = self.parameters.get("coordinates", np.empty(0))
+        return self.centres.tobytes(), hash(coordinates.tobytes())

@@ -36,9 +36,11 @@ def covered(settings: Settings, name: str) -> type[Method]:
             f"task={settings.task}": settings.task in EVENTS,
             "data.text": settings.data.text_column and name != "fmtc",
             "data.standardize=false": not settings.data.standardize,
+            "fmtc.map": settings.fmtc.map not in ("auto", "linear"),
         }
         refused += [words for words, used in uncovered.items() if used]
-        refused += [key for key in changed if key.startswith("fmtc.") and key != "fmtc.clusters"]
+        allowed = "fmtc.clusters", "fmtc.map"
+        refused += [key for key in changed if key.startswith("fmtc.") and key not in allowed]
     if refused:
         raise FedkinError(f"{run} does not cover {refused[0]}. Unset it.")
     return method

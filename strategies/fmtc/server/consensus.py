@@ -132,11 +132,14 @@ class Consensus(Phase):
                     maps[leading] = align(maps[leading])
                 if self._fmtc.beta or self._fmtc.ids == "common":
                     maps[np.setdiff1d(group, leaders)] = self._mean(maps, leading)
+        # For a site that sat this round out, its last step is an earlier one.
+        previous = state.arrays.get("previous", state["maps"]).copy()
+        previous[replies.index] = state["maps"][replies.index]
         consensus, dual, penalty = self._couple(maps, state["dual"])
         weights = self._weights[replies.index]
         arrays = (
             state.arrays
-            | {"maps": maps, "consensus": consensus, "dual": dual}
+            | {"maps": maps, "previous": previous, "consensus": consensus, "dual": dual}
             | {name: replies.over(name, state[name]) for name in ("objective", "misfit")}
             | {name: total / weights.sum() for name, total in replies.sums.items()}
         )

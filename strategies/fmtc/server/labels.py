@@ -8,7 +8,18 @@ import numpy as np
 
 from base.arrays import Array, Json
 from data.schema.salience import describe
-from strategies.engine import Job, Pick, Plan, Replies, Request, ask, common, personal, together
+from strategies.engine import (
+    Job,
+    Pick,
+    Plan,
+    Replies,
+    Request,
+    State,
+    ask,
+    common,
+    personal,
+    together,
+)
 from strategies.fmtc.maths.centroids import k_means
 from strategies.fmtc.server.consensus import Consensus
 from strategies.fmtc.site.labels import adopt_clusters, find_clusters, score_clusters
@@ -18,6 +29,8 @@ from strategies.fmtc.space import Space
 SEARCH_ROUNDS = 5
 #: Scores within this share of the highest tie with it. Tuned.
 _TIE = 0.02
+#: The clusters have settled if the last round moved at most this share of rows. Rule of thumb.
+SETTLED = 0.01
 READING = (
     f"The number of clusters. Of those within {_TIE:.0%} of the top score, the middle one wins."
 )
@@ -60,22 +73,29 @@ class Clusters(NamedTuple):
     """What the sites that answered say of their clusters."""
     common: list[Json]
     """With common ids, the clusters of all sites together."""
+    moved: float
+    """The share of the rows that the last round moved to another cluster."""
 
 
-def label(job: Job, space: Space, maps: Array) -> Plan[Clusters]:
+def label(job: Job, space: Space, state: State) -> Plan[Clusters]:
     """Cluster each site's embedded rows and, for common ids, then the sites' centroids."""
-    k = maps.shape[2]
-    request = Request(find_clusters, each={"map": maps}, options={"clusters": k})
+    maps, k = state["maps"], state["maps"].shape[2]
+    previous = state.arrays.get("previous", state["consensus"])  # 0.2.0's checkpoints lack it
+    request = Request(find_clusters, {}, {"map": maps, "previous": previous}, {"clusters": k})
     found = yield from ask(job, space.attach(request))
+    rows = found.own["rows"]
+    moved = round(float(found.own["moved"].sum() / rows.sum()), 4)
     if job.settings.fmtc.ids == "site":
-        return Clusters(personal(job, found.index, found.own["centroids"]), _notes(found), [])
+        own = personal(job, found.index, found.own["centroids"])
+        return Clusters(own, _notes(found), [], moved)
 
     # The maps have one basis, so the sites' centroids can be clustered in their turn.
-    rows = found.own["rows"]
     centroids = k_means(found.own["centroids"][rows > 0], k, job.rng("k-means"), rows[rows > 0])
     request = Request(adopt_clusters, {"centroids": centroids}, {"map": maps})
     adopted = yield from ask(job, space.attach(request))
-    return Clusters(common(job, centroids), _notes(adopted), describe(job.schema, **adopted.sums))
+    return Clusters(
+        common(job, centroids), _notes(adopted), describe(job.schema, **adopted.sums), moved
+    )
 
 
 def _notes(replies: Replies) -> dict[int, Json]:

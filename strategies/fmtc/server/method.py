@@ -16,8 +16,9 @@ from strategies.engine import Fit, Job, Pick, Plan, Request, State, ask, persona
 from strategies.engine.federation import Federation
 from strategies.fmtc.server import diagnosis
 from strategies.fmtc.server.consensus import ROUNDS, Consensus
-from strategies.fmtc.server.labels import READING, SEARCH_ROUNDS, choose, label, score_all
-from strategies.fmtc.server.survey import agree_centres, agree_feature_map, find_groups
+from strategies.fmtc.server.labels import READING, SEARCH_ROUNDS, SETTLED, choose, label, score_all
+from strategies.fmtc.server.maps import agree_feature_map, choose_map
+from strategies.fmtc.server.survey import Groups, agree_centres, find_groups
 from strategies.fmtc.site.survey import measure_spectrum
 from strategies.fmtc.space import Space
 from strategies.shared.method import Method
@@ -41,10 +42,7 @@ class FMTC(Method):
         self.warn(*diagnosis.of_groups(job, groups))
         if fmtc.ids == "common":
             groups = groups._replace(members=[list(range(len(job.sites)))])
-        name = fmtc.map
-        if name == "landmarks" and groups.alone and len(groups.members) > 1:
-            name = "linear"
-            self.warn(diagnosis.LANDMARKS_ALONE)
+        name, reason = yield from self._map(space, groups, most)
         space = yield from agree_feature_map(job, space, name, most * len(groups.members))
         spectra, rows = yield from self._spectra(space, most)
 
@@ -70,15 +68,19 @@ class FMTC(Method):
         self.warn(*diagnosis.of_rounds(job, phase, state, rows))
 
         space = phase.space(state)
-        labels = yield from label(job, space, state["maps"])
+        labels = yield from label(job, space, state)
         self.warn(*diagnosis.of_clusters(job, labels))
         sharing = groups.numbers < len(groups.members) - len(groups.alone)
         return replace(
             _as_fit(job, space, state, labels.centroids),
+            converged=state.converged or labels.moved <= SETTLED,
             groups=np.where(sharing, groups.numbers, -1) if fmtc.beta else None,
             details={
                 "clusters": clusters,
                 **evidence(tried, clusters - 2, count(clusters, "cluster"), READING, by="score"),
+                "map": name,
+                "notes": [f"The map is {name}, because {reason}."] if reason else [],
+                "unsettled": labels.moved,
                 "common": labels.common,
                 "tested": bool(groups.evidence),
             },
@@ -88,6 +90,20 @@ class FMTC(Method):
                 for at, site in enumerate(job.sites)
             },
         )
+
+    def _map(self, plain: Space, groups: Groups, clusters: int) -> Plan[tuple[str, str]]:
+        """Return the name of the feature map and, if `auto` chose it, the reason."""
+        settings, alone = self.job.settings, groups.alone and len(groups.members) > 1
+        if (name := settings.fmtc.map) == "landmarks" and alone:
+            self.warn(diagnosis.LANDMARKS_ALONE)
+            return "linear", ""
+        if name != "auto":
+            return name, ""
+        if alone or not settings.fmtc.beta:
+            return "linear", "some sites share with no other"
+        if not settings.summaries or self.federation.withholding:
+            return "linear", "summaries are forbidden, and landmarks would reveal as much"
+        return (yield from choose_map(self.job, plain, clusters, len(groups.members)))
 
     def _spectra(self, space: Space, most: int) -> Plan[tuple[Array, Array]]:
         """Return each site's top eigenvalues of X X', and its rows. If absent, it gets the mean."""

@@ -1,18 +1,16 @@
-"""What is agreed before round 1: the rows' centres, the feature map, and which sites share."""
+"""What is agreed before round 1: the rows' centres, and which sites share."""
 
-import math
-from dataclasses import replace
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from base.arrays import Array
-from base.errors import FedkinError
+from base.arrays import Array, squares
 from data.schema.columns import Text
-from models.clustering.feature_maps import Fourier, Hidden, Identity, Landmarks
+from models.clustering.feature_maps import Identity
 from strategies.engine import Job, Plan, Replies, Request, ask
-from strategies.fmtc.maths import landmarks, mantel
+from strategies.fmtc.maths import mantel
 from strategies.fmtc.site import survey
 from strategies.fmtc.space import Space
 
@@ -22,11 +20,9 @@ from strategies.fmtc.space import Space
 _WIDE = 64
 #: Sites are shifted if their means vary by this share of what a site's rows do. Rule of thumb.
 _SHIFTED = 0.25
-#: The kernel of `fourier` is exp(-gamma |x - y|^2). Rows have length 1, so one value serves.
-_GAMMA = 1.0
-_NEAREST = 4  # landmarks that share a row; rule of thumb
-#: Each site may propose this many landmarks, however many sites there are. Tuned.
-_PROPOSALS = 30
+#: A site whose variance is this many times the median site's, or that much smaller, is on another
+#: scale. Rule of thumb.
+_WILD = 50
 _SKETCH_RANK = 10  # and so the fewest rows by which a site can be judged; rule of thumb
 
 
@@ -39,71 +35,37 @@ def agree_centres(job: Job) -> Plan[Space]:
     centres: Array = np.zeros(present.shape)
     if not any(isinstance(feature, Text) for feature in job.schema.features):
         replies = yield from ask(job, Request(survey.measure_rows))
-        centres = _means(job, replies, present)
-        if job.schema.width < _WIDE:
-            radius = math.sqrt(replies.mean("variance"))
-            centres = np.pad(centres, ((0, 0), (0, 1)), constant_values=radius)
+        centres = _centres(job, replies, present)
+        if job.schema.width >= _WIDE:
+            centres = centres[:, :-1].copy()
     return Space(centres, Identity(width=centres.shape[1]))
 
 
-def _means(job: Job, replies: Replies, present: Array) -> Array:
-    """Return the federation's mean for each site, or its own. Inputs that it lacks stay zero."""
-    fmtc, rows, local = job.settings.fmtc, replies.own["rows"], replies.own["mean"]
-    means: Array = present * (rows @ local / np.maximum(rows @ present[replies.index], 1))
-    shift = np.average(((local - means[replies.index]) ** 2).sum(axis=1), weights=rows)
-    shifted = fmtc.ids == "site" and shift > _SHIFTED * replies.mean("variance")
-    if fmtc.centre == "site" or (fmtc.centre == "auto" and shifted):
-        return replies.over("mean", means)
-    return means
+def _centres(job: Job, replies: Replies, present: Array) -> Array:
+    """Return for each site the federation's mean or its own, and then the radius.
+
+    Inputs that a site lacks stay zero. A site on another scale has no say in the others' centre.
+    """
+    fmtc, local, variances = job.settings.fmtc, replies.own["mean"], replies.own["variance"]
+    spreads = variances + squares(local - np.quantile(local, 0.5, axis=0, method="lower"))
+    wild = spreads > _WILD * _median(spreads)
+    if automatic := (fmtc.centre, fmtc.ids) == ("auto", "site"):
+        wild |= (_WILD * variances < _median(variances)) & (replies.own["rows"] >= _SKETCH_RANK)
+    rows = replies.own["rows"] * (~wild | wild.all())
+    means = present * (rows @ local / np.maximum(rows @ present[replies.index], 1))
+    variance = np.average(variances, weights=rows)
+    shift = np.average(squares(local - means[replies.index]), weights=rows)
+    centres = np.pad(means, ((0, 0), (0, 1)), constant_values=np.sqrt(variance))
+    if fmtc.centre == "site" or (automatic and shift > _SHIFTED * variance):
+        centres[replies.index, :-1] = local
+    if fmtc.centre == "site" or automatic:
+        centres[replies.index[wild]] = np.column_stack([local, np.sqrt(variances)])[wild]
+    return centres
 
 
-def agree_feature_map(job: Job, plain: Space, name: str, clusters: int) -> Plan[Space]:
-    """Return the space of the map `name`, for so many different clusters in all."""
-    match name:
-        case "fourier":
-            return (yield from _fourier(job, plain))
-        case "network":
-            width = job.settings.model.hidden
-            weight = job.rng("network").normal(size=(width, plain.inputs))
-            layer = {"hidden.weight": weight, "hidden.bias": np.zeros(width)}
-            return Space(plain.centres, Hidden(width=width), layer)
-        case "landmarks":
-            return (yield from _landmarks(job, plain, clusters))
-    return plain
-
-
-def _fourier(job: Job, plain: Space) -> Plan[Space]:
-    """Draw random Fourier features, and centre them on their mean over all sites."""
-    width, rng = job.settings.fmtc.width, job.rng("fourier")
-    parameters = {
-        "frequencies": rng.normal(0, math.sqrt(2 * _GAMMA), (plain.inputs, width)),
-        "phases": rng.uniform(0, 2 * math.pi, width),
-        "mean": np.zeros(width),
-    }
-    space = Space(plain.centres, Fourier(width=width), parameters)
-    replies = yield from ask(job, space.attach(Request(survey.add_features)))
-    mean = replies.sums["features"] / replies.own["rows"].sum()
-    return replace(space, parameters=parameters | {"mean": mean})
-
-
-def _landmarks(job: Job, plain: Space, clusters: int) -> Plan[Space]:
-    """Choose landmarks from the sites' proposals, and find their diffusion coordinates."""
-    most = job.settings.fmtc.width
-    each = max(_PROPOSALS, math.ceil(most / len(job.sites)))
-    request = Request(survey.propose_landmarks, options={"most": each})
-    means = (yield from ask(job, plain.attach(request))).own["means"]
-    chosen = landmarks.choose(means[means.any(axis=2)], most, job.rng("landmarks"))
-    if len(chosen) <= _NEAREST:
-        raise FedkinError(
-            f"fmtc.map=landmarks needs over {_NEAREST} different landmarks, each the "
-            f"mean of {landmarks.FEWEST_ROWS} rows, and has {len(chosen)}. Set fmtc.map=linear."
-        )
-
-    request = Request(survey.join_landmarks, {"landmarks": chosen}, {}, {"nearest": _NEAREST})
-    overlaps = (yield from ask(job, plain.attach(request))).sums["overlaps"]
-    coordinates = landmarks.diffusion(overlaps, 3 * clusters)
-    feature_map = Landmarks(width=coordinates.shape[1], landmarks=len(chosen), nearest=_NEAREST)
-    return Space(plain.centres, feature_map, {"landmarks": chosen, "coordinates": coordinates})
+def _median(values: Array) -> float:
+    """Return the lower median of the values above zero."""
+    return float(median_low(values[values > 0].tolist() or [0]))
 
 
 class Groups(NamedTuple):

@@ -35,19 +35,25 @@ def score_clusters(job: Job, site: Site, given: Given) -> Part:
 
 @declare(
     "fmtc.find_clusters",
-    _MAP | Inputs(options={"clusters": Count}),
-    own="centroids[clusters, clusters], rows[clusters]",
+    _MAP | Inputs(each="previous[features, clusters]", options={"clusters": Count}),
+    own="centroids[clusters, clusters], rows[clusters], moved",
     note=_NOTE,
 )
 def find_clusters(job: Job, site: Site, given: Given) -> Part:
     """Cluster the embedded rows by k-means.
 
     Reveals each cluster's centre under the map, its size, and up to 10 inputs that mark it; and how
-    many rows the map sends to zero. The centre of a cluster of one is that row's embedding.
+    many rows the map sends to zero, or the last round moved to another cluster. The centre of a
+    cluster of one is that row's embedding.
     """
     points, centroids = _cluster(job, site, given)
     tally = _tally(site, points, centroids)
-    return Part({"centroids": centroids, "rows": tally["rows"]}, note=_note(job, points, tally))
+    before = nearest(embed(Space.of(given).features(site), given["previous"]), centroids)
+    moved = np.sum(before != nearest(points, centroids))
+    return Part(
+        {"centroids": centroids, "rows": tally["rows"], "moved": moved},
+        note=_note(job, points, tally),
+    )
 
 
 @declare(

@@ -2,23 +2,29 @@
 
 import numpy as np
 
-from base.arrays import dense
+from base.arrays import dense, lengths
 from data.sites import Site
-from models.clustering.feature_maps import shares
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count
 from strategies.fmtc.maths import landmarks, mantel
 from strategies.fmtc.maths.eigen import principal
 from strategies.fmtc.space import SPACE, Space
 
+#: A cell is wild if it lies this many times as far from the median as nine in ten whole rows do.
+#: Rule of thumb.
+_WILD = 3
+
 
 @declare("fmtc.measure_rows", Inputs(), own="rows, variance, mean[inputs]")
 def measure_rows(job: Job, site: Site, given: Given) -> Part:
-    """Measure the centre and the spread of the rows.
+    """Measure the centre and the spread of the rows, with wild cells clipped.
 
     Reveals the row count, the total variance, and the mean row.
     """
     x = dense(site.fitting.x).astype(np.float64)
+    median = np.median(x, axis=0)
+    if reach := _WILD * np.quantile(lengths(x - median), 0.9, method="lower"):
+        x = x.clip(median - reach, median + reach)
     return Part({"rows": len(x), "variance": x.var(axis=0).sum(), "mean": x.mean(axis=0)})
 
 
@@ -33,32 +39,46 @@ def add_features(job: Job, site: Site, given: Given) -> Part:
     return Part({"rows": len(site.fitting)}, sums={"features": features.sum(axis=0)})
 
 
+@declare("fmtc.measure_dimension", SPACE, own="dimension, capacity, rows")
+def measure_dimension(job: Job, site: Site, given: Given) -> Part:
+    """Measure what `fmtc.map=auto` chooses by.
+
+    Reveals, for rows of many numbers, their intrinsic dimension, their count, and how many
+    landmarks they could make under the node's minimum.
+    """
+    x = landmarks.distinct(Space.of(given).directions(site), job.rng("landmarks", site.name))
+    capacity = x.shape[0] // max(site.least_rows, landmarks.FEWEST_ROWS)
+    dimension = landmarks.dimension(x)
+    return Part({"dimension": dimension, "capacity": capacity, "rows": len(site.fitting)})
+
+
 @declare(
     "fmtc.propose_landmarks", SPACE | Inputs(options={"most": Count}), own="means[most, centred]"
 )
 def propose_landmarks(job: Job, site: Site, given: Given) -> Part:
     """Propose local means of the rows as landmarks.
 
-    Reveals, with `fmtc.map=landmarks`, means of nearby rows, each of at least 3 and at least the
-    minimum. A mean of a few images is a recognisable image; of text, it has their words.
+    Reveals, if the map is `landmarks`, means of nearby rows. Each is of at least 3 different rows
+    and at least the minimum, and no row is in two. A mean of a few images is a recognisable image;
+    of text, it has their words.
     """
     rng, most = job.rng("landmarks", site.name), given["most"]
-    means = landmarks.local_means(Space.of(given).directions(site), most, rng, site.least_rows)
+    x = landmarks.distinct(Space.of(given).directions(site), rng)
+    means = landmarks.local_means(x, most, rng, site.least_rows)
     return Part({"means": np.pad(means, ((0, most - len(means)), (0, 0)))})
 
 
-@declare(
-    "fmtc.join_landmarks",
-    SPACE | Inputs(options={"nearest": Count}),
-    sums="overlaps[landmarks, landmarks]",
-)
+@declare("fmtc.join_landmarks", SPACE, sums="overlaps[landmarks, landmarks]")
 def join_landmarks(job: Job, site: Site, given: Given) -> Part:
     """Add to the graph between the landmarks.
 
-    Reveals which landmarks, of any site, the rows lie near, and which together.
+    Reveals which landmarks, of any site, the rows lie near, and which together. An entry can be one
+    row's, so a node with a minimum sends nothing.
     """
-    shared = shares(Space.of(given).directions(site), given["landmarks"], given["nearest"])
-    return Part(sums={"overlaps": dense(shared.T @ shared)})
+    if site.least > 1:
+        return Part()
+    x = Space.of(given).directions(site)
+    return Part(sums={"overlaps": landmarks.overlaps(x, given["landmarks"])})
 
 
 @declare(

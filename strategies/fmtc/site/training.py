@@ -87,8 +87,7 @@ def compare_maps(job: Job, site: Site, given: Given) -> Part:
 def graph(site: Site, space: Space, clusters: int) -> sparse.csr_array:
     """Return the affinities of the site's rows. They are kept between rounds."""
     neighbours = neighbours_for(len(site.fitting), clusters)
-    coordinates = space.parameters.get("coordinates", np.empty(0))  # those of any landmarks
-    key = "graph", neighbours, space.centres.tobytes(), hash(coordinates.tobytes())
+    key = "graph", neighbours, space.key
     return site.remember(key, lambda: affinity(_compared(site, space), neighbours))
 
 
