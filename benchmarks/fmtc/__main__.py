@@ -91,7 +91,7 @@ def _extras(bench: Bench, study: str, setup: str) -> dict[str, str]:
 def grid(plan: Plan) -> None:
     """A dash is a collapse in at least one seed."""
     alphas, betas = plan.cases(_ALPHAS), plan.cases(_BETAS, quick=2)
-    way = "fmtc.alpha={} fmtc.beta={} fmtc.groups=one"
+    way = "fmtc.alpha={} fmtc.beta={} fmtc.groups=one fmtc.map=linear"
     ways = {pair: way.format(*pair) for pair in product(alphas, betas)}
     bench = Bench(plan, ["BBC", "digits"], ways.values())
     for setup in bench.setups:

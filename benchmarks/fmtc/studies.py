@@ -16,18 +16,22 @@ _USUAL = ["BBC", "NG5", "Reuters6", "WebKB4", "NG tasks", "digits", "Yale"]
 _BOTH = {"default": "", "beta=0": "fmtc.beta=0"}
 _AVERAGE = "fmtc.consensus=average"
 _ONE = "fmtc.groups=one"
+_LINEAR = f"fmtc.map=linear {_ONE}"
 
 STUDIES = {
     "baselines": Study(_USUAL, _BOTH | {name: name for name in RIVALS}),
     "variants": Study(
         _USUAL,
         {
-            "aligned": _ONE,
-            "unaligned": f"fmtc.align=false {_ONE}",
-            "paper": f"fmtc.align=false fmtc.axis=site fmtc.solver=gradient {_ONE}",
-            "average": f"{_AVERAGE} {_ONE}",
-            "average, unaligned": f"{_AVERAGE} fmtc.align=false {_ONE}",
+            "aligned": _LINEAR,
+            "unaligned": f"fmtc.align=false {_LINEAR}",
+            "paper": f"fmtc.align=false fmtc.axis=site fmtc.solver=gradient {_LINEAR}",
+            "average": f"{_AVERAGE} {_LINEAR}",
+            "average, unaligned": f"{_AVERAGE} fmtc.align=false {_LINEAR}",
         },
+    ),
+    "penalties": Study(
+        _USUAL, {x: f"fmtc.consensus={x} {_LINEAR}" for x in ("tensor", "matrix", "mtsc")}
     ),
     "ids": Study(
         ["BBC", "NG5", "WebKB4", "digits", "Yale", "BBC, skewed"],
@@ -35,11 +39,11 @@ STUDIES = {
     ),
     "groups": Study(
         ["BBC, 4 groups", "digits, 3 groups"],
-        _BOTH | {"one tensor": _ONE, "one average": f"{_AVERAGE} {_ONE}"},
+        _BOTH | {"one tensor": _LINEAR, "one average": f"{_AVERAGE} {_LINEAR}"},
     ),
     "unrelated": Study(
         ["BBC, all scrambled", "BBC, 5 scrambled", "digits, all scrambled", "digits, 5 scrambled"],
-        _BOTH | {"one tensor": _ONE},
+        _BOTH | {"one tensor": _LINEAR},
     ),
     "transfer": Study(
         ["NG tasks", "NG, skewed", "digits, skewed", "WebKB4"], _BOTH | {"one tensor": _ONE}
@@ -53,7 +57,8 @@ STUDIES = {
     ),
     "maps": Study(
         ["digits", "Yale", "MNIST"],
-        {x: f"fmtc.map={x} {_ONE}" for x in ("linear", "fourier", "network", "landmarks")}
+        {"default": "", "default, minimum of 5": "federation.min-rows=5"}
+        | {x: f"fmtc.map={x} {_ONE}" for x in ("linear", "fourier", "network", "landmarks")}
         | {"pooled spectral": "pooled spectral"},
     ),
     "auto": Study([*_USUAL, "BBC, skewed", "BBC, unequal"], {"auto": "fmtc.clusters=auto"}),

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 def carry_out(trial: Trial) -> dict[str, Any]:
     """Return the `train` and `test` accuracies, as means over sites, and what else was found."""
     setup = SETUPS[trial.setup](np.random.default_rng(trial.seed))
-    changes = ["rounds=1"] if trial.way in RIVALS else trial.way.split()
+    changes = ["rounds=1", "fmtc.map=linear"] if trial.way in RIVALS else trial.way.split()
     if "fmtc.ids=common" in changes:  # k then counts the clusters of all sites
         changes.append(f"fmtc.clusters={pd.concat(setup.sites)['label'].nunique()}")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):

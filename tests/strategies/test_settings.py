@@ -75,6 +75,12 @@ def test_an_ill_typed_setting_says_what_it_takes(key, value, remedy):
 UNLIMITED = "seed federation.min-rows privacy.honest data.rows train.batch ifca.head ifca.recheck"
 
 
+def test_the_map_auto_decides_as_the_default_before_it_did():
+    auto, linear, other = (Settings.load({"fmtc.map": x}) for x in ("auto", "linear", "fourier"))
+    assert auto.deciding == linear.deciding != other.deciding
+    assert auto.deciding["fmtc.map"] == "linear"
+
+
 def test_every_setting_that_sizes_work_has_a_limit():
     whole = [key for key, field in definitions().items() if "whole number" in accepted(field)]
     for key in {*whole, "data.groups"} - {*UNLIMITED.split(), "fedrep.head"}:

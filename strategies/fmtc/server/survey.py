@@ -22,7 +22,7 @@ _WIDE = 64
 _SHIFTED = 0.25
 #: A site whose variance is this many times the median site's, or that much smaller, is on another
 #: scale. Rule of thumb.
-_WILD = 50
+_WILD = 100
 _SKETCH_RANK = 10  # and so the fewest rows by which a site can be judged; rule of thumb
 
 
@@ -47,25 +47,21 @@ def _centres(job: Job, replies: Replies, present: Array) -> Array:
     Inputs that a site lacks stay zero. A site on another scale has no say in the others' centre.
     """
     fmtc, local, variances = job.settings.fmtc, replies.own["mean"], replies.own["variance"]
-    spreads = variances + squares(local - np.quantile(local, 0.5, axis=0, method="lower"))
-    wild = spreads > _WILD * _median(spreads)
+    usual = median_low(variances[variances > 0].tolist() or [0])
+    wild = variances > _WILD * usual
+    # With common ids, a site that varies little or lies apart may just hold one of the clusters.
     if automatic := (fmtc.centre, fmtc.ids) == ("auto", "site"):
-        wild |= (_WILD * variances < _median(variances)) & (replies.own["rows"] >= _SKETCH_RANK)
-    rows = replies.own["rows"] * (~wild | wild.all())
+        wild |= (_WILD * variances < usual) & (replies.own["rows"] >= _SKETCH_RANK)
+    rows = replies.own["rows"] * ~wild
     means = present * (rows @ local / np.maximum(rows @ present[replies.index], 1))
     variance = np.average(variances, weights=rows)
     shift = np.average(squares(local - means[replies.index]), weights=rows)
     centres = np.pad(means, ((0, 0), (0, 1)), constant_values=np.sqrt(variance))
     if fmtc.centre == "site" or (automatic and shift > _SHIFTED * variance):
         centres[replies.index, :-1] = local
-    if fmtc.centre == "site" or automatic:
+    if fmtc.centre != "federation":
         centres[replies.index[wild]] = np.column_stack([local, np.sqrt(variances)])[wild]
     return centres
-
-
-def _median(values: Array) -> float:
-    """Return the lower median of the values above zero."""
-    return float(median_low(values[values > 0].tolist() or [0]))
 
 
 class Groups(NamedTuple):

@@ -13,6 +13,7 @@ from base.errors import FedkinError
 from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import wire
+from strategies.fmtc.maths import landmarks
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.server.labels import choose
 
@@ -468,6 +469,74 @@ def test_landmarks_give_way_where_a_site_is_alone(cluster):
     saved = cluster(scrambled(blobs(sites=4), [0, 0, 0, 1]), map="landmarks", rounds=1)
     assert saved.result["model"]["lift"]["name"] == "linear"
     assert "The map is linear" in saved.result["warnings"][1]
+
+
+def rings(sites=4, rows=100):
+    """Return two rings, one inside the other, in a plane among 50 columns."""
+    frame, rng = blobs(sites, rows, columns=50, clusters=2), np.random.default_rng(0)
+    points = (1 + 2 * frame["y"].to_numpy()) * np.exp(2j * np.pi * rng.random(len(frame)))
+    plane = np.column_stack([points.real, points.imag]) @ rng.normal(size=(2, 50))
+    frame.iloc[:, :50] = plane + rng.normal(scale=0.05, size=plane.shape)
+    return frame
+
+
+def test_auto_takes_landmarks_where_rows_lie_near_a_curved_surface(cluster):
+    auto, linear = (cluster(rings(), clusters=2, map=x) for x in ("auto", "linear"))
+    assert auto.result["details"]["map"] == "landmarks"
+    assert "The map is landmarks, because the rows' intrinsic dimension" in auto.summary()
+    assert auto.result["test"]["accuracy"] > 0.95 > linear.result["test"]["accuracy"] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("frame", "settings", "reason"),
+    [
+        (blobs(sites=2, rows=100, columns=60), {}, "intrinsic dimension"),
+        (rings(2).iloc[:, 10:], {}, "few columns"),
+        (rings(2).assign(note=["goal match", "bank loan"] * 100), {"data.text": "note"}, "text"),
+        (rings(2, 15), {}, "too few landmarks"),
+        (rings(2), {"federation.min-rows": 20}, "too few landmarks"),
+        (rings(2), {"fmtc.beta": 0}, "share with no other"),
+        (rings(2), {"summaries": False}, "summaries are forbidden"),
+    ],
+)
+def test_auto_otherwise_asks_for_no_landmark_and_says_why(run, frame, settings, reason):
+    saved = run(as_file(frame), settings, {"fmtc.clusters": 2}, strategy="fmtc", rounds=1)
+    assert saved.result["model"]["lift"]["name"] == saved.result["details"]["map"] == "linear"
+    assert reason in saved.result["details"]["notes"][0]
+    assert "propose landmarks" not in set(saved.history["phase"])
+
+
+def test_under_a_minimum_only_means_of_so_many_rows_make_the_landmarks_graph(run, monkeypatch):
+    joined, overlaps = [], landmarks.overlaps
+    monkeypatch.setattr(landmarks, "overlaps", lambda *x: joined.append(x[0]) or overlaps(*x))
+    settings = {"fmtc.clusters": 2, "federation.min-rows": 5, "data.test": 0}
+    saved = run(as_file(rings(2)), settings, strategy="fmtc", rounds=1)
+    (points,) = joined
+    assert len(points) == 200 // 5
+    np.testing.assert_allclose(points, saved.parameters("s00")["landmarks"], atol=1e-6)
+
+
+def test_a_run_has_converged_once_its_clusters_stop_changing(cluster):
+    frame = blobs(spread=2.5)
+    early, usual = cluster(frame, rounds=2), cluster(frame)
+    assert early.result["details"]["unsettled"] > 0.01
+    assert "did not converge" in early.summary()
+    assert rounds_of(usual)["dual"].iloc[-1] > 1e-3  # ADMM's own tolerance is not met
+    assert usual.result["converged"]
+    assert "did not converge" not in usual.summary()
+
+
+@pytest.mark.parametrize("ids", ["site", "common"])
+@pytest.mark.parametrize("rows", [1, 30], ids=["a row", "a site"])
+def test_wild_values_at_one_site_leave_the_others_centre_alone(cluster, ids, rows):
+    frame, data = blobs(sites=5, columns=10, spread=0.4), {"standardize": False, "test": 0}
+    others = frame.iloc[30:, :10].to_numpy()
+    frame.iloc[:rows, :10] *= 255
+    saved = cluster(frame, ids=ids, data=data, rounds=3)
+    radius = np.sqrt(others.var(axis=0).sum())
+    centre = np.append(others.mean(axis=0), radius)
+    assert np.linalg.norm(saved.parameters("s01")["centre"] - centre) < radius / 2
+    assert [own["accuracy"] for own in of_sites(saved, "train")[1:]] == [1] * 4
 
 
 def test_other_columns_join_the_text_only_if_asked(cluster):

@@ -276,12 +276,30 @@ def test_diffusion_coordinates_are_the_pooled_graphs_eigenvectors():
 
 
 @layouts
-@given(seeds, st.integers(1, 30))
-def test_a_landmark_is_the_mean_of_at_least_three_rows(layout, seed, rows):
-    means = landmarks.local_means(layout(np.eye(rows)), 8, np.random.default_rng(seed))
-    assert len(means) == min(8, rows // 3)
-    np.testing.assert_allclose(means.sum(axis=1), 1)
-    assert (means < 1 / 3 + 1e-9).all()
+@given(seeds, st.integers(1, 30), sizes)
+def test_landmarks_are_means_of_enough_rows_and_share_none(layout, seed, rows, fewest):
+    rng = np.random.default_rng(seed)
+    x = unit_rows(np.hstack([np.eye(rows), rng.normal(size=(rows, 2))]))
+    means = landmarks.local_means(landmarks.distinct(layout(x.repeat(2, 0)), rng), 8, rng, fewest)
+    assert len(means) == min(8, rows // max(fewest, 3))
+    members = means[:, :rows] > 0
+    assert (members.sum(axis=1) >= max(fewest, 3)).all()
+    assert members.sum(axis=0).max() <= 1
+    np.testing.assert_allclose(means, members @ x / members.sum(axis=1)[:, None], atol=1e-12)
+
+
+def test_the_two_nearest_landmarks_can_count_alike():
+    cosines = np.array([[0.9, 0.1, 0.5, 0.2, 0.3]])
+    for alike, margins in (1, [0.7, 0, 0.3, 0, 0.1]), (2, [0.3, 0, 0.3, 0, 0.1]):
+        found = shares(cosines, np.eye(5), 3, alike).toarray()[0]
+        np.testing.assert_allclose(found, np.divide(margins, sum(margins)))
+
+
+@pytest.mark.parametrize("true", [2, 5, 10])
+def test_the_dimension_of_a_bent_sphere_is_found(true):
+    rng = np.random.default_rng(0)
+    x = np.sin(unit_rows(rng.normal(size=(500, true + 1))) @ rng.normal(size=(true + 1, 60)) / 2)
+    assert landmarks.dimension(x) == pytest.approx(true, rel=0.2)
 
 
 @layouts
