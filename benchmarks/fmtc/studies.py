@@ -31,7 +31,9 @@ STUDIES = {
         },
     ),
     "penalties": Study(
-        _USUAL, {x: f"fmtc.consensus={x} {_LINEAR}" for x in ("tensor", "matrix", "mtsc")}
+        _USUAL,
+        {x: f"fmtc.consensus={x} {_LINEAR}" for x in ("tensor", "matrix", "mtsc")}
+        | {"matrix, beta=0.8": f"fmtc.consensus=matrix fmtc.beta=0.8 {_LINEAR}"},
     ),
     "ids": Study(
         ["BBC", "NG5", "WebKB4", "digits", "Yale", "BBC, skewed"],

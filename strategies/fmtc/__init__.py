@@ -16,6 +16,7 @@ departures from it, with the settings that undo them; docs/fmtc.md has all:
 - The FFT runs along the cluster axis, so that the sites' order does not matter (`fmtc.axis`).
 - Only related sites share a tensor, and a site keeps its own map if the others' suit it less
   (`fmtc.groups`).
+- Images pass through landmarks before W (`fmtc.map`).
 - F is not kept between rounds: it starts again from polar(X Z), so that a site holds no state.
 
 `server/method.py` has the plan, and is the place to start reading.

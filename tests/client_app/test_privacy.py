@@ -267,6 +267,7 @@ def tour(codebook):
         ("gtv", numbers, fixed | {"gtv.graph": "kl", "model.name": "mlp", "model.hidden": 2}),
         ("fmtc", points, search | {"fmtc.map": "fourier"}),
         ("fmtc", points, three | {"fmtc.map": "landmarks", "fmtc.ids": "common"}),
+        ("fmtc", {"s0": blobs(sites=1, columns=50).drop(columns="site")}, three),
         ("fmtc", points, three | {"fmtc.map": "network", "model.hidden": 8}),
         ("local for clustering", points, search | {"fmtc.map": "fourier", "task": "clustering"}),
         ("auto", numbers, fixed | {"model.ridge": 0.02, "data.validation": 0.4}),
@@ -291,7 +292,8 @@ def recorded(tmp_path_factory):
 
     (codebook := folder / "codebook.csv").write_text(CODEBOOK)
     for at, (name, frames, settings) in enumerate(tour(codebook)):
-        carry_out(name, nodes(frames, folder / str(at)), settings)
+        least = 1 if settings.get("fmtc.map") == "landmarks" else 5  # or no overlaps are sent
+        carry_out(name, nodes(frames, folder / str(at), least), settings)
     ordered = ward(0).astype({name: pd.CategoricalDtype() for name in ("kind", "y")})
     ordered.to_parquet(path := folder / "ordered.parquet")
     carry_out("fedavg", Recorder([{"site": "a", "data": str(path)}]), {"rounds": 1})
