@@ -19,7 +19,7 @@ from strategies.fmtc.maths.centroids import separation
 from strategies.fmtc.maths.embedding import LocalProblem
 from strategies.fmtc.maths.graph import affinity, modularity
 from strategies.fmtc.maths.network import train_hidden
-from strategies.fmtc.maths.tensor import align, polar, shrink, tsvt
+from strategies.fmtc.maths.tensor import align, polar, shrink, shrink_rows, tsvt, unfolded_svt
 
 seeds = st.integers(0, 2**32 - 1)
 sizes = st.integers(1, 6)
@@ -59,6 +59,21 @@ def test_no_nearby_tensor_beats_tsvt(seed, p):
     assert np.sum((best - tensor) ** 2) / 2 + 0.8 * norm == pytest.approx(objective(best))
     for other in (best * 1.01, best * 0.99, best + 0.01 * rng.normal(size=best.shape), tensor):
         assert objective(best) <= objective(other) + 1e-12
+
+
+@pytest.mark.parametrize("proximal", [unfolded_svt, shrink_rows])
+@pytest.mark.parametrize(("d", "tau"), [(4, 2.5), (9, 4)])
+def test_a_matrix_penaltys_step_is_a_convex_solvers_minimum(proximal, d, tau):
+    import cvxpy as cp
+
+    tensor, z = np.random.default_rng(0).normal(size=(3, d, 2)), cp.Variable((d, 6))
+    rows = np.sqrt(2 / d) * cp.sum(cp.norm(z, axis=1))
+    penalty = cp.normNuc(z) if proximal is unfolded_svt else rows
+    distance = cp.sum_squares(z - np.hstack(tensor)) / 2
+    cp.Problem(cp.Minimize(distance + tau * penalty)).solve(cp.CLARABEL)
+    found, norm = proximal(tensor, tau, 1)
+    assert 0 < norm == pytest.approx(penalty.value, abs=1e-3)
+    np.testing.assert_allclose(np.hstack(found), z.value, atol=1e-3)
 
 
 @pytest.mark.parametrize(("tau", "p"), [(14, 1), (50, 0.5), (99, 1)])
@@ -261,12 +276,30 @@ def test_diffusion_coordinates_are_the_pooled_graphs_eigenvectors():
 
 
 @layouts
-@given(seeds, st.integers(1, 30))
-def test_a_landmark_is_the_mean_of_at_least_three_rows(layout, seed, rows):
-    means = landmarks.local_means(layout(np.eye(rows)), 8, np.random.default_rng(seed))
-    assert len(means) == min(8, rows // 3)
-    np.testing.assert_allclose(means.sum(axis=1), 1)
-    assert (means < 1 / 3 + 1e-9).all()
+@given(seeds, st.integers(1, 30), sizes)
+def test_landmarks_are_means_of_enough_rows_and_share_none(layout, seed, rows, fewest):
+    rng = np.random.default_rng(seed)
+    x = unit_rows(np.hstack([np.eye(rows), rng.normal(size=(rows, 2))]))
+    means = landmarks.local_means(landmarks.distinct(layout(x.repeat(2, 0)), rng), 8, rng, fewest)
+    assert len(means) == min(8, rows // max(fewest, 3))
+    members = means[:, :rows] > 0
+    assert (members.sum(axis=1) >= max(fewest, 3)).all()
+    assert members.sum(axis=0).max() <= 1
+    np.testing.assert_allclose(means, members @ x / members.sum(axis=1)[:, None], atol=1e-12)
+
+
+def test_the_two_nearest_landmarks_can_count_alike():
+    cosines = np.array([[0.9, 0.1, 0.5, 0.2, 0.3]])
+    for alike, margins in (1, [0.7, 0, 0.3, 0, 0.1]), (2, [0.3, 0, 0.3, 0, 0.1]):
+        found = shares(cosines, np.eye(5), 3, alike).toarray()[0]
+        np.testing.assert_allclose(found, np.divide(margins, sum(margins)))
+
+
+@pytest.mark.parametrize("true", [2, 5, 10])
+def test_the_dimension_of_a_bent_sphere_is_found(true):
+    rng = np.random.default_rng(0)
+    x = np.sin(unit_rows(rng.normal(size=(500, true + 1))) @ rng.normal(size=(true + 1, 60)) / 2)
+    assert landmarks.dimension(x) == pytest.approx(true, rel=0.2)
 
 
 @layouts
