@@ -229,6 +229,11 @@ class Settings(Section):
                 keywords[key] = value
         return keywords
 
+    @property
+    def answering(self) -> float:
+        """The share of the sites that are expected to answer a round."""
+        return self.participation * (1 - self.federation.dropouts)
+
     def rounds_or(self, usual: int) -> int:
         return usual if self.rounds == "auto" else self.rounds
 

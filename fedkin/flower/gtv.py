@@ -157,7 +157,9 @@ def _edges(graph: Iterable[Sequence[Any]]) -> dict[frozenset[int], float]:
     edges = {}
     for edge in graph:
         weight = edge[2] if len(edge) == 3 else 1.0
-        if len(edge) not in (2, 3) or not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
+        if len(edge) not in (2, 3) or not (
+            isinstance(weight, Real) and 0 <= float(weight) < np.inf
+        ):
             raise FedkinError(f"The edge {edge!r} is not two node ids, and any weight >= 0.")
         if weight and len(ends := frozenset(map(int, edge[:2]))) == 2:
             edges[ends] = float(weight)

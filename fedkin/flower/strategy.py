@@ -87,7 +87,11 @@ class Personalised(strategy.FedAvg):
 
         `evaluate_fn` gets the largest group's model.
         """
-        self._grid, self._timeout, self._config = grid, timeout, ConfigRecord({**(evaluate_config or {})})
+        self._grid, self._timeout, self._config = (
+            grid,
+            timeout,
+            ConfigRecord({**(evaluate_config or {})}),
+        )
         self._layout = Layout(initial_arrays)
         self._centres = [self._layout.vector(initial_arrays)]  # each group's model
         self._own: dict[int, Array] = {}

@@ -13,10 +13,10 @@ from data.sources.partitions import by_column
 from data.tables.table import Table
 from fedkin.saved.exporting import new_folder, stripped
 from models.linear.model import Linear
-from strategies.shared.scoring import means
 from server_app.result import Result
 from server_app.run_folder.stored import Stored
 from strategies.mixed.personalising import personalise as refine
+from strategies.shared.scoring import means
 
 
 def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: Path) -> None:

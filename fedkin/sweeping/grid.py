@@ -66,6 +66,9 @@ def folder_name(settings: Settings, digest: Callable[[Path], str]) -> str:
     """Name a run's folder by a hash of its settings and files, so that a sweep can resume."""
     flat = settings.with_plugins(lambda plugin: plugin.digest + plugin.function).items()
     deciding = {k: x for k, x in flat if _ALWAYS_HASHED.fullmatch(k) or x != defaults().get(k)}
+    clustering = settings.task == "clustering" or not settings.data.target_column
+    if settings.fmtc.map == "auto" and not (clustering or settings.strategy == "fmtc"):
+        deciding["fmtc.map"] = "linear"  # 0.2.0's default, under which its sweeps are found
     with suppress(FedkinError):  # the run reports any fault
         if settings.data.path:
             files = source_files(settings.data)

@@ -194,7 +194,7 @@ def _convergence(result: Result) -> Iterator[str]:
     *others, last = names
     subject = f"{', '.join(others)} and {last}" if others else last
     if result.task == "clustering":
-        consequence = "though clusters mostly settle sooner. Raise `rounds` to check"
+        consequence = "so more rounds may change the clusters. Raise `rounds`"
     elif result.comparison:
         whom = "any method" if ALONE in names else "them" if others else "it"
         consequence = f"so there is no verdict on {whom}. Raise `rounds`"

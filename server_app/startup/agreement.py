@@ -1,6 +1,5 @@
 """Column agreement: from the sites' summaries to one encoding for all, before round 1."""
 
-from strategies.shared.column_survey import WITH_EFFECTS, tames_wild_sites
 from dataclasses import replace
 from heapq import nlargest
 
@@ -31,7 +30,7 @@ from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.registry import DESCRIBE, STUDY
 from strategies.settings import Settings
-from strategies.shared.column_survey import count_classes, summarise
+from strategies.shared.column_survey import WITH_EFFECTS, count_classes, summarise, tames_wild_sites
 
 #: So many of the largest sites look for rows that nearly repeat another. A budget.
 _PROBED = 5

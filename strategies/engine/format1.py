@@ -39,7 +39,9 @@ class Phases:
 
     def take(self, procedure: str, phase: Phase, first: State) -> tuple[State, list[Json]] | None:
         """Return the next state and its rows of history, if they are this phase's."""
-        if not self._states:
+        settings = phase.job.settings
+        # The weights of a user's module may be in another order now, with its head last.
+        if not self._states or (settings.model.from_file and settings.ifca.head != "all"):
             return None
         state, rounds = self._states[0], range(first.round + 1, self._states[0].round + 1)
         rows = self._history[: len(rounds)]

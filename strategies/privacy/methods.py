@@ -14,7 +14,13 @@ _PRIVATE: dict[str, type[Method]] = {
     x.name: x for x in (PrivatePooled, PrivateMixed, PrivateFedAvg, PrivateClustering)
 }
 #: These settings need to know something of each site.
-_OF_SITES = "data.order-by", "data.coordinates", "data.test-sites", "participation"
+_OF_SITES = (
+    "data.order-by",
+    "data.coordinates",
+    "data.test-sites",
+    "participation",
+    "federation.dropouts",
+)
 #: With these, no bound on what a person adds, or on what the run spends, is known.
 _UNBOUNDED = "data.weight", "data.time", "data.exposure", "baselines"
 

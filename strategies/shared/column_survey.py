@@ -26,7 +26,7 @@ from data.sites import Site, in_bulk
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
-from strategies.engine.inputs import Count, Flag
+from strategies.engine.inputs import Count
 
 #: The strategies that are run for their effects.
 WITH_EFFECTS = "pooled", "mixed", "study"

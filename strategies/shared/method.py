@@ -85,7 +85,7 @@ class Method(Procedure[Outcome]):
     def summarised(self) -> Plan[Holdout | None]:
         """Return the summaries to search on, if the run can have them."""
         # Unless the loss is quadratic, they take rounds in which all sites must answer.
-        sampled = self.job.settings.participation < 1 and not self.job.model.family.quadratic
+        sampled = self.job.settings.answering < 1 and not self.job.model.family.quadratic
         if not self.warm_start and (sampled or self._path < Path.SEARCH):
             return None
         return (self.warm_start or (yield from summarise(self.job))).holdout()

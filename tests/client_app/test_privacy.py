@@ -233,7 +233,7 @@ def tour(codebook):
         ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
-        ("fedavg", numbers | {"wild": numbers["s0"].mask(numbers["s0"].diff() > 3, 1e6)}, {}),
+        ("fedavg", numbers | {"wild": numbers["s0"].assign(x=[1e6, 1e6, *range(38)])}, {}),
         ("your own strategy", numbers, {"strategy": "median.py:Median", "rounds": 1}),
         ("finetune", numbers, held),
         ("local", numbers, held),

@@ -80,7 +80,7 @@ def of_rounds(job: Job, phase: Consensus, state: State, rows: Array) -> Iterator
     residual = state.metrics["dual"]
     if fmtc.consensus != "average":  # under averaging, the maps never meet their mean
         residual = max(residual, state.metrics["primal"])
-    if state.round * job.settings.participation >= ROUNDS and residual > _UNSETTLED:
+    if state.round * job.settings.answering >= ROUNDS and residual > _UNSETTLED:
         yield (
             f"FMTC diverged: after {state.round} rounds its residual is still {residual:.2g}, "
             "so the clusters may be unreliable. Raise fmtc.rho, or lower fmtc.beta."

@@ -122,7 +122,7 @@ def unconverged(fitting: Fitting, solver: str, state: State) -> str:
         remedies.append("set gtv.solver=admm")
     elif not settings.data.standardize:
         remedies.append("set data.standardize=true")
-    if solver == "admm" and is_small(fitting.job) and settings.participation == 1:
+    if solver == "admm" and is_small(fitting.job) and settings.answering == 1:
         remedies.append("set gtv.solver=newton")
     if not fitting.job.model.ridge:
         remedies.append("set model.ridge above 0")

@@ -125,7 +125,7 @@ class Fitting:
     ) -> Plan[Solved]:
         """Solve approximately, in enough rounds for each site to answer `effort.rounds` times."""
         settings = self.job.settings
-        rounds = math.ceil(effort.rounds / settings.participation)
+        rounds = math.ceil(effort.rounds / settings.answering)
         effort = effort._replace(rounds=min(rounds, settings.rounds_or(rounds)))
         begun = None if start is None else coupling.at_rest(start)
         return self.solve(coupling, self.quick_solver, effort, begun)

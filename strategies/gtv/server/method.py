@@ -52,10 +52,10 @@ class GTVMin(Method):
                 f"is {self.job.model.model_dump()['name']!r} with {self.job.model.size}. "
                 "Set gtv.solver=admm."
             )
-        if gtv.solver == "newton" and settings.participation < 1:
+        if gtv.solver == "newton" and settings.answering < 1:
             raise FedkinError(
                 "gtv.solver=newton checks each step against all sites' losses. "
-                "Set participation=1, or gtv.solver=admm."
+                "Set participation=1 without dropouts, or gtv.solver=admm."
             )
         if gtv.solver == "fedgd" and self.job.schema.events:
             raise FedkinError(
@@ -151,7 +151,7 @@ class GTVMin(Method):
             ahead = yield from fitting.summarised(holdout.whole).solve(coupling, "", effort, start)
             start = solution_of(ahead.state.arrays)
         usual = WARM_ROUNDS if self.warm_start else _EXACT_ROUNDS
-        usual = math.ceil(usual / settings.participation) if exact else ROUNDS
+        usual = math.ceil(usual / settings.answering) if exact else ROUNDS
         delay = settings.gtv.delay
         effort = Effort(settings.rounds_or(usual * (delay + 1)), settings.gtv.tolerance, delay)
         if self.warm_start and "gtv.tolerance" not in settings.changed():

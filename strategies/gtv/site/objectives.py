@@ -118,9 +118,7 @@ def _stacked(job: Job, sites: Sequence[Site], which: RowSet) -> Iterator[tuple[S
         )
 
     # Unless they are sampled, round after round asks the same sites. The first keeps their stacks.
-    cache: Json = (
-        sites[0].remember(("stacks", which), dict) if job.settings.participation == 1 else {}
-    )
+    cache: Json = sites[0].remember(("stacks", which), dict) if job.settings.answering == 1 else {}
     if cache.get("of") != (asked := (model, [site.name for site in sites])):
         if which == "all":
             rows_of_all(sites, Use.TRAIN, Use.VALIDATION)

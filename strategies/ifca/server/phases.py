@@ -22,8 +22,7 @@ _HEARD = 128
 
 def search_regime(job: Job, regime: Regime) -> Regime:
     """Return the regime for a search. Sampled sites take turns, so that it soon hears them all."""
-    sampled = job.settings.participation < 1 or job.settings.federation.dropouts
-    return replace(regime, attendance="turns" if sampled else "quorum")
+    return replace(regime, attendance="turns" if job.settings.answering < 1 else "quorum")
 
 
 def rounds_to_hear(job: Job) -> int:

@@ -103,7 +103,8 @@ def test_local_models_can_win(run):
 
 
 def test_with_no_row_to_validate_on_it_says_so(run):
-    result = run(as_file(regressions([[1, 0]], rows=1)), strategy="gtv", task="regression").result
+    one_row = as_file(regressions([[1, 0]], rows=1))
+    result = run(one_row, strategy="gtv", task="regression", ignore="x0").result
     assert any("so it is a guess" in warning for warning in result["warnings"])
 
 

@@ -62,7 +62,8 @@ def test_compare_copes_with_very_few_rows(rows):
 
 @pytest.mark.parametrize("rows", [1, 60])
 def test_one_site_gets_no_verdict(rows):
-    saved = fedkin.compare(as_file(regressions([[1, 2]], rows=rows)), RIDGE, quiet=True)
+    sites = as_file(regressions([[1, 2]], rows=rows))
+    saved = fedkin.compare(sites, RIDGE, ignore="x0" if rows == 1 else "", quiet=True)
     assert saved.result["comparison"] is None
     assert "only one site" in saved.summary()
 
