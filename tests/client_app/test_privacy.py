@@ -37,7 +37,7 @@ LANES = "together"
 CODEBOOK = "column,low,high,levels\nx,-4,4,\nimage,0,1,\ny,,,ill|well\n"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
-NAMED |= {"excluded", "emptied", "emptied.*", "profiles.*.codes"}
+NAMED |= {"excluded", "outliers", "emptied", "emptied.*", "profiles.*.codes"}
 NAMED |= {
     "profiles.*.ids",
     "profiles.*.shapes",
