@@ -71,7 +71,11 @@ class _Nodes(EmbeddedGrid):
 
 def _deal(setup: Setup, seed: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
     rng, mnist, nodes = np.random.default_rng(seed), np.load(need("mnist.npz")), []
-    images, labels, left = mnist["x"], mnist["y"].astype(int), np.ones(len(mnist["y"]))
+    images, labels, left = (
+        mnist["images"],
+        mnist["labels"].astype(int),
+        np.ones(len(mnist["labels"])),
+    )
     for node in range(setup.nodes):
         chances = left * (rng.dirichlet([0.5] * 10) if setup.skewed else np.ones(10))[labels]
         rows = rng.choice(len(labels), _ROWS, replace=False, p=chances / chances.sum())
