@@ -66,7 +66,7 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
             chosen["model.name"] = model.plugin.address  # the folder's own copy
         settings = Settings.load(result.settings | chosen | {"baselines": ""} | more)
         self._method = Mixed if result.lead == STUDY else choose_methods(settings)[1][0]
-        job = Job(settings, self._stored.schema, (site,), model, joining=True)
+        job = Job(settings, self._stored.schema.forgetting(site), (site,), model, joining=True)
         super().__init__(Federation({}, Journal(None, 0)), job)
 
     def add(self, grid: Grid, node: int, remote: bool, remedy: str) -> bool:
@@ -99,6 +99,7 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
     def _store(self, entry: SiteResult, row: int) -> None:
         (site,), stored = self.job.sites, self._stored
         stored.rows[site], self._result.sites[site] = row, entry
+        stored.description.encoding = self.job.schema
         self._folder.replace_models(stored.description, stored.parameters)
         self._folder.write_result(self._result)
 
@@ -113,6 +114,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
             entry |= self._before.model_dump(include={"joined", "held_out"})
             old: Json = self._before.as_json() | {"row": self._stored.rows[site]}
             old["retest"] = (yield from self._scores(self._stored.weights_of(site)))["test"]
+            if wild := self._stored.schema.wild.get(site):
+                old["wild"] = wild
             entry["earlier"] = [*old.pop("earlier", ()), old]
         return fit, SiteResult(**entry)
 

@@ -71,11 +71,8 @@ class _Nodes(EmbeddedGrid):
 
 def _deal(setup: Setup, seed: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
     rng, mnist, nodes = np.random.default_rng(seed), np.load(need("mnist.npz")), []
-    images, labels, left = (
-        mnist["images"],
-        mnist["labels"].astype(int),
-        np.ones(len(mnist["labels"])),
-    )
+    images, labels = mnist["x_train"], mnist["y_train"].astype(int)
+    left = np.ones(len(labels))
     for node in range(setup.nodes):
         chances = left * (rng.dirichlet([0.5] * 10) if setup.skewed else np.ones(10))[labels]
         rows = rng.choice(len(labels), _ROWS, replace=False, p=chances / chances.sum())

@@ -57,6 +57,12 @@ class Schema(BaseModel, frozen=True):
     wild: Annotated[dict[str, dict[str, Rescaling]], UNLESS_SET] = {}
     """The columns in which a site's values are rescaled and clipped. See `wild.py`."""
 
+    def forgetting(self, *sites: str) -> "Schema":
+        """Return the schema for new rows of these sites, which may have corrected their units."""
+        return self.model_copy(
+            update={"wild": {k: x for k, x in self.wild.items() if k not in sites}}
+        )
+
     def target_at(self, site: str) -> Target:
         """Return the target's encoding at a site."""
         target, own = self.target, self.wild.get(site, {}).get(self.target.name)

@@ -6,7 +6,6 @@ a few are outliers, are first standardised by the site's own mean and spread.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import median_low
 
 import numpy as np
 
@@ -21,8 +20,12 @@ from data.schema.terms import Term
 from data.settings import DataSettings
 
 #: A site is wild if its values lie so many times as far out as those of the next site. Where most
-#: values are 0, chance alone gives large ratios. Rules of thumb.
-_FAR, _FAR_IF_SPARSE = 3, 100
+#: values are 0, chance alone gives large ratios, and two sites show little of what is usual. Pixels
+#: mostly share their brightest value exactly. Rules of thumb.
+_FAR, _FAR_IF_SPARSE, _FAR_OF_TWO, _BRIGHTER = 3, 100, 10, 1.5
+#: A site's mean counts this much less than its spread, since a children's ward has a mean age of
+#: its own. It is then wild at about 20 standard deviations. Rule of thumb.
+_SHIFT = 7
 #: At most this share of the sites is wild, or one. More are a group. Rule of thumb.
 _MOST_WILD = 0.25
 #: Values are outliers if about this share of the rows holds all the variation. Rule of thumb.
@@ -91,9 +94,10 @@ def _of_images(
     brightest: Mapping[str, float], spikes: Mapping[str, list[float]]
 ) -> tuple[dict[str, object], dict[str, Rescaling]]:
     """Return the brightest pixel of the sound sites, and each other site's rescaling."""
-    usual = median_low([x for x in brightest.values() if x] or [1.0])
+    bright = [x for x in brightest.values() if x] or [1.0]
+    usual = float(np.quantile(bright, 1 - _MOST_WILD, method="lower"))
     peaks = {site: spikes.get(site, [x])[0] for site, x in brightest.items() if x}
-    wild = [site for site, x in peaks.items() if not usual / _FAR**2 <= x <= _FAR * usual]
+    wild = [site for site, x in peaks.items() if not usual / _FAR**2 <= x <= _BRIGHTER * usual]
     common = max([usual, *(brightest[site] for site in peaks if site not in wild)])
     own = {x: CLIPPED if x in spikes else Rescaling((0.0,), (peaks[x] / common,)) for x in wild}
     return {"brightest": common}, own
@@ -103,18 +107,20 @@ def _of_numbers(
     moments: Mapping[str, Array], spikes: Mapping[str, list[float]]
 ) -> tuple[list[float], list[float], dict[str, Rescaling]]:
     """Return the sound sites' mean and spread of each entry, and each other site's rescaling."""
-    if len(names := [*moments]) < 3:
+    if len(names := [*moments]) < 2:
         return [0], [1], {}
     rows, means, squares = np.array([*moments.values()]).T  # each is (entries, sites)
     spiked = np.array([spikes.get(site, np.zeros(len(rows))) for site in names]).T
-    squares_about = squares + rows * (means - np.median(means, axis=1, keepdims=True)) ** 2
+    offsets = (means - np.median(means, axis=1, keepdims=True)) / _SHIFT
+    squares_about = squares + rows * offsets**2 * (len(names) > 2)
     distances = np.sqrt(np.maximum(squares_about, spiked) / np.maximum(rows, 1))
-    dense = np.mean((squares > 0) & (spiked == 0), axis=1, keepdims=True) > 0.5
+    dense = np.mean((squares > 0) & (spiked == 0), axis=1, keepdims=True) >= 0.5
     ordered = np.sort(distances)[:, -1 - max(int(_MOST_WILD * len(names)), 1) :]
     # No site is wild by having more ones among its zeros.
     binary = np.isclose(squares, rows * means * (1 - means)).all(axis=1, keepdims=True)
     below = np.maximum(ordered[:, :-1], binary)
-    gaps = (ordered[:, 1:] > np.where(dense, _FAR, _FAR_IF_SPARSE) * below) & (below > 0)
+    ratios = np.where(dense, _FAR if len(names) > 2 else _FAR_OF_TWO, _FAR_IF_SPARSE)
+    gaps = (ordered[:, 1:] > ratios * below) & (below > 0)
     far = distances >= np.where(gaps, ordered[:, 1:], np.inf).min(axis=1, keepdims=True)
     sound = ~far.any(axis=0)
     if sound.all() or not sound.any():

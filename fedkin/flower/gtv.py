@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from flwr.common import log
 
 from base.arrays import Array, dots, lengths, unit_rows
@@ -96,7 +97,8 @@ class GTVMin(Personalised):
         before, losses = self._alpha, np.array([*self._relative_losses(offers).values()])
         if len(losses):
             excess = losses - losses[:, [losses.mean(axis=0).argmin()]]
-            errors = excess.std(axis=0) / len(losses) ** 0.5
+            # A single node's large gain is no noise, and must not widen its own margin.
+            errors = scipy.stats.median_abs_deviation(excess, scale="normal") / len(losses) ** 0.5
             self._alpha = _ALPHAS[rank(excess.mean(axis=0), margins=errors)[0]]
             log(INFO, "aggregate_train: The losses favour alpha=%g", self._alpha)
         self._searched(round, changed=self._alpha != before)

@@ -14,6 +14,7 @@ from flwr.common import log
 from flwr.serverapp import Grid, strategy
 
 from base.arrays import Array, lengths, unit_rows
+from base.errors import FedkinError
 from fedkin.flower.client import CONFIG, OFFER, best_of
 from fedkin.flower.records import Layout, loss_in
 from strategies.shared.sketch import LONG, sketch
@@ -110,6 +111,11 @@ class Personalised(strategy.FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
+        if not hasattr(self, "groups"):
+            raise FedkinError(
+                f"{type(self).__name__} has a model for each node, so it must run by its own "
+                "`start`. Take it out of any wrapper that expects a single global model."
+            )
         self._config["server-round"] = server_round
         messages = [*super().configure_train(server_round, arrays, config, grid)]
         choosing = self._wrapped - self._placed if len(self._centres) > 1 else set()

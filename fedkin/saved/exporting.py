@@ -33,6 +33,9 @@ def export(
             )
         entry = past[-earlier]
         weights = stored.weights_at(entry["row"])
+        schema = schema.model_copy(
+            update={"wild": {site: entry["wild"]} if "wild" in entry else {}}
+        )
     folder = new_folder(out)
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)

@@ -21,7 +21,7 @@ from strategies.shared.scoring import means
 
 def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: Path) -> None:
     """Adapt the run's model to each site's table, and write the models and scores to `out`."""
-    model, schema = stored.model, stored.schema
+    model, schema = stored.model, stored.schema.forgetting(*tables)
     if not isinstance(model, Linear):
         raise FedkinError(
             "personalise refines a linear model or trees, and this run has neither. Run again with "
@@ -48,7 +48,8 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
             "some, or predict with the run itself."
         )
     folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
-    description = stored.description.model_copy(update={"sites": sites, "welcome": None})
+    changed = {"sites": sites, "welcome": None, "encoding": schema}
+    description = stored.description.model_copy(update=changed)
     folder.write_new_models(description, model.unpack(np.array(models)))
     scores = {part: means([x[part] for x in entries.values()]) for part in ("train", "test")}
     folder.write_result(stripped(result, entries, scores | {"personalised": True}))

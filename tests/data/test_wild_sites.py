@@ -54,7 +54,9 @@ def test_pixels_up_to_255_or_one_wild_pixel_cost_the_others_nothing(strategy):
         assert words in warning
 
 
-@pytest.mark.parametrize(("factor", "flat"), [(255, False), (1 / 255, False), (255, True)])
+@pytest.mark.parametrize(
+    ("factor", "flat"), [(255, False), (2, False), (1 / 255, False), (255, True)]
+)
 def test_a_site_on_another_scale_gets_a_good_model_too(factor, flat):
     sites = digits(lambda x: factor * x, flat)
     run = fitted(sites, strategy="fedavg")
@@ -94,6 +96,26 @@ def test_a_target_in_another_unit_is_predicted_and_scored_in_that_unit(table):
     assert "s00" not in (wild.export("s01").path / "model.json").read_text()
 
 
+@pytest.mark.parametrize("column", ["x0", "y"])
+def test_of_two_sites_neither_spoils_the_other(column):
+    table = regressions([[1, 2, 3]] * 2, rows=150, noise=0.3)
+    clean = fitted(table, target="y")
+    table.loc[table["site"] == "s00", column] *= 1000
+    assert others(fitted(table, target="y"), "r2") > others(clean, "r2") - 0.02
+
+
+def test_a_site_that_has_corrected_its_unit_is_placed_as_a_new_one(table):
+    own = table["site"] == "s00"
+    run = fitted(table.assign(y=table["y"].mask(own, 1000 * table["y"])), target="y")
+    rows = table[own].drop(columns="site")
+    before = run.predict(rows, site="s00")
+    refined = run.personalise(table[own], "own")
+    run.join(rows, "s00", again=True)
+    for saved in fedkin.load(run.path), refined:
+        assert np.std(saved.predict(rows, site="s00") - rows["y"]) < 0.5
+    np.testing.assert_allclose(run.export("s00", earlier=1).predict(rows), before)
+
+
 def test_effects_take_every_value_as_it_is(table):
     table.loc[table["site"] == "s00", "x0"] *= 100
     design = np.column_stack([table[["x0", "x1"]], np.ones(len(table))])
@@ -109,6 +131,7 @@ def test_sites_that_merely_differ_are_left_alone():
         "skewed": rng.lognormal(size=600),
         "mostly_zero": rng.exponential(size=600) * (rng.random(600) < 0.05),
         "binary": rng.random(600) < np.where(site, 0.03, 0.97),
+        "age": rng.normal(np.where(site, 60, 10), 5),
         "of_the_site": site**2.0,
         "two_kinds": rng.normal(size=600) + 50 * (site < 5),
     }

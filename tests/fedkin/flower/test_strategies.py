@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.serverapp.strategy import FedAvg, Result
+from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, FedAvg, Result
 from sklearn.metrics import adjusted_rand_score
 
 import fedkin
@@ -255,3 +255,14 @@ def test_bad_arguments_are_refused(call):
 
 def test_they_are_found_under_fedkin():
     assert fedkin.__getattr__("flower").IFCA is IFCA
+
+
+@BOTH
+def test_a_single_different_node_gets_its_own_model(kind):
+    nodes = Nodes([0] * 9 + [1])
+    assert nodes.errors(nodes.fit(kind(), 12))[-1] < 1.5  # FedAvg's is about 5
+
+
+def test_a_wrapper_for_one_global_model_is_refused():
+    with pytest.raises(FedkinError, match="its own `start`"):
+        Nodes([0, 0]).fit(DifferentialPrivacyServerSideFixedClipping(IFCA(), 1.0, 1.0, 2))
