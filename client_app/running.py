@@ -40,7 +40,8 @@ def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
         each = {}
         for number, lane in lanes.items():
             views = sites if lane.job is job else [site.under(lane.job.schema) for site in sites]
-            if lane.job.schema.split.complete != job.schema.split.complete:  # it has other rows
+            split = lane.job.schema.split
+            if split.fold is None and split != job.schema.split:  # it has other rows
                 views = [minimum.admitted(view, job.settings) for view in views]
             each[number] = _parts(lane, views)
         return joined(each, len(sites))

@@ -11,7 +11,7 @@ from server_app.own_module import suited
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
 from strategies.describe.table import Description
-from strategies.effects.server import Estimated, outcome_name
+from strategies.effects.server import outcome_name
 from strategies.effects.table import Effects
 from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
@@ -23,12 +23,12 @@ from strategies.registry import AUTO, DESCRIBE, STUDY, choose_methods
 from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
 from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
-from strategies.selection.comparison.server import ALONE, Compared, Comparison
+from strategies.selection.comparison.server import ALONE, Compared, Comparison, on_all_rows
 from strategies.shared.method import Method, Outcome
 from strategies.trees.server import TREES, Grown, Growth
 
-#: Their name in the history. A class of a user's cannot have it.
-EFFECTS = "(effects)"
+#: Their names in the history. A class of a user's cannot have them.
+EFFECTS, COMPARISON = "(effects)", "(comparison)"
 _APART = (
     "`predict` and the scores use another fit, which leaves out any test rows, fills in missing "
     "values, and may have a penalty."
@@ -88,15 +88,20 @@ def fit_all(grid: Grid, session: Session) -> Fits:
             methods[name] = kinds[name](federation, own, warm_start=summaries)
         else:
             methods[name] = kinds[name](federation, own)
-    outcomes, estimated = _carry_out(grid, session._replace(job=job), methods)
-
-    compared = None
-    shared = len(outcomes) > 1 and len(job.sites) > 1
-    if shared and ALONE in outcomes and job.schema.target.task != "clustering":
-        # The verdict is on the method that validation rows or the user put first.
-        ranked = [*(one.strategy for one in selected.evidence), *outcomes]
-        first = next(name for name in ranked if name in outcomes and name != ALONE)
-        compared = Comparison(federation, outcomes, first).outcome_on(grid)
+    # The verdict is on the method that validation rows or the user put first.
+    ranked = dict.fromkeys([*(one.strategy for one in selected.evidence), *methods])
+    rivals = [name for name in ranked if name in methods and name != ALONE]
+    comparing = rivals and ALONE in methods and len(job.sites) > 1
+    comparing = comparing and job.schema.target.task != "clustering"
+    more = {}
+    # Rules have seen the outcomes of most rows, and folds of a time series would see its future.
+    plain = summaries and not (job.schema.rules or job.schema.split.order_by)
+    if comparing and plain and ON_SUMMARIES.keys() >= {*rivals}:
+        more[COMPARISON] = on_all_rows(federation, job, selected, rivals)
+    outcomes, found = _carry_out(grid, session._replace(job=job), methods, more)
+    estimated, compared = found.get(EFFECTS), found.get(COMPARISON)
+    if comparing and not compared:
+        compared = Comparison(federation, outcomes, rivals[0]).outcome_on(grid)
     names = [name for name in baselines if auto or name != lead]
     return Fits(
         outcomes,
@@ -108,11 +113,12 @@ def fit_all(grid: Grid, session: Session) -> Fits:
 
 
 def _carry_out(
-    grid: Grid, session: Session, methods: dict[str, Method]
-) -> tuple[dict[str, Outcome], Estimated | None]:
-    """Fit the methods, and estimate the effects of `pooled` or `mixed` if either is among them.
+    grid: Grid, session: Session, methods: dict[str, Method], more: dict[str, Plan[Any]]
+) -> tuple[dict[str, Outcome], Json]:
+    """Fit the methods and carry out `more` plans. Return the outcomes, and those plans' results.
 
-    Under `auto` they are always the mixed model's, so that the search has chosen nothing of them.
+    If `pooled` or `mixed` is a method, the results have the effects too. Under `auto` those are
+    always the mixed model's, so that the search has chosen nothing of them.
     """
     federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
     host = next((method for method in methods.values() if isinstance(method, Pooled)), None)
@@ -120,11 +126,12 @@ def _carry_out(
     if host:
         model = Mixed.name if auto or isinstance(host, Mixed) else Pooled.name
         plan = analyses.effects_plan(grid, session, model, alone=not auto)
-    if auto and (plan or len(methods) > 1) and not job.settings.curves:
-        found = _SideBySide(federation, job, methods, {EFFECTS: plan} if plan else {}).outcome_on(
-            grid
-        )
-        return {name: found[name] for name in methods}, found.get(EFFECTS)
+    if auto and (plan or len(methods) > 1):
+        more = ({EFFECTS: plan} if plan else {}) | more
+        # A test curve needs a method that runs by itself.
+        beside = {} if job.settings.curves else methods
+        found = _SideBySide(federation, job, beside, more).outcome_on(grid)
+        return {k: found.get(k) or x.outcome_on(grid) for k, x in methods.items()}, found
     estimated = analyses.carry_out(grid, session, plan) if plan else None
     if host and estimated:
         federation.warn(*estimated.effects.warnings)
@@ -135,7 +142,7 @@ def _carry_out(
             effects.notes.append(_APART)
         elif fits_all_rows(settings) and effects.strategy == host.name:
             host.solution = estimated.solution
-    return {name: method.outcome_on(grid) for name, method in methods.items()}, estimated
+    return {name: method.outcome_on(grid) for name, method in methods.items()}, {EFFECTS: estimated}
 
 
 def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:

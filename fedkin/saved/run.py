@@ -102,8 +102,9 @@ class Run:
     def comparison(self) -> "pd.DataFrame":
         """Each strategy's gain over learning alone, as a DataFrame indexed by site and strategy.
 
-        It has the number of test `rows`, the loss `alone`, the `gain` in the loss's units, its 95%
-        interval from `low` to `high`, and the `verdict`.
+        It has the number of `rows` that were scored, the loss `alone`, the estimated `gain` in the
+        loss's units, its 95% interval from `low` to `high`, the `verdict`, and the gain that was
+        `observed` on the site's own rows.
         """
         return dataframes.comparison(self._result)
 

@@ -97,6 +97,10 @@ class Family(ABC):
         """Return the constant outputs that fit this mean response best."""
         return means
 
+    def unit(self, target: Target) -> float:
+        """Return the factor that turns `parts` into `errors`."""
+        return 1.0
+
     def as_headline(self, losses: Array) -> Array:
         return losses
 

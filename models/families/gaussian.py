@@ -34,5 +34,8 @@ class Gaussian(RowWise):
         r2 = 1 - mse / variance if np.count_nonzero(true != true[0]) else None
         return {"rmse": mse**0.5, "mse": mse, "r2": r2}
 
+    def unit(self, target: Target) -> float:
+        return float(np.diff(target.decode(np.arange(2)))[0] ** 2)
+
     def as_headline(self, losses: Array) -> Array:
         return np.asarray(np.sqrt(losses))

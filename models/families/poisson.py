@@ -56,6 +56,9 @@ class Poisson(RowWise):
     def errors(self, outputs: Array, y: Array, target: Target, weights: Array) -> Array:
         return 2 * self.parts(outputs, y, weights)
 
+    def unit(self, target: Target) -> float:
+        return 2.0
+
     def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
         (counts, exposures), total = y.T, weights.sum()
         deviance = float(self.errors(outputs, y, target, weights).sum())

@@ -8,6 +8,7 @@ from server_app.report.formatting import (
     ROWS,
     aligned,
     as_text,
+    as_words,
     common_effects,
     display_name,
     effects_table,
@@ -38,6 +39,7 @@ def summary(result: Result, report: Path, warned: bool = False) -> str:
         _graph_components(result),
         _clusters(result),
         *_scores(result),
+        _settings(result),
         _gains(result),
         *_cohort(result),
         *_effects(result),
@@ -200,6 +202,13 @@ def _effects(result: Result) -> list[list[str]]:
     ]
 
 
+def _settings(result: Result) -> list[str]:
+    """Give the settings with which to repeat what `auto` chose."""
+    if not (auto := result.auto) or not auto.rows:
+        return []
+    return [f"Chosen: {as_words({'strategy': auto.strategy} | auto.settings)}"]
+
+
 def _gains(result: Result) -> list[str]:
     """Tabulate each site's gain over learning alone, if there are few sites."""
     if not (comparison := result.comparison):
@@ -208,5 +217,11 @@ def _gains(result: Result) -> list[str]:
     if len(sites := comparison.methods[name].sites) > _MOST_ROWS:
         return []
     table = [[repr(site), str(x.rows), *gain_cells(x), x.verdict] for site, x in sites.items()]
-    header = ["site", f"test {result.unit}", "gain", "95% interval", "verdict"]
+    header = [
+        "site",
+        result.unit if comparison.folds else f"test {result.unit}",
+        "gain",
+        "95% interval",
+        "verdict",
+    ]
     return [f"Gain of {name} over learning alone, in {loss}", *aligned([header, *table])]

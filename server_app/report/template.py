@@ -168,19 +168,20 @@ PAGE = """\
 {% call section("Did it help each site?") %}
   {{ figures(charts.gains) }}
   {% if comparison %}
-    {% call table(["site", "verdict", "test " ~ result.unit, "gain", "95% interval"], 2) %}
+    {% call table(["site", "verdict", result.unit, "gain", "95% interval"], 2) %}
       {% for site, gain in comparison.methods[comparison.strategy].sites.items() %}
         {{ row([site, coloured(gain.verdict, style.VERDICT_COLOURS[gain.verdict]), gain.rows]
                + formatting.gain_cells(gain)) }}
       {% endfor %}
     {% endcall %}
     <p class="note">
-      The gain says how much lower a site's {{ comparison.loss | display_name }} is with
-      {{ comparison.strategy }} than with a model fitted to its own rows alone, on the same test
-      rows. An interval needs at least {{ maths.FEWEST }} test {{ result.unit }}. If it includes 0
-      and also a change of more than {{ "{:.0%}".format(maths.SLIGHT) }}, more rows are needed to
-      tell. The intervals are not adjusted for the number of sites, but the verdicts are, so an
-      interval that only just excludes 0 may not give a verdict.
+      The gain says how much lower a site's {{ comparison.loss | display_name }} is when it learns
+      with the others than when it fits a model to its own rows alone.
+      {% set margin = comparison.methods[comparison.strategy].margin %}
+      {% if margin is not none %}
+        A site with few rows borrows from what the other sites show. A change of under
+        {{ "{:.2g}%".format(100 * margin) }} counts as no real difference.
+      {% endif %}
     </p>
   {% endif %}
 {% endcall %}
@@ -232,7 +233,8 @@ PAGE = """\
     {% set names = result[part] | select("eq", result.headline) | list
                    + result[part] | reject("in", [result.headline, "mse"]) | sort %}
     {% set header = ["strategy"] + names | map("display_name") | list %}
-    {% set methods = comparison.methods if comparison and part == "test" else {} %}
+    {% set methods = comparison.methods
+                     if comparison and part == "test" and not comparison.folds else {} %}
 
     <h3>Mean over the sites, on {{ rows }}</h3>
     {% call table(header + (["gain", "95% interval", "helped", "hurt"] if methods else [])) %}
@@ -288,6 +290,15 @@ PAGE = """\
   {{ figures(charts.scores) }}
   {% if result.parts and not result.description %}
     {% set costs = result.costs %}
+    {% if comparison and comparison.folds %}
+      <h3>Each method's gain over learning alone, by cross-validation on all rows</h3>
+      {% call table(["strategy", "gain", "95% interval", "helped", "hurt"]) %}
+        {% for strategy, gains in comparison.methods.items() %}
+          {{ row([strategy] + formatting.gain_cells(gains.headline)
+                 + [gains.sites_with(maths.HELPED) | length, gains.sites_with(maths.HURT) | length]) }}
+        {% endfor %}
+      {% endcall %}
+    {% endif %}
     <h3>What each fit took</h3>
     {% call table(["strategy"] + costs[result.lead] | list) %}
       {% for strategy, cells in costs.items() %}
@@ -395,6 +406,7 @@ PAGE = """\
     {% set best = auto.evidence | unique(true, "strategy") | list %}
     <h3>The method</h3>
     <p class="note">
+      The run chose {{ ({"strategy": auto.strategy} | as_words) }} {{ auto.settings | as_words }}.
       Each method is shown with its best settings. They were compared by the sites'
       {{ result.family.headline | display_name }} on {{ auto.rows | counted("validation row") }}
       in {{ auto.folds | counted("fold") }}, and no test row was used.

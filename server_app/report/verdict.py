@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 
 from base.errors import count, listing
 from models.registry import LINEAR
 from server_app.report.formatting import (
-    as_words,
     common_effects,
     display_name,
     effect_cells,
@@ -18,17 +18,24 @@ from server_app.report.formatting import (
 )
 from server_app.result import Result
 from strategies.describe.table import Description
-from strategies.selection.comparison.maths import HELPED, HURT, SAME, UNCONVERGED, UNKNOWN
+from strategies.selection.comparison.maths import HELPED, HURT, LEVEL, SAME, UNCONVERGED, UNKNOWN
 from strategies.selection.comparison.server import ALONE, Compared, Gains
 
 #: Up to so many sites or groups are named in a sentence. More are only counted.
 _FEW = 4
 _VERDICTS = {
-    HELPED: "Learning together helped {}.",
-    HURT: "It hurt {}.",
+    HELPED: "It clearly helped {}.",
+    HURT: "It clearly hurt {}.",
     SAME: "It made no real difference for {}.",
-    UNKNOWN: "There are too few rows to tell for {}.",
+    UNKNOWN: "For {}, the estimate could be chance.",
 }
+_HEADLINES = {
+    HELPED: "Learning together helped",
+    HURT: "Sites did better alone",
+    SAME: "Learning together made no real difference",
+}
+#: Small and large sites are told apart if their mean gains differ by this factor, and by the margin.
+_CONTRAST = 2
 #: What each candidate of `auto` fits, in words. The gap takes the kind of model.
 _CANDIDATES = {
     "mixed": "a shared {} whose intercept and slopes vary between sites",
@@ -39,6 +46,7 @@ _CANDIDATES = {
     "gtv": "a {} for each site, pulled towards those of similar sites",
     "local": "a separate {} for each site",
 }
+_LOSSES = dict.fromkeys(("log_loss", "partial_log_loss"), "prediction error (log loss)")
 _MODELS = {"linear": "linear model", "trees": "model of tree rules"}
 
 
@@ -50,7 +58,7 @@ def verdict(result: Result) -> list[str]:
         sites, columns = count(len(result.data.sites), "site"), len(result.data.columns)
         return [f"Nothing was fitted. The files of {sites} give {count(columns, 'feature')}."]
     answer = _comparison(result, result.comparison) if result.comparison else _description(result)
-    return [*answer, *caveats(result), *_best_model(result), *_groups(result)]
+    return [*answer, *_best_model(result), *_groups(result), *caveats(result)]
 
 
 def caveats(result: Result) -> list[str]:
@@ -59,30 +67,19 @@ def caveats(result: Result) -> list[str]:
 
 
 def headline(gains: Gains) -> str:
-    """Say in one sentence whether learning together helped.
-
-    The sentence is about the average only if most sites agree with it. It then also counts the
-    sites whose verdict is the opposite.
-    """
+    """Say in one sentence whether learning together helped, and count any sites that disagree."""
     sites, overall = len(gains.sites), gains.headline.verdict
     counts = {word: len(gains.sites_with(word)) for word in (HELPED, HURT)}
     if counts[HELPED] == sites:
         return "Learning together helped every site."
-    if len(gains.sites_with(SAME)) == sites:
-        return "Learning together made no real difference at any site."
-    if overall in counts:
-        way, sign, other = ("together", 1, HURT) if overall == HELPED else ("alone", -1, HELPED)
-        majority = sum(sign * np.sign(gain.gain or 0) for gain in gains.sites.values())
-        if majority > 0 and counts[overall] >= counts[other]:
-            but = f", but learning together {other} {counts[other]} of {sites}"
-            return f"On average, sites did better {way}{but if counts[other] else ''}."
-    if clear := [f"{word} {number}" for word, number in counts.items() if number]:
-        return f"Learning together {' and '.join(clear)} of {count(sites, 'site')}."
-    if overall in counts:
-        return "Some sites did better together and some alone, none of them clearly."
-    if overall == SAME:
-        return "On average, learning together made no real difference."
-    return "There are too few test rows to tell whether learning together helped."
+    clear = " and ".join(f"{word} {n}" for word, n in counts.items() if n and word != overall)
+    if overall == UNKNOWN and clear:
+        return f"Learning together {clear} of {count(sites, 'site')}."
+    if overall == UNKNOWN:
+        return "There are too few rows to tell whether learning together helped."
+    it = "learning together" if overall == HURT else "it"
+    but = f" on average, but {it} {clear} of {count(sites, 'site')}"
+    return f"{_HEADLINES[overall]}{but if clear else ''}."
 
 
 def _analysis(result: Result, description: Description) -> Iterator[str]:
@@ -116,25 +113,49 @@ def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
     low, gain, high = gains.headline.shares
     if gain is not None:
         interval = f" (95% interval: {_change(low)} to {_change(high)})" if low and high else ""
-        yield (
-            f"On average, a site's {display_name(comparison.loss)} is {_change(gain)} with {name} "
-            f"than when it learns alone{interval}."
-        )
+        loss = _LOSSES.get(comparison.loss, display_name(comparison.loss))
+        yield f"On average, a site's {loss} is {_change(gain)} than when it learns alone{interval}."
+    yield from _who_gains(result, gains)
     yield " ".join(
         sentence.format(listing(names) if len(names) <= _FEW else count(len(names), "site"))
         for word, sentence in _VERDICTS.items()
         if (names := gains.sites_with(word))
     )
+    rows = f"{gains.overall.rows:,} {result.unit}"
+    if comparison.folds:
+        yield (
+            f"This compares each site's own linear model with {_in_words(result, name, 'linear')}. "
+            f"All {rows} were used, each predicted by models that had not seen it."
+        )
+    else:
+        yield f"This compares each site's own model with that of {name}, on {rows} held out."
     if result.settings["data.order-by"]:
         yield "Rows that are close in time have correlated errors, so intervals may be too narrow."
-    undecided = (gains.sites[site] for site in gains.sites_with(UNKNOWN))
-    if any(x.low and x.high and x.low * x.high > 0 for x in undecided):
-        yield (
-            "An interval can exclude 0 by chance, so a verdict also allows for the number of sites "
-            "and for rare large errors."
-        )
     if not gains.average and (gains.sites_with(HELPED) or gains.sites_with(HURT)):
         yield "By chance alone, about 1 site in 40 can be called helped, and as many hurt."
+
+
+def _who_gains(result: Result, gains: Gains) -> Iterator[str]:
+    """Say how much small and large sites gain, if the gain clearly goes with a site's size."""
+    known = result.data.sites if result.data else {}
+    pairs = [(known[k].rows, x.shares[1]) for k, x in gains.sites.items() if k in known and x.low]
+    if len(pairs) <= _FEW or gains.margin is None:
+        return
+    sizes, shares = np.array(pairs, float).T
+    cuts = {float(f"{size:.1g}") for size in sizes}
+    sides = [(cut, sizes < cut) for cut in sorted(cuts) if 1 < (sizes < cut).sum() < len(sizes) - 1]
+    if not sides:
+        return
+    # As a regression tree does, take the cut that leaves the least variance.
+    cut, small = max(sides, key=lambda x: np.cov(x[1], shares)[0, 1] ** 2 / x[1].var())
+    below, above = shares[small].mean(), shares[~small].mean()
+    less, more = sorted([below, above])
+    differ = scipy.stats.mannwhitneyu(shares[small], shares[~small]).pvalue < 1 - LEVEL
+    if differ and more > _CONTRAST * less and more - less > gains.margin:
+        yield (
+            f"At the {small.sum()} sites with under {cut:,.0f} rows it is {_change(below)}, and at "
+            f"the {(~small).sum()} larger ones {_change(above)}."
+        )
 
 
 def _change(gain: float) -> str:
@@ -186,7 +207,10 @@ def _privacy(result: Result) -> Iterator[str]:
 
 
 def _convergence(result: Result) -> Iterator[str]:
-    names = [name for name, fit in result.fits.items() if not fit.converged]
+    # The verdicts of a cross-validation do not rest on the baselines' final fits.
+    tested = result.comparison and not result.comparison.folds
+    fits = {result.lead: result} if result.comparison and not tested else result.fits
+    names = [name for name, fit in fits.items() if not fit.converged]
     # In 0.1.0, `converged` meant that the weights had stopped moving, which they seldom do.
     # A study's warnings say why it has not converged.
     if not names or result.versions.get("fedkin") == "0.1.0" or result.description:
@@ -195,7 +219,7 @@ def _convergence(result: Result) -> Iterator[str]:
     subject = f"{', '.join(others)} and {last}" if others else last
     if result.task == "clustering":
         consequence = "so more rounds may change the clusters. Raise `rounds`"
-    elif result.comparison:
+    elif tested:
         whom = "any method" if ALONE in names else "them" if others else "it"
         consequence = f"so there is no verdict on {whom}. Raise `rounds`"
     else:
@@ -204,27 +228,29 @@ def _convergence(result: Result) -> Iterator[str]:
 
 
 def _best_model(result: Result) -> Iterator[str]:
-    """Say in words which model `auto` chose, and then give its settings."""
-    if not (auto := result.auto) or not auto.rows:
-        return
-    kind = _CANDIDATES[auto.strategy]
-    if auto.strategy == "mixed" and (result.settings | auto.settings)["mixed.slopes"] == "none":
-        kind = "a shared {} with an intercept for each site"
-    model = kind.format(_MODELS.get(result.model["name"], "neural network"))
-    yield (
-        f"The best model was {model}. It was chosen on validation rows, and its settings are "
-        f"{as_words({'strategy': auto.strategy} | auto.settings)}."
+    """Say in words which model `auto` chose."""
+    if result.auto and result.auto.rows:
+        model = _in_words(result, result.lead, result.model["name"])
+        yield f"The model to use is {model}. It did best on validation rows, and `predict` uses it."
+
+
+def _in_words(result: Result, strategy: str, model: str) -> str:
+    kind = _CANDIDATES[strategy]
+    tried = (
+        (x.settings for x in result.auto.evidence if x.strategy == strategy) if result.auto else ()
     )
-    if result.comparison and (compared := result.comparison.strategy) != auto.strategy:
-        yield f"The gains above are those of {compared}, the best method that learns together."
+    settings = next((x for x in tried if x.get("model.name", model) == model), {})
+    if strategy == "mixed" and (result.settings | settings)["mixed.slopes"] == "none":
+        kind = "a shared {} with an intercept for each site"
+    return kind.format(_MODELS.get(model, "neural network"))
 
 
 def _groups(result: Result) -> Iterator[str]:
-    if not (name := result.grouping) or not result.fits[name].details.tested:
+    """Say which groups the run's own strategy found. Those of other fits are further down."""
+    if not (result.groups and result.details.tested):
         return
-    groups = list(result.fits[name].groups.values())
+    who, groups = result.lead, list(result.groups.values())
     smallest, largest = min(map(len, groups)), max(map(len, groups))
-    who = name if name == result.lead else f"{name}, which was also fitted,"
     if len(groups) == 1:
         yield f"{who} found one group of {count(largest, 'site')}."
     elif max(len(groups), largest) <= _FEW:

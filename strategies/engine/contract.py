@@ -49,12 +49,14 @@ class Job:
 
     def varied(self, change: Json) -> "Job":
         """Return this job with other `settings`, `rules` or `lr`, for cross-validation on a `fold`,
-        or with the schema of its `effects`.
+        on `all_rows`, or with the schema of its `effects`.
         """
         schema = Schema.model_validate(change["effects"]) if change.get("effects") else self.schema
         if "rules" in change:
             rules = tuple(tuple(starmap(Condition, rule)) for rule in change["rules"])
             schema = schema.model_copy(update={"rules": rules})
+        if change.get("all_rows"):
+            schema = schema.model_copy(update={"split": schema.split.whole(complete=False)})
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
             schema = schema.model_copy(update={"split": split})
@@ -74,7 +76,9 @@ class Job:
             return change | {"effects": other.schema.model_dump()}
         if other.schema.rules != self.schema.rules:
             change["rules"] = other.schema.rules
-        if fold != self.schema.split.fold:
+        if other.schema.split == self.schema.split.whole(complete=False) != self.schema.split:
+            change["all_rows"] = True
+        elif fold != self.schema.split.fold:
             change["fold"] = fold
         return change
 

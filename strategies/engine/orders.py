@@ -20,7 +20,7 @@ from data.schema.rules import Rule
 from models.base import Trainable
 from models.registry import AnyModel
 from strategies.engine.contract import Job, Pick
-from strategies.engine.inputs import Amount, Count, RequestError, Size, parsing
+from strategies.engine.inputs import Amount, Count, Flag, RequestError, Size, parsing
 from strategies.engine.lanes import LANE_ROUND, LANES, by_lane
 from strategies.engine.plans import Request
 from strategies.engine.steps import find_step
@@ -85,6 +85,7 @@ class _Change(BaseModel):
     settings: _Settings
     rules: list[Rule] = []
     fold: Count | None = None
+    all_rows: Flag = False
     effects: Schema | None = None
     lr: Amount = 0
 
@@ -244,6 +245,8 @@ def _varied(job: Job, change: _Change, bundled_only: bool) -> Job:
     for key in change.settings:
         if key.startswith(_FIXED):
             raise RequestError(f"a lane changes {key!r}")
+    if change.all_rows and job.settings.privacy.secure:
+        raise RequestError("a lane of a secure sum has other rows than the run")
     if change.effects and (
         job.settings.privacy.secure
         or job.schema.split.complete

@@ -51,7 +51,7 @@ def gain_plot(result: Result, history: list[Json]) -> Iterator[Chart]:
     chart = _forest("gains", "Each site's gain over learning alone", rows, 0, limits)
     chart.ax.update_datalim([(x, 0) for x in limits], updatey=False)  # Tiny gains look tiny.
     loss = display_name(comparison.loss)
-    chart.ax.set_xlabel(f"gain in {loss} with {label(comparison.strategy)} (95% interval)")
+    chart.ax.set_xlabel(f"fall in {loss} by learning together (95% interval)")
     chart.ax.xaxis.set_major_formatter("{x:+.0%}")
     for verdict, colour in VERDICT_COLOURS.items():
         if sites := gains.sites_with(verdict):

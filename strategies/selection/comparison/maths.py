@@ -1,28 +1,54 @@
-"""Intervals for a mean gain, and what they allow one to say."""
+"""From the sites' paired losses to gains, intervals and verdicts.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+Two models' losses can differ only as far as their predictions do. So a site's gain is its
+`distance`, which needs no outcomes, times a factor: 1 if the shared model is right and the site's
+own is off, and -1 if it is the other way round. Few rows say little about that factor, and it is
+the factor that a site borrows from the others.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from base.arrays import Array
+from strategies.selection.comparison import shrinkage
 
 HELPED, HURT, SAME, UNKNOWN = "helped", "hurt", "no real difference", "too few rows to tell"
 UNCONVERGED = "not converged"
 VERDICTS = HELPED, HURT, SAME, UNKNOWN, UNCONVERGED
 LEVEL = 0.95
-#: Losses are skewed, so an interval from fewer rows is not to be trusted. Rule of thumb.
-FEWEST = 10
-#: Nor is one from rows of one class, unless the others must be very rare. Rule of thumb.
-FEWEST_OF_ONE_CLASS = 100
-#: A gain or loss within this share of the loss alone is no real difference. Rule of thumb.
+#: With fewer rows at all sites together, there is no interval. Rule of thumb.
+FEWEST = 20
+#: No real difference is within this share of what a model explains, and of the loss. Rule of thumb.
 SLIGHT = 0.05
-#: In the average, no site's ratio is further than this factor from the median. Rule of thumb.
-_WILD = 10
-#: A loss below this share of the other model's is as good as 0.
-_NOTHING = 1e-6
-_HALVINGS = 30
+#: A site's loss is drawn to that of the median site, as if by so many rows. Rule of thumb.
+_PRIOR_ROWS = 10
+#: Each row is scored in one of four folds and fitted in three, so the folds' gains are correlated.
+#: This is the factor on their variance if the site's own model differs only by its noise.
+_CORRELATED = 1.75
+#: Times 1 / rows, the variance of the log of a distance. Under cross-validation the final models
+#: also differ from the folds', which adds the second number. Tuned.
+_DISTANCE, _REFITTED = 3.0, 0.2
+_DRAWS = 2000
+
+
+class Paired(NamedTuple):
+    """What the sites report of a method against learning alone. Each field has one sum a site."""
+
+    rows: Array
+    """Rows or, with `data.person`, people."""
+    weight: Array
+    """The rows' total weight, which turns the other sums into means."""
+    alone: Array
+    together: Array
+    null: Array
+    """The loss of a model without inputs."""
+    squares: Array
+    """Of each person's gain."""
+    distance: Array
+    """The loss that one model would add if the other were true."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +61,8 @@ class Gain:
     low: float | None = None
     high: float | None = None
     verdict: str = UNKNOWN
+    observed: float | None = None
+    """The mean gain on the site's own rows, before it borrows from other sites."""
 
     @property
     def shares(self) -> tuple[float | None, float | None, float | None]:
@@ -46,7 +74,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Average:
-    """The geometric mean over the sites of a method's loss, divided by that of learning alone."""
+    """A method's loss divided by that of learning alone, with every site counting the same."""
 
     ratio: float | None = None
     low: float | None = None
@@ -60,145 +88,105 @@ class Average:
         return low, gain, high
 
 
-def of_site(rows: int, mean: float, squares: float, alone: float, one_class: bool) -> Gain:
-    """Return a site's gain with Student's paired interval, and the verdict if it were alone."""
-    if rows < (FEWEST_OF_ONE_CLASS if one_class else FEWEST):
-        return Gain(rows, alone, mean) if rows else Gain(0)
-    return _with_interval(rows, alone, mean, squares / (rows - 1) / rows, rows - 1)
+class Judged(NamedTuple):
+    overall: Gain
+    """The mean of the sites' gains in the loss's units, where large losses weigh most."""
+    sites: list[Gain]
+    average: Average
+    margin: float | None
+    """The share of the loss within which there is no real difference."""
 
 
-def p_value(gains: Array, worst: float) -> float:
-    """Test, one-sided, that the mean gain is not above 0, where a row could lose `worst`.
+def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Judged:
+    """Return the gain of each site and of all. `dispersed` is the family's.
 
-    A few rows seldom hold the rare large losses that offset many small gains, and Student's test
-    is then far too sure. The empirical likelihood ratio may put weight on such a row, seen or not.
-    The larger of the two tests' p-values counts.
+    After cross-validation, `own_noise` is how much the shared model's predictions at each site vary
+    between the folds, as a share of how much the site's own model's do.
     """
-    if len(gains) < FEWEST or gains.mean() <= 0:
-        return 1.0
-    gains, rows = gains / max(worst, -gains.min(), _NOTHING * gains.max()), len(gains)
-    low, high = 0.0, 1.0  # the ratio's Lagrange multiplier, by bisection
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        low, high = (middle, high) if (gains / (1 + middle * gains)).sum() > 0 else (low, middle)
-    root = np.sqrt(2 * max(np.log1p(low * gains).sum(), 0))
-    error = gains.std(ddof=1) / rows**0.5
-    return float(
-        max(
-            scipy.special.ndtr(-root),
-            scipy.special.stdtr(rows - 1, -gains.mean() / error) if error else 0,
-        )
-    )
+    scored, sites = paired.rows > 0, [Gain(0)] * len(paired.rows)
+    if not scored.any():
+        return Judged(Gain(0), sites, Average(), None)
+    rows, weight, *sums = (x[scored] for x in paired)
+    alone, together, null, squares, distance = (x / weight for x in sums)
+    gains, total = alone - together, int(rows.sum())
+    # A few rows seldom hold the rare large losses, so their own variance may be far too low. The
+    # variance that the models themselves imply is a floor.
+    dispersions = 2 * _shrunk(np.minimum(alone, together), rows) if dispersed else 1
+    seen = np.maximum(squares / weight - gains**2 / rows, 0) * rows / np.maximum(rows - 1, 1)
+    plain = np.maximum(seen, 2 * dispersions * distance / weight)
+    variances = plain * (1 if own_noise is None else _CORRELATED)
+
+    shares = 1 / _shrunk((alone + together) / 2, rows)
+    shares /= shares @ alone or 1
+    explained = max(shares @ null - min(shares @ together, 1), 0)
+    margin = float(SLIGHT * min(explained, 1))
+    if total < FEWEST:
+        for at, site in enumerate(np.flatnonzero(scored)):
+            sites[site] = Gain(int(rows[at]), alone[at], gains[at], observed=gains[at])
+        overall = Gain(total, alone.mean(), gains.mean())
+        return Judged(overall, sites, Average(1 - shares @ gains), margin)
+
+    noise = None if own_noise is None else own_noise[scored] * plain
+    sums = np.array([shares, np.full(len(rows), 1 / len(rows))])
+    estimates, (relative, absolute) = _borrowing(gains, variances, distance, rows, noise, sums)
+    # The losses alone must agree with the gains that are estimated.
+    alone = np.maximum(together + estimates[1], np.minimum(alone, together))
+    for at, site in enumerate(np.flatnonzero(scored)):
+        sites[site] = _gain(int(rows[at]), alone[at], estimates[:, at], margin, gains[at])
+    low, gain, high = (relative / (shares @ alone or 1)).tolist()
+    average = Average(max(1 - gain, 0), max(1 - high, 0), 1 - low, _verdict(low, high, margin))
+    return Judged(_gain(total, alone.mean(), absolute, margin), sites, average, margin)
 
 
-def holm_corrected(sites: Sequence[Gain], p: Array) -> list[Gain]:
-    """Keep the verdicts that pass Holm's test. `p` has each site's p-values for helped and hurt."""
-    tested = np.flatnonzero([gain.low is not None for gain in sites])
-    both = 2 * p.min(axis=1)
-    order = tested[np.argsort(both[tested], kind="stable")]
-    passed = np.zeros(len(sites), dtype=bool)
-    passed[order] = np.logical_and.accumulate(
-        both[order] * np.arange(len(order), 0, -1) <= 1 - LEVEL
-    )
-    return [
-        gain if sure or gain.verdict == SAME else replace(gain, verdict=UNKNOWN)
-        for gain, sure in zip(sites, passed, strict=True)
-    ]
+def _borrowing(
+    gains: Array, variances: Array, distance: Array, rows: Array, noise: Array | None, sums: Array
+) -> tuple[Array, Array]:
+    """Return the lower limit, estimate and upper limit of each site's gain, and of their `sums`.
 
-
-def mean_ratio(sites: Sequence[Gain]) -> float | None:
-    """Return `Average.ratio`, for which the sites' means suffice."""
-    scored = [gain for gain in sites if gain.rows]
-    return float(np.exp(_log_ratios(scored)[0].mean())) if scored else None
-
-
-def average(sites: Sequence[Gain], gain_squares: Array, loss_squares: Array) -> Average:
-    """Return the geometric mean of the sites' loss ratios, with an interval and a verdict.
-
-    The interval is by the delta method, and reaches further on the side that bias may hide.
-    Each site has sums of squared deviations: of its gains, and of its losses alone and together.
+    A site's interval is for the models that the run ends with. So after cross-validation it allows
+    for their `noise`, which the folds cannot show.
     """
-    if all(gain.low is None for gain in sites):
-        return Average(mean_ratio(sites))
-    scored = np.array([gain.rows > 0 for gain in sites])
-    sites = [gain for gain in sites if gain.rows]
-    (rows, losses, few), (logs, pooled) = _table(sites), _log_ratios(sites)
-    freedom, mean = np.maximum(rows - 1, 1), float(logs.mean())
-    squares = loss_squares[scored] / (rows * freedom)[:, None]
-    twice_covariance = squares.sum(axis=1) - gain_squares[scored] / (rows * freedom)
-    alone, together = (squares / losses**2).T
-    variances = np.maximum(alone + together - twice_covariance / losses.prod(axis=1), 0)
-    parts, freedom = variances[~few], freedom[~few]
-    if few.any():
-        # These have no variance to trust, so their spread stands in for it: that of their ratios,
-        # or that of their shares in the pooled ratio, which they all lean on.
-        shares = np.diff(losses[few] / losses[few].mean(axis=0))
-        spread = max(((logs[few] - mean) ** 2).sum(), (shares**2).sum())
-        parts, freedom = np.append(parts, spread), np.append(freedom, max(len(sites) - 1, 1))
-    margin = _margin(parts.sum(), _freedom(parts, freedom)) / len(sites)
-    # The log of a mean is too low by half its relative variance, which skewed rows understate.
-    unbiased = float(np.where(few, pooled, logs + together - alone).mean())
-    low, high = np.exp([min(mean, unbiased) - margin, max(mean, unbiased) + margin]).tolist()
-    return Average(float(np.exp(mean)), low, high, _verdict(1 - high, 1 - low, 1))
+    estimates, apart = np.zeros((3, len(gains))), (distance > 0) & (variances > 0)
+    if not apart.any():
+        return estimates, np.zeros((len(sums), 3))
+    gains, variances, distance, rows = (x[apart] for x in (gains, variances, distance, rows))
+    sums = sums[:, apart] * distance
+    found = shrinkage.posterior(gains / distance, variances**0.5 / distance, rows, sums)
+    # The same quasi-random draws serve every site and run.
+    uniform = (np.arange(1, _DRAWS + 1) * np.sqrt([[2], [3], [5]])) % 1
+    first, second = scipy.special.ndtri(uniform[1:])
+    spreads = np.sqrt(_DISTANCE / rows + (0 if noise is None else _REFITTED))
+    errors = np.zeros(len(rows)) if noise is None else noise[apart] ** 0.5
+    levels = np.array([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2])
+    for at, (site, chances) in enumerate(zip(np.flatnonzero(apart), found.chances, strict=True)):
+        factors = np.interp(uniform[0], chances.cumsum() - chances / 2, shrinkage.VALUES)
+        draws = factors * distance[at] * np.exp(spreads[at] * first) + errors[at] * second
+        estimates[:, site] = np.quantile(draws, levels)
+    of_distance = np.square(sums * (found.chances @ shrinkage.VALUES)) @ (_DISTANCE / rows)
+    widths = np.outer(np.sqrt(found.variances + of_distance), scipy.special.ndtri(levels))
+    return estimates, found.means[:, None] + widths
 
 
-def _table(sites: Sequence[Gain]) -> tuple[Array, Array, Array]:
-    """Return each site's rows, its two losses, made positive, and whether it lacks an interval."""
-    rows, alone, gains = np.array([(x.rows, x.alone, x.gain) for x in sites], dtype=float).T
-    losses = np.column_stack([alone, alone - gains])
-    floors = np.maximum(_NOTHING * losses.max(axis=1, keepdims=True), 1e-100)
-    return rows, np.maximum(losses, floors), np.array([gain.low is None for gain in sites])
+def _shrunk(losses: Array, rows: Array) -> Array:
+    """Return the sites' losses, drawn to the median site's where their rows are few."""
+    usual = np.median(losses) or losses.mean() or 1
+    return np.asarray((rows * losses + _PRIOR_ROWS * usual) / (rows + _PRIOR_ROWS))
 
 
-def _log_ratios(sites: Sequence[Gain]) -> tuple[Array, float]:
-    """Return each site's log loss ratio, and that of all sites without an interval together.
-
-    A few rows' ratio is wild, so such a site gets one more row, of a usual loss and that ratio.
-    """
-    (rows, losses, few), pooled = _table(sites), 1.0
-    if few.any():
-        alone, together = losses[few].sum(axis=0)
-        pooled, usual = together / alone, np.quantile(losses[:, 0], 0.5, method="lower")
-        losses[few] += np.outer(usual / rows[few], [1, pooled])
-    logs = np.log(losses[:, 1] / losses[:, 0])
-    # Of an even number's two medians, that nearer to no difference.
-    middle = np.clip(0, *(np.quantile(logs, 0.5, method=x) for x in ("lower", "higher")))
-    ends = middle - np.log(_WILD), middle + np.log(_WILD)
-    return np.clip(logs, *ends), float(np.clip(np.log(pooled), *ends))
+def _gain(
+    rows: int, alone: float, estimates: Array, margin: float, observed: float | None = None
+) -> Gain:
+    low, gain, high = estimates.tolist()
+    return Gain(rows, float(alone), gain, low, high, _verdict(low, high, margin * alone), observed)
 
 
-def overall(moments: Array, alone: Array) -> Gain:
-    """Return the mean of the sites' gains in the loss's units, where large losses weigh most.
-
-    A site with one row has no variance of its own. Its distance from the mean overstates it.
-    """
-    tested = moments[:, 0] > 0
-    if not tested.any():
-        return Gain(0)
-    (rows, means, squares), usual = moments[tested].T, float(alone[tested].mean())
-    mean, freedom = float(means.mean()), np.maximum(rows - 1, 1)
-    if rows.sum() < FEWEST:
-        return Gain(int(rows.sum()), usual, mean)
-    parts = np.where(rows > 1, squares / freedom / rows, (means - mean) ** 2) / len(rows) ** 2
-    return _with_interval(int(rows.sum()), usual, mean, parts.sum(), _freedom(parts, freedom))
-
-
-def _freedom(variances: Array, freedoms: Array) -> float:
-    """Return Satterthwaite's degrees of freedom for a sum."""
-    shares = variances / variances.sum() if variances.any() else np.ones(len(variances))
-    return max(float(1 / (shares**2 / freedoms).sum()), 1.0)
-
-
-def _with_interval(rows: int, alone: float, mean: float, variance: float, freedom: float) -> Gain:
-    low, high = mean - _margin(variance, freedom), mean + _margin(variance, freedom)
-    return Gain(rows, alone, mean, low, high, _verdict(low, high, alone))
-
-
-def _margin(variance: float, freedom: float) -> float:
-    return float(scipy.special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance))
-
-
-def _verdict(low: float, high: float, alone: float) -> str:
-    if max(-low, high) <= SLIGHT * alone:
+def _verdict(low: float, high: float, margin: float) -> str:
+    if max(-low, high) <= margin:
         return SAME
     return HELPED if low > 0 else HURT if high < 0 else UNKNOWN
+
+
+def mean_ratio(sites: list[Gain]) -> float | None:
+    """Return `Average.ratio` for a run of 0.1.0, which stored only the sites' gains."""
+    shares = [share for site in sites if (share := site.shares[1]) is not None]
+    return 1 - float(np.mean(shares)) if shares else None

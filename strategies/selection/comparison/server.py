@@ -1,16 +1,25 @@
-"""The exchange that ends a run with `local` among its fits."""
+"""Comparing a run's methods with `local`: on the test rows, or on all by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from strategies.engine import Plan, Request, ask
+import numpy as np
+
+from base.arrays import Array
+from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
+from strategies.linear.folds import FOLDS
+from strategies.linear.summaries import summarise
+from strategies.selection.auto.candidates import ON_SUMMARIES, Selected
 from strategies.selection.comparison import maths, site
 from strategies.shared.method import Outcome
 from strategies.shared.scoring import offer
+from strategies.shared.search import rank
 
 ALONE = "local"
+#: Rounding must not decide between equals.
+_SAME_LOSS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,20 @@ class Gains:
     sites: dict[str, maths.Gain]
     average: maths.Average | None = None
     """Runs of 0.1.0 have none."""
+    margin: float | None = None
+    """The share of the loss within which there is no real difference."""
+
+    @classmethod
+    def of(cls, job: Job, index: Array, paired: Array, own_noise: Array | None = None) -> "Gains":
+        """Judge the sums of the sites at `index`, which have a row each."""
+        judged = maths.judge(maths.Paired(*paired.T), job.model.family.dispersed, own_noise)
+        sites = dict(zip((job.sites[at] for at in index), judged.sites, strict=True))
+        return cls(judged.overall, sites, judged.average, judged.margin)
+
+    def unconverged(self) -> "Gains":
+        word = {"verdict": maths.UNCONVERGED}
+        sites = {name: replace(gain, **word) for name, gain in self.sites.items()}
+        return Gains(replace(self.overall, **word), sites, replace(self.headline, **word))
 
     @property
     def headline(self) -> maths.Average:
@@ -36,12 +59,16 @@ class Compared:
     """The method that the verdict is on."""
     loss: str
     methods: dict[str, Gains]
+    folds: int = 0
+    """Those of the cross-validation on all rows, or 0 if the test rows were used."""
 
 
 class Comparison(Procedure[Compared]):
+    """The exchange that pairs the fitted models' losses on the test rows."""
+
     name = "comparison"
     progress_label = "Comparing with learning alone"
-    revision = 2
+    revision = 3
 
     def __init__(
         self, federation: Federation, outcomes: Mapping[str, Outcome], strategy: str
@@ -59,23 +86,48 @@ class Comparison(Procedure[Compared]):
             {key: value for one in offers.values() for key, value in one[part].items()}
             for part in ("shared", "each", "options")
         )
-        options |= {"labels": list(offers), "methods": len(names), "fits": len(offers)}
+        options |= {"labels": list(offers), "methods": len(names)}
         request = Request(site.contrast, shared, each, options, kind="evaluate")
         replies = yield from ask(self.job, request)
-        own, sites = replies.own, [self.job.sites[at] for at in replies.index]
-
-        def judged(at: int, name: str) -> Gains:
-            gains, alone = own["gains"][:, at], own["alone"]
-            rows = zip(gains.tolist(), alone.tolist(), own["one_class"], strict=True)
-            plain = [maths.of_site(int(n), x, sq, loss, lone) for (n, x, sq), loss, lone in rows]
-            each = maths.holm_corrected(plain, own["p"][:, at])
-            overall = maths.overall(gains, alone)
-            average = maths.average(each, gains[:, 2], own["squares"][:, [0, at + 1]])
-            if not (self._fits[ALONE].converged and self._fits[name].converged):
-                each = [replace(gain, verdict=maths.UNCONVERGED) for gain in each]
-                overall = replace(overall, verdict=maths.UNCONVERGED)
-                average = replace(average, verdict=maths.UNCONVERGED)
-            return Gains(overall, dict(zip(sites, each, strict=True)), average)
-
-        methods = {name: judged(at, name) for at, name in enumerate(names)}
+        methods = {}
+        for name, paired in zip(names, replies.own["paired"].swapaxes(0, 1), strict=True):
+            gains = Gains.of(self.job, replies.index, paired)
+            converged = self._fits[ALONE].converged and self._fits[name].converged
+            methods[name] = gains if converged else gains.unconverged()
         return Compared(self._strategy, self.job.model.family.loss, methods)
+
+
+def on_all_rows(
+    federation: Federation, job: Job, selected: Selected, names: Sequence[str]
+) -> Plan[Compared]:
+    """Compare linear models by cross-validation on all rows. No stored model depends on it.
+
+    Each method has the settings that validation rows chose, and the first of `names` is their
+    favourite. It may have won by luck. So in each fold, the verdict is on whichever method did best
+    in the other folds.
+    """
+    job, muted = job.varied({"settings": {}, "all_rows": True}), replace(federation, muted=True)
+
+    def tuned(name: str) -> Job:
+        tried = (x.settings for x in selected.evidence if x.strategy == name)
+        return job.varied({"settings": next((x for x in tried if "model.name" not in x), {})})
+
+    methods = {name: ON_SUMMARIES[name](muted, tuned(name)) for name in names}
+    summaries = yield from summarise(job)
+    holdouts = [summaries.holdout(without=fold) for fold in range(FOLDS)]
+    plans = [method.on_summaries(holdout) for holdout in holdouts for method in methods.values()]
+    weights = np.stack((yield from together(job, "fit", plans)), axis=1)
+    each = {"weights": weights.reshape(len(job.sites), FOLDS, len(methods), -1)}
+    options = {"ridge": tuned(ALONE).model.ridge, "methods": len(methods)}
+    replies = yield from ask(job, Request(site.contrast_folds, {}, each, options))
+    paired, own_noise = replies.own["paired"], replies.own["own_noise"]
+    gains = {
+        name: Gains.of(job, replies.index, paired[:, :, at].sum(axis=1), own_noise[:, at])
+        for at, name in enumerate(methods)
+    }
+    losses = maths.Paired(*paired.T).together.sum(axis=2)  # (methods, folds)
+    chosen = [rank(losses.sum(axis=1) - fold, _SAME_LOSS)[0] for fold in losses.T]
+    if any(chosen):
+        nested = paired[:, range(FOLDS), chosen].sum(axis=1), own_noise[:, chosen].mean(axis=1)
+        gains[next(iter(methods))] = Gains.of(job, replies.index, *nested)
+    return Compared(next(iter(methods)), job.model.family.loss, gains, FOLDS)

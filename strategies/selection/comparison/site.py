@@ -1,32 +1,26 @@
 """Pairing two models' losses row by row, which only the site can do."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from base.arrays import Array
-from data.schema.moments import Moments
+from base.arrays import Array, dots
 from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.base import Model, Trainable
 from models.linear.model import Linear
+from models.linear.solving import solve_alone
 from models.registry import AnyModel
 from strategies.engine import Given, Inputs, Job, Part, declare
-from strategies.engine.inputs import Count
-from strategies.selection.comparison.maths import p_value
+from strategies.engine.inputs import Amount, Count
+from strategies.linear.folds import FOLDS, in_folds
+from strategies.linear.model import linear
+from strategies.selection.comparison.maths import Paired
 from strategies.shared.scoring import offered
 
-#: A new row's residual may be so many times the largest seen. Tuned, on skewed noise.
-_UNSEEN = 3
 #: Outputs are equal within this share of their spread, or within so many units in the last place.
 _EQUAL, _ULPS = 1e-5, 100
-
-
-class _Tested(NamedTuple):
-    outputs: Array
-    losses: Array
-    by_class: Array
-    """Each row's loss, had it been of each class."""
+_SUMS = len(Paired._fields)
 
 
 @declare(
@@ -34,74 +28,98 @@ class _Tested(NamedTuple):
     Inputs(
         "*/trunk[...]",
         "*/weights[...], */fitted",
-        {"*/model": AnyModel, "labels": list[str], "methods": Count, "fits": Count},
+        {"*/model": AnyModel, "labels": list[str], "methods": Count},
     ),
-    own="gains[methods, 3], p[methods, 2], squares[fits], alone, one_class",
+    own=f"paired[methods, {_SUMS}]",
 )
 def contrast(job: Job, site: Site, given: Given) -> Part:
-    """Reveals, on the test rows: the moments of each method's gain over `local`, which is offered
-    first, and its p-values for helped and hurt; the spread of each fit's losses; the loss under
-    `local`; and whether all have one class, or no event.
+    """Pair each method with `local`, which is offered first.
+
+    Reveals, on the test rows: their number and weight; their loss under each model and under none;
+    and for each method, its gain's sum of squares and its predictions' distance from `local`'s.
     """
     rows = site.rows(Use.TEST)
-    alone, *others = (_tested(site, *offered(given, label)) for label in given["labels"])
-    gains, p = np.zeros((len(others), 3)), np.ones((len(others), 2))
-    others = [alone if alone and x and _equal(alone.outputs, x.outputs) else x for x in others]
-    for at, other in enumerate(others):
-        if alone and other:
-            gains[at] = Moments.of(_of_people(rows, alone.losses - other.losses))
-            p[at] = _p_of_beating(rows, other, alone), _p_of_beating(rows, alone, other)
-    losses = [
-        Moments.of(_of_people(rows, x.losses) if x else np.empty(0)) for x in (alone, *others)
-    ]
-    one_class = bool(job.model.classes) and len(np.unique(rows.y)) == 1
-    if job.schema.events:  # nor do a few rows without events say much
-        one_class = not rows.y[:, 0].any()
-    own = {"gains": gains, "p": p, "squares": np.array([x.squares for x in losses])}
-    return Part({**own, "alone": losses[0].mean, "one_class": one_class})
+    alone, *others = (_outputs(rows, *offered(given, label)) for label in given["labels"])
+    return Part({"paired": _paired(job, site, site.fitting, rows, alone, others)})
 
 
-def _tested(site: Site, model: Model, weights: Array | None) -> _Tested | None:
-    rows = site.rows(Use.TEST)
+@declare(
+    "comparison.contrast_folds",
+    Inputs(each="weights[folds, methods, parameters]", options={"ridge": Amount, "methods": Count}),
+    own=f"paired[{FOLDS}, methods, {_SUMS}], own_noise[methods]",
+)
+def contrast_folds(job: Job, site: Site, given: Given) -> Part:
+    """Pair each method's model of a fold with the one that the site fits to its other folds.
+
+    Reveals what `comparison.contrast` does, for each of four folds of all rows, test rows included;
+    and how much each method's predictions vary between the folds.
+    """
+    model, paired, models = linear(job), [], []
+    ridged, own = model.model_copy(update={"ridge": given["ridge"]}), job.initial_weights()
+    for chosen, fitted in zip(np.eye(FOLDS, dtype=bool), given["weights"], strict=True):
+        held, training = in_folds(site, chosen), in_folds(site, ~chosen)
+        own = solve_alone(ridged, training, own if len(training) else job.initial_weights())[0]
+        alone, *others = (_outputs(held, model, weights) for weights in (own, *fitted))
+        paired.append(_paired(job, site, training, held, alone, others))
+        models.append([own, *fitted])
+    # Models are (methods, folds), and a shift of all outputs may be one that the loss ignores.
+    outputs = np.array(
+        [[model.outputs(w, site.fitting.x) for w in x] for x in np.swapaxes(models, 0, 1)]
+    )
+    first, *noise = np.square(outputs - outputs.mean(axis=1, keepdims=True)).sum(axis=(1, 2, 3))
+    own_noise = np.minimum(noise, first) / (first or 1)
+    return Part({"paired": np.array(paired), "own_noise": own_noise})
+
+
+def _outputs(rows: Rows, model: Model, weights: Array | None) -> Array | None:
     if weights is None or not len(rows):
         return None
     assert isinstance(model, Trainable)
     # A linear model that is compared with one on rules does not take those.
     x = rows.x[:, : model.inputs] if isinstance(model, Linear) else rows.x
-    outputs, labels = model.outputs(weights, x), range(model.classes)
-    targets = rows.y, *(np.full(len(rows), label) for label in labels)
-    terms = site.target, rows.weights / rows.weights.mean()
-    losses = np.array([model.family.errors(outputs, y, *terms) for y in targets], float)
-    return _Tested(outputs, losses[0], losses[1:])
+    return model.outputs(weights, x).astype(float)
 
 
-def _of_people(rows: Rows, losses: Array) -> Array:
-    """Return a value for each person. These have the rows' mean, and its cluster-robust error."""
-    if rows.person is None and rows.weight is None:
-        return losses
-    shares, mean = rows.by_person(rows.weights / rows.weights.mean()), losses.mean()
-    return np.asarray(mean + (rows.by_person(losses) - shares * mean) / shares.mean())
+def _paired(
+    job: Job,
+    site: Site,
+    training: Rows,
+    rows: Rows,
+    alone: Array | None,
+    others: Sequence[Array | None],
+) -> Array:
+    """Return the fields of `Paired` for each of the other models' outputs on these rows."""
+    sums, family = np.zeros((len(others), _SUMS)), job.model.family
+    if alone is None:
+        return sums
+
+    def losses(outputs: Array) -> Array:
+        return family.errors(outputs, rows.y, site.target, rows.weights)
+
+    def gradient(outputs: Array) -> Array:
+        return family.gradient(
+            outputs,
+            family.response(rows.y, outputs),
+            rows.weights,
+        )
+
+    seen = training if len(training) else rows
+    response = family.steadied(family.response(seen.y, np.empty((len(seen), alone.shape[1]))))
+    null = losses(np.broadcast_to(family.link(response.mean(axis=0)), alone.shape)).sum()
+    people, own = rows.people.max() + 1, losses(alone)
+    for at, other in enumerate(others):
+        if other is not None:
+            other = alone if _equal(alone, other) else other
+            theirs = losses(other)
+            # This is a symmetric Bregman divergence, from which the outcomes cancel.
+            distance = dots(gradient(alone) - gradient(other), alone - other).sum() / 2
+            squares = np.square(rows.by_person(own - theirs)).sum()
+            totals = own.sum(), theirs.sum(), null, squares, distance * family.unit(site.target)
+            sums[at] = people, rows.weights.sum(), *totals
+    return sums
 
 
 def _equal(first: Array, second: Array) -> bool:
     """Whether two models' outputs differ only by rounding, which could otherwise get a verdict."""
-    if first.shape != second.shape:
-        return False
-    unit = max(float(np.finfo(x.dtype).eps) for x in (first, second))
-    slack = _EQUAL * first.std() + _ULPS * unit * abs(first).max()
+    slack = _EQUAL * first.std() + _ULPS * float(np.finfo(np.float32).eps) * abs(first).max()
     return bool(abs(first - second).max() <= slack)
-
-
-def _p_of_beating(rows: Rows, one: _Tested, rival: _Tested) -> float:
-    """Return the p-value for `one` having the lower loss.
-
-    The test allows for the worst row that could come: one of another class, or one that lies far
-    out on the rival's side.
-    """
-    if len(one.by_class):
-        worst = (one.by_class - rival.by_class).max()
-    else:
-        residuals, rivals = np.sqrt(one.losses), np.sqrt(rival.losses)
-        far, apart = _UNSEEN * residuals.max(), np.sqrt(np.mean((residuals - rivals) ** 2))
-        worst = far**2 - max(far - apart, 0) ** 2
-    return p_value(_of_people(rows, rival.losses - one.losses), float(worst))
