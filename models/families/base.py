@@ -140,10 +140,8 @@ class RowWise(Family):
     def hessian(
         self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
     ) -> Array:
-        curvature = self._blocks(outputs, response, weights * factors)
-        pairs = range(outputs.shape[-1])
-        blocks = [[x.mT @ (curvature[..., j, k, None] * x) for k in pairs] for j in pairs]
-        return np.concatenate([np.concatenate(row, axis=-1) for row in blocks], axis=-2)
+        """Return the Hessian for one output. A loss of several outputs overrides this."""
+        return np.asarray(x.mT @ (self.diagonal(outputs, response, weights * factors) * x))
 
     def _blocks(self, outputs: Array, response: Array, weights: Array) -> Array:
         return np.asarray(self.curvature(outputs) * weights[..., None, None])

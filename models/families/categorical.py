@@ -84,6 +84,28 @@ class Multinomial(Categorical):
         softmax = scipy.special.softmax(outputs, axis=-1)[..., None]
         return np.asarray(softmax * (np.eye(outputs.shape[-1]) - softmax.mT))
 
+    def diagonal(self, outputs: Array, response: Array, weights: Array) -> Array:
+        softmax = scipy.special.softmax(outputs, axis=-1)
+        return np.asarray(softmax * (1 - softmax) * weights[..., None])
+
+    def hessian(
+        self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
+    ) -> Array:
+        """Return the Hessian, whose block for two classes j and k is the sum of -p_j p_k x x'.
+
+        All blocks come from one Gram matrix, of which BLAS computes only half. A row of blocks sums
+        to 0, which gives the diagonal ones without the cancellation in p - p^2.
+        """
+        roots = scipy.special.softmax(outputs, axis=-1) * np.sqrt(weights * factors)[..., None]
+        stack, shape = x.shape[:-2], (outputs.shape[-1], x.shape[-1])
+        rows = (roots[..., None] * x[..., None, :]).reshape(*x.shape[:-1], np.prod(shape))
+        hessian = -(rows.mT @ rows)
+        blocks = hessian.reshape(stack + 2 * shape)
+        diagonal = np.einsum("...jajb->...jab", blocks)  # a view
+        diagonal[:] = 0
+        diagonal -= blocks.sum(axis=-2)
+        return np.asarray(hessian)
+
 
 def lacking(counts: Array) -> Array:
     """Return the share that half a row makes for each class that has none, and 0 for the others."""

@@ -73,6 +73,22 @@ def test_a_row_of_weight_0_counts_for_nothing(family, seed):
     np.testing.assert_allclose(family.gradient(*whole)[kept], family.gradient(*part), atol=1e-12)
 
 
+@pytest.mark.parametrize("lead", [0, 50])
+def test_the_multinomial_hessians_of_a_stack_keep_their_digits_where_a_class_is_certain(lead):
+    rng, family = np.random.default_rng(0), FAMILIES["multinomial"]
+    x, outputs = rng.normal(size=(2, 9, 3)), rng.normal(size=(2, 9, 4)) + lead * np.eye(4)[0]
+    weights, factors = rng.random((2, 2, 9))
+    chances, eye = softmax(outputs, axis=-1), np.eye(4)
+    curvatures = chances[..., None] * np.where(
+        eye, (chances @ (1 - eye))[..., None], -chances[..., None, :]
+    )
+    expected = np.einsum("sr,srjk,sra,srb->sjakb", weights * factors, curvatures, x, x)
+    found = family.hessian(x, outputs, chances, weights, factors)
+    np.testing.assert_allclose(found, expected.reshape(2, 12, 12), rtol=1e-9)
+    diagonal = np.linalg.diagonal(curvatures) * weights[..., None]
+    np.testing.assert_allclose(family.diagonal(outputs, chances, weights), diagonal, atol=1e-15)
+
+
 @given(seed=seeds)
 def test_the_partial_likelihood_is_statsmodels_with_efrons_ties(seed):
     x, y, _, flat = draw(COX, seed, rows=15)

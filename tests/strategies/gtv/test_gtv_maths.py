@@ -1,16 +1,26 @@
 """GTVMin's arrays, against dense formulas and other libraries."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from benchmarks.gtv.pooled import Pooled
 from benchmarks.gtv.setups import sampled
-from strategies.gtv.maths import certificate, distributions, neighbours, partitions, theorem
+from strategies.gtv.maths import (
+    certificate,
+    distributions,
+    neighbours,
+    partitions,
+    systems,
+    theorem,
+)
 from strategies.gtv.maths.anderson import accelerate
 from strategies.gtv.maths.coupling import PENALTIES, Coupling, Solution
 from strategies.gtv.maths.graph import Graph, group_means
@@ -180,3 +190,35 @@ def test_the_one_standard_error_rule_is_paired(correlation, chosen):
     """Each mean has the error 0.1, so a difference has 0.14 or, if they move together, 0.014."""
     covariance = 0.01 * np.where(np.eye(3), 1, correlation)
     assert Validation(np.array([1.2, 1.1, 1.0]), covariance).simplest(np.arange(3)) == chosen
+
+
+def block_system(spread):
+    """Two chains of sites with 3 rows and 8 inputs, whose scales span so many decades."""
+    rng = np.random.default_rng(0)
+    graph = random_graph(rng, 60, density=0).keeping(np.arange(59) != 30)
+    x = rng.normal(size=(60, 3, 8)) * np.logspace(-spread / 2, spread / 2, 8)
+    metric, right = x.mT @ x + 1e-9 * np.eye(8), np.matvec(x.mT, rng.normal(size=(60, 3)))
+    matrix = block_diag(*metric) + np.kron(graph.laplacian(graph.weights).toarray(), np.eye(8))
+    return graph, metric, right, np.linalg.solve(matrix, right.ravel()).reshape(right.shape)
+
+
+@pytest.mark.parametrize("spread", [0, 6])
+def test_conjugate_gradients_converge_whatever_the_inputs_units(spread, monkeypatch):
+    monkeypatch.setattr(systems, "_WIDEST", 0)
+    graph, metric, right, exact = block_system(spread)
+    solve, found = systems.system(graph, graph.weights, metric, right), np.zeros_like(right)
+    for _ in range(4):
+        found = solve(right, found)
+    assert (abs(found - exact).max(axis=0) < 1e-3 * abs(exact).max(axis=0)).all()
+
+
+def test_a_large_system_is_factored_once_and_only_if_it_is_solved_often(monkeypatch):
+    monkeypatch.setattr(systems, "splu", splu := Mock(wraps=systems.splu))
+    graph, metric, right, exact = block_system(0)
+    solve = systems.system(graph, graph.weights, metric, right)
+    solve(right, np.zeros_like(right))
+    assert splu.call_count == 0
+    for _ in range(20):
+        found = solve(right, np.zeros_like(right))
+    assert splu.call_count == 1
+    np.testing.assert_allclose(found, exact, atol=1e-9)
