@@ -69,6 +69,11 @@ class Split(BaseModel, frozen=True):
         return type(self)(seed=self.seed, person=self.person, complete=complete)
 
     @property
+    def of_all_rows(self) -> Self:
+        """The split for a verdict. It holds no row out, and its folds are the same for any seed."""
+        return type(self)(person=self.person)
+
+    @property
     def folds(self) -> int:
         """Count the folds that may be tested on. A split that the user has laid down has one."""
         return 1 if self.column or self.order_by else self._parts

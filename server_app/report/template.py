@@ -294,8 +294,9 @@ PAGE = """\
       <h3>Each method's gain over learning alone, by cross-validation on all rows</h3>
       {% call table(["strategy", "gain", "95% interval", "helped", "hurt"]) %}
         {% for strategy, gains in comparison.methods.items() %}
+          {% set helped, hurt = gains.sites_with(maths.HELPED), gains.sites_with(maths.HURT) %}
           {{ row([strategy] + formatting.gain_cells(gains.headline)
-                 + [gains.sites_with(maths.HELPED) | length, gains.sites_with(maths.HURT) | length]) }}
+                 + [helped | length, hurt | length]) }}
         {% endfor %}
       {% endcall %}
     {% endif %}

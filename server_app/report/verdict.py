@@ -27,14 +27,14 @@ _VERDICTS = {
     HELPED: "It clearly helped {}.",
     HURT: "It clearly hurt {}.",
     SAME: "It made no real difference for {}.",
-    UNKNOWN: "For {}, the estimate could be chance.",
+    UNKNOWN: "For {}, the interval includes 0.",
 }
 _HEADLINES = {
     HELPED: "Learning together helped",
     HURT: "Sites did better alone",
     SAME: "Learning together made no real difference",
 }
-#: Small and large sites are told apart if their mean gains differ by this factor, and by the margin.
+#: Small and large sites are told apart if their mean gains differ by this factor. Rule of thumb.
 _CONTRAST = 2
 #: What each candidate of `auto` fits, in words. The gap takes the kind of model.
 _CANDIDATES = {
@@ -116,11 +116,15 @@ def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
         loss = _LOSSES.get(comparison.loss, display_name(comparison.loss))
         yield f"On average, a site's {loss} is {_change(gain)} than when it learns alone{interval}."
     yield from _who_gains(result, gains)
-    yield " ".join(
+    each = [
         sentence.format(listing(names) if len(names) <= _FEW else count(len(names), "site"))
         for word, sentence in _VERDICTS.items()
         if (names := gains.sites_with(word))
-    )
+    ]
+    if len(gains.sites_with(UNKNOWN)) > _FEW:
+        gaining = sum((x.gain or 0) > 0 for x in gains.sites.values())
+        each.insert(0, f"The estimated gain is above 0 at {gaining} of {len(gains.sites)} sites.")
+    yield " ".join(each)
     rows = f"{gains.overall.rows:,} {result.unit}"
     if comparison.folds:
         yield (

@@ -56,7 +56,7 @@ class Job:
             rules = tuple(tuple(starmap(Condition, rule)) for rule in change["rules"])
             schema = schema.model_copy(update={"rules": rules})
         if change.get("all_rows"):
-            schema = schema.model_copy(update={"split": schema.split.whole(complete=False)})
+            schema = schema.model_copy(update={"split": schema.split.of_all_rows})
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
             schema = schema.model_copy(update={"split": split})
@@ -76,7 +76,7 @@ class Job:
             return change | {"effects": other.schema.model_dump()}
         if other.schema.rules != self.schema.rules:
             change["rules"] = other.schema.rules
-        if other.schema.split == self.schema.split.whole(complete=False) != self.schema.split:
+        if other.schema.split == self.schema.split.of_all_rows != self.schema.split:
             change["all_rows"] = True
         elif fold != self.schema.split.fold:
             change["fold"] = fold

@@ -275,6 +275,7 @@ def tour(codebook):
         ("local for clustering", points, search | {"fmtc.map": "fourier", "task": "clustering"}),
         ("auto", numbers, fixed | {"model.ridge": 0.02, "data.validation": 0.4}),
         ("auto", numbers, fixed | slow | {"model.ridge": 0.02, "data.validation": 0.4}),
+        ("the comparison", numbers, {"strategy": "auto", "baselines": "local,pooled"} | fixed),
         ("the comparison", numbers, {"strategy": "fedavg", "baselines": "local"}),
     ]
 
@@ -355,7 +356,7 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         "a private run",
     }
     assert listed.keys() == recorded[1].keys() == others
-    listed["the comparison"].add("fedavg")  # the other fit of its run
+    listed["the comparison"] |= {"fedavg", "ifca", "gtv", "finetune"}  # the other fits of its runs
     listed["a formula"].add("fedavg")
     for name, used in recorded[1].items():
         own = listed[name] & steps

@@ -1,6 +1,8 @@
 """The verdicts: on each site, on the average, and on fits that have not converged."""
 
+import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,14 @@ from scipy import stats
 
 import fedkin
 from benchmarks.answer import verdicts
-from data.schema.moments import Moments
-from server_app.report.formatting import gain_cells
+from data.formats.frames import from_columns
+from data.schema.splits import Split
+from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app.analyses import _Analysis
 from server_app.report.verdict import headline
-from strategies.selection.comparison import maths
-from strategies.selection.comparison.server import Gains
+from strategies.selection.auto.candidates import Candidate, Selected
+from strategies.selection.comparison import maths, shrinkage
+from strategies.selection.comparison.server import Gains, on_all_rows
 from strategies.shared.averaging.models import Models
 
 from support import ROOT, as_file, edit, regressions
@@ -30,21 +35,28 @@ def with_uses(frame, uses=("train", "test", "train", "validation", "train")):
     return frame, as_file(frame) | {"data.split-column": "use"}
 
 
-def judged(*sites):
-    """Each site is its rows' losses alone, and those together."""
-    moments = np.array([[Moments.of(x) for x in (a - b, a, b)] for a, b in sites])
-    gains, alone = moments[:, 0], moments[:, 1, 1]
-    plain = [maths.of_site(int(n), *x, a, False) for (n, *x), a in zip(gains, alone, strict=True)]
-    p = np.array([[maths.p_value(a - b, 0), maths.p_value(b - a, 0)] for a, b in sites])
-    each = maths.holm_corrected(plain, p)
-    average = maths.average(each, gains[:, 2], moments[:, 1:, 2])
-    return Gains(maths.overall(gains, alone), dict(enumerate(each)), average)
+def judged(*sites, null=3.0):
+    """Each site is its rows' errors alone, and those together."""
+    sums = [
+        (
+            len(a),
+            len(a),
+            a @ a,
+            b @ b,
+            null * (a @ a),
+            np.square(a**2 - b**2).sum(),
+            (a - b) @ (a - b),
+        )
+        for a, b in sites
+    ]
+    found = maths.judge(maths.Paired(*np.array(sums, float).T), dispersed=True)
+    return Gains(found.overall, dict(enumerate(found.sites)), found.average, found.margin)
 
 
-def site(gain, rows, loss=1.0, seed=0):
-    """Return losses whose means differ by exactly this share."""
-    a, b = np.random.default_rng(seed).uniform(0.5, 1.5, (2, rows))
-    return loss * a / a.mean(), loss * (1 - gain) * b / b.mean()
+def site(alone, together, rows, seed=0, scale=1.0):
+    """Return errors under two models, which add these squared errors to a noise of 1."""
+    noise, *own = np.random.default_rng(seed).normal(size=(3, rows))
+    return scale * (noise + alone**0.5 * own[0]), scale * (noise + together**0.5 * own[1])
 
 
 def collinear(gap):
@@ -57,7 +69,7 @@ def collinear(gap):
 def test_compare_copes_with_very_few_rows(rows):
     settings = as_file(regressions([[1, 2]] * len(rows), rows=rows)) | RIDGE
     words = fedkin.compare(settings, quiet=True).comparison["verdict"]
-    assert set(words) <= {maths.UNKNOWN, maths.UNCONVERGED}
+    assert not set(words) & {maths.HELPED, maths.HURT} or sum(rows) >= maths.FEWEST
 
 
 @pytest.mark.parametrize("rows", [1, 60])
@@ -68,27 +80,72 @@ def test_one_site_gets_no_verdict(rows):
     assert "only one site" in saved.summary()
 
 
-def test_a_sites_interval_is_scipys_on_its_paired_errors(run):
-    frame, settings = with_uses(regressions([[1, 2], [1.3, 2], [1, 1]], rows=[60, 80, 20], noise=1))
-    shared, alone = (
-        run(settings, strategy="fedavg", baselines="local"),
-        run(settings, strategy="local"),
-    )
+def test_a_large_sites_interval_is_about_scipys_on_its_paired_errors(run):
+    frame = regressions([[1, 2], [1.3, 2], [1, 1]], rows=[6000, 8000, 20], noise=1)
+    frame, settings = with_uses(frame)
+    shared, alone = run(settings, AGAINST), run(settings, strategy="local")
     for site, rows in frame[frame["use"] == "test"].groupby("site"):
         errors = [(one.predict(rows) - rows["y"]) ** 2 for one in (alone, shared)]
         said = shared.comparison.loc[site, "fedavg"]
-        assert (said["alone"], said["gain"]) == pytest.approx(
-            (errors[0].mean(), np.mean(errors[0] - errors[1]))
-        )
-        expected = (
-            stats.ttest_rel(*errors).confidence_interval() if len(rows) >= 10 else [np.nan] * 2
-        )
-        assert [said["low"], said["high"]] == pytest.approx(list(expected), nan_ok=True)
+        assert said["observed"] == pytest.approx(np.mean(errors[0] - errors[1]))
+        if len(rows) > 1000:
+            low, high = stats.ttest_rel(*errors).confidence_interval()
+            assert [said["low"], said["high"]] == pytest.approx([low, high], abs=0.3 * (high - low))
+
+
+def test_compare_scores_every_row_with_models_that_have_not_seen_it(run):
+    frame = regressions([[1, 2, 3]] * 3, rows=40, noise=1)
+    settings = as_file(frame) | {"data.standardize": False, "model.ridge": 0}
+    saved = run(settings, strategy="auto", baselines="local,pooled")
+    folds = np.concatenate(
+        [Split().fold_numbers(x, from_columns({"y": range(40)}, ""), 4) for x in saved.sites]
+    )
+    x, y, gains = frame[["x0", "x1"]].assign(one=1).to_numpy(), frame["y"].to_numpy(), np.zeros(120)
+    for fold, name in product(range(4), saved.sites):
+        own = (frame["site"] == name).to_numpy()
+        for sign, rows in (1, own & (folds != fold)), (-1, folds != fold):
+            errors = np.square(x @ np.linalg.lstsq(x[rows], y[rows])[0] - y)
+            gains += sign * errors * (own & (folds == fold))
+    assert saved.result["comparison"]["strategy"] == "mixed"  # whose gains are those of the choice
+    said = saved.comparison.xs("pooled", level="strategy")
+    assert said["rows"].tolist() == [40] * 3
+    np.testing.assert_allclose(said["observed"], gains.reshape(3, 40).mean(axis=1), atol=1e-6)
+
+
+def test_a_favourite_that_does_worse_in_the_other_folds_is_not_judged():
+    frame = regressions([[1, 2, 0], [-2, 1, 0]] * 3, rows=40, noise=0.3)
+    federation, job = fedkin.connect(grid := EmbeddedGrid(), as_file(frame))
+    plan = on_all_rows(federation, job, Selected.of([Candidate("pooled", {})]), ["pooled", "ifca"])
+    gains = _Analysis(federation, job, "", plan).outcome_on(grid).methods
+    assert gains["pooled"] == gains["ifca"]
+
+
+def test_a_split_by_time_is_judged_on_its_last_rows(run):
+    frame = regressions([[1, 2]] * 3, rows=50).assign(day=[*range(50)] * 3)
+    saved = run(as_file(frame), RIDGE, strategy="auto", baselines="local", order_by="day")
+    assert set(saved.comparison["rows"]) == {10}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_many_small_sites_get_an_answer(seed):
+    _, said, covered = verdicts.trial("80 sites of 13 rows", seed)
+    assert said == maths.HELPED
+    assert covered > 0.8
+
+
+@pytest.mark.slow
+def test_the_four_hospitals_headline_does_not_depend_on_the_seed(run, real_data):
+    data = {"path": real_data / "heart_4_hospitals.csv", "site-column": "hospital"}
+    data |= {"target": "num", "positive": ">0", "missing": "chol:0"}
+    runs = [run({"data": data}, strategy="auto", baselines="local", seed=x) for x in range(3)]
+    results = [x.result["comparison"] for x in runs]
+    assert len({x["methods"][x["strategy"]]["average"]["verdict"] for x in results}) == 1
 
 
 def test_each_verdict_is_given_where_it_is_the_truth(run):
     usual = np.ones(13)
-    weights, training, tests = [usual, usual, usual, -usual], [8, 3000, 8, 100], [200, 3000, 4, 50]
+    weights, training, tests = [usual, usual, usual, -usual], [8, 3000, 8, 100], [200, 3000, 1, 50]
     frame = regressions(weights, rows=np.add(training, tests), noise=30**-0.5)
     frame["y"] += np.where(
         frame["site"] == "s03", frame.filter(regex="^x").sum(axis=1) * 1.9 + 2, 0
@@ -101,111 +158,97 @@ def test_each_verdict_is_given_where_it_is_the_truth(run):
         maths.UNKNOWN,
         maths.HURT,
     ]
-    assert "Learning together helped 's00'. It hurt 's03'." in saved.summary()
+    assert "It clearly helped 's00'. It clearly hurt 's03'." in saved.summary()
 
 
-def test_the_overall_interval_is_welchs_for_two_sites():
-    rng = np.random.default_rng(0)
-    first, second = rng.normal(1, 1, 8), rng.normal(0, 3, 20)
-    said = maths.overall(np.array([Moments.of(first), Moments.of(second)]), np.ones(2))
-    welch = stats.ttest_ind(first, -second, equal_var=False).confidence_interval()
-    assert (2 * said.low, 2 * said.high) == pytest.approx(welch)
+def test_the_posterior_is_that_of_numerical_integration():
+    observed, errors, sizes = np.array([1.0, 0.2, -0.5]), np.array([0.3, 1, 3]), np.full(3, 9.0)
+    found = shrinkage.posterior(observed, errors, sizes, np.ones((1, 3)))
+    rng, draws = np.random.default_rng(0), 400_000
+    spread = abs(rng.standard_cauchy(draws))
+    true = rng.normal(size=draws) + spread * rng.standard_t(4, (3, draws))
+    weights = stats.norm.pdf(observed[:, None], true, errors[:, None]).prod(axis=0) * (
+        spread > 0.08
+    )
+    means = np.average(true, axis=1, weights=weights)
+    np.testing.assert_allclose(found.chances @ shrinkage.VALUES, means, atol=0.03)
+    variance = np.average((true.sum(axis=0) - means.sum()) ** 2, weights=weights)
+    assert found.variances[0] == pytest.approx(variance, rel=0.1)
 
 
-def test_rows_of_one_class_tell_nothing():
-    assert maths.of_site(30, 0.1, 0.01, 0.2, one_class=False).verdict == maths.HELPED
-    assert maths.of_site(30, 0.1, 0.01, 0.2, one_class=True).verdict == maths.UNKNOWN
+def test_a_small_site_borrows_from_the_others():
+    small = site(0.5, 0, 12, seed=100)
+    assert judged(small, site(0.5, 0, 12, seed=101)).sites[0].verdict == maths.UNKNOWN
+    assert judged(small, *(site(0.5, 0, 40, x) for x in range(60))).sites[0].verdict == maths.HELPED
 
 
-def test_holms_steps_leave_the_intervals_as_they_are():
-    plain = [maths.of_site(30, 0.1, 0.01, 0.2, False)] * 4 + [maths.of_site(3, 0.1, 0, 0.2, False)]
-    two_sided = np.array([0.012, 0.03, 0.016, 0.04, 1])
-    each = maths.holm_corrected(plain, np.column_stack([two_sided / 2, np.ones(5)]))
-    assert [x.verdict == maths.HELPED for x in each] == [True, False, True, False, False]
-    assert [(x.low, x.high) for x in each] == [(x.low, x.high) for x in plain]
+def test_a_site_that_is_far_worse_off_is_hurt_whatever_the_others_gain():
+    gains = judged(site(0, 20, 15), *(site(0.5, 0, 40, seed) for seed in range(60)))
+    assert gains.sites[0].verdict == maths.HURT
 
 
-def test_small_gains_prove_nothing_where_an_unseen_row_could_undo_them():
-    gains = np.random.default_rng(0).normal(0.01, 0.001, 200)
-    assert maths.p_value(gains, worst=0.1) < 1e-6
-    assert maths.p_value(gains, worst=2) > 0.05
+def test_the_margin_is_a_share_of_what_a_model_explains():
+    sites = [site(0.01, 0, 200_000, seed) for seed in range(3)]
+    assert judged(*sites, null=3).average.verdict == maths.SAME
+    weak = judged(*sites, null=1.015)  # as in survival, the model explains 2.5% in all
+    assert (weak.average.verdict, weak.margin) == (maths.HELPED, pytest.approx(0.00125, rel=0.1))
 
 
 @pytest.mark.parametrize("case", ["skewed noise", "rare events"])
 @pytest.mark.slow
-def test_where_sharing_cannot_help_no_site_is_called_helped(case):
-    runs = np.array([verdicts.futile(case, 20, 100, seed) for seed in range(4)])
-    by_verdict, by_interval = runs.mean(axis=0)
-    assert by_verdict == 0
-    assert by_interval >= 0.25
+def test_where_sharing_cannot_help_the_headline_does_not_say_so(case):
+    assert not any(verdicts.futile(case, 20, 100, seed)[0] for seed in range(4))
 
 
 def test_the_same_model_twice_makes_no_difference(run):
     settings = as_file(regressions([[1, 2, 3]] * 6, rows=200, noise=0)) | {"model.ridge": 0}
     saved = run(settings, {"gtv.alpha": 0}, strategy="gtv", baselines="local,fedavg")
     assert set(saved.comparison["verdict"]) == {maths.SAME}
-    assert "no real difference at any site" in saved.summary()
+    assert "Learning together made no real difference." in saved.summary()
 
 
-@pytest.mark.parametrize("rows", [3, 12, 400])
-def test_the_site_with_the_largest_loss_does_not_rule_the_headline(rows):
-    shares, losses = [-0.13, -0.07, -1.09, -1.08, 0.03], [1, 1, 1, 1, 50]
-    gains = judged(*(site(x, rows, loss) for x, loss in zip(shares, losses, strict=True)))
-    assert gains.overall.shares[1] == pytest.approx(-0.016, abs=0.001)
-    assert gains.average.ratio == pytest.approx(1.385, abs=0.001 if rows >= 10 else 0.1)
-    assert (headline(gains) == "On average, sites did better alone.") == (rows >= 10)
+def test_the_site_with_the_largest_loss_does_not_rule_the_headline():
+    gains = judged(site(0.3, 0, 400, 9, scale=30), *(site(0, 0.5, 400, seed) for seed in range(4)))
+    assert gains.overall.gain > 0
+    assert headline(gains).startswith("Sites did better alone on average, but learning together")
 
 
-def test_no_bound_takes_away_more_than_all_of_a_loss():
-    gains = judged(*[(np.r_[100.0, np.ones(9)], np.ones(10))] * 2)
-    assert gains.sites[0].high > 2 * gains.sites[0].alone
-    assert gain_cells(gains.sites[0])[1].endswith("to +100%")
-    assert gains.average.shares[2] < 1
+def test_with_hardly_any_rows_the_headline_claims_nothing():
+    gains = judged(*(site(5, 0, 4, seed) for seed in range(4)))
+    assert gains.average.low is None
+    assert headline(gains).startswith("There are too few rows")
 
 
-def test_without_any_interval_the_headline_claims_nothing():
-    gains = judged(*(site(0.5, 4, seed=seed) for seed in range(50)))
-    assert (gains.average.ratio, gains.average.low) == (pytest.approx(0.5), None)
-    assert headline(gains).startswith("There are too few test rows")
-
-
-@pytest.mark.parametrize("rows", [1, 200])
-@pytest.mark.parametrize("losses", [(0, 0.01), (1e-12, 0.01), (0.01, 0), (0, 0)])
-def test_a_loss_near_0_does_not_rule_the_average(rows, losses):
-    odd = tuple(np.full(rows, float(loss)) for loss in losses)
-    average = judged(odd, *(site(0.3, 100, seed=seed) for seed in range(19))).average
-    assert average.ratio == pytest.approx(0.7, rel=0.15)
-    assert average.verdict == maths.HELPED
-
-
-@pytest.mark.parametrize("rows", [1, 3, 10, 50])
-def test_a_heavier_tail_with_the_same_mean_is_no_difference(rows):
-    rng = np.random.default_rng(0)
-
-    def verdict():
-        sizes = [10] + [rows] * 60
-        sites = [(rng.chisquare(1, n), rng.uniform(0.5, 1.5, n)) for n in sizes]
-        return judged(*sites).average.verdict
-
-    assert sum(verdict() in (maths.HELPED, maths.HURT) for _ in range(20)) <= 2
+@pytest.mark.parametrize("rows", [1, 3, 50])
+def test_models_that_are_equally_good_seldom_get_a_verdict(rows):
+    runs = ([site(0.3, 0.3, rows, 40 * run + x) for x in range(40)] for run in range(20))
+    assert sum(judged(*x).average.verdict in (maths.HELPED, maths.HURT) for x in runs) <= 2
 
 
 @given(
     st.lists(
-        st.tuples(st.floats(-5, 0.99), st.sampled_from([1, 4, 12, 300]), st.floats(1e-3, 1e3)),
+        st.tuples(st.floats(0, 50), st.floats(0, 50), st.sampled_from([1, 12, 300])),
         min_size=2,
         max_size=8,
-    )
+    ),
+    st.floats(1e-6, 1e6),
 )
-def test_the_headline_agrees_with_its_table(sites):
-    gains = judged(*(site(*one, seed=seed) for seed, one in enumerate(sites)))
-    shares, said = np.array([x.shares[1] for x in gains.sites.values()]), headline(gains)
-    assert shares.min() - 1e-9 <= gains.average.shares[1] <= shares.max() + 1e-9
-    for way, sign, other in (("together", 1, maths.HURT), ("alone", -1, maths.HELPED)):
-        if f"On average, sites did better {way}" in said:
-            assert np.sign(shares).sum() * sign > 0
-            assert gains.average.shares[1] * sign > 0
-            assert other in said or not gains.sites_with(other)
+def test_every_verdict_agrees_with_its_interval(sites, scale):
+    gains = judged(*(site(*one, seed, scale) for seed, one in enumerate(sites)))
+    for gain in gains.average, gains.overall, *gains.sites.values():
+        low, share, high = gain.shares
+        assert np.isfinite(share)
+        if low is not None:
+            assert low - 1e-9 <= share <= high + 1e-9 <= 1 + 2e-9
+            assert (gain.verdict == maths.UNKNOWN) == (
+                low <= 0 <= high and gain.verdict != maths.SAME
+            )
+
+
+def test_the_summary_says_which_sizes_of_site_gain(run):
+    frame = regressions([np.ones(9)] * 12, rows=[14] * 8 + [300] * 4, noise=1)
+    saved = run(as_file(frame), {"model.name": "linear"}, strategy="auto", baselines="local")
+    assert re.search(r"At the 8 sites with under 300 rows it is \d\d\.\d% lower", saved.summary())
 
 
 def test_a_run_of_the_first_release_gets_the_same_kind_of_average():
