@@ -1,9 +1,16 @@
 """The `data.*` settings."""
 
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    model_validator,
+)
 
 from base.errors import FedkinError
 from base.section import PATH, Auto, Counts, Names, Times, UpToMillion
@@ -19,6 +26,20 @@ LABEL = "label"
 DOCUMENT = "text"
 #: As `data.path`: each node reads the file that its owner has named.
 AT_NODES = "@nodes"
+#: As `data.test-sites`: every site is left out in turn.
+EACH = "each"
+
+
+def _unambiguous(value: Any) -> Any:
+    """Write names with a comma at the end, or a site called `0.5` would come back as a share."""
+    return f"{TypeAdapter(Names).dump_python(value)}," if isinstance(value, tuple) else value
+
+
+LeftOut = Annotated[
+    Share | Literal["each"] | Names,
+    Field(union_mode="left_to_right"),
+    PlainSerializer(_unambiguous),
+]
 
 
 class DataSettings(Corrections, FileSettings):
@@ -102,8 +123,9 @@ class DataSettings(Corrections, FileSettings):
     """The share of each site's rows set aside for choosing. The final fit includes them."""
     test: Share
     """The share of each site's rows held out and scored once, at the end."""
-    test_sites: Share
-    """The share of whole sites kept out of training, and then scored as newcomers."""
+    test_sites: LeftOut
+    """The sites to keep out of the fit and score without their outcomes: their names, a share of
+    all, or `each` for every site in turn. A site called `0.5` needs a comma after its name."""
     split_column: str
     """A column of `train`, `validation` or `test`, in place of the two shares."""
     order_by: str
@@ -142,7 +164,7 @@ class DataSettings(Corrections, FileSettings):
 
     @property
     def holds_out(self) -> bool:
-        return bool(self.test or self.test_sites or self.split_column)
+        return bool(self.test or self.test_sites not in (0, EACH) or self.split_column)
 
     @property
     def files(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from base.arrays import Json
 from models.families import calibration
-from server_app.fits import Fits
+from server_app.external import Validated
 from server_app.result import Details, FitResult, Result, SiteResult
 from server_app.run_folder.top_inputs import rules, top_inputs
 from server_app.startup.identity import file_digests
@@ -21,7 +21,8 @@ from strategies.shared.scoring import means
 INTERRUPTED = "The run was interrupted. Go on with it by resume=true."
 
 
-def completed(session: Session, fits: Fits) -> Result:
+def completed(session: Session, run: Validated) -> Result:
+    fits = run.fits
     journal, settings = session.federation.journal, session.job.settings
     result = Result(
         status="completed",
@@ -34,12 +35,13 @@ def completed(session: Session, fits: Fits) -> Result:
         result.description = fits.description
     if departed := [*journal.roll.get("dropped", ()), *session.federation.departed]:
         result.departed = sorted(departed)
-    return result.model_copy(update=_of_fits(fits, journal)) if fits.outcomes else result
+    return result.model_copy(update=_of_fits(run, journal)) if fits.outcomes else result
 
 
-def _of_fits(fits: Fits, journal: Journal) -> Json:
+def _of_fits(run: Validated, journal: Journal) -> Json:
     """Return the fields of a `Result` that come from its fits."""
-    each = {name: _fit(outcome, journal, name) for name, outcome in fits.outcomes.items()}
+    fits, notes, tables = run
+    each = {k: _fit(x, notes.get(k, {}), journal, k) for k, x in fits.outcomes.items()}
     name, first = next(iter(fits.outcomes.items()))
     return {field: getattr(each[name], field) for field in each[name].model_fields_set} | {
         "strategy": AUTO if fits.auto else name,
@@ -50,6 +52,7 @@ def _of_fits(fits: Fits, journal: Journal) -> Json:
         "comparison": fits.comparison,
         "effects": fits.effects,
         "calibration": [] if first.calibration is None else calibration.points(first.calibration),
+        **tables,
     }
 
 
@@ -80,7 +83,7 @@ def versions() -> Json:
     return {"fedkin": project()["version"], "python": platform.python_version()} | libraries
 
 
-def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
+def _fit(outcome: Outcome, notes: dict[str, Json], journal: Journal, strategy: str) -> FitResult:
     job, fit = outcome.job, outcome.fit
     groups = [-1] * len(job.sites) if fit.groups is None else fit.groups.tolist()
     unscored: Json = {"rows": None, "train": {}, "test": {}}
@@ -92,8 +95,11 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
         )
         for site, group in zip(job.sites, groups, strict=True)
     }
-    for site in job.held_out:
-        sites[site].held_out = True
+    for site, row in zip(job.held_out[::-1], fit.weights.index[::-1].tolist(), strict=False):
+        entry, note = sites[site], notes.get(site, {})
+        entry.adapted = entry.model_dump(include={"rows", "train", "test"}) | {"row": row}
+        entry.rows, entry.train = {"train": 0, "test": note.get("rows", 0)}, {}
+        entry.held_out, entry.test = True, note.get("test", {})
     fitted = [site for site in sites.values() if not site.held_out]
     test = means([site.test for site in fitted])
     history = of_plan(journal.history, strategy)
@@ -116,6 +122,7 @@ def _fit(outcome: Outcome, journal: Journal, strategy: str) -> FitResult:
         record.adjusted_rand = index
     if job.held_out:
         record.test_held_out = means([sites[site].test for site in job.held_out])
+        record.test_adapted = means([sites[site].adapted["test"] for site in job.held_out])
     return record
 
 

@@ -88,6 +88,7 @@ class SiteResult(Record):
     train: Scores
     test: Scores
     held_out: bool = False
+    adapted: Json = {}
     joined: bool = False
     earlier: SkipValidation[list[Json]] = []
     shared: SkipValidation[bool | None] = None
@@ -124,6 +125,7 @@ class FitResult(Record):
     test: Scores = {}
     test_undefined: dict[str, int] = {}
     test_held_out: Scores = {}
+    test_adapted: Scores = {}
     details: Details = Details()
     sites: dict[str, SiteResult]
 
@@ -164,6 +166,8 @@ class Result(FitResult, Attempt):
     description: Description | None = None
     calibration: list[tuple[float, float, float]] = []
     """Groups of rows: their number, their mean predicted probability, and the observed share."""
+    external: list[Json] = []
+    external_summary: list[Json] = []
     exported: bool = False
     personalised: bool = False
 

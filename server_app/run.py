@@ -12,7 +12,7 @@ from base.errors import FedkinError
 from base.files import WriteError
 from base.logs import LogFile, log_progress, logging_to
 from server_app import recording
-from server_app.fits import fit_all
+from server_app.external import fit_and_validate
 from server_app.run_folder.folder import CHECKPOINT, LOG, RESULT, RunFolder
 from server_app.startup.departures import start_again
 from server_app.startup.identity import confirm_completed
@@ -58,15 +58,15 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
     try:
         settings, roster, journal = find_sites(grid, settings, folder.path / CHECKPOINT)
         try:
-            fits = fit_all(grid, session := agree(grid, settings, roster, journal))
+            run = fit_and_validate(grid, session := agree(grid, settings, roster, journal))
         except DepartureError as error:
             start_again(roster.departed, roster, journal, settings, f"The step {error}")
-            fits = fit_all(grid, session := agree(grid, settings, roster, journal))
+            run = fit_and_validate(grid, session := agree(grid, settings, roster, journal))
         log_progress("Writing the results")
-        if lead := next(iter(fits.outcomes.values()), None):
-            folder.write_models(lead.job, lead.fit, session.rare)
+        if lead := next(iter(run.fits.outcomes.values()), None):
+            folder.write_models(lead.job, lead.stored, session.rare)
         folder.write_history(journal.history)
-        folder.write_result(recording.completed(session, fits))
+        folder.write_result(recording.completed(session, run))
         checkpoint.discard(folder.path / CHECKPOINT)
     except BaseException as error:
         with suppress(FedkinError):  # a full disk must not hide the first cause

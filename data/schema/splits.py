@@ -12,11 +12,12 @@ import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
 from base.arrays import Array
+from base.errors import FedkinError, listing, suggestion
 from base.seeds import stream
 from data.schema.people import draws, holders, people_in
 from data.schema.terms import UNLESS_SET
 from data.settings import DataSettings, Share
-from data.tables.labels import label_codes
+from data.tables.labels import label_codes, site_name
 from data.tables.table import GIVEN_SPLIT, Table
 
 #: A site describes its times by at most this many points.
@@ -175,9 +176,35 @@ class Split(BaseModel, frozen=True):
         return uses
 
 
-def hold_out(sites: Sequence[str], share: float, seed: int) -> tuple[str, ...]:
-    """Draw a share of the sites: at least one, and not all."""
-    count = min(max(round(share * len(sites)), share > 0), len(sites) - 1)
+def hold_out(
+    sites: Sequence[str], wanted: float | str | tuple[str, ...], seed: int
+) -> tuple[str, ...]:
+    """Return the sites that `data.test-sites` names, or draw its share: at least one, and not all.
+
+    With `each`, the run's own fit holds none out.
+    """
+    if isinstance(wanted, str):
+        if len(sites) < 2:
+            raise FedkinError(
+                f"data.test-sites=each needs at least 2 sites, and only {listing(sites)} takes "
+                "part. Add sites, or unset it."
+            )
+        return ()
+    if isinstance(wanted, tuple):
+        known = {site_name(site): site for site in sites}
+        for name in (x for x in wanted if site_name(x) not in known):
+            raise FedkinError(
+                f"data.test-sites names {name!r}, and no such site takes part."
+                f"{suggestion(name, sites)} Choose from {listing(sites)}, or give a share from 0 "
+                "to below 1, or `each`."
+            )
+        if len(named := {known[site_name(x)] for x in wanted}) == len(sites):
+            raise FedkinError(
+                "data.test-sites names every site, which leaves none to fit. Name fewer, or leave "
+                "out one at a time with data.test-sites=each."
+            )
+        return tuple(sorted(named))
+    count = min(max(round(wanted * len(sites)), wanted > 0), len(sites) - 1)
     drawn = stream(seed, "test sites").permutation(len(sites))[:count]
     return tuple(sorted(sites[at] for at in drawn))
 

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from base.arrays import Json
 from base.errors import FedkinError, count
+from base.files import write_whole
 from data.schema.encoding import Schema
 from data.schema.rare import withholding
 from data.schema.salience import has_sign
 from data.schema.splits import Split
+from fedkin.saved.equation import equation
+from models.linear.model import Linear
 from server_app.result import Result
 from server_app.run_folder.folder import SOURCE, RunFolder
 from server_app.run_folder.stored import Stored
@@ -53,6 +56,9 @@ def export(
     )
     parameters = stored.model.unpack(weights[None])
     folder.write_new_models(stored.description.model_copy(update=alone), parameters)
+    if isinstance(stored.model, Linear):
+        text = equation(encoding, weights[stored.model.places], site)
+        write_whole(out / "equation.txt", text.encode())
 
     entry = {key: x for key, x in entry.items() if key in _OF_SITE} | {"group": None}
     folder.write_result(stripped(result, {site: entry}, {x: entry[x] for x in ("train", "test")}))

@@ -10,19 +10,23 @@ BINS = 64
 #: The bins are even in log-odds, so that rare risks are told apart.
 _EDGES = np.linspace(-8, 8, BINS - 1)
 #: The most runs of rows at a site, the fewest rows in each, and the points of a plot.
-_RUNS, _FEWEST, _POINTS = 50, 5, 10
+_RUNS, FEWEST, _POINTS = 50, 5, 10
+
+
+def predicted_class(chances: Array) -> Array:
+    """Return the class on which each row is calibrated: the second of two, or the likeliest."""
+    return np.asarray(
+        chances.argmax(axis=1) if chances.shape[1] > 2 else np.ones(len(chances), int)
+    )
 
 
 def tally(outputs: Array, y: Array, weights: Array, least: int) -> Array:
-    """Return each bin's sums of weights, predictions and outcomes. Rows go in by runs, not singly.
-
-    Of two classes, the second is predicted; and of more, that the likeliest is right.
-    """
+    """Return each bin's sums of weights, predictions and outcomes. Rows go in by runs, not singly."""
     chances, sums = np.exp(log_probabilities(outputs)), np.zeros((BINS, 3))
-    picks = chances.argmax(axis=1) if chances.shape[1] > 2 else np.ones(len(y), int)
+    picks = predicted_class(chances)
     predicted = chances[np.arange(len(y)), picks]
     rows = weights[:, None] * np.column_stack([np.ones(len(y)), predicted, y == picks])
-    if count := min(len(y) // max(least, _FEWEST), _RUNS):
+    if count := min(len(y) // max(least, FEWEST), _RUNS):
         starts = np.arange(count) * len(y) // count
         runs = np.add.reduceat(rows[np.argsort(predicted, kind="stable")], starts)
         np.add.at(sums, np.searchsorted(scipy.special.expit(_EDGES), runs[:, 1] / runs[:, 0]), runs)

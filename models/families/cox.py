@@ -11,6 +11,7 @@ import numpy as np
 from base.arrays import Array
 from data.schema.targets import Target
 from models.families.base import Family, Scores
+from models.families.concordance import concordance
 
 #: Hazards this far below a site's largest, in logs, count as equal. Their squares stay finite.
 _RANGE = 300
@@ -161,29 +162,7 @@ class Cox(Family):
 
     def scores(self, outputs: Array, y: Array, target: Target, weights: Array) -> Scores:
         loss = float(self.value(outputs, y, weights) / weights.sum())
-        return {"concordance": _concordance(outputs, y, weights), "partial_log_loss": loss}
-
-
-def _concordance(outputs: Array, y: Array, weights: Array) -> float | None:
-    """Return Harrell's C: the share of comparable pairs that the outputs put in the right order."""
-    sets = _RiskSets(outputs, y, weights)
-    ranks = np.unique(sets.sort(outputs)[:, 0], return_inverse=True)[1]
-    weights, starts, rows = sets.weights[:, 0], sets.starts[:, 0], len(ranks)
-
-    def outlasting(keys: Array, wanted: Array) -> Array:
-        """Weigh, for each row, those that outlast it and have the key that it wants."""
-        places = np.sort(keys * rows + np.arange(rows))
-        sums = np.append(0, np.cumsum(weights[places % rows]))
-        first, last = (np.searchsorted(places, wanted * rows + x) for x in (0, starts))
-        return np.asarray(sums[last] - sums[first])
-
-    # A lower rank first differs in a bit that the higher has, so each bit takes one sort.
-    right = outlasting(ranks, ranks) / 2
-    for bit in range(int(ranks.max()).bit_length()):
-        right += (ranks >> bit & 1) * outlasting(ranks >> bit, (ranks >> bit) - 1)
-    events = weights * sets.events[:, 0]
-    known = events @ np.append(0, np.cumsum(weights))[starts]
-    return float(events @ right / known) if known else None
+        return {"concordance": concordance(outputs[:, 0], y, weights)[0], "partial_log_loss": loss}
 
 
 def cumulative_hazard(outputs: Array, y: Array, weights: Array, times: Array) -> Array:

@@ -5,11 +5,11 @@ import hashlib
 import re
 from collections import defaultdict
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import DictLoader, Environment, StrictUndefined
 
 from base.arrays import Json
 from base.errors import count, listing
-from server_app.report import formatting, style, tables, template
+from server_app.report import external, formatting, style, tables, template
 from server_app.report.figures.groups import group_colours
 from server_app.report.figures.registry import draw
 from server_app.report.verdict import verdict
@@ -24,6 +24,7 @@ _JINJA = Environment(
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
+    loader=DictLoader({"external": external.SECTION}),
     extensions=["jinja2.ext.do"],
 )
 _JINJA.filters |= {
@@ -48,6 +49,7 @@ def page(result: Result, history: list[Json]) -> str:
         sentences=verdict(result) if completed else ["The run failed.", result.error],
         charts=charts,
         defaults=defaults(),
+        external=external,
         formatting=formatting,
         group_colours=group_colours,
         maths=maths,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from base.errors import count, listing
-from server_app.report import tables
+from server_app.report import external, tables
 from server_app.report.formatting import (
     ROWS,
     aligned,
@@ -38,6 +38,7 @@ def summary(result: Result, report: Path, warned: bool = False) -> str:
         _graph_components(result),
         _clusters(result),
         *_scores(result),
+        external.lines(result),
         _gains(result),
         *_cohort(result),
         *_effects(result),

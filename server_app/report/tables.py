@@ -1,4 +1,4 @@
-"""A run's tables of effects and of its cohort, as rows. They become CSV files and DataFrames."""
+"""A run's tables of effects, cohort and validation, as rows. They become CSV files and DataFrames."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ _FIRST = "site", "term", "estimate", "std_error", "low", "high"
 def tables(result: Result) -> dict[str, list[Json]]:
     """Return the tables that a run has, by name. All rows of a table have the same keys."""
     found: dict[str, Iterator[Json]] = {"cohort": cohort(result)}
+    found |= {"external": iter(result.external), "external_summary": iter(result.external_summary)}
     if description := result.description:
         found["table1"] = table_one(description)
         found["statistics"] = (x.model_dump() for x in description.statistics)

@@ -304,6 +304,8 @@ PAGE = """\
   {% endif %}
 {% endcall %}
 
+{% include "external" %}
+
 {% call section("Calibration") %}
   {% if result.calibration and data %}
     {% set part = result.parts[0] %}

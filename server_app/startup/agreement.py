@@ -84,6 +84,13 @@ class Agreement(Procedure[Job]):
         federation = replace(self.federation, muted=True)
         return type(self)(federation, self.job.settings, self._given, self._task, for_effects=True)
 
+    def without(self, site: str) -> "Agreement":
+        """Return the agreement of a run that holds this site out. It repeats no warning."""
+        task = self.outcome.schema.target.task
+        change = {"data.test-sites": (site,), "task": task, "curves": False, "gtv.cluster": ""}
+        federation = replace(self.federation, muted=True)
+        return type(self)(federation, self.job.settings.varied(change), self._given, task)
+
     def revised(self) -> int:
         """Raise the revision for a linear model, so that a checkpoint of 0.1.0 is fitted again.
 

@@ -129,6 +129,14 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
     return Session(federation, job, data, agreement.rare, agreement)
 
 
+def without(grid: Grid, session: Session, site: str) -> Session:
+    """Agree again with one site held out. The session cannot estimate effects, and needs none."""
+    assert session.agreement
+    agreement = session.agreement.without(site)
+    job = agreement.outcome_on(grid)
+    return Session(agreement.federation, job, agreement.understood({}), {})
+
+
 def _refuse_no_inputs(job: Job, left_out: dict[str, str]) -> None:
     """Stop a fit that has lost all its columns. One that was given none fits an intercept."""
     ignored = job.settings.data.ignore

@@ -6,7 +6,7 @@ import numpy as np
 
 from base.arrays import Array
 from models.mixture import Mixture
-from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Replies, Request, State, ask
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Replies, Request, State, ask, common
 from strategies.fedem import site
 from strategies.ifca.server.search import first_choices, sketched
 from strategies.shared.averaging.models import Models
@@ -55,6 +55,12 @@ class FedEM(Method):
             trunk=state["heads"].ravel(),
             welcome={"dispersion": dispersion, "components": components},
         )
+
+    @staticmethod
+    def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
+        """Give the components in the proportions of all fitted rows."""
+        yield from ()
+        return common(job, host.weights.options[0])
 
     @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:

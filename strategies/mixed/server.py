@@ -122,6 +122,12 @@ class Mixed(Pooled):
         return newton.fit_mixed(self.job, summary.within(varying)).point.models(varying)
 
     @staticmethod
+    def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
+        """Give the common weights, with no deviation."""
+        yield from ()
+        return common(job, host.weights.options[0])
+
+    @staticmethod
     def receive(job: Job, host: Fit) -> Plan[Newcomers]:
         """Fit each newcomer's deviation. The run's common weights and variances are its prior."""
         assert host.welcome is not None

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from base.arrays import Array, Json
 from data.schema.targets import Clusters, Task
-from strategies.engine import Fit, Job, Newcomers, Plan, Request, State, ask, together
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, State, ask, common, together
 from strategies.engine.federation import Federation
 from strategies.engine.fingerprint import OURS
 from strategies.engine.preview import preview
 from strategies.engine.procedure import Procedure
 from strategies.linear.path import Path, choose_path
 from strategies.linear.summaries import Holdout, Summaries, summarise
-from strategies.shared.newcomers import choose_among
+from strategies.shared.newcomers import choose_among, usual_model
 from strategies.shared.scoring import for_scoring, means, offer, score, training_loss
 from strategies.shared.search import rank
 from strategies.shared.training import SAME_LOSS, TRIAL_ROUNDS, learning_rates
@@ -35,6 +36,18 @@ class Outcome:
     """For classes, the sites' sums on the test rows; or on the fitted rows, if none is held out."""
     means: Json | None = None
     """Under secure sums, which hide each site's scores, the result's fields with their means."""
+    unadapted: Fit | None = None
+    """The held-out sites' models before they saw any outcome there. `fit` has those after."""
+
+    @property
+    def stored(self) -> Fit:
+        """The fit in which held-out sites have their unadapted models, if there are any."""
+        if not self.unadapted:
+            return self.fit
+        old, new = self.fit.weights, self.unadapted.weights
+        options = np.concatenate([old.options, new.options], dtype=old.options.dtype)
+        index = np.append(old.index[: -len(new.index)], len(old.options) + new.index)
+        return replace(self.fit, weights=Pick(options, index))
 
     @property
     def adjusted_rand(self) -> float | None:
@@ -102,18 +115,31 @@ class Method(Procedure[Outcome]):
         """Give models to the job's sites, which took no part in the `host` fit."""
         return choose_among(job, host)
 
+    @staticmethod
+    def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
+        """Give the job's sites weights that owe nothing to their outcomes, or None if there are none.
+
+        By default they get the model that most sites of the `host` fit share.
+        """
+        yield from ()
+        weights = usual_model(host)
+        return None if weights is None else common(job, weights)
+
     def plan(self) -> Plan[Outcome]:
         self.check()
         tried = yield from self._choose_lr()
         job, fit = self.job, (yield from self.fit())
-        fit = replace(fit, details=tried | fit.details)
+        host = fit = replace(fit, details=tried | fit.details)
+        others = replace(job, sites=job.held_out)
         if job.held_out:
-            fit = fit.joined((yield from self.receive(replace(job, sites=job.held_out), fit)))
+            fit = fit.joined((yield from self.receive(others, host)))
             job = replace(job, sites=job.sites + job.held_out)
         replies = yield from ask(job, Request(score, **for_scoring(job, fit), kind="evaluate"))
         sites = [job.sites[position] for position in replies.index]
         scores = dict(zip(sites, replies.notes, strict=True))
-        return Outcome(job, fit, scores, replies.sums.get("calibration"))
+        weights = (yield from self.unadapted(others, host)) if job.held_out and self.pools else None
+        unadapted = replace(host, weights=weights) if weights else None
+        return Outcome(job, fit, scores, replies.sums.get("calibration"), unadapted=unadapted)
 
     def _choose_lr(self) -> Plan[Json]:
         """Give the job the learning rate that does best in short fits. Return the details."""

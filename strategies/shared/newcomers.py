@@ -1,26 +1,33 @@
-"""A model for a site that took no part, from a run that has a few common ones."""
+"""Sites that took no part: their model from a run that has a few common ones, and their scores."""
 
 import numpy as np
 
+from base.arrays import Array
 from base.errors import FedkinError
+from data.schema.people import head_count
+from data.schema.splits import Use
 from data.sites import Site
+from models.base import Trainable
+from models.families import baseline
+from models.families.calibration import FEWEST
+from models.families.performance import performance
+from models.registry import AnyModel
 from strategies.engine import Fit, Given, Inputs, Job, Newcomers, Part, Plan, Request, ask, declare
 from strategies.engine.inputs import Amount, Count
 from strategies.shared.averaging.models import JoinTerms, clarities
 from strategies.shared.finetuning.site import fine_tune
+from strategies.shared.scoring import SCORED, offered
 
 
 def choose_among(job: Job, host: Fit) -> Plan[Newcomers]:
     """Do what the run's sites did last: take the model of the lowest loss, and perhaps tune it."""
     if host.welcome is None:
-        raise FedkinError(
-            "The strategy gives no model to a site that took no part. Unset data.test-sites."
-        )
+        none = np.full(len(job.sites), -1)
+        return Newcomers(none, host.weights.options[:0], none, {})
     terms, options = JoinTerms(**host.welcome), host.weights.options
     shared = {"trunk": host.trunk, "heads": options[: terms.models]}
     # A newcomer that has no labelled rows joins the largest group.
-    usual = 0 if host.groups is None else np.bincount(host.groups[host.groups >= 0]).argmax()
-    tuning = {"steps": terms.steps, "lr": terms.rate, "usual": int(usual)}
+    tuning = {"steps": terms.steps, "lr": terms.rate, "usual": _largest_group(host)}
     request = Request(choose_model, shared, options=tuning, attendance="all")
     own = (yield from ask(job, request)).own
     details = {
@@ -32,6 +39,19 @@ def choose_among(job: Job, host: Fit) -> Plan[Newcomers]:
     if not terms.steps:
         return Newcomers(own["choice"], options[:0], groups, details)
     return Newcomers(len(options) + np.arange(len(job.sites)), own["weights"], groups, details)
+
+
+def usual_model(host: Fit) -> Array | None:
+    """Return the common model, or that of the largest group. A fit may have neither."""
+    options, index = host.weights.options, host.weights.index
+    if "models" in (host.welcome or {}):  # which are `JoinTerms`
+        return np.asarray(options[_largest_group(host)])
+    users = np.bincount(index[index >= 0], minlength=1)
+    return options[users.argmax()] if users.max() >= min(len(index), 2) else None
+
+
+def _largest_group(host: Fit) -> int:
+    return 0 if host.groups is None else int(np.bincount(host.groups[host.groups >= 0]).argmax())
 
 
 @declare(
@@ -54,3 +74,47 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
         return Part(own)
     tuned = fine_tune(job, site, models[choice], given["steps"], given["lr"])
     return Part(own | {"weights": tuned})
+
+
+@declare(
+    "newcomers.validate",
+    SCORED | Inputs(each="hazards?[intervals]"),
+    note="rows, people, observed, expected, measures.*, test.*",
+)
+def validate(job: Job, site: Site, given: Given) -> Part:
+    """Score a model on all of a held-out site's rows.
+
+    Reveals the numbers of labelled rows and people, the task's scores, the observed and the
+    expected total of the outcome, and the AUC or concordance, the calibration slope and observed
+    against expected, with their standard errors. Under the node's minimum, it sends none of them.
+    """
+    (model, weights), uses = offered(given), (Use.TRAIN, Use.VALIDATION, Use.TEST)
+    rows, people = site.rows(*uses), head_count(site.people[site.marked(*uses)])
+    if weights is None or not isinstance(model, Trainable) or people < site.least:
+        return Part(note={})
+    family, outputs = model.family, model.outputs(weights, rows.x)
+    note = performance(family, outputs, rows, site.target, given.get("hazards"))
+    note["test"] = family.scores(outputs, rows.y, site.target, rows.weights)
+    return Part(note={"rows": len(rows), "people": people} | note)
+
+
+@declare(
+    "newcomers.tally_hazard",
+    Inputs("trunk[trunk], heads[models, head]", options={"model": AnyModel}),
+    sums=f"hazard[heads, 2, {baseline.INTERVALS}]",
+)
+def tally_hazard(job: Job, site: Site, given: Given) -> Part:
+    """Add a fitted site's part to the baseline hazard that gives a held-out site's expected events.
+
+    Reveals, for periods that hold at least 5 events and the node's minimum, or else all events:
+    their number, and the time at risk weighted by a model's relative hazards. The periods' ends,
+    and the end of follow-up, show to within 19%.
+    """
+    rows, least, sums = site.fitting, max(site.least_rows, FEWEST), []
+    if head_count(rows.people) < site.least:
+        return Part()
+    for head in given["heads"]:
+        weights = np.concatenate([given["trunk"], head], dtype=head.dtype)
+        risks = np.exp(given["model"].outputs(weights, rows.x)[:, 0], dtype=float)
+        sums.append(baseline.tally(risks, rows.y, rows.weights, least))
+    return Part(sums={"hazard": np.array(sums)})

@@ -89,7 +89,8 @@ def _scored(
 
     counts = {name: len(rows) for name, rows in parts.items()}
     sums, shown = {}, parts.get(calibrate)
-    if shown and weights is not None and isinstance(model, Trainable):
+    developed = site.name not in site.schema.split.held_out
+    if developed and shown and weights is not None and isinstance(model, Trainable):
         outputs = model.outputs(weights, shown.x)
         sums["calibration"] = calibration.tally(outputs, shown.y, shown.weights, site.least_rows)
     return Part({}, sums, {"rows": counts} | {name: scores(rows) for name, rows in parts.items()})

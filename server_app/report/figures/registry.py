@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from base.arrays import Json
-from server_app.report.figures import calibration, curves, fitting, forests, groups, learning
+from server_app.report.figures import (
+    calibration,
+    curves,
+    external,
+    fitting,
+    forests,
+    groups,
+    learning,
+)
 from server_app.report.figures.chart import Chart, house_style
 from server_app.result import Result
 
@@ -20,6 +28,7 @@ FIGURES: dict[Callable[[Result, list[Json]], Iterator[Chart]], str] = {
     curves.spline_plots: "splines",
     curves.survival_plots: "cohort",
     learning.learning_plots: "scores",
+    external.validation_plots: "external",
     calibration.calibration_plot: "calibration",
     groups.group_plot: "groups",
     fitting.convergence_plots: "convergence",

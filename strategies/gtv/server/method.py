@@ -131,6 +131,7 @@ class GTVMin(Method):
         )
 
     receive = staticmethod(newcomers.receive)
+    unadapted = staticmethod(newcomers.unadapted)
 
     def on_summaries(self, holdout: Holdout) -> Plan[Array]:
         search, final, _ = yield from prepare(self.job, holdout)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from base.arrays import Array, Json, squares
-from strategies.engine import Fit, Job, Newcomers, Plan, Request, ask
+from strategies.engine import Fit, Job, Newcomers, Pick, Plan, Request, ask
 from strategies.gtv.maths.coupling import PENALTIES
 from strategies.gtv.maths.graph import Graph
 from strategies.gtv.maths.neighbourhood import interpolate
@@ -54,15 +54,7 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     placings = yield from _placings(job, terms, models)
     chosen, weights = _padded(placings)
     lost = np.array([placing.by is None for placing in placings])
-
-    # The newcomers start where their neighbours alone would put them.
-    owners = len(models) + np.arange(count).repeat(chosen.shape[1])
-    edges = np.column_stack([owners, chosen.ravel()])
-    both = np.concatenate([models, models[chosen].mean(axis=1)])
-    stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
-    gtv = job.settings.gtv
-    fitted = interpolate(stars, PENALTIES[gtv.penalty], both, given, gtv.radius)[len(models) :]
-    fitted[lost] = models.mean(axis=0)
+    fitted = _among_neighbours(job, placings, models)
     if terms["alpha"] is not None:
         each = {"start": fitted, "anchors": models[chosen], "strengths": terms["alpha"] * weights}
         options = {"rows": "all", "lr": terms["rate"], "scale": terms["scale"]}
@@ -78,7 +70,28 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
     return Newcomers(len(host.weights.options) + np.arange(count), fitted, groups, details)
 
 
-def _placings(job: Job, terms: Json, models: Array) -> Plan[list[Placing]]:
+def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
+    """Place the sites by their edges or coordinates alone. One with neither gets the mean model."""
+    assert host.welcome
+    models = host.weights.options
+    placings = yield from _placings(job, host.welcome, models, by_rows=False)
+    return Pick(*np.unique(_among_neighbours(job, placings, models), return_inverse=True, axis=0))
+
+
+def _among_neighbours(job: Job, placings: list[Placing], models: Array) -> Array:
+    """Return the models that the sites' neighbours alone would give them."""
+    chosen, weights = _padded(placings)
+    owners = len(models) + np.arange(len(placings)).repeat(chosen.shape[1])
+    edges = np.column_stack([owners, chosen.ravel()])
+    both = np.concatenate([models, models[chosen].mean(axis=1)])
+    stars, given = Graph(len(both), edges, weights.ravel()), np.arange(len(both)) < len(models)
+    gtv = job.settings.gtv
+    fitted = interpolate(stars, PENALTIES[gtv.penalty], both, given, gtv.radius)[len(models) :]
+    fitted[[placing.by is None for placing in placings]] = models.mean(axis=0)
+    return fitted
+
+
+def _placings(job: Job, terms: Json, models: Array, by_rows: bool = True) -> Plan[list[Placing]]:
     """Find each site's neighbours: by its edges, or else its coordinates, or else its rows."""
     count = min(job.settings.gtv.neighbours, len(models))
     usual = np.full(count, terms["weight"])
@@ -91,11 +104,11 @@ def _placings(job: Job, terms: Json, models: Array) -> Plan[list[Placing]]:
         chosen = nearest(np.array(terms["places"]), points, count).sites
         for at in np.flatnonzero(points.any(axis=1)):
             found[job.sites[at]] = Placing("coordinates", chosen[at], usual)
-    if len(found) < len(job.sites):
+    if by_rows and len(found) < len(job.sites):
         own = yield from ask_all(job, rank_models, {"count": count}, models=models)
         for site, best, rows in zip(job.sites, own["best"], own["rows"], strict=True):
             found.setdefault(site, Placing("rows" if rows else None, best, usual))
-    return [found[site] for site in job.sites]
+    return [found.get(site, Placing(None, np.arange(count), usual)) for site in job.sites]
 
 
 def _padded(placings: list[Placing]) -> tuple[Array, Array]:

@@ -1,0 +1,125 @@
+"""External validation: scoring the held-out sites with models that none of their outcomes has
+touched, and summarising the results over sites.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+import scipy
+
+from base.arrays import Array, Json
+from data.schema.splits import Split
+from models.families import baseline
+from strategies.effects.maths.meta import random_effects
+from strategies.effects.maths.pooled import Estimates
+from strategies.engine import Job, Plan, Request, ask, together
+from strategies.engine.federation import Federation
+from strategies.engine.procedure import Procedure
+from strategies.shared.method import Outcome
+from strategies.shared.newcomers import tally_hazard, validate
+from strategies.shared.scoring import offer
+
+_LOGIT, _PLAIN = (scipy.special.logit, scipy.special.expit, lambda x: x * (1 - x)), (float,) * 2
+#: For each measure, the scale on which its interval is symmetric and sites are pooled (Snell et
+#: al., 2018): the way there, the way back, and the derivative of the way back at an estimate.
+MEASURES = {
+    "auc": _LOGIT,
+    "concordance": _LOGIT,
+    "slope": (*_PLAIN, lambda x: 1),
+    "o_e": (np.log, np.exp, float),
+    "o_minus_e": (*_PLAIN, lambda x: 1),
+}
+
+
+class Validation(Procedure[dict[str, dict[str, Json]]]):
+    """Its outcome has, for each fit and held-out site, the reply to `validate`."""
+
+    name = "(validation)"
+    progress_label = "Scoring the held-out sites"
+
+    def __init__(self, federation: Federation, outcomes: Mapping[str, Outcome]) -> None:
+        super().__init__(federation, next(iter(outcomes.values())).job)
+        self._outcomes = outcomes
+
+    def plan(self) -> Plan[dict[str, dict[str, Json]]]:
+        held_out, split = self.job.held_out, self.job.schema.split
+        fitted = self.job.sites[: -len(held_out)]
+        whole = Split(seed=split.seed, person=split.person, held_out=held_out)
+        outcomes = self._outcomes.values()
+
+        def at_held_out(job: Job) -> Job:
+            schema = job.schema.model_copy(update={"split": whole})
+            return replace(job, schema=schema, sites=held_out)
+
+        def hazards(outcome: Outcome) -> Plan[Json]:
+            if self.job.schema.target.task != "survival" or not (fit := outcome.unadapted):
+                return {}
+            shared = {"trunk": fit.trunk, "heads": fit.weights.options}
+            request = Request(tally_hazard, shared, {}, {"model": fit.model.model_dump()})
+            sums = (yield from ask(replace(outcome.job, sites=fitted), request)).sums["hazard"]
+            return {"hazards": np.array([*map(baseline.hazards, sums)])[fit.weights.index]}
+
+        def scores(outcome: Outcome, more: Json) -> Plan[dict[str, Json]]:
+            if not outcome.unadapted:
+                return {}
+            arguments = offer(outcome.unadapted)
+            arguments["each"] |= more
+            request = Request(validate, **arguments, attendance="all", kind="evaluate")
+            replies = yield from ask(at_held_out(outcome.job), request)
+            return dict(zip(held_out, replies.notes, strict=True))
+
+        job = replace(self.job, sites=fitted)
+        more = yield from together(job, "baseline hazard", [*map(hazards, outcomes)])
+        found = yield from together(at_held_out(job), "validate", [*map(scores, outcomes, more)])
+        return dict(zip(self._outcomes, found, strict=True))
+
+
+def site_rows(outcome: Outcome, notes: Mapping[str, Json]) -> Iterator[Json]:
+    """Yield each held-out site's row of the table, with the scores after adapting at its end."""
+    fit, unadapted, held_out = outcome.fit, outcome.unadapted, outcome.job.held_out
+    for at, site in enumerate(held_out):
+        note, row = notes.get(site, {}), {"site": site}
+        row |= {key: note.get(key) for key in ("rows", "people", "observed", "expected")}
+        for name, (estimate, error) in note.get("measures", {}).items():
+            low, high = None, None
+            if scaled := _scaled(name, estimate, error):
+                low, high = (_back(name, scaled.values + x * scaled.margin) for x in (-1, 1))
+            row |= {name: estimate, f"{name}_std_error": error}
+            row |= {f"{name}_low": low, f"{name}_high": high}
+        row |= {name: x for name, x in note.get("test", {}).items() if name not in row}
+        same = unadapted and np.array_equal(
+            *(np.append(x.trunk, x.weights[at - len(held_out)]) for x in (fit, unadapted))
+        )
+        if not same and (adapted := outcome.scores.get(site)) and adapted["test"]:
+            own = {"rows": adapted["rows"]["test"]} | adapted["test"]
+            row |= {f"adapted_{name}": x for name, x in own.items()}
+        row["note"] = "" if fit.converged else "the fit did not converge"
+        if not note.get("test"):
+            row["note"] = "too few labelled rows" if unadapted else "no model without its outcomes"
+        yield row
+
+
+def pooled(rows: Sequence[Json]) -> Iterator[Json]:
+    """Yield each measure's random-effects summary, if at least two sites have an interval."""
+    for name in MEASURES:
+        scaled = (_scaled(name, x.get(name), x.get(f"{name}_std_error")) for x in rows)
+        if len(known := [x[:2] for x in scaled if x]) > 1:
+            found = asdict(random_effects(*np.transpose(known))[0])
+            del found["std_error"], found["p_value"]
+            for key in "estimate", "low", "high", "prediction_low", "prediction_high":
+                found[key] = None if found[key] is None else _back(name, found[key])
+            yield {"measure": name} | found
+
+
+def _scaled(name: str, estimate: float | None, error: float | None) -> Estimates | None:
+    """Return an estimate on its measure's scale, with the delta method's standard error."""
+    there, _, derivative = MEASURES[name]
+    if estimate is None or not error or not derivative(estimate):
+        return None
+    return Estimates(np.array(there(estimate)), np.array(error / derivative(estimate)))
+
+
+def _back(name: str, value: Array) -> float:
+    with np.errstate(over="ignore"):
+        return min(float(MEASURES[name][1](value)), 1e300)
