@@ -53,7 +53,7 @@ def fit_and_validate(grid: Grid, session: Session) -> Validated:
     run = fitted(session)
     for at, site in enumerate(in_turn if run.fits.outcomes else (), 1):
         log.info("Leaving out %r (%d of %d)", site, at, len(in_turn))
-        with _leaving_out(site, session.federation.journal):
+        with _leaving_out(site, at, session.federation.journal):
             fitted(without(grid, session, site))
     table = [row for some in rows.values() for row in some]
     # A site that could not be scored lacks columns, so the fullest row gives their order.
@@ -64,8 +64,8 @@ def fit_and_validate(grid: Grid, session: Session) -> Validated:
 
 
 @contextmanager
-def _leaving_out(site: str, journal: Journal) -> Iterator[None]:
-    """Name the site in any error, and in the rows of history that are made inside."""
+def _leaving_out(site: str, number: int, journal: Journal) -> Iterator[None]:
+    """Name the site in any error, and number the rows of history that are made inside."""
     start = len(journal.history)
     try:
         yield
@@ -78,6 +78,6 @@ def _leaving_out(site: str, journal: Journal) -> Iterator[None]:
         ) from None
     finally:
         journal.history[start:] = [
-            {"strategy": "(left out)", "left_out": site} | {key: row[key] for key in _KEPT}
+            {"strategy": f"(left out {number})"} | {key: row[key] for key in _KEPT}
             for row in journal.history[start:]
         ]

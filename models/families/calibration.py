@@ -14,14 +14,13 @@ _RUNS, FEWEST, _POINTS = 50, 5, 10
 
 
 def predicted_class(chances: Array) -> Array:
-    """Return the class on which each row is calibrated: the second of two, or the likeliest."""
-    return np.asarray(
-        chances.argmax(axis=1) if chances.shape[1] > 2 else np.ones(len(chances), int)
-    )
+    """Return the class to calibrate each row on: the second of two, or else the likeliest."""
+    rows, classes = chances.shape
+    return np.asarray(chances.argmax(axis=1) if classes > 2 else np.ones(rows, int))
 
 
 def tally(outputs: Array, y: Array, weights: Array, least: int) -> Array:
-    """Return each bin's sums of weights, predictions and outcomes. Rows go in by runs, not singly."""
+    """Return each bin's sums of weights, predictions and outcomes. Rows go in by runs."""
     chances, sums = np.exp(log_probabilities(outputs)), np.zeros((BINS, 3))
     picks = predicted_class(chances)
     predicted = chances[np.arange(len(y)), picks]

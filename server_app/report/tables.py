@@ -1,4 +1,4 @@
-"""A run's tables of effects, cohort and validation, as rows. They become CSV files and DataFrames."""
+"""A run's tables, as rows. They become CSV files and DataFrames."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -117,7 +117,7 @@ class Method(Procedure[Outcome]):
 
     @staticmethod
     def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
-        """Give the job's sites weights that owe nothing to their outcomes, or None if there are none.
+        """Give the job's sites weights that owe nothing to their outcomes, or return None.
 
         By default they get the model that most sites of the `host` fit share.
         """

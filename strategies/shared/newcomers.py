@@ -111,7 +111,7 @@ def tally_hazard(job: Job, site: Site, given: Given) -> Part:
     and the end of follow-up, show to within 19%.
     """
     rows, least, sums = site.fitting, max(site.least_rows, FEWEST), []
-    if head_count(rows.people) < site.least:
+    if site.target.task != "survival" or head_count(rows.people) < site.least:
         return Part()
     for head in given["heads"]:
         weights = np.concatenate([given["trunk"], head], dtype=head.dtype)

@@ -248,6 +248,7 @@ def tour(codebook):
         ("a formula", numbers, {"strategy": "fedavg", "formula": "y ~ cr(x, df=3)", "rounds": 1}),
         ("mixed", visits, people),
         ("mixed", classes, held),
+        ("a held-out site", times, held | survival | {"strategy": "fedavg", "rounds": 1}),
         ("mixed", numbers, slow),
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
         ("oneshot", numbers, held),
@@ -345,18 +346,20 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         "column_survey.count_classes",
         "column_survey.embed",
         "scoring.score",
+        "newcomers.validate",
     }
     others = {method.name for method in METHODS} | {
         AUTO,
         "local for clustering",
         "the comparison",
-        *("trees", "describe", "study", "a formula", "your own strategy"),
+        *("trees", "describe", "study", "a formula", "your own strategy", "a held-out site"),
         "secure sums",
         "a private run",
     }
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"].add("fedavg")  # the other fit of its run
     listed["a formula"].add("fedavg")
+    listed["a held-out site"].add("fedavg")
     for name, used in recorded[1].items():
         own = listed[name] & steps
         borrowed = {step for other in listed[name] & listed.keys() for step in listed[other]}

@@ -33,6 +33,7 @@ ENDS = {
     "docs/mixed.md": "'bern' has joined the run, with the common weights",
     "docs/privacy.md": r"x0,prediction\n2,[34]\.",
     "docs/trees.md": "Run folder",
+    "docs/validation.md": "cleveland$",
     "docs/models.md": "Run folder",
     "docs/running.md": "Run folder",
 }

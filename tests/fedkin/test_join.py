@@ -138,7 +138,7 @@ def test_leafs_images_have_classes_and_a_user_joins_with_its_own_rows(run):
 
 
 @pytest.mark.parametrize("strategy", ["ifca", "gtv", "fedavg", "finetune", "oneshot", "sattler"])
-def test_a_held_out_site_gets_what_it_would_by_joining(run, strategy):
+def test_a_held_out_site_adapts_as_it_would_by_joining(run, strategy):
     frame = regressions(TRUTH[[0, 1] * 4], rows=40)
     way = {"strategy": strategy, "rounds": 8}
     held = run(as_file(frame), way, {"data.test-sites": 0.25})
@@ -147,20 +147,23 @@ def test_a_held_out_site_gets_what_it_would_by_joining(run, strategy):
     for name in names:
         joined.join(frame, name)
         assert joined.result["sites"][name]["test"] == pytest.approx(
-            held.result["sites"][name]["test"]
+            held.result["sites"][name]["adapted"]["test"]
         )
     assert len(names) == 2
     assert joined.groups == held.groups
+    errors = [held.result["sites"][name]["adapted"]["test"]["mse"] for name in names]
+    assert held.result["test_adapted"]["mse"] == pytest.approx(np.mean(errors))
+    for name in names:
+        held.join(frame, name, again=True)
     np.testing.assert_allclose(weights_of(joined), weights_of(held), atol=1e-8)
-    errors = [held.result["sites"][name]["test"]["mse"] for name in names]
-    assert held.result["test_held_out"]["mse"] == pytest.approx(np.mean(errors))
 
 
 def test_a_held_out_site_trains_alone_under_local(run, settings):
     everyone = run(settings, {"data.standardize": False}, strategy="local")
     held = run(settings, {"data.standardize": False, "data.test-sites": 0.3}, strategy="local")
     for site in everyone.sites:
-        assert held.result["sites"][site]["test"] == everyone.result["sites"][site]["test"]
+        own = held.result["sites"][site]
+        assert own.get("adapted", own)["test"] == everyone.result["sites"][site]["test"]
 
 
 def test_a_held_out_site_without_test_rows_is_tested_whole(run, settings):

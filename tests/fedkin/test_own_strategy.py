@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,8 +83,15 @@ def test_a_strategy_that_cannot_be_used_is_explained(run, old, new, name, messag
 
 
 def test_a_strategy_with_nothing_for_held_out_sites_says_so(run):
-    with pytest.raises(fedkin.FedkinError, match=r"Unset data\.test-sites"):
-        run(as_file(regressions([[1, 2]] * 3)), {"data.test-sites": 0.3}, strategy=edited())
+    class Apart(fedkin.FineTune):
+        def fit(self):
+            return replace((yield from super().fit()), welcome=None)
+
+    given = as_file(regressions([[1, 2]] * 4)) | {"data.test-sites": "s01", "rounds": 2}
+    saved = run(given, strategy=Apart, baselines="local")
+    assert "no model without its outcomes" in saved.summary()
+    with pytest.raises(fedkin.FedkinError, match="no model for the site 's01'"):
+        saved.predict({"x0": [1]}, "s01")
 
 
 def test_options_reach_it_and_an_edit_stops_a_resume(run):

@@ -137,7 +137,12 @@ def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(
     else:
         assert run.result["warnings"] == before["warnings"]
         # Effects have since had a survey of their own.
-        assert run.result["exchanges"] == before["exchanges"] + bool(before.get("effects"))
+        more = bool(before.get("effects"))
+        # Held-out sites are now also scored before they adapt, and keep that model until placed.
+        held_out = [name for name, site in before["sites"].items() if site.get("held_out")]
+        assert run.result["exchanges"] == before["exchanges"] + more + bool(held_out)
+        for name in held_out:
+            run.join("rows.csv", name, again=True)
         assert predicts_as_it_did(run, saved)
 
 

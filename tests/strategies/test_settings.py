@@ -107,7 +107,7 @@ def test_too_many_weights_or_too_little_memory_is_explained(run, monkeypatch):
 
     with pytest.raises(FedkinError, match="500,000,000 weights in all"):
         run({"ifca.start": "random", "ifca.clusters": 1000, "model.hidden": 100_000})
-    monkeypatch.setattr("server_app.run.fit_all", exhaust)
+    monkeypatch.setattr("server_app.external.fit_all", exhaust)
     with pytest.raises(FedkinError, match="more memory than there is"):
         run()
 

@@ -73,7 +73,7 @@ def receive(job: Job, host: Fit) -> Plan[Newcomers]:
 def unadapted(job: Job, host: Fit) -> Plan[Pick | None]:
     """Place the sites by their edges or coordinates alone. One with neither gets the mean model."""
     assert host.welcome
-    models = host.weights.options
+    models = host.weights.options[: len(host.welcome["sites"])]
     placings = yield from _placings(job, host.welcome, models, by_rows=False)
     return Pick(*np.unique(_among_neighbours(job, placings, models), return_inverse=True, axis=0))
 

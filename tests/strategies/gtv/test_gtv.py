@@ -16,6 +16,7 @@ from benchmarks.gtv.setups import as_settings, models_of, name, three_blocks
 from data.formats.frames import from_columns
 from data.schema.splits import Split, Use
 from fedkin.checks.case import weights_of
+from server_app.run_folder.stored import Stored
 from strategies.gtv.maths.coupling import PENALTIES
 
 from support import RAW, as_file, designs, regressions
@@ -339,5 +340,5 @@ def test_a_held_out_site_keeps_the_edges_of_the_file(run, penalty, alpha):
         own = cp.sum_squares(x @ w[:-1] + w[-1] - y) / len(y) + 1e-3 * cp.sum_squares(w[:-1])
         total = own + alpha * sum(c * PHI[penalty](w - models[other]) for other, c in ends.items())
         best = cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL)
-        w.value = models[site]
+        w.value = Stored(saved.path).weights_at(saved.result["sites"][site]["adapted"]["row"])
         assert total.value == pytest.approx(best, rel=1e-5)
