@@ -67,9 +67,10 @@ def _definitions(schema: Schema, site: str) -> Iterator[str]:
     for term in schema.terms:
         if any(isinstance(x, Sites) for x in term.sources):
             yield f"In {_quoted(term.name)}, this site's level is 1 and all others are 0."
-        for factor in term.factors if isinstance(term, Product) else ():
-            if len(term.factors) > 1 and factor is term.factors[0]:
-                yield f"In {_quoted(term.name)}, a colon multiplies."
+        factors = term.factors if isinstance(term, Product) else ()
+        if len(factors) > 1:
+            yield f"In {_quoted(term.name)}, a colon multiplies."
+        for factor in factors:
             if factor.knots:
                 yield (
                     f"{_quoted(factor.name + '=KNOT')} is the natural cubic spline that is 1 at "

@@ -22,7 +22,7 @@ def tally(risks: Array, y: Array, weights: Array, least: int) -> Array:
     def time_at_risk(times: Array) -> Array:
         ending = total(times, weights * risks)
         partly = total(times, weights * risks * (times - _EDGES[_interval(times)]))
-        return partly + _WIDTHS * np.append(np.cumsum(ending[:0:-1])[::-1], 0)
+        return np.asarray(partly + _WIDTHS * np.append(np.cumsum(ending[:0:-1])[::-1], 0))
 
     events, times, *entries = y.T
     sums = total(times, weights * events), time_at_risk(times) - sum(map(time_at_risk, entries))
@@ -38,7 +38,7 @@ def tally(risks: Array, y: Array, weights: Array, least: int) -> Array:
 def hazards(sums: Array) -> Array:
     """Return each interval's hazard. After the end of follow-up, it stays at its last value."""
     events, at_risk = sums[:, seen := np.flatnonzero(sums[1] > 0)]
-    return np.interp(np.arange(INTERVALS), seen, events / at_risk)
+    return np.asarray(np.interp(np.arange(INTERVALS), seen, events / at_risk))
 
 
 def accumulated(rates: Array, y: Array) -> Array:

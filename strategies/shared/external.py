@@ -2,8 +2,9 @@
 touched, and summarising the results over sites.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -20,15 +21,23 @@ from strategies.shared.method import Outcome
 from strategies.shared.newcomers import tally_hazard, validate
 from strategies.shared.scoring import offer
 
-_LOGIT, _PLAIN = (scipy.special.logit, scipy.special.expit, lambda x: x * (1 - x)), (float,) * 2
-#: For each measure, the scale on which its interval is symmetric and sites are pooled (Snell et
-#: al., 2018): the way there, the way back, and the derivative of the way back at an estimate.
-MEASURES = {
+
+class _Scale(NamedTuple):
+    """A scale on which a measure's interval is symmetric, and on which sites are pooled."""
+
+    forward: Callable[[Any], Any] = float
+    back: Callable[[Any], Any] = float
+    derivative: Callable[[float], float] = lambda x: 1
+    """Of `back`, where it gives this estimate."""
+
+
+_LOGIT = _Scale(scipy.special.logit, scipy.special.expit, lambda x: x * (1 - x))
+_MEASURES = {
     "auc": _LOGIT,
     "concordance": _LOGIT,
-    "slope": (*_PLAIN, lambda x: 1),
-    "o_e": (np.log, np.exp, float),
-    "o_minus_e": (*_PLAIN, lambda x: 1),
+    "slope": _Scale(),
+    "o_e": _Scale(np.log, np.exp, float),
+    "o_minus_e": _Scale(),
 }
 
 
@@ -79,7 +88,8 @@ def site_rows(outcome: Outcome, notes: Mapping[str, Json]) -> Iterator[Json]:
     """Yield each held-out site's row of the table, with the scores after adapting at its end."""
     fit, unadapted, held_out = outcome.fit, outcome.unadapted, outcome.job.held_out
     for at, site in enumerate(held_out):
-        note, row = notes.get(site, {}), {"site": site}
+        note = notes.get(site, {})
+        row: Json = {"site": site}
         row |= {key: note.get(key) for key in ("rows", "people", "observed", "expected")}
         for name, (estimate, error) in note.get("measures", {}).items():
             low, high = None, None
@@ -88,9 +98,7 @@ def site_rows(outcome: Outcome, notes: Mapping[str, Json]) -> Iterator[Json]:
             row |= {name: estimate, f"{name}_std_error": error}
             row |= {f"{name}_low": low, f"{name}_high": high}
         row |= {name: x for name, x in note.get("test", {}).items() if name not in row}
-        same = unadapted and np.array_equal(
-            *(np.append(x.trunk, x.weights[at - len(held_out)]) for x in (fit, unadapted))
-        )
+        same = unadapted and np.array_equal(fit.weights[at - len(held_out)], unadapted.weights[at])
         if not same and (adapted := outcome.scores.get(site)) and adapted["test"]:
             own = {"rows": adapted["rows"]["test"]} | adapted["test"]
             row |= {f"adapted_{name}": x for name, x in own.items()}
@@ -102,7 +110,7 @@ def site_rows(outcome: Outcome, notes: Mapping[str, Json]) -> Iterator[Json]:
 
 def pooled(rows: Sequence[Json]) -> Iterator[Json]:
     """Yield each measure's random-effects summary, if at least two sites have an interval."""
-    for name in MEASURES:
+    for name in _MEASURES:
         scaled = (_scaled(name, x.get(name), x.get(f"{name}_std_error")) for x in rows)
         if len(known := [x[:2] for x in scaled if x]) > 1:
             found = asdict(random_effects(*np.transpose(known))[0])
@@ -114,12 +122,12 @@ def pooled(rows: Sequence[Json]) -> Iterator[Json]:
 
 def _scaled(name: str, estimate: float | None, error: float | None) -> Estimates | None:
     """Return an estimate on its measure's scale, with the delta method's standard error."""
-    there, _, derivative = MEASURES[name]
+    forward, _, derivative = _MEASURES[name]
     if estimate is None or not error or not derivative(estimate):
         return None
-    return Estimates(np.array(there(estimate)), np.array(error / derivative(estimate)))
+    return Estimates(np.array(forward(estimate)), np.array(error / derivative(estimate)))
 
 
 def _back(name: str, value: Array) -> float:
     with np.errstate(over="ignore"):
-        return min(float(MEASURES[name][1](value)), 1e300)
+        return min(float(_MEASURES[name].back(value)), 1e300)

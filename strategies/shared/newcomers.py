@@ -10,7 +10,7 @@ from data.sites import Site
 from models.base import Trainable
 from models.families import baseline
 from models.families.calibration import FEWEST
-from models.families.performance import performance
+from models.performance import performance
 from models.registry import AnyModel
 from strategies.engine import Fit, Given, Inputs, Job, Newcomers, Part, Plan, Request, ask, declare
 from strategies.engine.inputs import Amount, Count
@@ -79,7 +79,8 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
 @declare(
     "newcomers.validate",
     SCORED | Inputs(each="hazards?[intervals]"),
-    note="rows, people, observed, expected, measures.*, test.*",
+    note="""rows, people, observed, expected, test.*, measures.auc, measures.concordance,
+    measures.slope, measures.o_e, measures.o_minus_e""",
 )
 def validate(job: Job, site: Site, given: Given) -> Part:
     """Score a model on all of a held-out site's rows.

@@ -14,8 +14,8 @@ from data.sites import Rows
 from models.families import baseline
 from models.families.concordance import concordance
 from models.families.cox import cumulative_hazard
-from models.families.performance import performance
 from models.families.registry import FAMILIES
+from models.performance import performance
 
 N = 300
 TARGETS = {

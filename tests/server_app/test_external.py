@@ -186,3 +186,13 @@ def test_a_site_of_any_name_can_be_named(run, wanted, sites):
 def test_sites_that_cannot_be_left_out_are_refused(run, frame, wanted, message):
     with pytest.raises(FedkinError, match=message):
         run(as_file(frame), {"data.test-sites": wanted}, strategy="pooled")
+
+
+@pytest.mark.parametrize("settings", [{}, {"task": "count"}, {"data.time": "t"}])
+def test_a_left_out_site_in_other_units_shows_as_miscalibrated(run, settings):
+    frame = FRAME.assign(y=CLASSES["y"] * 1, t=(-FRAME["y"]).rank())
+    frame.loc[LAST, "x0"] = 1e4 * (frame["x0"] + 5)
+    given = {"data.test-sites": "s03", "data.features": "x0,x1", "strategy": "pooled"}
+    saved = run(as_file(frame), given, settings)
+    assert saved.result["external"][0]["o_e_high"] < 0.8
+    assert "observed/expected" in saved.summary()

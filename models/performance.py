@@ -15,6 +15,8 @@ from models.linear.newton import inverse_of, minimise
 
 #: With a larger variance, the slope on a standardised score has run off to infinity.
 _SEPARATED = 1e6
+#: A site whose columns are in other units can have log hazards that would overflow.
+_LARGEST = 60
 
 
 def performance(
@@ -59,7 +61,8 @@ def performance(
         observed, expected = y, scipy.special.expit(score)
     elif hazards is not None:
         found["concordance"] = with_error(*concordance(score, y, weights))
-        observed, expected = y[:, 0], np.exp(score) * baseline.accumulated(hazards, y)
+        risks = np.exp(np.minimum(score, _LARGEST))
+        observed, expected = y[:, 0], risks * baseline.accumulated(hazards, y)
     else:
         observed, expected = (
             (y[:, 0], y[:, 1] * family.predict(outputs))
@@ -73,7 +76,7 @@ def performance(
     found["slope"] = with_error(slope, influence) if robust else [slope, error]
     o, e = float(weights @ observed), float(weights @ expected)
     found["o_e"] = [None, None]
-    if e > 0 and observed.min() >= 0:
+    if e > 1e-100 and observed.min() >= 0:
         found["o_e"] = with_error(o / e, weights * (observed - o / e * expected) / e)
     if target.task == "regression":  # whose zero may be arbitrary, so that a ratio says little
         mean = (o - e) / len(y)
