@@ -60,12 +60,16 @@ def saved_models_give_the_scores(case: Case) -> Iterator[str]:
         "clustering": ("nmi", metrics.normalized_mutual_info_score),
     }
     name, score = scorers[case.plain.result["task"]]
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(case.columns["use"] == "test"))
+    held_out = [site for site, x in case.plain.result["sites"].items() if x.get("held_out")]
+    scored = (case.columns["use"] == "test") | np.isin(case.columns["site"], held_out)
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(scored))
     test = {column: cells[shuffled] for column, cells in case.columns.items()}
     predicted = case.plain.predict({k: x for k, x in test.items() if k not in ("y", "use")})
     y = np.column_stack([test["y"], test["days"]]) if "days" in test else test["y"]
     for site, entry in case.plain.result["sites"].items():
         rows = test["site"] == site
+        if site in held_out and not entry["test"]:  # it has no model without its outcomes
+            continue
         if not np.isclose(entry["test"][name], score(y[rows], predicted[rows])):
             yield f"the saved model of {site!r} does not give its reported {name}."
 

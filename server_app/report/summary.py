@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from base.errors import count, listing
-from server_app.report import tables
+from server_app.report import external, tables
 from server_app.report.formatting import (
     ROWS,
     aligned,
@@ -40,6 +40,7 @@ def summary(result: Result, report: Path, warned: bool = False) -> str:
         _clusters(result),
         *_scores(result),
         _settings(result),
+        external.lines(result),
         _gains(result),
         *_cohort(result),
         *_effects(result),

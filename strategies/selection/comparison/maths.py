@@ -45,10 +45,12 @@ class Paired(NamedTuple):
     together: Array
     null: Array
     """The loss of a model without inputs."""
-    squares: Array
-    """Of each person's gain."""
     distance: Array
     """The loss that one model would add if the other were true."""
+    gain_squares: Array
+    products: Array
+    distance_squares: Array
+    """These three are of each person's gain and distance."""
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,14 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
     if not scored.any():
         return Judged(Gain(0), sites, Average(), None)
     rows, weight, *sums = (x[scored] for x in paired)
-    alone, together, null, squares, distance = (x / weight for x in sums)
+    alone, together, null, distance, *moments = (x / weight for x in sums)
     gains, total = alone - together, int(rows.sum())
     # A few rows seldom hold the rare large losses, so their own variance may be far too low. The
     # variance that the models themselves imply is a floor.
     dispersions = 2 * _shrunk(np.minimum(alone, together), rows) if dispersed else 1
-    seen = np.maximum(squares / weight - gains**2 / rows, 0) * rows / np.maximum(rows - 1, 1)
+    factors = gains / np.where(distance > 0, distance, 1)
+    residuals = moments[0] - 2 * factors * moments[1] + factors**2 * moments[2]
+    seen = residuals / weight * rows / np.maximum(rows - 1, 1)
     plain = np.maximum(seen, 2 * dispersions * distance / weight)
     variances = plain * (1 if own_noise is None else _CORRELATED)
 

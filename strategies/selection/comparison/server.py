@@ -89,9 +89,10 @@ class Comparison(Procedure[Compared]):
         options |= {"labels": list(offers), "methods": len(names)}
         request = Request(site.contrast, shared, each, options, kind="evaluate")
         replies = yield from ask(self.job, request)
-        methods = {}
-        for name, paired in zip(names, replies.own["paired"].swapaxes(0, 1), strict=True):
-            gains = Gains.of(self.job, replies.index, paired)
+        # A site that was held out has learnt with nobody.
+        methods, kept = {}, [self.job.sites[at] not in self.job.held_out for at in replies.index]
+        for name, paired in zip(names, replies.own["paired"][kept].swapaxes(0, 1), strict=True):
+            gains = Gains.of(self.job, replies.index[kept], paired)
             converged = self._fits[ALONE].converged and self._fits[name].converged
             methods[name] = gains if converged else gains.unconverged()
         return Compared(self._strategy, self.job.model.family.loss, methods)
@@ -99,12 +100,12 @@ class Comparison(Procedure[Compared]):
 
 def on_all_rows(
     federation: Federation, job: Job, selected: Selected, names: Sequence[str]
-) -> Plan[Compared]:
+) -> Plan[Compared | None]:
     """Compare linear models by cross-validation on all rows. No stored model depends on it.
 
     Each method has the settings that validation rows chose, and the first of `names` is their
     favourite. It may have won by luck. So in each fold, the verdict is on whichever method did best
-    in the other folds.
+    in the other folds. Return None if there are too few rows to fill the folds.
     """
     job, muted = job.varied({"settings": {}, "all_rows": True}), replace(federation, muted=True)
 
@@ -115,6 +116,8 @@ def on_all_rows(
     methods = {name: ON_SUMMARIES[name](muted, tuned(name)) for name in names}
     summaries = yield from summarise(job)
     holdouts = [summaries.holdout(without=fold) for fold in range(FOLDS)]
+    if not all(holdout.training.rows.any() for holdout in holdouts):
+        return None
     plans = [method.on_summaries(holdout) for holdout in holdouts for method in methods.values()]
     weights = np.stack((yield from together(job, "fit", plans)), axis=1)
     each = {"weights": weights.reshape(len(job.sites), FOLDS, len(methods), -1)}

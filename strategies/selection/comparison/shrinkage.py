@@ -17,9 +17,9 @@ _EDGES = np.sinh(np.linspace(-7, 7, 242))
 VALUES = (_EDGES[1:] + _EDGES[:-1]) / 2
 #: The grids of the line's level and slope, and of the spread, with their priors' scales.
 _LEVELS, _SLOPES, _SPREADS = (
-    np.linspace(-3, 3, 41),
+    np.linspace(-1.5, 1.5, 61),
     np.linspace(-1, 1, 5),
-    np.geomspace(0.1, 100, 16),
+    np.geomspace(0.1, 100, 13),
 )
 _LEVEL, _SLOPE, _SPREAD = 1.0, 0.5, 1.0
 _FREEDOM = 4

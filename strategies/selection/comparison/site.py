@@ -36,7 +36,8 @@ def contrast(job: Job, site: Site, given: Given) -> Part:
     """Pair each method with `local`, which is offered first.
 
     Reveals, on the test rows: their number and weight; their loss under each model and under none;
-    and for each method, its gain's sum of squares and its predictions' distance from `local`'s.
+    and for each method, its predictions' distance from `local`'s, with the sums of squares and
+    products of that and its gain.
     """
     rows = site.rows(Use.TEST)
     alone, *others = (_outputs(rows, *offered(given, label)) for label in given["labels"])
@@ -106,16 +107,16 @@ def _paired(
     seen = training if len(training) else rows
     response = family.steadied(family.response(seen.y, np.empty((len(seen), alone.shape[1]))))
     null = losses(np.broadcast_to(family.link(response.mean(axis=0)), alone.shape)).sum()
-    people, own = rows.people.max() + 1, losses(alone)
+    people, own, unit = rows.people.max() + 1, losses(alone), family.unit(site.target)
     for at, other in enumerate(others):
         if other is not None:
             other = alone if _equal(alone, other) else other
             theirs = losses(other)
             # This is a symmetric Bregman divergence, from which the outcomes cancel.
-            distance = dots(gradient(alone) - gradient(other), alone - other).sum() / 2
-            squares = np.square(rows.by_person(own - theirs)).sum()
-            totals = own.sum(), theirs.sum(), null, squares, distance * family.unit(site.target)
-            sums[at] = people, rows.weights.sum(), *totals
+            distances = dots(gradient(alone) - gradient(other), alone - other) / 2
+            each = rows.by_person(np.column_stack([own - theirs, unit * distances]))
+            totals = own.sum(), theirs.sum(), null, each[:, 1].sum()
+            sums[at] = people, rows.weights.sum(), *totals, *(each.T @ each)[np.triu_indices(2)]
     return sums
 
 

@@ -37,18 +37,11 @@ def with_uses(frame, uses=("train", "test", "train", "validation", "train")):
 
 def judged(*sites, null=3.0):
     """Each site is its rows' errors alone, and those together."""
-    sums = [
-        (
-            len(a),
-            len(a),
-            a @ a,
-            b @ b,
-            null * (a @ a),
-            np.square(a**2 - b**2).sum(),
-            (a - b) @ (a - b),
-        )
-        for a, b in sites
-    ]
+    sums = []
+    for a, b in sites:
+        gains, distances = a**2 - b**2, (a - b) ** 2
+        moments = gains @ gains, gains @ distances, distances @ distances
+        sums.append((len(a), len(a), a @ a, b @ b, null * (a @ a), distances.sum(), *moments))
     found = maths.judge(maths.Paired(*np.array(sums, float).T), dispersed=True)
     return Gains(found.overall, dict(enumerate(found.sites)), found.average, found.margin)
 
