@@ -13,7 +13,7 @@ from data.schema.targets import Classes, Clusters, Quantity
 from data.settings import DataSettings
 from data.sites import Site
 from data.tables.labels import loose_key
-from strategies.engine import Job
+from strategies.engine import Job, Request
 from strategies.engine.orders import Call, Order
 from strategies.privacy.site import CONTRIBUTIONS
 from strategies.settings import Settings
@@ -24,11 +24,12 @@ _SUMMARIES |= {"errors", "time_information"}
 _GRAM = "privacy.products"
 #: The steps that a secure sum may be of, beside private releases. They treat all sites alike.
 _SUMMED = {
-    *("column_survey.summarise", "column_survey.count_classes", "column_survey.embed"),
+    *("column_survey.summarise", "column_survey.embed"),
     *("summaries.summarise", "summaries.marginalise", "trees.tabulate", "mixed.validate"),
-    *("effects.count_rows", "effects.measure_scores", "column_survey.sum_inputs"),
+    *("effects.count_rows", "effects.measure_scores", "effects.marginalise"),
+    *("column_survey.sum_inputs", "comparison.leave_folds_out", "comparison.contrast_at_home"),
     *("describe.tabulate", "describe.count_below", "describe.count_events"),
-    *("summed.train", "summed.score"),
+    *("summed.train", "summed.score", "summed.count_holders", "summed.count_groups"),
 }
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
 #: may hold out. A smaller part could have rows at one site only. Rules of thumb.
@@ -118,10 +119,7 @@ def admit(order: Order, owner: Owner) -> None:
         raise FedkinError(f"The owner of {who} demands secure sums. Set privacy.sums=secure.")
     admit_settings(owner, job.settings)
     for call in order.call.steps():
-        request = call.request
-        if not owner.summaries and (
-            _SUMMARIES & {*request.own, *request.sums} or request.step.name == _GRAM
-        ):
+        if not owner.summaries and is_summary(call.request):
             raise FedkinError(
                 f"The owner of {who} forbids summaries, and the run asked for a Hessian or a "
                 "histogram. Set summaries=false, and neither gtv.solver=newton nor "
@@ -131,6 +129,10 @@ def admit(order: Order, owner: Owner) -> None:
             _admit_sum(call, owner)
     if job.settings.privacy.private:
         _admit_release(order)
+
+
+def is_summary(request: Request) -> bool:
+    return bool(_SUMMARIES & {*request.own, *request.sums}) or request.step.name == _GRAM
 
 
 def _admit_sum(call: Call, owner: Owner) -> None:

@@ -129,7 +129,7 @@ class _Visit:
         elif privacy.private:
             batch = release(held, order, owner, self.context)
         else:
-            batch = running.run(order.call, running.sites_for(held, job, owner))
+            batch = running.run(order.call, running.sites_for(held, order.call, owner))
         return wire.pack_batch(batch, order.stamp)
 
     def _for_the_server(self, error: FedkinError) -> str:

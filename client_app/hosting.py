@@ -79,16 +79,18 @@ class Host:
         for name, digest in digests.items():
             if name not in self._digests:
                 self._digests[name] = self.table(name).digest()
-            if self._digests[name] != digest:
+            if digest and self._digests[name] != digest:
                 raise FedkinError(f"{self.table(name).origin} has changed. Restore it.")
 
-    def sites(self, job: Job, min_rows: int) -> list[Site]:
+    def sites(self, job: Job, min_rows: int, rows_per_input: int) -> list[Site]:
         if (wanted := (job.schema, min_rows, job.joining)) != self._sites_for:
             self._sites_for, self._sites = wanted, {}
         kind = as_newcomer if job.joining else Site
         for name in (name for name in job.sites if name not in self._sites):
             with at_site(name):
-                self._sites[name] = kind(name, self.table(name), job.schema, min_rows)
+                self._sites[name] = kind(
+                    name, self.table(name), job.schema, min_rows, rows_per_input
+                )
         self._source = {}  # of a file with many sites, it holds the other nodes' rows too
         return [self._sites[name] for name in job.sites]
 

@@ -1,9 +1,13 @@
-"""A node's minimum: a value that fewer people hold is blanked before any summary or fit.
+"""A node's minimum: no reply that the server can read may rest on fewer people.
 
-No row is ever left out, and no outcome blanked: that would bias the fit. A site takes part whole,
-or declines. People are counted among the fitted rows, and without `data.person` each row is one.
-Test rows stay as they are, so that their scores are those of `predict`. A step that groups rows
-itself, as into clusters, reads `Site.least_rows`.
+Where a site's own summaries would, it says so at the roll call, and the run goes on under secure
+sums. Nothing is then masked unless it is rare at all sites together. Other methods need the site's
+own replies. For those it sends no summaries, masks rare inputs and keeps small groups out of the
+folds. It never changes an outcome, or a row of the effects: it takes part whole, or sits out.
+
+People are counted among the fitted rows, and without `data.person` each row is one. Test rows stay
+as they are, so that their scores are those of `predict`. A step that groups rows itself, as into
+clusters, reads `Site.least_rows`.
 """
 
 from collections import Counter
@@ -14,13 +18,13 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, at_site
+from client_app.disclosure import USUAL, Disclosure, groups_in, is_small
 from client_app.owner import Owner
 from data.schema.encoding import Schema
-from data.schema.moments import Moments
 from data.schema.people import head_count, holders, people_in
 from data.schema.products import Product
-from data.schema.splits import Use
-from data.schema.summaries import ArraySummary, Summary, TargetSummary
+from data.schema.splits import MOVED, Use
+from data.schema.summaries import TargetSummary
 from data.settings import DataSettings
 from data.sites import Site
 from data.tables.cells import TEXT
@@ -28,14 +32,9 @@ from data.tables.labels import PLAIN_SIDES, declared_order, loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
+from strategies.privacy.summed.counting import buckets, is_blank, unused
 from strategies.settings import Settings
-from strategies.shared.column_survey import (
-    labelled,
-    summarise,
-    surveys_of,
-    value_holders,
-    values_of,
-)
+from strategies.shared.column_survey import summarise, surveys_of, value_holders, values_of
 
 
 def least(owner: Owner, settings: Settings) -> int:
@@ -44,23 +43,11 @@ def least(owner: Owner, settings: Settings) -> int:
 
 
 def refusal(table: Table, data: DataSettings, least: int) -> str:
-    """Say why a site takes no part at all, if it does not."""
+    """Say why a site sends nothing of its own, not even a description of its file, if so."""
     person = data.person if data.person in table.columns else ""
-    if least == 1 or not 0 < head_count(people_in(table, person)) < least:
+    if least == 1 or not is_small(people_in(table, person), least):
         return ""
-    return f"it has fewer than {least} {'people' if person else 'rows'}, its node's minimum"
-
-
-def shortfall(table: Table, data: DataSettings, supervised: bool, least: int) -> str:
-    """Say why these rows to fit are too few, if they are. None at all give nothing away."""
-    person = data.person if data.person in table.columns else ""
-    people, unit = people_in(table, person), "people" if person else "rows"
-    has_labels = supervised and data.target_column in table.columns
-    known = labelled(table, data) if has_labels else np.zeros(len(table), bool)
-    for kind, some in ((unit, people), (f"labelled {unit}", people[known])):
-        if 0 < head_count(some) < least:
-            return too_few(least, kind)
-    return ""
+    return f"it has fewer than {least} {'people' if person else 'rows'}"
 
 
 def exclusions(table: Table, least: int) -> dict[str, int]:
@@ -68,16 +55,26 @@ def exclusions(table: Table, least: int) -> dict[str, int]:
     return {str(at): rows for at, rows in enumerate(table.excluded) if not 0 < rows < least}
 
 
-def too_few(least: int, kind: str) -> str:
-    return f"it has fewer than {least} {kind} to fit, its node's minimum"
-
-
 def admitted(site: Site, settings: Settings) -> Site:
     """Return the site as a step may see it. Before the agreement, `guarded` does the masking."""
-    if site.least == 1:
+    if site.least == 1 or site.schema == Schema(split=site.schema.split):
         return site
     with at_site(site.name):
-        return site.remember("admitted", lambda: _masked(site, settings))
+        return site.remember("admitted", lambda: _admitted(site, settings))
+
+
+def admit_summaries(site: Site, settings: Settings) -> None:
+    """Refuse to send the site's own Hessians or histograms if they would show too much."""
+
+    def why() -> str:
+        return _disclosure(site, settings).of_summaries()
+
+    if site.least > 1 and (found := site.remember("disclosed", why)):
+        raise FedkinError(
+            f"{site.name!r} sends no summaries of its own, because {found}. Set "
+            "privacy.sums=secure; or summaries=false, and neither gtv.solver=newton nor "
+            "gtv.graph=kl."
+        )
 
 
 def guarded(asked: Step, least: int) -> Step:
@@ -85,36 +82,36 @@ def guarded(asked: Step, least: int) -> Step:
     return _survey if asked is summarise and least > 1 else asked
 
 
-def _masked(site: Site, settings: Settings) -> Site:
-    """Return the site without its rare values, or refuse if it has too few people."""
-    schema, least, fitted, data = site.schema, site.least, _fitted(site), settings.data
-    agreed, supervised = schema != Schema(split=schema.split), schema.target.task != "clustering"
-    lacking = shortfall(site.table.take(fitted), data, supervised, least) if agreed else ""
-    if why := refusal(site.table, data, least) or lacking:
-        raise FedkinError(f"{why}. Add rows, or ask its owner to lower min-rows.")
-    if settings.privacy.secure and schema.split.complete:
-        # Masking would change the effects, and a level is in the schema only if it is common at
-        # some site. Its sums are then not those of a few people.
-        return site
+def _disclosure(site: Site, settings: Settings) -> Disclosure:
+    schema = site.schema
+    usual = schema.model_copy(update={"split": schema.split.model_copy(update={"fold": None})})
     kinds = {column.name: column.kind for column in schema.columns}
-    table, _ = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
-    masked = Site(site.name, table, schema, least)
-    if not settings.privacy.secure and any(isinstance(x, Product) for x in schema.features):
-        _refuse_small_cells(masked)
-    return masked
+    return Disclosure(site.under(usual), kinds, schema.target.task, settings)
+
+
+def _admitted(site: Site, settings: Settings) -> Site:
+    kinds, task = {x.name: x.kind for x in site.schema.columns}, site.schema.target.task
+    if settings.privacy.secure:  # the schema has only what is common at all sites together
+        return _masked(site, {k: x for k, x in kinds.items() if x == "text"})[0]
+    if settings.strategy != "describe" and (why := _disclosure(site, settings).of_any_reply()):
+        raise FedkinError(
+            f"{why}. Give it a model with `fedkin personalise`, which sends nothing, or add rows."
+        )
+    if site.schema.split.complete:  # masking would change the effects
+        admit_summaries(site, settings)
+    else:
+        site = _with_large_folds(_masked(site, kinds)[0], kinds, task, settings)
+    if any(isinstance(x, Product) for x in site.schema.features):
+        _refuse_small_cells(site)
+    return site
 
 
 def _refuse_small_cells(site: Site) -> None:
-    """Refuse a formula's input that few people have, since its sums would be their rows.
-
-    Blanking it, as a rare level is blanked, would change what the other inputs mean.
-    """
+    """Refuse a formula's input that few people have, which the roll call could not foresee."""
     fitted = site.marked(Use.TRAIN, Use.VALIDATION)
     table = site.schema.prepared(site.table.take(fitted), site.name)
     for term in (x for x in site.schema.features if isinstance(x, Product)):
-        if any(
-            0 < head_count(site.people[fitted][x != 0]) < site.least for x in term.unscaled(table).T
-        ):
+        if any(is_small(site.people[fitted][x != 0], site.least) for x in term.unscaled(table).T):
             raise FedkinError(
                 f"a cell of {term.name!r} has fewer than {site.least} people, its node's "
                 "minimum. Set privacy.sums=secure, merge levels, or take it out of data.formula."
@@ -124,24 +121,109 @@ def _refuse_small_cells(site: Site) -> None:
 @step
 def _survey(job: Job, site: Site, given: Given) -> Part:
     """Answer the column survey under the node's minimum, or decline."""
-    kinds, fitted, least, data = given["kinds"], _fitted(site), site.least, job.settings.data
-    table, masked = mask_columns(site.table.renamed(kinds), kinds, fitted, site.people, least)
-    if why := shortfall(table.take(fitted), data, given["task"] != "clustering", least):
-        return Part(note={"declined": why})
-    (survey,) = surveys_of(job, [Site(site.name, table, site.schema)], given)
+    kinds, task, settings = given["kinds"], given["task"], job.settings
+    target, secure = settings.data.target_column, settings.privacy.secure
+    if secure:
+        site, masked = _masked_as_a_total(site, given, settings)
+    else:
+        why = Disclosure(site, kinds, task, settings).of_any_reply()
+        if why and settings.strategy != "describe":
+            return Part(note={"declined": why})
+        site, masked = _masked(site, kinds)
+        site = _with_large_folds(site, kinds, task, settings)
+    (survey,) = surveys_of(job, [site], given)
     survey.masked = tuple(masked)
-    if table.excluded and not job.settings.privacy.secure:
-        survey.excluded = exclusions(table, least)
+    if site.table.excluded and not secure:
+        survey.excluded = exclusions(site.table, site.least)
     if survey.target.labels:
-        rows = values_of(table.take(fitted), data.target_column, "category")
-        _withhold_classes(survey.target, value_holders(rows, site.people[fitted]), least)
-    for summary in survey.target, *survey.columns.values():
-        _mask_moments(summary, site.least_rows)
+        fitted, labels = _fitted(site), np.array(survey.target.labels)
+        rows = values_of(site.table.take(fitted), target, "category")
+        common = {k for k, x in value_holders(rows, site.people[fitted]).items() if x >= site.least}
+        if secure:
+            common.update(labels[given["common"][-1][buckets(labels)] > 0].tolist())
+        _withhold_classes(survey.target, common)
     return Part(note=survey.as_note())
 
 
 def _fitted(site: Site) -> Array:
-    return np.asarray(site.schema.split.uses(site.name, site.table) != Use.TEST)
+    split = site.schema.split.model_copy(update={"fold": None})
+    return np.asarray(split.uses(site.name, site.table) != Use.TEST)
+
+
+def _with_table(site: Site, table: Table) -> Site:
+    return replace(site, table=table, _cache={})
+
+
+def _masked(site: Site, kinds: Mapping[str, str]) -> tuple[Site, list[str]]:
+    """Return the site without its rare values, and the columns that had some."""
+    table, fitted = site.table.renamed(kinds), _fitted(site)
+    table, changed = mask_columns(table, kinds, fitted, site.people, site.least)
+    return _with_table(site, table), changed
+
+
+def _masked_as_a_total(site: Site, given: Given, settings: Settings) -> tuple[Site, list[str]]:
+    """Mask what the server has found to be rare at all sites together, for a secure survey."""
+    kinds, levels, (*filled, lacking) = given["kinds"], given["common"], given["filled"]
+    site, masked = _masked(site, {k: x for k, x in kinds.items() if x == "text"})
+    table, fitted, tables = site.table.renamed(kinds), _fitted(site), iter(levels)
+    for (name, kind), enough in zip(kinds.items(), filled, strict=True):
+        common = next(tables) > 0 if kind == "category" else None
+        if name not in table.columns or kind not in _MASKS or kind == "text":
+            continue
+        rare = fitted & ~is_blank(table.columns[name])
+        if common is None:
+            rare &= not enough
+        else:
+            cells = table[name][fitted]
+            rare[fitted] &= ~common[buckets(cells)] & (
+                holders(cells, site.people[fitted]) < site.least
+            )
+        if rare.any():
+            table, masked = _replaced(table, name, rare), [*masked, name]
+    if not lacking and given["task"] != "clustering" and settings.strategy != "describe":
+        table = _moved(
+            table, unused(table, kinds, settings.data, site.schema.split.complete), Use.TEST
+        )
+    return _with_table(site, table), masked
+
+
+def _with_large_folds(site: Site, kinds: Mapping[str, str], task: str, settings: Settings) -> Site:
+    """Move held-out rows to the training rows, until neither part has a small group.
+
+    A small class moves the whole part, since one without its events would mislead a search.
+    A few rows without a target are set aside, or they would be the survey less a gradient's rows.
+    """
+    split, people, least = site.schema.split, site.people, site.least
+    table = replace(site.table, columns={k: x for k, x in site.table.columns.items() if k != MOVED})
+    found = Disclosure(_with_table(site, table), kinds, task, settings)
+    uses, known = split.uses(site.name, table), np.ones(len(table), bool)
+    if task != "clustering" and settings.strategy != "describe":
+        known = ~unused(table, {}, settings.data, False)
+    fitted = _fitted(site)
+    if is_small(people[fitted & ~known], least):
+        table = _moved(table, ~known, Use.TEST)
+    both = known & fitted
+    held = before = both & (uses != Use.TRAIN)
+
+    def in_small_groups(codes: Array) -> Array:
+        small = [codes[x][holders(codes[x], people[x]) < least] for x in (held, both & ~held)]
+        return held & np.isin(codes, np.concatenate(small))
+
+    while held.any():
+        if any(in_small_groups(x).any() for x in (0 * people, *found.outcome.values())):
+            held = ~both & held
+        moving = np.any([~both & held, *map(in_small_groups, found.columns.values())], axis=0)
+        if not moving.any():
+            break
+        held = held & ~np.isin(people, people[moving])
+    return _with_table(site, _moved(table, before & ~held, Use.TRAIN))
+
+
+def _moved(table: Table, rows: Array, use: Use) -> Table:
+    if not rows.any():
+        return table
+    uses = np.where(rows, use, table.columns.get(MOVED, np.nan))
+    return replace(table, columns=table.columns | {MOVED: uses})
 
 
 def mask_columns(
@@ -150,18 +232,16 @@ def mask_columns(
     """Return the table without its rare values, and the columns that had some."""
     changed = []
     for name, kind in kinds.items():
-        if least > 1 and name in table.columns and kind in _MASKS:
+        if least > 1 and fitted.any() and name in table.columns and kind in _MASKS:
             before, table = table, _MASKS[kind](table, name, fitted, people, least)
             if table is not before:
                 changed.append(name)
     return table, changed
 
 
-def _withhold_classes(target: TargetSummary, holders: Counter[str], least: int) -> None:
-    """Take out the names of rare classes. Their rows are fitted if another site names the class."""
-    rare = {
-        x for x in target.labels or () if holders[x] < least and loose_key(x) not in PLAIN_SIDES
-    }
+def _withhold_classes(target: TargetSummary, common: set[str]) -> None:
+    """Take out the names of rare classes."""
+    rare = {x for x in target.labels or () if x not in common and loose_key(x) not in PLAIN_SIDES}
     target.labels = tuple(x for x in target.labels or () if x not in rare)
     if target.order:
         target.order = declared_order(target.labels, target.order)
@@ -169,28 +249,28 @@ def _withhold_classes(target: TargetSummary, holders: Counter[str], least: int) 
         target.withheld = withheld
 
 
-def _mask_moments(summary: Summary, least: int) -> None:
-    """Empty the moments of too few rows, as a small training share can leave."""
-    empty = Moments(0, 0.0, 0.0)
-    for name, value in summary:
-        if isinstance(value, Moments) and value.rows < least:
-            setattr(summary, name, empty)
-    if isinstance(summary, ArraySummary) and summary.moments:
-        summary.moments = [x if x.rows >= least else empty for x in summary.moments]
-
-
 def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
-    """Blank the levels that too few people hold."""
-    cells, rare = table[name], np.zeros(len(table), bool)
+    """Blank the levels that too few people hold.
+
+    If the blanks are then few too, they would be the total less the other levels. So they count as
+    the commonest level.
+    """
+    cells, rare = table.columns[name], np.zeros(len(table), bool)
     rare[fitted] = holders(cells[fitted], people[fitted]) < least
-    return _blanked(table, name, rare & (cells != ""))
+    blank = fitted & (rare | is_blank(cells))
+    if is_small(people[blank], least):
+        return _replaced(table, name, blank, cells[fitted & ~blank])
+    return _replaced(table, name, rare & ~is_blank(cells))
 
 
 def _mask_numbers(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
-    """Blank a nearly empty column, whose mean would give its few values away."""
-    values, others = table.parsed(name)
-    filled = fitted & (~np.isnan(values) | others)
-    return _blanked(table, name, filled) if head_count(people[filled]) < least else table
+    """Blank a nearly empty column, and make a nearly constant one constant."""
+    cells, odd = table.columns[name], np.zeros(len(table), bool)
+    filled = fitted & ~is_blank(cells)
+    if head_count(people[filled]) < least:
+        return _replaced(table, name, filled)
+    odd[filled] = groups_in(cells[filled], False) != USUAL
+    return _replaced(table, name, odd & is_small(people[odd], least), cells[filled])
 
 
 def _mask_words(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:
@@ -204,11 +284,13 @@ def _mask_words(table: Table, name: str, fitted: Array, people: Array, least: in
     return replace(table, columns=table.columns | {name: cells})
 
 
-def _blanked(table: Table, name: str, rows: Array) -> Table:
+def _replaced(table: Table, name: str, rows: Array, among: Array | None = None) -> Table:
+    """Give these rows the commonest value `among` some, or else none."""
     if not rows.any():
         return table
     cells = table.columns[name].copy()
-    cells[rows] = "" if cells.dtype == TEXT else np.nan
+    commonest = Counter([] if among is None else among.tolist()).most_common(1)
+    cells[rows] = commonest[0][0] if commonest else "" if cells.dtype == TEXT else np.nan
     return replace(table, columns=table.columns | {name: cells})
 
 

@@ -30,6 +30,8 @@ class Limits(Layout):
     """What `data.encoder` may be, at a node that holds its own data."""
     person: str = ""
     """If set, what `data.person` must be."""
+    rows_per_input: NonNegativeInt = 3
+    """Under a minimum, the people that a fit needs for each input. DataSHIELD asks for as many."""
     sums: Literal["plain", "secure"] = "plain"
     fewest_sites: Annotated[int, Field(ge=2)] = 3
     """In a secure sum."""

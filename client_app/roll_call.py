@@ -6,21 +6,25 @@ from base.arrays import Json
 from base.errors import FedkinError, at_site
 from base.plugins import Plugin
 from client_app import admission, minimum
+from client_app.disclosure import Disclosure
 from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import Masker
 from data.checks.one_site import discreet
 from data.profiling import header_of, profile
+from data.schema.encoding import Schema
 from data.schema.people import head_count, people_in
-from data.schema.profiles import Profile
+from data.schema.profiles import Profile, kind_of
 from data.schema.splits import Split, Use
 from data.settings import DataSettings
+from data.sites import Site
 from data.sources.discovery import passed_over
 from data.sources.shipping import as_shipped
 from data.tables.table import GIVEN_SPLIT, Table
 from strategies.engine.orders import RollCall
 from strategies.engine.outputs import Outputs
+from strategies.settings import Settings
 from strategies.shared.column_survey import labelled
 
 ROLL_CALL = Outputs(
@@ -28,7 +32,8 @@ ROLL_CALL = Outputs(
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
     profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
     profiles.*.codes.*,
-    summaries, nodes, unread, demands, keys.key, keys.signature""",
+    exposed.*, small, minimum, rows_per_input, fewest_sites, summaries, nodes, unread, demands,
+    keys.key, keys.signature, keys.small""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the
     lowest and highest of a column's few codes, such as 1 and 2, among those that the minimum of
@@ -36,17 +41,16 @@ ROLL_CALL = Outputs(
     columns may be misread and why, with the suspected codes, limits or labels only where there is
     no minimum; the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the
     table, which confirms a guess of all of it. With `data.order-by`, up to 256 real values of that
-    column, with row counts: it can be any column of numbers or dates with no gaps, such as dates of
-    birth. With `data.coordinates`, the median of each of the two columns, which can be one person's
-    home. With `data.encoder`, the hash and the revision of the model's files. In a simulation, the
-    number of nodes and the names of files passed over. And whether its owner allows summaries, or
-    demands secure sums. With secure sums, a key in place of the row count. In a private run,
-    nothing of the file but which of the codebook's columns it has, and any array's shape, or
-    the commonest shape in a column of lists.""",
+    column, at least the minimum apart, with row counts: it can be any column of numbers or dates
+    with no gaps, such as dates of birth. With `data.coordinates`, the median of each of the two
+    columns, which can be one person's home. With `data.encoder`, the hash and the revision of the
+    model's files. In a simulation, the number of nodes and the names of files passed over. The
+    owner's limits on rows, sites and summaries, and whether the owner demands secure sums. If the
+    site's own replies would describe too few people, the columns that make it so, but no value or
+    count. With secure sums, a key in place of the row count, and whether that is below the minimum.
+    In a private run, nothing of the file but which of the codebook's columns it has, and any
+    array's shape, or the commonest shape in a column of lists.""",
 )
-
-
-_EMPTIED = "none of its rows meets data.where"
 
 
 def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
@@ -54,7 +58,10 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     node, nodes = (0, 0) if owner.site else (owner.partition_id, owner.num_partitions)
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
     note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "emptied": {}, "unread": unread}
-    note["summaries"] = owner.summaries
+    min_rows = minimum.least(owner, settings)
+    note |= {"summaries": owner.summaries, "exposed": {}, "small": [], "minimum": min_rows}
+    note["rows_per_input"] = owner.rows_per_input if min_rows > 1 else 0
+    note["fewest_sites"] = owner.fewest_sites
     if owner.sums == "secure" and not settings.privacy.secure:
         return note | {"demands": owner.site or "a node"}
     for key, name in settings.plugins if owner.site else ():
@@ -66,46 +73,70 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
             why = budget.refusal(ledger, owner, settings, call.study)
     for name in host.names[node :: nodes or 1]:
         with at_site(name):
-            found = why or _described(host, name, call, owner)
-        if isinstance(found, str):
-            note["declined"][name] = found
-            if found == _EMPTIED and not settings.privacy.secure:
-                min_rows = minimum.least(owner, settings)
-                note["emptied"][name] = minimum.exclusions(host.table(name), min_rows)
-        else:
-            note["profiles"][name] = found.model_dump()
+            if declining := why or _enter(note, name, host.table(name), call, owner):
+                note["declined"][name] = declining
     if settings.privacy.secure and note["profiles"]:
-        note["keys"] = Masker(host, settings, owner, context).announcement()
+        small = bool(owner.site and note["small"])
+        note["keys"] = Masker(host, settings, owner, context).announcement(small)
     return note
 
 
-def _described(host: Host, name: str, call: RollCall, owner: Owner) -> Profile | str:
-    """Return the site's profile, or why it declines."""
-    settings, table = call.settings, host.table(name)
-    data, min_rows = settings.data, minimum.least(owner, settings)
+def _enter(note: Json, name: str, table: Table, call: RollCall, owner: Owner) -> str:
+    """Enter the site's profile and what its replies would show, or say why it declines."""
+    settings, min_rows = call.settings, note["minimum"]
+    data, secure = settings.data, settings.privacy.secure
     if settings.privacy.private:
-        return header_of(table, call.columns, data)
+        note["profiles"][name] = header_of(table, call.columns, data).model_dump()
+        return ""
     if any(table.excluded) and not len(table):
-        return _EMPTIED
-    if why := minimum.refusal(table, data, min_rows):
-        return why
-    if settings.privacy.secure and (data.order_by or data.coordinates):
+        if not secure:
+            note["emptied"][name] = minimum.exclusions(table, min_rows)
+        return "none of its rows meets data.where"
+    tiny = minimum.refusal(table, data, min_rows)
+    if tiny and not secure:
+        note["exposed"][name] = tiny
+        return tiny
+    if secure and (data.order_by or data.coordinates):
         raise FedkinError("times and places are a site's own part. Unset them, or privacy.sums.")
     described = profile(table, data, min_rows)
-    if min_rows > 1 or settings.privacy.secure:
+    fields = described.model_dump()
+    if min_rows > 1 or secure:
         suspicions = {column: discreet(x) for column, x in described.suspicions.items()}
-        described = described.model_copy(update={"suspicions": suspicions})
-    if not settings.privacy.secure:
-        return described
-    why = _too_few_to_fit(table, data, min_rows, deployed=bool(owner.site))
-    return why or described.model_copy(update={"rows": 0})
+        fields = described.model_copy(update={"suspicions": suspicions}).model_dump()
+    if secure:
+        # The hash of a few rows could be found by trying all that they might be.
+        fields |= {"rows": 0, "digest": "" if tiny else described.digest}
+        if _has_few_to_fit(table, data, min_rows):
+            note["small"].append(name)
+    elif min_rows > 1 and (
+        why := disclosure_of(name, table, described, settings, owner).of_summaries()
+    ):
+        note["exposed"][name] = why
+    note["profiles"][name] = fields
+    return ""
 
 
-def _too_few_to_fit(table: Table, data: DataSettings, min_rows: int, deployed: bool) -> str:
-    """Say why a site declines a secure run. It could not leave one later.
+def disclosure_of(
+    name: str, table: Table, described: Profile, settings: Settings, owner: Owner
+) -> Disclosure:
+    """Return a site's groups before the agreement, with its columns as they look at the site."""
+    data = settings.data
+    unused = {*data.ignore, *(x for x, look in described.looks.items() if look == "empty")}
+    unused |= described.ids.keys() - {*data.features, *data.categories}
+    kinds = {x: kind_of(x, [described], data, False) for x in described.looks if x not in unused}
+    if data.encoder:
+        kinds = {k: "embedding" if x in ("text", "image") else x for k, x in kinds.items()}
+    task = "clustering" if settings.strategy == "fmtc" else settings.task
+    task = "count" if data.exposure else "regression" if data.transform else task
+    schema = Schema(split=Split.of(data, settings.seed))
+    site = Site(name, table, schema, minimum.least(owner, settings), owner.rows_per_input)
+    return Disclosure(site, kinds, task, settings)
 
-    The seed plays no part: who falls into the test rows would show the ids. A site with no rows to
-    fit declines too if it is `deployed`, as it would hide no other site's part.
+
+def _has_few_to_fit(table: Table, data: DataSettings, min_rows: int) -> bool:
+    """Whether a site has too few rows to hide another's part in a secure sum.
+
+    The seed plays no part: who falls into the test rows would show the ids.
     """
     given = data.split_column or GIVEN_SPLIT in table.columns
     fitted = table.take(
@@ -113,6 +144,4 @@ def _too_few_to_fit(table: Table, data: DataSettings, min_rows: int, deployed: b
     )
     people = people_in(fitted, data.person)
     count = head_count(people[labelled(fitted, data)] if data.target_column else people)
-    if (count or deployed) and count - (0 if given else round(data.test * count)) < min_rows:
-        return minimum.too_few(min_rows, "labelled people" if data.person else "labelled rows")
-    return ""
+    return count - (0 if given else round(data.test * count)) < min_rows

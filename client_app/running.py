@@ -6,22 +6,28 @@ from typing import Any
 
 from base.errors import FedkinError
 from client_app import minimum
+from client_app.admission import is_summary
 from client_app.hosting import Host
 from client_app.owner import Owner
 from data.sites import Site
-from strategies.engine import Job, Part
+from strategies.engine import Part
 from strategies.engine.lanes import joined
 from strategies.engine.orders import Call
 from strategies.engine.outputs import Outputs
 from strategies.engine.parallel import limit_blas_threads
 from strategies.engine.replies import Batch, StackedParts, gather
+from strategies.privacy.summed.counting import count_holders
 from strategies.privacy.survey import as_sums
-from strategies.shared.column_survey import count_classes, embed, summarise
+from strategies.shared.column_survey import embed, summarise
 
 
-def sites_for(held: Host, job: Job, owner: Owner) -> list[Site]:
-    """Return the job's sites as a step may see them, under the node's minimum."""
-    sites = held.sites(job, minimum.least(owner, job.settings))
+def sites_for(held: Host, call: Call, owner: Owner) -> list[Site]:
+    """Return the call's sites as a step may see them, under the node's minimum."""
+    job = call.job
+    sites = held.sites(job, minimum.least(owner, job.settings), owner.rows_per_input)
+    if not job.settings.privacy.secure and any(is_summary(x.request) for x in call.steps()):
+        for site in sites:
+            minimum.admit_summaries(site, job.settings)
     return [minimum.admitted(site, job.settings) for site in sites]
 
 
@@ -40,8 +46,7 @@ def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
         each = {}
         for number, lane in lanes.items():
             views = sites if lane.job is job else [site.under(lane.job.schema) for site in sites]
-            split = lane.job.schema.split
-            if split.fold is None and split != job.schema.split:  # it has other rows
+            if lane.job.schema.split != job.schema.split:  # it has other rows
                 views = [minimum.admitted(view, job.settings) for view in views]
             each[number] = _parts(lane, views)
         return joined(each, len(sites))
@@ -73,7 +78,7 @@ def features_of(call: Call) -> list[str]:
         names += [column.name for column in job.schema.columns]
         for variable in request.options.get("variables", ()) if request.step.inputs else ():
             names += variable.expression.columns()
-        if request.step is summarise:
+        if request.step in (summarise, count_holders):
             names += request.options["kinds"]
         elif request.step is embed:
             names.append(request.options["feature"].name)
@@ -86,6 +91,4 @@ def columns_of(call: Call) -> list[str]:
     split = schema.split.column, schema.split.order_by, schema.split.person
     names = [*features_of(call), *schema.outcome_columns, *split]
     names += [name for some in roles for name in some]
-    for request in (x.request for x in call.steps() if x.request.step is count_classes):
-        names.append(request.options["target"].name)
     return [*filter(None, names)]

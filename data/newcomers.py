@@ -8,7 +8,9 @@ from data.sites import Site
 from data.tables.table import Table
 
 
-def as_newcomer(name: str, table: Table, schema: Schema, min_people: int = 1) -> Site:
+def as_newcomer(
+    name: str, table: Table, schema: Schema, least: int = 1, rows_per_input: int = 0
+) -> Site:
     """Split as the run did. If that cannot be done, or leaves nothing to fit, use all rows."""
     target = schema.target
     if not len(table):
@@ -16,12 +18,12 @@ def as_newcomer(name: str, table: Table, schema: Schema, min_people: int = 1) ->
     # Without labels no row is encoded, so the features may be missing too.
     plain = [x.name for x in schema.columns if x.kind not in ("image", "vector")]
     unneeded = [] if target.name in table.columns else [*schema.outcome_columns, *plain]
-    site = Site(name, table.with_blanks(unneeded), schema, min_people)
+    site = Site(name, table.with_blanks(unneeded), schema, least, rows_per_input)
     split = schema.split
     needed = {split.column, split.order_by, split.person} - {""}
     if needed - table.columns.keys() or not len(site.fitting):
         whole = Split(seed=split.seed, person=split.person if split.person in table.columns else "")
-        site = Site(name, site.table, schema.model_copy(update={"split": whole}), min_people)
+        site = site.under(schema.model_copy(update={"split": whole}))
     if isinstance(target, Classes):
         fitted = site.schema.split.uses(name, site.table) != Use.TEST
         unknown = fitted & (target.encode(site.table) < 0)

@@ -12,7 +12,7 @@ from base.arrays import Array, Matrix, dense
 from base.errors import FedkinError, at_site
 from base.seeds import stream
 from data.schema.encoding import CLIP, Schema
-from data.schema.people import head_count, people_in
+from data.schema.people import head_count, holders, people_in
 from data.schema.splits import Use
 from data.schema.targets import Classes, Clusters, Target
 from data.tables.stacked import Stacked, alike
@@ -81,6 +81,8 @@ class Site:
     schema: Schema
     least: int = 1
     """Its node's minimum of people behind whatever is reported."""
+    rows_per_input: int = 0
+    """Under that minimum, the people that it needs for each input."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -137,20 +139,27 @@ class Site:
         training, validation = self._encode((Use.TRAIN,)), self._encode((Use.VALIDATION,))
         if len(validation):
             return training, validation
+        held_out = self._lent(len(training))
+        parts = training.take(~held_out), training.take(held_out)
+        if self.least > 1 and any(map(self._has_small_class, parts)):
+            return training, validation
+        return parts
+
+    def _lent(self, count: int) -> Array:
         if self.schema.split.person:
             # The leading bits of each person's random number chose the fold, so use the later ones.
-            held_out = (
-                16 * self.schema.split.lots(self.table)[self.marked(Use.TRAIN)] % 1
-                < _VALIDATION_SHARE
-            )
-            return training.take(~held_out), training.take(held_out)
-        rng, count = stream(self.schema.split.seed, "lend", self.name), len(training)
+            lots = self.schema.split.lots(self.table)[self.marked(Use.TRAIN)]
+            return np.asarray(16 * lots % 1 < _VALIDATION_SHARE)
+        rng = stream(self.schema.split.seed, "lend", self.name)
         # Sites too small to spare a share lend by chance, or one-row sites could choose nothing.
         share = round(_VALIDATION_SHARE * count)
-        held_out = (
-            rng.permutation(count) < share if share else rng.random(count) < _VALIDATION_SHARE
-        )
-        return training.take(~held_out), training.take(held_out)
+        return rng.permutation(count) < share if share else rng.random(count) < _VALIDATION_SHARE
+
+    def _has_small_class(self, rows: Rows) -> bool:
+        """Whether too few people are in these rows, in a class of them or among their events."""
+        events = rows.y[:, 0] > 0 if rows.y.ndim > 1 else np.zeros(len(rows))
+        classes = rows.y if isinstance(self.schema.target, Classes) else events
+        return bool((holders(classes, rows.people) < self.least).any())
 
     def marked(self, *uses: Use) -> Array:
         """Mark in the table the rows that `rows` returns."""
@@ -164,8 +173,8 @@ class Site:
             keep &= labels >= 0  # a site that was held out may have a class that the run lacks
         if self.schema.split.complete:
             keep &= ~self.missing.any(axis=0)
-            # Few complete rows could be rebuilt from their sums, so they count as none.
-            keep &= self.least == 1 or head_count(self.people[keep]) >= self.least
+        if self.least > 1 and uses == (Use.TEST,):  # the score of a few rows is their own error
+            keep &= head_count(self.people[keep]) >= self.least
         return np.asarray(keep)
 
     @property
@@ -234,12 +243,7 @@ def _encoded(sites: Sequence[Site], uses: tuple[Use, ...]) -> list[Rows]:
     """Encode sites whose tables can be stacked as one, and cut the rows apart again."""
     schema = sites[0].schema
     by_cell = all(feature.kind in ("number", "date", "category") for feature in schema.features)
-    if (
-        len(sites) == 1
-        or not by_cell
-        or schema.rules
-        or (schema.split.complete and sites[0].least > 1)
-    ):
+    if len(sites) == 1 or not by_cell or schema.rules or sites[0].least > 1:
         return [site.rows(*uses) for site in sites]
     stack = Stacked.of([site.table for site in sites])
     known: dict[Hashable, Any] = {}

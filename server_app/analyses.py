@@ -9,6 +9,7 @@ from base.errors import FedkinError, listing
 from models.linear.model import Linear
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
+from server_app.startup.summed_agreement import has_effects
 from strategies.describe.server import Cohort
 from strategies.describe.table import Description
 from strategies.effects.server import MOST_WEIGHTS, Estimated, NoEffectsError, estimate
@@ -67,14 +68,17 @@ def effects_plan(
         or not isinstance(job.model, Linear)
     ):
         return None
-    if not job.settings.summaries or (model == "mixed" and job.settings.privacy.secure):
+    counted = job.settings.privacy.secure and federation.least > 1
+    if not job.settings.summaries or (counted and not has_effects(job)):
         return None
     try:
         _check(federation, job, model)
     except NoEffectsError as error:
         federation.warn(*[NO_EFFECTS + str(error)] if alone else [])
         return None
-    if fits_all_rows(job.settings):
+    if job.schema.split.complete:
+        whole = job
+    elif fits_all_rows(job.settings) and not counted:
         split = job.schema.split.whole(complete=True)
         whole = replace(job, schema=job.schema.model_copy(update={"split": split}))
     else:
@@ -99,13 +103,14 @@ def carry_out(grid: Grid, session: Session, plan: Plan[T]) -> T:
 def _check(federation: Federation, job: Job, model: str) -> None:
     """Raise if effects cannot be had, or would take too long."""
     size, rows = job.model.size, job.schema.rows
-    if not job.settings.summaries or federation.withholding:
-        who = (
-            f"The owner of {listing(federation.withholding, 4)}"
-            if federation.withholding
-            else "The run"
+    if federation.withholding:
+        raise NoEffectsError(
+            f"intervals need the sites' Hessians, which the limits of "
+            f"{listing(federation.withholding, 4)} forbid. With summaries=true in site.toml, "
+            "`fedkin study` gets them by secure sums."
         )
-        raise NoEffectsError(f"intervals need the sites' Hessians. {who} must set summaries=true.")
+    if not job.settings.summaries:
+        raise NoEffectsError("intervals need the sites' Hessians. Set summaries=true.")
     if not job.schema.features:
         raise NoEffectsError("no column is left to have an effect. Name some in data.formula.")
     if not is_small(job) and any(

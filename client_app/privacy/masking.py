@@ -49,14 +49,14 @@ class Masker:
         self._key = x25519.X25519PrivateKey.from_private_bytes(self._seed)
         self._public = self._key.public_key().public_bytes_raw().hex()
 
-    def announcement(self) -> Json:
+    def announcement(self, small: bool) -> Json:
         signature = b""
         if path := self._owner.key:
             with must_be("read", path):
                 key = serialization.load_ssh_private_key(Path(path).read_bytes(), None)
             assert isinstance(key, ec.EllipticCurvePrivateKey)
-            signature = key.sign(self._signed(self._owner.site, self._public), _SIGNING)
-        return {"key": self._public, "signature": signature.hex()}
+            signature = key.sign(self._signed(self._owner.site, self._public, small), _SIGNING)
+        return {"key": self._public, "signature": signature.hex(), "small": small}
 
     def admit(self, order: Order) -> None:
         """Refuse a set of sites in which this node's part would not be hidden."""
@@ -69,7 +69,7 @@ class Masker:
                 "Go on by resume=true."
             )
         # In a simulation, a node hosts many sites.
-        sites = len(set(keys.values()) if owner.site else keys)
+        sites = len({x.key for x in cohort.values() if not x.small} if owner.site else keys)
         if sites < (fewest := owner.fewest_sites if owner.site else 2):
             raise FedkinError(
                 f"A secure sum of {sites} would hide too little, and {order.job.sites[0]!r} asks "
@@ -118,12 +118,14 @@ class Masker:
                 key = serialization.load_ssh_public_key(files[site].read_bytes())
                 assert isinstance(key, ec.EllipticCurvePublicKey)
                 signature = bytes.fromhex(cohort[site].signature)
-                key.verify(signature, self._signed(site, cohort[site].key), _SIGNING)
+                key.verify(
+                    signature, self._signed(site, cohort[site].key, cohort[site].small), _SIGNING
+                )
                 known.add(site)
         return sorted(cohort.keys() - known)
 
-    def _signed(self, site: str, key: str) -> bytes:
-        return json.dumps(["fedkin's secure sums", self._context.run_id, site, key]).encode()
+    def _signed(self, site: str, key: str, small: bool) -> bytes:
+        return json.dumps(["fedkin's secure sums", self._context.run_id, site, key, small]).encode()
 
 
 def pinned(owner: Owner) -> dict[str, Path]:

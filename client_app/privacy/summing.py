@@ -1,6 +1,7 @@
 """A node's answer to a request for a secure sum: masked numbers, and nothing else."""
 
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ from data.tables.table import Table
 from strategies.engine.fixed_point import MASKED
 from strategies.engine.orders import Call, Order
 from strategies.engine.replies import Batch
-from strategies.shared.column_survey import count_classes, embed, summarise
+from strategies.privacy.summed.counting import count_holders
+from strategies.shared.column_survey import embed, summarise
 
 #: They come before the schema is agreed.
-_SURVEY = summarise, count_classes, embed
+_SURVEY = count_holders, summarise, embed
 
 
 def masked_part(host: Host, order: Order, owner: Owner, context: Context) -> tuple[Batch, str]:
@@ -39,19 +41,19 @@ def masked_part(host: Host, order: Order, owner: Owner, context: Context) -> tup
     masker.admit(order)
     if job.settings.privacy.private:
         return _masked(release(host, order, owner, context), order, masker), ""
-    for site in host.sites(job, minimum.least(owner, job.settings)):
+    for site in host.sites(job, minimum.least(owner, job.settings), owner.rows_per_input):
         admission.admit_columns(job, running.features_of(call), site)
     if not owner.site:
-        return _masked(running.run(call, running.sites_for(host, job, owner)), order, masker), ""
+        return _masked(running.run(call, running.sites_for(host, call, owner)), order, masker), ""
     surveying = call.request.step in _SURVEY and job.schema == Schema(split=job.schema.split)
     if call.request.step is summarise:
         with at_site(owner.site):
             _refuse_bad_cells(host.table(owner.site), call)
     try:
-        (site,) = running.sites_for(host, job, owner)
+        (site,) = running.sites_for(host, call, owner)
         # Nothing that an earlier request has left in a cache may change this site's part.
-        site = Site(site.name, site.table, site.schema, site.least)
-        if not surveying:
+        site = replace(site, _cache={})
+        if not (surveying or order.cohort[owner.site].small):
             _require_rows(site)
         batch = running.run(call, [site])
         if batch.rejected:
@@ -81,7 +83,7 @@ def _no_note(call: Call) -> Any:
 
 def _require_rows(site: Site) -> None:
     """Refuse a schema that leaves the site too few rows to hide the others' parts with."""
-    split = site.schema.split.model_copy(update={"fold": None})
+    split = site.schema.split.model_copy(update={"fold": None, "complete": False})
     whole = site.under(site.schema.model_copy(update={"split": split}))
     with at_site(site.name):
         if head_count(site.people[whole.marked(Use.TRAIN, Use.VALIDATION)]) < site.least:

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import scipy
@@ -21,7 +21,7 @@ from base.section import as_typed
 from data.schema.ids import why_id
 from data.schema.moments import Moments
 from data.schema.summaries import CategorySummary, NumberSummary, TextSummary
-from data.schema.terms import Term
+from data.schema.terms import UNLESS_SET, Term
 from data.schema.words import words
 from data.settings import DataSettings
 from data.tables.cells import DAY
@@ -133,6 +133,8 @@ class Category(Term, frozen=True):
     kind: Literal["category"] = "category"
     name: str
     levels: tuple[str, ...]
+    default: Annotated[str, UNLESS_SET] = ""
+    """If set, the level that such a cell counts as, because few people have one."""
 
     @property
     def width(self) -> int:
@@ -187,6 +189,8 @@ class Category(Term, frozen=True):
 
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         codes = label_codes(table[self.name], self.levels)
+        if self.default:
+            codes[codes < 0] = label_codes(np.array([self.default]), self.levels)[0]
         if self.width <= _MOST_DENSE_LEVELS:
             return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
         rows = np.flatnonzero(codes >= 0)

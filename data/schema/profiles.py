@@ -60,7 +60,9 @@ def agree_kinds(profiles: dict[str, Profile], settings: DataSettings) -> dict[st
     names = agree_labels(profile.looks for profile in profiles.values())
     _refuse_unknown(names, settings)
     used = [name for name in names if name not in settings.ignore]
-    kinds = {name: _kind(name, list(profiles.values()), settings, len(used) == 1) for name in used}
+    kinds = {
+        name: kind_of(name, list(profiles.values()), settings, len(used) == 1) for name in used
+    }
     if not (settings.encoder and profiles):
         return kinds
     taken = "text" if settings.text_column else "image"
@@ -95,7 +97,7 @@ def _refuse_unknown(names: list[str], settings: DataSettings) -> None:
                 )
 
 
-def _kind(name: str, profiles: list[Profile], settings: DataSettings, alone: bool) -> str:
+def kind_of(name: str, profiles: list[Profile], settings: DataSettings, alone: bool) -> str:
     """Decide a column's kind from how it looks at the sites. It may be the run's only feature."""
     looks = {profile.looks[name] for profile in profiles if name in profile.looks}
     if name == settings.text_column:

@@ -22,6 +22,8 @@ from data.tables.table import GIVEN_SPLIT, Table
 
 #: A site describes its times by at most this many points.
 _TIME_POINTS = 256
+#: The column in which a node's minimum gives some rows another `Use`. It is NaN for the others.
+MOVED = "(moved)"
 
 
 class Use(IntEnum):
@@ -87,10 +89,12 @@ class Split(BaseModel, frozen=True):
         """Return the `Use` of each row."""
         uses = self._usual(site, table)
         if self.fold is not None:
-            return self._for_fold(site, table, uses)
-        if site in self._held_out and Use.TEST not in uses:
+            uses = self._for_fold(site, table, uses)
+        elif site in self._held_out and Use.TEST not in uses:
             return np.full(len(table), Use.TEST)
-        return uses
+        if (moved := table.columns.get(MOVED)) is None:
+            return uses
+        return np.where(np.isnan(moved), uses, moved).astype(int)
 
     def fold_numbers(self, site: str, table: Table, folds: int) -> Array:
         """Return each row's fold for cross-validation.
@@ -227,10 +231,12 @@ def read_times(table: Table, column: str, person: str = "") -> Array:
     return np.asarray(firsts[people])
 
 
-def timeline(times: Array) -> list[tuple[float, int]]:
-    """Summarise times as points, each with the count of rows from it up to the next."""
+def timeline(times: Array, least: int = 1) -> list[tuple[float, int]]:
+    """Summarise times as points, each with the count of at `least` so many rows up to the next."""
     points, counts = np.unique(times, return_counts=True)
-    starts = np.arange(0, len(points), -(-len(points) // _TIME_POINTS))
+    starts = np.arange(
+        0, max(len(points) - least, 0) + 1, max(-(-len(points) // _TIME_POINTS), least)
+    )
     return list(zip(points[starts].tolist(), np.add.reduceat(counts, starts).tolist(), strict=True))
 
 

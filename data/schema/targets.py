@@ -142,7 +142,7 @@ def summarise_target(
     if settings.positive:
         summaries = [_summarise_positives(x, name, settings.positive) for x, _ in stack.apart()]
     else:
-        summaries = _summarise(stack, name, training, task, _most_numbered(kinds, settings))
+        summaries = _summarise(stack, name, training, task, most_numbered(kinds, settings))
     for summary in summaries:
         summary.typed = int(loose_key(name) in stack.table.typed)
     return summaries
@@ -239,7 +239,7 @@ def agree_target(
             f"{listing(site for site in sites if site not in worded)}. "
             "Make them alike with data.recode, or name each way, as in data.positive=dead,1."
         )
-    few_values = 0 < len(labels) <= _most_numbered(kinds, settings)
+    few_values = 0 < len(labels) <= most_numbered(kinds, settings)
     # Whole numbers that are mostly too rare to be named are a quantity.
     if total.moments and not (few_values and 2 * total.withheld < total.rows):
         shift, scale = (
@@ -297,7 +297,7 @@ def two_classes(
     return Classes(name=name, labels=SIDES, positive=positive)
 
 
-def _most_numbered(kinds: Json, settings: DataSettings) -> int:
+def most_numbered(kinds: Json, settings: DataSettings) -> int:
     """Return the most values that whole numbers may take, to be classes under `task=auto`."""
     others = {kind for name, kind in kinds.items() if name != settings.text_column}
     return _MOST_CLASSES if others & {"image", "embedding"} else _MOST_NUMBERED_CLASSES

@@ -14,10 +14,11 @@ from base.errors import FedkinError, at_site, count, listing
 from base.files import make_writable
 from client_app.admission import admit_settings, unwilling
 from client_app.hosting import Host
-from client_app.minimum import least, refusal, shortfall
+from client_app.minimum import least
 from client_app.owner import Owner
 from client_app.privacy import budget, records
 from client_app.privacy.masking import pinned
+from client_app.roll_call import disclosure_of
 from data.checks.one_site import worded
 from data.codebook import Codebook
 from data.conforming import misfits
@@ -25,7 +26,6 @@ from data.encoders.encoder import SHORT
 from data.pictures import pictures_in
 from data.profiling import header_of, profile
 from data.schema.embeddings import Embedding
-from data.schema.splits import Split, Use
 from data.settings import AT_NODES
 from data.tables.table import Table
 from fedkin.deploy import keys, kits
@@ -109,13 +109,14 @@ def _data(kit: SiteKit, config: Json) -> str:
             if name:  # which loads the model
                 Embedding.summarise(table, name, np.ones(len(table), bool))
             found += f"; the encoder's hash is {table.encoder.located.digest[:SHORT]}"
-        # A split by time depends on the other sites.
-        test = 0 if data.order_by else data.test
-        min_rows = least(owner, settings)
-        split = Split(seed=settings.seed, test=test, column=data.split_column, person=data.person)
-        fitted = table.take(split.uses(site, table) != Use.TEST)
-        if why := refusal(table, data, min_rows) or shortfall(fitted, data, True, min_rows):
-            raise FedkinError(f"{why}, and would decline. Add rows, or lower min-rows.")
+        if config and least(owner, settings) > 1:
+            disclosure = disclosure_of(site, table, described, settings, owner)
+            if why := disclosure.of_summaries():
+                others = "sit out of" if disclosure.of_any_reply() else "send no summaries in"
+                found += (
+                    f"\nIt will ask for secure sums, and {others} a method that cannot use them, "
+                    f"because {why}."
+                )
     return "\n".join([found, *(worded(k, x, repr(site)) for k, x in suspicions.items())])
 
 

@@ -30,7 +30,7 @@ from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.registry import DESCRIBE, STUDY
 from strategies.settings import Settings
-from strategies.shared.column_survey import WITH_EFFECTS, count_classes, summarise, tames_wild_sites
+from strategies.shared.column_survey import WITH_EFFECTS, summarise, tames_wild_sites
 
 #: So many of the largest sites look for rows that nearly repeat another. A budget.
 _PROBED = 5
@@ -119,15 +119,15 @@ class Agreement(Procedure[Job]):
         yield from self._survey(Request(summarise, options=options, attendance="all"))
 
         if supervised:
-            schema = yield from self._agree_target()
+            schema = self._agree_target()
             warn(*all_sites.on_target(schema.target, self._surveys, coded))
             warn(*survey_warnings.on_positive(schema.target, self._surveys))
             if settings.strategy not in (DESCRIBE, STUDY):  # which count what is missing themselves
                 warn(*survey_warnings.on_labels(schema.target, self._surveys, data))
         else:
             schema = Schema(target=Clusters(name=data.target_column))
-        if settings.strategy != DESCRIBE:
-            warn(*survey_warnings.on_masked(self._surveys, settings.privacy.secure))
+        if not self.job.schema.split.complete:
+            warn(*survey_warnings.on_masked(self._surveys))
         held_out = tuple(site for site in self.job.held_out if site in self._profiles)
         agreed = {
             "split": self.job.schema.split.model_copy(update={"held_out": held_out}),
@@ -184,19 +184,23 @@ class Agreement(Procedure[Job]):
         declined = {site: x.declined for site, x in self._surveys.items() if x.declined}
         self._profiles = {site: x for site, x in self._profiles.items() if site not in declined}
         self._surveys = {x: self._surveys[x] for x in self._profiles if x not in self.job.held_out}
-        self.federation.warn(*survey_warnings.on_declined(declined, len(self._surveys)))
+        self.federation.warn(*survey_warnings.on_sitting_out(declined, len(self._surveys)))
 
     def _labelled(self) -> dict[str, TargetSummary]:
         return {site: x.target for site, x in self._surveys.items() if x.target.rows}
 
-    def _agree_target(self) -> Plan[Schema]:
+    def _agree_target(self) -> Schema:
         """Return a schema with the target, and with the counts of the rows that have one."""
         data = self.job.settings.data
         target = agree_target(self._labelled(), data, self._kinds, self._task)
         if isinstance(target, Classes):
             self._refuse_numbered_classes(target)
-            yield from self._count_withheld_classes(target)
         total = TargetSummary.total(self._labelled().values())
+        if isinstance(target, Classes) and total.withheld and not target.positive:
+            raise FedkinError(
+                f"A class of {target.name!r} has fewer people than the minimum, at all sites "
+                "together. Merge it, as with data.positive, or exclude it with data.where."
+            )
         everyone = Survey.total(self._surveys.values())
         return Schema(
             target=target,
@@ -224,21 +228,6 @@ class Agreement(Procedure[Job]):
                 "task=classification for unordered classes. Or make two classes, as with "
                 f"data.positive='>{target.labels[0]}'."
             )
-
-    def _count_withheld_classes(self, target: Classes) -> Plan[None]:
-        """Ask again the sites that did not name all their classes. Others may have named them."""
-        sites = tuple(site for site, survey in self._surveys.items() if survey.target.withheld)
-        if not sites:
-            return
-        request = Request(count_classes, options={"target": target.model_dump()}, attendance="all")
-        replies = yield from ask(replace(self.job, sites=sites), request)
-        for site, note in zip(sites, replies.notes, strict=True):
-            survey = self._surveys[site]
-            survey.declined = note.get("declined", "")
-            counts = zip(target.labels, note.get("counts", ()), strict=False)
-            survey.target.counts = {label: count for label, count in counts if count}
-            survey.target.labels = tuple(survey.target.counts)
-        self._drop_declined()
 
     def _leave_out(self, name: str, reason: UselessColumnError) -> None:
         self._left_out[name] = str(reason)

@@ -49,7 +49,7 @@ def confirm_completed(result: Result, settings: Settings) -> None:
     tables = {name: x.digest for name, x in result.data.sites.items()} if result.data else {}
     recorded = files if result.files is None else result.files  # 0.1.0 kept no files' hashes
     before = identity(ran := Settings.load(result.settings), recorded, tables)
-    if ran.privacy.sums == "secure":  # an owner may have demanded it
+    if ran.privacy.sums == "secure":  # a site may have needed it
         settings = settings.varied({"privacy.sums": "secure"})
     if settings.data.find_person and not settings.data.person:  # the run may have found it
         settings = settings.varied({"data.person": ran.data.person})
@@ -63,6 +63,7 @@ def confirm_completed(result: Result, settings: Settings) -> None:
         # Sites with too few rows may have declined, so compare only those on record.
         known = tables if settings.federation.min_rows > 1 or settings.data.where else source
         tables = {site: load().digest() for site, load in source.items() if site in known}
+        tables |= {site: "" for site in tables if not before.get(DATA + site, True)}  # tiny ones
         if settings.data.encoder and (features := Stored(Path(settings.out)).schema.embeddings):
             now = Encoder.at_home(settings.data.encoder, settings.data.home).located.digest
             before[encoding.FILES], files[encoding.FILES] = features[0].digest, now

@@ -1,6 +1,7 @@
 """The roll call: which sites take part, and on which nodes. A resumed run repeats it."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,12 @@ class Roster:
     """The registered sites that were asked and did not answer, with the reason."""
     withholding: list[str] = field(default_factory=list)
     """The sites whose owners forbid summaries."""
+    exposed: dict[str, str] = field(default_factory=dict)
+    """The sites whose own summaries would describe too few people, with the reason."""
+    small: list[str] = field(default_factory=list)
+    """Under secure sums, those with too few rows to hide another's part."""
+    limits: Counter[str] = field(default_factory=Counter)
+    """The largest `minimum`, `rows_per_input` and `fewest_sites` of any node."""
     unread: list[str] = field(default_factory=list)
     """The files beside the sites' that hold no table."""
     remote: bool = False
@@ -193,6 +200,11 @@ class RollCall:
         self._dealt_over = max(self._dealt_over, header["nodes"])
         roster.silent.pop(name, None)
         roster.declined |= header["declined"]
+        roster.exposed |= header["exposed"]
+        roster.small += header["small"]
+        roster.limits |= Counter(
+            {x: header[x] for x in ("minimum", "rows_per_input", "fewest_sites")}
+        )
         roster.emptied |= header["emptied"]
         if "keys" in header:
             roster.keys |= dict.fromkeys(header["profiles"], header["keys"])

@@ -23,6 +23,7 @@ from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.implied import person_column
 from server_app.startup.roll_call import RollCall, Roster
+from server_app.startup.securing import secured
 from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine import Job
 from strategies.engine.federation import Federation
@@ -47,7 +48,7 @@ def find_sites(
 ) -> tuple[Settings, Roster, Journal]:
     """Make the roll call, and open any checkpoint.
 
-    The settings are returned too, since a site's owner may demand secure sums, and the files may
+    The settings are returned too, since a site may need secure sums, and the files may
     show whose rows are whose.
     """
     # Flower drops some mistyped overrides silently, so show what is in force.
@@ -58,7 +59,11 @@ def find_sites(
     pin_nodes_to_workers(grid)
     retry_pulls_sooner()
     more = private_agreement.for_the_roll_call(settings) if settings.privacy.private else {}
-    roster = RollCall(grid, settings, earlier, more).call()
+
+    def call(settings: Settings) -> Roster:
+        return RollCall(grid, settings, earlier, more).call()
+
+    roster = call(settings)
     if roster.demanding:
         news = f"The owner of {listing(sorted(roster.demanding), 4)} demands secure sums."
         log.info("%s", news)
@@ -66,7 +71,7 @@ def find_sites(
             choose_methods(settings := settings.varied({"privacy.sums": "secure"}))
         except FedkinError as error:
             raise FedkinError(f"{news} {error}") from None
-        roster = RollCall(grid, settings, earlier, more).call()
+        roster = call(settings)
     person = person_column(settings, roster.profiles)
     # A run that began without a person goes on without one.
     if person and journal.identity.get("data.person", person):
@@ -76,11 +81,10 @@ def find_sites(
         )
         journal.warn(news)
         try:
-            roster = RollCall(
-                grid, settings := settings.varied({"data.person": person}), earlier, more
-            ).call()
+            roster = call(settings := settings.varied({"data.person": person}))
         except FedkinError as error:
             raise FedkinError(f"{news} {error}") from None
+    settings, roster = secured(settings, roster, journal, call)
     if roster.profiles:
         log.info("%s", "\n".join(data_overview.of_sites(roster.profiles)))
     tables = {site: profile.digest for site, profile in roster.profiles.items()}
@@ -100,7 +104,7 @@ def find_sites(
 def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> Session:
     """Agree on the columns with the sites that answered the roll call."""
     digests = {site: x.digest for site, x in roster.profiles.items() if roster.remote}
-    withholding = tuple(sorted(roster.withholding))
+    withholding = tuple(sorted({*roster.withholding}))
     federation = Federation(
         roster.nodes,
         journal,
@@ -109,6 +113,8 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         withholding,
         keys=roster.keys,
         departed=tuple(roster.departed),
+        least=roster.limits["minimum"] or 1,
+        rows_per_input=roster.limits["rows_per_input"],
     )
     federation.warn(*survey_warnings.on_declined(roster.declined, len(roster.profiles)))
     for site, why in roster.silent.items():

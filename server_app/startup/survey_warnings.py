@@ -24,10 +24,32 @@ def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
     site, why = min(declined.items())
     message = f"{listing(sorted(declined), 4)} declined to take part. For {site!r}, {why}."
     if not others:
-        if why.endswith("node's minimum"):
+        if why.startswith("it has fewer than"):
             message += " Add rows, or ask the sites' owners to lower min-rows."
         raise FedkinError(message)
     yield message
+
+
+def on_sitting_out(sites: dict[str, str], others: int) -> Iterator[str]:
+    """Warn of the sites whose replies would show too much, or stop if there are no others."""
+    if not sites:
+        return
+    site, why = min(sites.items())
+    message = (
+        f"This method needs each site's own replies. Those of {listing(sorted(sites), 4)} would "
+        f"describe fewer people than the minimum allows. At {site!r}, {why}."
+    )
+    if not others:
+        raise FedkinError(
+            f"{message} Use fewer inputs, merge rare classes, or choose a method that works on "
+            "secure sums, such as mixed or fedavg. Owners can also lower min-rows or "
+            "rows-per-input."
+        )
+    yield (
+        f"{message} Such a site sits out, and can get its model with `fedkin personalise`. If it "
+        "does so for having few events, the other sites are not typical, and their models may "
+        "misjudge the risk elsewhere. `fedkin compare` and `fedkin study` keep all sites."
+    )
 
 
 def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iterator[str]:
@@ -53,15 +75,14 @@ def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iter
                 )
 
 
-def on_masked(surveys: Mapping[str, Survey], secure: bool) -> Iterator[str]:
-    """Warn of the columns in which a node's minimum has blanked values."""
+def on_masked(surveys: Mapping[str, Survey]) -> Iterator[str]:
+    """Warn of the columns in which a node's minimum has masked values."""
     if sites := [site for site, survey in surveys.items() if survey.masked]:
         columns = sorted({name for site in sites for name in surveys[site].masked})
-        effects = "Effects keep" if secure else "With privacy.sums=secure, effects would keep"
         yield (
-            f"At {listing(sites, 4)}, values of {listing(columns, 4)} that are rarer than "
-            f"the node's minimum count as missing. {effects} those that are common at some site. "
-            "Merge rare values in the files to keep them all."
+            f"At {listing(sites, 4)}, the predictor takes values of {listing(columns, 4)} that are "
+            "rarer than the minimum for missing, or for the commonest. Merge rare values in the "
+            "files to keep them."
         )
 
 

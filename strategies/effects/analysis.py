@@ -10,6 +10,7 @@ from base.arrays import Array, Json
 from data.schema.products import Product
 from strategies.effects import notes
 from strategies.effects.maths import mixed, pooled
+from strategies.effects.on_sums import OnSums
 from strategies.effects.table import Effect, Line, SampleSize, Spline, Test, contrasts_in, figures
 from strategies.engine import Job, Replies, State
 from strategies.linear import newton
@@ -25,6 +26,7 @@ _FEW = 4
 #: The variance of a new site's intercept in a study, relative to the dispersion. It hardly shrinks.
 _FREE = 1e6
 _CURVE_POINTS = 41
+_UNCONVERGED = "The estimates did not converge, and have no intervals. Raise `rounds`."
 
 
 class Measured(NamedTuple):
@@ -160,7 +162,7 @@ class Analysis:
                 "The same run without model.ridge gives intervals."
             )
         if self._measured.state.info["change"] > newton.NEAR and not self.separated:
-            return "The estimates did not converge, and have no intervals. Raise `rounds`."
+            return _UNCONVERGED
         return ""
 
     def _among(self, mask: Array) -> list[Line]:
@@ -212,15 +214,61 @@ class StratifiedAnalysis(Analysis):
         )
 
 
-class MixedAnalysis(Analysis):
+class _OfTheMixedModel(Analysis):
+    def effects(self) -> list[Effect]:
+        few = self._estimable & (np.asarray(self._common().freedom) < _FEW)
+        if varied := [line for line in self._among(few) if line.term.column]:
+            sites = round(float(self._measured.scores.sums["sites"]))
+            self.warnings.append(notes.on_few_sites(varied, sites))
+        return super().effects()
+
+    def tests(self) -> Iterator[Test]:
+        """Yield none: a Wald test would take the variances between sites for known."""
+        yield from ()
+
+
+class SummedMixedAnalysis(_OfTheMixedModel):
+    """The mean of the sites' effects and their spread, under secure sums.
+
+    What is `measured` is the pooled fit, in which the same terms have an estimate.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        measured: Measured,
+        lines: list[Line],
+        sizes: dict[str, SampleSize],
+        found: OnSums,
+    ) -> None:
+        self._found = found
+        super().__init__(job, measured, lines, sizes)
+        self.solution = found.solution
+
+    def effects(self) -> list[Effect]:
+        effects = super().effects()
+        for effect, line in zip(effects, self._lines, strict=True):
+            if effect.low is not None and (variance := self._found.variances @ line.contrast**2):
+                effect.between_sites = float(variance**0.5)
+        return effects
+
+    def _why_no_intervals(self) -> str:
+        converged = self._found.solution.converged or self.separated
+        return super()._why_no_intervals() or ("" if converged else _UNCONVERGED)
+
+    def _common(self) -> pooled.Estimates:
+        return self._found.estimates
+
+    def _infer(self, absorbed: int = 0) -> pooled.Normal:
+        return self._found.normal
+
+
+class MixedAnalysis(_OfTheMixedModel):
     """The mean of the sites' effects, their spread, and the model's prediction of each."""
 
     def effects(self) -> list[Effect]:
         effects, job = super().effects(), self._job
         present = np.flatnonzero(self._measured.summary.sites.rows).tolist()
-        few = self._estimable & (np.asarray(self._common().freedom) < _FEW)
-        if varied := [line for line in self._among(few) if line.term.column]:
-            self.warnings.append(notes.on_few_sites(varied, len(present)))
         for at in np.flatnonzero(self._estimable).tolist():
             line = self._lines[at]
             if found := self._inference.by_site(line.contrast):
@@ -229,10 +277,6 @@ class MixedAnalysis(Analysis):
                 each = [*figures(found[0], line.shift, tested=False)]
                 effects += [self._effect(line, each[x] | {"site": job.sites[x]}) for x in present]
         return effects
-
-    def tests(self) -> Iterator[Test]:
-        """Yield none: a Wald test would take the variances between sites for known."""
-        yield from ()
 
     def _common(self) -> pooled.Estimates:
         return self._inference.common(self._contrasts)
@@ -248,11 +292,11 @@ class MixedAnalysis(Analysis):
         )
         found = newton.fit_mixed(job, summary, exact=True)
         if self._meat is not None and not job.model.ridge:
-            # The residuals are too small by the degrees of freedom that the fit has used.
-            people, statistics = self._sizes[""].people, found.statistics
-            used = min(statistics.freedom.sum() + statistics.common_freedom, people / 2)
-            meat = self._meat * people / (people - used)
-            sites = mixed.standardised(sites, basis.coordinates(point.models(fitted)), meat, people)
+            people = self._sizes[""].people
+            effect = mixed.design_effect(
+                sites.sum(), mixed.corrected(self._meat, found, people), people
+            )
+            sites = mixed.standardised(sites, basis.coordinates(point.models(fitted)), **effect)
             whole, dispersed = np.arange(job.model.size), False
             summary = Summary.of(sites.sum(), sites, whole, basis.matrix).within(varying)
             model = MixedModel(summary, specification(job)._replace(dispersed=False))

@@ -11,10 +11,17 @@ from data.schema.targets import Classes, event_of
 from strategies.describe.server import Cohort
 from strategies.describe.table import Description
 from strategies.effects import notes
-from strategies.effects.analysis import Analysis, Measured, MixedAnalysis, StratifiedAnalysis
+from strategies.effects.analysis import (
+    Analysis,
+    Measured,
+    MixedAnalysis,
+    StratifiedAnalysis,
+    SummedMixedAnalysis,
+)
 from strategies.effects.forests import forests_of
+from strategies.effects.on_sums import mixed_on_sums
 from strategies.effects.site import SIZES, count_rows, measure_scores
-from strategies.effects.table import Effects, Forest, Line, SampleSize, lines_of
+from strategies.effects.table import Effects, Forest, Line, SampleSize, contrasts_in, lines_of
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.lanes import schedule
 from strategies.linear import newton
@@ -65,8 +72,10 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
         plans["cohort"] = Cohort(job, fitted=True).plan()
     elif model == "pooled" and several and job.model.family.has_intercept:
         plans["adjusted"] = _fit(job, phase, hazards=False)
+    on_sums = model == "mixed" and job.settings.privacy.secure
     if model != "study":
-        phase = newton.phase_for(job, varying_weights(job) if model == "mixed" else _NOTHING, None)
+        apart = model == "mixed" and not on_sums
+        phase = newton.phase_for(job, varying_weights(job) if apart else _NOTHING, None)
     plans[model] = _fit(
         job, phase, hazards=model == "study" and job.schema.target.task == "survival"
     )
@@ -74,7 +83,13 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
 
     sizes, missing, lines, forests = found["count"]
     kind = {"pooled": Analysis, "mixed": MixedAnalysis, "study": StratifiedAnalysis}[model]
-    analysis = kind(job, found[model], lines, sizes)
+    if on_sums:
+        state, summary, *_ = found[model]
+        contrasts, scoring = contrasts_in(lines, job.model.size), _scoring(job, False, False)
+        summed = yield from mixed_on_sums(job, state, summary, contrasts, sizes[""].people, scoring)
+        analysis: Analysis = SummedMixedAnalysis(job, found[model], lines, sizes, summed)
+    else:
+        analysis = kind(job, found[model], lines, sizes)
     effects = Effects(
         strategy=model,
         ratio=job.model.family.ratio,
@@ -151,11 +166,7 @@ def _fit(job: Job, phase: newton.Newton, hazards: bool) -> Plan[Measured]:
     whole = np.arange(job.model.size if len(phase.varying) else 0)
     point = Point(state["common"], (points - state["common"])[:, whole])
     losses = newton.summary_request(job, point, whole, newton.WHOLE, np.inf, basis)
-    options: Json = {"robust": _is_robust(job), "stratified": stratified, "hazards": hazards}
-    options |= {
-        "apart": stratified and not job.settings.privacy.secure,
-        "outputs": job.model.columns,
-    }
+    options = _scoring(job, stratified, hazards)
     requests = (
         replace(losses, options=losses.options | {"stratified": stratified}),
         Request(measure_scores, **newton.offered(point, whole, basis), options=options),
@@ -164,3 +175,10 @@ def _fit(job: Job, phase: newton.Newton, hazards: bool) -> Plan[Measured]:
     arrays = state.arrays | newton.received(job, summaries, whole)
     summary, sites = newton.summary_of(arrays, whole).sum(), newton.quadratics_in(arrays).sum()
     return Measured(state, summary, sites, scores)
+
+
+def _scoring(job: Job, stratified: bool, hazards: bool) -> Json:
+    """Return the options of `measure_scores`."""
+    apart = stratified and not job.settings.privacy.secure
+    options = {"robust": _is_robust(job), "stratified": stratified, "hazards": hazards}
+    return options | {"apart": apart, "outputs": job.model.columns}

@@ -7,13 +7,19 @@ from data.schema.people import head_count
 from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.families.cox import time_interaction
+from models.linear.deviation import conditional_mode
+from strategies.effects.maths import mixed
 from strategies.effects.maths.alone import own_estimates
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag
+from strategies.linear.basis import Basis
 from strategies.linear.model import linear
 from strategies.linear.site import (
+    MARGINAL,
+    MARGINAL_SUMS,
     POINT,
     design,
+    eliminated,
     expand,
     following,
     terms_at,
@@ -55,8 +61,9 @@ def _events(job: Job, rows: Rows) -> float:
     "effects.measure_scores",
     POINT
     | Inputs(
+        "precisions?[varying]",
         options=dict.fromkeys(("apart", "robust", "stratified", "hazards"), Flag)
-        | {"outputs": Count}
+        | {"outputs": Count},
     ),
     own="intercepts[outputs] if apart, curvature if apart",
     sums="""sites, total_intercepts[outputs], total_curvature,
@@ -71,6 +78,8 @@ def measure_scores(job: Job, site: Site, given: Given) -> Part:
     """
     model, rows, basis = linear(job), site.fitting, given.get("basis")
     weights, change = weights_of(given), np.eye(model.size)
+    if "precisions" in given:  # the server does not know the site's deviation
+        weights[given["varying"]] += conditional_mode(model, rows, weights, given["precisions"])[0]
     if given["stratified"]:
         weights = with_own_intercepts(model, weights, rows)
     terms, intercepts = terms_at(model, weights, rows), weights[-model.columns :]
@@ -91,6 +100,37 @@ def measure_scores(job: Job, site: Site, given: Given) -> Part:
             design(model, rows, basis), *terms
         )
     return Part({"intercepts": intercepts, "curvature": curvature} if given["apart"] else {}, sums)
+
+
+@declare(
+    "effects.marginalise",
+    MARGINAL
+    | Inputs(
+        """fitted[parameters], fitted_precisions[varying], root[parameters, rank],
+        back[parameters, rank], effect[rank, rank]"""
+    ),
+    sums=MARGINAL_SUMS,
+)
+def marginalise_robustly(job: Job, site: Site, given: Given) -> Part:
+    """Reveals what `summaries.marginalise` does, of the site's loss as robust errors rescale it."""
+    model, rows, varying, weights = (
+        linear(job),
+        site.fitting,
+        given["varying"],
+        given["fitted"].copy(),
+    )
+    weights[varying] += conditional_mode(model, rows, weights, given["fitted_precisions"])[0]
+    basis = Basis.of(given.get("basis"), model.size)
+    loss = expand(model, weights, rows, np.inf, given.get("basis"))[0]
+    point = basis.coordinates(weights)
+    loss = mixed.standardised(loss, point, given["root"], given["back"], given["effect"])
+    axes, common = basis.inverse[:, varying], basis.coordinates(given["common"])
+    covariance = np.linalg.inv(axes.T @ loss.hessian @ axes + np.diag(given["precisions"]))
+    deviation = -covariance @ (loss.gradients(common) @ axes)
+    # The server's tolerances are shares of the loss, which must therefore be about its usual size.
+    value = loss.at(common + axes @ deviation) - loss.at(point) + len(rows)
+    sums = {"loss": value, "misfit": value, "curvatures": basis.diagonal(loss.hessian)}
+    return Part(sums=sums | eliminated(loss, deviation, covariance, given))
 
 
 @declare(

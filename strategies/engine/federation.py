@@ -57,7 +57,7 @@ class Federation:
     digests: Mapping[str, str] = field(default_factory=dict)
     """Each table's hash at the roll call, for nodes whose file may change."""
     withholding: tuple[str, ...] = ()
-    """The sites whose owners forbid summaries."""
+    """The sites that send no summaries, for their owners' sake or their minimum's."""
     remedy: str = ""
     """What to do about absent sites, if it is not to resume once they are back."""
     muted: bool = False
@@ -66,6 +66,9 @@ class Federation:
     """For secure sums, what each site's node has announced."""
     departed: tuple[str, ...] = ()
     """The sites that a resumed run goes on without. They count as asked, and never answer."""
+    least: int = 1
+    rows_per_input: int = 0
+    """These two are the owners' strictest limits. They apply to the totals of secure sums."""
 
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, StrictStr, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, StrictStr, TypeAdapter
 
 from base.arrays import Array, Json, is_finite
 from base.errors import FedkinError
@@ -55,6 +55,8 @@ class Announcement(BaseModel, frozen=True):
 
     key: Annotated[StrictStr, Field(pattern=r"^[0-9a-f]{64}$")]
     signature: Annotated[StrictStr, Field(pattern=r"^([0-9a-f]{2})*$")]
+    small: StrictBool = False
+    """Whether its site has too few rows to hide another's part. The signature covers this."""
 
 
 class _RollCall(BaseModel):

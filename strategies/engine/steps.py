@@ -39,7 +39,7 @@ _HOMES = {
     "rivals": "rivals.site",
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
-    "summed": "privacy.summed.site",
+    "summed": "privacy.summed.site privacy.summed.counting",
     "summaries": "linear.site",
     "trees": "trees.site",
 }

@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from strategies.engine import Job, Plan, Request, State, ask
+from strategies.engine.steps import Step
 from strategies.linear import newton, reml
 from strategies.linear.basis import Basis
 from strategies.linear.lbfgs import InverseHessian
@@ -42,6 +43,8 @@ class Solution(NamedTuple):
     dispersion: float
     rounds: int
     converged: bool
+    covariance: Array | None = None
+    """That of the common weights, relative to the dispersion, if they were fitted on sums."""
 
     @classmethod
     def of(cls, state: State) -> Self:
@@ -67,6 +70,11 @@ class _Evaluation(NamedTuple):
 class MarginalFit:
     """With nothing `varying`, it is the pooled fit."""
 
+    estimate: reml.Estimate
+    """What the plan has found."""
+    sums: dict[str, Array]
+    """The sites' totals there."""
+
     def __init__(self, job: Job, varying: Array, path: Path) -> None:
         self._job, self._varying, self._hessians = job, varying, path >= Path.SUMS
         self._spec, self._sites = specification(job), max(job.schema.sites, 1)
@@ -76,10 +84,31 @@ class MarginalFit:
         self._prior = first_prior(job, variances, job.schema.rows)
         self._matrix: Array | None = None
         self._basis = Basis.of(None, job.model.size if self._hessians else 0)
-        self._covariance = 0 * self._basis.matrix
+        self._covariance, self._first = 0 * self._basis.matrix, job.initial_weights()
+        self._site_step, self._shared, self._bases = marginalise, dict[str, Array](), newton.BASES
         self._inverse = InverseHessian(_MEMORY)
         self._dispersion, self._null_misfit = 1.0, 0.0
         self._rounds, self._most = 0, job.settings.rounds_or(ROUNDS)
+
+    def after(self, common: Array, matrix: Array | None) -> Self:
+        """Start from these weights, and keep the basis that has this matrix."""
+        self._first, self._matrix, self._bases = common, matrix, 0
+        self._basis = Basis.of(matrix, len(common))
+        return self
+
+    def on(self, step: Step, shared: dict[str, Array]) -> Self:
+        """Fit other losses, which have no dispersion. The `step` sends what `marginalise` does."""
+        self._site_step, self._shared, self._spec = (
+            step,
+            shared,
+            self._spec._replace(dispersed=False),
+        )
+        return self
+
+    def between(self, directions: Array) -> Plan[Array]:
+        """After the fit, sum the squares of how far the deviations follow each direction."""
+        self._shared = self._shared | {"directions": directions}
+        return (yield from self._evaluate(self.estimate.point.common)).sums["between"]
 
     def plan(self) -> Plan[Solution]:
         at = yield from self._start()
@@ -90,7 +119,12 @@ class MarginalFit:
             at, settled = yield from self._estimate_variances(at)
         at = yield from self._minimise(at, _CONVERGED, self._most)
         converged = settled and bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
-        return Solution(at.point, self._prior.variances, self._dispersion, self._rounds, converged)
+        self.sums, variances, matrix = at.sums, self._prior.variances, self._basis.matrix
+        self.estimate = reml.Estimate(
+            at.point, self._statistics(at), self._prior, self._dispersion, converged
+        )
+        covariance = matrix @ self._covariance @ matrix.T if self._hessians else None
+        return Solution(at.point, variances, self._dispersion, self._rounds, converged, covariance)
 
     def _estimate_variances(self, at: _Evaluation) -> Plan[tuple[_Evaluation, bool]]:
         """Update the variances and the common weights in turn. Say whether they converged."""
@@ -109,8 +143,8 @@ class MarginalFit:
 
     def _start(self) -> Plan[_Evaluation]:
         """Settle the basis and the first variances, which depend on the inputs' scales."""
-        at = yield from self._evaluate(start := self._job.initial_weights())
-        while self._hessians and self._rounds <= newton.BASES:
+        at = yield from self._evaluate(start := self._first)
+        while self._hessians and self._rounds <= self._bases:
             if (matrix := better_basis(self._job, self._basis, at.sums["plain_hessian"])) is None:
                 break
             self._matrix, self._basis = matrix, Basis.of(matrix, len(start))
@@ -131,9 +165,12 @@ class MarginalFit:
         if self._matrix is not None:
             shared["basis"] = self._matrix
         apart = len(self._varying) > 0 and not job.settings.privacy.secure
-        options = {"apart": apart, "hessians": self._hessians}
+        options: Json = {"apart": apart, "hessians": self._hessians}
+        if "directions" in self._shared:
+            options["contrasts"] = len(self._shared["directions"])
         # A sum that lacks a site is of another objective, which would mislead the line search.
-        replies = yield from ask(job, Request(marginalise, shared, {}, options, attendance="all"))
+        request = Request(self._site_step, shared | self._shared, {}, options, attendance="all")
+        replies = yield from ask(job, request)
         self._rounds += 1
         sums, penalties = replies.sums, ridge * self._spec.penalised
         objective = sums["loss"] + sums["squares"] @ (0.5 / variances) + penalties @ common**2

@@ -27,7 +27,7 @@ def choose_path(federation: Federation, job: Job) -> Path:
         return Path.GRADIENTS
     if forbidding := [site for site in federation.withholding if site in job.sites]:
         federation.warn(
-            f"The owner of {listing(forbidding, 4)} forbids summaries, so the run takes the "
+            f"The limits of {listing(forbidding, 4)} forbid summaries, so the run takes the "
             "slower path, which needs many more exchanges."
         )
         return Path.GRADIENTS

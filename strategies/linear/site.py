@@ -11,11 +11,11 @@ from models.families.base import RowWise
 from models.linear.deviation import conditional_mode
 from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Inputs, Job, Part, declare
-from strategies.engine.inputs import Flag, Limit
+from strategies.engine.inputs import Count, Flag, Limit
 from strategies.linear.basis import Basis
 from strategies.linear.folds import FOLDS, in_folds
 from strategies.linear.model import linear
-from strategies.linear.quadratics import Quadratic
+from strategies.linear.quadratics import Point, Quadratic
 
 #: Rows are taken so many cells at a time, which bounds the memory.
 _CELLS = 2_000_000
@@ -178,25 +178,25 @@ def _counts(model: Linear, rows: Rows) -> Array:
     return np.bincount(rows.y.astype(int), minlength=model.classes)
 
 
-@declare(
-    "summaries.marginalise",
-    PRIOR
-    | Inputs(
-        "covariance?[parameters, parameters], basis?[parameters, parameters]",
-        options={"apart": Flag, "hessians": Flag},
-    ),
-    own="deviation[varying] if apart",
-    sums="""loss, misfit, gradient[parameters], curvatures[parameters], squares[varying],
-    freedom[varying], squared_freedom[varying], total_hessian[parameters, parameters] if hessians,
-    plain_hessian[parameters, parameters] if hessians""",
+#: What `eliminated` takes and sends.
+MARGINAL = PRIOR | Inputs(
+    """covariance?[parameters, parameters], basis?[parameters, parameters],
+    directions?[contrasts, parameters]""",
+    options={"apart": Flag, "hessians": Flag, "contrasts?": Count},
 )
+MARGINAL_SUMS = """loss, misfit, gradient[parameters], curvatures[parameters], squares[varying],
+    freedom[varying], squared_freedom[varying], total_hessian[parameters, parameters] if hessians,
+    plain_hessian[parameters, parameters] if hessians, between[contrasts, varying] if contrasts"""
+
+
+@declare("summaries.marginalise", MARGINAL, own="deviation[varying] if apart", sums=MARGINAL_SUMS)
 def marginalise(job: Job, site: Site, given: Given) -> Part:
     """Find the site's deviation from the common weights, and send the derivatives there.
 
     Reveals that deviation, unless the sums are secure or the strategy is `pooled`. And of all sites
     together: the loss, its gradient and the diagonal of its Hessian; the deviations' squares and
     degrees of freedom; and unless summaries are forbidden, the Hessian in the common weights, with
-    the deviations fixed and with them following.
+    the deviations fixed and with them following. For effects, also how strongly they follow.
     """
     model, rows, family = linear(job), site.fitting, job.model.family
     weights, varying, precisions = given["common"].copy(), given["varying"], given["precisions"]
@@ -206,17 +206,31 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     gradient, curvatures = np.empty(model.size), np.empty(model.size)
     gradient[model.places] = (x.T @ family.gradient(*terms)).T
     curvatures[model.places] = ((x * x).T @ family.diagonal(*terms)).T
-    variances, sums = covariance.diagonal(), {}
-    if given["hessians"]:
-        basis = Basis.of(given.get("basis"), model.size)
-        loss = expand(model, weights, rows, np.inf, given.get("basis"))[0]
+    sums = {"loss": family.value(*terms), "misfit": family.misfit(*terms), "gradient": gradient}
+    loss = (
+        expand(model, weights, rows, np.inf, given.get("basis"))[0] if given["hessians"] else None
+    )
+    sums |= {"curvatures": curvatures} | eliminated(loss, deviation, covariance, given)
+    return Part({"deviation": deviation} if given["apart"] else {}, sums)
+
+
+def eliminated(
+    loss: Quadratic | None, deviation: Array, covariance: Array, given: Given
+) -> dict[str, Array]:
+    """Return what is left of a site's `loss` once its deviation follows the common weights.
+
+    The `covariance` is the deviation's, given those weights.
+    """
+    variances, varying, sums = covariance.diagonal(), given["varying"], {}
+    if loss:
+        basis = Basis.of(given.get("basis"), len(loss.gradient))
+        weights = Point(given["common"], deviation[None]).models(varying)[0]
         coupling = basis.inverse[:, varying].T @ loss.hessian
         gains = covariance @ coupling
         variances = variances + dots(gains @ given["covariance"], gains)
-        gradient = loss.gradients(basis.coordinates(weights))
         sums = {"plain_hessian": loss.hessian, "total_hessian": loss.hessian - coupling.T @ gains}
-    freedom = 1 - variances * precisions
-    sums |= {"loss": family.value(*terms), "misfit": family.misfit(*terms), "gradient": gradient}
-    sums |= {"curvatures": curvatures, "squares": deviation**2}
-    sums |= {"freedom": freedom, "squared_freedom": freedom**2}
-    return Part({"deviation": deviation} if given["apart"] else {}, sums)
+        sums["gradient"] = loss.gradients(basis.coordinates(weights))
+        if "directions" in given:
+            sums["between"] = np.square(given["directions"] @ gains.T)
+    freedom = 1 - variances * given["precisions"]
+    return sums | {"squares": deviation**2, "freedom": freedom, "squared_freedom": freedom**2}

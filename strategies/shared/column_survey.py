@@ -18,7 +18,7 @@ from data.schema.people import head_count
 from data.schema.splits import Use
 from data.schema.summaries import ValueCounts
 from data.schema.survey import Survey
-from data.schema.targets import Classes, Task, summarise_target
+from data.schema.targets import Task, summarise_target
 from data.schema.wild import bright_outlier, outliers
 from data.schema.words import words
 from data.settings import DataSettings
@@ -35,6 +35,7 @@ WITH_EFFECTS = "pooled", "mixed", "study"
 @declare(
     "column_survey.summarise",
     Inputs(
+        "common?[tables, buckets], filled?[filled]",
         options={
             "kinds": dict[str, Kind],
             "task": Literal["auto"] | Task,
@@ -43,7 +44,7 @@ WITH_EFFECTS = "pooled", "mixed", "study"
             "size?": Count,
             "cells?": Count,
             "width?": Count,
-        }
+        },
     ),
     note="""declined, rows, people, weight, excluded.*, twins, masked, outliers.*,
     columns.*.moments, columns.*.levels, columns.*.order, target.order,
@@ -162,30 +163,6 @@ def _twins(table: Table, kinds: Json) -> bool | None:
 
 
 @declare(
-    "column_survey.count_classes",
-    Inputs(options={"target": Classes, "labels?": Count}),
-    note="declined, counts",
-    sums="counts[labels] if labels",
-)
-def count_classes(job: Job, site: Site, given: Given) -> Part:
-    """Only a site that has withheld a rare class's name is asked. Another site may have named it.
-
-    Reveals the fitted rows of each agreed class; or that the site has a further one, and declines.
-    """
-    target, table = given["target"], site.table
-    table = table.take(job.schema.split.uses(site.name, table) != Use.TEST)
-    y = target.encode(table.take(labelled(table, job.settings.data)))
-    if given.get("labels"):  # for a secure sum, with the further classes first
-        counts = np.bincount(y[y >= -1].astype(int) + 1, minlength=given["labels"])
-        return Part(sums={"counts": counts})
-    if (y < 0).any():
-        why = "it has a class that no site has enough of to name. Merge it, as with data.positive"
-        return Part(note={"declined": why})
-    counts = np.bincount(y[y >= 0].astype(int), minlength=len(target.labels))
-    return Part(note={"counts": counts.tolist()})
-
-
-@declare(
     "column_survey.embed",
     Inputs(options={"feature": Embedding, "width": Count}),
     sums="rows, total[width], squares[width]",
@@ -194,14 +171,15 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     """The site encodes all its rows, so that a bad one shows now and the cache has them all.
 
     Reveals the number of training rows that have the text or image, and the sum of their features
-    and of the squares; or zeros, if they are fewer than the node's minimum.
+    and of the squares; or zeros, if they are fewer than the node's minimum and the sums are plain.
     """
     feature, split = given["feature"], job.schema.split
     table, x = site.table.renamed([feature.name]), np.zeros((0, feature.width))
     if feature.name in table.columns:
         values = feature.raw(table)
         kept = (split.uses(site.name, table) == Use.TRAIN) & ~np.isnan(values[:, 0])
-        if site.name not in job.held_out and head_count(site.people[kept]) >= site.least:
+        enough = job.settings.privacy.secure or head_count(site.people[kept]) >= site.least
+        if site.name not in job.held_out and enough:
             x = values[kept]
     sums = {"total": x.sum(axis=0), "squares": (x**2).sum(axis=0)}
     return Part(sums=sums | {"rows": np.array(float(len(x)))})

@@ -7,6 +7,7 @@ import scipy
 
 from base.arrays import Array, dots, squares
 from strategies.effects.maths.pooled import LEVEL, Estimates, Normal
+from strategies.linear.basis import Basis
 from strategies.linear.quadratics import Quadratic, Summary
 from strategies.linear.reml import Estimate
 
@@ -25,23 +26,36 @@ class Spread(NamedTuple):
     heterogeneity_p: float
 
 
-def standardised(sites: Quadratic, points: Array, meat: Array, units: int) -> Quadratic:
-    """Rescale the sites' losses so that each gradient's covariance is its Hessian.
-
-    That is the Godambe information, with one design effect for all sites: a small one could not
-    estimate its own. `meat` is the summed covariance at the `points`, from so many `units`.
+def design_effect(total: Quadratic, meat: Array, units: int) -> dict[str, Array]:
+    """Return the arguments of `standardised`. `meat` is the summed covariance of the gradients,
+    from so many `units`. There is one for all sites: a small one could not estimate its own.
     """
-    total = sites.sum()
     root = total.directions()[0]
     back, effect, rank = total.hessian @ root, root.T @ meat @ root, root.shape[1]
     # Few units would leave it singular.
     effect = (units * effect + (np.trace(effect) or 1) * np.eye(rank)) / (units + rank)
+    return {"root": root, "back": back, "effect": effect}
+
+
+def standardised(
+    sites: Quadratic, points: Array, root: Array, back: Array, effect: Array
+) -> Quadratic:
+    """Rescale the sites' losses so that the gradients at their `points` vary as the Hessians say.
+
+    That is the Godambe information.
+    """
     whitened = root.T @ sites.hessian @ root
     halves = back @ _power(whitened, 0.5)
     scores = np.matvec(_power(whitened, -0.5), sites.gradients(points) @ root)
     hessians = (weighed := halves @ np.linalg.inv(effect)) @ halves.mT
     gradients = np.matvec(weighed, scores) - np.matvec(hessians, points)
-    return Quadratic(np.zeros(len(points)), gradients, hessians, sites.rows)
+    return Quadratic(0 * sites.value, gradients, hessians, sites.rows)
+
+
+def corrected(meat: Array, found: Estimate, people: int) -> Array:
+    """Allow for the residuals being too small by the degrees of freedom that the fit has used."""
+    used = min(found.statistics.freedom.sum() + found.statistics.common_freedom, people / 2)
+    return np.asarray(meat * people / (people - used))
 
 
 def varying_within(summary: Summary, places: Array) -> Array:
@@ -53,42 +67,61 @@ def varying_within(summary: Summary, places: Array) -> Array:
     return np.setdiff1d(summary.varying, places[:, :-1][:, constant])
 
 
-class Inference:
-    """The mixed model's estimates, with the deviations integrated out."""
+class Common:
+    """The mixed model's common effects, with the deviations integrated out. They need only sums."""
 
-    def __init__(self, summary: Summary, found: Estimate, dispersed: bool) -> None:
-        self._varying, self._basis, self._found = summary.varying, summary.basis, found
+    def __init__(
+        self, total: Quadratic, hessian: Array, basis: Basis, found: Estimate, dispersed: bool
+    ) -> None:
+        """`hessian` is what is left of the `total`'s once the deviations follow."""
+        self._basis, self._found = basis, found
         self._dispersion, self._variances = found.dispersion, found.prior.variances
-        self._inverses = np.linalg.inv(summary.deviation_hessians + np.diag(1 / self._variances))
-        self._gains = self._inverses @ summary.sites.hessian
-        hessian = summary.total.hessian - (summary.sites.hessian.mT @ self._gains).sum(axis=0)
         # In the directions of the plain Hessian, which rounding blurs less.
-        root = summary.total.directions()[0]
+        root = total.directions()[0]
         self._root = root @ _power(root.T @ hessian @ root, -0.5, 1e-15)
-        left = summary.total.rows - found.statistics.freedom.sum() - found.statistics.common_freedom
+        left = total.rows - found.statistics.freedom.sum() - found.statistics.common_freedom
         self.normal = Normal(
-            summary.basis.coordinates(found.point.common),
+            basis.coordinates(found.point.common),
             self._dispersion * self._root @ self._root.T,
             max(float(left), 1) if dispersed else np.inf,
         )
 
-    def common(self, contrasts: Array) -> Estimates:
+    def directions(self, contrasts: Array) -> Array:
+        """Return the common weights' covariance with each contrast, relative to the dispersion."""
+        return np.asarray(contrasts @ self._root @ self._root.T)
+
+    def estimates(self, contrasts: Array, following: Array) -> Estimates:
         """Return the common effects, for contrasts in the basis, with the errors that lme4 gives.
+
+        `following` sums the squares of how far the deviations follow each of the `directions`.
 
         Student's degrees of freedom are Welch and Satterthwaite's. An estimate's variance has a
         part from each variance between sites, which rests on that one's effective degrees of
         freedom. So a term that does not vary gets Wald's interval, and one whose variation between
         k sites outweighs all else gets t on k - 1.
         """
-        whitened = contrasts @ self._root
-        variances = squares(whitened)
-        between = np.square(self._gains @ (self._root @ whitened.T)).sum(axis=0).T / self._variances
+        variances, between = squares(contrasts @ self._root), following / self._variances
         within = np.maximum(variances - between.sum(axis=1), 0)
         doubt = np.square(between) @ (1 / np.maximum(self._found.statistics.freedom, 1e-6))
         freedom = variances**2 / (
             doubt + within**2 / self.normal.freedom + 1e-12 * variances**2 + 1e-300
         )
         return self.normal.of(contrasts)._replace(freedom=np.maximum(freedom, 1))
+
+
+class Inference(Common):
+    """The common effects and each site's, from the sites' own summaries."""
+
+    def __init__(self, summary: Summary, found: Estimate, dispersed: bool) -> None:
+        self._varying, precisions = summary.varying, np.diag(1 / found.prior.variances)
+        self._inverses = np.linalg.inv(summary.deviation_hessians + precisions)
+        self._gains = self._inverses @ summary.sites.hessian
+        hessian = summary.total.hessian - (summary.sites.hessian.mT @ self._gains).sum(axis=0)
+        super().__init__(summary.total, hessian, summary.basis, found, dispersed)
+
+    def common(self, contrasts: Array) -> Estimates:
+        following = np.square(self._gains @ self.directions(contrasts).T).sum(axis=0).T
+        return self.estimates(contrasts, following)
 
     def by_site(self, contrast: Array) -> tuple[Estimates, Spread] | None:
         """Return the best linear unbiased predictions; nothing if the contrast cannot vary."""

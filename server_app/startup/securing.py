@@ -1,0 +1,56 @@
+"""Going on under secure sums, where a site's own replies would describe too few people."""
+
+from collections.abc import Callable
+
+from base.errors import FedkinError, count, listing
+from server_app.startup.roll_call import Roster
+from strategies.engine.journal import Journal
+from strategies.registry import DESCRIBE, STUDY, choose_methods
+from strategies.settings import Settings
+
+_REMEDY = (
+    "Merge rare values with `recode` in site.toml, leave such columns out with data.ignore, or "
+    "hold fewer rows out."
+)
+
+
+def secured(
+    settings: Settings, roster: Roster, journal: Journal, call: Callable[[Settings], Roster]
+) -> tuple[Settings, Roster]:
+    """Return the settings and the roster with which to go on. `call` makes another roll call."""
+    if not roster.exposed:
+        return settings, roster
+    site, why = min(roster.exposed.items())
+    news = (
+        f"Plain replies from {listing(sorted(roster.exposed), 4)} would describe fewer people than "
+        f"the minimum allows. At {site!r}, {why}."
+    )
+    # Sites that are too small to answer at all can simply be left out.
+    answering = [site for site in roster.exposed if site in roster.profiles]
+    try:
+        choose_methods(secure := settings.varied({"privacy.sums": "secure"}))
+    except FedkinError as error:
+        if answering and settings.strategy in (DESCRIBE, STUDY):
+            raise FedkinError(f"{news} {error} {_REMEDY}") from None
+        roster.withholding += answering
+        return settings, roster
+    try:
+        again = call(secure)
+    except FedkinError as error:
+        raise FedkinError(f"{news} So the run needs secure sums. {error}") from None
+    sites, fewest = len(again.profiles) - len(again.small), again.limits["fewest_sites"]
+    if sites < fewest and not answering:
+        return settings, roster
+    if sites < fewest:
+        raise FedkinError(
+            f"{news} Secure sums would hide that, but they need {fewest} sites with enough rows, "
+            f"and the run has {count(sites, 'such site')}. {_REMEDY} Or add sites."
+        )
+    if journal.identity.get("privacy.sums") == "plain":  # an earlier release let it begin so
+        journal.clear()
+        journal.identity = {}
+    journal.warn(
+        f"{news} So the run uses secure sums. That changes no effect, but leaves out the figures "
+        "for single sites."
+    )
+    return secure, again
