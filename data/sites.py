@@ -23,6 +23,8 @@ T = TypeVar("T")
 #: A site without validation rows holds out this share of its training rows for a search. It is
 #: `data.validation`'s default.
 _VALIDATION_SHARE = 0.2
+#: What a site remembers that holds under any rules and bounds.
+_OF_THE_ROWS = "people", "uses", "folds", "gaps"
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,13 @@ class Site:
         key = schema.split, schema.rules
         views: dict[Any, Site] = self.remember("views", dict)
         if key not in views or views[key].schema != schema:
-            for old in [x for x in views if x[1] and schema.rules and x[1] != schema.rules]:
-                del views[old]  # rules grow in stages, and each stage's rows are large
-            views[key] = replace(self, schema=schema, _cache={})
+            for old in [x for x in views if x[1] and schema.rules][:-1]:
+                del views[old]  # two sets of rules may grow at once, and a stage's rows are large
+            same_rows = (
+                schema.split == self.schema.split and schema.features == self.schema.features
+            )
+            kept = {x: self._cache[x] for x in _OF_THE_ROWS if same_rows and x in self._cache}
+            views[key] = replace(self, schema=schema, _cache=kept)
         return views[key]
 
     def rows(self, *uses: Use) -> Rows:
@@ -174,10 +180,10 @@ class Site:
         return self.remember("missing", lambda: self.schema.missing(self.table, self.name))
 
     def masked(self, rows: Rows) -> Rows:
-        """Blank, in place, the rules that hold for fewer of these rows than the node's minimum."""
+        """Blank, in place, the rules that fewer of these rows have than the node's minimum."""
         if self.schema.rules and self.least > 1:
             rules = rows.x[:, self.schema.plain :]
-            rules[:, rules.sum(axis=0) < self.least_rows] = 0
+            rules[:, np.count_nonzero(rules, axis=0) < self.least_rows] = 0
         return rows
 
     @property

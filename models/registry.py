@@ -19,7 +19,7 @@ from models.settings import ModelSettings
 from models.torch.blueprint import Blueprint
 from models.torch.network import Network
 
-LINEAR = "linear", "trees"
+LINEAR = "linear", "trees", "blend"
 MOST_WEIGHTS = 500_000_000
 AnyModel: TypeAlias = Annotated[
     Linear | MLP | Network | Mixture | ClusterMap, Field(discriminator="name")
@@ -51,7 +51,7 @@ def build_model(
                 f"device={device} is for networks, and this run's model is linear. "
                 "Unset device, or set model.name."
             )
-        return Linear(inputs=schema.width, name="trees" if name == "trees" else "linear", **common)
+        return Linear.model_validate(common | {"inputs": schema.width, "name": name})
     if not settings.from_file and settings.hidden * schema.width > MOST_WEIGHTS:
         raise FedkinError(
             f"model.hidden={settings.hidden} on {schema.width:,} inputs is over the limit of "

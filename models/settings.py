@@ -11,10 +11,11 @@ InFile = Annotated[str, Field(pattern=r"^.+\.py:\w+$", title="FILE.py:function")
 
 
 class ModelSettings(Section):
-    name: Annotated[Literal["auto", "linear", "trees", "mlp", "cnn"] | InFile, PATH]
-    """`linear` is logistic for classes, and `trees` adds rules to its inputs. `auto` is `mlp` for
-    images and otherwise `linear`, or the better of that and `trees` under `strategy=auto`. A
-    function in a file of yours returns any torch module."""
+    name: Annotated[Literal["auto", "linear", "trees", "blend", "mlp", "cnn"] | InFile, PATH]
+    """`linear` is logistic for classes, and `trees` adds rules to its inputs. `blend`, for
+    `strategy=mixed`, averages linear, smooth and tree models. `auto` is `mlp` for images and
+    otherwise `linear`, or the better of that and `blend` under `strategy=auto`. A function in a
+    file of yours returns any torch module."""
     hidden: Annotated[int, Field(gt=0, le=100_000)]
     """The hidden units of `mlp` and `cnn`. Times the inputs, they may come to 500 million."""
     ridge: NonNegative | Auto

@@ -63,7 +63,7 @@ def effects_plan(
     federation, job = session.federation, session.job
     if (
         not session.agreement
-        or job.settings.model.name == "trees"
+        or job.settings.model.name in ("trees", "blend")
         or not isinstance(job.model, Linear)
     ):
         return None

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 from flwr.serverapp import Grid
 
 from base.arrays import Json
+from base.errors import count
+from base.logs import log
+from models.linear.model import Linear
 from server_app import analyses
 from server_app.own_module import suited
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
+from strategies.blend.server import BLEND, Blend, Blending
 from strategies.describe.table import Description
 from strategies.effects.server import Estimated, outcome_name
 from strategies.effects.table import Effects
@@ -17,6 +21,7 @@ from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
+from strategies.linear.bounds import bounds
 from strategies.linear.path import Path, choose_path
 from strategies.mixed.server import Mixed, Pooled, as_fit
 from strategies.registry import AUTO, DESCRIBE, STUDY, choose_methods
@@ -25,7 +30,7 @@ from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison
 from strategies.shared.method import Method, Outcome
-from strategies.trees.server import TREES, Grown, Growth
+from strategies.trees.server import TREES, Growth, Stage
 
 #: Their name in the history. A class of a user's cannot have it.
 EFFECTS = "(effects)"
@@ -62,33 +67,44 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     for kind in kinds.values():
         kind(federation, job).check()
     job, grown = with_rules(grid, federation, job)
-    selected, summaries = Selected.of([Candidate(candidates[0].name, {})]), None
-    if len(candidates) > 1 and choose_path(federation, job) == Path.SEARCH:
-        selection = SelectionOnSummaries(federation, job, grown)
-        selected, summaries, grown = (
-            selection.outcome_on(grid),
-            selection.summaries,
-            selection.grown,
-        )
-        kinds = ON_SUMMARIES | kinds
-        if CANDIDATES.keys() <= set(baselines):  # as in `compare`: every candidate is wanted
-            baselines = [*dict.fromkeys([*ON_SUMMARIES, *baselines])]
+    session, auto = session._replace(job=job), job.settings.strategy == AUTO
+    selected, summaries, found = Selected.of([Candidate(candidates[0].name, {})]), None, Json()
+    if job.settings.model.name == BLEND:
+        found[BLEND] = Blending(federation, job).outcome_on(grid)
     elif len(candidates) > 1:
-        selected = Selection(federation, job, data.rows).outcome_on(grid)
+        on_server, tried = _choose_search(federation, job)
+        kinds, every = tried | kinds, CANDIDATES.keys() <= set(baselines)
+        if every:  # as in `compare`: every candidate is wanted
+            baselines = [*dict.fromkeys([*tried, *baselines])]
+        if on_server:
+            # Whichever wins, `compare` has the mixed model's effects, which may take many rounds.
+            plan = analyses.effects_plan(grid, session, Mixed.name, alone=False) if every else None
+            selection = SelectionOnSummaries(
+                federation, job, grown, {EFFECTS: plan} if plan else {}
+            )
+            selected, summaries, found = (
+                selection.outcome_on(grid),
+                selection.summaries,
+                selection.found,
+            )
+        else:
+            selected = Selection(federation, job, data.rows, tried).outcome_on(grid)
 
-    auto, lead, methods = job.settings.strategy == AUTO, selected.strategy, dict[str, Method]()
+    lead, methods, blended = selected.strategy, dict[str, Method](), found.get(BLEND)
+    bounded = len(candidates) > 1 and job.settings.model.name == "auto"
+    limits = blended.job.schema.bounds if blended else bounds(job) if bounded else {}
     for name in dict.fromkeys([lead, *baselines]):
         chosen = selected.settings_of(name) | ({"strategy": lead} if auto else {})
-        change: Json = {"settings": chosen}
-        if grown and chosen.get("model.name", job.settings.model.name) == TREES:
-            change = {"settings": grown.best.ridge(kinds[name].pools) | chosen}
-            change["rules"] = grown.best.job.schema.rules
-        own = job.varied(change)
-        if summaries and name in ON_SUMMARIES and own.schema == job.schema:
+        if grown:
+            chosen = grown.ridge(kinds[name].pools) | chosen
+        own = job.varied({"settings": chosen, "bounds": limits})
+        if blended and own.settings.model.name == BLEND:
+            methods[name] = Blend(federation, blended.job.varied({"settings": chosen}), blended)
+        elif summaries and name in ON_SUMMARIES:
             methods[name] = kinds[name](federation, own, warm_start=summaries)
         else:
             methods[name] = kinds[name](federation, own)
-    outcomes, estimated = _carry_out(grid, session._replace(job=job), methods)
+    outcomes, estimated = _carry_out(grid, session, methods, found)
 
     compared = None
     shared = len(outcomes) > 1 and len(job.sites) > 1
@@ -107,25 +123,43 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     )
 
 
+def _choose_search(federation: Federation, job: Job) -> tuple[bool, dict[str, type[Method]]]:
+    """Return whether `auto` searches on summaries, and its candidates. Tell the user of both."""
+    if choose_path(federation, job, wide=True) == Path.SEARCH:
+        log.info("The methods are compared on summaries, which takes about 30 exchanges.")
+        return True, ON_SUMMARIES
+    tried, why = CANDIDATES, "mixed and pooled are left out, since the model is a network"
+    if isinstance(job.model, Linear):
+        why = "mixed and pooled are left out, since summaries are forbidden"
+        if job.settings.summaries and not set(federation.withholding) & set(job.sites):
+            size = f"{job.model.size:,} weights at {count(len(job.sites), 'site')}"
+            tried, why = ON_SUMMARIES, f"{size} are too many for summaries"
+    log.info(
+        "The methods are compared at the sites, which may take hundreds of exchanges: %s.", why
+    )
+    return False, tried
+
+
 def _carry_out(
-    grid: Grid, session: Session, methods: dict[str, Method]
+    grid: Grid, session: Session, methods: dict[str, Method], earlier: Json
 ) -> tuple[dict[str, Outcome], Estimated | None]:
     """Fit the methods, and estimate the effects of `pooled` or `mixed` if either is among them.
 
     Under `auto` they are always the mixed model's, so that the search has chosen nothing of them.
+    They may be among the `earlier` results of that search.
     """
     federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
     host = next((method for method in methods.values() if isinstance(method, Pooled)), None)
     plan = None
-    if host:
+    if host and EFFECTS not in earlier:
         model = Mixed.name if auto or isinstance(host, Mixed) else Pooled.name
         plan = analyses.effects_plan(grid, session, model, alone=not auto)
     if auto and (plan or len(methods) > 1) and not job.settings.curves:
         found = _SideBySide(federation, job, methods, {EFFECTS: plan} if plan else {}).outcome_on(
             grid
         )
-        return {name: found[name] for name in methods}, found.get(EFFECTS)
-    estimated = analyses.carry_out(grid, session, plan) if plan else None
+        return {name: found[name] for name in methods}, (earlier | found).get(EFFECTS)
+    estimated = analyses.carry_out(grid, session, plan) if plan else earlier.get(EFFECTS)
     if host and estimated:
         federation.warn(*estimated.effects.warnings)
         effects, settings = estimated.effects, job.settings
@@ -138,12 +172,12 @@ def _carry_out(
     return {name: method.outcome_on(grid) for name, method in methods.items()}, estimated
 
 
-def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:
+def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Stage | None]:
     """Grow the rules first, if the user has named that model."""
     if job.settings.model.name != TREES or job.schema.target.task == "clustering":
         return job, None
     grown = Growth(federation, job).outcome_on(grid)
-    if not (rules := grown.best.job.schema.rules):
+    if not (rules := grown.job.schema.rules):
         federation.warn(
             "No rule lowered the loss on validation rows, so the trees are a linear model."
         )

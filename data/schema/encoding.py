@@ -56,6 +56,8 @@ class Schema(BaseModel, frozen=True):
     mean_weight: PositiveFloat = 1
     wild: Annotated[dict[str, dict[str, Rescaling]], UNLESS_SET] = {}
     """The columns in which a site's values are rescaled and clipped. See `wild.py`."""
+    bounds: Annotated[dict[str, tuple[float, float]], UNLESS_SET] = {}
+    """The lowest and highest input of some numbers and dates. A value beyond is clipped."""
 
     def target_at(self, site: str) -> Target:
         """Return the target's encoding at a site."""
@@ -162,6 +164,8 @@ class Schema(BaseModel, frozen=True):
                 )
                 rescaled = np.clip((block - own.shifts) / own.scales, -limit, limit)
                 blocks.append(rescaled.astype(block.dtype))
+            elif term.name in self.bounds:
+                blocks.append(dense(term.encode(table, blocks)).clip(*self.bounds[term.name]))
             else:
                 blocks.append(term.encode(table, blocks))
         if any(term.needs_dense for term in terms):

@@ -47,9 +47,9 @@ def _why_none(result: Result) -> str:
         return (
             "The effects of mixed need each site's Hessian. With secure sums, run `fedkin study`."
         )
-    if model not in ("linear", "trees"):
+    if model not in ("linear", "trees", "blend"):
         why = "A network has no weight that is a column's effect, and so no valid interval."
-    elif model == "trees":
+    elif model != "linear":
         why = "The rules were chosen on the same rows, so an interval would not be valid."
     elif lead in ("pooled", "mixed"):
         return "Intervals need the sites' Hessians. Run again with summaries=true."

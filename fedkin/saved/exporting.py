@@ -36,7 +36,7 @@ def export(
     folder = new_folder(out)
     if (source / SOURCE).exists():
         shutil.copyfile(source / SOURCE, out / SOURCE)
-    needed = {x: getattr(schema, x) for x in ("features", "rules", "target", "weight")}
+    needed = {x: getattr(schema, x) for x in ("features", "rules", "bounds", "target", "weight")}
     for field in "absent", "wild":
         needed[field] = {name: x for name, x in getattr(schema, field).items() if name == site}
     if (rare := stored.description.rare) is None and not all(map(has_sign, schema.features)):

@@ -16,8 +16,8 @@ _IMPROVEMENT = 1e-4
 
 
 class Linear(Dense, frozen=True):
-    name: Literal["linear", "trees"] = "linear"
-    """`trees` has rules among its inputs."""
+    name: Literal["linear", "trees", "blend"] = "linear"
+    """`trees` and `blend` have rules among its inputs."""
 
     dtype = np.float64
 

@@ -39,7 +39,7 @@ _CANDIDATES = {
     "gtv": "a {} for each site, pulled towards those of similar sites",
     "local": "a separate {} for each site",
 }
-_MODELS = {"linear": "linear model", "trees": "model of tree rules"}
+_MODELS = {"linear": "linear model", "trees": "model of tree rules", "blend": "blended model"}
 
 
 def verdict(result: Result) -> list[str]:

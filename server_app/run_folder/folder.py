@@ -46,7 +46,8 @@ class Description(Record):
     model: Json
     """Its kind and sizes, with its loss's `family` or, for clustering, its feature map (`lift`)."""
     encoding: Schema = Field(alias="schema")
-    """Each of its `rules` is a list of an input's number, a cut, and whether to lie above it."""
+    """Each of its `rules` lists conditions: an input's number, a cut, whether to lie above it, and
+    a ramp's width. An input beyond its `bounds` is clipped."""
     site_column: str
     missing: tuple[str, ...]
     sites: dict[str, int]

@@ -48,13 +48,15 @@ class Job:
         return self.schema.split.held_out
 
     def varied(self, change: Json) -> "Job":
-        """Return this job with other `settings`, `rules` or `lr`, for cross-validation on a `fold`,
-        or with the schema of its `effects`.
+        """Return this job with other `settings`, `rules`, `bounds` or `lr`, for cross-validation on
+        a `fold`, or with the schema of its `effects`.
         """
         schema = Schema.model_validate(change["effects"]) if change.get("effects") else self.schema
         if "rules" in change:
             rules = tuple(tuple(starmap(Condition, rule)) for rule in change["rules"])
             schema = schema.model_copy(update={"rules": rules})
+        if "bounds" in change:
+            schema = schema.model_copy(update={"bounds": change["bounds"]})
         if "fold" in change:
             split = schema.split.model_copy(update={"fold": change["fold"]})
             schema = schema.model_copy(update={"split": split})
@@ -72,8 +74,9 @@ class Job:
             change["lr"] = other.lr
         if other.schema.split.complete != self.schema.split.complete:
             return change | {"effects": other.schema.model_dump()}
-        if other.schema.rules != self.schema.rules:
-            change["rules"] = other.schema.rules
+        for name in "rules", "bounds":
+            if getattr(other.schema, name) != getattr(self.schema, name):
+                change[name] = getattr(other.schema, name)
         if fold != self.schema.split.fold:
             change["fold"] = fold
         return change

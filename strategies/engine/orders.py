@@ -15,6 +15,7 @@ from base.arrays import Array, Json, is_finite
 from base.errors import FedkinError
 from base.files import digest
 from base.plugins import NOT_BUNDLED, Plugin
+from data.schema.columns import Scaled
 from data.schema.encoding import Schema
 from data.schema.rules import Rule
 from models.base import Trainable
@@ -84,6 +85,7 @@ class _Change(BaseModel):
 
     settings: _Settings
     rules: list[Rule] = []
+    bounds: dict[str, tuple[float, float]] = {}
     fold: Count | None = None
     effects: Schema | None = None
     lr: Amount = 0
@@ -183,9 +185,17 @@ def _check_job(job: Job, bundled_only: bool) -> None:
     schema = job.schema
     if len({feature.name for feature in schema.features}) < len(schema.features):
         raise RequestError("its schema has a feature twice")
-    inputs = range(schema.plain if schema.rules else 0)
+    inputs = range(schema.plain + len(schema.features) if schema.rules else 0)
     if any(condition.input not in inputs for rule in schema.rules for condition in rule):
         raise RequestError("a rule is on an input that its schema lacks")
+    numbers = {
+        x.name: (x.mean - x.shift) / x.scale for x in schema.features if isinstance(x, Scaled)
+    }
+    for name, (low, high) in schema.bounds.items():
+        if not low <= numbers.get(name, np.nan) <= high:
+            raise RequestError(f"the bounds of {name!r} are not around a number's mean")
+        if job.settings.privacy.secure or job.settings.privacy.private:
+            raise RequestError("a secure or private run has no bounds")
     for key, name in job.settings.plugins:
         plugin = Plugin.read(name, key)
         if bundled_only and not plugin.in_bundle:

@@ -23,6 +23,7 @@ _HOMES = {
     "auto": "shared.validation selection.auto.site",
     "averaging": "shared.averaging.site",
     "baselines": "baselines.site",
+    "blend": "blend.site",
     "column_survey": "shared.column_survey",
     "comparison": "selection.comparison.site",
     "describe": "describe.site",

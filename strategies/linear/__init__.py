@@ -13,6 +13,7 @@ On arrays alone:
 With the sites:
 
     model        a job's model: its size, its varying weights and its prior
+    bounds       the limits beyond which `auto`'s models do not extrapolate
     path         what a run may ask of them, which decides how it fits
     newton       the path on which the server has each site's quadratic
     marginal     the paths on which it has only sums, since each site keeps its own deviation

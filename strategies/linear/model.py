@@ -47,7 +47,7 @@ def varying_weights(job: Job, inputs: int | None = None) -> Array:
 
 def specification(job: Job) -> Specification:
     """Return what the mixed model estimates. Unless the ridge is set, that includes the ridge."""
-    tuned = job.settings.model.ridge == "auto" and is_small(job)
+    tuned = job.settings.model.ridge == "auto" and (is_small(job) or job.settings.mixed.shrink)
     alike = job.settings.mixed.slopes == "alike"
     return Specification(job.model.penalised, job.model.family.dispersed, alike, tuned)
 

@@ -3,9 +3,10 @@
 from enum import IntEnum
 
 from base.errors import listing
+from models.linear.model import Linear
 from strategies.engine import Job
 from strategies.engine.federation import Federation
-from strategies.linear.model import MOST_NUMBERS, is_small
+from strategies.linear.model import MOST_NUMBERS, MOST_PARAMETERS, is_small
 
 
 class Path(IntEnum):
@@ -21,9 +22,14 @@ class Path(IntEnum):
     """It gets each site's whole Hessian for each fold, and so can search by itself."""
 
 
-def choose_path(federation: Federation, job: Job) -> Path:
-    """Return the most that the model's size, the settings and the sites' owners allow."""
-    if not (job.settings.summaries and is_small(job)):
+def choose_path(federation: Federation, job: Job, wide: bool = False) -> Path:
+    """Return the most that the model's size, the settings and the sites' owners allow.
+
+    With `wide`, the columns alone may have as many weights as a model with rules. That is worth
+    the server's work where it spares a whole comparison at the sites.
+    """
+    fits = wide and isinstance(job.model, Linear) and job.model.size <= MOST_PARAMETERS
+    if not (job.settings.summaries and (fits or is_small(job))):
         return Path.GRADIENTS
     if forbidding := [site for site in federation.withholding if site in job.sites]:
         federation.warn(

@@ -15,7 +15,7 @@ _ROUNDS, _TOLERANCE = 6, 0.03
 #: A site's residual variance is drawn to that of all, as if by so many rows. Rule of thumb.
 _PRIOR_ROWS = 5
 #: The most rounds at the sites of a fit that goes on from `auto`'s search. A budget.
-WARM_ROUNDS = 12
+WARM_ROUNDS = 5
 
 
 @dataclass(frozen=True)

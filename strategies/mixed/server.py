@@ -87,7 +87,7 @@ class Pooled(Method):
 
     def _solve(self, job: Job, varying: Array) -> Plan[Solution]:
         """Fit by the run's path. With nothing `varying`, the sum of the Hessians is enough."""
-        if self._path < (Path.SUMMARIES if len(varying) else Path.SUMS):
+        if not self.warm_start and self._path < (Path.SUMMARIES if len(varying) else Path.SUMS):
             return (yield from MarginalFit(job, varying, self._path).plan())
         folds = self.warm_start.folds if self.warm_start else None
         return Solution.of((yield newton.phase_for(job, varying, folds)))

@@ -1,5 +1,6 @@
 """Growing the rules, stage by stage."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -8,8 +9,8 @@ import numpy as np
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from data.schema.columns import Date, Number
-from data.schema.rules import Rule, units
+from data.schema.columns import Scaled
+from data.schema.rules import Condition, Rule, units
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.procedure import Procedure
 from strategies.linear import newton
@@ -29,7 +30,9 @@ from strategies.trees import maths, site
 
 TREES = "trees"
 #: The most rules that each stage adds, in two exchanges. Simple tables stop early. Tuned.
-_RULES = range(30, 120, 10)
+_RULES = 30, 60, 90, 110, 120, 120, 120
+#: The most conditions in a rule. Tuned.
+_DEPTH = 8
 #: Growth ends after so many stages that validate no better. Tuned.
 _PATIENCE = 3
 #: Further rules must lower the validation loss by this share. Rule of thumb.
@@ -41,17 +44,15 @@ _RIDGES = [0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0]
 #: The most numbers in a histogram, and in all sites' encoded rules. Budgets.
 _MOST_CELLS, _MOST_ENCODED = 2_000_000, 100_000_000
 #: A stage's variances go on from the last stage's, and so need few iterations.
-_ITERATIONS = 5
-#: The validation rows choose the stage, the ridge, and whether slopes vary.
-_CHOICES = 3
+_ITERATIONS = 3
 _PARTS = np.array([site.GROWING, ~site.GROWING])
 
 
 class Stage(NamedTuple):
     job: Job
     """Its schema has the rules so far."""
-    training: Summary
-    validation: Summary
+    both: Summary
+    """Of the training rows, and of the validation rows."""
     prior: Prior
     point: Point
     """The mixed model of the training rows."""
@@ -59,7 +60,12 @@ class Stage(NamedTuple):
 
     @property
     def loss(self) -> float:
-        return max(self.validation.at(self.point), 0)
+        return max(self.both[1].at(self.point), 0)
+
+    def refitted(self) -> Point:
+        """Return the mixed model of the training and validation rows together."""
+        mixed = MixedModel(self.both.sum(), specification(self.job))
+        return mixed.posteriors(self.prior.variances, [self.prior.ridge])[0][0]
 
     def ridge(self, pools: bool = True) -> Json:
         """Return the setting that has this stage's ridge, for all rows or for one site's."""
@@ -70,68 +76,118 @@ class Stage(NamedTuple):
         return {"model.ridge": float(f"{ridge:.1g}")}
 
 
-class Grown(NamedTuple):
-    best: Stage
-    optimism: float
-    """What luck may have taken off its validation loss: a standard error against the loss without
-    rules, and as in Akaike's criterion, something for each choice that those rows have made."""
+class Root(NamedTuple):
+    """The stage without rules, and what the first histograms tell of the inputs."""
+
+    stage: Stage
+    room: int
+    """The most rules that the budgets allow."""
+    bins: maths.Bins
+    histograms: Array
+    knots: list[Array]
+    ranges: Array
+
+    @property
+    def indicators(self) -> tuple[Rule, ...]:
+        """The rules that say that a value is missing, for the columns in which some are."""
+        spans = [*enumerate(self.bins.spans)][self.stage.job.schema.plain :]
+        found = [(Condition(input, 0.5, True),) for input, at in spans if at.stop - at.start > 1]
+        return tuple(found[: self.room // 4])
 
 
-class Growth(Procedure[Grown]):
+class Growth(Procedure[Stage]):
     """Grows the rules for `model.name=trees`, at the sites whose owners allow histograms."""
 
     name = TREES
 
-    def plan(self) -> Plan[Grown]:
+    def plan(self) -> Plan[Stage]:
         job = self.job
         allowing = tuple(x for x in job.sites if x not in self.federation.withholding)
-        if not (allowing and job.settings.summaries):
-            who = "every site's owner" if job.settings.summaries else "summaries=false"
-            raise FedkinError(
-                f"model.name=trees needs histograms, which {who} forbids. Set model.name=linear."
-            )
-        if not is_small(job):
-            raise FedkinError(
-                f"model.name=trees takes at most {MOST_PLAIN} weights before its rules, and the "
-                f"columns need {job.model.size}. Leave some out, or set model.name=linear."
-            )
+        check(job, bool(allowing), "every site's owner")
         if len(allowing) < len(job.sites):
             self.federation.warn(
                 f"The rules are grown at the {len(allowing)} sites whose owners allow histograms."
             )
         job = replace(job, sites=allowing)
         # In a lane, a node keeps its sites from stage to stage.
-        return (yield from together(job, "grow rules", [grow(job)]))[0]
+        return (yield from together(job, "grow rules", [_best_rules(job)]))[0]
 
 
-def grow(job: Job) -> Plan[Grown]:
-    """Add rules in stages until the validation loss stops falling, and return the best stage."""
-    room = MOST_PARAMETERS // job.model.columns - job.schema.plain - 1
-    most = min(sum(_RULES), room, max(_MOST_ENCODED // job.schema.rows, _RULES[0]))
-    bins = None
-    stages = [(yield from _first(job, varying_inputs(job, most)))]
-    while job.schema.plain and len(stages) <= len(_RULES):
+def check(job: Job, allowed: bool, owner: str) -> None:
+    """Refuse the job's model if no rules can grow. The `owner` is whoever has not `allowed` it."""
+    name = job.settings.model.name
+    if not (allowed and job.settings.summaries):
+        who = owner if job.settings.summaries else "summaries=false"
+        raise FedkinError(
+            f"model.name={name} needs histograms, which {who} forbids. Set model.name=linear."
+        )
+    if not is_small(job):
+        raise FedkinError(
+            f"model.name={name} takes at most {MOST_PLAIN} weights before its rules, and the "
+            f"columns need {job.model.size}. Leave some out, or set model.name=linear."
+        )
+
+
+def _best_rules(job: Job) -> Plan[Stage]:
+    if not job.schema.plain:
+        return (yield from _first(job, 0))
+    return best((yield from trees((yield from survey(job)))))
+
+
+def survey(job: Job) -> Plan[Root]:
+    """Fit the model without rules, and find each input's quantiles."""
+    schema = job.schema
+    room = MOST_PARAMETERS // job.model.columns - schema.plain - 1
+    room = min(sum(_RULES), room, max(_MOST_ENCODED // schema.rows, _RULES[0]))
+    stage = yield from _first(job, varying_inputs(job, room))
+    # The inputs that say what is missing are 0 or 1.
+    more = np.tile([0, 1], (len(schema.features), 1))
+    fine = maths.grid(*np.vstack([np.column_stack(_moments(stage)), more]).T)
+    histograms = yield from _histograms(stage, fine, [()])
+    scales = np.vstack([units(schema.features), more])
+    knots, ranges = maths.knots(fine, histograms, scales), maths.ranges(fine, histograms)
+    return Root(stage, room, *maths.coarsened(fine, histograms, scales), knots, ranges)
+
+
+def trees(root: Root) -> Plan[list[Stage]]:
+    """Grow tree rules. The first histograms give the first of them."""
+    first, known = root.stage, root.indicators
+    splits = maths.best_splits(root.histograms, root.bins, [()], first.prior.ridge, ())
+    if not (rules := known + tuple(islice(splits, min(_RULES[0], root.room - len(known))))):
+        return [first]
+    stages = [first, (yield from refit(first, rules))]
+    return (yield from grow(root, stages, _RULES[1:], _DEPTH))
+
+
+def grow(
+    root: Root,
+    stages: list[Stage],
+    sizes: Sequence[int],
+    depth: int,
+    seeds: Sequence[Rule] | None = None,
+) -> Plan[list[Stage]]:
+    """Add stages of so many rules, until the validation loss stops falling.
+
+    With `seeds`, the new conditions are ramps, and they go under those in place of the last
+    stage's rules.
+    """
+    old, knots = (0, []) if seeds is None else (len(stages[-1].job.schema.rules), root.knots)
+    for size in sizes:
         last, rules = stages[-1], stages[-1].job.schema.rules
-        if len(rules) >= most or _best(stages) + _PATIENCE < len(stages):
+        if len(rules) >= root.room or all(x is not best(stages) for x in stages[-_PATIENCE:]):
             break
-        if bins is None:
-            fine, parents = maths.grid(*_moments(last)), maths.parents((), 1)
-            histograms = yield from _histograms(last, fine, parents)
-            bins, histograms = maths.coarsened(fine, histograms, units(job.schema.features))
-        else:
-            parents = maths.parents(rules, _MOST_CELLS // histograms[0].size)
-            histograms = yield from _histograms(last, bins, parents)
-        splits = maths.best_splits(histograms, bins, parents, last.prior.ridge, rules)
-        if not (new := tuple(islice(splits, min(_RULES[len(stages) - 1], most - len(rules))))):
+        parents = [(), *maths.parents(rules[old:], depth), *(seeds or ())]
+        parents = parents[: max(_MOST_CELLS // root.histograms.size, 1)]
+        histograms = yield from _histograms(last, root.bins, parents)
+        splits = maths.best_splits(histograms, root.bins, parents, last.prior.ridge, rules, knots)
+        if not (new := tuple(islice(splits, min(size, root.room - len(rules))))):
             break
-        stages.append((yield from _next(last, rules + new)))
-    best = stages[_best(stages)]
-    distance = best.validation.distance(best.point, _widened(stages[0], best.job))
-    return Grown(best, (best.dispersion * distance) ** 0.5 + _CHOICES * best.dispersion)
+        stages.append((yield from refit(last, rules + new)))
+    return stages
 
 
-def _best(stages: list[Stage]) -> int:
-    return rank([stage.loss for stage in stages], _SLIGHT)[0]
+def best(stages: list[Stage]) -> Stage:
+    return stages[rank([stage.loss for stage in stages], _SLIGHT)[0]]
 
 
 def _first(base: Job, inputs: int) -> Plan[Stage]:
@@ -150,9 +206,10 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
     return stage if stage.loss < (1 - _REAL) * plain.loss else plain
 
 
-def _next(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
+def refit(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
+    """Return the stage that has these rules, which begin with those of the `last` one."""
     job = last.job.varied({"settings": {}, "rules": rules})
-    varying = _varying(job, len(last.training.varying) // job.model.columns - 1)
+    varying = _varying(job, len(last.both.varying) // job.model.columns - 1)
     return _fitted(job, (yield from _summaries(job, _widened(last, job), varying)), last.prior)
 
 
@@ -171,14 +228,14 @@ def _fitted(job: Job, both: Summary, prior: Prior | None) -> Stage:
     training, validation, model = both[0], both[1], job.model
     given = job.settings.model.ridge != "auto"
     ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
+    if prior and not given and job.schema.rules:  # each try is a factorisation
+        ridges = [x for x in ridges if prior.ridge / 50 < x < 50 * prior.ridge]
     mixed = MixedModel(training, specification(job)._replace(tune_ridge=False))
     found = mixed.estimate(prior or Prior(mixed.typical, ridges[-1]), _ITERATIONS if prior else 50)
     variances = found.prior.variances
     points = [point for point, _ in mixed.posteriors(variances, ridges)]
-    best = rank([max(validation.at(point), 0) for point in points], 1e-9)[0]
-    return Stage(
-        job, training, validation, Prior(variances, ridges[best]), points[best], found.dispersion
-    )
+    at = rank([max(validation.at(point), 0) for point in points], 1e-9)[0]
+    return Stage(job, both, Prior(variances, ridges[at]), points[at], found.dispersion)
 
 
 def _widened(stage: Stage, job: Job) -> Point:
@@ -191,14 +248,14 @@ def _widened(stage: Stage, job: Job) -> Point:
 
 def _moments(stage: Stage) -> tuple[Array, Array]:
     """Read the inputs' means and deviations off the Hessian. Its rounding must not move a cut."""
-    hessian, schema = stage.training.total.hessian, stage.job.schema
+    hessian, schema = stage.both[0].total.hessian, stage.job.schema
     plain, intercept = schema.plain, -stage.job.model.columns
     sums = np.array([hessian[intercept, :plain], hessian.diagonal()[:plain]])
     means, squares = sums / (hessian[intercept, intercept] or schema.events or 1)
     if not stage.job.model.family.has_intercept:  # its Hessian is blind to the means
         each = (x for x in schema.features for _ in x.inputs)
         means = np.array(
-            [(x.mean - x.shift) / x.scale if isinstance(x, Number | Date) else 0 for x in each]
+            [(x.mean - x.shift) / x.scale if isinstance(x, Scaled) else 0 for x in each]
         )
         squares = squares + means**2
     deviations = np.sqrt(np.maximum(squares - means**2, 1e-12 * squares))
@@ -209,6 +266,6 @@ def _moments(stage: Stage) -> tuple[Array, Array]:
 def _histograms(stage: Stage, bins: maths.Bins, parents: list[Rule]) -> Plan[Array]:
     options = {"parents": parents, "count": len(parents), "reach": REACH}
     options["figures"] = 1 + 2 * stage.job.model.columns
-    offer = newton.offered(stage.point, stage.training.varying, **bins._asdict())
+    offer = newton.offered(stage.point, stage.both.varying, **bins._asdict())
     request = Request(site.tabulate, **offer, options=options)
     return (yield from ask(stage.job, request)).sums["histograms"]

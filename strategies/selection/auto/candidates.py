@@ -13,13 +13,14 @@ from strategies.baselines.server import FedAvg, FineTune, Local
 from strategies.engine import Job
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
+from strategies.linear.model import varying_inputs
 from strategies.mixed.server import Mixed, Pooled
 from strategies.shared.method import Method
 from strategies.shared.search import rank
 
 #: Of equals, the first wins.
 CANDIDATES: dict[str, type[Method]] = {x.name: x for x in (FedAvg, IFCA, FineTune, GTVMin, Local)}
-#: These two take part where there are summaries. Without them they would cost too many exchanges.
+#: These two take part for linear models, unless summaries are forbidden.
 ON_SUMMARIES: dict[str, type[Method]] = {x.name: x for x in (Mixed, Pooled)} | CANDIDATES
 #: Further folds are validated on until they hold about so many rows. Rule of thumb.
 ENOUGH = 1000
@@ -95,7 +96,7 @@ def candidates_for(strategy: str, job: Job) -> list[Candidate]:
         if strategy == IFCA.name:  # it takes no steps of its own where none help
             choices["ifca.finetune"] = (True,)
     if strategy == Mixed.name and "mixed.slopes" not in changed:
-        choices["mixed.slopes"] = "none", "alike", "each"
+        choices["mixed.slopes"] = ("none", "alike", "each") if varying_inputs(job) else ("none",)
     if strategy == Mixed.name:
         choices["mixed.shrink"] = (True,)
     every = product(*choices.values())

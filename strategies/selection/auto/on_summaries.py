@@ -1,20 +1,22 @@
 """Cross-validating on summaries: the server fits the candidates, and the sites score them once."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
-from data.schema.targets import Quantity
-from strategies.baselines.server import Local
+from strategies.baselines.server import FedAvg, Local
+from strategies.blend.server import BLEND, Blended, blend
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
 from strategies.linear.folds import FOLDS
-from strategies.linear.summaries import Holdout, Summaries, summarise
+from strategies.linear.model import is_small
+from strategies.linear.summaries import Summaries, summarise
 from strategies.mixed.server import Mixed, Pooled
 from strategies.selection.auto import site
 from strategies.selection.auto.candidates import (
@@ -25,13 +27,14 @@ from strategies.selection.auto.candidates import (
     candidates_for,
 )
 from strategies.selection.auto.server import unvalidated
-from strategies.selection.comparison.maths import SLIGHT
-from strategies.trees.server import TREES, Grown, grow
+from strategies.trees.server import Stage
 
-#: With fewer rows to fit, rules are not tried. Rule of thumb.
-_ROWS_FOR_RULES = 200
+#: With fewer rows to fit, the blend is not tried. Rule of thumb.
+_ROWS_TO_BLEND = 200
 #: On rules, a site alone needs a ridge, and each try costs it more.
 _LEAST_RIDGE_ON_RULES = 1e-4
+#: The strategies that are tried under all their settings.
+_CHEAP = Mixed.name, Pooled.name, FedAvg.name
 
 
 class _Scored(NamedTuple):
@@ -54,25 +57,28 @@ class SelectionOnSummaries(Procedure[Selected]):
     name = "auto"
     progress_label = "Choosing the best model"
     summaries: Summaries
+    found: dict[str, Any]
+    """The result of each lane. The blend's is under `BLEND`, if it was tried."""
 
-    def __init__(self, federation: Federation, job: Job, grown: Grown | None) -> None:
-        """Rules are `grown` already if the user has named the model."""
+    def __init__(
+        self, federation: Federation, job: Job, grown: Stage | None, more: Mapping[str, Plan[Any]]
+    ) -> None:
+        """Rules are `grown` already if the user has named trees. `more` plans run alongside."""
         super().__init__(federation, job)
-        self.grown, self._folds = grown, list[int]()
+        self._grown, self._more, self._folds = grown, more, list[int]()
 
     def plan(self) -> Plan[Selected]:
         job, plans = self.job, dict[str, Plan[Any]](inputs=self._on_inputs())
-        if job.settings.model.name == "auto" and job.schema.rows >= _ROWS_FOR_RULES:
-            plans["rules"] = self._on_rules()
-        found = yield from schedule(job, "cross-validate", plans)
+        enough = job.schema.rows >= _ROWS_TO_BLEND and job.schema.plain
+        if job.settings.model.name == "auto" and enough and is_small(job):
+            plans[BLEND] = blend(job)
+        self.found = found = yield from schedule(job, "cross-validate", {**plans, **self._more})
         if not (plain := found["inputs"]) or not (rows := plain.rows.sum()):
             return unvalidated(self.federation, ON_SUMMARIES)
         candidates, losses = plain.candidates, plain.losses.sum(axis=(0, 1)) / rows
-        if (ruled := found.get("rules")) and self._folds[0] == 0:
-            candidates, losses = (
-                candidates + ruled.candidates,
-                np.append(losses, self._scaled(ruled, plain)),
-            )
+        if (blended := found.get(BLEND)) and blended.job.schema.rules and self._folds[0] == 0:
+            candidates = [*candidates, Candidate(Mixed.name, {"model.name": BLEND})]
+            losses = np.append(losses, _scaled(blended, plain))
         # Among so many, the lowest loss is partly luck. By the one-standard-error rule, the
         # plainest mixed model wins if it comes that close.
         headline, best, errors = (
@@ -94,41 +100,46 @@ class SelectionOnSummaries(Procedure[Selected]):
         candidates = [
             x for name in ON_SUMMARIES if name != Local.name for x in candidates_for(name, job)
         ]
-        if self.grown:  # the mixed model would take its ridge from rows that have chosen the rules
-            ridge = self.grown.best.ridge()
+        if self._grown:  # the mixed model would take its ridge from rows that have chosen the rules
+            given = self._grown.ridge()
             candidates = [
-                replace(x, settings=x.settings | ridge) if x.strategy == Mixed.name else x
+                replace(x, settings=x.settings | given) if x.strategy == Mixed.name else x
                 for x in candidates
             ]
         holdouts = [self.summaries.holdout(without=fold) for fold in self._folds]
 
-        def fitted(one: Candidate, holdout: Holdout) -> Plan[Array]:
-            method = ON_SUMMARIES[one.strategy](muted, job.varied({"settings": one.settings}))
-            return method.on_summaries(holdout)
+        held_out, fits = self.summaries.folds.sites[self._folds], dict[int, Array]()
 
-        plans = [fitted(one, holdout) for holdout in holdouts for one in candidates]
-        weights = np.stack((yield from together(job, "fit", plans)), axis=1)
+        def fit(wanted: list[int]) -> Plan[None]:
+            jobs = [job.varied({"settings": candidates[at].settings}) for at in wanted]
+            plans = [
+                ON_SUMMARIES[candidates[at].strategy](muted, own).on_summaries(holdout)
+                for at, own in zip(wanted, jobs, strict=True)
+                for holdout in holdouts
+            ]
+            weights = yield from together(job, "fit", plans)
+            fits.update(
+                zip(wanted, np.reshape(weights, (-1, *held_out.gradient.shape)), strict=True)
+            )
+
+        def loss(at: int) -> float:
+            return float(f"{held_out.at(fits[at]).sum():.6g}")
+
+        def best(*strategies: str) -> int:
+            return min((at for at in fits if candidates[at].strategy in strategies), key=loss)
+
+        # The costly strategies first get one ridge, the best for FedAvg. Only one that is then
+        # ahead of the cheap ones is worth its other ridges.
+        numbered = [*enumerate(candidates)]
+        yield from fit([at for at, x in numbered if x.strategy in _CHEAP])
+        ridge = candidates[best(FedAvg.name)].settings.get("model.ridge")
+        rest = [(at, x) for at, x in numbered if at not in fits]
+        yield from fit([at for at, x in rest if x.settings.get("model.ridge") == ridge])
+        lead = loss(best(*_CHEAP))
+        yield from fit([at for at, x in rest if at not in fits and loss(best(x.strategy)) < lead])
+        weights = np.stack([fits[at] for at in sorted(fits)], axis=2).swapaxes(0, 1)
+        candidates = [candidates[at] for at in sorted(fits)]
         return (yield from _scored(job, candidates, weights, self._folds))
-
-    def _on_rules(self) -> Plan[_Scored | None]:
-        self.grown = yield from grow(self.job)
-        stage = self.grown.best
-        if not stage.job.schema.rules:
-            return None
-        penalised, varying = stage.job.model.penalised, stage.training.varying
-        total = stage.training.total
-        pooled = total.ridged(stage.prior.ridge / max(float(total.rows), 1) * penalised).minimum(
-            penalised
-        )
-        weights = np.stack(np.broadcast_arrays(stage.point.models(varying), pooled), axis=1)
-        slopes = {"mixed.slopes": stage.job.settings.mixed.slopes}
-        candidates = [
-            Candidate(Mixed.name, stage.ridge() | slopes),
-            Candidate(Pooled.name, stage.ridge()),
-        ]
-        scored = yield from _scored(stage.job, candidates, weights, [0])
-        named = [replace(x, settings={"model.name": TREES} | x.settings) for x in scored.candidates]
-        return scored._replace(candidates=named)
 
     def _usable_folds(self) -> list[int]:
         """Return the folds to validate on.
@@ -143,34 +154,29 @@ class SelectionOnSummaries(Procedure[Selected]):
             x for x in range(wanted) if rows[x] and rows.sum() > rows[[x, (x + 1) % FOLDS]].sum()
         ]
 
-    def _scaled(self, ruled: _Scored, plain: _Scored) -> Array:
-        """Put the losses on rules, which have one fold, on the scale of the other candidates'.
 
-        That fold has also chosen their number and ridge, so they are charged their `optimism`.
-        A site alone can learn its rows by heart through them, which flatters it where rows depend
-        on each other, as a day's do. So it must be ahead by a real difference.
-        """
-        assert self.grown is not None
-        target = self.job.schema.target
-        mixed = plain.losses.sum(axis=(0, 1))[: len(plain.squares)].argmin()
-        optimism = self.grown.optimism * (target.scale**2 if isinstance(target, Quantity) else 1)
-        both = (ruled.rows[:, 0] > 0) & (plain.rows[:, 0] > 0)
-        if not (usual := plain.losses[both, 0, mixed].sum()):
-            return np.full(len(ruled.candidates), plain.losses.sum())
-        shares = (ruled.losses[both, 0].sum(axis=0) + optimism) / usual
-        shares[[x.strategy == Local.name for x in ruled.candidates]] *= 1 + SLIGHT
-        return np.asarray(shares * plain.losses[..., mixed].sum() / plain.rows.sum())
+def _scaled(blended: Blended, plain: _Scored) -> float:
+    """Put the blend's loss, which is of one fold, on the scale of the other candidates'.
+
+    That fold has also chosen its shares, so it is charged its `optimism`.
+    """
+    mixed = plain.losses.sum(axis=(0, 1))[: len(plain.squares)].argmin()
+    both = (blended.rows > 0) & (plain.rows[:, 0] > 0)
+    if not (usual := plain.losses[both, 0, mixed].sum()):
+        return float(plain.losses.sum())
+    share = (blended.losses[both].sum() + blended.optimism) / usual
+    return float(share * plain.losses[..., mixed].sum() / plain.rows.sum())
 
 
 def _scored(
     job: Job, candidates: list[Candidate], weights: Array, folds: list[int]
 ) -> Plan[_Scored]:
-    """Score these candidates, whose weights come fold by fold, and each site alone."""
+    """Score the candidates, whose weights are by site and then by fold, and each site alone."""
     least = _LEAST_RIDGE_ON_RULES if job.schema.rules else 0
     alone = candidates_for(Local.name, job)[::-1]  # each solve starts from that with more ridge
     alone = [x for x in alone if x.settings.get("model.ridge", least) >= least]
     ridges = [x.settings.get("model.ridge", job.model.ridge) for x in alone]
-    each = {"weights": weights.reshape(len(job.sites), len(folds), len(candidates), -1)}
+    each = {"weights": weights}
     options = {"ridges": ridges, "candidates": len(candidates) + len(alone)}
     options["simple"] = sum(x.strategy == Mixed.name for x in candidates)
     replies = yield from ask(

@@ -1,4 +1,4 @@
-"""Cross-validating the candidates at the sites: for networks, and without summaries."""
+"""Cross-validating the candidates at the sites: where there can be no search on summaries."""
 
 import math
 from collections.abc import Collection
@@ -8,8 +8,8 @@ from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.selection.auto.candidates import (
-    CANDIDATES,
     ENOUGH,
+    ON_SUMMARIES,
     Candidate,
     Selected,
     candidates_for,
@@ -21,19 +21,20 @@ class Selection(Procedure[Selected]):
     name = "auto"
     progress_label = "Choosing the best model"
 
-    def __init__(self, federation: Federation, job: Job, rows: int) -> None:
+    def __init__(self, federation: Federation, job: Job, rows: int, names: Collection[str]) -> None:
         super().__init__(federation, job)
         # A network costs too much to fit for several folds, and rules have seen all but the first.
         linear, split = isinstance(job.model, Linear) and not job.schema.rules, job.schema.split
         wanted = math.ceil(ENOUGH / (rows * (split.validation or 0.2)))
         self._folds = min(wanted, split.folds) if linear else 1
-        self._candidates = [one for name in CANDIDATES for one in candidates_for(name, job)]
+        self._names = names
+        self._candidates = [one for name in names for one in candidates_for(name, job)]
 
     def plan(self) -> Plan[Selected]:
-        methods = [(CANDIDATES[one.strategy], one.settings) for one in self._candidates]
+        methods = [(ON_SUMMARIES[one.strategy], one.settings) for one in self._candidates]
         found = yield from cross_validate(self.federation, self.job, methods, self._folds)
         if found is None:
-            return unvalidated(self.federation, CANDIDATES)
+            return unvalidated(self.federation, self._names)
         return Selected.by(self._candidates, *found)
 
 
