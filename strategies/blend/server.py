@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,15 +76,14 @@ def blend(base: Job) -> Plan[Blended]:
     """Grow the smooth models and the trees, and weigh them on the validation rows."""
     root = yield from trees.survey(base)
     smooth, rules = yield from together(base, "grow", [_smooth(root), trees.trees(root)])
-    stages, firsts = smooth + rules[1:], (trees.best(smooth), trees.best(rules))
+    stages, firsts = smooth + [x for x in rules if x is not smooth[0]], (trees.best(smooth), trees.best(rules))
     base = base.varied({"settings": {"model.name": BLEND}, "bounds": bounds(base, root.ranges)})
     job = _on_all_rules(base, stages)
     # The expansion is taken between the best of either kind, or near the linear model.
     start = np.array([any(stage is x for x in firsts) for stage in stages]) + 1e-9
-    points = [_placed(job, stage, stage.point) for stage in stages]
-    shared = {"commons": np.array([x.common for x in points]), "shares": start / start.sum()}
-    shared["varying"] = _places(job, root.stage)[root.stage.both.varying]
-    each = {"deviations": np.stack([x.deviations for x in points], axis=1)}
+    points, varying = _placed(job, stages, [stage.point for stage in stages])
+    shared = {"commons": points.common, "varying": varying, "shares": start / start.sum()}
+    each = {"deviations": points.deviations.swapaxes(0, 1)}
     sums = (yield from ask(job, Request(site.stack, shared, each, {"models": len(stages)}))).sums
     dispersion = min(stage.dispersion for stage in firsts)
     prior = _EVEN * dispersion + 1e-9 * sums["total_hessian"].max()
@@ -104,7 +104,7 @@ def blend(base: Job) -> Plan[Blended]:
 def _smooth(root: Root) -> Plan[list[Stage]]:
     """Return the linear model, the additive one, and those with more and more products."""
     # A stage is one Newton step, and these two have the exchanges for more.
-    stages, more = [root.stage], 0 if root.stage.job.model.family.quadratic else 2
+    stages, more = [root.lowest], 0 if root.stage.job.model.family.quadratic else 2
     for _ in range(more):
         stages[0] = yield from trees.refit(stages[0], ())
     if additive := (*root.indicators, *ramps(root.knots, root.room // 2)):
@@ -135,17 +135,27 @@ def _places(job: Job, stage: Stage) -> Array:
     return places
 
 
-def _placed(job: Job, stage: Stage, point: Point) -> Point:
-    return point._replace(common=np.bincount(_places(job, stage), point.common, job.model.size))
+def _placed(job: Job, stages: Sequence[Stage], points: Sequence[Point]) -> tuple[Point, Array]:
+    """Stack a point of each stage in the job's weights. Also return those that vary in any."""
+    commons = np.zeros((len(stages), job.model.size))
+    varying = np.unique(np.concatenate([*map(partial(_varying, job), stages)]))
+    deviations = np.zeros((len(stages), len(job.sites), len(varying)))
+    for stage, point, common, own in zip(stages, points, commons, deviations, strict=True):
+        common[_places(job, stage)] = point.common
+        own[:, np.searchsorted(varying, _varying(job, stage))] = point.deviations
+    return Point(commons, deviations), varying
+
+
+def _varying(job: Job, stage: Stage) -> Array:
+    return np.asarray(_places(job, stage)[stage.both.varying])
 
 
 def _mean(
     job: Job, stages: Sequence[Stage], shares: Array, points: Sequence[Point]
 ) -> tuple[Point, Array]:
     """Return the weighted mean of a point of each stage, and the weights that vary in it."""
-    placed = (_placed(job, *pair) for pair in zip(stages, points, strict=True))
-    mean = Point(*(np.tensordot(shares, x, 1) for x in zip(*placed, strict=True)))
-    return mean, _places(job, stages[0])[stages[0].both.varying]
+    placed, varying = _placed(job, stages, points)
+    return Point(*(np.tensordot(shares, x, 1) for x in placed)), varying
 
 
 class Blend(Mixed):
@@ -160,7 +170,10 @@ class Blend(Mixed):
     def fit(self) -> Plan[Fit]:
         job, (_, stages, shares, precision, *_) = self.job, self._blended
         point, varying = _mean(job, stages, shares, [stage.refitted() for stage in stages])
-        variances = shares @ [stage.prior.variances for stage in stages]
+        variances = np.zeros(job.model.size)
+        for stage, share in zip(stages, shares, strict=True):
+            variances[_varying(job, stage)] += share * stage.prior.variances
+        variances = variances[varying]
         details = spread(job, variances * (shares @ [stage.dispersion for stage in stages]))
         kinds = dict[str, float]()
         for stage, share in zip(stages, shares.tolist(), strict=True):

@@ -80,6 +80,8 @@ class Root(NamedTuple):
     """The stage without rules, and what the first histograms tell of the inputs."""
 
     stage: Stage
+    lowest: Stage
+    """The same, but with random slopes if those validate better at all."""
     room: int
     """The most rules that the budgets allow."""
     bins: maths.Bins
@@ -130,7 +132,7 @@ def check(job: Job, allowed: bool, owner: str) -> None:
 
 def _best_rules(job: Job) -> Plan[Stage]:
     if not job.schema.plain:
-        return (yield from _first(job, 0))
+        return (yield from _first(job, 0))[0]
     return best((yield from trees((yield from survey(job)))))
 
 
@@ -139,14 +141,14 @@ def survey(job: Job) -> Plan[Root]:
     schema = job.schema
     room = MOST_PARAMETERS // job.model.columns - schema.plain - 1
     room = min(sum(_RULES), room, max(_MOST_ENCODED // schema.rows, _RULES[0]))
-    stage = yield from _first(job, varying_inputs(job, room))
+    stage, lowest = yield from _first(job, varying_inputs(job, room))
     # The inputs that say what is missing are 0 or 1.
     more = np.tile([0, 1], (len(schema.features), 1))
     fine = maths.grid(*np.vstack([np.column_stack(_moments(stage)), more]).T)
     histograms = yield from _histograms(stage, fine, [()])
     scales = np.vstack([units(schema.features), more])
     knots, ranges = maths.knots(fine, histograms, scales), maths.ranges(fine, histograms)
-    return Root(stage, room, *maths.coarsened(fine, histograms, scales), knots, ranges)
+    return Root(stage, lowest, room, *maths.coarsened(fine, histograms, scales), knots, ranges)
 
 
 def trees(root: Root) -> Plan[list[Stage]]:
@@ -190,8 +192,8 @@ def best(stages: list[Stage]) -> Stage:
     return stages[rank([stage.loss for stage in stages], _SLIGHT)[0]]
 
 
-def _first(base: Job, inputs: int) -> Plan[Stage]:
-    """Fit the mixed model without rules, and settle whether its slopes vary.
+def _first(base: Job, inputs: int) -> Plan[tuple[Stage, Stage]]:
+    """Fit the mixed model without rules. Return the stage for trees, and that of the lowest loss.
 
     Random slopes take up much that rules would explain better, and so must make a real difference.
     """
@@ -200,10 +202,10 @@ def _first(base: Job, inputs: int) -> Plan[Stage]:
     both = yield from _summaries(job, newton.first_point(job, varying), varying)
     stage = _fitted(job, both, None)
     if not inputs or job.settings.privacy.secure or "mixed.slopes" in job.settings.changed():
-        return stage
+        return stage, stage
     job = job.varied({"settings": {"mixed.slopes": "none"}})
     plain = _fitted(job, both.within(varying_weights(job, 0)), None)
-    return stage if stage.loss < (1 - _REAL) * plain.loss else plain
+    return stage if stage.loss < (1 - _REAL) * plain.loss else plain, best([plain, stage])
 
 
 def refit(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
