@@ -24,6 +24,7 @@ _TOPICS = {
     "In every run": ("roll_call", "column_survey", "scoring"),
     "Supervised training": (),
     "Summaries, the mixed model, effects and trees": ("summaries", "mixed", "effects", "trees"),
+    "The blend": ("blend",),
     "Describing a cohort": ("describe",),
     "Secure sums and private runs": ("privacy", "summed"),
     "GTVMin": ("gtv",),

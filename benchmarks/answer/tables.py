@@ -31,7 +31,7 @@ class Table(NamedTuple):
     """For two classes, a query for the rows of the second."""
 
 
-#: The smallest first. Methods and their defaults were developed on these.
+#: The smallest is first. Methods and their defaults were developed on their training rows.
 TABLES = {
     "radon": Table("tables/radon.csv", "county", "log_radon"),
     "chemistry": Table("tables/chemistry.csv", "lea", "score"),
@@ -41,6 +41,12 @@ TABLES = {
     "covid": Table(
         "tables/covid.csv", "clinic_name", "result", ("subject_id",), "result == 'positive'"
     ),
+    "houses": Table("tables/houses.csv", "pctCollege", "price"),
+    "exams": Table("tables/exams.csv", "school", "normexam"),
+    "churn": Table("tables/churn.csv", "state", "churn", positive="churn == 1"),
+    "loans": Table("tables/loans.csv", "state", "interest_rate"),
+    "wages": Table("tables/wages.csv", "region", "log_wage"),
+    "hotel": Table("tables/hotel.csv", "market_segment", "avg_price_per_room"),
 }
 OTHERS = {
     "heart": Table("heart_4_hospitals.csv", "hospital", "num", positive="num > 0"),
@@ -128,6 +134,9 @@ def _print(title: str, tables: Mapping[str, Table], seed: int | None) -> None:
     rows, ours, theirs = zip(*(trial(table, seed) for table in tables.values()), strict=True)
     named = [{"table": name} | row for name, row in zip(tables, rows, strict=True)]
     print_table(f"{title}: test RMSE or log loss", named)
+    ratios = np.array([float(row["over the better"]) for row in rows])
+    mean = np.exp(np.log(ratios).mean())
+    print(f"\nThe ratios have a geometric mean of {mean:.3f}, and the worst is {max(ratios):.3f}.")
     print(
         f"\nIn all, compare took {sum(ours):.1f} s and LightGBM {sum(theirs):.1f} s: "
         f"{sum(ours) / sum(theirs):.1f} times as long, on {cores()} threads each."

@@ -42,6 +42,12 @@ _TABLES = {
     "pupils": "mlmRev/egsingle",
     "weather": "nycflights13/weather",
     "covid": "medicaldata/covid_testing",
+    "exams": "mlmRev/Exam",
+    "wages": "AER/CPS1988",
+    "churn": "modeldata/mlc_churn",
+    "loans": "openintro/loans_full_schema",
+    "hotel": "modeldata/hotel_rates",
+    "houses": "mosaicData/SaratogaHouses",
     "infections": "survival/cgd",
     "melanoma": "mlmRev/Mmmec",
 }

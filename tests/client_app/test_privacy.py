@@ -204,6 +204,7 @@ def tour(codebook):
         for k, x in classes.items()
     }
     times = {k: x.assign(y=np.arange(40) % 2, days=rng.random(40)) for k, x in classes.items()}
+    opposed = {k: x.assign(y=abs(x["x"]) * (-1) ** at) for at, (k, x) in enumerate(numbers.items())}
     survival = {"data.time": "days"}
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
@@ -250,6 +251,7 @@ def tour(codebook):
         ("mixed", classes, held),
         ("mixed", numbers, slow),
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
+        ("blend", opposed, {"strategy": "mixed", "model.name": "blend"}),
         ("oneshot", numbers, held),
         ("sattler", numbers, held),
         ("fedem", numbers, held | {"rounds": 2}),
@@ -350,7 +352,7 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         AUTO,
         "local for clustering",
         "the comparison",
-        *("trees", "describe", "study", "a formula", "your own strategy"),
+        *("trees", "blend", "describe", "study", "a formula", "your own strategy"),
         "secure sums",
         "a private run",
     }

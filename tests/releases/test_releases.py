@@ -35,6 +35,8 @@ FITTED_AGAIN = {
 FITTED_AGAIN |= {("0.2.0", "trees"): 3, ("0.2.0", "secure"): 3}
 # The effects of these were of the wrong rows. They keep the agreement on columns.
 FITTED_AGAIN |= {("0.2.0", name): 2 for name in ("count", "mixed", "pooled", "survival")}
+# `compare` now estimates its effects beside its search, which tries fewer settings.
+FITTED_AGAIN |= {("0.2.0", "compare"): 2}
 
 
 @pytest.fixture(params=SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")

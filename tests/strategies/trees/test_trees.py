@@ -47,7 +47,7 @@ def test_a_rule_holds_where_all_its_conditions_do(seed):
     rng = np.random.default_rng(seed)
     x, sizes = rng.integers(4, size=(20, 3)).astype(float), rng.integers(4, size=5)
     rules = [tuple(Condition(*rng.integers([3, 4, 2]).tolist()) for _ in range(n)) for n in sizes]
-    expected = [[all((row[i] > cut) == up for i, cut, up in rule) for row in x] for rule in rules]
+    expected = [[all((row[i] > cut) == up for i, cut, up, _ in rule) for row in x] for rule in rules]
     assert holding(rules, x).tolist() == expected
 
 
@@ -122,9 +122,9 @@ def test_the_module_takes_the_encoded_rows(run):
 
 def test_auto_takes_rules_only_where_they_help_and_no_model_is_named(run):
     frame = wards()
-    assert run(as_file(frame), strategy="auto").result["model"]["name"] == "trees"
+    assert run(as_file(frame), strategy="auto").result["model"]["name"] == "blend"
     named = run(as_file(frame), {"model.name": "linear"}, strategy="auto")
-    assert "trees" not in str(named.result["auto"])
+    assert "blend" not in str(named.result["auto"])
     straight = frame.assign(y=frame["age"] + np.random.default_rng(1).normal(0, 9, len(frame)))
     assert run(as_file(straight), strategy="auto").result["model"]["name"] == "linear"
 
