@@ -112,7 +112,7 @@ class Site:
         """Return this site under the schema of a lane, such as that of one fold."""
         if schema == self.schema:
             return self
-        key = schema.split, schema.rules
+        key = schema.split, schema.rules[-1:], len(schema.rules)
         views: dict[Any, Site] = self.remember("views", dict)
         if key not in views or views[key].schema != schema:
             for old in [x for x in views if x[1] and schema.rules][:-1]:

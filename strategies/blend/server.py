@@ -76,7 +76,10 @@ def blend(base: Job) -> Plan[Blended]:
     """Grow the smooth models and the trees, and weigh them on the validation rows."""
     root = yield from trees.survey(base)
     smooth, rules = yield from together(base, "grow", [_smooth(root), trees.trees(root)])
-    stages, firsts = smooth + [x for x in rules if x is not smooth[0]], (trees.best(smooth), trees.best(rules))
+    stages, firsts = (
+        smooth + [x for x in rules if x is not smooth[0]],
+        (trees.best(smooth), trees.best(rules)),
+    )
     base = base.varied({"settings": {"model.name": BLEND}, "bounds": bounds(base, root.ranges)})
     job = _on_all_rules(base, stages)
     # The expansion is taken between the best of either kind, or near the linear model.

@@ -44,7 +44,7 @@ _RIDGES = [0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0]
 #: The most numbers in a histogram, and in all sites' encoded rules. Budgets.
 _MOST_CELLS, _MOST_ENCODED = 2_000_000, 100_000_000
 #: A stage's variances go on from the last stage's, and so need few iterations.
-_ITERATIONS = 3
+_ITERATIONS = 2
 _PARTS = np.array([site.GROWING, ~site.GROWING])
 
 
@@ -212,7 +212,10 @@ def refit(last: Stage, rules: tuple[Rule, ...]) -> Plan[Stage]:
     """Return the stage that has these rules, which begin with those of the `last` one."""
     job = last.job.varied({"settings": {}, "rules": rules})
     varying = _varying(job, len(last.both.varying) // job.model.columns - 1)
-    return _fitted(job, (yield from _summaries(job, _widened(last, job), varying)), last.prior)
+    both = yield from _summaries(job, _widened(last, job), varying)
+    # Each ridge costs a factorisation, and the best one rises slowly with the rules.
+    near = [x for x in _RIDGES if 0.09 < x / last.prior.ridge < 11 or not last.job.schema.rules]
+    return _fitted(job, both, last.prior, near)
 
 
 def _varying(job: Job, inputs: int) -> Array:
@@ -225,13 +228,11 @@ def _summaries(job: Job, point: Point, varying: Array) -> Plan[Summary]:
     return newton.summary_of(newton.received(job, replies, varying), varying)
 
 
-def _fitted(job: Job, both: Summary, prior: Prior | None) -> Stage:
+def _fitted(job: Job, both: Summary, prior: Prior | None, tried: list[float] = _RIDGES) -> Stage:
     """Take one Newton step on all weights, with the ridge that validates best."""
     training, validation, model = both[0], both[1], job.model
     given = job.settings.model.ridge != "auto"
-    ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else _RIDGES[::-1]
-    if prior and not given and job.schema.rules:  # each try is a factorisation
-        ridges = [x for x in ridges if prior.ridge / 50 < x < 50 * prior.ridge]
+    ridges = [model.ridge * float(training.total.rows) + 1e-9] if given else tried[::-1]
     mixed = MixedModel(training, specification(job)._replace(tune_ridge=False))
     found = mixed.estimate(prior or Prior(mixed.typical, ridges[-1]), _ITERATIONS if prior else 50)
     variances = found.prior.variances

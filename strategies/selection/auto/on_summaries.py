@@ -87,7 +87,10 @@ class SelectionOnSummaries(Procedure[Selected]):
             np.zeros(len(losses)),
         )
         if best < len(plain.candidates):
-            errors[: len(plain.squares)] = plain.margins(int(best))
+            # A plainer model has at least the margin of the later ones, or a worse one could win.
+            errors[: len(plain.squares)] = np.maximum.accumulate(plain.margins(int(best))[::-1])[
+                ::-1
+            ]
         margins = headline(losses[best] + errors) - headline(losses[best])
         return Selected.by(candidates, headline(losses), len(self._folds), int(rows), margins)
 

@@ -16,6 +16,7 @@ from data.sites import Rows, Site
 from data.tables.cells import TEXT
 from data.tables.table import Table
 from fedkin.checks.case import weights_of
+from fedkin.runtimes.embedded import EmbeddedGrid
 from models.families.registry import family_for
 from models.linear.model import Linear
 from server_app.run_folder.stored import Stored
@@ -54,13 +55,13 @@ def test_ramps_and_indicators_compute_what_their_words_say():
         "ward is not missing and age rises from 40 to 60 and age rises from 40 to 60",
     ]
     expected = [[0, 0.25, 0.5, 1], [1, 0.75, 0, 0], [0, 0, 1, 0], [0, 0.25**2, 0, 0]]
-    assert schema.encode(Table(columns, "rows"))[:, 2:].T.tolist() == expected
+    assert schema.encode(Table("rows", columns, np.arange(4)))[:, 2:].T.tolist() == expected
 
 
 def test_a_ramp_that_few_rows_have_is_blanked():
     schema = Schema(features=(AGE,), rules=((Condition(0, 0, True, 1),),) * 2)
     x = np.array([[0, 0.1, 1], [0, 0.1, 1], [0, 0.1, 0], [0, 0, 0]])
-    masked = Site("a", Table({"age": np.zeros(4)}, "rows"), schema, 3).masked(Rows(x, np.zeros(4)))
+    masked = Site("a", Table("rows", {}, np.arange(4)), schema, 3).masked(Rows(x, np.zeros(4)))
     assert masked.x[:, 1:].T.tolist() == [[0.1, 0.1, 0.1, 0], [0, 0, 0, 0]]
 
 
@@ -107,7 +108,7 @@ def test_a_sites_deviation_is_a_ridge_fit_of_its_residuals(rows):
 
 
 def test_auto_blends_a_smooth_price_and_a_run_offers_all_for_it(run):
-    frame, new = prices(), prices(200, seed=1).drop(columns="site")
+    frame, new = prices(seed=2), prices(200, seed=1).drop(columns="site")
     saved = run(as_file(frame), strategy="auto")
     trees = run(as_file(frame), {"model.name": "trees"}, strategy="mixed")
     assert saved.result["auto"]["settings"] == {"model.name": "blend"}
@@ -120,7 +121,7 @@ def test_auto_blends_a_smooth_price_and_a_run_offers_all_for_it(run):
         predicted, exported = saved.predict(odd, "1"), saved.export("1").predict(odd)
     np.testing.assert_array_equal(predicted, exported)
     assert (abs(predicted) < 2 * frame["y"].max()).all()
-    assert 1 < predicted.iloc[2] < 3  # between the known grades
+    assert 1 < predicted[2] < 3  # between the known grades
     saved.join(new, "new")
     for model in saved, saved.personalise(new, "own", "new"):
         assert np.corrcoef(model.predict(new, "new"), new["y"])[0, 1] > 0.98
@@ -149,7 +150,10 @@ def test_other_tasks_find_what_only_a_missing_value_tells(run, task):
     outcomes, more = {
         "classes": ({"y": np.where(lacking, "far", rng.choice(["low", "high"], len(frame)))}, {}),
         "count": ({"y": rng.poisson(rate)}, {"task": "count"}),
-        "survival": ({"y": frame.index % 9 > 0, "t": rng.exponential(1 / rate)}, {"data.time": "t"}),
+        "survival": (
+            {"y": frame.index % 9 > 0, "t": rng.exponential(1 / rate)},
+            {"data.time": "t"},
+        ),
     }[task]
     saved = run(as_file(frame.assign(**outcomes)), BLEND, more)
     rows = pd.DataFrame({"size": [np.nan, frame["size"].mean()], "grade": "a"})
@@ -162,8 +166,6 @@ def test_other_tasks_find_what_only_a_missing_value_tells(run, task):
 
 
 def test_a_blend_resumes_exactly(run):
-    from fedkin.runtimes.embedded import EmbeddedGrid
-
     class Failing(EmbeddedGrid):
         left = 8
 

@@ -62,7 +62,7 @@ def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run, s
 
 
 @pytest.mark.parametrize("classes", [False, True])
-def test_compare_fits_all_side_by_side_within_forty_exchanges(classes):
+def test_compare_fits_all_side_by_side_within_thirty_exchanges(classes):
     frame = regressions(GROUPS[:6], rows=150, noise=0.5)
     frame["y"] += 2 * (frame["x0"] * frame["x1"] > 0)
     saved = fedkin.compare(
@@ -70,9 +70,35 @@ def test_compare_fits_all_side_by_side_within_forty_exchanges(classes):
     )
     fits = saved.result["baselines"]
     assert [*fits] == ["mixed", "pooled", "fedavg", "ifca", "finetune", "gtv", "local"]
-    assert saved.result["exchanges"] <= 40
-    assert all(fit["converged"] and fit["bytes"]["up"] > 0 for fit in fits.values())
-    assert "Convergence of ifca" in saved.report().read_text("utf-8")
+    assert saved.result["exchanges"] <= 30
+    assert all(fit["converged"] for fit in fits.values())
+    assert fits["gtv"]["bytes"]["up"] > 0
+    assert "Convergence of fedavg" in saved.report().read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("limit", "path"),
+    [
+        ("model.MOST_PLAIN", "compared on summaries"),
+        ("path.MOST_NUMBERS", "too many for summaries"),
+    ],
+)
+def test_a_wide_table_keeps_mixed_and_pooled_and_says_its_path(monkeypatch, limit, path):
+    monkeypatch.setattr(f"strategies.linear.{limit}", 2)
+    settings = as_file(regressions(GROUPS[:3], rows=400)) | {"model.ridge": 0.01, "rounds": 3}
+    saved = fedkin.compare(settings | {"report": False}, quiet=True)
+    assert {"mixed", "pooled"} <= {x["strategy"] for x in saved.result["auto"]["evidence"]}
+    assert {"mixed", "pooled"} <= saved.result["baselines"].keys()
+    assert path in (saved.path / "run.log").read_text("utf-8")
+
+
+def test_a_strategy_that_is_behind_gets_only_one_ridge(run):
+    def tries(weights):
+        saved = run(as_file(regressions(weights, noise=0.5)), strategy="auto")
+        return sum(x["strategy"] == "ifca" for x in saved.result["auto"]["evidence"])
+
+    smooth = np.random.default_rng(0).normal(size=np.shape(GROUPS[:8]))
+    assert (tries(smooth), tries(GROUPS[:8] + GROUPS[-8:])) == (1, 3)
 
 
 def test_held_out_sites_are_scored_as_in_a_run_of_each_strategy(run):

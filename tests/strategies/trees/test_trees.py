@@ -47,7 +47,9 @@ def test_a_rule_holds_where_all_its_conditions_do(seed):
     rng = np.random.default_rng(seed)
     x, sizes = rng.integers(4, size=(20, 3)).astype(float), rng.integers(4, size=5)
     rules = [tuple(Condition(*rng.integers([3, 4, 2]).tolist()) for _ in range(n)) for n in sizes]
-    expected = [[all((row[i] > cut) == up for i, cut, up, _ in rule) for row in x] for rule in rules]
+    expected = [
+        [all((row[i] > cut) == up for i, cut, up, _ in rule) for row in x] for rule in rules
+    ]
     assert holding(rules, x).tolist() == expected
 
 
