@@ -120,7 +120,9 @@ class Site:
             same_rows = (
                 schema.split == self.schema.split and schema.features == self.schema.features
             )
-            kept = {x: self._cache[x] for x in _OF_THE_ROWS if same_rows and x in self._cache}
+            kept: dict[Hashable, Any] = {
+                x: self._cache[x] for x in _OF_THE_ROWS if same_rows and x in self._cache
+            }
             views[key] = replace(self, schema=schema, _cache=kept)
         return views[key]
 

@@ -173,7 +173,7 @@ class Blend(Mixed):
     def fit(self) -> Plan[Fit]:
         job, (_, stages, shares, precision, *_) = self.job, self._blended
         point, varying = _mean(job, stages, shares, [stage.refitted() for stage in stages])
-        variances = np.zeros(job.model.size)
+        variances: Array = np.zeros(job.model.size)
         for stage, share in zip(stages, shares, strict=True):
             variances[_varying(job, stage)] += share * stage.prior.variances
         variances = variances[varying]
