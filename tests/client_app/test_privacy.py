@@ -204,7 +204,7 @@ def tour(codebook):
         for k, x in classes.items()
     }
     times = {k: x.assign(y=np.arange(40) % 2, days=rng.random(40)) for k, x in classes.items()}
-    opposed = {k: x.assign(y=abs(x["x"]) * (-1) ** at) for at, (k, x) in enumerate(numbers.items())}
+    opposed = {k: x.assign(y=x["x"] * (-1) ** at) for at, (k, x) in enumerate(numbers.items())}
     survival = {"data.time": "days"}
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
@@ -251,7 +251,7 @@ def tour(codebook):
         ("mixed", classes, held),
         ("mixed", numbers, slow),
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
-        ("blend", opposed, {"strategy": "mixed", "model.name": "blend"}),
+        ("blend", opposed, {"strategy": "mixed", "model.name": "blend", "mixed.slopes": "none"}),
         ("oneshot", numbers, held),
         ("sattler", numbers, held),
         ("fedem", numbers, held | {"rounds": 2}),
