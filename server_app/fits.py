@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 from flwr.serverapp import Grid
 
 from base.arrays import Json
+from base.errors import count
+from base.logs import log
+from models.linear.model import Linear
 from server_app import analyses
 from server_app.own_module import suited
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
+from strategies.blend.server import BLEND, Blend, Blending
 from strategies.describe.table import Description
 from strategies.effects.server import outcome_name
 from strategies.effects.table import Effects
@@ -17,7 +21,9 @@ from strategies.engine import Job, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
+from strategies.linear.bounds import bounds
 from strategies.linear.path import Path, choose_path
+from strategies.linear.summaries import summarise
 from strategies.mixed.server import Mixed, Pooled, as_fit
 from strategies.registry import AUTO, DESCRIBE, STUDY, choose_methods
 from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candidate, Selected
@@ -25,7 +31,7 @@ from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison, on_all_rows
 from strategies.shared.method import Method, Outcome
-from strategies.trees.server import TREES, Grown, Growth
+from strategies.trees.server import TREES, Growth, Stage
 
 #: Their names in the history. A class of a user's cannot have them.
 EFFECTS, COMPARISON = "(effects)", "(comparison)"
@@ -62,44 +68,50 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     for kind in kinds.values():
         kind(federation, job).check()
     job, grown = with_rules(grid, federation, job)
-    selected, summaries = Selected.of([Candidate(candidates[0].name, {})]), None
-    if len(candidates) > 1 and choose_path(federation, job) == Path.SEARCH:
-        selection = SelectionOnSummaries(federation, job, grown)
-        selected, summaries, grown = (
-            selection.outcome_on(grid),
-            selection.summaries,
-            selection.grown,
-        )
-        kinds = ON_SUMMARIES | kinds
-        if CANDIDATES.keys() <= set(baselines):  # as in `compare`: every candidate is wanted
-            baselines = [*dict.fromkeys([*ON_SUMMARIES, *baselines])]
+    session, auto = session._replace(job=job), job.settings.strategy == AUTO
+    selected, summaries, found = Selected.of([Candidate(candidates[0].name, {})]), None, Json()
+    if job.settings.model.name == BLEND:
+        found[BLEND] = Blending(federation, job).outcome_on(grid)
     elif len(candidates) > 1:
-        selected = Selection(federation, job, data.rows).outcome_on(grid)
+        on_server, tried = _choose_search(federation, job)
+        kinds, every = tried | kinds, CANDIDATES.keys() <= set(baselines)
+        if every:  # as in `compare`: every candidate is wanted
+            baselines = [*dict.fromkeys([*tried, *baselines])]
+        if on_server:
+            selection = SelectionOnSummaries(
+                federation, job, grown, _beside(grid, session, baselines)
+            )
+            selected, summaries, found = (
+                selection.outcome_on(grid),
+                selection.summaries,
+                selection.found,
+            )
+        else:
+            selected = Selection(federation, job, data.rows, tried).outcome_on(grid)
 
-    auto, lead, methods = job.settings.strategy == AUTO, selected.strategy, dict[str, Method]()
+    lead, methods, blended = selected.strategy, dict[str, Method](), found.get(BLEND)
+    bounded = len(candidates) > 1 and job.settings.model.name == "auto"
+    limits = blended.job.schema.bounds if blended else bounds(job) if bounded else {}
     for name in dict.fromkeys([lead, *baselines]):
         chosen = selected.settings_of(name) | ({"strategy": lead} if auto else {})
-        change: Json = {"settings": chosen}
-        if grown and chosen.get("model.name", job.settings.model.name) == TREES:
-            change = {"settings": grown.best.ridge(kinds[name].pools) | chosen}
-            change["rules"] = grown.best.job.schema.rules
-        own = job.varied(change)
-        if summaries and name in ON_SUMMARIES and own.schema == job.schema:
+        if grown:
+            chosen = grown.ridge(kinds[name].pools) | chosen
+        own = job.varied({"settings": chosen, "bounds": limits})
+        if blended and own.settings.model.name == BLEND:
+            methods[name] = Blend(federation, blended.job.varied({"settings": chosen}), blended)
+        elif summaries and name in ON_SUMMARIES:
             methods[name] = kinds[name](federation, own, warm_start=summaries)
         else:
             methods[name] = kinds[name](federation, own)
     # The verdict is on the method that validation rows or the user put first.
     ranked = dict.fromkeys([*(one.strategy for one in selected.evidence), *methods])
     rivals = [name for name in ranked if name in methods and name != ALONE]
-    comparing = rivals and ALONE in methods and len(job.sites) > 1
-    comparing = comparing and job.schema.target.task != "clustering"
+    comparing = rivals and ALONE in methods and _can_compare(job)
     more = {}
-    # Rules have seen the outcomes of most rows, and folds of a time series would see its future.
-    plain = summaries and not (job.schema.rules or job.schema.split.order_by)
-    if comparing and plain and ON_SUMMARIES.keys() >= {*rivals}:
-        more[COMPARISON] = on_all_rows(federation, job, selected, rivals)
-    outcomes, found = _carry_out(grid, session._replace(job=job), methods, more)
-    estimated, compared = found.get(EFFECTS), found.get(COMPARISON)
+    if comparing and COMPARISON in found and ON_SUMMARIES.keys() >= {*rivals}:
+        more[COMPARISON] = on_all_rows(federation, job, found[COMPARISON], selected, rivals)
+    outcomes, later = _carry_out(grid, session, methods, more, EFFECTS not in found)
+    estimated, compared = (found | later).get(EFFECTS), later.get(COMPARISON)
     if comparing and not compared:
         compared = Comparison(federation, outcomes, rivals[0]).outcome_on(grid)
     names = [name for name in baselines if auto or name != lead]
@@ -112,8 +124,50 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     )
 
 
+def _can_compare(job: Job) -> bool:
+    return len(job.sites) > 1 and job.schema.target.task != "clustering"
+
+
+def _beside(grid: Grid, session: Session, baselines: list[str]) -> dict[str, Plan[Any]]:
+    """Return the plans that do not depend on `auto`'s choice, and so can share its exchanges."""
+    job, plans = session.job, dict[str, Plan[Any]]()
+    if Mixed.name in baselines and (
+        plan := analyses.effects_plan(grid, session, Mixed.name, False)
+    ):
+        plans[EFFECTS] = plan
+    # Rules have seen the outcomes of most rows, and folds of a time series would see its future.
+    if (
+        ALONE in baselines
+        and _can_compare(job)
+        and not (job.schema.rules or job.schema.split.order_by)
+    ):
+        plans[COMPARISON] = summarise(job.varied({"settings": {}, "all_rows": True}))
+    return plans
+
+
+def _choose_search(federation: Federation, job: Job) -> tuple[bool, dict[str, type[Method]]]:
+    """Return whether `auto` searches on summaries, and its candidates. Tell the user of both."""
+    if choose_path(federation, job, wide=True) == Path.SEARCH:
+        log.info("The methods are compared on summaries, which takes about 30 exchanges.")
+        return True, ON_SUMMARIES
+    tried, why = CANDIDATES, "mixed and pooled are left out, since the model is a network"
+    if isinstance(job.model, Linear):
+        why = "mixed and pooled are left out, since summaries are forbidden"
+        if job.settings.summaries and not set(federation.withholding) & set(job.sites):
+            size = f"{job.model.size:,} weights at {count(len(job.sites), 'site')}"
+            tried, why = ON_SUMMARIES, f"{size} are too many for summaries"
+    log.info(
+        "The methods are compared at the sites, which may take hundreds of exchanges: %s.", why
+    )
+    return False, tried
+
+
 def _carry_out(
-    grid: Grid, session: Session, methods: dict[str, Method], more: dict[str, Plan[Any]]
+    grid: Grid,
+    session: Session,
+    methods: dict[str, Method],
+    more: dict[str, Plan[Any]],
+    effects_are_due: bool,
 ) -> tuple[dict[str, Outcome], Json]:
     """Fit the methods and carry out `more` plans. Return the outcomes, and those plans' results.
 
@@ -123,7 +177,7 @@ def _carry_out(
     federation, job, auto = session.federation, session.job, session.job.settings.strategy == AUTO
     host = next((method for method in methods.values() if isinstance(method, Pooled)), None)
     plan = None
-    if host:
+    if host and effects_are_due:
         model = Mixed.name if auto or isinstance(host, Mixed) else Pooled.name
         plan = analyses.effects_plan(grid, session, model, alone=not auto)
     if auto and (plan or len(methods) > 1):
@@ -142,15 +196,16 @@ def _carry_out(
             effects.notes.append(_APART)
         elif fits_all_rows(settings) and effects.strategy == host.name:
             host.solution = estimated.solution
-    return {name: method.outcome_on(grid) for name, method in methods.items()}, {EFFECTS: estimated}
+    found = {EFFECTS: estimated} if estimated else {}
+    return {name: method.outcome_on(grid) for name, method in methods.items()}, found
 
 
-def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Grown | None]:
+def with_rules(grid: Grid, federation: Federation, job: Job) -> tuple[Job, Stage | None]:
     """Grow the rules first, if the user has named that model."""
     if job.settings.model.name != TREES or job.schema.target.task == "clustering":
         return job, None
     grown = Growth(federation, job).outcome_on(grid)
-    if not (rules := grown.best.job.schema.rules):
+    if not (rules := grown.job.schema.rules):
         federation.warn(
             "No rule lowered the loss on validation rows, so the trees are a linear model."
         )

@@ -87,8 +87,15 @@ def _definitions(schema: Schema, site: str) -> Iterator[str]:
                     f"{centre + reach:.10g}, then subtract {centre:.10g}, divide by "
                     f"{mine[1]:.10g} and add {shift:.10g}."
                 )
+        elif term.name in schema.bounds:
+            low, high = np.multiply(schema.bounds[term.name], term.units[0][1]) + term.units[0][0]
+            yield f"First limit {_quoted(term.name)} to between {low:.10g} and {high:.10g}."
     if schema.rules:
-        yield "A rule, such as one with >, ≤ or `is`, is 1 if all of it holds, and otherwise 0."
+        yield (
+            "A condition with >, ≤ or `is` is 1 if it holds, and otherwise 0. One that `rises from "
+            "A to B` is 0 up to A, 1 from B, and linear between. One that `falls` is 1 less that. "
+            "`and` multiplies."
+        )
 
 
 def _quoted(text: str) -> str:

@@ -477,9 +477,9 @@ PAGE = """\
       {% do header.append("added to " ~ scale ~ name) %}
     {% endfor %}
     <p class="note">
-      A prediction is a linear part plus the weights of all the rules that hold for the row. The
-      weights here are those of the sites' mean model. Rules overlap, so one weight alone is not an
-      effect. A missing number counts as its column's mean.
+      A prediction is a linear part plus the weights of all the rules that hold for the row. A ramp
+      ("rises from A to B") goes from 0 to 1, and "and" multiplies. The weights here are those of
+      the sites' mean model. Rules overlap, so one weight alone is not an effect.
     </p>
     {% call table(header) %}
       {% for rule in result.rules %}{{ row([rule.rule] + rule.adds.values() | list) }}{% endfor %}

@@ -48,6 +48,7 @@ _CANDIDATES = {
 }
 _LOSSES = dict.fromkeys(("log_loss", "partial_log_loss"), "prediction error (log loss)")
 _MODELS = {"linear": "linear model", "trees": "model of tree rules"}
+_MODELS["blend"] = "blend of linear, smooth and tree models"
 
 
 def verdict(result: Result) -> list[str]:
@@ -244,7 +245,9 @@ def _in_words(result: Result, strategy: str, model: str) -> str:
         (x.settings for x in result.auto.evidence if x.strategy == strategy) if result.auto else ()
     )
     settings = next((x for x in tried if x.get("model.name", model) == model), {})
-    if strategy == "mixed" and (result.settings | settings)["mixed.slopes"] == "none":
+    if model == "blend":
+        kind = "a {}, adapted to each site"
+    elif strategy == "mixed" and (result.settings | settings)["mixed.slopes"] == "none":
         kind = "a shared {} with an intercept for each site"
     return kind.format(_MODELS.get(model, "neural network"))
 

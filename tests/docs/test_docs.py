@@ -28,7 +28,7 @@ ENDS = {
     "docs/fedem.md": r"\n2,\d\.",
     "docs/fmtc.md": r"team,(\d)\nbank loan rate,(?!\1)",
     "docs/formulas.md": "do not meet x0 > -1",
-    "docs/gtv.md": r"\n2,(4\.9|5\.0)",
+    "docs/gtv.md": "2 sites: 'cleveland', 'zurich'",
     "docs/ifca.md": r"\n2,(4\.9|5\.0)",
     "docs/mixed.md": "'bern' has joined the run, with the common weights",
     "docs/privacy.md": r"x0,prediction\n2,[34]\.",

@@ -13,11 +13,10 @@ import pytest
 
 import fedkin
 from benchmarks.effects.studies import FAMILIES, study
-from server_app.report.formatting import as_words
 from server_app.report.verdict import verdict
 from server_app.result import Result
 from server_app.run_folder.folder import RunFolder
-from strategies.selection.auto.candidates import ON_SUMMARIES
+from strategies.selection.auto.candidates import ON_SUMMARIES, Candidate
 
 from support import ROOT, as_file, command, regressions
 
@@ -171,11 +170,11 @@ def test_the_effects_come_with_their_forest_plots(browser, run, family):
         *((name, {}, "linear model") for name in ON_SUMMARIES if name != "mixed"),
     ],
 )
-def test_the_best_model_is_described_before_its_settings(strategy, settings, words):
+def test_the_best_model_is_described_in_words(strategy, settings, words):
     result = RunFolder(ROOT / "tests/releases/0.2.0/compare").result()
-    result.auto = replace(result.auto, strategy=strategy, settings=settings)
+    evidence = [Candidate(strategy, settings)]
+    result.auto = replace(result.auto, strategy=strategy, settings=settings, evidence=evidence)
     result.model["name"] = "linear"
-    (sentence,) = (x for x in verdict(result) if x.startswith("The best model was "))
-    described, _, typed = sentence.partition("its settings are ")
-    assert words in described
-    assert typed == as_words({"strategy": strategy} | settings) + "."
+    (sentence,) = (x for x in verdict(result) if x.startswith("The model to use is "))
+    assert words in sentence
+    assert "mixed.slopes" not in sentence

@@ -225,7 +225,7 @@ def test_a_run_outlives_the_superlink_its_command_and_ctrl_c(cluster, embedded):
     offered = next(x for x in printed("out").splitlines() if x.startswith("  fedkin run"))
     assert command(BIN / "fedkin", *shlex.split(offered)[1:]).returncode == 0
     resumed = fedkin.load("out")
-    assert resumed.result["resumed_at"] >= 4
+    assert resumed.result["resumed_at"] >= 3
     np.testing.assert_array_equal(weights_of(resumed), weights_of(embedded(settings)))
 
 

@@ -10,7 +10,7 @@ from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.linear.folds import FOLDS
-from strategies.linear.summaries import summarise
+from strategies.linear.summaries import Summaries
 from strategies.selection.auto.candidates import ON_SUMMARIES, Selected
 from strategies.selection.comparison import maths, site
 from strategies.shared.method import Outcome
@@ -99,13 +99,13 @@ class Comparison(Procedure[Compared]):
 
 
 def on_all_rows(
-    federation: Federation, job: Job, selected: Selected, names: Sequence[str]
+    federation: Federation, job: Job, summaries: Summaries, selected: Selected, names: Sequence[str]
 ) -> Plan[Compared | None]:
-    """Compare linear models by cross-validation on all rows. No stored model depends on it.
+    """Compare linear models by cross-validation on the `summaries` of all rows.
 
-    Each method has the settings that validation rows chose, and the first of `names` is their
-    favourite. It may have won by luck. So in each fold, the verdict is on whichever method did best
-    in the other folds. Return None if there are too few rows to fill the folds.
+    No stored model depends on it. Each method has the settings that validation rows chose, and the
+    first of `names` is their favourite. It may have won by luck. So in each fold, the verdict is on
+    whichever method did best in the other folds. Return None if too few rows fill the folds.
     """
     job, muted = job.varied({"settings": {}, "all_rows": True}), replace(federation, muted=True)
 
@@ -114,7 +114,6 @@ def on_all_rows(
         return job.varied({"settings": next((x for x in tried if "model.name" not in x), {})})
 
     methods = {name: ON_SUMMARIES[name](muted, tuned(name)) for name in names}
-    summaries = yield from summarise(job)
     holdouts = [summaries.holdout(without=fold) for fold in range(FOLDS)]
     if not all(holdout.training.rows.any() for holdout in holdouts):
         return None

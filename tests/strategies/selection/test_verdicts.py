@@ -19,6 +19,7 @@ from data.schema.splits import Split
 from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.analyses import _Analysis
 from server_app.report.verdict import headline
+from strategies.linear.summaries import summarise
 from strategies.selection.auto.candidates import Candidate, Selected
 from strategies.selection.comparison import maths, shrinkage
 from strategies.selection.comparison.server import Gains, on_all_rows
@@ -108,7 +109,12 @@ def test_compare_scores_every_row_with_models_that_have_not_seen_it(run):
 def test_a_favourite_that_does_worse_in_the_other_folds_is_not_judged():
     frame = regressions([[1, 2, 0], [-2, 1, 0]] * 3, rows=40, noise=0.3)
     federation, job = fedkin.connect(grid := EmbeddedGrid(), as_file(frame))
-    plan = on_all_rows(federation, job, Selected.of([Candidate("pooled", {})]), ["pooled", "ifca"])
+    of_all = summarise(job.varied({"settings": {}, "all_rows": True}))
+    summaries, chosen = (
+        _Analysis(federation, job, "", of_all).outcome_on(grid),
+        Candidate("pooled", {}),
+    )
+    plan = on_all_rows(federation, job, summaries, Selected.of([chosen]), ["pooled", "ifca"])
     gains = _Analysis(federation, job, "", plan).outcome_on(grid).methods
     assert gains["pooled"] == gains["ifca"]
 
@@ -214,8 +220,9 @@ def test_with_hardly_any_rows_the_headline_claims_nothing():
 
 @pytest.mark.parametrize("rows", [1, 3, 50])
 def test_models_that_are_equally_good_seldom_get_a_verdict(rows):
-    runs = ([site(0.3, 0.3, rows, 40 * run + x) for x in range(40)] for run in range(20))
-    assert sum(judged(*x).average.verdict in (maths.HELPED, maths.HURT) for x in runs) <= 2
+    runs = ([site(0.3, 0.3, rows, 40 * run + x) for x in range(40)] for run in range(60))
+    # At the nominal 5%, more would have a chance of 1%.
+    assert sum(judged(*x).average.verdict in (maths.HELPED, maths.HURT) for x in runs) <= 7
 
 
 @given(
