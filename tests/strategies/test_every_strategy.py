@@ -31,7 +31,7 @@ VARIANTS = {
     ],
     "ifca": [
         {"summaries": False},
-        {"summaries": False, "participation": 0.5, "federation.dropouts": 0.2, "curves": True},
+        {"summaries": False, "participation": 0.5, "federation.dropouts": 0.2},
         {"ifca.start": "random", "ifca.restarts": 2, "participation": 0.7, "ifca.recheck": 2},
         {"ifca.start": "random", "ifca.prune": False, "ifca.averaging": "gradients"},
         NETWORK | {"ifca.clusters": "auto", "ifca.head": 1, "ifca.pretrain": 1, "train.lr": 0.1},
