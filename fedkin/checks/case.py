@@ -27,6 +27,7 @@ class Case:
     def __init__(self, folder: Path, settings: Json) -> None:
         self._folder, self._numbers = folder, count()
         self.settings = _USUAL | {"report": False} | settings
+        self.settings.pop("curves", None)  # they would put test scores into the history
         rng, sites = np.random.default_rng(0), np.repeat(range(len(_SIZES)), _SIZES)
         x = rng.normal(size=(len(sites), 3))
         y = np.vecdot(x, _WEIGHTS[sites % 2, :3]) + _WEIGHTS[sites % 2, 3]

@@ -236,7 +236,7 @@ def _best_model(result: Result) -> Iterator[str]:
     """Say in words which model `auto` chose."""
     if result.auto and result.auto.rows:
         model = _in_words(result, result.lead, result.model["name"])
-        yield f"The model to use is {model}. It did best on validation rows, and `predict` uses it."
+        yield f"The model to use is {model}. It did best on validation rows, and is the one saved."
 
 
 def _in_words(result: Result, strategy: str, model: str) -> str:

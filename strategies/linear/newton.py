@@ -57,7 +57,7 @@ def steps_taken(state: State) -> int:
 
 def is_separated(state: State) -> bool:
     """Whether the loss has settled while some weights go on growing, as under separation."""
-    if not state.info.get("running_off"):
+    if state.info.get("running_off", 0) < 2:  # a single long step can be chance
         return False
     return state.converged or state.info["decrement"] < _SETTLED or steps_taken(state) >= ROUNDS
 
@@ -156,7 +156,8 @@ class Newton(Phase):
         change = (info["decrement"] / self._curvature(summary)) ** 0.5
         before, after = (x.models(self.varying).mean(axis=0) for x in (point_of(state), point))
         info["step"] = step = float(abs(after - before).max())
-        info["running_off"] = step > max(_STEADY * state.info.get("step", np.inf), _SHORTEST)
+        steady = step > max(_STEADY * state.info.get("step", np.inf), _SHORTEST)
+        info["running_off"] = state.info.get("running_off", 0) + 1 if steady else 0
         info |= {"change": 0.0 if family.quadratic else change, "loss": loss}
         complete = len(replies.index) == len(self.job.sites) or steps_taken(state) > 0
         return State(

@@ -377,3 +377,10 @@ def test_real_infections_against_lifelines(run, real_data):
     model = CoxPHFitter().fit(rows, "days", "status", strata="center", formula="age + sex + treat")
     theirs = model.summary[["coef", "se(coef)"]]
     np.testing.assert_allclose(ours[["estimate", "std_error"]], theirs, atol=1e-4)
+
+
+def test_one_long_step_is_not_taken_for_separation(run, real_data):
+    data = {"path": real_data / "heart_4_hospitals.csv", "site-column": "hospital", "target": "num"}
+    data |= {"positive": ">0", "missing": "chol:0", "categories": "cp,restecg,slope,thal"}
+    effects = run({"data": data}, strategy="mixed").result["effects"]
+    assert all("low" in x for x in effects["table"] if not x.get("site"))
