@@ -204,6 +204,7 @@ def tour(codebook):
         for k, x in classes.items()
     }
     times = {k: x.assign(y=np.arange(40) % 2, days=rng.random(40)) for k, x in classes.items()}
+    opposed = {k: x.assign(y=x["x"] * (-1) ** at) for at, (k, x) in enumerate(numbers.items())}
     survival = {"data.time": "days"}
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
@@ -251,6 +252,7 @@ def tour(codebook):
         ("a held-out site", times, held | survival | {"strategy": "fedavg", "rounds": 1}),
         ("mixed", numbers, slow),
         ("trees", numbers, {"strategy": "pooled", "model.name": "trees"}),
+        ("blend", opposed, {"strategy": "mixed", "model.name": "blend", "mixed.slopes": "none"}),
         ("oneshot", numbers, held),
         ("sattler", numbers, held),
         ("fedem", numbers, held | {"rounds": 2}),
@@ -353,7 +355,8 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
         AUTO,
         "local for clustering",
         "the comparison",
-        *("trees", "describe", "study", "a formula", "your own strategy", "a held-out site"),
+        *("trees", "blend", "describe", "study", "a formula", "your own strategy"),
+        "a held-out site",
         "secure sums",
         "a private run",
     }

@@ -38,6 +38,17 @@ def scores_of(text, frame):
         cells[json.loads(name)] = (
             cells[json.loads(name)].clip(low, high) - centre
         ) / divisor + shift
+    for name, low, high in re.findall(
+        rf"First limit ({QUOTED}) .* ({NUMBER}) and ({NUMBER})\.", text
+    ):
+        cells[json.loads(name)] = cells[json.loads(name)].clip(float(low), float(high))
+
+    def number(name, text):
+        return (
+            (pd.Timestamp(text) - pd.Timestamp(0)) / pd.Timedelta("1D")
+            if name == "day"
+            else float(text)
+        )
 
     def value(name):
         if name in cells:
@@ -45,10 +56,12 @@ def scores_of(text, frame):
         if " and " in name or ":log" in name:
             return np.prod([*map(value, re.split(r" and |:(?=log)", name))], axis=0)
         if found := re.fullmatch(r"(\w+) ([>≤]) (.*)", name):
-            day = found[1] == "day" and (pd.Timestamp(found[3]) - pd.Timestamp(0)) / pd.Timedelta(
-                "1D"
-            )
-            return (cells[found[1]] > (day or float(found[3]))) == (found[2] == ">")
+            return (cells[found[1]] > number(found[1], found[3])) == (found[2] == ">")
+        if found := re.fullmatch(r"(\w+) (rises|falls) from (.*) to (.*)", name):
+            ends = sorted(number(found[1], x) for x in found.groups()[2:])
+            return np.interp(cells[found[1]], ends, [0, 1] if found[2] == "rises" else [1, 0])
+        if found := re.fullmatch(r"(\w+) is (not )?missing", name):
+            return frame[found[1]].isna() != bool(found[2])
         if found := re.fullmatch(r"(\w+)(=| is not | is )(.*)", name):
             return (cells[found[1]] == found[3]) != ("not" in found[2])
         if name == "log(t)":
@@ -87,6 +100,17 @@ def test_the_score_is_the_prediction(run, frame, settings, words):
     saved, text, scores = exported(run, frame, settings)
     assert words in text
     np.testing.assert_allclose(scores["score"], saved.predict(frame, "b"), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*lie")
+def test_a_blend_has_ramps_and_limits_extreme_values(run, frame):
+    frame["y"] += (frame["age"].fillna(90) - 60) ** 2 / 20
+    saved, text, _ = exported(run, frame, {"model.name": "blend"})
+    frame.loc[1, "age"] = 600
+    assert ("rises from" in text, 'First limit "age"' in text) == (True, True)
+    np.testing.assert_allclose(
+        scores_of(text, frame)["score"], saved.predict(frame, "b"), atol=1e-5
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*If it has another unit")
