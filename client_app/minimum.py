@@ -92,7 +92,8 @@ def _disclosure(site: Site, settings: Settings) -> Disclosure:
 def _admitted(site: Site, settings: Settings) -> Site:
     kinds, task = {x.name: x.kind for x in site.schema.columns}, site.schema.target.task
     if settings.privacy.secure:  # the schema has only what is common at all sites together
-        return _masked(site, {k: x for k, x in kinds.items() if x == "text"})[0]
+        site = _masked(site, {k: x for k, x in kinds.items() if x == "text"})[0]
+        return replace(site, hidden=site.schema.rows * site.schema.split.test >= site.least)
     if settings.strategy != "describe" and (why := _disclosure(site, settings).of_any_reply()):
         raise FedkinError(
             f"{why}. Give it a model with `fedkin personalise`, which sends nothing, or add rows."

@@ -85,6 +85,8 @@ class Site:
     """Its node's minimum of people behind whatever is reported."""
     rows_per_input: int = 0
     """Under that minimum, the people that it needs for each input."""
+    hidden: bool = False
+    """Whether its scores are added to enough others' that a few test rows may be scored."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -181,7 +183,8 @@ class Site:
             keep &= labels >= 0  # a site that was held out may have a class that the run lacks
         if self.schema.split.complete:
             keep &= ~self.missing.any(axis=0)
-        if self.least > 1 and uses == (Use.TEST,):  # the score of a few rows is their own error
+        # The score of a few rows is their own error.
+        if self.least > 1 and uses == (Use.TEST,) and not self.hidden:
             keep &= head_count(self.people[keep]) >= self.least
         return np.asarray(keep)
 

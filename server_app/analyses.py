@@ -82,7 +82,11 @@ def effects_plan(
         split = job.schema.split.whole(complete=True)
         whole = replace(job, schema=job.schema.model_copy(update={"split": split}))
     else:
-        whole = session.agreement.for_effects().outcome_on(grid)
+        try:
+            whole = session.agreement.for_effects().outcome_on(grid)
+        except NoEffectsError as error:
+            federation.warn(NO_EFFECTS + (text := str(error))[0].lower() + text[1:])
+            return None
 
     def plan() -> Plan[Estimated | None]:
         try:

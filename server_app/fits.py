@@ -1,8 +1,10 @@
 """A run's sequence: the rules, the choice, the strategy, its baselines, and their comparison."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from base.arrays import Json
@@ -13,6 +15,7 @@ from server_app import analyses
 from server_app.own_module import suited
 from server_app.startup.agreement import fits_all_rows
 from server_app.startup.session import Session
+from strategies.baselines.server import FedAvg
 from strategies.blend.server import BLEND, Blend, Blending
 from strategies.describe.table import Description
 from strategies.effects.server import outcome_name
@@ -22,6 +25,7 @@ from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
 from strategies.linear.bounds import bounds
+from strategies.linear.model import MOST_PLAIN
 from strategies.linear.path import Path, choose_path
 from strategies.linear.summaries import summarise
 from strategies.mixed.server import Mixed, Pooled, as_fit
@@ -30,6 +34,7 @@ from strategies.selection.auto.candidates import CANDIDATES, ON_SUMMARIES, Candi
 from strategies.selection.auto.on_summaries import SelectionOnSummaries
 from strategies.selection.auto.server import Selection
 from strategies.selection.comparison.server import ALONE, Compared, Comparison, on_all_rows
+from strategies.selection.on_sums.server import SelectionOnSums
 from strategies.shared.method import Method, Outcome
 from strategies.trees.server import TREES, Growth, Stage
 
@@ -69,6 +74,8 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         kind(federation, job).check()
     job, grown = with_rules(grid, federation, job)
     session, auto = session._replace(job=job), job.settings.strategy == AUTO
+    if auto and job.settings.privacy.secure:
+        return _choose_on_sums(grid, session, kinds, baselines)
     selected, summaries, found = Selected.of([Candidate(candidates[0].name, {})]), None, Json()
     if job.settings.model.name == BLEND:
         found[BLEND] = Blending(federation, job).outcome_on(grid)
@@ -122,6 +129,38 @@ def fit_all(grid: Grid, session: Session) -> Fits:
         compared,
         estimated.effects if estimated else None,
     )
+
+
+def _choose_on_sums(
+    grid: Grid, session: Session, kinds: dict[str, type[Method]], baselines: list[str]
+) -> Fits:
+    """Carry out `auto` under secure sums. Only a small linear model leaves anything to choose."""
+    federation, job = session.federation, session.job
+    if choose_path(federation, job) != Path.SUMS or job.schema.rules:
+        lead = Mixed.name if isinstance(job.model, Linear) else FedAvg.name
+        federation.warn(
+            f"Under secure sums, only linear models of up to {MOST_PLAIN} weights can be compared, "
+            f"and only with summaries. So the run fits {lead}, and has no verdict."
+        )
+        outcomes = {lead: kinds[lead](federation, job).outcome_on(grid)}
+        return Fits(outcomes, auto=Selected.of([Candidate(lead, {})]))
+    log.info("The methods are compared on secure sums, which takes dozens of exchanges.")
+    selected, solutions, ridge, compared = SelectionOnSums(federation, job).outcome_on(grid)
+    methods, lead = {}, selected.strategy
+    for name in dict.fromkeys([lead, *solutions]) if baselines else [lead]:
+        own = job.varied({"settings": selected.settings_of(name) | {"strategy": lead}})
+        method = methods[name] = kinds[name](federation, own)
+        assert isinstance(method, Pooled)
+        method.solution = solutions[name]
+    outcomes = _SideBySide(federation, job, methods, {}).outcome_on(grid)
+    # With these, each site can work out its own gain at home.
+    fit, covariance = outcomes[lead].fit, np.asarray(solutions[lead].covariance).tolist()
+    fit = replace(fit, welcome=fit.welcome | {"covariance": covariance, "ridge_alone": ridge})
+    limits = bounds(job) if job.settings.model.name == "auto" else {}  # for new rows only
+    outcomes[lead] = replace(
+        outcomes[lead], fit=fit, job=job.varied({"settings": {}, "bounds": limits})
+    )
+    return Fits(outcomes, [*outcomes] if baselines else [], selected, compared)
 
 
 def _can_compare(job: Job) -> bool:
@@ -192,9 +231,12 @@ def _carry_out(
         effects, settings = estimated.effects, job.settings
         complete = effects.missing.keys() <= {outcome_name(job)}
         same_rows = complete and effects.basis[""].rows == job.schema.rows
+        same_rows |= job.schema.split.complete
         if not (same_rows and estimated.solution) or settings.mixed.shrink:
             effects.notes.append(_APART)
-        elif fits_all_rows(settings) and effects.strategy == host.name:
+        elif effects.strategy == host.name and (
+            job.schema.split.complete or fits_all_rows(settings)
+        ):
             host.solution = estimated.solution
     found = {EFFECTS: estimated} if estimated else {}
     return {name: method.outcome_on(grid) for name, method in methods.items()}, found

@@ -14,7 +14,7 @@ from strategies.fmtc.server.method import FMTC, LocalClustering
 from strategies.gtv.server.method import GTVMin
 from strategies.ifca.server.method import IFCA
 from strategies.mixed.server import Mixed, Pooled
-from strategies.privacy.methods import covered
+from strategies.privacy.methods import SUMMED, covered
 from strategies.rivals.server import Ditto, FedBN, FedProx, FedRep
 from strategies.selection.auto.candidates import CANDIDATES
 from strategies.settings import Settings
@@ -67,12 +67,11 @@ def choose_methods(settings: Settings) -> tuple[str, list[type[Method]], list[ty
         raise FedkinError("data.codebook is for a private run. Set privacy.epsilon, or unset it.")
     if not (settings.privacy.private or settings.privacy.secure):
         return task, candidates, baselines
-    leads = [AUTO] if settings.strategy == AUTO else [method.name for method in candidates]
-    return (
-        task,
-        [covered(settings, name) for name in leads],
-        [covered(settings, method.name) for method in baselines],
-    )
+    leads, others = ([x.name for x in some] for some in (candidates, baselines))
+    if len(candidates) > 1:  # `auto` chooses among what the sums allow
+        leads = [AUTO] if settings.privacy.private else [*SUMMED]
+        others = [name for name in others if name in SUMMED or name not in CANDIDATES]
+    return task, [covered(settings, x) for x in leads], [covered(settings, x) for x in others]
 
 
 def _choose(settings: Settings) -> tuple[str, list[type[Method]], list[type[Method]]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from base.arrays import Array, Json
 from base.errors import FedkinError
-from server_app.result import Result
+from server_app.result import ALL_SITES, Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,10 @@ def scores(result: Result) -> "pd.DataFrame":
 
 
 def comparison(result: Result) -> "pd.DataFrame":
-    """Return each site's gain over learning alone under each strategy."""
+    """Return each site's gain over learning alone under each strategy.
+
+    Under secure sums there is one row, for all sites.
+    """
     import pandas as pd
 
     if not result.comparison:
@@ -37,7 +40,7 @@ def comparison(result: Result) -> "pd.DataFrame":
     table = pd.DataFrame(
         {"site": site, "strategy": name} | vars(gain)
         for name, method in result.comparison.methods.items()
-        for site, gain in method.sites.items()
+        for site, gain in (method.sites or {ALL_SITES: method.overall}).items()
     )
     return _by_site(table.astype(dict.fromkeys(("alone", "gain", "low", "high"), float)))
 

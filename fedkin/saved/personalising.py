@@ -15,7 +15,11 @@ from fedkin.saved.exporting import new_folder, stripped
 from models.linear.model import Linear
 from server_app.result import Result
 from server_app.run_folder.stored import Stored
+from strategies.linear.folds import FOLDS
 from strategies.mixed.personalising import personalise as refine
+from strategies.selection.comparison.maths import Paired, judge
+from strategies.selection.comparison.server import Compared, Gains
+from strategies.selection.on_sums.site import Shared, own_pairs
 from strategies.shared.scoring import means
 
 
@@ -27,7 +31,8 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
             "personalise refines a linear model or trees, and this run has neither. Run again with "
             "model.name=linear."
         )
-    models, entries = [], dict[str, Json]()
+    models, entries, pairs = [], dict[str, Json](), dict[str, Paired]()
+    welcome = stored.description.welcome or {}
     for name, table in tables.items():
         with at_site(name):
             table.require(schema.target.name, "A site's labels refine its model. Add the column.")
@@ -36,6 +41,12 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         centre = _centre(stored, model, name, site.fitting)
         weights, shared = refine(model, site.fitting, centre, _variances(stored, model))
         models.append(weights)
+        if "covariance" in welcome:
+            variances = (
+                np.zeros(model.size) if (known := _variances(stored, model, 0)) is None else known
+            )
+            fit = Shared(centre, variances, np.array(welcome["covariance"]) * (name in stored.rows))
+            pairs[name] = own_pairs(model, site, [fit] * (FOLDS + 1), welcome["ridge_alone"])
         entry = entries[name] = {"group": None, "shared": shared, "train": {}, "test": {}}
         entry["rows"] = {part: len(rows) for part, rows in parts.items()}
         for part, rows in parts.items():
@@ -52,7 +63,14 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
     description = stored.description.model_copy(update=changed)
     folder.write_new_models(description, model.unpack(np.array(models)))
     scores = {part: means([x[part] for x in entries.values()]) for part in ("train", "test")}
-    folder.write_result(stripped(result, entries, scores | {"personalised": True}))
+    personal = stripped(result, entries, scores | {"personalised": True})
+    if pairs:
+        noise = np.zeros(len(pairs))
+        judged = judge(Paired(*np.hstack([*pairs.values()])), model.family.dispersed, noise)
+        gains = Gains(judged.overall, dict(zip(pairs, judged.sites, strict=True)), *judged[2:])
+        personal.comparison = Compared(result.lead, model.family.loss, {result.lead: gains}, FOLDS)
+        personal.strategy = result.lead
+    folder.write_result(personal)
 
 
 def by_site(stored: Stored, table: Table, site: str | None, file: str) -> dict[str, Table]:
@@ -99,10 +117,10 @@ def _centre(stored: Stored, model: Linear, site: str, rows: Rows) -> Array:
     return min(map(stored.weights_of, each), key=lambda weights: model.loss(weights, rows))
 
 
-def _variances(stored: Stored, model: Linear) -> Array | None:
+def _variances(stored: Stored, model: Linear, fixed: float = 1e-12) -> Array | None:
     """Return the variance between sites of each weight, if the run was a mixed model."""
     if not (known := (stored.description.welcome or {}).get("variances")):
         return None
-    variances, inputs = np.full(model.size, 1e-12), len(known) // model.columns - 1
+    variances, inputs = np.full(model.size, fixed, float), len(known) // model.columns - 1
     variances[np.sort(model.places[:, [*range(inputs), -1]].ravel())] = known
     return variances

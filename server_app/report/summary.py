@@ -215,7 +215,7 @@ def _gains(result: Result) -> list[str]:
     if not (comparison := result.comparison):
         return []
     name, loss = comparison.strategy, display_name(comparison.loss)
-    if len(sites := comparison.methods[name].sites) > _MOST_ROWS:
+    if not 0 < len(sites := comparison.methods[name].sites) <= _MOST_ROWS:
         return []
     table = [[repr(site), str(x.rows), *gain_cells(x), x.verdict] for site, x in sites.items()]
     header = [

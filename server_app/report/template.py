@@ -167,7 +167,7 @@ PAGE = """\
 
 {% call section("Did it help each site?") %}
   {{ figures(charts.gains) }}
-  {% if comparison %}
+  {% if comparison and comparison.methods[comparison.strategy].sites %}
     {% call table(["site", "verdict", result.unit, "gain", "95% interval"], 2) %}
       {% for site, gain in comparison.methods[comparison.strategy].sites.items() %}
         {{ row([site, coloured(gain.verdict, style.VERDICT_COLOURS[gain.verdict]), gain.rows]
@@ -290,7 +290,7 @@ PAGE = """\
   {{ figures(charts.scores) }}
   {% if result.parts and not result.description %}
     {% set costs = result.costs %}
-    {% if comparison and comparison.folds %}
+    {% if comparison and comparison.folds and comparison.methods | length > 1 %}
       <h3>Each method's gain over learning alone, by cross-validation on all rows</h3>
       {% call table(["strategy", "gain", "95% interval", "helped", "hurt"]) %}
         {% for strategy, gains in comparison.methods.items() %}

@@ -58,7 +58,9 @@ def verdict(result: Result) -> list[str]:
     if result.data and not result.fits:
         sites, columns = count(len(result.data.sites), "site"), len(result.data.columns)
         return [f"Nothing was fitted. The files of {sites} give {count(columns, 'feature')}."]
-    answer = _comparison(result, result.comparison) if result.comparison else _description(result)
+    answer = [*_comparison(result, result.comparison)] if result.comparison else []
+    if result.personalised or not answer:
+        answer = [*_description(result), *answer]
     return [*answer, *_best_model(result), *_groups(result), *caveats(result)]
 
 
@@ -71,7 +73,7 @@ def headline(gains: Gains) -> str:
     """Say in one sentence whether learning together helped, and count any sites that disagree."""
     sites, overall = len(gains.sites), gains.headline.verdict
     counts = {word: len(gains.sites_with(word)) for word in (HELPED, HURT)}
-    if counts[HELPED] == sites:
+    if counts[HELPED] == sites > 1:
         return "Learning together helped every site."
     clear = " and ".join(f"{word} {n}" for word, n in counts.items() if n and word != overall)
     if overall == UNKNOWN and clear:
@@ -125,7 +127,10 @@ def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
     if len(gains.sites_with(UNKNOWN)) > _FEW:
         gaining = sum((x.gain or 0) > 0 for x in gains.sites.values())
         each.insert(0, f"The estimated gain is above 0 at {gaining} of {len(gains.sites)} sites.")
-    yield " ".join(each)
+    if not gains.sites:
+        each = ["Under secure sums, a site sees its own gain with `fedkin personalise`."]
+    if len(gains.sites) != 1:  # of one, the headline has said it all
+        yield " ".join(each)
     rows = f"{gains.overall.rows:,} {result.unit}"
     if comparison.folds:
         yield (
@@ -134,7 +139,7 @@ def _comparison(result: Result, comparison: Compared) -> Iterator[str]:
         )
     else:
         yield f"This compares each site's own model with that of {name}, on {rows} held out."
-    if result.settings["data.order-by"]:
+    if result.settings.get("data.order-by"):
         yield "Rows that are close in time have correlated errors, so intervals may be too narrow."
     if not gains.average and (gains.sites_with(HELPED) or gains.sites_with(HURT)):
         yield "By chance alone, about 1 site in 40 can be called helped, and as many hurt."
@@ -247,7 +252,7 @@ def _in_words(result: Result, strategy: str, model: str) -> str:
     settings = next((x for x in tried if x.get("model.name", model) == model), {})
     if model == "blend":
         kind = "a {}, adapted to each site"
-    elif strategy == "mixed" and (result.settings | settings)["mixed.slopes"] == "none":
+    elif strategy == "mixed" and (result.settings | settings).get("mixed.slopes") == "none":
         kind = "a shared {} with an intercept for each site"
     return kind.format(_MODELS.get(model, "neural network"))
 

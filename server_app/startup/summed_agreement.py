@@ -4,6 +4,7 @@ The minimum then applies to the totals. So the people are counted before any lev
 again before any sums of rows are asked for.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,10 +17,11 @@ from data.schema.features import Feature
 from data.schema.products import Product
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
+from strategies.effects.server import NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
 from strategies.privacy.summed.counting import count_groups, count_holders
 from strategies.privacy.survey import summed_survey
-from strategies.registry import DESCRIBE, NONE
+from strategies.registry import DESCRIBE, NONE, STUDY
 from strategies.shared.column_survey import WITH_EFFECTS
 
 #: If a column's levels fill more buckets, a rare one too often shares that of a common one.
@@ -45,21 +47,24 @@ class SummedAgreement(Agreement):
         masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
         for_effects = job.schema.split.complete
         if has_effects(job) and not for_effects and (any(fitted) or any(apart) or masked):
-            self.federation.warn(
-                "The predictor is fitted to the rows of the effects, so none is held out. Fewer "
-                "people than the minimum would otherwise make the difference between their sums."
-            )
-            return (yield from self.for_effects().plan())
+            with suppress(NoEffectsError):  # which is said when the effects are due
+                job = yield from self.for_effects().plan()
+                self.federation.warn(
+                    "The predictor is fitted to the rows of the effects, so none is held out. "
+                    "Otherwise the difference between their sums would describe too few people."
+                )
+                return job
         formula = [x.name for x in job.schema.features if isinstance(x, Product)]
         needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
+        error = NoEffectsError if for_effects and job.settings.strategy != STUDY else FedkinError
         if names := [job.schema.target.name] if fitted.outcome else sorted({*needed}):
-            raise FedkinError(
+            raise error(
                 f"At all sites together, fewer than {least} people have some value of "
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
             )
         if fitted.people:
-            raise FedkinError(
+            raise error(
                 f"The sites together have too few rows for {job.schema.width} inputs, so the rows "
                 "could be rebuilt from the sums. Use fewer columns, add sites, or have the owners "
                 "lower rows-per-input."

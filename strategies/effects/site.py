@@ -129,7 +129,12 @@ def marginalise_robustly(job: Job, site: Site, given: Given) -> Part:
     deviation = -covariance @ (loss.gradients(common) @ axes)
     # The server's tolerances are shares of the loss, which must therefore be about its usual size.
     value = loss.at(common + axes @ deviation) - loss.at(point) + len(rows)
-    sums = {"loss": value, "misfit": value, "curvatures": basis.diagonal(loss.hessian)}
+    sums = {
+        "rows": loss.rows,
+        "loss": value,
+        "misfit": value,
+        "curvatures": basis.diagonal(loss.hessian),
+    }
     return Part(sums=sums | eliminated(loss, deviation, covariance, given))
 
 

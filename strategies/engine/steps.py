@@ -25,7 +25,7 @@ _HOMES = {
     "baselines": "baselines.site",
     "blend": "blend.site",
     "column_survey": "shared.column_survey",
-    "comparison": "selection.comparison.site",
+    "comparison": "selection.comparison.site selection.on_sums.site",
     "describe": "describe.site",
     "effects": "effects.site",
     "fedem": "fedem.site",

@@ -131,7 +131,7 @@ class MarginalFit:
         search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 1e-4)
         while len(self._varying):
             at = yield from self._minimise(at, _ROUGH, _ROUGH_ROUNDS, refresh=self._hessians)
-            statistics, rows = self._statistics(at), self._job.schema.rows
+            statistics, rows = self._statistics(at), float(at.sums["rows"])
             if self._spec.dispersed:
                 self._dispersion = reml.dispersion_of(statistics, rows, self._null_misfit)
             if (settled := search.has_converged(statistics)) or self._rounds >= self._most:

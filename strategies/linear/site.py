@@ -184,8 +184,9 @@ MARGINAL = PRIOR | Inputs(
     directions?[contrasts, parameters]""",
     options={"apart": Flag, "hessians": Flag, "contrasts?": Count},
 )
-MARGINAL_SUMS = """loss, misfit, gradient[parameters], curvatures[parameters], squares[varying],
-    freedom[varying], squared_freedom[varying], total_hessian[parameters, parameters] if hessians,
+MARGINAL_SUMS = """rows, loss, misfit, gradient[parameters], curvatures[parameters],
+    squares[varying], freedom[varying], squared_freedom[varying],
+    total_hessian[parameters, parameters] if hessians,
     plain_hessian[parameters, parameters] if hessians, between[contrasts, varying] if contrasts"""
 
 
@@ -194,9 +195,9 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     """Find the site's deviation from the common weights, and send the derivatives there.
 
     Reveals that deviation, unless the sums are secure or the strategy is `pooled`. And of all sites
-    together: the loss, its gradient and the diagonal of its Hessian; the deviations' squares and
-    degrees of freedom; and unless summaries are forbidden, the Hessian in the common weights, with
-    the deviations fixed and with them following. For effects, also how strongly they follow.
+    together: the rows, the loss, its gradient and its Hessian's diagonal; the deviations' squares
+    and degrees of freedom; and unless summaries are forbidden, the Hessian in the common weights,
+    with the deviations fixed and with them following. For effects, also how strongly they follow.
     """
     model, rows, family = linear(job), site.fitting, job.model.family
     weights, varying, precisions = given["common"].copy(), given["varying"], given["precisions"]
@@ -210,7 +211,8 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     loss = (
         expand(model, weights, rows, np.inf, given.get("basis"))[0] if given["hessians"] else None
     )
-    sums |= {"curvatures": curvatures} | eliminated(loss, deviation, covariance, given)
+    sums |= {"rows": np.array(len(rows)), "curvatures": curvatures}
+    sums |= eliminated(loss, deviation, covariance, given)
     return Part({"deviation": deviation} if given["apart"] else {}, sums)
 
 

@@ -9,7 +9,7 @@ from strategies.privacy.summed.server import SummedFedAvg, SummedMixed, SummedPo
 from strategies.settings import Settings
 from strategies.shared.method import Method
 
-_SUMMED: dict[str, type[Method]] = {x.name: x for x in (SummedPooled, SummedMixed, SummedFedAvg)}
+SUMMED: dict[str, type[Method]] = {x.name: x for x in (SummedMixed, SummedPooled, SummedFedAvg)}
 _PRIVATE: dict[str, type[Method]] = {
     x.name: x for x in (PrivatePooled, PrivateMixed, PrivateFedAvg, PrivateClustering)
 }
@@ -29,7 +29,7 @@ def covered(settings: Settings, name: str) -> type[Method]:
     """Return a strategy's form for these settings, or say why there is none."""
     private, changed = settings.privacy.private, settings.changed()
     run = "A private run" if private else "A run with secure sums"
-    if not (method := (offered := _PRIVATE if private else _SUMMED).get(name)):
+    if not (method := (offered := _PRIVATE if private else SUMMED).get(name)):
         raise FedkinError(
             f"{run} cannot use the strategy {name!r}, which needs each site's own exact reply. "
             f"Choose from {', '.join(offered)}."

@@ -39,9 +39,9 @@ class Row(NamedTuple):
 
 def gain_plot(result: Result, history: list[Json]) -> Iterator[Chart]:
     """Plot each site's gain over learning alone with its interval, coloured by the verdict."""
-    if not (comparison := result.comparison):
+    comparison = result.comparison
+    if not (comparison and (gains := comparison.methods[comparison.strategy]).sites):
         return
-    gains = comparison.methods[comparison.strategy]
     rows = [Row(site, x.shares, VERDICT_COLOURS[x.verdict]) for site, x in gains.sites.items()]
     shares = [max(x, _LOWEST_GAIN) for row in rows for x in row.values if x is not None]
     # Among many sites, a few extreme ones must not squeeze the rest.

@@ -7,6 +7,7 @@ import numpy as np
 from base.arrays import Json
 from strategies.baselines.server import FedAvg
 from strategies.engine import Fit, Plan, Replies, Request, State, ask
+from strategies.linear.model import varying_weights
 from strategies.mixed.server import Mixed, Pooled
 from strategies.privacy.summed import site
 from strategies.shared.averaging.models import Models
@@ -24,6 +25,9 @@ class _Summed(Method):
         job, fit = self.job, (yield from self.fit())
         family, offered = job.model.family, for_scoring(job, fit)
         offered["options"] |= {"names": family.score_names, "count": len(family.score_names)}
+        if variances := (fit.welcome or {}).get("variances"):
+            varying = varying_weights(job, len(variances) // job.model.columns - 1)
+            offered["shared"] |= {"varying": varying, "precisions": 1 / np.array(variances)}
         sums = (yield from ask(job, Request(site.score, **offered, kind="evaluate"))).sums
         means: Json = {}
         for part, totals, sites in zip(

@@ -6,8 +6,10 @@ import numpy as np
 
 from data.sites import Site
 from models.families import calibration
+from models.linear.deviation import conditional_mode
 from strategies.engine import Given, Inputs, Job, Part, batch_step, declare
 from strategies.engine.inputs import Count
+from strategies.linear.model import linear
 from strategies.shared import scoring
 from strategies.shared.averaging.site import OFFER, ROUND, UPDATES, local_rounds
 
@@ -29,15 +31,24 @@ def train(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
 
 @declare(
     "summed.score",
-    scoring.CALIBRATED | Inputs(options={"names": list[str], "count": Count}),
+    scoring.CALIBRATED
+    | Inputs(
+        "precisions?[varying], varying?[varying]", options={"names": list[str], "count": Count}
+    ),
     sums=f"scores[2, count], defined[2, count], calibration[{calibration.BINS}, 3] if calibrate",
 )
 @batch_step
 def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterator[Part]:
     """Reveals the totals of `scoring.score`: each score's sum, and the sites that have it."""
+    if "precisions" in common:  # each site is scored with its own deviation, as it is in the clear
+        weights = np.array([each["weights"][at] for at in range(len(sites))])
+        for own, site in zip(weights, sites, strict=True):
+            found = conditional_mode(linear(job), site.fitting, own, common["precisions"])
+            own[common["varying"]] += found[0]
+        each = {**each, "weights": weights}
     for part in scoring.score.function(job, sites, common, each):
-        found = [[part.note[x].get(name) for name in common["names"]] for x in ("train", "test")]
-        scores = np.array(found, float)
+        named = [[part.note[x].get(name) for name in common["names"]] for x in ("train", "test")]
+        scores = np.array(named, float)
         yield Part(
             sums={**part.sums, "scores": np.nan_to_num(scores), "defined": ~np.isnan(scores)}
         )

@@ -53,6 +53,19 @@ class Paired(NamedTuple):
     """These three are of each person's gain and distance."""
 
 
+class Weighed(NamedTuple):
+    """What can be added up over the sites for a verdict. A `share` makes each count the same."""
+
+    rows: float
+    share: float
+    alone: float
+    together: float
+    null: float
+    """These three are mean losses, times the share."""
+    variance: float
+    """Of the difference between the first two."""
+
+
 @dataclass(frozen=True)
 class Gain:
     """By how much a method's mean loss lies below that of learning alone."""
@@ -108,16 +121,9 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
     scored, sites = paired.rows > 0, [Gain(0)] * len(paired.rows)
     if not scored.any():
         return Judged(Gain(0), sites, Average(), None)
-    rows, weight, *sums = (x[scored] for x in paired)
-    alone, together, null, distance, *moments = (x / weight for x in sums)
-    gains, total = alone - together, int(rows.sum())
-    # A few rows seldom hold the rare large losses, so their own variance may be far too low. The
-    # variance that the models themselves imply is a floor.
-    dispersions = 2 * _shrunk(np.minimum(alone, together), rows) if dispersed else 1
-    factors = gains / np.where(distance > 0, distance, 1)
-    residuals = moments[0] - 2 * factors * moments[1] + factors**2 * moments[2]
-    seen = residuals / weight * rows / np.maximum(rows - 1, 1)
-    plain = np.maximum(seen, 2 * dispersions * distance / weight)
+    paired = Paired(*(x[scored] for x in paired))
+    rows, (alone, together, null, distance) = paired.rows, (x / paired.weight for x in paired[2:6])
+    gains, total, plain = alone - together, int(rows.sum()), _variances(paired, dispersed)
     variances = plain * (1 if own_noise is None else _CORRELATED)
 
     shares = 1 / _shrunk((alone + together) / 2, rows)
@@ -137,9 +143,52 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
     alone = np.maximum(together + estimates[1], np.minimum(alone, together))
     for at, site in enumerate(np.flatnonzero(scored)):
         sites[site] = _gain(int(rows[at]), alone[at], estimates[:, at], margin, gains[at])
+    if len(rows) == 1:  # the only site's interval is the better one
+        relative, absolute = shares * estimates[:, 0], estimates[:, 0]
     low, gain, high = (relative / (shares @ alone or 1)).tolist()
     average = Average(max(1 - gain, 0), max(1 - high, 0), 1 - low, _verdict(low, high, margin))
     return Judged(_gain(total, alone.mean(), absolute, margin), sites, average, margin)
+
+
+def weigh(paired: Paired, dispersed: bool, usual: float) -> Weighed:
+    """Return one site's part in `judge_totals`. `usual` is the mean loss of all sites' rows."""
+    if not paired.rows.any():
+        return Weighed(*[0.0] * len(Weighed._fields))
+    alone, together, null = (x / paired.weight for x in paired[2:5])
+    share = 1 / _shrunk((alone + together) / 2, paired.rows, usual)
+    variance = _CORRELATED * _variances(paired, dispersed, usual)
+    terms = paired.rows, share, share * alone, share * together, share * null, share**2 * variance
+    return Weighed(*np.ravel(terms).tolist())
+
+
+def judge_totals(totals: Weighed) -> Judged:
+    """Return the gain of all sites together, from the sums of their parts."""
+    rows, share, alone, together, null, variance = totals
+    margin = SLIGHT * float(np.clip((null - min(together, alone)) / (alone or 1), 0, 1))
+    width = float(scipy.special.ndtri((1 + LEVEL) / 2)) * variance**0.5
+    estimates = alone - together + np.array([-width, 0, width])
+    overall = _gain(round(rows), alone / share, estimates / share, margin)
+    low, gain, high = (estimates / (alone or 1)).tolist()
+    if rows < FEWEST:
+        return Judged(Gain(round(rows), overall.alone, overall.gain), [], Average(1 - gain), margin)
+    return Judged(
+        overall, [], Average(1 - gain, max(1 - high, 0), 1 - low, overall.verdict), margin
+    )
+
+
+def _variances(paired: Paired, dispersed: bool, usual: float = 0) -> Array:
+    """Return the variance of each site's mean gain.
+
+    A few rows seldom hold the rare large losses, so their own variance may be far too low. The
+    variance that the models themselves imply is a floor.
+    """
+    rows, weight, *sums = paired
+    alone, together, _, distance, *moments = (x / weight for x in sums)
+    dispersions = 2 * _shrunk(np.minimum(alone, together), rows, usual) if dispersed else 1
+    factors = (alone - together) / np.where(distance > 0, distance, 1)
+    residuals = moments[0] - 2 * factors * moments[1] + factors**2 * moments[2]
+    seen = residuals / weight * rows / np.maximum(rows - 1, 1)
+    return np.asarray(np.maximum(seen, 2 * dispersions * distance / weight))
 
 
 def _borrowing(
@@ -171,9 +220,9 @@ def _borrowing(
     return estimates, found.means[:, None] + widths
 
 
-def _shrunk(losses: Array, rows: Array) -> Array:
-    """Return the sites' losses, drawn to the median site's where their rows are few."""
-    usual = np.median(losses) or losses.mean() or 1
+def _shrunk(losses: Array, rows: Array, usual: float = 0) -> Array:
+    """Draw the sites' losses to the `usual` or the median one, where their rows are few."""
+    usual = usual or float(np.median(losses) or losses.mean() or 1)
     return np.asarray((rows * losses + _PRIOR_ROWS * usual) / (rows + _PRIOR_ROWS))
 
 

@@ -90,34 +90,36 @@ def _paired(
     others: Sequence[Array | None],
 ) -> Array:
     """Return the fields of `Paired` for each of the other models' outputs on these rows."""
-    sums, family = np.zeros((len(others), _SUMS)), job.model.family
-    if alone is None:
-        return sums
+    sums = np.zeros((len(others), _SUMS))
+    for at, other in enumerate(others):
+        if alone is not None and other is not None:
+            sums[at] = paired_sums(job.model, site, training, rows, alone, other)
+    return sums
+
+
+def paired_sums(
+    model: Trainable, site: Site, training: Rows, rows: Rows, alone: Array, other: Array
+) -> Array:
+    """Return the fields of `Paired` for two models' outputs on these rows."""
+    family, other = model.family, alone if _equal(alone, other) else other
 
     def losses(outputs: Array) -> Array:
         return family.errors(outputs, rows.y, site.target, rows.weights)
 
     def gradient(outputs: Array) -> Array:
-        return family.gradient(
-            outputs,
-            family.response(rows.y, outputs),
-            rows.weights,
-        )
+        return family.gradient(outputs, family.response(rows.y, outputs), rows.weights)
 
     seen = training if len(training) else rows
     response = family.steadied(family.response(seen.y, np.empty((len(seen), alone.shape[1]))))
     null = losses(np.broadcast_to(family.link(response.mean(axis=0)), alone.shape)).sum()
-    people, own, unit = rows.people.max() + 1, losses(alone), family.unit(site.target)
-    for at, other in enumerate(others):
-        if other is not None:
-            other = alone if _equal(alone, other) else other
-            theirs = losses(other)
-            # This is a symmetric Bregman divergence, from which the outcomes cancel.
-            distances = dots(gradient(alone) - gradient(other), alone - other) / 2
-            each = rows.by_person(np.column_stack([own - theirs, unit * distances]))
-            totals = own.sum(), theirs.sum(), null, each[:, 1].sum()
-            sums[at] = people, rows.weights.sum(), *totals, *(each.T @ each)[np.triu_indices(2)]
-    return sums
+    own, theirs = losses(alone), losses(other)
+    # This is a symmetric Bregman divergence, from which the outcomes cancel.
+    distances = (
+        family.unit(site.target) * dots(gradient(alone) - gradient(other), alone - other) / 2
+    )
+    each = rows.by_person(np.column_stack([own - theirs, distances]))
+    totals = len(each), rows.weights.sum(), own.sum(), theirs.sum(), null, each[:, 1].sum()
+    return np.append(totals, (each.T @ each)[np.triu_indices(2)])
 
 
 def _equal(first: Array, second: Array) -> bool:
