@@ -20,7 +20,7 @@ from strategies.blend.server import BLEND, Blend, Blending
 from strategies.describe.table import Description
 from strategies.effects.server import outcome_name
 from strategies.effects.table import Effects
-from strategies.engine import Job, Plan
+from strategies.engine import Job, Pick, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
@@ -156,6 +156,9 @@ def _choose_on_sums(
     # With these, each site can work out its own gain at home.
     fit, covariance = outcomes[lead].fit, np.asarray(solutions[lead].covariance).tolist()
     fit = replace(fit, welcome=fit.welcome | {"covariance": covariance, "ridge_alone": ridge})
+    # Without their deviations, the common weights would misjudge the sites' overall risk.
+    models = np.array([solutions[x].point.common for x in (lead, Pooled.name)])
+    fit = replace(fit, weights=Pick(models, np.ones(len(job.sites), int)))
     limits = bounds(job) if job.settings.model.name == "auto" else {}  # for new rows only
     outcomes[lead] = replace(
         outcomes[lead], fit=fit, job=job.varied({"settings": {}, "bounds": limits})

@@ -58,7 +58,8 @@ def _definitions(schema: Schema, site: str) -> Iterator[str]:
         elif isinstance(column, Category):
             yield (
                 f"{name} is a category. {_quoted(column.name + '=LEVEL')} is 1 for that level, and "
-                "otherwise 0. If it is missing or has another level, all are 0."
+                "otherwise 0. If it is missing or has another level, "
+                + (f"use {_quoted(column.default)}." if column.default else "all are 0.")
             )
         else:
             yield f"{name} is encoded as {column.kind}, by its entry in model.json's schema."

@@ -213,7 +213,8 @@ def _privacy(result: Result) -> Iterator[str]:
     if result.summed:
         yield "The sums were secure, so the coordinator saw no single site's contribution."
     if (result.private or result.summed) and result.model.get("name") in LINEAR:
-        yield "All sites have the common model. Each can adapt it with `fedkin personalise`."
+        which = "pooled" if result.comparison else "common"
+        yield f"All sites have the {which} model until they get their own by `fedkin personalise`."
 
 
 def _convergence(result: Result) -> Iterator[str]:
@@ -241,7 +242,8 @@ def _best_model(result: Result) -> Iterator[str]:
     """Say in words which model `auto` chose."""
     if result.auto and result.auto.rows:
         model = _in_words(result, result.lead, result.model["name"])
-        yield f"The model to use is {model}. It did best on validation rows, and is the one saved."
+        saved = "" if result.summed else ", and is the one saved"
+        yield f"The model to use is {model}. It did best on validation rows{saved}."
 
 
 def _in_words(result: Result, strategy: str, model: str) -> str:

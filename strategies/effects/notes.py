@@ -66,8 +66,8 @@ def on_rows(job: Job, effects: Effects, sites: int) -> Iterator[str]:
     size, terms = effects.basis[""], sum(x.term != INTERCEPT for x in effects.common)
     if empty := [site for site, own in effects.basis.items() if not own.rows]:
         yield (
-            f"The effects rest on no row of {listing(empty, 4)}, where none is complete, or fewer "
-            "than the node's minimum. To keep such a site, leave out the columns that it lacks."
+            f"The effects rest on no row of {listing(empty, 4)}, where none is complete. To keep "
+            "such a site, leave out the columns that it lacks."
         )
     if job.schema.people and size.people < _FEW_PEOPLE:
         yield f"With only {size.people} people, the intervals may be too narrow."
@@ -88,7 +88,7 @@ def on_rows(job: Job, effects: Effects, sites: int) -> Iterator[str]:
 
 def on_no_rows(missing: Mapping[str, Mapping[str, int]]) -> str:
     return (
-        "no site has enough rows with a value in every column. "
+        "no site has a row with a value in every column. "
         f"{_missing(missing)} Leave out the columns that most rows lack."
     )
 

@@ -63,10 +63,13 @@ class Pooled(Method):
             if found.converged or job.model.family.quadratic or job.settings.rounds != "auto":
                 return plain, self._checked(found)
             why = f"the columns separate the {'classes' if job.model.classes else 'events'}"
-        ridge = yield from self._validated_ridge()
+        # Under a minimum, the totals of a fold could describe too few people.
+        ridge, chosen = float(f"{1 / rows:.1g}"), ""
+        if not (job.settings.privacy.secure and self.federation.least > 1):
+            ridge, chosen = (yield from self._validated_ridge()), ", which validation rows chose"
         self.warn(
-            f"The model that `predict` uses has the penalty model.ridge={ridge}, which validation "
-            f"rows chose, because {why}. Effects have no penalty."
+            f"The model that `predict` uses has the penalty model.ridge={ridge}{chosen}, because "
+            f"{why}. Effects have no penalty."
         )
         job = job.varied({"settings": {"model.ridge": ridge}})
         return job, self._checked((yield from self._solve(job, varying)))
