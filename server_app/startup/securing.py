@@ -1,11 +1,13 @@
 """Going on under secure sums, where a site's own replies would describe too few people."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from base.errors import FedkinError, count, listing
+from base.errors import FedkinError, listing
 from server_app.startup.roll_call import Roster
+from strategies.baselines.server import FedAvg
 from strategies.engine.journal import Journal
-from strategies.registry import DESCRIBE, STUDY, choose_methods
+from strategies.registry import DESCRIBE, NONE, STUDY, choose_methods
 from strategies.settings import Settings
 
 _REMEDY = (
@@ -27,24 +29,25 @@ def secured(
     )
     # Sites that are too small to answer at all can simply be left out.
     answering = [site for site in roster.exposed if site in roster.profiles]
+    plain = replace(roster, withholding=roster.withholding + answering)
     try:
         choose_methods(secure := settings.varied({"privacy.sums": "secure"}))
     except FedkinError as error:
         if answering and settings.strategy in (DESCRIBE, STUDY):
             raise FedkinError(f"{news} {error} {_REMEDY}") from None
-        roster.withholding += answering
-        return settings, roster
+        return settings, plain
     try:
-        again = call(secure)
+        again = call(secure) if len(roster.nodes) >= roster.limits["fewest_sites"] else roster
     except FedkinError as error:
         raise FedkinError(f"{news} So the run needs secure sums. {error}") from None
     sites, fewest = len(again.profiles) - len(again.small), again.limits["fewest_sites"]
-    if sites < fewest and not answering:
-        return settings, roster
     if sites < fewest:
+        # FedAvg has no effects that masking could change, and nothing to compare.
+        if not answering or settings.strategy in (FedAvg.name, NONE):
+            return settings, plain
         raise FedkinError(
             f"{news} Secure sums would hide that, but they need {fewest} sites with enough rows, "
-            f"and the run has {count(sites, 'such site')}. {_REMEDY} Or add sites."
+            f"and the run has {sites}. {_REMEDY} Or add sites."
         )
     if journal.identity.get("privacy.sums") == "plain":  # an earlier release let it begin so
         journal.clear()

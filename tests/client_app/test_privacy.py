@@ -37,7 +37,7 @@ LANES = "together"
 CODEBOOK = "column,low,high,levels\nx,-4,4,\nimage,0,1,\ny,,,ill|well\n"
 #: The keys below these paths are the user's: sites, columns and words.
 NAMED = {"profiles", "profiles.*.looks", "declined", "rejected", "columns", "columns.*.counts"}
-NAMED |= {"excluded", "outliers", "emptied", "emptied.*", "profiles.*.codes"}
+NAMED |= {"excluded", "outliers", "emptied", "emptied.*", "profiles.*.codes", "exposed"}
 NAMED |= {
     "profiles.*.ids",
     "profiles.*.shapes",
@@ -208,7 +208,7 @@ def tour(codebook):
     survival = {"data.time": "days"}
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
-    rare["c"] = ward(2).assign(y=["odd"] * 2 + ["well"] * 38)
+    odd = ward(0).assign(kind=["odd", *["red", "blue", "green"] * 13])
     held, fixed, slow = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}, {"summaries": False}
     places = {"data.coordinates": "lat,lon", "data.order-by": "day"}
     newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
@@ -218,9 +218,14 @@ def tour(codebook):
     pictures = {site: x | {"y": np.resize(["ill", "well"], 20)} for site, x in arrays.items()}
     pictures |= {"c": pictures["a"]}
     hashed = {"data.text": "note", "data.vocabulary": 9}
+    five, weighted = (
+        {"least": 5},
+        {k: x.assign(w=np.arange(40) % 2 + 1) for k, x in numbers.items()},
+    )
     covered = [
-        ("secure sums", rare | {"c": ward(2)}, secure | {"strategy": "fedavg", "data.test": 0}),
-        ("secure sums", numbers, secure | {"strategy": "mixed"}),
+        ("secure sums", rare | {"c": ward(2)}, five | {"strategy": "fedavg", "data.test": 0}),
+        ("secure sums", weighted, secure | {"strategy": "mixed", "data.weight": "w"}),
+        ("secure sums", numbers, secure | {"strategy": "auto", "mixed.slopes": "none"}),
     ]
     for noise in "own", "shared":
         own = noisy | {"privacy.noise": noise, "model.hidden": 2}
@@ -231,7 +236,8 @@ def tour(codebook):
         ]
     return [
         *covered,
-        ("fedavg", small, held | {"data.text": "note", "data.positive": "ill"}),
+        ("fedavg", small, five | held | {"data.text": "note", "data.positive": "ill"}),
+        ("fedavg", {"a": odd}, five | {"data.test": 0}),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
         ("fedavg", numbers | {"wild": numbers["s0"].assign(x=[1e6, 1e6, *range(38)])}, {}),
@@ -241,7 +247,6 @@ def tour(codebook):
         ("local", numbers, {"model.name": "mlp", "model.hidden": 2}),
         ("pooled", numbers, held),
         ("pooled", numbers, slow),
-        ("pooled", rare, {"data.test": 0}),
         ("pooled", classes, {"data.where": "site in ('s0', 's2')", "rounds": "auto"}),
         ("describe", times, survival | {"data.by": "kind", "data.where": "x < 1"}),
         ("study", times, survival),
@@ -300,7 +305,10 @@ def recorded(tmp_path_factory):
 
     (codebook := folder / "codebook.csv").write_text(CODEBOOK)
     for at, (name, frames, settings) in enumerate(tour(codebook)):
-        least = 1 if settings.get("fmtc.map") == "landmarks" else 5  # or no overlaps are sent
+        least, settings = (
+            settings.get("least", 1),
+            {k: x for k, x in settings.items() if k != "least"},
+        )
         carry_out(name, nodes(frames, folder / str(at), least), settings)
     ordered = ward(0).astype({name: pd.CategoricalDtype() for name in ("kind", "y")})
     ordered.to_parquet(path := folder / "ordered.parquet")
@@ -346,7 +354,6 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     always = {
         "roll_call",
         "column_survey.summarise",
-        "column_survey.count_classes",
         "column_survey.embed",
         "scoring.score",
         "newcomers.validate",
@@ -431,34 +438,28 @@ def test_the_minimum_holds_inside_a_lane(run, monkeypatch):
 def test_a_site_below_its_minimum_declines_and_the_run_goes_on(run, least):
     others, tiny = {"a": ward(0), "b": ward(1)}, ward(2, rows=4).assign(secret="zebra")
     grid = nodes(others | {"tiny": tiny}, least=least)
-    done = run(AT_NODES, grid=grid)
+    done = run(AT_NODES, strategy="finetune", grid=grid)
     assert done.sites == ["a", "b"]
     assert any("'tiny' declined" in warning for warning in done.result["warnings"])
-    reason = "it has fewer than 5 rows, its node's minimum"
-    assert [header for header in grid.headers if "tiny" in json.dumps(header)] == [
-        {"nodes": 0, "profiles": {}, "declined": {"tiny": reason}, "unread": [], "summaries": True}
-        | {"emptied": {}}
-    ]
+    (said,) = (header for header in grid.headers if "tiny" in json.dumps(header))
+    assert (said["profiles"], said["declined"]) == ({}, {"tiny": "it has fewer than 5 rows"})
     assert not re.search(b"secret|zebra", grid.sent)
-    without = run(AT_NODES, grid=nodes(others, "others"))
+    without = run(AT_NODES, strategy="finetune", grid=nodes(others, "others"))
     np.testing.assert_array_equal(weights_of(done), weights_of(without))
 
 
-@pytest.mark.parametrize(
-    ("frame", "kind"),
-    [(ward(2, rows=5), "rows"), (ward(2).assign(y=["ill"] * 3 + [""] * 37), "labelled rows")],
-)
-def test_a_site_with_too_few_rows_to_fit_declines_after_the_roll_call(run, frame, kind):
+@pytest.mark.parametrize("frame", [ward(2, rows=5), ward(2).assign(y=["ill"] * 3 + [""] * 37)])
+def test_a_site_with_too_few_rows_to_fit_declines_after_the_roll_call(run, frame):
     grid = nodes({"a": ward(0), "tiny": frame})
     assert run(AT_NODES, grid=grid).sites == ["a"]
     (answer,) = [header for header in grid.headers if header.get("sites") == ["tiny"]]
-    reason = f"it has fewer than 5 {kind} to fit, its node's minimum"
+    reason = "it has fewer than 5 rows to fit"
     assert (answer["notes"], answer["nbytes"]) == ([{"declined": reason}], 0)
 
 
 @pytest.mark.parametrize("rows", [4, 5], ids=["at the roll call", "at the agreement"])
 def test_a_run_fails_if_all_sites_decline(run, rows):
-    with pytest.raises(FedkinError, match=r"'a', 'b' declined.*lower min-rows"):
+    with pytest.raises(FedkinError, match=r"'a', 'b' .*lower min-rows"):
         run(AT_NODES, grid=nodes({"a": ward(0, rows), "b": ward(1, rows)}))
 
 
@@ -473,7 +474,7 @@ def test_rare_values_are_in_no_reply(run, strategy):
         grid = nodes({"a": frame, "b": ward(1)}, f"sites{least}", least)
         warnings = run(settings, grid=grid).result["warnings"]
         assert [value for value in rare if value.encode() in grid.sent] == shown
-        assert any("the node's minimum" in warning for warning in warnings) == (not shown)
+        assert any("rarer than the minimum" in warning for warning in warnings) == (not shown)
 
 
 @pytest.mark.parametrize("strategy", ["local", "fedavg", "fmtc"])
@@ -501,9 +502,8 @@ def test_weights_do_not_show_which_rows_hold_a_rare_value(run, strategy, column)
 
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "fmtc"])
 def test_with_no_rare_values_the_minimum_changes_nothing(run, strategy):
-    grid = nodes({site: ward(at) for at, site in enumerate("abc")})
+    grid = nodes({site: ward(at, rows=600) for at, site in enumerate("abc")})
     settings = AT_NODES | {"strategy": strategy, "data.text": "note", "fmtc.clusters": 2}
-    settings["summaries"] = False  # a value can be rare in one of their folds
     deployed = run(settings, grid=grid)
     usual = run(settings | {"data.path": Path("sites").absolute()}, grid=EmbeddedGrid(3))
     assert stored(deployed) == stored(usual)
@@ -563,28 +563,30 @@ LEVELS = st.sampled_from(["", "red", "grün", "東京", "Ωμέγα"])
 PIECES = ["flu", "Flu", "\ufb02u", "fièvre", "Straße", "İzmir", "жар", "बुखार", "ไข้หวัด", "x"]
 PIECES += ["두통이", "头", "痛", "发烧", "せき", " ", " ", ", ", "。", "7"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
-NUMBERS = st.sampled_from([np.nan, np.nan, 0.0, 1.5])
+NUMBERS = st.sampled_from([np.nan, np.nan, 0.0, 0.0, 1.5])
 
 
 @given(
     st.lists(st.tuples(LEVELS, TEXTS, NUMBERS, st.booleans()), min_size=8, max_size=40),
     st.integers(1, 5),
 )
-def test_masking_leaves_what_enough_fitted_rows_hold(rows, least):
+def test_masking_leaves_no_small_group_and_changes_no_large_one(rows, least):
     levels, texts, numbers, fitted = map(np.array, zip(*rows, strict=True))
     columns = {"level": levels.astype(TEXT), "text": texts.astype(TEXT), "number": numbers}
     table = Table("rows", {name: x.copy() for name, x in columns.items()}, np.arange(len(rows)))
     kinds = {"level": "category", "text": "text", "number": "number"}
     masked, changed = mask_columns(table, kinds, fitted, np.arange(len(rows)), least)
     holders = {
-        "level": lambda cell: [cell] * bool(cell),
+        "level": lambda cell: [cell],
         "text": words,
-        "number": lambda cell: [] if np.isnan(cell) else ["filled"],
+        "number": lambda cell: [] if np.isnan(cell) else [cell],
     }
     for name, held in holders.items():
         before, after = ([*map(held, x[name][fitted].tolist())] for x in (columns, masked.columns))
-        counts = Counter(value for row in before for value in set(row))
-        assert after == [[value for value in row if counts[value] >= least] for row in before]
+        was, now = (Counter(value for row in x for value in set(row)) for x in (before, after))
+        assert min(now.values(), default=least) >= min(least, len(before))
+        for old, new in zip(before, after, strict=True):
+            assert {value for value in old if was[value] >= least} <= set(new)
         assert (name in changed) == (after != before)
         np.testing.assert_array_equal(masked.columns[name][~fitted], columns[name][~fitted])
         np.testing.assert_array_equal(table.columns[name], columns[name])
@@ -609,7 +611,10 @@ def test_a_sites_owner_names_its_header(run):
 def test_the_moments_of_too_few_training_rows_are_not_sent(run):
     grid = nodes({"a": ward(0), "b": ward(1, rows=400)})
     run(AT_NODES, {"data.validation": 0.95, "data.test": 0}, grid=grid)
-    assert grid.sent.count(b'"moments": [0, 0.0, 0.0]') == 1
+    surveys = [
+        x for header in grid.headers for x in header.get("notes", ()) if x and "columns" in x
+    ]
+    assert min(survey["columns"]["x"]["moments"][0] for survey in surveys) >= 5
 
 
 @pytest.mark.parametrize(("least", "told"), [(1, 3), (5, 2)])

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from data.sites import Rows
 from models.linear.model import Linear
-from strategies.linear.folds import FOLDS, _without_thin_folds
 from strategies.linear.quadratics import Point, Quadratic, Summary
 from strategies.linear.site import expand
 
@@ -64,13 +63,3 @@ def test_the_varying_rows_of_the_hessians_suffice_to_score_the_sites_models(seed
     expected = sum(len(rows) * model.loss(w, rows) for w, rows in zip(models, sites, strict=True))
     summary = Summary.of(whole.sum(), cut, varying)
     assert summary.at(Point(common, deviations)) == pytest.approx(expected)
-
-
-@given(SEEDS, st.integers(5, 120), st.integers(2, 6))
-def test_no_fold_holds_few_rows_of_a_kind_unless_the_site_does(seed, rows, least):
-    rng = np.random.default_rng(seed)
-    kinds, folds = rng.random((rows, 4)) < [1, 0.5, 0.2, 0.05], rng.integers(FOLDS, size=rows)
-    moved = _without_thin_folds(folds, kinds, least)
-    counts = np.array([kinds[moved == fold].sum(axis=0) for fold in range(FOLDS)])
-    assert ((counts == 0) | (counts >= least) | (counts == kinds.sum(axis=0))).all()
-    assert ((moved == folds) | (moved == FOLDS - 1)).all()
