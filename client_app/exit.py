@@ -8,6 +8,7 @@ import json
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from flwr.app import Context, Message, RecordDict
@@ -32,13 +33,15 @@ def reply(
     at_hand: Host | None = None,
     who: str = "the coordinator",
     lasting: bool = False,
+    tell: Callable[[str], None] | None = None,
 ) -> Message:
     """Answer the roll call or a step, for the sites that the owner names or those `at_hand`.
 
-    A `lasting` process gets the next message too, and so keeps nothing on disk for it.
+    A `lasting` process gets the next message too, and so keeps nothing on disk for it. `tell`
+    learns what was asked before the work begins.
     """
     try:
-        visit = _Visit(Owner.read(context.node_config), context, at_hand, lasting)
+        visit = _Visit(Owner.read(context.node_config), context, at_hand, lasting, tell)
         content = wire.pack({"error": "the node failed"})
         try:
             content = visit.answer(message)
@@ -47,8 +50,7 @@ def reply(
                 log.write(visit.owner, context.run_id, who, visit.asked, visit.outcome(content))
     except FedkinError as error:  # as a reply: Flower would log an exception's traceback
         content = wire.pack({"error": str(error)})
-    content = wire.folded(content) if wire.is_folded(message.content) else content
-    return Message(content, reply_to=message)
+    return Message(wire.as_reply(content, message.content), reply_to=message)
 
 
 @dataclass
@@ -59,6 +61,7 @@ class _Visit:
     context: Context
     held: Host | None
     lasting: bool
+    tell: Callable[[str], None] | None
     asked: str = "something that the node cannot parse"
     """For the owner's log."""
     failure: str = ""
@@ -100,6 +103,8 @@ class _Visit:
         return bool(self.owner.site and privacy and (privacy.private or privacy.secure))
 
     def _open(self, settings: Settings) -> Host:
+        if self.tell:
+            self.tell(self.asked)
         return self.held or host(self.context, settings, self.owner, self.lasting)
 
     def _roll_call(self, call: RollCall) -> RecordDict:

@@ -3,9 +3,11 @@
 import hashlib
 import io
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -19,10 +21,12 @@ from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run as Run
+from flwr.supercore.run import RunNotRunningException
 from flwr.supercore.task_identity import TaskIdentity
 
 from base.arrays import Json
 from base.errors import FedkinError, UnreachableError
+from strategies.engine.delivery import in_background
 
 if TYPE_CHECKING:  # these load FastAPI, which a run in one process can do without
     from flwr.supercore.control.control_http_client import ControlHttpClient
@@ -31,6 +35,8 @@ if TYPE_CHECKING:  # these load FastAPI, which a run in one process can do witho
 _SERVER_NODE, _APP_FAILED = 1, 2
 #: The first wait before a message's parts are asked for again. It doubles with each try.
 _RETRY_SECONDS = 0.15
+#: How often a busy node asks whether the run goes on, and Flower's pause while a reply is awaited.
+_ASK_SECONDS, _REPLY_SECONDS = 3.0, 0.5
 
 
 def assume_identity(run_id: int) -> None:
@@ -177,18 +183,59 @@ def retry_pulls_sooner() -> None:
         defaults["initial_backoff"] = _RETRY_SECONDS
 
 
-def run_supernode(clock: object) -> None:
-    """Run `flower-supernode` in this process, with `clock` as the module `time` of its loop."""
+def run_supernode(clock: Any) -> None:
+    """Run `flower-supernode` in this process, with `clock` as the module `time` of its loop.
+
+    Flower's loop waits for each reply without end, so it gets a message only once that has one.
+    """
     from flwr.supernode import start_client_internal
     from flwr.supernode.cli import flower_supernode
 
-    vars(start_client_internal)["time"] = clock
+    pull = start_client_internal._pull_and_store_message
+
+    def pull_and_await(**given: Any) -> int | None:
+        if (run := pull(**given)) is not None:
+            _await_reply(given["state"], partial(given["get_run"], run), clock.sleep)
+        return run
+
+    vars(start_client_internal).update(time=clock, _pull_and_store_message=pull_and_await)
     retry_pulls_sooner()
     flower_supernode()
 
 
+def _await_reply(state: Any, get_run: Callable[[], Run], sleep: Callable[[float], None]) -> None:
+    """Wait for a SuperNode's latest task, and stop it if its run ends or its message expires.
+
+    A task that does not complete gets an error as its reply.
+    """
+    from flwr.supernode.start_client_internal import _insert_message
+
+    task = next(reversed(state.task_store.values()))
+    message = next(iter(state.msg_store.copy().values())).message
+    asked_at, asking = time.time(), None
+    # The coordinator's clock may be minutes ahead of this one.
+    expiry = min(message.metadata.created_at, asked_at) + message.metadata.ttl
+    while task.status.status != "finished":
+        sleep(_REPLY_SECONDS)
+        answered = asking is not None and asking.done()
+        if time.time() > expiry:
+            state.finish_task(task.task_id, "stopped", "it did not finish by federation.deadline")
+        elif asking and answered and isinstance(asking.exception(), RunNotRunningException):
+            state.finish_task(task.task_id, "stopped", "the run has ended")
+        elif (answered or not asking) and time.time() - asked_at > _ASK_SECONDS:
+            # The call lasts for as long as the SuperLink is down.
+            asked_at, asking = time.time(), in_background(get_run)
+    if task.status.sub_status != "completed":
+        state.delete_messages()  # a worker may have left half a reply
+        state.object_store.clear()
+        state.store_message(message)
+        reply = Message(Error(_APP_FAILED, task.status.details), reply_to=message)
+        _insert_message(reply, state, state.object_store)
+
+
 class Task(NamedTuple):
     token: str
+    run: int
     bundle: str
     """Its hash, as the SuperLink gives it."""
 
@@ -212,11 +259,24 @@ class Tasks(NamedTuple):
 
         def acquire() -> Task | None:
             with _asking(self.address):
-                found = client.AcquireTask(request)
-            return Task(found.token, found.task.fab_hash) if found.token else None
+                task = (found := client.AcquireTask(request)).task
+            return Task(found.token, task.run_id, task.fab_hash) if found.token else None
 
         with self._client(signing) as client:
             yield acquire
+
+    def report(self, token: str, failure: str = "") -> bool:
+        """Send a task's heartbeat, or its `failure`. Return false if the task has ended."""
+        from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+
+        with self._client(RuntimeTokenHttpInterceptor(token)) as client, _asking(self.address):
+            try:
+                if failure:
+                    output = runtime_pb2.PushTaskOutputRequest(sub_status="failed", details=failure)
+                    client.PushTaskOutput(output)
+                return client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest()).success
+            except httpx.HTTPStatusError:  # its token is void
+                return False
 
     def carry_out(
         self, answer: Callable[[Message, Context, bytes, str], Message], token: str
@@ -226,23 +286,17 @@ class Tasks(NamedTuple):
         `answer` also gets the run's bundle and any account. Return false if it raised.
         """
         from flwr.supercore import interceptors
-        from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
         from flwr.supernode.runtime import run_clientapp as flower
 
         with self._client(interceptors.RuntimeTokenHttpInterceptor(token)) as client:
-            heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
-            heartbeat.start()
+            message, context, run, bundle = flower.pull_task_input(client)
             try:
-                message, context, run, bundle = flower.pull_task_input(client)
-                try:
-                    reply = answer(message, context, bundle.content, run.account_name)
-                except Exception as error:
-                    traceback.print_exc()
-                    reason = f"{type(error).__name__}; its log has the rest"
-                    reply = Message(Error(_APP_FAILED, reason), reply_to=message)
-                flower.push_message(client, reply, context)
-            finally:
-                heartbeat.stop()  # a heartbeat for a finished task would interrupt this process
+                reply = answer(message, context, bundle.content, run.account_name)
+            except Exception as error:
+                traceback.print_exc()
+                reason = f"{type(error).__name__}; its log has the rest"
+                reply = Message(Error(_APP_FAILED, reason), reply_to=message)
+            flower.push_message(client, reply, context)
             flower.push_task_output(client, context, "completed", "")
         return not reply.has_error()
 

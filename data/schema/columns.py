@@ -219,7 +219,8 @@ class Text(Term, frozen=True):
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> TextSummary:
         counts = Counter(word for cell in table[name].tolist() for word in set(words(cell)))
-        return TextSummary(counts=counts, documents=len(table))
+        # Validation would copy all words, before `bound` drops most of them.
+        return TextSummary.model_construct(counts=counts, documents=len(table))
 
     @classmethod
     def agree(cls, name: str, sites: Mapping[str, TextSummary], settings: DataSettings) -> Self:

@@ -3,9 +3,10 @@
 A site sends only the fields that it has set. Checkpoints hold them under these names.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from heapq import nsmallest
 from itertools import pairwise
 from typing import Annotated, Any, Self, TypeAlias
 
@@ -16,10 +17,18 @@ from base.errors import FedkinError
 from data.schema.additions import Addition, ByKey, Pooled, PooledEach, Reduced, Union
 from data.schema.moments import Moments
 
+#: The most words that a site sends for a small vocabulary, and the most letters of one. Budgets.
+_MOST_WORDS, _LONGEST_WORD = 100_000, 100
+
 Count: TypeAlias = Annotated[int, Addition()]
 Amount: TypeAlias = Annotated[float, Addition()]
 Counts: TypeAlias = Annotated[dict[str, int], ByKey()]
 Labels: TypeAlias = Annotated[tuple[str, ...], Union()]
+
+
+def commonest(counts: Iterable[tuple[str, int]], most: int) -> dict[str, int]:
+    """Return the `most` values with the highest counts, in alphabetical order."""
+    return dict(sorted(nsmallest(most, counts, key=lambda item: (-item[1], item[0]))))
 
 
 def _merged(orders: list[Sequence[str]]) -> tuple[str, ...]:
@@ -74,6 +83,11 @@ class ValueCounts(Summary):
 
 class TextSummary(ValueCounts):
     documents: Count
+
+    def bound(self, vocabulary: int) -> None:
+        """Keep only the commonest words, of which a `vocabulary` of so many is chosen."""
+        short = (item for item in self.counts.items() if len(item[0]) <= _LONGEST_WORD)
+        self.counts = commonest(short, max(_MOST_WORDS, 2 * vocabulary))
 
 
 class CategorySummary(ValueCounts):

@@ -17,7 +17,7 @@ from base.errors import FedkinError, listing
 from data.expressions import FUNCTIONS
 from data.schema.events import Counts, Survival, agree_events, positives, summarise_events
 from data.schema.moments import Moments
-from data.schema.summaries import TargetSummary
+from data.schema.summaries import TargetSummary, commonest
 from data.schema.terms import UNLESS_SET
 from data.settings import DataSettings, Transform
 from data.tables.cells import are_codes, not_available, per_value
@@ -31,6 +31,7 @@ from data.tables.labels import (
     loose_key,
     side_of,
 )
+from data.tables.limits import MOST_LEVELS
 from data.tables.stacked import Stacked
 from data.tables.table import Table
 
@@ -188,7 +189,9 @@ def _summarise(
         if not has_classes[at]:
             summary.moments, summary.fitted = moments[at], fitted[at]
         if has_classes[at] or (is_whole[at] and len(set(values[rows][known[rows]])) <= most):
-            summary.counts = dict(sorted(Counter(cells[rows][labelled[rows]].tolist()).items()))
+            # Ten times as many as a run may have, so what is cut off decides nothing.
+            counts = Counter(cells[rows][labelled[rows]].tolist())
+            summary.counts = commonest(counts.items(), MOST_LEVELS)
             summary.labels = tuple(summary.counts)
             if declared:
                 summary.order = declared_order(summary.labels, declared)
@@ -252,9 +255,10 @@ def agree_target(
             "Name the class of interest yourself, in data.positive."
         )
     if not 2 <= len(labels) <= _MOST_CLASSES:
+        found = f"{len(labels)} or more" if len(labels) >= MOST_LEVELS else len(labels)
         raise FedkinError(
             f"Classification needs 2 to {_MOST_CLASSES} classes, and the target {name!r} has "
-            f"{len(labels)}: {listing(labels, 3)}. Correct data.target, or set task=regression."
+            f"{found}: {listing(labels, 3)}. Correct data.target, or set task=regression."
         )
     return Classes(name=name, labels=event_last(in_order(labels, total.order)), typed=typed)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -30,9 +31,11 @@ from data.settings import AT_NODES
 from data.tables.table import Table
 from fedkin.deploy import keys, kits
 from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, SUPERLINK, CoordinatorKit, SiteKit
+from fedkin.deploy.node import busy_with
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
 from server_app.recording import versions
+from server_app.run_folder.folder import LOG
 from strategies.settings import Settings
 
 _NOTICE = timedelta(days=30)
@@ -53,6 +56,8 @@ def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
     """
     yield _try("authority", _in_date, kit.authority)
     if isinstance(kit, SiteKit):
+        if work := busy_with(kit):
+            yield Finding("node", True, work)
         yield _try("data", _data, kit, config)
         yield _try("records", _records, kit)
         yield _try(
@@ -74,6 +79,8 @@ def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
         yield _try("versions", lambda: _same_versions(proxy.card(kit)["versions"]), after=known)
     else:
         yield _try("sites", _sites, kit, after=reached)
+        if reached.passed:
+            yield from _runs(kit)
 
 
 def _try(
@@ -139,6 +146,8 @@ def _records(kit: SiteKit) -> str:
         keys.load_public_key(path)
     if peers:
         said.append(f"{count(len(peers), 'peer')} pinned")
+    if busy_with(kit):  # a step may hold the ledger until it ends
+        return "; ".join([*said, "the ledger is not read while the node is busy"])
     with records.opened(owner) as ledger:
         if owner.epsilon is not None:
             said.append(f"{budget.spent(ledger, owner):.3g} of epsilon {owner.epsilon:g} is spent")
@@ -183,6 +192,17 @@ def _sites(kit: CoordinatorKit) -> str:
             "`fedkin deploy check` in its kit."
         )
     return f"{listing(sorted(node.name for node in nodes))} online"
+
+
+def _runs(kit: CoordinatorKit) -> Iterator[Finding]:
+    """Yield the runs that are going on, since a kit's node works for no other."""
+    with suppress(FedkinError):  # which `_sites` has reported
+        for run in Control.at(kit.control, kit.authority).runs():
+            if not run.outcome:
+                out, latest = str(run.config.get("out")), ""
+                with suppress(OSError, IndexError):
+                    latest = Path(out, LOG).read_text("utf-8").splitlines()[-1].strip()
+                yield Finding(f"run {run.id}", True, f"{out} is going on. {latest}")
 
 
 def _same_versions(theirs: Json) -> str:

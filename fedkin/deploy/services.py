@@ -24,6 +24,7 @@ from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
 from fedkin.programs import bypass_proxy, environment, free_port, program
 from server_app.flower_private import Control, Tasks, may_activate
+from strategies.engine.delivery import LONGEST_POLL_SECONDS
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.
 READY = Path("/tmp/ready")
@@ -150,6 +151,8 @@ def _await_turn(kit: SiteKit) -> None:
             proxy.clock()
             proxy.card(kit)
             if may_activate(proxy.address, proxy.authority, key):
+                # The server repeats a request that the last process took only if it sees a gap.
+                time.sleep(LONGEST_POLL_SECONDS)
                 return
             if time.monotonic() - since > _HANDOVER_SECONDS:
                 raise FedkinError(

@@ -1,7 +1,8 @@
 """Flower's SuperNode, with its arguments, but quicker to ask for the next message.
 
 Flower's own sleeps 3 s whenever none is waiting, as is the case just after each reply. This one
-asks again after 0.25 s, and slows down to Flower's 3 s while no message comes.
+asks again after 0.25 s, and slows down to Flower's 3 s while no message comes. It also
+gives up a message that has expired, or whose run has ended.
 """
 
 import time

@@ -7,7 +7,7 @@ left behind at the deadline.
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
@@ -29,7 +29,7 @@ OFFLINE = 5
 
 #: Each reply is polled for no faster than this times their number: it bounds the SuperLink's load.
 _POLL_SECONDS = 0.1
-_LONGEST_POLL_SECONDS = 3.0
+LONGEST_POLL_SECONDS = 3.0
 _RESEND_SECONDS = 2.0
 
 
@@ -71,11 +71,13 @@ def deliver(
     hosted: Mapping[int, Sequence[str]],
     seconds: float,
     needed: int,
+    awaited: Collection[int] = (),
 ) -> list[Message]:
     """Send one message to each of several remote nodes, and return the replies that come in time.
 
     Sites are stateless, so it is safe to send a message again. Until `needed` sites have answered,
-    that is done for every lost message and every node that is offline.
+    that is done for every lost message and every node that is offline. An `awaited` node
+    that is offline gets its message again even after that.
     """
     wait, due = Wait(seconds), {message.metadata.dst_node_id: message for message in messages}
     replies: dict[int, Message] = {}
@@ -99,7 +101,8 @@ def deliver(
                 log.info("  A message to %s was lost: %s", listing(hosted[node], 4), reason)
         if sum(len(hosted[node]) for node in replies if node not in codes) < needed:
             retried = *LOST, OFFLINE
-        due, retried = {node: due[node] for node, code in codes.items() if code in retried}, ()
+        again = [x for x in codes if codes[x] in retried or (codes[x] == OFFLINE and x in awaited)]
+        due, retried = {node: due[node] for node in again}, ()
         if due:
             time.sleep(min(_RESEND_SECONDS, wait.left))
     return list(replies.values())
@@ -114,7 +117,7 @@ def _send(
     def pull(message: Message) -> Message | None:
         try:
             pushed.result()
-            pace = Pace(_POLL_SECONDS * len(messages), _LONGEST_POLL_SECONDS)
+            pace = Pace(_POLL_SECONDS * len(messages), LONGEST_POLL_SECONDS)
             while wait.left:
                 time.sleep(pace.pause())
                 for reply in grid.pull_messages([message.metadata.message_id]):

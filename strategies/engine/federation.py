@@ -66,6 +66,8 @@ class Federation:
     """For secure sums, what each site's node has announced."""
     departed: tuple[str, ...] = ()
     """The sites that a resumed run goes on without. They count as asked, and never answer."""
+    away: set[str] = field(default_factory=set)
+    """The sites that gave no answer when last asked. No exchange waits for them to come online."""
 
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
@@ -120,19 +122,29 @@ class Exchange:
     def deliver(self, grid: Grid) -> Iterable[Message]:
         """Send the messages, and return the replies that come by the deadline."""
         deadline = self._settings.federation.deadline
-        if self._federation.remote:
-            return deliver(grid, self.messages, self._asked, deadline, self._needed)
-        return grid.send_and_receive(self.messages, timeout=deadline)
+        if not self._federation.remote:
+            return grid.send_and_receive(self.messages, timeout=deadline)
+        # A search or a comparison may rest on any exchange with all sites, and so waits for a
+        # node that restarts. A sample can do without it.
+        everyone, away = self._count == len(self.phase.job.sites), self._federation.away
+        awaited = {x for x, sites in self._asked.items() if everyone and away.isdisjoint(sites)}
+        return deliver(grid, self.messages, self._asked, deadline, self._needed, awaited)
 
-    def collect(self, messages: Iterable[Message]) -> Replies:
-        """Return the sound answers, or raise if there are too few."""
+    def collect(self, messages: Iterable[Message], consequence: str = "") -> Replies:
+        """Return the sound answers, or raise if there are too few.
+
+        `consequence` ends the warning about any site that gave none.
+        """
         # An error from the SuperLink names no node, only the message that it answers.
         replies = {message.metadata.reply_to_message_id: message for message in messages}
         sent = zip(self.messages, self._asked.values(), strict=True)
         batches = [self._check(replies.get(x.metadata.message_id), asked) for x, asked in sent]
         self.traffic["bytes_up"] = sum(batch.nbytes for batch in batches)
+        if away := self._federation.away:
+            away.difference_update(*(batch.sites for batch in batches))
         if absent := {site: why for batch in batches for site, why in batch.rejected.items()}:
-            self._report_absent(absent)
+            away.update(absent)
+            self._report_absent(absent, consequence)
         if self._settings.privacy.secure:
             masked = [batch.sums.pop(MASKED) for batch in batches]
             batches[0].sums = fixed_point.decode(masked, self.request.sums)
@@ -156,7 +168,7 @@ class Exchange:
                 fault = "its reply is malformed"
         return Batch(rejected=dict.fromkeys(asked, fault)) if fault else batch
 
-    def _report_absent(self, absent: dict[str, str]) -> None:
+    def _report_absent(self, absent: dict[str, str], consequence: str) -> None:
         """Warn of the sites that gave no usable answer, or raise if too few are left."""
         federation, settings, first = self._federation, self._settings, min(absent)
         news = (
@@ -165,7 +177,7 @@ class Exchange:
             f"For {first!r}, {absent[first]}."
         )
         if sum(map(len, self._asked.values())) - len(absent) >= self._needed:
-            federation.warn(news)
+            federation.warn(f"{news} {consequence}".strip())
             return
         rule = "This exchange" if self.request.attendance == "all" else "federation.quorum"
         remedy = f"Bring them back, then run again with resume=true out={settings.out}"

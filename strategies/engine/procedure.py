@@ -33,6 +33,8 @@ class Procedure(Strategy, Generic[T]):
     name: ClassVar[str]
     progress_label = ""
     """What the progress bar says that it is doing, if that is not "Fitting NAME"."""
+    without_a_site = "The fit, and any search for its settings, went on without that answer."
+    """What the warning about a site that missed an exchange says of the result."""
     revision: ClassVar[int] = 1
     """Raise it when a phase's `update` comes to compute something else. Checkpoints of other
     revisions are then fitted again, as they are whenever a phase starts from something else."""
@@ -116,7 +118,7 @@ class Procedure(Strategy, Generic[T]):
         exchange, journal = self._pending, self.federation.journal
         if not exchange or exchange.request.kind != kind:
             return MetricRecord()
-        phase, replies = exchange.phase, exchange.collect(messages)
+        phase, replies = exchange.phase, exchange.collect(messages, self.without_a_site)
         state = replace(phase.update(journal.state, replies), round=journal.state.round + 1)
         row = {"exchange": journal.exchanges + 1, "strategy": self.name, "phase": phase.name}
         row |= {"round": state.round, "sites": len(replies.index)}

@@ -18,8 +18,9 @@ from strategies.engine.plans import Request
 from strategies.engine.replies import Batch
 
 ROLL_CALL = "query.roll_call"
-#: The largest group that is folded. Flower cuts no header into pieces, and a proxy limits its size.
-_FOLDED_BYTES = 2**20
+#: The largest group that is folded, and the longest text that stays in a reply's header. A proxy
+#: limits the size of an upload, and Flower cuts only arrays into pieces.
+_FOLDED_BYTES, _LONGEST_HEADER = 2**20, 3 * 2**20
 
 
 def pack(header: Json, **groups: Mapping[str, Array]) -> RecordDict:
@@ -42,13 +43,21 @@ def folded(content: RecordDict) -> RecordDict:
     return RecordDict({"header": header, **{k: x for k, x in groups.items() if k not in small}})
 
 
-def is_folded(content: RecordDict) -> bool:
-    return "folded" in content.config_records.get("header", ())
+def as_reply(content: RecordDict, request: RecordDict) -> RecordDict:
+    """Return a reply as it travels: folded if its request was, and with a long text as an array."""
+    if "folded" in request.config_records.get("header", ()):
+        content = folded(content)
+    header = content.config_records["header"]
+    if len(text := cast(str, header["json"])) > _LONGEST_HEADER:
+        content["json"] = ArrayRecord([np.frombuffer(text.encode(), np.uint8)])
+        del header["json"]
+    return content
 
 
 def read_header(content: RecordDict) -> Json:
     """Return the header, or raise the error that it carries."""
-    header: Json = json.loads(cast(str, content.config_records["header"]["json"]))
+    text = cast(str, content.config_records["header"].get("json"))
+    header: Json = json.loads(text or content.array_records["json"]["0"].numpy().tobytes())
     if "error" in header:
         raise FedkinError(header["error"])
     return header

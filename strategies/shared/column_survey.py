@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -16,7 +18,7 @@ from data.schema.features import Kind, summarise_column
 from data.schema.ids import has_twins
 from data.schema.people import head_count
 from data.schema.splits import Use
-from data.schema.summaries import ValueCounts
+from data.schema.summaries import TextSummary, ValueCounts
 from data.schema.survey import Survey
 from data.schema.targets import Classes, Task, summarise_target
 from data.schema.wild import bright_outlier, outliers
@@ -94,6 +96,9 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
         _add_outliers(surveys, stack, kinds, data)
     probed = set(given.get("probed", ()))
     for site, survey, rows in zip(sites, surveys, whole.slices, strict=True):
+        for summary in survey.columns.values():
+            if isinstance(summary, TextSummary):
+                summary.bound(data.vocabulary)
         if site.table.excluded:
             survey.excluded = {str(at): count for at, count in enumerate(site.table.excluded)}
         if data.person or data.weight or site.name in probed:
@@ -146,7 +151,8 @@ def _add_people(
     """Add what `data.person` and `data.weight` ask for."""
     for name, summary in survey.columns.items():
         if data.person and isinstance(summary, ValueCounts) and summary.counts:
-            summary.holders = value_holders(values_of(table, name, kinds[name]), people)
+            holders = value_holders(values_of(table, name, kinds[name]), people)
+            summary.holders = {value: holders[value] for value in summary.counts}
     if "target" in survey.model_fields_set:
         kept = labelled(table, data)
         if data.person:
@@ -237,5 +243,6 @@ def values_of(table: Table, name: str, kind: str) -> list[list[str]]:
 
 def value_holders(rows: Iterable[list[str]], people: Array) -> Counter[str]:
     """Count the people who hold each value, given each row's values and its person."""
-    pairs = {(x, person) for row, person in zip(rows, people.tolist(), strict=True) for x in row}
-    return Counter(value for value, _ in sorted(pairs))
+    person = itemgetter(0)
+    each = groupby(sorted(zip(people.tolist(), rows, strict=True), key=person), person)
+    return Counter(value for _, own in each for value in {x for _, row in own for x in row})

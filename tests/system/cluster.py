@@ -7,6 +7,8 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -87,6 +89,25 @@ class Cluster:
     def close(self):
         for name in list(self.processes):
             self.kill(name)
+
+
+def submit(cluster, out, settings, *more):
+    words = [f"{key}={value}" for key, value in settings.items()]
+    with Path(f"{out}.txt").open("a") as printed:
+        line = [BIN / "fedkin", "run", "--runtime", cluster.kit, f"out={out}", *words, *more]
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(line, stdout=printed, stderr=printed, preexec_fn=heed)
+
+
+def logged(out):
+    """Return the run's log. Unlike what the command prints, it has every slow round."""
+    log = Path(out, "run.log")
+    return log.read_text() if log.exists() else ""
+
+
+def printed(out):
+    return Path(f"{out}.txt").read_text()
 
 
 class Relay:

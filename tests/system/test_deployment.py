@@ -5,9 +5,7 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 import time
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -25,7 +23,7 @@ from fedkin.runtimes.staging import stage
 from server_app.run import prepare
 from server_app.run_folder.folder import RunFolder
 
-from cluster import NGINX, Cluster, Relay
+from cluster import NGINX, Cluster, Relay, logged, printed, submit
 from support import BIN, ROOT, as_file, command, edit, regressions, wait_until
 
 pytestmark = [
@@ -64,25 +62,6 @@ def embedded(run):
     """Carry out the same run in this process, with a node for each site."""
     files = as_file(FRAME[FRAME["site"].isin(SITES)])
     return lambda settings, grid=None: run(files, settings, grid=grid or EmbeddedGrid(3))
-
-
-def submit(cluster, out, settings, *more):
-    words = [f"{key}={value}" for key, value in settings.items()]
-    with Path(f"{out}.txt").open("a") as printed:
-        line = [BIN / "fedkin", "run", "--runtime", cluster.kit, f"out={out}", *words, *more]
-        # A shell's background job ignores Ctrl-C, and its children would inherit that.
-        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(line, stdout=printed, stderr=printed, preexec_fn=heed)
-
-
-def logged(out):
-    """Return the run's log. Unlike what the command prints, it has every slow round."""
-    log = Path(out, "run.log")
-    return log.read_text() if log.exists() else ""
-
-
-def printed(out):
-    return Path(f"{out}.txt").read_text()
 
 
 def test_a_changed_fedkin_is_refused_before_it_is_imported(cluster):

@@ -24,7 +24,7 @@ from strategies.selection.auto.candidates import (
     Selected,
     candidates_for,
 )
-from strategies.selection.auto.server import unvalidated
+from strategies.selection.auto.server import WITHOUT_A_SITE, unvalidated
 from strategies.selection.comparison.maths import SLIGHT
 from strategies.trees.server import TREES, Grown, grow
 
@@ -53,6 +53,7 @@ class _Scored(NamedTuple):
 class SelectionOnSummaries(Procedure[Selected]):
     name = "auto"
     progress_label = "Choosing the best model"
+    without_a_site = WITHOUT_A_SITE
     summaries: Summaries
 
     def __init__(self, federation: Federation, job: Job, grown: Grown | None) -> None:
@@ -85,7 +86,7 @@ class SelectionOnSummaries(Procedure[Selected]):
         margins = headline(losses[best] + errors) - headline(losses[best])
         return Selected.by(candidates, headline(losses), len(self._folds), int(rows), margins)
 
-    def _on_inputs(self) -> Plan[_Scored | None]:
+    def _on_inputs(self, again: bool = False) -> Plan[_Scored | None]:
         job, muted = self.job, replace(self.federation, muted=True)
         self.summaries = yield from summarise(job)
         self._folds = self._usable_folds()
@@ -108,7 +109,11 @@ class SelectionOnSummaries(Procedure[Selected]):
 
         plans = [fitted(one, holdout) for holdout in holdouts for one in candidates]
         weights = np.stack((yield from together(job, "fit", plans)), axis=1)
-        return (yield from _scored(job, candidates, weights, self._folds))
+        scored = yield from _scored(job, candidates, weights, self._folds)
+        # At a site that missed the summaries and is back, every model but its own would look bad.
+        if not again and scored.rows[~self.summaries.folds.sites.rows.any(axis=0)].any():
+            return (yield from self._on_inputs(again=True))
+        return scored
 
     def _on_rules(self) -> Plan[_Scored | None]:
         self.grown = yield from grow(self.job)

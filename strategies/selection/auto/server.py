@@ -16,10 +16,13 @@ from strategies.selection.auto.candidates import (
 )
 from strategies.shared.validation import cross_validate
 
+WITHOUT_A_SITE = "The choice of the best model went on without that answer."
+
 
 class Selection(Procedure[Selected]):
     name = "auto"
     progress_label = "Choosing the best model"
+    without_a_site = WITHOUT_A_SITE
 
     def __init__(self, federation: Federation, job: Job, rows: int) -> None:
         super().__init__(federation, job)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from flwr.app import Error, Message
 from flwr.proto.node_pb2 import NodeInfo
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 from base.errors import FedkinError
 from client_app import own_file
@@ -28,6 +29,7 @@ from support import ROOT, regressions, wait_until
 
 SETTINGS = {"data.path": "@nodes", "data.target": "y", "strategy": "fedavg", "train.lr": 0.1}
 SETTINGS |= {"rounds": 3, "federation.sites": 3, "federation.deadline": 60}
+FAILED = 2
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +84,8 @@ def test_a_call_that_hangs_ends_at_the_deadline_and_the_other_replies_count(run)
     release = threading.Event()
     hung = run(SETTINGS, {"federation.deadline": 6}, grid=Remote(at("b", 4, release.wait)))
     release.set()
-    offline = run(SETTINGS, grid=Remote(at("b", 4, lambda: delivery.OFFLINE)))
+    grid = Remote(at("b", 4, lambda: delivery.OFFLINE, attempts=np.inf))
+    offline = run(SETTINGS, {"federation.deadline": 6}, grid=grid)
     np.testing.assert_array_equal(weights_of(hung), weights_of(offline))
     assert hung.history["sites"].tolist() == [3, 3, 2, 3, 3]
     assert "round 2" in hung.result["warnings"][0]
@@ -96,6 +99,7 @@ def test_a_call_that_hangs_ends_at_the_deadline_and_the_other_replies_count(run)
         (at("b", 4, broken), 0.5),
         (at("b", 4, lambda: delivery.LOST[0]), 0.5),
         (at("b", 4, lambda: delivery.OFFLINE, attempts=3), 1),
+        (at("b", 4, lambda: delivery.OFFLINE, attempts=3), 0.5),
         (at("b", 2, lambda: delivery.OFFLINE, attempts=3), 0.5),  # the agreement needs all
         (at("b", 1, lambda: delivery.OFFLINE, attempts=3), 0.5),  # and so does the roll call
     ],
@@ -112,6 +116,60 @@ def test_a_node_that_stays_away_fails_the_run_at_the_deadline(run):
     with pytest.raises(FedkinError, match=r"'b', its node is offline.*needs 3 of 3"):
         run(SETTINGS, {"federation.quorum": 1, "federation.deadline": 6}, grid=grid)
     assert grid.attempts["b", 4] > 2
+
+
+AUTO = {"data.path": "@nodes", "data.target": "y", "federation.sites": 3, "model.name": "linear"}
+AUTO |= {"strategy": "auto"}
+
+
+def alike(fault=lambda *_: None):
+    """Return a grid whose sites differ only in their intercepts, so that `mixed` is best."""
+    grid = Remote(fault)
+    frame = regressions([[1, 2, 3, 1, -1, 2, level] for level in (-2, 0, 3)], rows=40, noise=1)
+    for site, (_, rows) in zip("abc", frame.groupby("site"), strict=True):
+        rows.drop(columns="site").to_csv(f"{site}.csv", index=False)
+    return grid
+
+
+def test_a_choice_waits_for_a_node_that_returns_or_says_that_it_went_on_without(run):
+    unbroken = run(AUTO, grid=alike())
+    awaited = run(AUTO, grid=alike(at("c", 3, lambda: delivery.OFFLINE, attempts=3)))
+    missed = run(AUTO, grid=alike(at("c", 3, lambda: FAILED)))
+    for saved in awaited, missed:
+        assert saved.result["auto"] == unbroken.result["auto"]
+        np.testing.assert_array_equal(weights_of(saved), weights_of(unbroken))
+    assert unbroken.result["auto"]["strategy"] == "mixed"
+    assert awaited.result["warnings"] == []
+    (warning,) = missed.result["warnings"]
+    assert re.search("'c' gave no usable answer.* choice of the best model went on", warning)
+
+
+def test_a_site_is_awaited_once_for_each_absence(run):
+    def fault(site, exchange, attempt):
+        codes = {3: FAILED, 4: delivery.OFFLINE, 6: attempt < 3 and delivery.OFFLINE}
+        return site == "b" and codes.get(exchange)
+
+    saved = run(SETTINGS, grid=(grid := Remote(fault)))
+    assert saved.history["sites"].tolist() == [3, 2, 2, 3, 3]
+    assert (grid.attempts["b", 4], grid.attempts["b", 6]) == (1, 3)
+
+
+def test_a_sample_does_not_wait_for_a_node_that_is_offline(run):
+    def fault(site, exchange, _):
+        if exchange == 3 and not offline:
+            offline.append(site)
+        return exchange == 3 and site == offline[0] and delivery.OFFLINE
+
+    offline = []
+    saved = run(SETTINGS, participation=0.67, grid=(grid := Remote(fault)))
+    assert (saved.history["sites"].tolist()[1], grid.attempts[offline[0], 3]) == (1, 1)
+
+
+def test_a_long_header_travels_as_an_array_in_pieces():
+    note = {"notes": ["é" * 3 * 2**20]}
+    reply = wire.as_reply(wire.pack(note), request=wire.pack({}))
+    assert max(len(x.deflate()) for x in get_all_nested_objects(reply).values()) < 6 * 2**20
+    assert wire.read_header(reply) == note
 
 
 def test_a_superlink_that_hangs_does_not_hang_the_roll_call(run):
@@ -193,7 +251,7 @@ def swap_two_digits(path):
 )
 def test_a_file_that_changes_in_mid_run_never_reaches_a_model(run, change):
     changed = run(SETTINGS, grid=meddling(Remote(), lambda: change(Path("b.csv"))))
-    away = Remote(lambda site, exchange, _: site == "b" and exchange >= 4 and delivery.OFFLINE)
+    away = Remote(lambda site, exchange, _: site == "b" and exchange >= 4 and FAILED)
     np.testing.assert_array_equal(weights_of(changed), weights_of(run(SETTINGS, grid=away)))
     assert "For 'b', its data is not as at the roll call" in changed.result["warnings"][0]
 
@@ -355,7 +413,7 @@ def test_a_resume_without_a_site_keeps_all_that_was_saved(run, strategy):
     late = run(settings, grid=Remote()).result["exchanges"] - 1
     interrupted(run, settings, late)
     resumed = run(settings, AGAIN, grid=Remote(names="ac"))
-    away = Remote(lambda site, exchange, _: site == "b" and exchange >= late and delivery.OFFLINE)
+    away = Remote(lambda site, exchange, _: site == "b" and exchange >= late and FAILED)
     expected = run(settings, grid=away)
     assert (resumed.result["departed"], resumed.result["resumed_at"]) == (["b"], late - 1)
     assert resumed.result["sites"] == expected.result["sites"]
