@@ -229,6 +229,7 @@ def _await_reply(state: Any, get_run: Callable[[], Run], sleep: Callable[[float]
         state.delete_messages()  # a worker may have left half a reply
         state.object_store.clear()
         state.store_message(message)
+        state.record_message_processing_end(message.metadata.message_id)
         reply = Message(Error(_APP_FAILED, task.status.details), reply_to=message)
         _insert_message(reply, state, state.object_store)
 

@@ -4,6 +4,7 @@ Flower's would install each run's bundle and import it. The SuperNode is started
 this process fails, nothing runs at all.
 """
 
+import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -91,7 +92,8 @@ def _attend(kit: SiteKit, tasks: Tasks, worker: Worker) -> str:
     if not worker.is_busy():
         return ""
     if code is not None:
-        failure = f"its worker ended with code {code}. If that is -9, it may need more memory"
+        remedy = "it may need more memory" if code == -signal.SIGKILL else "see the node's output"
+        failure = f"its worker ended with code {code}; {remedy}"
     if tasks.report(task.token, failure):
         seconds = time.monotonic() - worker.since
         return f"busy with run {task.run}, which asked for {worker.doing} {seconds:.0f} s ago"

@@ -19,7 +19,7 @@ from fedkin.checks.case import weights_of
 from fedkin.runtimes.embedded import EmbeddedGrid
 
 from cluster import NGINX, Cluster, logged, printed, submit
-from support import as_file, regressions, wait_until
+from support import as_file, edit, regressions, wait_until
 
 pytestmark = [
     pytest.mark.xdist_group("never stuck"),
@@ -65,9 +65,9 @@ class Talking(fedkin.Local):
 
 
 def notes(distinct):
-    """Return 40 notes that all have the word `fever`. Five of them share each other word."""
+    """Return 40 notes that all have the word `fever`. Each other word is in one of them."""
     words = [*map("".join, islice(product(string.ascii_lowercase, repeat=5), distinct))]
-    return [" ".join(["fever", *words[row % 4 :: 4]]) for row in range(40)]
+    return [" ".join(["fever", *words[row::40]]) for row in range(40)]
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +76,11 @@ def cluster(tmp_path_factory):
     digest = hashlib.sha256(STRATEGIES.encode()).hexdigest()
     try:
         for site, rows in FRAME.groupby("site"):
-            note = notes(120_000 if site == "s01" else 8)
+            note = notes(200_000 if site == "s01" else 8)
             cluster.add(site, rows.drop(columns="site").assign(note=note))
             (approved := cluster.deployment.site(site).state / "approved").mkdir(parents=True)
             (approved / f"{digest}.py").write_text(STRATEGIES)
+        edit(cluster.deployment.site("s01").path / "site.toml", "min-rows = 5", "min-rows = 1")
         for name in ("superlink", "server", "proxy", *SITES):
             cluster.start(name)
         cluster.await_online(*SITES)
@@ -123,18 +124,18 @@ def test_a_long_step_is_reported_keeps_its_heartbeat_and_ends_with_its_run(clust
 
 def test_a_vocabulary_is_bounded_and_a_header_may_exceed_the_proxys_limit(cluster):
     settings = {"strategy": "mine.py:Talking", "data.target": "y", "data.text": "note"}
-    settings |= {"data.vocabulary": 9, "federation.deadline": 120}
+    settings |= {"data.vocabulary": 9, "federation.deadline": 120, "report": False}
     assert submit(cluster, "out", settings).wait(300) == 0, printed("out")
     result = fedkin.load("out").result
     assert result["details"]["letters"] == [17 * 2**20, 0, 0]
     log = (cluster.deployment.site("s01").state / "log.txt").read_text().splitlines()
     survey = [line for line in log if "column_survey.summarise" in line][-1]
     size = int(survey.split()[-3].replace(",", ""))
-    assert size == pytest.approx(100_000 * len('"aaaaa":8,'), rel=0.1)
+    assert size == pytest.approx(100_000 * len('"aaaaa":1,'), rel=0.1)
 
 
 def test_a_choice_waits_for_a_node_that_crashes_and_returns(cluster, run):
-    settings = {"strategy": "auto", "model.name": "linear"}
+    settings = {"strategy": "auto", "model.name": "linear", "report": False}
     process = submit(cluster, "out", settings | NUMBERS)
     wait_until(lambda: "Choosing" in logged("out"), pause=0.01)
     cluster.kill("s02")
