@@ -26,7 +26,7 @@ from strategies.selection.auto.candidates import (
     Selected,
     candidates_for,
 )
-from strategies.selection.auto.server import unvalidated
+from strategies.selection.auto.server import WITHOUT_A_SITE, unvalidated
 from strategies.trees.server import Stage
 
 #: With fewer rows to fit, the blend is not tried. Rule of thumb.
@@ -56,6 +56,7 @@ class _Scored(NamedTuple):
 class SelectionOnSummaries(Procedure[Selected]):
     name = "auto"
     progress_label = "Choosing the best model"
+    without_a_site = WITHOUT_A_SITE
     summaries: Summaries
     found: dict[str, Any]
     """The result of each lane. The blend's is under `BLEND`, if it was tried."""
@@ -94,7 +95,7 @@ class SelectionOnSummaries(Procedure[Selected]):
         margins = headline(losses[best] + errors) - headline(losses[best])
         return Selected.by(candidates, headline(losses), len(self._folds), int(rows), margins)
 
-    def _on_inputs(self) -> Plan[_Scored | None]:
+    def _on_inputs(self, again: bool = False) -> Plan[_Scored | None]:
         job, muted = self.job, replace(self.federation, muted=True)
         self.summaries = yield from summarise(job)
         self._folds = self._usable_folds()
@@ -142,7 +143,11 @@ class SelectionOnSummaries(Procedure[Selected]):
         yield from fit([at for at, x in rest if at not in fits and loss(best(x.strategy)) < lead])
         weights = np.stack([fits[at] for at in sorted(fits)], axis=2).swapaxes(0, 1)
         candidates = [candidates[at] for at in sorted(fits)]
-        return (yield from _scored(job, candidates, weights, self._folds))
+        scored = yield from _scored(job, candidates, weights, self._folds)
+        # At a site that missed the summaries and is back, every model but its own would look bad.
+        if not again and scored.rows[~self.summaries.folds.sites.rows.any(axis=0)].any():
+            return (yield from self._on_inputs(again=True))
+        return scored
 
     def _usable_folds(self) -> list[int]:
         """Return the folds to validate on.
