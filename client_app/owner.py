@@ -56,7 +56,7 @@ class Owner(Limits):
     state: str = ""
     """A folder for the log, the ledger, the node's secret, and encoders with their features."""
     key: str = ""
-    """The node's private key, which signs its key for secure sums."""
+    """The site's private Ed25519 key, which signs its keys for secure sums."""
     peers: str = ""
     """A folder of other sites' public keys, as SITE.pub. If it has any, all are needed."""
     partition_id: NonNegativeInt | None = None

@@ -28,7 +28,7 @@ ROLL_CALL = Outputs(
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
     profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
     profiles.*.codes.*,
-    summaries, nodes, unread, demands, keys.key, keys.signature""",
+    summaries, corrected, nodes, unread, demands, keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the
     lowest and highest of a column's few codes, such as 1 and 2, among those that the minimum of
@@ -40,7 +40,8 @@ ROLL_CALL = Outputs(
     birth. With `data.coordinates`, the median of each of the two columns, which can be one person's
     home. With `data.encoder`, the hash and the revision of the model's files. In a simulation, the
     number of nodes and the names of files passed over. And whether its owner allows summaries, or
-    demands secure sums. With secure sums, a key in place of the row count. In a private run,
+    demands secure sums, and which kinds of correction it makes, such as `units`, without their
+    columns or values. With secure sums, a key in place of the row count. In a private run,
     nothing of the file but which of the codebook's columns it has, and any array's shape, or
     the commonest shape in a column of lists.""",
 )
@@ -55,6 +56,8 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
     note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "emptied": {}, "unread": unread}
     note["summaries"] = owner.summaries
+    if owner.corrections:
+        note["corrected"] = [*owner.corrections]
     if owner.sums == "secure" and not settings.privacy.secure:
         return note | {"demands": owner.site or "a node"}
     for key, name in settings.plugins if owner.site else ():

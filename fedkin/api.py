@@ -140,14 +140,18 @@ def connect(
     return session.federation, job
 
 
-def load(path: str | PathLike[str]) -> Run:
+def load(path: str | PathLike[str], kit: str | PathLike[str] | None = None) -> Run:
     """Open a completed run, or an export of one, from its folder `path`.
+
+    At a site, new rows are read with the corrections and file settings in its `site.toml`. `kit` is
+    the folder of that file. By default it is the kit that holds the rows' file, or else the one
+    that `FEDKIN_KIT` names, or that holds the working directory or `path`.
 
     Returns the `Run`. Raises `FedkinError` if the run failed or its files are damaged.
 
         fedkin.load("first").predict("new_patients.csv", site="basel")
     """
-    return Run(Path(path))
+    return Run(Path(path), Path(kit) if kit else None)
 
 
 def _run(

@@ -39,6 +39,13 @@ Runtime = Annotated[
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in `out`.")]
 Out = Annotated[Path | None, typer.Option(help="A new CSV file to write, which Excel can open.")]
+SiteKit = Annotated[
+    Path | None,
+    typer.Option(
+        help="The site's kit, whose site.toml says how to read and correct FILE. By default, one "
+        "that holds FILE, is named by FEDKIN_KIT, or holds the working directory or RUN."
+    ),
+]
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
 
 
@@ -98,14 +105,17 @@ def predict(
     baseline: Annotated[
         Path | None, typer.Option(help="For --times, the site's own past rows. By default, FILE.")
     ] = None,
+    kit: SiteKit = None,
 ) -> None:
     """Print FILE's rows as CSV, with a `prediction` column and any classes' probabilities."""
+    from base.screen import progress
     from fedkin.config import file_overrides
 
-    saved, settings = fedkin.load(run), file_overrides(_given(words))
-    saved.write_predictions(
-        file, out or _for_csv(), site, times=times, baseline=baseline, **settings
-    )
+    saved, settings = fedkin.load(run, kit), file_overrides(_given(words))
+    with progress(quiet=False):
+        saved.write_predictions(
+            file, out or _for_csv(), site, times=times, baseline=baseline, **settings
+        )
 
 
 @app.command()
@@ -126,17 +136,18 @@ def join(
     again: Annotated[
         bool, typer.Option("--again", help="Place a site that RUN already has anew, by new rows.")
     ] = False,
+    kit: SiteKit = None,
 ) -> None:
     """Add a site to RUN, or place one again, and fit its model from its rows or coordinates."""
     from base.screen import progress
     from fedkin.saved.joining import placement
     from server_app.run_folder.folder import RunFolder
 
-    saved = fedkin.load(run)
+    saved = fedkin.load(run, kit)
     if runtime and file and "=" in file:  # There is no FILE, so this is the first setting.
         words = [file, *(words or [])]
         file = None
-    with progress(quiet=not runtime):
+    with progress(quiet=False):
         saved.join(file, site, runtime, again=again, **_given(words))
     print(placement(RunFolder(saved.path).result(), saved._stored.known_as(site)))
 
@@ -150,11 +161,15 @@ def personalise(
     site: Annotated[
         str | None, typer.Option(help="Whose rows to use. By default, the site column says.")
     ] = None,
+    kit: SiteKit = None,
 ) -> None:
     """Adapt RUN's linear model to a site's own rows, locally, at no cost in privacy."""
+    from base.screen import progress
     from fedkin.config import file_overrides
 
-    print(fedkin.load(run).personalise(file, out, site, **file_overrides(_given(words))).summary())
+    saved, settings = fedkin.load(run, kit), file_overrides(_given(words))
+    with progress(quiet=False):
+        print(saved.personalise(file, out, site, **settings).summary())
 
 
 @app.command()

@@ -179,9 +179,12 @@ def retry_pulls_sooner() -> None:
 
 def run_supernode(clock: object) -> None:
     """Run `flower-supernode` in this process, with `clock` as the module `time` of its loop."""
+    from flwr.supercore.retry import http_retry
     from flwr.supernode import start_client_internal
     from flwr.supernode.cli import flower_supernode
 
+    # Behind a web proxy, this is how a coordinator that is down shows. Flower would exit.
+    vars(http_retry)["_RETRYABLE_TRANSPORT_ERRORS"] += (httpx.ProxyError,)
     vars(start_client_internal)["time"] = clock
     retry_pulls_sooner()
     flower_supernode()

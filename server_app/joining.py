@@ -1,5 +1,6 @@
 """Adding a site to a completed run: the plan that gives it a model, and what is then stored."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -32,6 +33,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
 
     name = "joining"
     progress_label = "Fitting the new site's model"
+    corrected: Sequence[str] = ()
+    """The kinds of correction that the site's owner makes."""
 
     def __init__(self, folder: RunFolder, site: str, more: Json, again: bool = False) -> None:
         self._folder, self._result, self._stored = folder, folder.result(), Stored(folder.path)
@@ -99,6 +102,8 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
     def _store(self, entry: SiteResult, row: int) -> None:
         (site,), stored = self.job.sites, self._stored
         stored.rows[site], self._result.sites[site] = row, entry
+        if self.corrected:
+            stored.description.corrected[site] = [*self.corrected]
         stored.description.encoding = self.job.schema
         self._folder.replace_models(stored.description, stored.parameters)
         self._folder.write_result(self._result)

@@ -64,7 +64,7 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
             run = fit_and_validate(grid, session := agree(grid, settings, roster, journal))
         log_progress("Writing the results")
         if lead := next(iter(run.fits.outcomes.values()), None):
-            folder.write_models(lead.job, lead.stored, session.rare)
+            folder.write_models(lead.job, lead.stored, session.rare, roster.corrected)
         folder.write_history(journal.history)
         folder.write_result(recording.completed(session, run))
         checkpoint.discard(folder.path / CHECKPOINT)

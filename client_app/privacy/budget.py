@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from base.errors import FedkinError
 from client_app.owner import Owner
-from client_app.privacy.masking import pinned
+from client_app.privacy.signing import pinned
 from strategies.privacy.accounting import epsilon_of, rho_of
 from strategies.settings import Settings
 

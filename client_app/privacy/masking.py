@@ -10,26 +10,24 @@ import json
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, x25519
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import x25519
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from flwr.app import Context
 
 from base.arrays import Array, Json
 from base.errors import FedkinError, listing
-from base.files import digest, must_be
+from base.files import digest
 from client_app.hosting import Host
 from client_app.owner import Owner
 from client_app.privacy import records
+from client_app.privacy.signing import pinned, signing_key
 from strategies.engine import fixed_point
 from strategies.engine.orders import Announcement, Order
 from strategies.settings import Settings
-
-_SIGNING = ec.ECDSA(hashes.SHA384())
 
 
 class Masker:
@@ -50,12 +48,8 @@ class Masker:
         self._public = self._key.public_key().public_bytes_raw().hex()
 
     def announcement(self) -> Json:
-        signature = b""
-        if path := self._owner.key:
-            with must_be("read", path):
-                key = serialization.load_ssh_private_key(Path(path).read_bytes(), None)
-            assert isinstance(key, ec.EllipticCurvePrivateKey)
-            signature = key.sign(self._signed(self._owner.site, self._public), _SIGNING)
+        text = self._signed(self._owner.site, self._public)
+        signature = signing_key(self._owner).sign(text) if self._owner.key else b""
         return {"key": self._public, "signature": signature.hex()}
 
     def admit(self, order: Order) -> None:
@@ -75,10 +69,11 @@ class Masker:
                 f"A secure sum of {sites} would hide too little, and {order.job.sites[0]!r} asks "
                 f"for {fewest} sites. Add sites, or have its owner lower fewest-sites."
             )
-        if pinned(owner) and (strangers := self._strangers(cohort)):
+        if strangers := self._strangers(cohort):
             raise FedkinError(
                 f"{owner.site!r} has pinned its peers' keys, and those of {listing(strangers, 4)} "
-                "are not among them. Its owner must put each in peers/, as SITE.pub."
+                "are not among them. Each of those owners must run `fedkin deploy key`, and send "
+                f"the file that it writes to the owner of {owner.site!r}, for peers/."
             )
         members = hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).digest()
         with records.opened(owner, self._context) as kept:
@@ -112,22 +107,17 @@ class Masker:
         return fixed_point.as_array(_stream(self._seed, order), order.request.sums)
 
     def _strangers(self, cohort: Mapping[str, Announcement]) -> list[str]:
-        files, known = pinned(self._owner), {self._owner.site}
-        for site in cohort.keys() & files.keys():
-            with must_be("read", files[site]), suppress(InvalidSignature, ValueError):
-                key = serialization.load_ssh_public_key(files[site].read_bytes())
-                assert isinstance(key, ec.EllipticCurvePublicKey)
+        """Name the other sites that no pinned key has signed for, if the owner has pinned any."""
+        peers, known = pinned(self._owner), {self._owner.site}
+        for site in cohort.keys() & peers.keys():
+            with suppress(InvalidSignature):
                 signature = bytes.fromhex(cohort[site].signature)
-                key.verify(signature, self._signed(site, cohort[site].key), _SIGNING)
+                peers[site].verify(signature, self._signed(site, cohort[site].key))
                 known.add(site)
-        return sorted(cohort.keys() - known)
+        return sorted(cohort.keys() - known) if peers else []
 
     def _signed(self, site: str, key: str) -> bytes:
         return json.dumps(["fedkin's secure sums", self._context.run_id, site, key]).encode()
-
-
-def pinned(owner: Owner) -> dict[str, Path]:
-    return {path.stem: path for path in Path(owner.peers).glob("*.pub")} if owner.peers else {}
 
 
 def _stream(secret: bytes, order: Order) -> int:

@@ -17,7 +17,7 @@ from client_app.hosting import Host
 from client_app.minimum import least, refusal, shortfall
 from client_app.owner import Owner
 from client_app.privacy import budget, records
-from client_app.privacy.masking import pinned
+from client_app.privacy.signing import fingerprint, pinned, signing_key
 from data.checks.one_site import worded
 from data.codebook import Codebook
 from data.conforming import misfits
@@ -55,6 +55,7 @@ def check(kit: CoordinatorKit | SiteKit, config: Json) -> Iterator[Finding]:
     if isinstance(kit, SiteKit):
         yield _try("data", _data, kit, config)
         yield _try("records", _records, kit)
+        yield _try("signing keys", _fingerprints, kit)
         yield _try(
             "work folder", _writable, Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
         )
@@ -135,14 +136,19 @@ def _refuse_misfits(table: Table, settings: Settings) -> None:
 def _records(kit: SiteKit) -> str:
     kit.prepare_state()
     owner, said = Owner.read(kit.node_config), [f"the log and the ledger are in {kit.state}"]
-    for path in (peers := pinned(owner)).values():
-        keys.load_public_key(path)
-    if peers:
-        said.append(f"{count(len(peers), 'peer')} pinned")
     with records.opened(owner) as ledger:
         if owner.epsilon is not None:
             said.append(f"{budget.spent(ledger, owner):.3g} of epsilon {owner.epsilon:g} is spent")
     return "; ".join(said)
+
+
+def _fingerprints(kit: SiteKit) -> str:
+    owner = Owner.read(kit.node_config)
+    peers = [f"\n  {site}: {fingerprint(key)}" for site, key in pinned(owner).items()]
+    own = "not made yet (`fedkin deploy key`)"
+    if owner.key:
+        own = fingerprint(signing_key(owner).public_key())
+    return f"this site's is {own}; {count(len(peers), 'peer')} pinned{''.join(peers)}"
 
 
 def _key(kit: SiteKit, proxy: Proxy) -> str:

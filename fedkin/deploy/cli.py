@@ -93,10 +93,9 @@ def approve(
     """At a site, show the code that runs have asked for, or approve some by its hash."""
     from base.errors import FedkinError
     from fedkin.deploy.approving import SHORT, Approvals
-    from fedkin.deploy.kits import SiteKit, open_kit
+    from fedkin.deploy.kits import open_site_kit
 
-    if not isinstance(site := open_kit(kit), SiteKit):
-        raise FedkinError(f"{site.path} is the coordinator's kit. Only a site's owner approves.")
+    site = open_site_kit(kit)
     approvals = Approvals(site.state, site.settings.site)
     asked = approvals.asked()
     for given in hashes or ():
@@ -110,6 +109,27 @@ def approve(
             print(f"To let it run, and so read your file: fedkin deploy approve {digest[:SHORT]}\n")
         if not asked:
             print("No file is waiting for approval.")
+
+
+@app.command()
+def key(kit: Kit = Path()) -> None:
+    """At a site, make the signing key that other sites pin, and print its fingerprint."""
+    from base.files import write_whole
+    from client_app.owner import Owner
+    from client_app.privacy.signing import fingerprint, signing_key
+    from fedkin.deploy import keys
+    from fedkin.deploy.kits import open_site_kit
+
+    (site := open_site_kit(kit)).prepare_state()
+    if site.signing_key.exists():
+        print(f"{site.signing_key} exists. If it came with the kit, delete it and run this again.")
+    else:
+        keys.new_signing_key(site.signing_key)
+        print(f"Made {site.signing_key}. It must never leave this site.")
+    public = signing_key(Owner.read(site.node_config)).public_key()
+    write_whole(path := site.state / f"{site.settings.site}.pub", keys.openssh(public))
+    print(f"Send {path} to the other sites' owners, for their peers/.")
+    print(f"Then read them its fingerprint by phone: {fingerprint(public)}")
 
 
 @app.command()

@@ -14,7 +14,7 @@ from typing import Self, TypeVar, cast
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -86,7 +86,12 @@ def new_node_key(path: Path) -> ec.EllipticCurvePublicKey:
     return key.public_key()
 
 
-def openssh(key: ec.EllipticCurvePublicKey) -> bytes:
+def new_signing_key(path: Path) -> ed25519.Ed25519PublicKey:
+    _write_key(path, key := ed25519.Ed25519PrivateKey.generate(), PrivateFormat.OpenSSH)
+    return key.public_key()
+
+
+def openssh(key: serialization.SSHPublicKeyTypes) -> bytes:
     return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n"
 
 
@@ -130,7 +135,7 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
 
 
 def _write_key(
-    path: Path, key: ec.EllipticCurvePrivateKey, form: PrivateFormat = PrivateFormat.PKCS8
+    path: Path, key: serialization.SSHPrivateKeyTypes, form: PrivateFormat = PrivateFormat.PKCS8
 ) -> None:
     write_secret(path, key.private_bytes(Encoding.PEM, form, serialization.NoEncryption()))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from base.errors import FedkinError
 from base.files import make_writable, must_be
 from base.section import Section
 from client_app.owner import MIN_ROWS, Limits
+from data.reading import Layout
 from fedkin.programs import bypass_proxy
 
 AUTHORITY = "ca.crt"
@@ -41,13 +43,27 @@ class CoordinatorSettings(Section):
 class SiteSettings(Limits):
     site: str
     coordinator: Annotated[str, Field(pattern=r"^[^/\s]+:\d+$")]
+    web_proxy: str = ""
     data: str = "data"
     min_rows: PositiveInt = MIN_ROWS
     approved_code: bool = True
     """The kits of 0.2.0 have this line."""
 
+    @property
+    def reading(self) -> Json:
+        """The corrections and file settings that are set."""
+        own = set(Layout.model_fields)
+        return self.model_dump(include=own, exclude_defaults=True, by_alias=True)
+
     @model_validator(mode="after")
-    def _need_approved_code(self) -> Self:
+    def _check(self) -> Self:
+        # The message leaves the value out, as it may hold a password.
+        if not re.fullmatch(r"(https?://([^\s/?#]+@)?[\w.:\[\]-]+:\d+/?)?", self.web_proxy):
+            raise FedkinError(
+                f"Write `web-proxy` in {SiteKit.FILE} as http://HOST:PORT or as "
+                "http://USER:PASSWORD@HOST:PORT. In a password, write % as %25, / as %2F, ? as "
+                "%3F, # as %23 and a space as %20."
+            )
         if not self.approved_code:
             raise FedkinError(
                 f"{SiteKit.FILE} has approved-code = false, and a kit runs only approved code. "
@@ -89,13 +105,31 @@ class CoordinatorKit(Kit):
 class SiteKit(Kit):
     FILE = "site.toml"
 
+    @classmethod
+    def around(cls, path: str | os.PathLike[str]) -> Self | None:
+        """Return the kit that is this folder, or that holds this path."""
+        path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (links stay)
+        for folder in path, *path.parents:
+            # Other programs have a site.toml too.
+            if all(os.path.isfile(folder / x) for x in (cls.FILE, AUTHORITY)):  # noqa: PTH113
+                return cls(folder)
+        return None
+
     @cached_property
     def settings(self) -> SiteSettings:
         return _read(self.path / self.FILE, SiteSettings)
 
     @property
     def key(self) -> Path:
+        """The key that logs in to the SuperLink. The coordinator may have made it."""
         return self.path / "node.key"
+
+    @property
+    def signing_key(self) -> Path:
+        """The key that other sites pin. Only `fedkin deploy key` makes it, so that trying a kit
+        out at the coordinator leaves none behind.
+        """
+        return self.state / "signing.key"
 
     @property
     def data(self) -> Path:
@@ -114,11 +148,9 @@ class SiteKit(Kit):
     def node_config(self) -> Json:
         said = self.settings
         config: Json = {"site": said.site, "data": str(self.data), "min-rows": said.min_rows}
-        config |= {"state": str(self.state), "key": str(self.key)}
-        if self.peers.is_dir():
-            config["peers"] = str(self.peers)
-        reading = {key.replace("_", "-"): value for key, value in said.file_settings.items()}
-        return config | said.limits | reading | said.corrections
+        paths = {"key": self.signing_key, "peers": self.peers}
+        config |= {"state": str(self.state)} | {k: str(x) for k, x in paths.items() if x.exists()}
+        return config | said.limits | said.reading
 
     def prepare_state(self) -> None:
         remedy = "Make the node's user own it; in compose.yaml, mount ./state:/kit/state."
@@ -129,13 +161,22 @@ def open_kit(path: Path) -> CoordinatorKit | SiteKit:
     path = path.expanduser().absolute()
     for kind in CoordinatorKit, SiteKit:
         if os.path.isfile(path / kind.FILE):  # noqa: PTH113 (which would raise without permission)
+            if isinstance(kit := kind(path), SiteKit) and (url := kit.settings.web_proxy):
+                # Flower's client takes a proxy from the environment alone.
+                os.environ.update(https_proxy=url, all_proxy="", no_proxy="127.0.0.1")
             containers = (SUPERLINK, "proxy") if in_container() else ()
             bypass_proxy(*containers)
-            return kind(path)
+            return kit
     raise FedkinError(
         f"{path} holds no {CoordinatorKit.FILE} or {SiteKit.FILE} that can be read. Give the "
         "folder of a kit, which `fedkin deploy init` writes."
     )
+
+
+def open_site_kit(path: Path) -> SiteKit:
+    if not isinstance(kit := open_kit(path), SiteKit):
+        raise FedkinError(f"{kit.path} is the coordinator's kit. Give a site's.")
+    return kit
 
 
 def in_container() -> bool:

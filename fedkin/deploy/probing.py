@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -50,7 +51,7 @@ class Proxy:
                 f"{self.address} answers with HTTP {status}, unlike a SuperLink that checks keys. "
                 "Check the port with the coordinator."
             )
-        return f"{self.address} answers, with a certificate of the deployment's authority"
+        return f"{self.address} answers{self._way}, with a certificate of the kit's authority"
 
     def guards(self) -> str:
         if self._ask("POST", "/v1/control/list-runs").status_code != httpx.codes.FORBIDDEN:
@@ -92,6 +93,13 @@ class Proxy:
             )
         return card
 
+    @property
+    def _way(self) -> str:
+        """Name any web proxy on the way, without its password."""
+        if not (url := getproxies().get("https")) or proxy_bypass(self.address):
+            return ""
+        return f" through the web proxy {url.rpartition('@')[2]}"
+
     def _ask(self, method: str, route: str) -> httpx.Response:
         keys.load_certificate(self.authority)
         trust = ssl.create_default_context(cafile=self.authority)
@@ -105,13 +113,23 @@ class Proxy:
             raise self._explained(error) from None
 
     def _explained(self, error: Exception) -> FedkinError:
+        if isinstance(error, httpx.ProxyError) and str(error).startswith("4"):
+            # Waiting would not help, and to repeat a wrong password may lock its account.
+            remedy = "Have its administrator allow CONNECT to this host and port."
+            if str(error).startswith("407"):
+                remedy = (
+                    f"Give its user and password in {SiteKit.FILE}, as web-proxy = "
+                    '"http://USER:PASSWORD@HOST:PORT". It must accept Basic authentication.'
+                )
+            return FedkinError(f"{self.address} may not be reached{self._way} ({error}). {remedy}")
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):
             cause = cause.__cause__ or cause.__context__
         if not isinstance(cause, ssl.SSLCertVerificationError):
             return UnreachableError(
-                f"{self.address} cannot be reached ({error}). Check the address, that the "
-                "coordinator's proxy is up, and that firewalls allow this port."
+                f"{self.address} cannot be reached{self._way} ({error}). Check the address, that "
+                "the coordinator's proxy is up, that firewalls allow this port and, at a site, "
+                f"`web-proxy` in {SiteKit.FILE}."
             )
         if cause.verify_code in _OTHER_HOST:
             return FedkinError(

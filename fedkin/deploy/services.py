@@ -22,7 +22,7 @@ from fedkin.deploy.kits import CERTIFICATE, KEY, SUPERLINK, CoordinatorKit, Site
 from fedkin.deploy.probing import Proxy, UnregisteredError
 from fedkin.deploy.register import synchronise
 from fedkin.deploy.templating import nginx_config
-from fedkin.programs import bypass_proxy, environment, free_port, program
+from fedkin.programs import environment, free_port, program
 from server_app.flower_private import Control, Tasks, may_activate
 
 #: Health checks look for this file, which the SuperLink's service makes once keys are registered.
@@ -113,7 +113,6 @@ def _node(kit: SiteKit) -> None:
     tasks = Tasks(f"127.0.0.1:{port}", secrets.token_hex(32).encode())
     keys.write_secret(secret := Path(tempfile.mkdtemp(prefix="fedkin-"), "secret"), tasks.secret)
     os.environ.update(environment())
-    bypass_proxy()
     # It needs no --node-config: `node.answer` gives each message the kit's.
     command = _command(
         *_SUPERNODE,

@@ -12,7 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
-from base.files import copy_files, must_be
+from base.files import copy_files, file_digest, must_be
 from client_app.owner import MIN_ROWS
 from fedkin.deploy import keys, kits
 from fedkin.deploy.kits import SUPERLINK, CoordinatorKit, SiteKit
@@ -88,7 +88,10 @@ class Deployment:
             for folder in kit.path / "data", kit.state, kit.peers:
                 folder.mkdir(parents=True, exist_ok=True)
             kit.authority.write_bytes(kits.read_file(coordinator.authority))
-            _fill(kit.path, "site", site=name, coordinator=reach, min_rows=MIN_ROWS)
+            # An image holds the coordinator's code, so no other deployment may have its name.
+            image = f"fedkin-{file_digest(kit.authority)[:12]}:{project()['version']}"
+            _fill(kit.path, "site", site=name, coordinator=reach, min_rows=MIN_ROWS, image=image)
+            (kit.path / "wheels.sh").write_text(render("wheels.sh"), "utf-8", newline="\n")
             public = public or keys.new_node_key(kit.key)
             (coordinator.path / f"sites/{name}.pub").write_bytes(keys.openssh(public))
         return kit

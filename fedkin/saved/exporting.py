@@ -51,9 +51,12 @@ def export(
             "export has them all. Run it again to withhold those.",
             stacklevel=3,
         )
-    split = Split(person=schema.split.person if stored.description.fill else "")
+    corrected = {name: x for name, x in stored.description.corrected.items() if name == site}
+    fills = stored.description.fill or "fill" in corrected.get(site, ())
+    split = Split(person=schema.split.person if fills else "")
     encoding = withholding(Schema(**needed, split=split), rare or {}, site)
     alone: Json = {"encoding": encoding, "sites": {site: 0}, "welcome": None, "rare": {}}
+    alone["corrected"] = corrected
     alone |= stored.description.corrections.lists(
         result.sites.keys() - {site}, stored.description.site_column
     )

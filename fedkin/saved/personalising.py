@@ -19,8 +19,13 @@ from strategies.mixed.personalising import personalise as refine
 from strategies.shared.scoring import means
 
 
-def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: Path) -> None:
-    """Adapt the run's model to each site's table, and write the models and scores to `out`."""
+def personalise(
+    result: Result, stored: Stored, tables: dict[str, Table], out: Path, corrected: list[str]
+) -> None:
+    """Adapt the run's model to each site's table, and write the models and scores to `out`.
+
+    `corrected` has the kinds of correction that the tables' owner has made.
+    """
     model, schema = stored.model, stored.schema.forgetting(*tables)
     if not isinstance(model, Linear):
         raise FedkinError(
@@ -49,6 +54,7 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
         )
     folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
     changed = {"sites": sites, "welcome": None, "encoding": schema}
+    changed["corrected"] = {x: corrected or stored.description.corrected.get(x, []) for x in tables}
     description = stored.description.model_copy(update=changed)
     folder.write_new_models(description, model.unpack(np.array(models)))
     scores = {part: means([x[part] for x in entries.values()]) for part in ("train", "test")}

@@ -30,6 +30,7 @@ from fedkin.saved import (
     predicting,
     survival,
 )
+from fedkin.saved.owners_reading import OwnersReading
 from server_app.joining import Joining
 from server_app.report.summary import summary
 from server_app.report.tables import effect_rows, tables
@@ -47,15 +48,17 @@ class Run:
 
     Where a method takes `rows`, they are a file, a folder of images, a DataFrame, a dict of
     columns, an array or a Dataset. Its further keywords (`settings`) say how to read a file, as in
-    `decimal="comma"`. In a notebook, a run shows its report.
+    `decimal="comma"`. At a site, its `site.toml` applies too: see `load`. In a notebook, a run
+    shows its report.
 
         run = fedkin.load("first")
         run.scores.loc["basel"]
         run.predict("new_patients.csv", site="basel")
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kit: Path | None = None) -> None:
         self.path = path.expanduser().absolute()
+        self._kit = kit and kit.expanduser().absolute()
         self._read()
 
     def _read(self) -> None:
@@ -325,6 +328,8 @@ class Run:
                 new = Joining(folder, site, {}, again)
                 places = new.job.settings.data.coordinates
                 table = None if rows is None else self._labelled(rows, site, settings, *places)
+                if table is not None:
+                    new.corrected = [*self._owner(rows, settings).layout.corrections]
                 joining.with_file(new, stored, table)
         self._read()
         return self.groups[site]
@@ -342,7 +347,7 @@ class Run:
         path = Path(out).expanduser() if out else beside
         with encoders.taken_along(self._encoder, self._stored.schema, path):
             exporting.export(self.path, self._result, self._stored, site, path, earlier)
-        return Run(path)
+        return Run(path, self._kit)
 
     def personalise(
         self, rows: Rows, out: str | PathLike[str], site: str | None = None, **settings: Any
@@ -358,17 +363,22 @@ class Run:
         sites = personalising.by_site(self._stored, table, site, _stem(rows))
         path = Path(out).expanduser()
         with encoders.taken_along(self._encoder, self._stored.schema, path):
-            personalising.personalise(self._result, self._stored, sites, path)
-        return Run(path)
+            corrected = [*self._owner(rows, settings).layout.corrections]
+            personalising.personalise(self._result, self._stored, sites, path, corrected)
+        return Run(path, self._kit)
+
+    def _owner(self, rows: Rows, settings: Json) -> OwnersReading:
+        return OwnersReading.find(self._kit, rows, self.path, file_overrides(settings))
 
     def _tables(
         self, rows: Rows, site: str | None, settings: Json, *more: str
     ) -> tuple[Table, Table]:
         """Read the rows, and return them as written and as cleaned. `more` are further columns."""
-        stored, given = self._stored, file_settings(settings)
+        stored, given, owner = self._stored, file_settings(settings), self._owner(rows, settings)
         reading = given.settle(
             stored.reading(*more), _stem(rows), "" if site is None else str(site)
         )
+        reading = owner.layout.overruling(reading)
         texts = (x.name for x in stored.schema.embeddings if x.modality == "text")
         reading = replace(
             reading,
@@ -378,7 +388,9 @@ class Run:
             corrections=(given, *reading.corrections),
         )
         table = as_table(rows, reading, stored.schema.target.name)
-        return table, replace(stored.cleaned(table, reading), encoder=self._encoder)
+        cleaned = replace(stored.cleaned(table, reading), encoder=self._encoder)
+        owner.confirm(stored, cleaned, site)
+        return table, cleaned
 
     def _labelled(self, rows: Rows, site: str | None, settings: Json, *more: str) -> Table:
         """Return the cleaned rows to fit a model on, and warn of columns that look misread."""

@@ -69,6 +69,8 @@ class Description(Record):
     units: tuple[str, ...] = ()
     latest_year: tuple[str, ...] = ()
     fill: tuple[str, ...] = ()
+    corrected: dict[str, list[str]] = Field(default_factory=dict)
+    """The kinds of correction that each site's owner made. New rows of the site need them too."""
 
     @property
     def corrections(self) -> Corrections:
@@ -162,7 +164,7 @@ class RunFolder:
         lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
         return list(csv.DictReader(lines))
 
-    def write_models(self, job: Job, fit: Fit, rare: Rare) -> None:
+    def write_models(self, job: Job, fit: Fit, rare: Rare, corrected: Json) -> None:
         rows, plugin = zip(job.sites, fit.weights.index.tolist(), strict=True), fit.model.plugin
         description = Description(
             model=fit.model.model_dump(mode="json"),
@@ -171,6 +173,7 @@ class RunFolder:
             sites={site: row for site, row in rows if row >= 0},
             welcome=fit.welcome,
             rare=rare,
+            corrected=corrected,
             where="" if job.settings.data.selects_sites else job.settings.data.where,
             frequency=job.settings.data.frequency,
             fit="",

@@ -34,6 +34,8 @@ class Roster:
     """The registered sites that were asked and did not answer, with the reason."""
     withholding: list[str] = field(default_factory=list)
     """The sites whose owners forbid summaries."""
+    corrected: dict[str, list[str]] = field(default_factory=dict)
+    """The kinds of correction that each site's owner makes, such as `units`."""
     unread: list[str] = field(default_factory=list)
     """The files beside the sites' that hold no table."""
     remote: bool = False
@@ -196,6 +198,8 @@ class RollCall:
         roster.emptied |= header["emptied"]
         if "keys" in header:
             roster.keys |= dict.fromkeys(header["profiles"], header["keys"])
+        if "corrected" in header:
+            roster.corrected |= dict.fromkeys(sites, header["corrected"])
         roster.unread += header["unread"]
         if not header["summaries"]:
             roster.withholding += header["profiles"]

@@ -126,6 +126,7 @@ def test_services_are_confined_and_only_the_proxy_is_exposed(shared_kits, path):
         (["remove", "kits", "basle"], "Did you mean 'basel'"),
         (["start", "superlink", "--kit", BASEL], "It has: node"),
         (["start", "node", "--kit", BASEL], "holds 0 tables"),
+        (["key", "--kit", HUB], "is the coordinator's kit"),
         (["check"], "holds no coordinator.toml or site.toml"),
     ],
 )
@@ -263,6 +264,7 @@ def test_without_torch_tables_are_fitted_and_a_network_is_told_whose_image_lacks
     stub = re.search(r"printf '(from fedkin.*?)'", (ROOT / "Dockerfile").read_text())[1]
     Path("torch.py").write_text(stub.replace("\\n", "\n"))
     Path("rows").mkdir()
-    ran = command(sys.executable, "-c", WITHOUT_TORCH, env={"FEDKIN_KIT": str(BASEL)})
+    contained = {"FEDKIN_KIT": str(BASEL), "FEDKIN_CONTAINER": "1"}
+    ran = command(sys.executable, "-c", WITHOUT_TORCH, env=contained)
     assert ran.stdout == "fitted\n", ran.stderr
     assert "the image of the site 'basel' was built without it" in ran.stderr

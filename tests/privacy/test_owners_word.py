@@ -110,7 +110,7 @@ def test_peers_that_take_no_part_may_have_been_the_honest_ones(run):
     Path("peers").mkdir()
     for node in nodes:
         node["key"] = f"{node['site']}.key"
-        public = keys.openssh(keys.new_node_key(Path(node["key"])))
+        public = keys.openssh(keys.new_signing_key(Path(node["key"])))
         Path(f"peers/{node['site']}.pub").write_bytes(public)
     asked = AT_NODES | private(1) | {"privacy.noise": "shared"}
     with pytest.raises(FedkinError, match=r"relies on 3 sites.*at most 2"):

@@ -402,7 +402,7 @@ def test_an_owner_decides_on_how_many_sites_the_noise_may_rely(run):
         run(settings, grid=EmbeddedGrid(nodes))
     for node in nodes:
         node["key"] = f"{node['site']}.key"
-        public = keys.openssh(keys.new_node_key(Path(node["key"])))
+        public = keys.openssh(keys.new_signing_key(Path(node["key"])))
         Path(f"peers/{node['site']}.pub").write_bytes(public)
     with pytest.raises(FedkinError, match=r"relies on 4 sites.*at most 3"):
         run(settings, {"privacy.honest": 4}, grid=EmbeddedGrid(nodes))

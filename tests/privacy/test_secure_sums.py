@@ -246,7 +246,7 @@ def test_pinned_keys_keep_invented_sites_and_swapped_keys_out(run):
     Path("peers").mkdir()
     nodes = configs(wards(), peers="peers")
     for node in nodes:
-        public = keys.new_node_key(key := Path(f"{node['site']}.key"))
+        public = keys.new_signing_key(key := Path(f"{node['site']}.key"))
         Path(f"peers/{node['site']}.pub").write_bytes(keys.openssh(public))
         node["key"] = str(key)
     assert len(run(AT_NODES, SECURE, grid=EmbeddedGrid(nodes)).sites) == 4

@@ -22,10 +22,10 @@ NGINX = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/us
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, *more_hosts):
         self.folder, self.port = folder, free_port()
         self.deployment = Deployment(folder / "deployment")
-        self.deployment.create(["localhost"], self.port, [])
+        self.deployment.create(["localhost", *more_hosts], self.port, [])
         self.kit = self.deployment.coordinator.path
         edit(self.kit / "coordinator.toml", "8000", str(free_port()))
         self.control = Control.at(self.deployment.coordinator.control, self.kit / AUTHORITY)
@@ -44,7 +44,8 @@ class Cluster:
         kit, service = (site, "node") if site.exists() else (self.kit, name)
         own = {"FLWR_HOME": str(self.folder / "homes" / name), "TMPDIR": str(self.folder)}
         own |= {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": "", "NO_PROXY": ""}
-        command = [BIN / "fedkin", "deploy", "start", service]
+        installed = kit / ".venv/bin/fedkin"
+        command = [installed if installed.exists() else BIN / "fedkin", "deploy", "start", service]
         if name in self.by_hand:
             command = [*map(str, stock_node(self.deployment.site(name)))]
             own = environment() | own | {"no_proxy": "*", "NO_PROXY": "*"}

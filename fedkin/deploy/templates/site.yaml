@@ -1,5 +1,8 @@
 services:
   node:
+    # It is built here, unless `docker load` has brought it.
+    image: %{image}
+    pull_policy: never
     build:
       context: image
       args:
