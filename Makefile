@@ -21,8 +21,9 @@ test-system: .venv
 	@if docker info >/dev/null 2>&1; then $(MAKE) test-compose; \
 	else echo "Docker is not running, so the run through compose is left out."; fi
 
-test-compose:
+test-compose: .venv
 	tests/system/compose.sh
+	tests/system/kit_image.sh
 
 docs: .venv
 	$(BIN)/python docs/generate.py

@@ -56,7 +56,7 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     unread = [] if owner.site or node else passed_over(as_shipped(settings.data))
     note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "emptied": {}, "unread": unread}
     note["summaries"] = owner.summaries
-    if owner.corrections:
+    if owner.site and owner.corrections:
         note["corrected"] = [*owner.corrections]
     if owner.sums == "secure" and not settings.privacy.secure:
         return note | {"demands": owner.site or "a node"}
