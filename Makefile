@@ -23,7 +23,7 @@ test-system: .venv
 
 test-compose: .venv
 	tests/system/compose.sh
-	tests/system/kit_image.sh
+	tests/system/kit_image.sh fedkin-test-fedkin
 
 docs: .venv
 	$(BIN)/python docs/generate.py

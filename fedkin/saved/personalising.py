@@ -53,7 +53,7 @@ def personalise(
             "some, or predict with the run itself."
         )
     folder, sites = new_folder(out), {name: at for at, name in enumerate(tables)}
-    changed = {"sites": sites, "welcome": None, "encoding": schema}
+    changed: Json = {"sites": sites, "welcome": None, "encoding": schema}
     changed["corrected"] = {x: corrected or stored.description.corrected.get(x, []) for x in tables}
     description = stored.description.model_copy(update=changed)
     folder.write_new_models(description, model.unpack(np.array(models)))

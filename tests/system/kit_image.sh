@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A site that can build nothing runs from the image that the coordinator hands over with its kit.
+# An argument names an image of this checkout, which saves building one from the kit.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 folder=$(mktemp -d)
@@ -9,8 +10,6 @@ printf 'x,y\n' >"$folder/rows.csv"
 for x in {1..20}; do echo "$x,$((20 * x))" >>"$folder/rows.csv"; done
 PYTHONPATH=$PWD .venv/bin/fedkin run strategy=pooled task=regression report=false data.path="$folder/rows.csv" \
     data.sites=2 data.target=y out="$folder/trial/sites/basel/model" >/dev/null 2>&1
-# With the checkout's pins, the build can reuse the libraries that compose.sh has installed.
-cp constraints.txt "$folder/trial/sites/bern/image"
 export COMPOSE_PROGRESS=quiet
 
 cd "$folder/trial/sites/bern"
@@ -21,7 +20,7 @@ finish() {
     rm -rf "$folder"
 }
 trap finish EXIT
-docker compose build
+if [[ $# == 0 ]]; then docker compose build; else docker tag "$1" "$image"; fi
 docker save --output ../basel/image.tar "$image"
 docker image rm --no-prune "$image" >/dev/null
 
