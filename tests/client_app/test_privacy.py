@@ -302,7 +302,8 @@ def recorded(tmp_path_factory):
         carry_out(name, nodes(frames, folder / str(at), least), settings)
     ordered = ward(0).astype({name: pd.CategoricalDtype() for name in ("kind", "y")})
     ordered.to_parquet(path := folder / "ordered.parquet")
-    carry_out("fedavg", Recorder([{"site": "a", "data": str(path)}]), {"rounds": 1})
+    corrected = {"site": "a", "data": str(path), "missing": "-99"}
+    carry_out("fedavg", Recorder([corrected]), {"rounds": 1})
     images = write_images(folder / "images", sites=1) / "s0"
     encoder = str(tiny_image_model(folder / "encoder"))
     own = {"site": "a", "data": str(images), "encoders": encoder, "state": str(folder)}

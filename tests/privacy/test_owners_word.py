@@ -135,7 +135,7 @@ def test_the_codebook_may_name_value_labels_or_their_codes(run, labels, levels, 
     edit(Path("codebook.csv"), "red|green|blue", levels)
     saved = run(asked, grid=EmbeddedGrid([{"site": "s0", "data": "a.sav"} | corrections]))
     named = frame.assign(kind=codes.map(dict(enumerate(levels.split("|"), 1))))
-    np.testing.assert_allclose(saved.predict(named), expected, atol=1e-4)
+    np.testing.assert_allclose(saved.predict(named, recode=""), expected, atol=1e-4)
 
 
 def test_none_is_a_class_of_a_private_run_with_data_positive(run):
