@@ -33,7 +33,7 @@ ROLL_CALL = Outputs(
     profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
     profiles.*.codes.*,
     exposed.*, small, minimum, rows_per_input, fewest_sites, summaries, nodes, unread, demands,
-    keys.key, keys.signature, keys.small""",
+    keys.key, keys.signature, keys.small, corrected""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the
     lowest and highest of a column's few codes, such as 1 and 2, among those that the minimum of
@@ -42,10 +42,11 @@ ROLL_CALL = Outputs(
     no minimum; the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the
     table, which confirms a guess of all of it. With `data.order-by`, up to 256 real values of that
     column, at least the minimum apart, with row counts: it can be any column of numbers or dates
-    with no gaps, such as dates of birth. With `data.coordinates`, the median of each of the two
-    columns, which can be one person's home. With `data.encoder`, the hash and the revision of the
+    with no gaps, such as dates of birth. With `data.coordinates`, the centre of the site's
+    rows. With `data.encoder`, the hash and the revision of the
     model's files. In a simulation, the number of nodes and the names of files passed over. The
-    owner's limits on rows, sites and summaries, and whether the owner demands secure sums. If the
+    owner's limits on rows, sites and summaries, and whether the owner demands secure sums.
+    Which kinds of correction the owner makes, such as `units`, without their columns or values. If the
     site's own replies would describe too few people, the columns that make it so, but no value or
     count. With secure sums, a key in place of the row count, and whether that is below the minimum.
     In a private run, nothing of the file but which of the codebook's columns it has, and any
@@ -62,6 +63,8 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     note |= {"summaries": owner.summaries, "exposed": {}, "small": [], "minimum": min_rows}
     note["rows_per_input"] = owner.rows_per_input if min_rows > 1 else 0
     note["fewest_sites"] = owner.fewest_sites
+    if owner.site and owner.corrections:
+        note["corrected"] = [*owner.corrections]
     if owner.sums == "secure" and not settings.privacy.secure:
         return note | {"demands": owner.site or "a node"}
     for key, name in settings.plugins if owner.site else ():

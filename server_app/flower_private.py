@@ -188,6 +188,7 @@ def run_supernode(clock: Any) -> None:
 
     Flower's loop waits for each reply without end, so it gets a message only once that has one.
     """
+    from flwr.supercore.retry import http_retry
     from flwr.supernode import start_client_internal
     from flwr.supernode.cli import flower_supernode
 
@@ -198,6 +199,8 @@ def run_supernode(clock: Any) -> None:
             _await_reply(given["state"], partial(given["get_run"], run), clock.sleep)
         return run
 
+    # Behind a web proxy, this is how a coordinator that is down shows. Flower would exit.
+    vars(http_retry)["_RETRYABLE_TRANSPORT_ERRORS"] += (httpx.ProxyError,)
     vars(start_client_internal).update(time=clock, _pull_and_store_message=pull_and_await)
     retry_pulls_sooner()
     flower_supernode()

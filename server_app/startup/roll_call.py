@@ -41,6 +41,8 @@ class Roster:
     """Under secure sums, those with too few rows to hide another's part."""
     limits: Counter[str] = field(default_factory=Counter)
     """The largest `minimum`, `rows_per_input` and `fewest_sites` of any node."""
+    corrected: dict[str, list[str]] = field(default_factory=dict)
+    """The kinds of correction that each site's owner makes, such as `units`."""
     unread: list[str] = field(default_factory=list)
     """The files beside the sites' that hold no table."""
     remote: bool = False
@@ -208,6 +210,8 @@ class RollCall:
         roster.emptied |= header["emptied"]
         if "keys" in header:
             roster.keys |= dict.fromkeys(header["profiles"], header["keys"])
+        if "corrected" in header:
+            roster.corrected |= dict.fromkeys(sites, header["corrected"])
         roster.unread += header["unread"]
         if not header["summaries"]:
             roster.withholding += header["profiles"]

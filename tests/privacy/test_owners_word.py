@@ -110,7 +110,7 @@ def test_peers_that_take_no_part_may_have_been_the_honest_ones(run):
     Path("peers").mkdir()
     for node in nodes:
         node["key"] = f"{node['site']}.key"
-        public = keys.openssh(keys.new_node_key(Path(node["key"])))
+        public = keys.openssh(keys.new_signing_key(Path(node["key"])))
         Path(f"peers/{node['site']}.pub").write_bytes(public)
     asked = AT_NODES | private(1) | {"privacy.noise": "shared"}
     with pytest.raises(FedkinError, match=r"relies on 3 sites.*at most 2"):
@@ -135,7 +135,7 @@ def test_the_codebook_may_name_value_labels_or_their_codes(run, labels, levels, 
     edit(Path("codebook.csv"), "red|green|blue", levels)
     saved = run(asked, grid=EmbeddedGrid([{"site": "s0", "data": "a.sav"} | corrections]))
     named = frame.assign(kind=codes.map(dict(enumerate(levels.split("|"), 1))))
-    np.testing.assert_allclose(saved.predict(named), expected, atol=1e-4)
+    np.testing.assert_allclose(saved.predict(named, recode=""), expected, atol=1e-4)
 
 
 def test_none_is_a_class_of_a_private_run_with_data_positive(run):
