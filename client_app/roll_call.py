@@ -27,7 +27,7 @@ ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
     profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
-    profiles.*.codes.*,
+    profiles.*.codes.*, profiles.*.dated,
     summaries, nodes, unread, demands, keys.key, keys.signature""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the

@@ -102,6 +102,13 @@ class Expression(BaseModel, frozen=True):
                 labels = table.cells(cells.column)
                 return np.where(is_missing(labels), np.nan, label_codes(labels, [text]) == 0)
         values = [argument.on(table) for argument in arguments]
+        # Whatever is compared with a date, or has one subtracted, must be a date too.
+        others = arguments if name in _COMPARISONS else arguments[1:] if name == "Sub" else ()
+        if any(
+            _has_dates(table, x.column) if x.column else isinstance(x.value, str) for x in others
+        ):
+            for at, x in enumerate(arguments):
+                values[at] = table.times(x.column) / DAY if x.column else values[at]
         with np.errstate(all="ignore"):
             if name in FUNCTIONS:
                 return 1.0 * FUNCTIONS[name](values[0])
@@ -192,9 +199,13 @@ def _unknown(what: str) -> FedkinError:
     )
 
 
+def _has_dates(table: Table, name: str) -> bool:
+    return bool(table.parsed(name)[1].any() and not parse_times(table[name])[1].any())
+
+
 def _numbers(table: Table, name: str) -> Array:
     """Return a column's numbers, or its dates as days."""
-    if table.parsed(name)[1].any() and not parse_times(table[name])[1].any():
+    if _has_dates(table, name):
         return table.times(name) / DAY
     remedy = "Compare words or value labels by ==, != or `in`, as in: stage in ('II', 'III')"
     return table.numbers(name, remedy)

@@ -1,9 +1,11 @@
 """The rows of a site that joins a completed run."""
 
 from base.errors import FedkinError, listing
+from data.schema.columns import Number
 from data.schema.encoding import Schema
+from data.schema.events import Counts
 from data.schema.splits import Split, Use
-from data.schema.targets import Classes
+from data.schema.targets import Classes, Quantity
 from data.sites import Site
 from data.tables.table import Table
 
@@ -13,6 +15,10 @@ def as_newcomer(name: str, table: Table, schema: Schema, min_people: int = 1) ->
     target = schema.target
     if not len(table):
         raise FedkinError(f"{table.origin} has no rows. Add some.")
+    numbers = [x.name for x in schema.columns if isinstance(x, Number)]
+    numbers += schema.outcome_columns[0 if isinstance(target, Counts | Quantity) else 1 :]
+    for column in filter(table.columns.__contains__, numbers):
+        Number.checked(table, column)
     # Without labels no row is encoded, so the features may be missing too.
     plain = [x.name for x in schema.columns if x.kind not in ("image", "vector")]
     unneeded = [] if target.name in table.columns else [*schema.outcome_columns, *plain]

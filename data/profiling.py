@@ -61,6 +61,7 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
         form=table.form,
         looks={name: "text" if name in unread else _look(table, name) for name in chosen},
         timeline=timeline(read_times(table, time, settings.person)) if time else [],
+        dated=bool(table.parsed(time)[1].any()) if time else None,
         place=_place(table, settings.coordinates),
         ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
         encoder=located.digest if located else "",

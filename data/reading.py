@@ -16,7 +16,7 @@ SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space":
 _CHOICES = {
     "separator": tuple(SEPARATORS),
     "decimal": ("point", "comma"),
-    "dates": ("day-first", "month-first"),
+    "dates": ("day-first", "month-first", "year-first"),
     "date_cells": ("stored", "swapped"),
 }
 _LAYOUT = "separator", "encoding", "header", "sheet"
@@ -46,6 +46,21 @@ class Reading:
     corrections: tuple[Corrections, ...] = ()
     by_cell: bool = False
     """Whether no cell may decide how another is read, as a private run demands."""
+    spelt: frozenset[str] | None = None
+    """If set, the reader may give numbers for any column but those of these loose keys."""
+
+    @property
+    def corrected(self) -> set[str]:
+        """The loose keys of the columns that a correction may name."""
+        keys = Corrections.model_fields
+        return {entry.column for x in self.corrections for key in keys for entry in x.entries(key)}
+
+    def before_cleaning(self) -> Self:
+        """Return the reading for a table that only `clean` sees, which needs few columns' text."""
+        if any(re.search(r"\d[.,]|[.,]\d", mark) for x in self.corrections for mark in x.missing):
+            return self  # such a mark must not count as evidence of the decimal mark
+        named = map(loose_key, (*self.labels, *self.verbatim, self.target, self.site_column))
+        return replace(self, spelt=frozenset({*named, *self.corrected}))
 
 
 class FileSettings(Section):
@@ -55,7 +70,8 @@ class FileSettings(Section):
     decimal: Names
     """`point` or `comma`: the decimal mark of a file that does not show what `1,234` means."""
     dates: Names
-    """`day-first` or `month-first`, for a file that does not show what `01/02/2026` means."""
+    """`day-first`, `month-first` or `year-first`, for a file that does not show what `01/02/2026`
+    or `24-10-12` means."""
     encoding: Names
     """The encoding of a file that is not Unicode, such as `cp1250`. By default, `cp1252`."""
     header: Names

@@ -168,6 +168,7 @@ class Result(FitResult, Attempt):
     """Groups of rows: their number, their mean predicted probability, and the observed share."""
     external: list[Json] = []
     external_summary: list[Json] = []
+    history_sha256: str = ""
     exported: bool = False
     personalised: bool = False
 

@@ -65,8 +65,9 @@ def _attempt(grid: Grid, settings: Settings, folder: RunFolder) -> None:
         log_progress("Writing the results")
         if lead := next(iter(run.fits.outcomes.values()), None):
             folder.write_models(lead.job, lead.stored, session.rare)
-        folder.write_history(journal.history)
-        folder.write_result(recording.completed(session, run))
+        result = recording.completed(session, run)
+        result.history_sha256 = folder.write_history(journal.history)
+        folder.write_result(result)
         checkpoint.discard(folder.path / CHECKPOINT)
     except BaseException as error:
         with suppress(FedkinError):  # a full disk must not hide the first cause

@@ -3,9 +3,11 @@
 from datetime import date, timedelta
 from typing import Any
 
+from base.arrays import Array
 from base.section import as_typed
 from data.checks.check import Check
-from data.tables.notation import DATES
+from data.reading import Reading
+from data.tables.notation import DATES, SHORT_DATE, year_first
 from data.tables.table import Suspicion
 
 MONTHS = 12
@@ -28,6 +30,37 @@ DATE_CELLS = Check(
 def in_the_future(latest: str) -> Suspicion | None:
     """Judge a column's latest date, in ISO's notation. Two days allow for any time zone."""
     return FUTURE_DATE.found() if latest > str(date.today() + timedelta(2)) else None
+
+
+def may_be_year_first(cells: Array, setting: str) -> bool:
+    """Say whether dates such as `24-10-12` are year first, or could be for all that `setting` says.
+
+    With slashes or dots the year comes last by custom, unless that leaves a cell without a reading,
+    or the last number has more values than the first, as days have.
+    """
+    dates = [*filter(None, map(SHORT_DATE.match, set(cells.tolist())))]
+    if not dates or any(year_first(x.string) == x.string for x in dates):
+        return False
+    if setting in DATES.ways and all(
+        DATES.read(x.string)[DATES.ways.index(setting)] for x in dates
+    ):
+        return False
+    firsts, lasts = ({x[at] for x in dates} for at in (1, 2))
+    return (
+        setting == "year-first"
+        or "-" in dates[0][0]
+        or len(lasts) > len(firsts)
+        or max(firsts) > "31"
+    )
+
+
+def short_years(reading: Reading) -> str:
+    """Word the fault of a column that `may_be_year_first`."""
+    site = "".join(f"{name}:" for name in reading.sites[:1])
+    settings = (as_typed("data.dates", f"{site}{x}-first") for x in ("year", "day", "month"))
+    return (
+        f"has dates like 24-10-12, whose year may come first or last. Set {' or '.join(settings)}"
+    )
 
 
 def may_be_swapped(cells: list[Any]) -> bool:

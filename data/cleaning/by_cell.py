@@ -10,11 +10,10 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.cleaning.correcting import corrected, corrected_columns
-from data.corrections import Corrections
 from data.reading import Reading
 from data.tables.cells import NOTHING, TEXT, parse_numbers, per_value
 from data.tables.labels import loose_key
-from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days, unambiguous
+from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days, unambiguous, year_first
 from data.tables.table import Notation, Table
 
 
@@ -26,7 +25,7 @@ def clean_by_cell(table: Table, reading: Reading) -> Table:
             "images as an npz file."
         )
     if table.sparse:  # a correction must not depend on whether some row has its column
-        table = table.with_blanks(_named_in(reading))
+        table = table.with_blanks(reading.corrected | {*map(loose_key, reading.names)})
     table = table.unchecked().renamed([reading.person]).renamed(reading.names)
     numbers = {name for name in table.columns if loose_key(name) in table.typed}
     table = replace(_as_text(table, numbers), ways=frozenset({reading.decimal, reading.dates}))
@@ -64,18 +63,12 @@ def dates_in(table: Table, name: str) -> Array:
 
 def _read(cell: str, notation: Notation, table: Table) -> str | None:
     """The settings decide only where a cell can be read in both ways."""
-    first, second = notation.read(cell)
+    first, second = notation.read(year_first(cell) if "year-first" in table.ways else cell)
     return (second or first) if notation.ways[1] in table.ways else (first or second)
 
 
 def _other_number(cell: str) -> str:
     return TRUTHS.get(cell.lower(), in_days(cell))
-
-
-def _named_in(reading: Reading) -> set[str]:
-    keys = Corrections.model_fields
-    entries = (entry for x in reading.corrections for key in keys for entry in x.entries(key))
-    return {entry.column for entry in entries} | {*map(loose_key, reading.names)}
 
 
 def _as_text(table: Table, numbers: set[str]) -> Table:

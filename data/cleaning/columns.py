@@ -16,6 +16,7 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError
 from data.checks.codes import CODES, has_padded_decimals
+from data.checks.dates import may_be_year_first, short_years
 from data.checks.totals import refuse_totals
 from data.cleaning.by_cell import clean_by_cell
 from data.cleaning.correcting import corrected
@@ -28,8 +29,8 @@ from data.tables.cells import (
     parse_numbers,
     per_value,
 )
-from data.tables.labels import narrow, side_of
-from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days
+from data.tables.labels import loose_key, narrow, side_of
+from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days, ways_shown, year_first
 from data.tables.table import Doubt, Notation, Table
 
 #: So many cells show whether a column is worth reading as numbers or dates.
@@ -72,6 +73,7 @@ def _refuse_infinite(table: Table) -> None:
 def _in_one_notation(reading: Reading, table: Table) -> Table:
     """Rewrite each column's numbers and dates, and mark the cells that stay ambiguous."""
     columns, doubts, suspicions = dict(table.columns), {}, dict(table.suspicions)
+    faults = dict(table.faults)
     marks, sound = _marks(reading), replace(table, faults={})
     shown: defaultdict[Notation, set[int]] = defaultdict(set)
     undecided = {}
@@ -85,10 +87,15 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
         outcome = name == reading.target and cells.dtype == TEXT
         cells = _yes_no_or_nothing(cells) if outcome else cells
         column = _interpret(cells, label, durations=not label or name == reading.target)
+        if column.cells.dtype == TEXT and may_be_year_first(cells, reading.dates):
+            if reading.dates == "year-first":
+                column = _both_ways(per_value(cells, year_first, TEXT), DATES)
+            else:
+                faults[name], column = short_years(reading), _Column(cells)
         amounts = column.cells.dtype != TEXT or (outcome and column.shown)
         if amounts and cells.dtype == TEXT and has_padded_decimals(cells):
             suspicions[name] = CODES.found()
-        shown[column.notation] |= column.shown
+        shown[column.notation] |= table.shown.get(loose_key(name), column.shown)
         if column.other is None:
             columns[name] = _finish(column.cells, marks, label)
         else:
@@ -100,7 +107,7 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
         if notation is NUMBERS and table.points and "," not in "".join(written.tolist()):
             # With no comma in it, the column may follow the decimal point of the file's format.
             ways = set(column.shown) or ways | {0}
-        if len(ways) != 1 and (said := getattr(reading, notation.setting)):
+        if len(ways) != 1 and (said := getattr(reading, notation.setting)) in notation.ways:
             ways = {notation.ways.index(said)}
         if not ways and notation is DATES and all("." in x[:3] for x in written[doubtful].tolist()):
             ways = {0}  # with dots, the day comes first by custom
@@ -109,7 +116,7 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
         else:
             doubts[name] = Doubt(doubtful, notation)
             columns[name] = np.where(doubtful, np.strings.strip(written), column.cells)
-    return replace(table, columns=columns, doubts=doubts, suspicions=suspicions)
+    return replace(table, columns=columns, doubts=doubts, faults=faults, suspicions=suspicions)
 
 
 def _marks(reading: Reading) -> list[str]:
@@ -185,10 +192,10 @@ def _plain_numbers(cells: Array, label: bool) -> _Column | None:
 def _both_ways(cells: Array, notation: Notation) -> _Column:
     """Read a column in both ways of a notation. A cell that fits only one keeps that one."""
     readings = {cell: notation.read(cell) for cell in set(cells.tolist())}
-    shown = {1 - pair.index(None) for pair in readings.values() if pair.count(None) == 1}
+    shown = ways_shown(readings.values())
     first = per_value(cells, lambda x: readings[x][0] or readings[x][1] or x, TEXT)
     second = per_value(cells, lambda x: readings[x][1] or readings[x][0] or x, TEXT)
-    return _Column(first, notation, frozenset(shown), second if (first != second).any() else None)
+    return _Column(first, notation, shown, second if (first != second).any() else None)
 
 
 def _finish(cells: Array, marks: list[str], label: bool) -> Array:

@@ -22,7 +22,7 @@ from data.tables.cells import (
     spell,
 )
 from data.tables.labels import label_codes, loose_key
-from data.tables.notation import DATES, unambiguous
+from data.tables.notation import DATES, unambiguous, year_first
 from data.tables.table import Table
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "/": operator.truediv}
@@ -41,7 +41,7 @@ def corrected(table: Table, reading: Reading, cleaning: Callable[[Table], Table]
     for key in "missing", "recode":
         for name, rows, rule in _rules(written, reading, key):
             old, value = old_and_new(rule) if key == "recode" else (rule, "")
-            hits = _holding(written, name, old, exactly=key == "missing")
+            hits = _holding(written, name, old, key == "missing", reading.dates)
             if name in written.value_labels:
                 hits |= label_codes(written.labels(name), [old]) == 0
             hits &= rows
@@ -104,11 +104,11 @@ def _column_for(table: Table, reading: Reading, key: str, column: str, owners: b
     return next((name for name in plain if loose_key(name) == column), None)
 
 
-def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
+def _holding(table: Table, name: str, value: str, exactly: bool, dates: str) -> Array:
     """Mark the cells that hold a value.
 
-    A number is found however it is written. With `exactly`, so is an ISO day. Without it, case and
-    spaces do not matter, and the code `007` is not the number 7.
+    A number is found however it is written. With `exactly`, so is an ISO day, given the setting
+    `dates`. Without it, case and spaces do not matter, and the code `007` is not the number 7.
     """
     if (number := parse_numbers(np.array([value], TEXT))[0][0]) == number:
         if (cells := table.columns[name]).dtype != TEXT:
@@ -118,9 +118,8 @@ def _holding(table: Table, name: str, value: str, exactly: bool) -> Array:
             return np.asarray(found & (exactly | ~are_codes(cells)))
     cells = np.strings.strip(table[name])
     if (day := _ISO.fullmatch(value)) and exactly:
-        return per_value(
-            cells, lambda x: any(day[0] in y for y in (x, *filter(None, DATES.read(x)))), bool
-        )
+        read = (lambda x: DATES.read(year_first(x))) if dates == "year-first" else DATES.read
+        return per_value(cells, lambda x: day[0] in f"{x} {read(x)}", bool)
     return np.asarray(cells == value if exactly else label_codes(cells, [value]) == 0)
 
 

@@ -21,7 +21,16 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError
-from data.formats import bundles, delimited, frames, grids, json_lines, statistical, workbooks
+from data.formats import (
+    bundles,
+    delimited,
+    frames,
+    grids,
+    json_lines,
+    sheet_xml,
+    statistical,
+    workbooks,
+)
 from data.formats.grids import Header, Record
 from data.formats.statistical_times import as_times
 from data.formats.text_files import decoded
@@ -173,23 +182,23 @@ def read_json_lines(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 
 def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
-    with workbooks.opened(file, origin) as (book, archive):
-        _, header, grid = workbooks.read_sheet(
-            book, archive, origin, reading, lambda top, *_: _header(_records(top, reading), reading)
-        )
-    rows = (row[: len(header.names)] for row in grid)  # beyond them lie notes
-    return _below(_records(rows, reading), header, len(grid), origin)
-
-
-def _records(grid: Iterable[list[Any]], reading: Reading) -> Iterator[Record]:
     def text(cell: Any) -> str:
-        if isinstance(cell, date) and cell.year in (1899, 1900):
+        if isinstance(cell, date) and 1899 <= cell.year <= first_year:
             cell = workbooks.elapsed(cell)
         elif isinstance(cell, date) and reading.date_cells == "swapped":
             cell = workbooks.swapped(cell)
         return _text(cell)
 
-    return ((line, [*map(text, row)]) for line, row in enumerate(grid, start=1))
+    def records(grid: Iterable[list[Any]]) -> Iterator[Record]:
+        return ((line, [*map(text, row)]) for line, row in enumerate(grid, start=1))
+
+    with workbooks.opened(file, origin) as (book, archive):
+        first_year = sheet_xml.first_year(archive, file)
+        _, header, grid = workbooks.read_sheet(
+            book, archive, origin, reading, lambda top, *_: _header(records(top), reading)
+        )
+    rows = (row[: len(header.names)] for row in grid)  # beyond them lie notes
+    return _below(records(rows), header, len(grid), origin)
 
 
 def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
@@ -198,7 +207,7 @@ def read_parquet(file: IO[bytes], origin: str, reading: Reading) -> Table:
 
 def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Keep the codes. Whether a cell stands for its code or its label depends on the codebook."""
-    unstated = statistical.is_unstated(suffix, file)
+    unstated = statistical.is_unstated(suffix, file, origin, reading)
     stored = statistical.read_stored(suffix, file, origin, "latin1" if unstated else None)
 
     def text(cell: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import IO, TextIO
 
 from base.errors import FedkinError
 from data.formats.grids import HEAD, Header, Record, assemble, filled, find_header, no_header
-from data.formats.text_files import open_text
+from data.formats.text_files import Text, open_text
 from data.reading import SEPARATORS, Reading
 from data.tables.limits import check_shape
 from data.tables.notation import is_number
@@ -18,12 +18,16 @@ from data.tables.table import Table
 
 #: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
 _QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w.]+( [\w.]+)+")
+#: From so many cells on, pyarrow saves more time than it takes to load.
+_MANY_CELLS = 500_000
 
 
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     text = open_text(file, origin, reading.encoding)
     separator, header = _layout(text.file, origin, reading)
-    table = assemble(records_in(text.file, separator, origin), header, text.breaks, origin, reading)
+    table = _in_columns(text, separator, header, origin, reading) or assemble(
+        records_in(text.file, separator, origin), header, text.breaks, origin, reading
+    )
     several = len(header.names) > 1
     form = [f"{separator}-separated" if several else "one column", text.encoding]
     if header.line > 1:
@@ -31,6 +35,24 @@ def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
     if header.row_names:
         form.append("row names")
     return replace(table, form=", ".join(form), points=separator in ("comma", "space"))
+
+
+def _in_columns(
+    text: Text, separator: str, header: Header, origin: str, reading: Reading
+) -> Table | None:
+    """Read a large file by pyarrow, if it can. Our own rules check the first rows."""
+    width = len(header.names)
+    if reading.spelt is None or separator == "space" or text.breaks * width < _MANY_CELLS:
+        return None
+    from data.formats.columnar import read_rows
+
+    check_shape(text.breaks, width, origin)
+    head = islice(records_in(text.file, separator, origin), header.last + 2 * HEAD)
+    top = assemble(head, header, header.last + 2 * HEAD, origin, reading)
+    text.file.seek(0)
+    for _ in range(header.last):
+        text.file.readline()
+    return read_rows(text.file.read(), SEPARATORS[separator], header, top, reading.spelt)
 
 
 def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:

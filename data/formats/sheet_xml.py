@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import TypeAlias
+from typing import IO, TypeAlias
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
@@ -13,6 +13,9 @@ Place: TypeAlias = tuple[int, int]
 _BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _EXTENT = re.compile(rb'dimension ref="(?:\w+:)?(\w+)"')
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
+_NEGATIVE = re.compile(rb' r="([A-Z]+\d+)"[^<>]*>(?:<f\b[^<]*(?:</f>)?)?<v>(-[\d.eE+-]+)<')
+#: The setting of the date system: in xlsx, and in the first such record of an xls file.
+_DATE_SYSTEM = re.compile(rb'date1904="(.)|\x22\x00\x02\x00([\x00\x01])\x00')
 BROKEN = "#REF!", "#NAME?"
 #: calamine takes 32 bytes for each cell up to the farthest one, filled or not.
 _MANY_CELLS = 1_000_000
@@ -42,6 +45,21 @@ def without_values(archive: ZipFile, sheet: str) -> Iterator[Place]:
                 if cell.find("{*}f") is not None and (lacking or value in BROKEN):
                     yield _place(cell.attrib["r"])
             row.clear()
+
+
+def first_year(archive: ZipFile, file: IO[bytes]) -> int:
+    """Return the year from which the workbook counts its days: 1900, or 1904 as on old Macs."""
+    file.seek(0)
+    members = archive.namelist()
+    book = archive.read(_BOOK) if _BOOK in members else b"" if members else file.read()
+    said = _DATE_SYSTEM.search(book)
+    return 1904 if said and (said[1] or said[2]) in b"1t\1" else 1900
+
+
+def negative_numbers(archive: ZipFile, sheet: str) -> Iterator[tuple[Place, float]]:
+    """Yield the cells that store a negative number, however they show it."""
+    for cell, number in _NEGATIVE.findall(archive.read(x) if (x := _part(archive, sheet)) else b""):
+        yield _place(cell.decode()), float(number)
 
 
 def _part(archive: ZipFile, sheet: str) -> str | None:

@@ -1,6 +1,7 @@
 """Stata's, SPSS's and SAS's own files. What they declare as missing, pyreadstat makes missing."""
 
 import io
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,8 @@ PROGRAMS = {
     ".sas7bdat": ("SAS", "read_sas7bdat"),
     ".xpt": ("SAS", "read_xport"),
 }
-_STATA_IN_UNICODE = b"<stata_dta><header><release>118"
+_STATA_IN_UNICODE = re.compile(rb"<stata_dta><header><release>(?!117)")
+_XPORT_MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB.{56}HEADER RECORD\*{7}DSC")
 
 
 class Stored(NamedTuple):
@@ -38,11 +40,24 @@ class Stored(NamedTuple):
     kinds: dict[str, str]
     formats: dict[str, str]
     labels: dict[str, dict[Any, str]]
+    encoding: str | None
 
 
-def is_unstated(suffix: str, file: IO[bytes]) -> bool:
-    """Say whether the file is of a kind that does not state its encoding."""
-    return suffix == ".xpt" or (suffix == ".dta" and file.read(31) < _STATA_IN_UNICODE)
+def is_unstated(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> bool:
+    """Say whether the file's text is to be decoded as a text file's is, and not as it states.
+
+    Some formats state nothing. In the others, `data.encoding` overrules a statement that the text
+    contradicts, and cp1252, which is also what old files get that name no code page. In a private
+    run no cell may decide that, so the setting always applies.
+    """
+    if suffix == ".xpt" or (suffix == ".dta" and not _STATA_IN_UNICODE.match(file.read(31))):
+        return True
+    if reading.by_cell or not reading.encoding:
+        return bool(reading.encoding)
+    try:
+        return read_stored(suffix, file, origin, None).encoding in (None, "WINDOWS-1252")
+    except FedkinError:
+        return True
 
 
 def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None) -> Stored:
@@ -50,6 +65,13 @@ def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None)
     import pyreadstat
 
     program, function = PROGRAMS[suffix]
+    file.seek(0)
+    # pyreadstat would take a second data set's bytes for rows of the first.
+    if suffix == ".xpt" and len(_XPORT_MEMBER.findall(file.read())) > 1:
+        raise FedkinError(
+            f"{origin} holds several data sets. Export the one with the site's rows to a file of "
+            "its own."
+        )
 
     def read(**options: Any) -> Any:
         file.seek(0)
@@ -72,18 +94,20 @@ def read_stored(suffix: str, file: IO[bytes], origin: str, encoding: str | None)
         ) from None
     formats = {name: x or "" for name, x in meta.original_variable_types.items()}
     labels = sas_labels(Path(origin), formats) if program == "SAS" else meta.variable_value_labels
-    return Stored(program, columns, meta.readstat_variable_types, formats, labels)
+    return Stored(
+        program, columns, meta.readstat_variable_types, formats, labels, meta.file_encoding
+    )
 
 
 def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading) -> Table:
     """Read a file, with labels in place of codes wherever all of a column's values have one."""
-    unstated = is_unstated(suffix, file)
+    unstated = is_unstated(suffix, file, origin, reading)
     # Latin-1 keeps every byte until the encoding is known.
     found = read_stored(suffix, file, origin, "latin1" if unstated else None)
     if unstated and not (text := _all_text(found)).isascii():
         encoding = open_text(io.BytesIO(text.encode("latin1")), origin, reading.encoding).encoding
         found = read_stored(suffix, file, origin, encoding)
-    program, columns, kinds, formats, labels = found
+    program, columns, kinds, formats, labels, _ = found
     suspicions, levels = {}, {}
     for name, cells in columns.items():
         named = _distinct_labels(labels.get(name, {}))

@@ -43,7 +43,8 @@ def read_workbook(file: IO[bytes], origin: str, reading: Reading) -> Table:
     with opened(file, origin) as (book, archive):
         sheet, header, grid = read_sheet(book, archive, origin, reading, _header)
         faults = _formulas_without_values(archive, sheet, header)
-        suspicions = _mend_dates(grid[header.last :], header.names, reading)
+        first_year = sheet_xml.first_year(archive, file)
+        suspicions = _mend_dates(grid[header.last :], header.names, reading, first_year)
     table = assemble(_records(grid), header, len(grid), origin, reading)
     form = f"sheet {sheet!r}"
     if header.line > 1:
@@ -113,6 +114,11 @@ def read_sheet(
         )
     sheet, header, merged = found[best[0]]
     grid: Grid = sheet.to_python(skip_empty_area=False)
+    if any(isinstance(cell, time) for row in grid for cell in row):
+        # calamine takes a duration of -3:00 for 21 o'clock.
+        for (at, column), days in sheet_xml.negative_numbers(archive, sheet.name):
+            if isinstance(grid[at][column], time):
+                grid[at][column] = timedelta(days)
     for (first, left), (last, right) in merged:
         if header.last <= first < len(grid) and left < len(grid[first]):
             # Text is copied only downwards, because text across columns is a heading or a note.
@@ -172,13 +178,15 @@ def _formulas_without_values(archive: ZipFile, sheet: str, header: Header) -> di
     }
 
 
-def _mend_dates(rows: Grid, names: list[str], reading: Reading) -> dict[str, Suspicion]:
+def _mend_dates(
+    rows: Grid, names: list[str], reading: Reading, first_year: int
+) -> dict[str, Suspicion]:
     """Convert date cells that are durations or swapped, in place. Return the columns in doubt."""
     suspicions = {}
     for at, name in enumerate(names):
         if not (dated := [row for row in rows if isinstance(row[at], date)]):
             continue
-        if _are_durations(cells := [row[at] for row in rows]):
+        if _are_durations(cells := [row[at] for row in rows], first_year):
             for row in dated:
                 row[at] = elapsed(row[at])
         elif reading.date_cells == "swapped" and may_be_swapped(cells):
@@ -189,15 +197,17 @@ def _mend_dates(rows: Grid, names: list[str], reading: Reading) -> dict[str, Sus
     return suspicions
 
 
-def _are_durations(cells: list[Any]) -> bool:
-    """Say whether date cells are durations: under `h:mm`, one of over a day falls in 1900."""
-    timed = any(isinstance(cell, time | datetime) for cell in cells)
-    return timed and all(cell.year <= 1900 for cell in cells if isinstance(cell, date))
+def _are_durations(cells: list[Any], first_year: int) -> bool:
+    """Say whether date cells are durations. Under `h:mm`, over a day falls in the first year."""
+    timed = any(isinstance(cell, time | timedelta | datetime) for cell in cells)
+    return timed and all(cell.year <= first_year for cell in cells if isinstance(cell, date))
 
 
 def elapsed(day: date) -> timedelta:
     """Return the duration that a date cell stands for. Spreadsheets count a 29 February 1900."""
     moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    if moment.year == 1904:
+        return moment - datetime(1904, 1, 1)
     return moment - datetime(1899, 12, 31 if moment < datetime(1900, 3, 1) else 30)
 
 

@@ -25,6 +25,8 @@ class Profile(BaseModel, frozen=True):
     of the rows."""
     timeline: list[tuple[float, int]]
     place: tuple[float, float] | None
+    dated: bool | None = None
+    """Whether the `timeline` is of dates, and not of numbers."""
     ids: dict[str, bool] = Field(default_factory=dict)
     """The columns that are plainly ids, and whether these repeat."""
     shapes: dict[str, tuple[int, ...]] = Field(default_factory=dict)

@@ -64,7 +64,10 @@ def _open(settings: DataSettings, seed: int) -> Source:
     if leaf := path.is_dir() or is_leaf(path):
         reading = replace(reading, verbatim=(*reading.verbatim, USER), site_column=USER)
     table = clean(
-        _leaf_folder(path, reading) if path.is_dir() else read_table(path, reading), reading
+        _leaf_folder(path, reading)
+        if path.is_dir()
+        else read_table(path, reading.before_cleaning()),
+        reading,
     )
     if not len(table):
         raise FedkinError(f"{path} has a header but no rows. Add the sites' rows.")
@@ -113,6 +116,7 @@ def open_own(
             file = own_file(path)
             # The run's names would steer the search for the header too.
             own = layout.overruling(Reading(date_cells=reading.date_cells, by_cell=reading.by_cell))
+            own = replace(own, spelt=reading.before_cleaning().spelt)
             table = _images(file, settings) if file.is_dir() else read_table(file, own)
         except FedkinError as error:
             unread = "its file cannot be read. Its owner must run `fedkin deploy check`."
@@ -153,7 +157,10 @@ def _separate(path: Path, settings: DataSettings) -> Source:
         return {
             name: partial(_images, x, settings) for name, x in image_sites(path, settings).items()
         }
-    return {name: partial(read_table, file, settings.reading(name)) for name, file in files.items()}
+    return {
+        name: partial(read_table, file, settings.reading(name).before_cleaning())
+        for name, file in files.items()
+    }
 
 
 def _images(folder: Path, settings: DataSettings) -> Table:

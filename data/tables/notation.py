@@ -4,6 +4,7 @@ A notation gives a cell's two readings in the form that Python parses, or None w
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -47,6 +48,11 @@ def _read_number(cell: str) -> Readings:
     return plain(_DIGITS[0]), plain(_DIGITS[1])
 
 
+def ways_shown(readings: Iterable[Readings]) -> frozenset[int]:
+    """Return the ways for which there is evidence: a cell that can be read in no other."""
+    return frozenset(1 - pair.index(None) for pair in readings if pair.count(None) == 1)
+
+
 def is_number(cell: str) -> bool:
     return any(_read_number(cell))
 
@@ -64,6 +70,8 @@ _NAMED_MONTHS = [
     day + year for day in ("%d %b ", "%d %B ", "%b %d ", "%B %d ", "%d%b") for year in ("%Y", "%y")
 ]
 _HOURS_BEFORE = {"AM": 0, "PM": 12}
+#: A date that may start with a two-digit year. The groups are its first and its last number.
+SHORT_DATE = re.compile(r"(\d\d)(?:[-/]\d\d?[-/]|\.\d\d\.(?=\d\d))(\d\d?)(?![\d./-])")
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
 
@@ -84,6 +92,12 @@ def _read_date(cell: str) -> Readings:
         for day in _days(moment["day"])
     )
     return first, second
+
+
+def year_first(cell: str) -> str:
+    """Put the century before a cell such as `24-10-12`, if that makes it a date."""
+    whole = f"{19 if cell >= '69' else 20}{cell}"
+    return whole if SHORT_DATE.match(cell) and _read_date(whole)[0] else cell
 
 
 def _clock(text: str, half: str | None) -> time:

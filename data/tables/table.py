@@ -18,6 +18,10 @@ from data.tables.labels import loose_key, respelling
 
 #: The column in which a reader keeps the split that a data set comes with: `train` or `test`.
 GIVEN_SPLIT = "(split)"
+#: Spreadsheets, Stata and R each count from another day, so a serial number is never converted.
+SERIAL_NUMBERS = (
+    "If dates were saved as serial numbers, give the column a date format and save the file again."
+)
 
 
 Readings: TypeAlias = tuple[str | None, str | None]
@@ -62,6 +66,8 @@ class Table:
     """Whether its format suggests that `1.234` has a decimal point."""
     typed: frozenset[str] = frozenset()
     """The loose keys of the columns that came as numbers or truth values, and not as text."""
+    shown: dict[str, frozenset[int]] = field(default_factory=dict)
+    """By loose key, the decimal marks in the text of columns that the reader made numbers of."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     """The columns that stop a run if it uses them, each with the cause and a remedy."""
@@ -141,7 +147,10 @@ class Table:
 
     def times(self, name: str, remedy: str = "") -> Array:
         """Return a column's dates in seconds, with NaN where one is missing."""
-        return self._without_words(name, parse_times(self.cells(name)), "a date", remedy)
+        parsed = parse_times(self.cells(name))
+        if parsed[1].any() and not self.parsed(name)[1][parsed[1].argmax()]:
+            remedy = f"If it marks a missing value, add it to data.missing. {SERIAL_NUMBERS}"
+        return self._without_words(name, parsed, "a date", remedy)
 
     def take(self, rows: Array) -> Self:
         """Return the table of these rows."""

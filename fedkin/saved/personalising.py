@@ -34,7 +34,13 @@ def personalise(result: Result, stored: Stored, tables: dict[str, Table], out: P
             site = as_newcomer(name, table, schema)
             parts = {"train": site.fitting, "test": site.rows(Use.TEST)}
         centre = _centre(stored, model, name, site.fitting)
-        weights, shared = refine(model, site.fitting, centre, _variances(stored, model))
+        try:
+            weights, shared = refine(model, site.fitting, centre, _variances(stored, model))
+        except (ZeroDivisionError, np.linalg.LinAlgError):
+            raise FedkinError(
+                f"No model fits the rows of {name!r}, as the loss overflows. Look for huge values "
+                f"in {table.origin}, and correct them or add them to data.missing."
+            ) from None
         models.append(weights)
         entry = entries[name] = {"group": None, "shared": shared, "train": {}, "test": {}}
         entry["rows"] = {part: len(rows) for part, rows in parts.items()}

@@ -144,6 +144,7 @@ class Run:
     @property
     def history(self) -> "pd.DataFrame":
         """The course of the run, as a DataFrame with a row for each exchange with the sites."""
+        RunFolder(self.path).history(self._result)  # refuses a damaged file
         return dataframes.history(self.path / HISTORY)
 
     def summary(self) -> str:
@@ -167,7 +168,8 @@ class Run:
         """
         from server_app.report.figures.registry import draw
 
-        return {x.name: x for _, x in draw(self._result, RunFolder(self.path).history())}
+        history = RunFolder(self.path).history(self._result)
+        return {x.name: x for _, x in draw(self._result, history)}
 
     def write_figures(
         self, out: str | PathLike[str] | None = None, format: str = "svg"

@@ -57,7 +57,7 @@ def write_tally(
         if result.test:
             scores |= result.test
             headline = headline or result.headline
-        history = RunFolder(path).history() if result.settings.get("curves") else []
+        history = RunFolder(path).history(result) if result.settings.get("curves") else []
         for name, fit in result.fits.items():
             if history and result.test:
                 line = as_words({key: x for key, x in point.items() if key != "seed"})

@@ -153,14 +153,23 @@ class RunFolder:
     def write_report(self, result: Result) -> None:
         from server_app.report.page import page  # which loads matplotlib and Jinja2
 
-        text = page(result, self.history())
+        text = page(result, self.history(result))
         write_whole(self.path / REPORT, text.encode(errors="backslashreplace"))
 
-    def history(self) -> list[Json]:
+    def history(self, result: Result) -> list[Json]:
         """Return the rows of history.csv, whose cells are text. An export has none."""
-        path = self.path / HISTORY
-        lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
-        return list(csv.DictReader(lines))
+        path, completed = self.path / HISTORY, result.status == "completed"
+        if result.exported or not (completed or path.is_file()):
+            return []
+        with _undamaged(path):
+            if result.history_sha256:
+                checksums.confirm(path, result.history_sha256)
+            rows = list(csv.DictReader(path.read_text("utf-8").splitlines()))
+            # Releases before 0.3.0 stored no checksum.
+            cut = len(rows) != result.exchanges - 1 or any(None in x.values() for x in rows)
+            if completed and cut:
+                raise ValueError
+        return rows
 
     def write_models(self, job: Job, fit: Fit, rare: Rare) -> None:
         rows, plugin = zip(job.sites, fit.weights.index.tolist(), strict=True), fit.model.plugin
@@ -211,12 +220,14 @@ class RunFolder:
         except FedkinError:
             return False
 
-    def write_history(self, rows: list[Json]) -> None:
+    def write_history(self, rows: list[Json]) -> str:
+        """Write history.csv, and return its checksum."""
         text = io.StringIO()
         writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
         writer.writeheader()
         writer.writerows(rows)
-        write_whole(self.path / HISTORY, text.getvalue().encode())
+        write_whole(self.path / HISTORY, content := text.getvalue().encode())
+        return checksums.of(content)
 
     def _write_json(self, name: str, content: Json) -> None:
         text = json.dumps({"format": FORMAT} | content, indent=1, ensure_ascii=False)
@@ -239,8 +250,8 @@ class RunFolder:
 def _undamaged(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, TypeError, ValueError):
+    except (OSError, TypeError, ValueError, csv.Error):
         raise FedkinError(
-            f"{path} is damaged. Restore it, or run again. If the run is unfinished, delete the "
-            "file and resume."
+            f"{path} is damaged or missing. Restore it, or run again. If the run is unfinished, "
+            "delete the file and resume."
         ) from None

@@ -21,6 +21,7 @@ from data.schema.targets import Classes, Clusters, agree_target, class_counts
 from data.schema.wild import tamed
 from data.settings import DataSettings
 from data.tables.labels import finder
+from data.tables.table import SERIAL_NUMBERS
 from models.registry import model_name
 from server_app.formula.agreeing import formula_terms
 from server_app.result import Data
@@ -298,6 +299,12 @@ def _split(settings: Settings, profiles: dict[str, Profile]) -> Split:
     split = Split.of(data, settings.seed).model_copy(update={"held_out": held_out})
     if not data.order_by:
         return split
+    numbered = [site for site, profile in profiles.items() if profile.dated is False]
+    if numbered and any(profile.dated for profile in profiles.values()):
+        raise FedkinError(
+            f"{data.order_by!r} holds numbers at {listing(numbered, 4)} and dates elsewhere, so "
+            f"data.order-by cannot put the rows in one order. {SERIAL_NUMBERS}"
+        )
     timelines = [profile.timeline for profile in profiles.values()]
     cuts = agree_cuts(timelines, data.validation, data.test)
     inner = data.validation * (1 - data.validation - data.test)

@@ -117,7 +117,7 @@ def test_a_run_without_common_models_says_what_to_do(run, settings):
 
 @pytest.mark.parametrize("strategy", ["ifca", "gtv"])
 def test_a_huge_value_is_refused(run, settings, strategy):
-    with pytest.raises(FedkinError, match=r"'new'.*overflows"):
+    with pytest.raises(FedkinError, match=r"'new'.*line 1, column 'y'.*too large"):
         run(settings, strategy=strategy).join(newcomer(TRUTH[0]).assign(y=1e200), "new")
 
 
