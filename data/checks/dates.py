@@ -3,6 +3,8 @@
 from datetime import date, timedelta
 from typing import Any
 
+import numpy as np
+
 from base.arrays import Array
 from base.section import as_typed
 from data.checks.check import Check
@@ -38,7 +40,7 @@ def may_be_year_first(cells: Array, setting: str) -> bool:
     With slashes or dots the year comes last by custom, unless that leaves a cell without a reading,
     or the last number has more values than the first, as days have.
     """
-    dates = [*filter(None, map(SHORT_DATE.match, set(cells.tolist())))]
+    dates = [*filter(None, map(SHORT_DATE.match, np.unique(cells, sorted=False).tolist()))]
     if not dates or any(year_first(x.string) == x.string for x in dates):
         return False
     if setting in DATES.ways and all(

@@ -8,7 +8,8 @@ only if they have such a name, or count the rows up by one.
 import re
 from collections import Counter
 from collections.abc import Collection
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import mul
 
 import numpy as np
 
@@ -115,9 +116,9 @@ def has_twins(numbers: Array) -> bool | None:
     probes = rng.permutation(len(x))[:_PROBES]
 
     def nearest(x: Array) -> Array:
-        logs = np.log(abs(x[probes, None] - x) + _APART).mean(axis=2)
-        logs[np.arange(len(probes)), probes] = np.inf
-        return np.asarray(logs.min(axis=1))
+        products = reduce(mul, (abs(column[probes, None] - column) + _APART for column in x.T))
+        np.put_along_axis(products, probes[:, None], np.inf, axis=1)
+        return np.asarray(np.log(products.min(axis=1)) / x.shape[1])
 
     chance = nearest(rng.permuted(x, axis=0))
     return bool(np.mean(nearest(x) < np.median(chance) + np.log(_NEARER)) > 0.5)

@@ -30,12 +30,18 @@ R_MISSING = "NA"
 DAY = 86_400
 #: Whole numbers from here on lose digits as floats.
 LONGEST = 1e15
+#: In a long column of few values, comparing is quicker than making a Python string of each cell.
+_MANY_CELLS, _FEW_VALUES = 2000, 6
 #: It reads numbers as `float` does, several times as fast.
 _FLOATS: TypeAdapter[list[float]] = TypeAdapter(Annotated[list[float], FailFast()])
 
 
 def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
     """Apply `meaning` to every cell, once for each distinct one."""
+    if len(cells) > _MANY_CELLS and len(few := [*set(cells[:1000].tolist())]) <= _FEW_VALUES:
+        places = sum(at * (cells == text) for at, text in enumerate(few, start=1))
+        if np.all(places) and "\0" not in "".join(few):  # NumPy compares those loosely
+            return np.array([*map(meaning, few)], dtype=dtype)[places - 1]
     texts = cells.tolist()
     meanings = {text: meaning(text) for text in set(texts)}
     return np.array([meanings[text] for text in texts], dtype=dtype)
@@ -53,11 +59,10 @@ def not_available(cells: Array) -> Array:
 
 def parse_numbers(cells: Array) -> tuple[Array, Array]:
     """Return each cell's number, NaN if it has none, and a mask of the cells that hold words."""
-    texts = cells.tolist()
-    if 2 * len(set(texts[:1000])) < len(texts[:1000]):
+    if 2 * len(set(first := cells[:1000].tolist())) < len(first):
         values = per_value(cells, _number, np.float64)
     else:
-        values = _numbers(texts)
+        values = _numbers(cells.tolist())
     words = np.isinf(values)
     return np.where(words, np.nan, values), words
 

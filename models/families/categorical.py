@@ -46,7 +46,7 @@ class Logistic(Categorical):
     def losses(self, outputs: Array, response: Array) -> Array:
         # This form loses no digits to a large logit, and allows a response between 0 and 1.
         wrong = ((outputs > 0) - response) * outputs
-        return np.asarray((np.logaddexp(0, -abs(outputs)) + wrong)[..., 0])
+        return np.asarray((np.log1p(np.exp(-abs(outputs))) + wrong)[..., 0])
 
     def link(self, means: Array) -> Array:
         return np.asarray(np.log(means / (1 - means)))
@@ -55,7 +55,7 @@ class Logistic(Categorical):
         return np.asarray(scipy.special.expit(outputs) - response)
 
     def curvature(self, outputs: Array) -> Array:
-        return np.asarray(scipy.special.expit(outputs) * scipy.special.expit(-outputs))[..., None]
+        return np.asarray((odds := np.exp(-abs(outputs))) / (1 + odds) ** 2)[..., None]
 
 
 class Multinomial(Categorical):
@@ -136,9 +136,10 @@ def _auc(logs: Array, true: Array, weights: Array) -> float | None:
         logs = logs - logs[:, ::-1]
     areas = []
     for label in present[present >= 0].tolist():
-        hits, others = logs[true == label, label], np.flatnonzero(true != label)
-        others = others[np.argsort(logs[others, label])]
+        order = np.argsort(logs[:, label])  # searching in order is far quicker
+        own, others = order[true[order] == label], order[true[order] != label]
+        hits = logs[own, label]
         rest, below = logs[others, label], np.append(0, np.cumsum(weights[others]))
         beaten = sum(below[np.searchsorted(rest, hits, side=side)] for side in ("left", "right"))
-        areas.append(np.average(beaten, weights=weights[true == label]) / (2 * below[-1]))
+        areas.append(np.average(beaten, weights=weights[own]) / (2 * below[-1]))
     return float(np.mean(areas))

@@ -17,8 +17,8 @@ from strategies.linear.folds import FOLDS, in_folds
 from strategies.linear.model import linear
 from strategies.linear.quadratics import Quadratic
 
-#: Rows are taken so many cells at a time, which bounds the memory.
-_CELLS = 2_000_000
+#: Rows are taken so many at a time, which keeps narrow ones in the processor's cache. Tuned.
+_ROWS = 4096
 #: The prior precision of a site's own intercept. It keeps that of a site without events finite,
 #: and the curvature there is then below the second number.
 _FLAT, NO_CURVATURE = 1e-9, 1e-6
@@ -32,7 +32,7 @@ PRIOR = Inputs("common[parameters], varying[varying], precisions[varying]")
 
 def chunks(model: Linear, rows: Rows) -> Iterator[Rows]:
     """Cut the rows into parts of a bounded size, if the loss is a sum over rows."""
-    step = _CELLS // (rows.x.shape[1] + 1) if isinstance(model.family, RowWise) else len(rows)
+    step = _ROWS if isinstance(model.family, RowWise) else len(rows)
     return (rows.take(slice(at, at + step + 1)) for at in range(0, len(rows), step + 1))
 
 
@@ -108,7 +108,8 @@ def expand(
             x -= origin
         gradients = family.gradient(*terms)
         factors = 1 if family.quadratic else damping(gradients, family.diagonal(*terms), reach)
-        loss, misfit = loss + float(family.value(*terms)), misfit + float(family.misfit(*terms))
+        loss += (value := float(family.value(*terms)))
+        misfit += float(family.misfit(*terms)) if family.dispersed else value
         gradient += (gradients.T @ x).ravel()
         hessian += family.hessian(x, *terms, factors)
     if model.columns > 1:
