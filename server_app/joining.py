@@ -48,7 +48,6 @@ class Joining(Procedure[tuple[Fit, SiteResult]]):
                 f"A run of {result.lead} has no common model for a new site to take. "
                 f"Run it again with {site!r} among the sites, or use strategy=ifca."
             )
-        folder.history(result)  # the new report needs it, so refuse before anything changes
         if not site.strip():
             raise FedkinError("The new site has no name. Give it one.")
         if site in result.sites and not again:

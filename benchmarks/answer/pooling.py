@@ -27,13 +27,13 @@ print(sm.Logit(rows["y"], x).fit().summary())
 """
 _LIFELINES = """
 import lifelines
-print(lifelines.CoxPHFitter().fit(rows, "days", "y", strata="site").summary)
+lifelines.CoxPHFitter().fit(rows, "days", "y", strata="site").print_summary()
 """
 _GPBOOST = """
 import gpboost
 model = gpboost.GPModel(group_data=rows["site"], likelihood="bernoulli_logit")
 model.fit(y=rows["y"], X=x)
-print(model.get_coef(std_err=True))
+print(model.get_coef())
 """
 #: By model: fedkin's settings, the rival and its script, and the target for the ratio of times.
 MODELS = {

@@ -138,8 +138,10 @@ def _blank(cells: Array, marks: list[str]) -> Array:
     if cells.dtype != TEXT:
         return cells
     cells = np.strings.strip(cells)
-    short = np.flatnonzero(np.strings.str_len(cells) <= max(map(len, [*NOTHING, *marks])))
-    cells[short[per_value(cells[short], {*NOTHING, *marks}.__contains__, bool)]] = ""
+    short = np.strings.str_len(cells) <= max(map(len, [*NOTHING, *marks]))
+    cells[np.flatnonzero(short)[per_value(cells[short], {*NOTHING, *marks}.__contains__, bool)]] = (
+        ""
+    )
     return cells
 
 

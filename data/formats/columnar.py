@@ -5,6 +5,7 @@ do is left to them: a column that holds more than plain numbers, or else the who
 """
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -46,12 +47,13 @@ def read_rows(
         )
     except pa.ArrowInvalid:
         return None
+    named = {name: cells for name, cells in zip(places, whole.columns, strict=True) if name}
+    evidence = [ways_shown(map(NUMBERS.read, top[name].tolist())) for name in named]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        numbers = pool.map(_numbers, named.values(), evidence)
     columns, shown, has_number = {}, {}, np.zeros(len(whole), bool)
-    for name, cells in zip(places, whole.columns, strict=True):
-        if not name:
-            continue
-        ways = ways_shown(map(NUMBERS.read, top[name].tolist()))
-        if (values := _numbers(cells, ways)) is not None:
+    for (name, cells), ways, values in zip(named.items(), evidence, numbers, strict=True):
+        if values is not None:
             has_number |= ~np.isnan(values)
         if values is not None and loose_key(name) not in spelt:
             columns[name], shown[loose_key(name)] = values, ways

@@ -18,8 +18,8 @@ from data.tables.table import Table
 
 #: Prose has spaces too, so they part cells only under a header such as R's `write.table` gives.
 _QUOTED_NAMES, _BARE_NAMES = re.compile(r'"[^"]*"( "[^"]*")+'), re.compile(r"[\w.]+( [\w.]+)+")
-#: From so many cells on, pyarrow saves more time than it takes to load.
-_MANY_CELLS = 500_000
+#: From so many rows and cells on, pyarrow saves more time than it takes to start. Rules of thumb.
+_MANY_ROWS, _MANY_CELLS = 5000, 500_000
 
 
 def read_delimited(file: IO[bytes], origin: str, reading: Reading) -> Table:
@@ -42,7 +42,8 @@ def _in_columns(
 ) -> Table | None:
     """Read a large file by pyarrow, if it can. Our own rules check the first rows."""
     width = len(header.names)
-    if reading.spelt is None or separator == "space" or text.breaks * width < _MANY_CELLS:
+    small = text.breaks < max(_MANY_ROWS, _MANY_CELLS / width)
+    if small or reading.spelt is None or separator == "space":
         return None
     from data.formats.columnar import read_rows
 

@@ -35,7 +35,7 @@ def open_text(file: IO[bytes], origin: str, code_page: str = "") -> Text:
             f"{origin}, line {line} is not {encoding} text. Save the file as UTF-8, or name its "
             "encoding in data.encoding."
         ) from None
-    breaks = text.count("\n") + text.count("\r") - text.count("\r\n")
+    breaks = text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
     if zero:
         raise FedkinError(
             f"{origin}, line {breaks + 1} holds a zero byte, which no text has. {_EXPORT_AGAIN}"

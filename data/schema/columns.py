@@ -144,7 +144,7 @@ class Category(Term, frozen=True):
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> CategorySummary:
-        counts = Counter(cell for cell in table[name].tolist() if cell)
+        counts = Counter(filter(None, table[name].tolist()))
         listed = dict(sorted(counts.items())) if len(counts) <= MOST_LEVELS else {}
         summary = CategorySummary(
             rows=len(table),

@@ -26,7 +26,7 @@ def people_in(table: Table, column: str) -> Array:
 
 
 def head_count(people: Array) -> int:
-    return len(np.unique(people))
+    return int(np.count_nonzero(np.diff(np.sort(people), prepend=-1)))  # quicker than `unique`
 
 
 def holders(values: Array, people: Array) -> Array:

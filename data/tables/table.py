@@ -154,6 +154,8 @@ class Table:
 
     def take(self, rows: Array) -> Self:
         """Return the table of these rows."""
+        if rows.dtype == bool and rows.all():
+            return self
         columns = {name: cells[rows] for name, cells in self.columns.items()}
         doubts = {name: Doubt(mask[rows], way) for name, (mask, way) in self.doubts.items()}
         part = replace(self, columns=columns, lines=self.lines[rows], doubts=doubts)

@@ -63,6 +63,7 @@ class Run:
         if self._result.status != "completed":
             error = self._result.error
             raise FedkinError(f"The run in {self.path} failed, and has no models. {error}")
+        RunFolder(self.path).history(self._result)  # refuses a damaged file
         self.result: Json = RunFolder(self.path).written()
         """The content of result.json."""
         self._models = Stored(self.path) if self._result.fits else None
@@ -144,7 +145,6 @@ class Run:
     @property
     def history(self) -> "pd.DataFrame":
         """The course of the run, as a DataFrame with a row for each exchange with the sites."""
-        RunFolder(self.path).history(self._result)  # refuses a damaged file
         return dataframes.history(self.path / HISTORY)
 
     def summary(self) -> str:

@@ -52,7 +52,7 @@ class Family(ABC):
         return np.asarray(self.parts(outputs, response, weights).sum(axis=-1))
 
     def misfit(self, outputs: Array, response: Array, weights: Array) -> Array:
-        """Return what the dispersion is estimated from."""
+        """Return what the dispersion is estimated from. Unless `dispersed`, it is the `value`."""
         return self.value(outputs, response, weights)
 
     @abstractmethod

@@ -85,7 +85,11 @@ def limit_blas_threads(step: str, sites: Sequence[Site]) -> AbstractContextManag
 
     That is faster for them, and gives the same floating-point results in every runtime.
     """
-    if max(len(site.table) for site in sites) >= MANY_ROWS:
+    return one_blas_thread(step, max(len(site.table) for site in sites) < MANY_ROWS)
+
+
+def one_blas_thread(step: str, wanted: bool) -> AbstractContextManager[object]:
+    if not wanted:
         return nullcontext()
     return cast(AbstractContextManager[object], _blas_controller(step).limit(limits=1))
 

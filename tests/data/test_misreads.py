@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from base.errors import FedkinError
 from data.checks.one_site import suspects
 from data.checks.units import other_unit
+from data.cleaning import by_cell
 from data.cleaning.columns import clean
 from data.codebook import Codebook
 from data.formats.frames import from_columns
@@ -559,3 +560,77 @@ def test_a_codebooks_yes_is_the_event_too():
         {"x": ()}, "auto", 0
     )
     assert schema.target.labels == ("nein", "ja")
+
+
+def dates_in(cells, setting="", **reading):
+    table = clean(from_columns({"a": cells}, "it"), Reading(dates=setting, **reading))
+    return (by_cell.dates_in(table, "a") if reading.get("by_cell") else table["a"]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["24-10-12"], ["2024-10-12"]),
+        (["24-10-12 08:30", "2024-10-13", ""], ["2024-10-12T08:30:00", "2024-10-13", ""]),
+        (["24/10/12", "24/1/5"], ["2024-10-12", "2024-01-05"]),
+        (["24.10.12", "24.10.31"], ["2024-10-12", "2024-10-31"]),
+        (["85/10/12", "05/10/12"], ["1985-10-12", "2005-10-12"]),
+    ],
+)
+def test_dates_that_may_have_their_year_first_need_the_setting(cells, meant):
+    with pytest.raises(FedkinError, match=r"'a' of it .* data\.dates=west:year-first or"):
+        dates_in(cells, sites=("west",))
+    assert dates_in(cells, "year-first") == dates_in(cells, "year-first", by_cell=True) == meant
+
+
+@pytest.mark.parametrize(
+    ("cells", "setting", "first"),
+    [
+        (["24-10-12"], "day-first", "2012-10-24"),
+        (["10-12-24"], "month-first", "2024-10-12"),
+        (["24-10-12", "24-10-85"], "", "2012-10-24"),
+        (["24-10-12", "24-10-85"], "year-first", "2012-10-24"),
+        (["24-10-2012"], "year-first", "2012-10-24"),
+        (["10-24-12"], "", "2012-10-24"),
+        (["24/10/12", "25/10/12"], "", "2012-10-24"),
+    ],
+)
+def test_a_year_comes_last_by_the_setting_the_column_or_custom(cells, setting, first):
+    assert dates_in(cells, setting)[0] == first
+
+
+def test_a_setting_that_fits_neither_reading_settles_nothing():
+    with pytest.raises(FedkinError, match="year may come first or last"):
+        dates_in(["24-10-12"], "month-first")
+
+
+def test_a_site_with_the_year_first_gives_the_clean_model_once_it_is_named(run):
+    def recent(frame):
+        return frame.assign(born=pd.Timestamp("2024-01-13") + pd.to_timedelta(frame.index, "D"))
+
+    saved = folder("saved", lambda x: x.assign(born=x["born"].dt.strftime("%y-%m-%d")), recent)
+    with pytest.raises(FedkinError, match=r"'west'.*'born'.*data\.dates=west:year-first"):
+        run(saved)
+    missing = {"data.missing": "born:2024-01-14"}
+    mended = run(saved, missing, {"data.dates": "west:year-first"})
+    tidy = run(folder("tidy", everywhere=recent), missing)
+    np.testing.assert_array_equal(weights_of(mended), weights_of(tidy))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        {"data.features": "temp,born"},
+        {"data.order-by": "born"},
+        {"data.where": "born > '1950-01-01'"},
+        {"data.where": "born - '1950-01-01' > 30"},
+        {"data.where": "born < seen"},
+    ],
+)
+def test_dates_that_one_site_saved_as_serial_numbers_stop_the_run(run, use):
+    def serial(frame):
+        return frame.assign(born=(frame["born"] - pd.Timestamp("1899-12-30")).dt.days)
+
+    saved = folder("saved", serial, lambda x: x.assign(seen="1990-01-01"))
+    with pytest.raises(FedkinError, match=r"'west'.*serial numbers, give the column a date format"):
+        run(saved, {"data.features": "temp"}, use)

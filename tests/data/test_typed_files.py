@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import struct
 import zipfile
 from decimal import Decimal
 from pathlib import Path
@@ -22,6 +23,7 @@ from data.formats.frames import from_columns
 from data.formats.registry import read_table
 from data.reading import Reading
 from data.sources.discovery import passed_over
+from data.tables.notation import in_days
 from fedkin.checks.case import weights_of
 from strategies.settings import Settings
 
@@ -449,3 +451,78 @@ def test_sas_takes_its_labels_from_a_catalogue_beside_the_files(monkeypatch, nam
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda path: (None, catalogue))
     assert cleaned("a.xpt")["sex"].tolist() == ["female", "male"]
     assert passed_over(Settings.load({"data.path": "."}).data) == []
+
+
+EITHER_WAY = pytest.mark.parametrize("by_cell", [False, True])
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_with_two_data_sets_is_refused(version, by_cell):
+    pyreadstat.write_xport(pd.DataFrame({"a": [1, 2]}), "t.xpt", file_format_version=version)
+    assert cleaned("t.xpt", by_cell=by_cell)["a"].tolist() == ["1", "2"]
+    one = Path("t.xpt").read_bytes()
+    Path("t.xpt").write_bytes(one + one[3 * 80 :])  # without the library's header
+    with pytest.raises(FedkinError, match=r"t\.xpt holds several data sets\. Export the one"):
+        cleaned("t.xpt", by_cell=by_cell)
+
+
+def in_code_page(path, text, encoding):
+    """Put text where the file has a placeholder of as many letters."""
+    stored = text.encode(encoding)
+    Path(path).write_bytes(Path(path).read_bytes().replace(b"Q" * len(stored), stored))
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("version", [114, 117, 118])
+def test_a_stata_file_in_a_code_page_follows_the_setting(version, by_cell):
+    pd.DataFrame({"QQQQ": ["QQQQ", "Brno"]}).to_stata("t.dta", write_index=False, version=version)
+    in_code_page("t.dta", "Łódź", "cp1250")
+    table = cleaned("t.dta", encoding="cp1250", by_cell=by_cell)
+    assert table["Łódź"].tolist() == ["Łódź", "Brno"]
+
+
+def spss_file(text, encoding, stated):
+    pyreadstat.write_sav(pd.DataFrame({"town": ["Q" * len(text.encode(encoding))]}), "t.sav")
+    in_code_page("t.sav", text, encoding)
+    utf8, other = (x.to_bytes(4, "little") for x in (65001, stated))
+    name = struct.pack("<4i", 7, 20, 1, 5) + b"UTF-8"  # a record that old files lack
+    Path("t.sav").write_bytes(Path("t.sav").read_bytes().replace(utf8, other).replace(name, b""))
+    return "t.sav"
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("stated", [2, 1250, 1252, 65001])
+def test_an_spss_file_in_a_code_page_follows_the_setting(stated, by_cell):
+    path = spss_file("Třebíč", "cp1250", stated)
+    assert cleaned(path, encoding="cp1250", by_cell=by_cell)["town"][0] == "Třebíč"
+
+
+@pytest.mark.parametrize(("encoding", "stated"), [("cp1251", 1251), ("utf-8", 65001)])
+def test_the_setting_leaves_alone_an_spss_file_that_states_its_encoding(encoding, stated):
+    assert cleaned(spss_file("София", encoding, stated), encoding="cp1250")["town"][0] == "София"
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("suffix", ["xlsx", "xls"])
+@pytest.mark.parametrize("mac", [False, True])
+def test_durations_and_dates_in_either_date_system(mac, suffix, by_cell):
+    days = [0.25, 1, 1.5, 70.5, -0.125 if suffix == "xlsx" else 0]
+    born = DAY if mac else dt.date(1904, 5, 6)
+    if suffix == "xlsx":
+        with xlsxwriter.Workbook("t.xlsx", {"date_1904": mac}) as made:
+            sheet = made.add_worksheet()
+            clock, day = (made.add_format({"num_format": x}) for x in ("h:mm", "yyyy-mm-dd"))
+            sheet.write_row(0, 0, ["stay", "born"])
+            sheet.write_column(1, 0, days, clock)
+            sheet.write_column(1, 1, [born] * 5, day)
+    else:
+        (made := xlwt.Workbook()).dates_1904 = mac
+        sheet = made.add_sheet("rows")
+        for at, row in enumerate([("stay", "born"), *((x, born) for x in days)]):
+            for column, shown_as in enumerate(["h:mm", "yyyy-mm-dd"]):
+                sheet.write(at, column, row[column], xlwt.easyxf(num_format_str=shown_as))
+        made.save("t.xls")
+    table = cleaned(f"t.{suffix}", by_cell=by_cell)
+    assert [float(in_days(x)) for x in table["stay"]] == days
+    assert table["born"][0] == str(born)

@@ -159,12 +159,24 @@ def test_the_mlp_is_a_torch_module_and_reads_scikit_learns_digits():
     assert np.mean(predicted == digits.target) > 0.8
 
 
-@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "result.json"])
+@pytest.mark.parametrize(
+    "name", ["model.json", "weights.safetensors", "result.json", "history.csv"]
+)
 def test_a_damaged_run_is_explained(frame, name):
     path = fedkin.run(as_file(frame), quiet=True).path
     (path / name).write_bytes((path / name).read_bytes()[:40])
     with pytest.raises(fedkin.FedkinError, match="damaged"):
         fedkin.load(path)
+
+
+def test_an_edited_or_missing_history_is_refused(frame):
+    history = fedkin.run(as_file(frame), quiet=True, report=False).path / "history.csv"
+    history.write_bytes(history.read_bytes().replace(b"1", b"7"))
+    with pytest.raises(fedkin.FedkinError, match=r"history\.csv is damaged"):
+        fedkin.load(history.parent)
+    history.unlink()
+    with pytest.raises(fedkin.FedkinError, match=r"history\.csv is damaged or missing"):
+        fedkin.load(history.parent)
 
 
 @pytest.mark.slow

@@ -109,3 +109,20 @@ def test_a_site_may_lack_the_column_that_it_lacked_in_the_run(run):
     assert np.isfinite(saved.personalise("sites/s0.csv", "own").predict("sites/s0.csv")).all()
     with pytest.raises(FedkinError, match="sites is a folder"):
         saved.personalise("sites", "all")
+
+
+@pytest.mark.parametrize("column", ["y", "x0"])
+def test_a_huge_value_is_refused_with_its_line(run, column):
+    rows = regressions([[1, -1, 0]] * 2, rows=20)
+    saved = run(as_file(rows), strategy="pooled")
+    rows.loc[2, column] = 1e200
+    with pytest.raises(FedkinError, match=rf"'s00'.*line 3, column '{column}'.*too large"):
+        saved.personalise(rows, "own")
+
+
+def test_weights_that_leave_no_model_are_explained(run):
+    rows = regressions([[1, -1, 0]] * 2, rows=20).assign(w=1.0)
+    saved = run(as_file(rows), {"data.weight": "w"}, strategy="pooled")
+    rows.loc[2, "w"] = 1e99
+    with pytest.raises(FedkinError, match=r"'s00'.*Look for huge values"):
+        saved.personalise(rows, "own")

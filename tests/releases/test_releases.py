@@ -105,6 +105,13 @@ def test_a_saved_run_predicts_reports_and_exports(saved):
     assert run.export("north").predict(unnamed).tolist() == run.predict(rows, "north").tolist()
 
 
+def test_a_saved_history_has_no_checksum_and_is_refused_if_it_is_cut_short():
+    history = Path(shutil.copytree(SAVED[0], "copy"), "history.csv")
+    history.write_bytes(history.read_bytes()[:-200])
+    with pytest.raises(fedkin.FedkinError, match=r"history\.csv is damaged"):
+        fedkin.load("copy")
+
+
 def test_a_saved_run_keeps_all_that_its_result_holds(saved):
     written = json.loads((saved / "result.json").read_text("utf-8"))
     written.pop("sha256", None)

@@ -4,7 +4,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from base.arrays import Array, squares
 from data.schema.columns import Text
@@ -100,7 +100,9 @@ def find_groups(job: Job, space: Space) -> Plan[Groups]:
             own["sketch"], present[replies.index], own["clarity"], own["rows"]
         ):
             return _tested(replies, present)
-    return Groups(_members(connected_components(common, directed=False)[1]), {})
+    return Groups(
+        _members(scipy.sparse.csgraph.connected_components(common, directed=False)[1]), {}
+    )
 
 
 def _tested(replies: Replies, present: Array) -> Groups:
