@@ -210,7 +210,7 @@ def test_case_parts_categories_only_if_one_site_uses_both(run, first, second, le
     ("first", "second", "settings", "warning"),
     [
         ({"p": [40, 60]}, {"p": ["40%", "60%"]}, {}, "data.units=s01:p:xFACTOR"),
-        ({"d": ["2025-01-13", "2025-02-28"]}, {"d": ["25-01-13", "25-02-28"]}, {}, "day, month"),
+        ({"d": ["2025-01-13", "2025-02-28"]}, {"d": ["2013-01-25", "2028-02-25"]}, {}, "day, month"),
         ({"y": ["ill", "well"]}, {"y": ["I", "W"]}, {}, "only 's00' has 'ill', 'well'"),
         ({"k": ["007", "012"]}, {"k": [7, 12]}, {}, "'k' has both '7', '007'"),
         ({"age": [53, 61]}, {"age": ["053", "061"]}, {}, "leading zeros at 's01'"),
