@@ -31,7 +31,7 @@ ROLL_CALL = Outputs(
     note="""profiles.*.rows, profiles.*.looks.*, profiles.*.form, profiles.*.digest,
     profiles.*.timeline, profiles.*.place, profiles.*.ids.*, profiles.*.shapes.*,
     profiles.*.encoder, profiles.*.revision, profiles.*.suspicions.*, declined.*, emptied.*.*,
-    profiles.*.codes.*,
+    profiles.*.codes.*, profiles.*.dated,
     exposed.*, small, minimum, rows_per_input, fewest_sites, summaries, nodes, unread, demands,
     keys.key, keys.signature, keys.small, corrected""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each

@@ -61,7 +61,8 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
         form=table.form,
         looks={name: "text" if name in unread else _look(table, name) for name in chosen},
         timeline=timeline(read_times(table, time, settings.person), least) if time else [],
-        place=_place(table, settings.coordinates),
+        dated=bool(table.parsed(time)[1].any()) if time else None,
+        place=_place(table, settings.coordinates, least),
         ids=ids_in(table, table.columns.keys() - taken - {settings.text_column}),
         encoder=located.digest if located else "",
         revision=located.revision if located else "",
@@ -94,10 +95,17 @@ def _look(table: Table, name: str) -> str:
     return "date" if (~np.isnan(times)).sum() > others.sum() else "category"
 
 
-def _place(table: Table, names: tuple[str, ...]) -> tuple[float, float] | None:
-    """Return the median latitude and longitude, if the settings name these columns."""
+def _place(table: Table, names: tuple[str, ...], least: int) -> tuple[float, float] | None:
+    """Return the median latitude and longitude, if the settings name these columns.
+
+    A median that fewer than `least` rows share may be a person's home, so it gives way to the mean.
+    """
     if not names:
         return None
     degrees = np.column_stack([table.parsed(name)[0] for name in names])
     known = degrees[~np.isnan(degrees).any(axis=1)]
-    return tuple(np.median(known, axis=0).tolist()) if len(known) else None
+    if len(known) < least:
+        return None
+    median = np.median(known, axis=0)
+    shared = least == 1 or (known == median).sum(axis=0).min() >= least
+    return tuple((median if shared else known.mean(axis=0)).tolist())

@@ -66,6 +66,7 @@ class Run:
         if self._result.status != "completed":
             error = self._result.error
             raise FedkinError(f"The run in {self.path} failed, and has no models. {error}")
+        RunFolder(self.path).history(self._result)  # refuses a damaged file
         self.result: Json = RunFolder(self.path).written()
         """The content of result.json."""
         self._models = Stored(self.path) if self._result.fits else None
@@ -170,7 +171,8 @@ class Run:
         """
         from server_app.report.figures.registry import draw
 
-        return {x.name: x for _, x in draw(self._result, RunFolder(self.path).history())}
+        history = RunFolder(self.path).history(self._result)
+        return {x.name: x for _, x in draw(self._result, history)}
 
     def write_figures(
         self, out: str | PathLike[str] | None = None, format: str = "svg"

@@ -12,13 +12,17 @@ from models.linear.deviation import conditional_mode
 from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag, Limit
+from strategies.engine.parallel import MANY_ROWS, one_blas_thread
 from strategies.linear.basis import Basis
 from strategies.linear.folds import FOLDS, in_folds
 from strategies.linear.model import linear
 from strategies.linear.quadratics import Point, Quadratic
 
-#: Rows are taken so many cells at a time, which bounds the memory.
-_CELLS = 2_000_000
+#: Rows are taken so many at a time, which keeps narrow ones in the processor's cache. Tuned.
+_ROWS = 4096
+#: With fewer weights, BLAS's threads mostly wait for each other, and longest on a busy machine.
+#: Rule of thumb.
+_NARROW = 100
 #: The prior precision of a site's own intercept. It keeps that of a site without events finite,
 #: and the curvature there is then below the second number.
 _FLAT, NO_CURVATURE = 1e-9, 1e-6
@@ -32,7 +36,7 @@ PRIOR = Inputs("common[parameters], varying[varying], precisions[varying]")
 
 def chunks(model: Linear, rows: Rows) -> Iterator[Rows]:
     """Cut the rows into parts of a bounded size, if the loss is a sum over rows."""
-    step = _CELLS // (rows.x.shape[1] + 1) if isinstance(model.family, RowWise) else len(rows)
+    step = _ROWS if isinstance(model.family, RowWise) else len(rows)
     return (rows.take(slice(at, at + step + 1)) for at in range(0, len(rows), step + 1))
 
 
@@ -108,7 +112,8 @@ def expand(
             x -= origin
         gradients = family.gradient(*terms)
         factors = 1 if family.quadratic else damping(gradients, family.diagonal(*terms), reach)
-        loss, misfit = loss + float(family.value(*terms)), misfit + float(family.misfit(*terms))
+        loss += (value := float(family.value(*terms)))
+        misfit += float(family.misfit(*terms)) if family.dispersed else value
         gradient += (gradients.T @ x).ravel()
         hessian += family.hessian(x, *terms, factors)
     if model.columns > 1:
@@ -156,8 +161,8 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     model, varying, weights = linear(job), given["varying"], weights_of(given)
     parts = [in_folds(site, chosen) for chosen in given["parts"].reshape(-1, FOLDS)]
     how = given["reach"], given.get("basis"), given.get("stratified", False)
-    expanded = (expand(model, weights, rows, *how) for rows in parts)
-    each, losses = zip(*expanded, strict=True)
+    with one_blas_thread("summarise", model.size < _NARROW and len(site.table) >= MANY_ROWS):
+        each, losses = zip(*(expand(model, weights, rows, *how) for rows in parts), strict=True)
     whole = Quadratic(*map(np.array, zip(*(vars(one).values() for one in each), strict=True)))
     own, sums = {}, {"loss": np.array(losses)}
     if given["summed"]:
