@@ -20,6 +20,7 @@ from data.schema.people import head_count, holders
 from data.schema.splits import Use
 from data.schema.targets import most_numbered
 from data.sites import Site
+from data.tables.cells import are_codes
 from strategies.linear.folds import FOLDS
 from strategies.privacy.summed.counting import TABULAR, is_blank, unused
 from strategies.settings import Settings
@@ -61,6 +62,14 @@ class Disclosure:
         fitted = self._labelled & (self._uses != Use.TEST)
         found = self._too_few(fitted, self._site.rows_per_input * self._inputs, " to fit")
         return found or self._small_group(self.outcome, fitted, " to fit", pairs=False)
+
+    def of_run(self) -> str:
+        """Say why the site needs secure sums for this run, or else must hold something back."""
+        settings = self._settings
+        only_updates = settings.strategy == "fedavg" and settings.model.name != "trees"
+        return (
+            self.of_any_reply() if only_updates and not settings.baselines else self.of_summaries()
+        )
 
     def of_summaries(self) -> str:
         """Say why the site's Hessians, or its survey without masking, would show too much."""
@@ -106,7 +115,8 @@ class Disclosure:
         values, words = table.parsed(name)
         distinct = np.unique(values[~np.isnan(values)])
         numbered = len(distinct) <= most_numbered(dict(self._kinds), data)
-        guessed = self._task == "auto" and numbered and not (distinct % 1).any()
+        coded = name in table.levels or are_codes(table[name]).any()
+        guessed = self._task == "auto" and (coded or (numbered and not (distinct % 1).any()))
         classes = guessed or self._task in ("classification", "survival") or words.any()
         return {name: groups_in(table.columns[name], bool(classes))}
 

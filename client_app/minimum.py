@@ -42,6 +42,10 @@ def least(owner: Owner, settings: Settings) -> int:
     return max(owner.least, settings.federation.min_rows)
 
 
+def rows_per_input(owner: Owner, settings: Settings) -> int:
+    return owner.rows_per_input if owner.site else settings.federation.rows_per_input
+
+
 def refusal(table: Table, data: DataSettings, least: int) -> str:
     """Say why a site sends nothing of its own, not even a description of its file, if so."""
     person = data.person if data.person in table.columns else ""
@@ -208,7 +212,7 @@ def _with_large_folds(site: Site, kinds: Mapping[str, str], task: str, settings:
 
     def in_small_groups(codes: Array) -> Array:
         small = [codes[x][holders(codes[x], people[x]) < least] for x in (held, both & ~held)]
-        return held & np.isin(codes, np.concatenate(small))
+        return np.logical_and(held, np.isin(codes, np.concatenate(small)))
 
     while held.any():
         if any(in_small_groups(x).any() for x in (0 * people, *found.outcome.values())):
@@ -259,8 +263,8 @@ def _mask_levels(table: Table, name: str, fitted: Array, people: Array, least: i
     cells, rare = table.columns[name], np.zeros(len(table), bool)
     rare[fitted] = holders(cells[fitted], people[fitted]) < least
     blank = fitted & (rare | is_blank(cells))
-    if is_small(people[blank], least):
-        return _replaced(table, name, blank, cells[fitted & ~blank])
+    if is_small(people[blank], least) and (common := fitted & ~blank).any():
+        return _replaced(table, name, blank, cells[common])
     return _replaced(table, name, rare & ~is_blank(cells))
 
 
@@ -271,7 +275,7 @@ def _mask_numbers(table: Table, name: str, fitted: Array, people: Array, least: 
     if head_count(people[filled]) < least:
         return _replaced(table, name, filled)
     odd[filled] = groups_in(cells[filled], False) != USUAL
-    return _replaced(table, name, odd & is_small(people[odd], least), cells[filled])
+    return _replaced(table, name, odd & is_small(people[odd], least), cells[filled & ~odd])
 
 
 def _mask_words(table: Table, name: str, fitted: Array, people: Array, least: int) -> Table:

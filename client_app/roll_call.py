@@ -35,22 +35,22 @@ ROLL_CALL = Outputs(
     exposed.*, small, minimum, rows_per_input, fewest_sites, summaries, nodes, unread, demands,
     keys.key, keys.signature, keys.small, corrected""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
-    column that may be a feature; the names of columns of ids, and whether these repeat; the
-    lowest and highest of a column's few codes, such as 1 and 2, among those that the minimum of
-    rows hold; if no row meets `data.where`, how many each condition excluded; which
-    columns may be misread and why, with the suspected codes, limits or labels only where there is
-    no minimum; the file's format, encoding, header line or sheet's name; and a SHA-256 hash of the
-    table, which confirms a guess of all of it. With `data.order-by`, up to 256 real values of that
-    column, at least the minimum apart, with row counts: it can be any column of numbers or dates
-    with no gaps, such as dates of birth. With `data.coordinates`, the centre of the site's
-    rows. With `data.encoder`, the hash and the revision of the
-    model's files. In a simulation, the number of nodes and the names of files passed over. The
-    owner's limits on rows, sites and summaries, and whether the owner demands secure sums.
-    Which kinds of correction the owner makes, such as `units`, without their columns or values. If the
-    site's own replies would describe too few people, the columns that make it so, but no value or
-    count. With secure sums, a key in place of the row count, and whether that is below the minimum.
-    In a private run, nothing of the file but which of the codebook's columns it has, and any
-    array's shape, or the commonest shape in a column of lists.""",
+    column that may be a feature; the names of columns of ids, and whether these repeat; the lowest
+    and highest of a column's few codes, such as 1 and 2, among those that the minimum of rows hold;
+    if no row meets `data.where`, how many each condition excluded; which columns may be misread and
+    why, with the suspected codes, limits or labels only where there is no minimum; the file's
+    format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a
+    guess of all of it. With `data.order-by`, up to 256 real values of that column, at least the
+    minimum apart, with row counts: it can be any column of numbers or dates with no gaps, such as
+    dates of birth. With `data.coordinates`, the median of the two columns, or their mean if fewer
+    rows than the minimum share that. With `data.encoder`, the hash and the revision of the model's
+    files. In a simulation, the number of nodes and the names of files passed over. The owner's
+    limits on rows, sites and summaries, and whether the owner demands secure sums. Which kinds of
+    correction the owner makes, such as `units`, without their columns or values. If the site's own
+    replies would describe too few people, the columns that make it so, but no value or count. With
+    secure sums, a key in place of the row count, and whether that is below the minimum. In a
+    private run, nothing of the file but which of the codebook's columns it has, and any array's
+    shape, or the commonest shape in a column of lists.""",
 )
 
 
@@ -61,7 +61,7 @@ def answer(host: Host, call: RollCall, owner: Owner, context: Context) -> Json:
     note: Json = {"nodes": nodes, "profiles": {}, "declined": {}, "emptied": {}, "unread": unread}
     min_rows = minimum.least(owner, settings)
     note |= {"summaries": owner.summaries, "exposed": {}, "small": [], "minimum": min_rows}
-    note["rows_per_input"] = owner.rows_per_input if min_rows > 1 else 0
+    note["rows_per_input"] = minimum.rows_per_input(owner, settings) if min_rows > 1 else 0
     note["fewest_sites"] = owner.fewest_sites
     if owner.site and owner.corrections:
         note["corrected"] = [*owner.corrections]
@@ -111,9 +111,7 @@ def _enter(note: Json, name: str, table: Table, call: RollCall, owner: Owner) ->
         fields |= {"rows": 0, "digest": "" if tiny else described.digest}
         if _has_few_to_fit(table, data, min_rows):
             note["small"].append(name)
-    elif min_rows > 1 and (
-        why := disclosure_of(name, table, described, settings, owner).of_summaries()
-    ):
+    elif min_rows > 1 and (why := disclosure_of(name, table, described, settings, owner).of_run()):
         note["exposed"][name] = why
     note["profiles"][name] = fields
     return ""
@@ -132,7 +130,9 @@ def disclosure_of(
     task = "clustering" if settings.strategy == "fmtc" else settings.task
     task = "count" if data.exposure else "regression" if data.transform else task
     schema = Schema(split=Split.of(data, settings.seed))
-    site = Site(name, table, schema, minimum.least(owner, settings), owner.rows_per_input)
+    site = Site(
+        name, table, schema, minimum.least(owner, settings), minimum.rows_per_input(owner, settings)
+    )
     return Disclosure(site, kinds, task, settings)
 
 

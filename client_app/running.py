@@ -24,7 +24,9 @@ from strategies.shared.column_survey import embed, summarise
 def sites_for(held: Host, call: Call, owner: Owner) -> list[Site]:
     """Return the call's sites as a step may see them, under the node's minimum."""
     job = call.job
-    sites = held.sites(job, minimum.least(owner, job.settings), owner.rows_per_input)
+    sites = held.sites(
+        job, minimum.least(owner, job.settings), minimum.rows_per_input(owner, job.settings)
+    )
     if not job.settings.privacy.secure and any(is_summary(x.request) for x in call.steps()):
         for site in sites:
             minimum.admit_summaries(site, job.settings)

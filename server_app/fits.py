@@ -155,7 +155,9 @@ def _choose_on_sums(
     outcomes = _SideBySide(federation, job, methods, {}).outcome_on(grid)
     # With these, each site can work out its own gain at home.
     fit, covariance = outcomes[lead].fit, np.asarray(solutions[lead].covariance).tolist()
-    fit = replace(fit, welcome=fit.welcome | {"covariance": covariance, "ridge_alone": ridge})
+    fit = replace(
+        fit, welcome=(fit.welcome or {}) | {"covariance": covariance, "ridge_alone": ridge}
+    )
     # Without their deviations, the common weights would misjudge the sites' overall risk.
     models = np.array([solutions[x].point.common for x in (lead, Pooled.name)])
     fit = replace(fit, weights=Pick(models, np.ones(len(job.sites), int)))

@@ -37,7 +37,7 @@ _FREE |= {"federation.sites", "federation.quorum", "federation.deadline", "curve
 #: Settings that 0.2.0 lacked. At their defaults they do not count, since the keys in a privacy
 #: ledger are hashes of the settings.
 _ADDED = {f"data.{key}" for key in ("where", "formula", "transform", "entry", "frequency")}
-_ADDED |= {"data.find-person", "data.by", "data.times", "mixed.shrink"}
+_ADDED |= {"data.find-person", "data.by", "data.times", "mixed.shrink", "federation.rows-per-input"}
 _ADDED |= {"federation.dropouts", "federation.stragglers", "gtv.delay", "gtv.radius", "gtv.cluster"}
 #: What a new default counts as, for the same reason: 0.2.0's. A private run has no other map.
 _FORMER = {"fmtc.map": "linear"}
@@ -59,6 +59,9 @@ class FederationSettings(Section):
     min_rows: PositiveInt
     """Raises every node's minimum of rows to this, so that a simulation shows what a deployment
     will give. It never lowers one."""
+    rows_per_input: NonNegativeInt
+    """Under a minimum, the people that a simulated site needs for each input. At a node that holds
+    its own data, the owner sets this."""
     dropouts: Annotated[float, Field(ge=0, lt=1)]
     """Simulates failures: the chance that a site which is sampled for a round sends nothing."""
     stragglers: Annotated[float, Field(ge=0, le=1)]

@@ -59,7 +59,10 @@ STUDIES = {
     ),
     "maps": Study(
         ["digits", "Yale", "MNIST"],
-        {"default": "", "default, minimum of 5": "federation.min-rows=5"}
+        {
+            "default": "",
+            "default, minimum of 5": "federation.min-rows=5 federation.rows-per-input=0",
+        }
         | {x: f"fmtc.map={x} {_ONE}" for x in ("linear", "fourier", "network", "landmarks")}
         | {"pooled spectral": "pooled spectral"},
     ),

@@ -41,7 +41,8 @@ def masked_part(host: Host, order: Order, owner: Owner, context: Context) -> tup
     masker.admit(order)
     if job.settings.privacy.private:
         return _masked(release(host, order, owner, context), order, masker), ""
-    for site in host.sites(job, minimum.least(owner, job.settings), owner.rows_per_input):
+    limits = minimum.least(owner, job.settings), minimum.rows_per_input(owner, job.settings)
+    for site in host.sites(job, *limits):
         admission.admit_columns(job, running.features_of(call), site)
     if not owner.site:
         return _masked(running.run(call, running.sites_for(host, call, owner)), order, masker), ""

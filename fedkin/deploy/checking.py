@@ -119,7 +119,7 @@ def _data(kit: SiteKit, config: Json) -> str:
             found += f"; the encoder's hash is {table.encoder.located.digest[:SHORT]}"
         if config and least(owner, settings) > 1:
             disclosure = disclosure_of(site, table, described, settings, owner)
-            if why := disclosure.of_summaries():
+            if why := disclosure.of_run():
                 others = "sit out of" if disclosure.of_any_reply() else "send no summaries in"
                 found += (
                     f"\nIt will ask for secure sums, and {others} a method that cannot use them, "

@@ -63,6 +63,8 @@ def find_sites(
     def call(settings: Settings) -> Roster:
         return RollCall(grid, settings, earlier, more).call()
 
+    if journal.identity.get("privacy.sums") == "secure":  # a site may have made it so
+        settings = settings.varied({"privacy.sums": "secure"})
     roster = call(settings)
     if roster.demanding:
         news = f"The owner of {listing(sorted(roster.demanding), 4)} demands secure sums."

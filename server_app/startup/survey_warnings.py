@@ -36,14 +36,13 @@ def on_sitting_out(sites: dict[str, str], others: int) -> Iterator[str]:
         return
     site, why = min(sites.items())
     message = (
-        f"This method needs each site's own replies. Those of {listing(sorted(sites), 4)} would "
+        f"This run needs each site's own replies. Those of {listing(sorted(sites), 4)} would "
         f"describe fewer people than the minimum allows. At {site!r}, {why}."
     )
     if not others:
         raise FedkinError(
-            f"{message} Use fewer inputs, merge rare classes, or choose a method that works on "
-            "secure sums, such as mixed or fedavg. Owners can also lower min-rows or "
-            "rows-per-input."
+            f"{message} Use fewer inputs, or merge rare classes. With three sites or more, mixed "
+            "and fedavg can work on secure sums. Owners can also lower min-rows or rows-per-input."
         )
     yield (
         f"{message} Such a site sits out, and can get its model with `fedkin personalise`. If it "

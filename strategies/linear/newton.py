@@ -28,9 +28,10 @@ _FIELDS = [field.name for field in fields(Quadratic)]
 _WARM = 0.1
 #: A step is halved if it raises the loss by this factor. More shrinkage may raise it a little.
 _OVERSHOT = 1.5
-#: Under separation, each step is about as long as the last. It is at least this share of it, and
-#: longer than this. Yet the squared Newton decrement falls below this. Rules of thumb.
-_STEADY, _SHORTEST, _SETTLED = 0.8, 0.1, 0.01
+#: Under separation, a weight takes nearly the same step again and again. The last one is within
+#: these multiples of the next, which is longer than this. Yet the squared Newton decrement falls
+#: below this. Rules of thumb.
+_STEADY, _SHORTEST, _SETTLED = (0.5, 1.25), 0.1, 0.01
 
 
 def most_rounds(job: Job) -> int:
@@ -155,13 +156,15 @@ class Newton(Phase):
         info["decrement"] = summary.distance(point_of(state), point)
         change = (info["decrement"] / self._curvature(summary)) ** 0.5
         before, after = (x.models(self.varying).mean(axis=0) for x in (point_of(state), point))
-        info["step"] = step = float(abs(after - before).max())
-        steady = step > max(_STEADY * state.info.get("step", np.inf), _SHORTEST)
+        step = after - before
+        longest, last = step[at := abs(step).argmax()], state.arrays.get("step", 0 * step)[at]
+        steady = abs(longest) > _SHORTEST and _STEADY[0] < last / longest < _STEADY[1]
         info["running_off"] = state.info.get("running_off", 0) + 1 if steady else 0
         info |= {"change": 0.0 if family.quadratic else change, "loss": loss}
+        previous = {f"last_{x}": state[x] for x in Point._fields}
         complete = len(replies.index) == len(self.job.sites) or steps_taken(state) > 0
         return State(
-            arrays | point._asdict() | {f"last_{x}": state[x] for x in Point._fields},
+            arrays | point._asdict() | {"step": step} | previous,
             info,
             {"loss": loss, "change": change},
             converged=info["change"] <= self.tolerance and complete,

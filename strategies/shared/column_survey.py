@@ -52,7 +52,7 @@ WITH_EFFECTS = "pooled", "mixed", "study"
     columns.*.moments, columns.*.levels, columns.*.order, target.order,
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
-    target.counts.*, target.withheld, target.typed, target.rows, target.positives, target.moments,
+    target.counts.*, target.typed, target.rows, target.positives, target.moments,
     target.fitted, target.events, target.exposure""",
     sums="sketch[rates, size] if size, table[cells, width] if cells",
 )

@@ -225,6 +225,7 @@ def tour(codebook):
     covered = [
         ("secure sums", rare | {"c": ward(2)}, five | {"strategy": "fedavg", "data.test": 0}),
         ("secure sums", weighted, secure | {"strategy": "mixed", "data.weight": "w"}),
+        ("secure sums", numbers, secure | {"strategy": "mixed", "data.test": 0}),
         ("secure sums", numbers, secure | {"strategy": "auto", "mixed.slopes": "none"}),
     ]
     for noise in "own", "shared":
@@ -317,6 +318,7 @@ def recorded(tmp_path_factory):
     images = write_images(folder / "images", sites=1) / "s0"
     encoder = str(tiny_image_model(folder / "encoder"))
     own = {"site": "a", "data": str(images), "encoders": encoder, "state": str(folder)}
+    own["rows-per-input"] = 0
     for more in {}, {"data.encoder": encoder}:
         carry_out("fedavg", Recorder([own]), more | {"data.target": "label", "rounds": 1})
     demanding = Recorder([{"site": "a", "data": str(folder / "0/a.csv"), "sums": "secure"}])
@@ -564,7 +566,7 @@ LEVELS = st.sampled_from(["", "red", "grün", "東京", "Ωμέγα"])
 PIECES = ["flu", "Flu", "\ufb02u", "fièvre", "Straße", "İzmir", "жар", "बुखार", "ไข้หวัด", "x"]
 PIECES += ["두통이", "头", "痛", "发烧", "せき", " ", " ", ", ", "。", "7"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
-NUMBERS = st.sampled_from([np.nan, np.nan, 0.0, 0.0, 1.5])
+NUMBERS = st.sampled_from([np.nan, np.nan, 0.0, 0.0, 0.0, 1.5])
 
 
 @given(
@@ -585,7 +587,10 @@ def test_masking_leaves_no_small_group_and_changes_no_large_one(rows, least):
     for name, held in holders.items():
         before, after = ([*map(held, x[name][fitted].tolist())] for x in (columns, masked.columns))
         was, now = (Counter(value for row in x for value in set(row)) for x in (before, after))
-        assert min(now.values(), default=least) >= min(least, len(before))
+        if name != "number":
+            assert min(now.values(), default=least) >= min(least, len(before))
+        elif len(now) > 1:  # its usual value must not leave a few rows out
+            assert min(now.values()) >= least
         for old, new in zip(before, after, strict=True):
             assert {value for value in old if was[value] >= least} <= set(new)
         assert (name in changed) == (after != before)

@@ -93,7 +93,7 @@ def nodes(model, frame=None, **more):
         shutil.copytree(model, f"state{site}/encoders/tiny", dirs_exist_ok=True)
         rows.drop(columns="site").to_csv(f"{site}.csv", index=False)
         own = {"site": site, "data": f"{site}.csv", "state": f"state{site}", "encoders": "tiny"}
-        configs.append(own | more)
+        configs.append(own | {"rows-per-input": 0} | more)
     return EmbeddedGrid(configs)
 
 

@@ -182,7 +182,7 @@ def test_a_corrupt_image_stops_the_run_and_a_node_keeps_its_name(run):
     bad.write_text("no image")
     with pytest.raises(FedkinError, match=r"Site 's1': .*Ann Lee\.png cannot be decoded"):
         run(QUICK, {"data.path": "sites"})
-    node = EmbeddedGrid([{"site": "a", "data": str(bad.parent.parent)}])
+    node = EmbeddedGrid([{"site": "a", "data": str(bad.parent.parent), "rows-per-input": 0}])
     with pytest.raises(FedkinError, match="one of its image files cannot be decoded") as refusal:
         run(QUICK, {"data.path": "@nodes"}, grid=node)
     assert "Ann" not in str(refusal.value)

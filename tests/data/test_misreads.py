@@ -446,7 +446,7 @@ def test_a_malformed_correction_is_refused(run, setting):
 
 
 def at_nodes(path, **west):
-    nodes = [{"site": site, "data": f"{path}/{site}.csv"} for site in SITES]
+    nodes = [{"site": site, "data": f"{path}/{site}.csv", "min-rows": 2} for site in SITES]
     return EmbeddedGrid([*nodes[:2], nodes[2] | west])
 
 
@@ -454,7 +454,9 @@ def test_an_owner_corrects_their_file_and_a_run_does_not_do_it_twice(run):
     def west(frame):
         return frame.assign(temp=frame.temp * 10).fillna({"weight": -99}).replace({"male": "m"})
 
-    settings = folder("saved", west) | folder("tidy") | {"data.path": "@nodes"}
+    settings = (
+        folder("saved", west) | folder("tidy") | {"data.path": "@nodes", "strategy": "fedavg"}
+    )
     said = " ".join(run(settings, grid=at_nodes("saved")).result["warnings"])
     assert "'weight' holds a value such as -99 or 999 at 'west'" in said
     owner = {"units": "temp:/10", "missing": "-99", "recode": "sex:m=male"}

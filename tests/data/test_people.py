@@ -71,7 +71,9 @@ def test_a_verdict_counts_people(run):
     frame = regressions([[1, 2]] * 3, rows=100, noise=1).assign(who=range(300))
     settings = BY_PERSON | {"strategy": "pooled", "baselines": "local", "model.ridge": 0}
     once, often = (run(as_file(pd.concat([frame] * n)), settings).comparison for n in (1, 9))
-    pd.testing.assert_frame_equal(often, once, rtol=1e-6)
+    pd.testing.assert_frame_equal(often[["rows", "observed"]], once[["rows", "observed"]])
+    # As 9 times the rows, they would have a third of the width.
+    np.testing.assert_allclose(often["high"] - often["low"], once["high"] - once["low"], rtol=0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))

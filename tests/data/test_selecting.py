@@ -131,14 +131,8 @@ def test_the_minimum_applies_to_the_rows_that_are_kept(run):
     rows["late"] = (rows.groupby("site").cumcount() >= 3) & (rows["site"] < 2)
     rows.loc[rows["site"] == 0, "late"] = np.arange((rows["site"] == 0).sum()) < 2
     saved = run(as_file(rows), {"federation.min-rows": 5}, strategy="describe", where="not late")
-    assert "'1' declined to take part" in saved.result["warnings"][0]
-    assert saved.result["data"]["excluded"]["not late"] == {
-        "all sites": None,
-        "0": None,
-        "2": 0,
-        "3": 0,
-        "4": 0,
-    }
+    assert "At '1', it has fewer than 5 rows" in saved.result["warnings"][0]
+    assert saved.result["data"]["excluded"]["not late"] == {"all sites": rows["late"].sum()}
 
 
 @pytest.mark.parametrize("where", ["site == '1'", "dose > 0 or Site in ('1', '2')"])

@@ -185,7 +185,7 @@ def saved(run):
     """Return a run in which basel's owner has corrected its file."""
     export_rows(BASEL / "data/rows.csv")
     add(BASEL, 'units = ["x0:x10"]', 'missing = ["-99"]', "header = 2")
-    return run(AT_NODES, strategy="mixed", grid=nodes())
+    return run(AT_NODES, {"strategy": "fedavg"}, grid=nodes())
 
 
 def test_the_kit_is_found_from_the_file_the_environment_or_the_folders(saved, monkeypatch):

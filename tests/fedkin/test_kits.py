@@ -174,8 +174,12 @@ def test_the_superlink_follows_the_kits_keys_but_not_a_damaged_or_copied_one(kit
     ("rows", "words", "finding"),
     [
         (20, ["data.target=y"], "ok     data: 20 rows"),
-        (4, [], "FAILED data: Site 'basel': it has fewer than 5 rows"),
-        (5, [], "fewer than 5 rows to fit"),
+        (4, ["data.target=y"], "will ask for secure sums, and sit out of a method that cannot"),
+        (
+            20,
+            ["data.target=y", "strategy=mixed"],
+            "and send no summaries in a method that cannot use them",
+        ),
         (20, ["data.target=outcome"], "has no column 'outcome'"),
     ],
 )

@@ -62,9 +62,9 @@ def test_sites_are_counted_without_reading_them():
 def test_a_node_opens_no_other_nodes_file():
     settings = Settings.load(as_folder({"a.csv": TABLE, "b.csv": b"\0"}))
     host = Host.of(settings.data, 0, Owner.read({"partition-id": 0, "num-partitions": 2}))
-    assert [len(site.table) for site in host.sites(Job(settings, Schema(), ("a",)), 1)] == [2]
+    assert [len(site.table) for site in host.sites(Job(settings, Schema(), ("a",)), 1, 0)] == [2]
     with pytest.raises(fedkin.FedkinError, match=r"b\.csv"):
-        host.sites(Job(settings, Schema(), ("b",)), 1)
+        host.sites(Job(settings, Schema(), ("b",)), 1, 0)
 
 
 def leaf_folder():

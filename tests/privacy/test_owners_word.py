@@ -78,7 +78,8 @@ def test_no_role_of_a_column_turns_an_owners_correction_off(run):
 def test_a_failure_that_depends_on_the_rows_looks_like_any_part(run):
     """Or weights that overflow at just one site would show that it has a large value."""
     frame = wards().assign(x=lambda x: x["x"].where(x.index != 70, 1e3))
-    run(AT_NODES, {"data.test": 0}, grid=(grid := Tap(configs(frame, sums="secure"))))
+    grid = Tap(configs(frame, sums="secure", min_rows=1))
+    run(AT_NODES, {"data.test": 0}, grid=grid)
 
     def scaled(header):
         next(x for x in header["schema"]["features"] if x["name"] == "x").update(scale=1e-10)
@@ -220,7 +221,7 @@ def test_rows_that_the_file_marks_as_test_rows_are_not_fitted(run, suffix, asked
         rows = pd.concat([frame.assign(use=1.0), pd.DataFrame({"x": [3], "y": [-9], "use": [2]})])
         pyreadstat.write_sav(rows, "a.sav", variable_value_labels={"use": {1: "train", 2: "test"}})
         asked["data.split-column"] = "use"
-    node = {"site": "s0", "data": f"a.{suffix}", "columns": "x,y,use"}
+    node = {"site": "s0", "data": f"a.{suffix}", "columns": "x,y,use", "min-rows": 1}
     found = run(asked, grid=EmbeddedGrid([node]))
     np.testing.assert_allclose(found.predict(frame), expected.predict(frame), atol=1e-5)
 

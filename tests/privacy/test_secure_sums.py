@@ -154,7 +154,7 @@ def test_nothing_leaves_but_masked_bytes(run, strategy):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        *(({"strategy": x}, f"strategy '{x}'") for x in ("ifca", "gtv", "fmtc", "local", "auto")),
+        *(({"strategy": x}, f"strategy '{x}'") for x in ("ifca", "gtv", "fmtc", "local")),
         ({"baselines": "finetune"}, "strategy 'finetune'"),
         ({"strategy": f"{ROOT}/plugins/median.py:Median"}, "strategy 'median'"),
         ({"participation": 0.5}, "does not cover participation"),

@@ -73,6 +73,7 @@ def test_an_ill_typed_setting_says_what_it_takes(key, value, remedy):
 
 #: Whole numbers that size no work, or only as far as the data go.
 UNLIMITED = "seed federation.min-rows privacy.honest data.rows train.batch ifca.head ifca.recheck"
+UNLIMITED += " federation.rows-per-input"
 
 
 def test_the_map_auto_decides_as_the_default_before_it_did():

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One run through docker-compose.yml, in a copy of the checkout that belongs to an ordinary user.
+# Runs through docker-compose.yml, in a copy of the checkout that belongs to an ordinary user.
 set -euo pipefail
 clone=$(mktemp -d)/fedkin-test
 mkdir -m 755 "$clone"
@@ -26,6 +26,12 @@ docker image rm --force --no-prune fedkin-test-fedkin >/dev/null 2>&1 || true  #
 docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=random ifca.prune=false train.lr=0.5 rounds=2 out=runs/first
 "${as_user[@]}" grep -q '"status": "completed"' runs/first/result.json
 "${as_user[@]}" rm -r runs/first
+
+echo "A study and a comparison keep to the kits' default limits:"
+docker compose run --rm -T fedkin study --runtime /kit "data.target=marker 1" data.positive=">2" \
+    "data.features=marker 2,marker 3" out=runs/study 2>&1 | grep -c "secure sums"
+docker compose run --rm -T fedkin compare --runtime /kit out=runs/compare
+for out in study compare; do "${as_user[@]}" grep -q '"status": "completed"' runs/$out/result.json; done
 
 echo "A failed run fails the command:"
 refused docker compose run --rm -T submit data.target=absent | grep "has no column 'absent'"

@@ -24,6 +24,7 @@ from server_app.run import prepare
 from server_app.run_folder.folder import RunFolder
 
 from cluster import NGINX, Cluster, Relay, logged, printed, submit
+from effects import common
 from support import BIN, ROOT, as_file, command, edit, regressions, wait_until
 
 pytestmark = [
@@ -115,6 +116,22 @@ def test_secure_sums_and_noise_cross_the_network(cluster, embedded):
     assert 0 < np.corrcoef(noisy, exact)[0, 1] < 1 - 1e-9
     said = (cluster.deployment.site("s00").state / "log.txt").read_text()
     assert re.search(r"privacy\.products on 'x0', 'x1', 'x2', 'y': .* with noise, masked", said)
+
+
+def test_few_events_bring_secure_sums_to_a_study_and_make_a_site_sit_out_of_ifca(cluster, embedded):
+    settings = {"data.target": "y", "data.positive": ">4.5", "data.test": 0, "report": False}
+    events = FRAME.query("y > 4.5 and site in @SITES")["site"].value_counts()
+    few, many = events.index[events < 5], sorted(events.index[events >= 5])
+    runs = {"study": {}, "ifca": {"ifca.clusters": 1, "rounds": 1, "train.lr": 0.1}}
+    processes = {x: submit(cluster, x, settings | runs[x] | {"strategy": x}) for x in runs}
+    for out, process in processes.items():
+        assert process.wait(900) == 0, printed(out)
+    study, unmasked = fedkin.load("study"), embedded(settings | {"strategy": "study"})
+    assert "So the run uses secure sums" in printed("study")
+    limits = ["estimate", "low", "high"]
+    pd.testing.assert_frame_equal(common(study)[limits], common(unmasked)[limits], rtol=1e-5)
+    assert fedkin.load("ifca").sites == many
+    assert f"At {min(few)!r}, fewer than 5 of its rows to fit" in printed("ifca")
 
 
 def test_a_site_cannot_start_a_run(cluster):

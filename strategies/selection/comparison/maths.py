@@ -128,13 +128,13 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
 
     shares = 1 / _shrunk((alone + together) / 2, rows)
     shares /= shares @ alone or 1
-    explained = max(shares @ null - min(shares @ together, 1), 0)
+    explained = max(float(shares @ null) - min(float(shares @ together), 1), 0)
     margin = float(SLIGHT * min(explained, 1))
     if total < FEWEST:
         for at, site in enumerate(np.flatnonzero(scored)):
             sites[site] = Gain(int(rows[at]), alone[at], gains[at], observed=gains[at])
         overall = Gain(total, alone.mean(), gains.mean())
-        return Judged(overall, sites, Average(1 - shares @ gains), margin)
+        return Judged(overall, sites, Average(1 - float(shares @ gains)), margin)
 
     noise = None if own_noise is None else own_noise[scored] * plain
     sums = np.array([shares, np.full(len(rows), 1 / len(rows))])

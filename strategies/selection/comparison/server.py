@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from base.arrays import Array
+from base.arrays import Array, Json
 from strategies.engine import Job, Plan, Request, ask, together
 from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
@@ -39,7 +39,7 @@ class Gains:
         return cls(judged.overall, sites, judged.average, judged.margin)
 
     def unconverged(self) -> "Gains":
-        word = {"verdict": maths.UNCONVERGED}
+        word: Json = {"verdict": maths.UNCONVERGED}
         sites = {name: replace(gain, **word) for name, gain in self.sites.items()}
         return Gains(replace(self.overall, **word), sites, replace(self.headline, **word))
 

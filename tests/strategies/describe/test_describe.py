@@ -132,23 +132,15 @@ def test_a_withheld_cell_could_be_any_small_count(counts):
 
 
 def test_small_cells_never_leave_a_site_and_cannot_be_had_from_totals(run, rows):
-    rows = rows.drop(columns="person")
-    rows["rare"] = np.where(np.arange(len(rows)) % 4, "no", "yes")
-    rows.loc[rows["site"] == 1, "rare"] = ["yes"] * 2 + ["no"] * ((rows["site"] == 1).sum() - 2)
-    rows["flag"] = 1 + (rows["rare"] == "yes")
+    rows = rows.drop(columns="person").fillna({"dose": 900, "ward": "a"})
+    place = rows.groupby(["site", "treated"]).cumcount()
+    rows["rare"] = np.where(place < np.where(rows.eval("site == 1 & treated == 1"), 2, 8), *"yn")
     saved = run(as_file(rows), SETTINGS, LIMITED)
     table = saved.tables["statistics"]
     assert not table["count"].between(1, 4).any()
-    hidden = table.query(
-        "variable in ('rare', 'flag') and level != '(missing)' and level != '(other)'"
-    )
-    unknown = hidden[["count", "percent", "mean", "median"]].isna().all(axis=1)
-    assert unknown.groupby(hidden["site"]).all().to_dict() == {
-        "": True,
-        "0": False,
-        "1": True,
-        "2": False,
-    }
+    cells = table.query("variable == 'rare' and level in ('y', 'n')")
+    unknown = cells["count"].isna().groupby([cells["site"], cells["group"]]).all()
+    assert [*unknown.index[unknown]] == [("", "0"), ("", "1"), ("1", "0"), ("1", "1")]
     curve = saved.tables["survival"].query("site == '1'")
     own = rows.query("site == 1 and y == 1")["watched"]
     steps = np.diff([0, *((own <= time).sum() for time in curve["time"])])
@@ -156,8 +148,8 @@ def test_small_cells_never_leave_a_site_and_cannot_be_had_from_totals(run, rows)
     assert steps.any()
 
     secure = run(as_file(rows), SETTINGS, LIMITED, {"privacy.sums": "secure"}).tables["statistics"]
-    found = secure.query("group == '' and variable == 'rare' and level == 'yes'")["count"]
-    assert found.tolist() == [(rows["rare"] == "yes").sum()]
+    found = secure.query("group == '' and variable == 'rare' and level == 'y'")["count"]
+    assert found.tolist() == [(rows["rare"] == "y").sum()]
 
 
 def test_the_command_needs_no_target_and_takes_dates(cli, rows):
@@ -179,9 +171,9 @@ def test_a_column_to_split_by_must_have_a_few_levels(run, rows):
         run(as_file(rows.round()), strategy="describe", by="dose")
 
 
-def test_a_withheld_count_of_missing_values_does_not_follow_from_the_means(run, rows):
+def test_a_few_missing_values_bring_secure_sums_and_their_count_is_withheld(run, rows):
     rows.loc[:1, "weight"] = np.nan
     table = run(as_file(rows), LIMITED, strategy="describe").tables["statistics"]
-    known = table.query("variable == 'weight' and level == ''").set_index("site").notna()
-    assert known["count"].tolist() == [False, False, True, True]
-    assert known["mean"].tolist() == [True, False, True, True]
+    (overall,) = table.query("variable == 'weight' and level == ''").itertuples()
+    assert (overall.site, np.isnan(overall.count)) == ("", True)
+    assert overall.mean == pytest.approx(rows["weight"].mean())

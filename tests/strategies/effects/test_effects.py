@@ -275,7 +275,7 @@ def test_without_complete_rows_a_run_still_predicts_and_says_why_it_has_no_effec
     for strategy in "pooled", "mixed", "auto":
         saved = fitted(run, "gaussian", rows, {"strategy": strategy})
         assert np.isfinite(saved.predict(rows)).all()
-        with pytest.raises(FedkinError, match="no site has enough rows with a value in every"):
+        with pytest.raises(FedkinError, match="no site has a row with a value in every"):
             _ = saved.effects
 
 

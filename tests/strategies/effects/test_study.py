@@ -268,7 +268,7 @@ def test_one_dataframe_and_keywords_are_enough_and_the_page_opens_with_the_answe
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"summaries": False}, "must set summaries=true"),
+        ({"summaries": False}, "Set summaries=true"),
         ({"baselines": "local"}, "has no baselines"),
         ({"model.name": "mlp"}, "takes no model.name"),
         ({"data.where": "missing(dose) or missing(ward)"}, "Missing: '(dose|ward)' in"),

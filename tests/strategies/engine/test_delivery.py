@@ -419,7 +419,7 @@ def test_a_resume_without_a_site_keeps_all_that_was_saved(run, strategy):
     assert resumed.result["sites"] == expected.result["sites"]
     np.testing.assert_array_equal(weights_of(resumed), weights_of(expected))
     assert "departed" not in expected.result
-    (warning,) = (x for x in resumed.result["warnings"] if "'b'" in x)
+    (warning,) = (x for x in resumed.result["warnings"] if "without" in x)
     assert warning.startswith("The run was resumed without 'b'")
 
 

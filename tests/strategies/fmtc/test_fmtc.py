@@ -118,7 +118,7 @@ def test_sites_with_other_clusters_keep_the_maps_that_they_would_fit_alone(clust
     )
     assert max(of_sites(saved, "transfer")) < 0
     np.testing.assert_allclose(maps_of(saved), maps_of(alone), atol=1e-9)
-    assert "maps would not help" in saved.result["warnings"][0]
+    assert "maps would not help" in saved.result["warnings"][-1]
     assert rounds_of(saved)["round"].tolist() == list(range(1, 11))
     assert of_sites(forced, "transfer") == [None] * 3
     assert abs(maps_of(forced) - maps_of(alone)).max() > 0.01
@@ -494,7 +494,11 @@ def test_auto_takes_landmarks_where_rows_lie_near_a_curved_surface(cluster):
         (rings(2).iloc[:, 10:], {}, "few columns"),
         (rings(2).assign(note=["goal match", "bank loan"] * 100), {"data.text": "note"}, "text"),
         (rings(2, 15), {}, "too few landmarks"),
-        (rings(2), {"federation.min-rows": 20}, "too few landmarks"),
+        (
+            rings(2),
+            {"federation.min-rows": 20, "federation.rows-per-input": 0},
+            "too few landmarks",
+        ),
         (rings(2), {"fmtc.beta": 0}, "share with no other"),
         (rings(2), {"summaries": False}, "summaries are forbidden"),
     ],
@@ -509,7 +513,11 @@ def test_auto_otherwise_asks_for_no_landmark_and_says_why(run, frame, settings, 
 def test_under_a_minimum_only_means_of_so_many_rows_make_the_landmarks_graph(run, monkeypatch):
     joined, overlaps = [], landmarks.overlaps
     monkeypatch.setattr(landmarks, "overlaps", lambda *x: joined.append(x[0]) or overlaps(*x))
-    settings = {"fmtc.clusters": 2, "federation.min-rows": 5, "data.test": 0}
+    settings = {
+        "fmtc.clusters": 2,
+        "data.test": 0,
+        "federation": {"min-rows": 5, "rows-per-input": 0},
+    }
     saved = run(as_file(rings(2)), settings, strategy="fmtc", rounds=1)
     (points,) = joined
     assert len(points) == 200 // 5

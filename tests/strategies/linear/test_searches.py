@@ -117,7 +117,7 @@ def test_an_owner_can_forbid_summaries(run, strategy):
     grid = Listening(3, allowed=False)
     saved = run(settings, strategy=strategy, grid=grid)
     assert not grid.fields & {"hessian", "total_hessian", "histograms"}
-    assert "'s00' forbids summaries, so the run takes the slower path" in saved.summary()
+    assert "'s00' forbid summaries, so the run takes the slower path" in saved.summary()
     slow = run(settings, strategy=strategy, summaries=False)
     np.testing.assert_allclose(weights_of(saved), weights_of(slow), atol=1e-6)
 

@@ -1,0 +1,145 @@
+"""Rebuilding a row from what the server reads works with the minimum off, and not by default."""
+
+from collections import defaultdict
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedkin.runtimes.embedded import EmbeddedGrid
+from strategies.engine import federation
+from strategies.engine.plans import Replies
+
+from support import regressions
+from wards import configs
+
+AT_NODES = {"data.path": "@nodes", "data.target": "y", "data.standardize": False}
+ALL_ROWS = {"data.test": 0, "data.validation": 0}
+OFF_AND_ON = pytest.mark.parametrize("limits", [{"min_rows": 1}, {}], ids=["off", "default"])
+
+
+class Reader:
+    """Keeps all that the server can read: each plain reply, and the total of each exchange."""
+
+    def __init__(self):
+        self.replies, self.notes = [], []
+
+    def keep(self, arrays, notes=()):
+        lanes = defaultdict(dict)
+        for path, array in arrays.items():
+            lane, _, name = path.rpartition("/")
+            lanes[lane][name.removeprefix("total_")] = array
+        self.replies += lanes.values()
+        self.notes += notes
+
+    def quadratics(self, size):
+        """Yield each gradient at zero with its Hessian and its rows."""
+        for reply in self.replies:
+            if "hessian" in reply and reply["hessian"].shape[-2:] == (size, size):
+                gradients = reply["gradient"].reshape(-1, size)
+                hessians = reply["hessian"].reshape(-1, size, size)
+                yield from zip(gradients, hessians, reply["rows"].ravel(), strict=True)
+
+
+@pytest.fixture
+def read(run, monkeypatch):
+    """Run on nodes that hold the frame's sites, and return the run and what its server has read."""
+    reader, unpack, create = Reader(), federation.unpack_batch, Replies.__init__
+
+    def unpack_batch(content):
+        batch, stamp = unpack(content)
+        reader.keep(batch.own, batch.notes)
+        reader.keep(batch.sums)
+        return batch, stamp
+
+    def total(self, *given, **named):
+        create(self, *given, **named)
+        reader.keep(self.sums)
+
+    monkeypatch.setattr(federation, "unpack_batch", unpack_batch)
+    monkeypatch.setattr(Replies, "__init__", total)
+
+    def read(frame, limits, *settings):
+        return run(AT_NODES, *settings, grid=EmbeddedGrid(configs(frame, **limits))), reader
+
+    return read
+
+
+def found(rows, guesses):
+    """Count the rows that some guess gives away."""
+    return sum(any(np.allclose(row, guess, atol=1e-4) for guess in guesses) for row in rows)
+
+
+def with_one_event():
+    frame = regressions([[1, -1, 0.5, 0]] * 4, rows=120, noise=2)
+    frame["y"] = (frame["y"] > 0) & (frame["site"] != "s03")
+    frame.loc[frame.index[-1], "y"] = True
+    return frame.astype({"y": int}), frame.filter(regex="^x").to_numpy()[-1:]
+
+
+@OFF_AND_ON
+@pytest.mark.parametrize("strategy", ["pooled", "mixed", "auto"])
+def test_the_gradient_of_a_single_event(read, limits, strategy):
+    frame, patient = with_one_event()
+    saved, reader = read(frame, limits, {"strategy": strategy}, ALL_ROWS)
+    # With no slopes yet, the Hessian's last row is a multiple of the sum of all rows. So is the
+    # gradient, but for the events' rows.
+    guesses = [
+        ((g[-1] + 1) / h[-1, -1] * h[-1] - g)[:-1] for g, h, _ in reader.quadratics(4) if h[-1, -1]
+    ]
+    assert guesses
+    assert found(patient, guesses) == bool(limits)
+    assert "s03" in saved.sites
+
+
+@OFF_AND_ON
+def test_a_class_of_one_row(read, limits):
+    frame, patient = with_one_event()
+    settings = {"strategy": "ifca", "summaries": False, "model.ridge": 0, "rounds": 2}
+    frame["use"] = np.where(frame.index % 4, "train", "validation")
+    saved, reader = read(frame, limits, settings, {"data.split-column": "use"})
+    sketches = [x["sketches"].reshape(-1, 4) for x in reader.replies if "sketches" in x]
+    guesses = [
+        gradient[:-1] / gradient[-1] for gradient in np.concatenate(sketches) if gradient[-1]
+    ]
+    assert found(patient, guesses) == ("s03" in saved.sites) == bool(limits)
+
+
+@OFF_AND_ON
+@pytest.mark.parametrize("strategy", ["pooled", "mixed"])
+def test_a_site_with_fewer_rows_than_inputs(read, limits, strategy):
+    rng, sizes = np.random.default_rng(0), [150, 150, 150, 5]
+    frame = pd.DataFrame(rng.integers(2, size=(sum(sizes), 12)), columns=[*"abcdefghijkl"])
+    patients = frame.to_numpy()[-5:]
+    frame = frame.assign(y=rng.normal(size=len(frame)), site=np.repeat([*"abcd"], sizes))
+    saved, reader = read(frame, limits, {"strategy": strategy}, ALL_ROWS)
+    # Of all rows that there could be, only the site's own lie in the span of its Hessian.
+    possible, guesses = np.array([(*x, 1) for x in product((0, 1), repeat=12)]), []
+    for _, hessian, _ in reader.quadratics(13):
+        inside = np.isclose(possible @ np.linalg.pinv(hessian, 1e-9) @ hessian, possible, atol=1e-6)
+        guesses += [*possible[inside.all(axis=1), :-1]] * (not inside.all())
+    assert found(patients, guesses) == len(guesses[:5]) == (5 if limits else 0)
+    assert "d" in saved.sites
+
+
+@OFF_AND_ON
+def test_a_fold_of_one_row(read, limits):
+    frame = regressions([[1, -1, 0]] * 4, rows=[100, 100, 100, 6])
+    saved, reader = read(frame, limits, {"strategy": "auto", "model.name": "linear"})
+    guesses = [h[-1, :-1] / h[-1, -1] for _, h, rows in reader.quadratics(3) if rows == 1]
+    assert bool(found(frame.filter(regex="^x").to_numpy()[-6:], guesses)) == bool(limits)
+    assert "s03" in saved.sites
+
+
+@OFF_AND_ON
+@pytest.mark.parametrize("strategy", ["pooled", "gtv"])
+def test_a_test_set_of_one_row(read, limits, strategy):
+    frame = regressions([[1, 0]] * 4, rows=60).assign(use="train")
+    frame.loc[(frame.index % 4 == 0) & (frame["site"] != "s03"), "use"] = "test"
+    frame.loc[frame.index[-1], ["use", "y"]] = "test", 1234.5
+    saved, reader = read(frame, limits, {"strategy": strategy, "data.split-column": "use"})
+    error = 1234.5 - saved.predict(frame[-1:]).item()
+    scores = [x["test"] for x in reader.notes if isinstance(x, dict) and "test" in x]
+    assert found([error], [x["rmse"] for x in scores if x]) == bool(limits)
+    assert "s03" in saved.sites
