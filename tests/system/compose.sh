@@ -28,7 +28,7 @@ docker compose run --rm -T submit strategy=ifca ifca.clusters=2 ifca.start=rando
 "${as_user[@]}" rm -r runs/first
 
 echo "A study and a comparison keep to the kits' default limits:"
-docker compose run --rm -T fedkin study --runtime /kit "data.target=marker 1" data.positive=">2" \
+docker compose run --rm -T fedkin study --runtime /kit "data.target=marker 1" data.positive=">1.5" \
     "data.features=marker 2,marker 3" out=runs/study 2>&1 | grep -c "secure sums"
 docker compose run --rm -T fedkin compare --runtime /kit out=runs/compare
 for out in study compare; do "${as_user[@]}" grep -q '"status": "completed"' runs/$out/result.json; done

@@ -119,8 +119,8 @@ def test_secure_sums_and_noise_cross_the_network(cluster, embedded):
 
 
 def test_few_events_bring_secure_sums_to_a_study_and_make_a_site_sit_out_of_ifca(cluster, embedded):
-    settings = {"data.target": "y", "data.positive": ">4.5", "data.test": 0, "report": False}
-    events = FRAME.query("y > 4.5 and site in @SITES")["site"].value_counts()
+    settings = {"data.target": "y", "data.positive": ">4", "data.test": 0, "report": False}
+    events = FRAME.query("y > 4 and site in @SITES")["site"].value_counts()
     few, many = events.index[events < 5], sorted(events.index[events >= 5])
     runs = {"study": {}, "ifca": {"ifca.clusters": 1, "rounds": 1, "train.lr": 0.1}}
     processes = {x: submit(cluster, x, settings | runs[x] | {"strategy": x}) for x in runs}
