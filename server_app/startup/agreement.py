@@ -31,6 +31,7 @@ from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.registry import DESCRIBE, STUDY
 from strategies.settings import Settings
+from strategies.shared import true_groups
 from strategies.shared.column_survey import WITH_EFFECTS, summarise, tames_wild_sites
 
 #: So many of the largest sites look for rows that nearly repeat another. A budget.
@@ -111,6 +112,7 @@ class Agreement(Procedure[Job]):
         data, supervised = settings.data, self._task != "clustering"
         warn(*absent.on_absent(self._absent, self._kinds, self.job.sites, self._task))
         warn(*survey_warnings.on_settings(self._profiles, data))
+        warn(*true_groups.on_unmatched(settings, self.job.sites))
         warn(*all_sites.on_profiles(self._profiles, data, settings.task))
         coded = all_sites.with_missing_codes(self._profiles)
 

@@ -15,6 +15,7 @@ from data.schema.survey import Survey
 from data.schema.targets import Classes, Target
 from data.settings import DataSettings
 from data.tables.labels import finder, loose_key
+from server_app.result import ALL_SITES
 
 
 def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
@@ -23,11 +24,10 @@ def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
         return
     site, why = min(declined.items())
     message = f"{listing(sorted(declined), 4)} declined to take part. For {site!r}, {why}."
+    tiny = why.startswith("it has fewer than")
     if not others:
-        if why.startswith("it has fewer than"):
-            message += " Add rows, or ask the sites' owners to lower min-rows."
-        raise FedkinError(message)
-    yield message
+        raise FedkinError(message + " Add rows, or ask the sites' owners to lower min-rows." * tiny)
+    yield message + " Such a site can get its model with `fedkin personalise`." * tiny
 
 
 def on_sitting_out(sites: dict[str, str], others: int) -> Iterator[str]:
@@ -99,8 +99,9 @@ def on_labels(target: Target, surveys: Mapping[str, Survey], data: DataSettings)
     unlabelled = {site: survey.rows - survey.target.rows for site, survey in surveys.items()}
     if sites := [site for site, rows in unlabelled.items() if rows]:
         needed = filter(None, (target.name, data.time, data.entry, data.exposure, data.weight))
+        where = "" if sites == [ALL_SITES] else f", at {listing(sites, 4)},"
         yield (
-            f"{sum(unlabelled.values())} training and validation rows, at {listing(sites, 4)}, "
+            f"{sum(unlabelled.values())} training and validation rows{where} "
             f"have no {' or '.join(map(repr, needed))} and are not fitted."
         )
     if idle := [site for site, survey in surveys.items() if not survey.target.rows]:

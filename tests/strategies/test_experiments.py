@@ -173,6 +173,8 @@ def test_the_adjusted_rand_index_is_against_the_known_groups(run, two_groups):
     assert "adjusted_rand" not in run(two_groups).result
     with pytest.raises(FedkinError, match="SITE:GROUP"):
         run(two_groups, {"true-groups": "s00"})
+    mistyped = run(two_groups, {"true-groups": "s00:a,S01:b"}, strategy="none")
+    assert "'S01:b', which names no site" in mistyped.result["warnings"][0]
 
 
 def test_dropouts_are_the_same_for_all_methods_and_are_no_fault(run):
