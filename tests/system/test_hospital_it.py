@@ -117,7 +117,8 @@ def test_a_site_runs_the_kits_own_code_from_wheels_without_torch(cluster):
     assert {"flwr", "numpy"} <= (names := {x.name.split("-")[0] for x in kit.glob("wheels/*")})
     assert not names & {"torch", "ray"}
     assert f"Starting {kit}/.venv/bin/python" in cluster.log("basel")
-    tried = command(kit / ".venv/bin/python", "-c", "import torch", cwd=kit)
+    env = {"PYTHONPATH": str(kit / "image"), "FEDKIN_KIT": str(kit)}
+    tried = command(kit / ".venv/bin/python", "-c", "import torch", cwd=kit, env=env)
     assert "the site 'basel' has none among its wheels" in tried.stderr
 
 
