@@ -212,7 +212,7 @@ def _with_large_folds(site: Site, kinds: Mapping[str, str], task: str, settings:
 
     def in_small_groups(codes: Array) -> Array:
         small = [codes[x][holders(codes[x], people[x]) < least] for x in (held, both & ~held)]
-        return np.logical_and(held, np.isin(codes, np.concatenate(small)))
+        return np.asarray(held & np.isin(codes, np.concatenate(small)))
 
     while held.any():
         if any(in_small_groups(x).any() for x in (0 * people, *found.outcome.values())):

@@ -41,7 +41,7 @@ def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
     if len(cells) > _MANY_CELLS and len(few := [*set(cells[:1000].tolist())]) <= _FEW_VALUES:
         places = sum(at * (cells == text) for at, text in enumerate(few, start=1))
         if np.all(places) and "\0" not in "".join(few):  # NumPy compares those loosely
-            return np.array([*map(meaning, few)], dtype=dtype).take(places - 1)
+            return np.asarray(np.array([*map(meaning, few)], dtype=dtype)[places - 1])
     texts = cells.tolist()
     meanings = {text: meaning(text) for text in set(texts)}
     return np.array([meanings[text] for text in texts], dtype=dtype)

@@ -94,7 +94,7 @@ class _Ties:
 
     def spread(self, values: Array) -> Array:
         """Give each row the values of its tie."""
-        return np.take(values.reshape(-1, values.shape[-1]), self._numbers, axis=0)
+        return np.asarray(values.reshape(-1, values.shape[-1]).take(self._numbers, axis=0))
 
     def means(self, values: Array) -> Array:
         """Return the mean over each row's tie."""
