@@ -1,5 +1,6 @@
 """Running a request's steps on a node's sites, and holding the answers to their declarations."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -9,12 +10,14 @@ from client_app import minimum
 from client_app.admission import is_summary
 from client_app.hosting import Host
 from client_app.owner import Owner
+from data.schema.targets import Clusters
 from data.sites import Site
-from strategies.engine import Part
+from models.linear.model import Linear
+from strategies.engine import Part, Pick
 from strategies.engine.lanes import joined
 from strategies.engine.orders import Call
 from strategies.engine.outputs import Outputs
-from strategies.engine.parallel import limit_blas_threads
+from strategies.engine.parallel import in_threads, limit_blas, share_cores
 from strategies.engine.replies import Batch, StackedParts, gather
 from strategies.privacy.summed.counting import count_holders
 from strategies.privacy.survey import as_sums
@@ -35,14 +38,31 @@ def sites_for(held: Host, call: Call, owner: Owner) -> list[Site]:
 
 def run(call: Call, sites: Sequence[Site]) -> Batch:
     names, request = call.job.sites, call.request
+    weights = max(map(_linear_weights, call.steps()))
+    workers, threads = share_cores(sites, weights)
+
+    def part(at: int) -> list[Part]:
+        return [*_parts(call, sites[at : at + 1], slice(at, at + 1))]
+
     # An encoder is heavy work even for few rows.
-    with nullcontext() if request.step is embed else limit_blas_threads(request.step.name, sites):
-        parts = _parts(call, sites)
+    with nullcontext() if request.step is embed else limit_blas(request.step.name, threads):
+        parts = in_threads(part, range(len(sites)), workers) if workers > 1 else _parts(call, sites)
         whole = parts.batch(names, request.own) if isinstance(parts, StackedParts) else None
         return whole or gather(zip(names, parts, strict=True), request.own, request.sums)
 
 
-def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
+def _linear_weights(call: Call) -> float:
+    """Count the weights in a step of ours that needs only NumPy. For any other, return infinity."""
+    step, job = call.request.step, call.job
+    if step is summarise:
+        return 0
+    if not step.outputs or job.schema.embeddings or isinstance(job.schema.target, Clusters):
+        return math.inf
+    return job.model.size if isinstance(job.model, Linear) else math.inf
+
+
+def _parts(call: Call, sites: Sequence[Site], some: slice = slice(None)) -> Iterator[Part]:
+    """Yield the parts of these sites, which may be only `some` of the call's."""
     job, request, round, lanes = call
     if lanes:
         each = {}
@@ -50,10 +70,11 @@ def _parts(call: Call, sites: Sequence[Site]) -> Iterator[Part]:
             views = sites if lane.job is job else [site.under(lane.job.schema) for site in sites]
             if lane.job.schema.split != job.schema.split:  # it has other rows
                 views = [minimum.admitted(view, job.settings) for view in views]
-            each[number] = _parts(lane, views)
+            each[number] = _parts(lane, views, some)
         return joined(each, len(sites))
     step, common = request.step, {**request.shared, **request.options, "round": round}
-    parts = minimum.guarded(step, sites[0].least).function(job, sites, common, request.each)
+    own = {k: x.of(some) if isinstance(x, Pick) else x[some] for k, x in request.each.items()}
+    parts = minimum.guarded(step, sites[0].least).function(job, sites, common, own)
     if step is summarise and request.sums:
         return (as_sums(part.note, request, job.settings.seed) for part in parts)
     if not step.outputs or (isinstance(parts, StackedParts) and parts.note is None):

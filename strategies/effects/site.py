@@ -47,7 +47,7 @@ def count_rows(job: Job, site: Site, given: Given) -> Part:
     outcomes = schema.target.encode(site.table).reshape(len(site.table), -1)[:, 0]
     sizes = len(rows), people, _events(job, rows), len(site.table), np.isnan(outcomes).sum()
     counts = np.append(sizes, site.missing.sum(axis=1))
-    sums = {"total_counts": counts, "used": abs(rows.x).sum(axis=0) > 0}
+    sums = {"total_counts": counts, "used": (rows.x != 0).sum(axis=0) > 0}
     return Part({"counts": counts} if given["apart"] else {}, sums)
 
 

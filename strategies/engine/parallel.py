@@ -1,10 +1,11 @@
 """Spreading a node's sites over its cores."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache, partial, wraps
 from itertools import chain
 from typing import TypeVar, cast
@@ -17,10 +18,16 @@ from models.torch.network import Network
 from strategies.engine.contract import Job, Part
 from strategies.engine.steps import Given, SiteFunction, Step, batch_step, given_at
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 #: From this many rows on, a site's own matrix products keep all cores busy.
 MANY_ROWS = 5000
+#: From this many rows a site, NumPy releases Python's lock long enough for threads. Rule of thumb.
+_LONG = 20_000
+#: With fewer weights, BLAS's threads mostly wait for each other, and longest on a busy machine.
+#: Rule of thumb.
+_NARROW = 100
 #: The rows in a stack: a batch of consecutive sites, which are padded to the same number of rows.
 #: Smaller stacks leave threads waiting for Python's lock.
 _STACK = 1200
@@ -52,10 +59,10 @@ def in_stacks(job: Job, sites: Sequence[Site], work: Callable[[range], Iterable[
             with at_site(sites[stack.start].name):
                 return list(work(stack))
 
-        return _in_threads(one_site, [range(at, at + 1) for at in range(len(sites))], workers)
+        return in_threads(one_site, [range(at, at + 1) for at in range(len(sites))], workers)
     heavy = job.model.size * sum(sizes) >= _HEAVY * len(sizes) and max(sizes) < MANY_ROWS
     if heavy and cores() > 1:
-        return _in_threads(lambda stack: list(work(stack)), stacks(sizes), cores())
+        return in_threads(lambda stack: list(work(stack)), stacks(sizes), cores())
     return chain.from_iterable(map(work, stacks(sizes)))
 
 
@@ -80,18 +87,24 @@ def in_parallel(function: SiteFunction) -> Step:
     return batch_step(threaded)
 
 
-def limit_blas_threads(step: str, sites: Sequence[Site]) -> AbstractContextManager[object]:
-    """Limit BLAS to one thread for small sites.
+def share_cores(sites: Sequence[Site], weights: float) -> tuple[int, int | None]:
+    """Return how many sites should run at once, and any limit on BLAS's threads for each.
 
-    That is faster for them, and gives the same floating-point results in every runtime.
+    `weights` are a linear model's, and infinite for a step that may not be safe in threads.
     """
-    return one_blas_thread(step, max(len(site.table) for site in sites) < MANY_ROWS)
+    sizes = [len(site.table) for site in sites]
+    # One thread is faster for small sites, and gives the same rounding in every runtime.
+    if max(sizes) < MANY_ROWS:
+        return 1, 1
+    threaded = weights < math.inf and sum(sizes) >= _LONG * len(sizes)
+    workers = min(cores(), len(sites)) if threaded else 1
+    if weights < _NARROW:
+        return workers, 1
+    return workers, cores() // workers if workers > 1 else None
 
 
-def one_blas_thread(step: str, wanted: bool) -> AbstractContextManager[object]:
-    if not wanted:
-        return nullcontext()
-    return cast(AbstractContextManager[object], _blas_controller(step).limit(limits=1))
+def limit_blas(step: str, threads: int | None) -> AbstractContextManager[object]:
+    return cast(AbstractContextManager[object], _blas_controller(step).limit(limits=threads))
 
 
 @cache
@@ -111,7 +124,7 @@ def stacks(sizes: list[int], most: int = _STACK) -> list[range]:
     return [*stacks, range(first, len(sizes))]
 
 
-def _in_threads(work: Callable[[range], list[T]], stacks: list[range], workers: int) -> Iterator[T]:
+def in_threads(work: Callable[[S], list[T]], stacks: Iterable[S], workers: int) -> Iterator[T]:
     """Yield the results of `work` on each stack, in order, from a pool of threads.
 
     It runs only a little ahead of the reader, because each result can be as large as the model.

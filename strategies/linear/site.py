@@ -12,7 +12,6 @@ from models.linear.deviation import conditional_mode
 from models.linear.model import Linear, with_intercept
 from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag, Limit
-from strategies.engine.parallel import MANY_ROWS, one_blas_thread
 from strategies.linear.basis import Basis
 from strategies.linear.folds import FOLDS, in_folds
 from strategies.linear.model import linear
@@ -20,9 +19,6 @@ from strategies.linear.quadratics import Point, Quadratic
 
 #: Rows are taken so many at a time, which keeps narrow ones in the processor's cache. Tuned.
 _ROWS = 4096
-#: With fewer weights, BLAS's threads mostly wait for each other, and longest on a busy machine.
-#: Rule of thumb.
-_NARROW = 100
 #: The prior precision of a site's own intercept. It keeps that of a site without events finite,
 #: and the curvature there is then below the second number.
 _FLAT, NO_CURVATURE = 1e-9, 1e-6
@@ -161,8 +157,7 @@ def summarise(job: Job, site: Site, given: Given) -> Part:
     model, varying, weights = linear(job), given["varying"], weights_of(given)
     parts = [in_folds(site, chosen) for chosen in given["parts"].reshape(-1, FOLDS)]
     how = given["reach"], given.get("basis"), given.get("stratified", False)
-    with one_blas_thread("summarise", model.size < _NARROW and len(site.table) >= MANY_ROWS):
-        each, losses = zip(*(expand(model, weights, rows, *how) for rows in parts), strict=True)
+    each, losses = zip(*(expand(model, weights, rows, *how) for rows in parts), strict=True)
     whole = Quadratic(*map(np.array, zip(*(vars(one).values() for one in each), strict=True)))
     own, sums = {}, {"loss": np.array(losses)}
     if given["summed"]:
