@@ -27,9 +27,7 @@ def ranges(table: Table, names: list[str], least: int) -> dict[str, tuple[int, i
             continue
         values, words = table.parsed(name)
         values = values[~np.isnan(values)]
-        if words.any() or not all(
-            np.isin(x, range(_HIGHEST + 1)).all() for x in (values[:9], values)
-        ):
+        if words.any() or ((values < 0) | (values > _HIGHEST) | (values != values.round())).any():
             continue
         codes = np.flatnonzero(np.bincount(values.astype(int)) >= least).tolist()
         if len(codes) > 1:

@@ -138,10 +138,10 @@ def _blank(cells: Array, marks: list[str]) -> Array:
     if cells.dtype != TEXT:
         return cells
     cells = np.strings.strip(cells)
-    short = np.strings.str_len(cells) <= max(map(len, [*NOTHING, *marks]))
-    cells[np.flatnonzero(short)[per_value(cells[short], {*NOTHING, *marks}.__contains__, bool)]] = (
-        ""
-    )
+    blanks = {*NOTHING, *marks}
+    short = np.strings.str_len(cells) <= max(map(len, blanks))
+    short[short] = per_value(cells[short], blanks.__contains__, bool)
+    cells[short] = ""
     return cells
 
 
@@ -203,7 +203,7 @@ def _both_ways(cells: Array, notation: Notation) -> _Column:
 def _finish(cells: Array, marks: list[str], label: bool) -> Array:
     """Apply the marks that are numbers, so that 0 finds 0.0, and keep mere numbers as numbers."""
     values, words = parse_numbers(cells) if cells.dtype == TEXT else (cells, np.isinf(cells))
-    marked = np.isin(values, parse_numbers(np.array(marks, TEXT))[0])
+    marked = np.isin(values, parse_numbers(np.array(marks, TEXT))[0]) if marks else np.False_
     if cells.dtype != TEXT or not (label or words.any() or packed(cells, values) is cells):
         return np.where(marked, np.nan, values) if marked.any() else values
-    return np.where(marked, "", cells)
+    return np.where(marked, "", cells) if marked.any() else cells

@@ -74,7 +74,8 @@ def _numbers(cells: Any, ways: frozenset[int]) -> Array | None:
     zeros = pc.and_not(pc.starts_with(cells, "0"), pc.starts_with(cells, "0" + ".,"[1 in ways]))
     if set(cells.filter(zeros).unique().to_pylist()) - {"0"}:  # codes, such as 007 or 038.9
         return None
-    cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+    if pc.any(missing := pc.is_in(cells, _MISSING)).as_py():
+        cells = pc.if_else(missing, None, cells)
     if ways != {0} and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
     with suppress(pa.ArrowInvalid):

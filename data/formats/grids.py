@@ -163,7 +163,10 @@ def _name(cell: str) -> str:
 
 def _reach(cells: list[str]) -> int:
     """Count the cells up to the last that is not empty."""
-    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+    reach = len(cells)
+    while reach and not cells[reach - 1].strip():
+        reach -= 1
+    return reach
 
 
 def _fits(cells: list[str], width: int) -> bool:

@@ -40,7 +40,7 @@ _FEW_LEVELS, _FEW_ROWS = 20, 20
 #: Ids are mostly at one site alone.
 _SHARED = 0.1
 #: The rows, neighbours and columns that are compared. Budgets.
-_PROBES, _NEIGHBOURS, _COLUMNS = 100, 2000, 16
+_PROBES, NEIGHBOURS, _COLUMNS = 100, 2000, 16
 #: A twin lies this much nearer than a row's nearest does by chance, and is apart by at least so
 #: many standard deviations in each column.
 _NEARER, _APART = 0.25, 1e-3
@@ -101,7 +101,7 @@ def has_twins(numbers: Array) -> bool | None:
     Chance is measured with each column shuffled. The distance is the geometric mean over the
     columns, so that a person's constant ones show beside those that change between visits.
     """
-    rng, numbers = stream(0, "twins"), numbers[:_NEIGHBOURS, : 4 * _COLUMNS]
+    rng, numbers = stream(0, "twins"), numbers[:NEIGHBOURS, : 4 * _COLUMNS]
     columns = [x for x in numbers.T if len(np.unique(x[~np.isnan(x)])) > _FEW_LEVELS / 2]
     if len(columns) < 3 or len(numbers) < 2 * _FEW_ROWS:
         return None

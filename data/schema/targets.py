@@ -188,7 +188,7 @@ def _summarise(
     for at, (summary, rows) in enumerate(zip(summaries, stack.slices, strict=True)):
         if not has_classes[at]:
             summary.moments, summary.fitted = moments[at], fitted[at]
-        if has_classes[at] or (is_whole[at] and len(set(values[rows][known[rows]])) <= most):
+        if has_classes[at] or (is_whole[at] and len(np.unique(values[rows][known[rows]])) <= most):
             # Ten times as many as a run may have, so what is cut off decides nothing.
             counts = Counter(cells[rows][labelled[rows]].tolist())
             summary.counts = commonest(counts.items(), MOST_LEVELS)

@@ -141,7 +141,9 @@ class RowWise(Family):
         self, x: Array, outputs: Array, response: Array, weights: Array, factors: Array | int = 1
     ) -> Array:
         """Return the Hessian for one output. A loss of several outputs overrides this."""
-        return np.asarray(x.mT @ (self.diagonal(outputs, response, weights * factors) * x))
+        weighted = self.diagonal(outputs, response, weights * factors) * x
+        # For a small result `@` holds Python's lock, however many rows there are.
+        return np.asarray(np.dot(x.T, weighted) if weighted.ndim == 2 else x.mT @ weighted)
 
     def _blocks(self, outputs: Array, response: Array, weights: Array) -> Array:
         return np.asarray(self.curvature(outputs) * weights[..., None, None])

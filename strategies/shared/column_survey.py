@@ -15,7 +15,7 @@ from data.schema.columns import Date
 from data.schema.embeddings import Embedding
 from data.schema.events import amounts, follow_up
 from data.schema.features import Kind, summarise_column
-from data.schema.ids import has_twins
+from data.schema.ids import NEIGHBOURS, has_twins
 from data.schema.people import head_count
 from data.schema.splits import Use
 from data.schema.summaries import TextSummary, ValueCounts
@@ -165,7 +165,7 @@ def _add_people(
 def _twins(table: Table, kinds: Json) -> bool | None:
     numbers = [table.numbers(name) for name, kind in kinds.items() if kind == "number"]
     numbers += [table[name] for name, kind in kinds.items() if kind == "vector"]
-    return has_twins(np.column_stack(numbers)) if numbers else None
+    return has_twins(np.column_stack([x[:NEIGHBOURS] for x in numbers])) if numbers else None
 
 
 @declare(

@@ -9,6 +9,7 @@ from models.linear.newton import Inverse, minimise
 from strategies.effects.maths import pooled
 from strategies.linear.quadratics import Quadratic
 
+_BLOCK = 2048
 #: A singular value below this share of the largest is rounding error.
 _ROUNDING = 1e-11
 #: With this floor on the objective, a separated contrast's variance grows about 1e9-fold before the
@@ -23,9 +24,12 @@ def own_estimates(model: Linear, rows: Rows, contrasts: Array, robust: bool) -> 
     # The fit runs on orthonormal inputs, so that nearly collinear ones lose no digits.
     x = dense(with_intercept(rows.x))
     scales = np.where((norms := lengths(x.T)) > 0, norms, 1)
-    left, sizes, axes = np.linalg.svd(x / scales, full_matrices=False)
+    # The blocks' triangular factors have the rows' singular values, and fit the processor's cache.
+    factors = [np.linalg.qr(x[at : at + _BLOCK] / scales, "r") for at in range(0, len(x), _BLOCK)]
+    _, sizes, axes = np.linalg.svd(np.vstack(factors), full_matrices=False)
     kept = sizes > _ROUNDING * sizes[0]
-    z, family, wanted = left[:, kept], model.family, contrasts[:, model.places] / scales
+    z = x @ (axes[kept] / scales / sizes[kept, None]).T
+    family, wanted = model.family, contrasts[:, model.places] / scales
     inside = wanted @ axes[kept].T
     outside = np.linalg.norm(wanted - inside @ axes[kept], axis=(1, 2))
     unknown = outside > 1e-6 * np.linalg.norm(wanted, axis=(1, 2))

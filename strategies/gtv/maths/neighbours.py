@@ -42,13 +42,15 @@ def nearest(points: Array, queries: Array, count: int) -> Nearest:
 
 def closest(squared: Callable[[Array], Array], queries: int, points: int, count: int) -> Nearest:
     """Find each query's nearest points, given a function from queries to squared distances."""
-    sites, distances, count = [], [], min(count, points)
+    shape = queries, min(count, points)
+    sites, distances = np.empty(shape, np.intp), np.empty(shape)
     for block in np.array_split(np.arange(queries), -(-queries * points // _BLOCK)):
-        every = squared(block)
-        rows, few = np.arange(len(block))[:, None], np.argpartition(every, count - 1)[:, :count]
-        sites.append(few[rows, every[rows, few].argsort()])
-        distances.append(every[rows, sites[-1]])
-    return Nearest(np.concatenate(sites), np.sqrt(np.maximum(np.concatenate(distances), 0)))
+        every, rows = np.fmin(squared(block), np.finfo(np.float64).max), np.arange(len(block))
+        # For a few neighbours, this is ten times as fast as `argpartition`.
+        for rank in range(shape[1]):
+            sites[block, rank] = found = every.argmin(axis=1)
+            distances[block, rank], every[rows, found] = every[rows, found], np.inf
+    return Nearest(sites, np.sqrt(np.maximum(distances, 0)))
 
 
 def others(found: Nearest) -> Nearest:
