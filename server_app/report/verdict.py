@@ -184,7 +184,8 @@ def _description(result: Result) -> Iterator[str]:
     elif result.task == "clustering" and result.details.clusters is not None:
         yield f"{lead} put the rows of {sites} into {result.details.clusters} clusters."
     else:
-        yield f"{lead} fitted models for {sites}."
+        fitted = sum(not site.held_out for site in result.sites.values())
+        yield f"{lead} fitted models for {count(fitted, 'site')}."
     if scores := [
         f"{display_name(key)} {format_number(score)}"
         for key in ("rmse", "r2", "d2", "accuracy", "auc", "concordance")

@@ -22,6 +22,7 @@ QUICK = {"rounds": 2, "train.lr": 0.1}
 NETWORK = QUICK | {"model.hidden": 2}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [
@@ -65,6 +66,7 @@ def test_the_scores_are_those_of_predict_on_all_rows_and_the_adapted_ones_stand_
     assert site["test"] == saved.result["test_held_out"]
     assert site["test"]["auc"] == pytest.approx(row["auc"])
     assert site["adapted"]["rows"] == {"train": 48, "test": 12}
+    assert "mixed fitted models for 3 sites." in saved.report().read_text("utf-8")
     assert row["adapted_brier"] == saved.result["test_adapted"]["brier"] != row["brier"]
     assert pd.read_csv(saved.path / "tables/external.csv")["slope"][0] == pytest.approx(
         row["slope"]
