@@ -73,7 +73,10 @@ def _parts(call: Call, sites: Sequence[Site], some: slice = slice(None)) -> Iter
             each[number] = _parts(lane, views, some)
         return joined(each, len(sites))
     step, common = request.step, {**request.shared, **request.options, "round": round}
-    own = {k: x.of(some) if isinstance(x, Pick) else x[some] for k, x in request.each.items()}
+    own = {
+        k: Pick(x.options, x.index[some]) if isinstance(x, Pick) else x[some]
+        for k, x in request.each.items()
+    }
     parts = minimum.guarded(step, sites[0].least).function(job, sites, common, own)
     if step is summarise and request.sums:
         return (as_sums(part.note, request, job.settings.seed) for part in parts)

@@ -110,10 +110,6 @@ class Pick:
     def __getitem__(self, site: int) -> Array:
         return np.asarray(self.options[self.index[site]])
 
-    def of(self, sites: slice) -> "Pick":
-        """Return the pick of only these sites."""
-        return Pick(self.options, self.index[sites])
-
 
 @dataclass(frozen=True)
 class Part:
