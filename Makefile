@@ -9,7 +9,7 @@ run: .venv
 	$(BIN)/fedkin run configs/demo.toml --runtime simulation
 
 test: lint
-	$(PYTEST) --numprocesses auto -m 'not slow'
+	$(PYTEST) --numprocesses auto -m 'not (slow or long)'
 
 test-lowest: .venv/lowest/installed
 	PYTHONPATH=$(CURDIR)/.venv/lowest $(PYTEST) --numprocesses auto -m 'not slow'
@@ -17,7 +17,7 @@ test-lowest: .venv/lowest/installed
 # The tests that start Ray form a group, as do those of a deployment, and so run one at a time.
 # A deployment spends much of its time waiting, so three workers suit even two cores.
 test-system: .venv
-	$(PYTEST) --numprocesses 3 -m slow
+	$(PYTEST) --numprocesses 3 -m 'slow or long'
 	@if docker info >/dev/null 2>&1; then $(MAKE) test-compose; \
 	else echo "Docker is not running, so the run through compose is left out."; fi
 

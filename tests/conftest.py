@@ -22,9 +22,13 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    seen = set()
     for item in items:
         if item.path.parent.name == "system":
             item.add_marker("slow")
+        if item.get_closest_marker("grid") and item.function in seen:
+            item.add_marker("long")
+        seen.add(item.function)
 
 
 def pytest_collection_finish():

@@ -47,6 +47,7 @@ def table_of(**columns):
     return Table("rows", cells, np.arange(len(next(iter(cells.values())))))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("strategy", "labels"), [("pooled", (0, 1)), ("mixed", ("well", "ill")), ("fedavg", (0, 1))]
 )
@@ -83,6 +84,7 @@ def test_a_run_that_became_secure_is_found_complete_when_it_is_resumed(run):
     assert stored(run(settings)) == stored(fedkin.run(settings, {"resume": True}, quiet=True))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("strategy", "family", "more"),
     [
@@ -110,6 +112,7 @@ def test_the_trials_odds_ratio_stays(run, real_data):
     assert np.exp(limited.filter(like="hypertension", axis=0)["estimate"]).item() > 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["pooled", pytest.param("auto", marks=pytest.mark.slow)])
 def test_real_clinics_keep_their_rate(run, real_data, strategy):
     rows = pd.read_csv(path := real_data / "tables/covid.csv")
@@ -121,6 +124,7 @@ def test_real_clinics_keep_their_rate(run, real_data, strategy):
     assert risks.mean() == pytest.approx((rows["result"] == "positive").mean(), rel=0.1)
 
 
+@pytest.mark.long
 def test_compare_on_sums_agrees_with_compare_on_each_sites_summaries(run):
     levels = np.random.default_rng(1).normal(size=12)
     frame = regressions([[1, 2, -1, 1, 0.5, x] for x in levels], rows=16, noise=1)

@@ -338,6 +338,7 @@ def test_the_mmd_test_adds_six_numbers_to_a_kernel_mean_and_so_needs_no_summarie
     assert sent["mmd-test"] - sent["mmd"] == 2 * 6 * 8
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("recorded")
 def test_nothing_is_sent_that_the_page_does_not_list(recorded):
     listed = listed_fields()
@@ -345,12 +346,14 @@ def test_nothing_is_sent_that_the_page_does_not_list(recorded):
     assert {step: fields for step, fields in unlisted.items() if fields} == {}
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("recorded")
 def test_nothing_is_listed_that_is_never_sent(recorded):
     unsent = {step: fields - recorded[0][step] for step, fields in listed_fields().items()}
     assert {step: fields for step, fields in unsent.items() if fields} == {}
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("recorded")
 def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     listed, steps = listed_steps(), listed_fields().keys()
@@ -466,6 +469,7 @@ def test_a_run_fails_if_all_sites_decline(run, rows):
         run(AT_NODES, grid=nodes({"a": ward(0, rows), "b": ward(1, rows)}))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "local", "fmtc"])
 def test_rare_values_are_in_no_reply(run, strategy):
     frame = ward(0)
@@ -480,6 +484,7 @@ def test_rare_values_are_in_no_reply(run, strategy):
         assert any("rarer than the minimum" in warning for warning in warnings) == (not shown)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["local", "fedavg", "fmtc"])
 @pytest.mark.parametrize("column", ["kind", "note"])
 def test_weights_do_not_show_which_rows_hold_a_rare_value(run, strategy, column):
@@ -503,6 +508,7 @@ def test_weights_do_not_show_which_rows_hold_a_rare_value(run, strategy, column)
     assert not np.allclose(weights([0, 1], 1), weights([6, 7], 1))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "fmtc"])
 def test_with_no_rare_values_the_minimum_changes_nothing(run, strategy):
     grid = nodes({site: ward(at, rows=600) for at, site in enumerate("abc")})

@@ -187,6 +187,7 @@ def test_each_text_is_encoded_once_and_another_model_has_its_own_cache(run, text
     assert len(computed) == 91
 
 
+@pytest.mark.long
 def test_another_process_runs_from_the_cache_without_importing_the_libraries(run, texts):
     settings = {key: str(value) for key, value in texts.items()}
     script = f"""import sys, fedkin

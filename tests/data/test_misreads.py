@@ -73,6 +73,7 @@ def wide(text):
     return "".join(chr(ord(x) + 0xFEE0) for x in text)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("column", "west", "remedy"),
     [
@@ -148,6 +149,7 @@ def with_commas(frame):
     return frame.replace({"crp": {2.5: "<5,0"}}).to_csv(index=False, sep=";")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "west",
     [
@@ -222,6 +224,7 @@ def test_a_missing_outcome_beside_a_yes_and_a_no_is_no_class(run, mark):
     assert_same(run(saved), run(folder("tidy", lambda x: marked(x, "y", None))))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("positive", ["", "ja", "1"])
 @pytest.mark.parametrize("west", [{}, {"nein": 0, "ja": 1}])
 def test_a_yes_is_the_event_in_any_language(run, west, positive):
@@ -346,6 +349,7 @@ def r_table(separator):
     return write
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "west",
     [
@@ -450,6 +454,7 @@ def at_nodes(path, **west):
     return EmbeddedGrid([*nodes[:2], nodes[2] | west])
 
 
+@pytest.mark.long
 def test_an_owner_corrects_their_file_and_a_run_does_not_do_it_twice(run):
     def west(frame):
         return frame.assign(temp=frame.temp * 10).fillna({"weight": -99}).replace({"male": "m"})

@@ -124,6 +124,7 @@ def test_predictions_and_newcomers_need_no_column_of_people(run):
     assert saved.predict({"x0": [1.0]}, "new") == pytest.approx([3], abs=0.1)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ["radon", "chemistry", "stays", "weather", "melanoma"])
 def test_real_tables_of_one_row_each_raise_no_alarm(run, real_data, name):
     site, target = pd.read_csv(path := real_data / f"tables/{name}.csv", nrows=0).columns[:2]

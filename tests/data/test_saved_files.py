@@ -101,6 +101,7 @@ WAYS = {
 }
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("way", WAYS)
 def test_each_way_gives_the_clean_files_models_and_predictions(way, run):
     first, second, name = patients(0), patients(1), "b." + way.partition(".")[2]

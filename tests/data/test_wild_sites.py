@@ -41,6 +41,7 @@ def with_wild_pixel(x):
     return x
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["ifca", "gtv", "fmtc"])
 def test_pixels_up_to_255_or_one_wild_pixel_cost_the_others_nothing(strategy):
     clean = fitted(digits(), strategy=strategy)
@@ -69,6 +70,7 @@ def table():
     return regressions([[1, 2, 3], [-3, 2, 1]] * 6, rows=40, noise=0.3)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["ifca", "gtv"])
 @pytest.mark.parametrize("column", ["x0", "y"])
 def test_a_wild_cell_in_any_fitted_row_is_clipped(table, strategy, column):

@@ -105,6 +105,7 @@ def test_the_tutorial_prints_what_it_shows(real_data, cli):
     assert Path("predictions.csv").read_text("utf-8-sig").count("positive,") == 3
 
 
+@pytest.mark.long
 def test_the_study_prints_what_it_shows(real_data, cli):
     Path("periodontal.csv").symlink_to(real_data.absolute() / "tables/periodontal.csv")
     printed = "".join(carry_out(words, cli) for words in commands("test_docs", STUDY))

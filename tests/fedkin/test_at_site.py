@@ -70,6 +70,7 @@ def pin_all(cli):
     return {site: text.rpartition(": ")[2].strip() for site, text in said.items()}
 
 
+@pytest.mark.long
 def test_only_the_owners_command_makes_the_signing_key_and_only_once(cli, run):
     assert "not made yet (`fedkin deploy key`); 0 peers pinned" in check(cli)
     assert len(run(SECURE, grid=nodes()).sites) == 3

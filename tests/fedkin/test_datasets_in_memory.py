@@ -85,6 +85,7 @@ def of_arrays(tmp_path_factory):
     return saved
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", IMAGES)
 def test_images_give_the_models_that_their_arrays_give(of_arrays, kind):
     saved = fit([IMAGES[kind](rows) for rows in HALVES], CNN)

@@ -102,6 +102,7 @@ def test_the_score_is_the_prediction(run, frame, settings, words):
     np.testing.assert_allclose(scores["score"], saved.predict(frame, "b"), atol=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*lie")
 def test_a_blend_has_ramps_and_limits_extreme_values(run, frame):
     frame["y"] += (frame["age"].fillna(90) - 60) ** 2 / 20

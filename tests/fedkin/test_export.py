@@ -20,6 +20,7 @@ def rows():
     return frame
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("settings", [{"strategy": "mixed"}, {"model.name": "trees"}])
 def test_rare_levels_words_and_classes_go_only_to_their_site(run, rows, settings):
     saved = run(

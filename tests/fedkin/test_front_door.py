@@ -46,6 +46,7 @@ def test_run_then_predict_from_a_moved_folder(frame):
     assert [float(row[3]) for row in rows] == pytest.approx([298, 103], abs=0.5)
 
 
+@pytest.mark.long
 def test_a_failure_is_one_line_and_is_recorded(frame):
     ran = command(BIN / "fedkin", "run", *OWN, "train.lr=50", "out=out")
     result = json.loads(Path("out/result.json").read_text())

@@ -137,6 +137,7 @@ def test_leafs_images_have_classes_and_a_user_joins_with_its_own_rows(run):
         saved.join("new.json", "e")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["ifca", "gtv", "fedavg", "finetune", "oneshot", "sattler"])
 def test_a_held_out_site_adapts_as_it_would_by_joining(run, strategy):
     frame = regressions(TRUTH[[0, 1] * 4], rows=40)
@@ -177,6 +178,7 @@ def test_clustering_cannot_hold_sites_out(run, settings):
         run(settings, {"data.test-sites": 0.2}, strategy="fmtc")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "way",
     [

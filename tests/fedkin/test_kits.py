@@ -225,6 +225,7 @@ def test_a_certificate_near_its_end_and_a_blocked_output_folder_are_findings(
     assert "FAILED output folder" in said
 
 
+@pytest.mark.long
 def test_a_node_waits_for_a_key_that_is_about_to_be_registered(kits, monkeypatch):
     answers = [httpx.Response(200, json={"site": "basel"}), httpx.Response(404)]
     for name in "reach", "guards", "clock":

@@ -86,6 +86,7 @@ def given(bundle, name="task"):
     return process
 
 
+@pytest.mark.long
 def test_a_process_stays_until_it_fails_or_dies(kit):
     def script():
         first = yield from given("a")
@@ -104,6 +105,7 @@ def test_a_process_stays_until_it_fails_or_dies(kit):
     assert not any(map(psutil.pid_exists, processes))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cause", ["the run no longer waits", "its worker ended with code -9"])
 def test_a_long_task_has_a_heartbeat_until_it_is_dropped_or_its_worker_dies(
     kit, monkeypatch, cause
@@ -202,6 +204,7 @@ def test_an_idle_process_ends_and_the_next_task_gets_another(monkeypatch):
     assert not idle.take("a", task)
 
 
+@pytest.mark.long
 def test_another_bundle_or_a_withdrawn_approval_gets_another_process(kit):
     def script():
         for bundle in "aab":

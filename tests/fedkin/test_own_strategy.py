@@ -36,10 +36,12 @@ def test_the_example_resists_a_wild_site_and_can_be_a_baseline(run):
     assert fedkin.load(saved.path).predict({"x0": [1]}) == pytest.approx([6], abs=0.05)
 
 
+@pytest.mark.long
 def test_the_example_passes_the_checks(cli):
     assert cli("check", edited()) == (0, "")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("old", "new", "check"),
     [
@@ -60,6 +62,7 @@ def test_a_check_catches_its_fault(tmp_path, old, new, check):
     assert list(check(Case(tmp_path, {"strategy": edited(old, new), "task": "regression"})))
 
 
+@pytest.mark.long
 def test_an_error_in_a_check_is_reported_under_its_name():
     faulty = edited("models = ", "models = replies.own['weights'][5] + 0 * ")
     with pytest.raises(fedkin.FedkinError, match="a site may miss rounds: Index"):

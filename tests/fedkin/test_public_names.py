@@ -140,6 +140,7 @@ def test_the_settings():
     assert set(settings()) == listed("setting")
 
 
+@pytest.mark.long
 def test_the_fields_of_a_result(run):
     assert result_fields(run) == listed("result")
 

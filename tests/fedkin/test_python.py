@@ -102,6 +102,7 @@ def test_predictions_for_excel(run, cli):
     assert "already exists" in cli(*words)[0]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [

@@ -29,6 +29,7 @@ def test_commas_ranges_arrays_and_repeats_vary_a_setting():
     assert varied == {"rounds": [1, 2], "seed": [0, 1, 2, "7"], "data.features": ["a,b", "a"]}
 
 
+@pytest.mark.long
 def test_each_row_is_the_run_of_its_settings_and_a_sweep_can_grow(settings, run):
     vary = {"model.ridge": [0.01, 1], "seed": range(2)}
     fedkin.sweep(settings, vary=vary, strategy="fedavg", out="out", quiet=True)

@@ -187,6 +187,7 @@ def exact_fit(task, frame):
     return {}, linear_model.LinearRegression().fit(x, frame["y"], weights).coef_
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [

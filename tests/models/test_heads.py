@@ -70,6 +70,7 @@ def differing(saved):
     return {name for name in first if not np.array_equal(first[name], second[name])}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["ifca", "fedrep"])
 @pytest.mark.parametrize(("head", "own"), [(1, OUT), ("body.0", "body.0.weight body.0.bias")])
 def test_either_order_of_declaration_gives_the_same_models(run, settings, strategy, head, own):

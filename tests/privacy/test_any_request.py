@@ -117,6 +117,7 @@ def exact_delta(epsilon, deviations):
     return below[0] - np.exp(epsilon) * below[1]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("budget", "delta", "asked"),
     [
@@ -168,6 +169,7 @@ def share_a_mask(first, second):
     return False
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "asked",
     [

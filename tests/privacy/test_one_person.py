@@ -206,6 +206,7 @@ def settings_for(name):
     return (with_vectors(rows) if "v" in cells else rows), RUN | more
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("own", [True, False], ids=["own file", "folder"])
 def test_a_further_person_in_a_file(run, name, own):

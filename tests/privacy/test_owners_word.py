@@ -27,6 +27,7 @@ def noiseless(monkeypatch):
     monkeypatch.setattr(releasing, "noised", lambda sums, size: sums)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("limit", ["secure run", "secure owner", "budget"])
 @pytest.mark.parametrize(
     ("setting", "site", "line"),
@@ -52,6 +53,7 @@ def test_the_refusal_gives_the_owners_line(run, limit, setting, site, line):
     assert len(run(AT_NODES, asked, grid=EmbeddedGrid(nodes)).sites) == 4
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("limits", [{"sums": "secure"}, {"epsilon": 9}, {"summaries": True}])
 def test_the_owners_settings_give_the_model_of_a_tidy_file(run, limits):
     tidy = wards().round({"x": 3}).drop(columns="ill")

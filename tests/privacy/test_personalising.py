@@ -48,6 +48,7 @@ def test_a_site_that_differs_keeps_its_own_model(run):
     assert "whose own model is kept." in own.summary()
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["mixed", "ifca", "gtv", "local"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_it_follows_any_run_of_a_linear_model(run, family, strategy):

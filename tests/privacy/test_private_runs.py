@@ -84,6 +84,7 @@ def test_no_contribution_is_longer_than_a_unit(values):
 ODD = ["Jane Roe", "", "1,5", "1.234", "-1e300", "inf", "NA", "01/02/2024", "007", "Total", "yes"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [
@@ -159,6 +160,7 @@ def test_with_little_noise_classes_get_the_linear_discriminant(run, seeded, targ
     np.testing.assert_allclose(saved.probabilities(frame), exact.predict_proba(x), atol=0.02)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["mlp", f"{ROOT}/tests/networks.py:linear"])
 def test_dp_sgd_learns_digits(seeded, model):
     images, labels = (digits := load_digits()).images, digits.target
@@ -263,6 +265,7 @@ def test_a_resumed_run_spends_nothing_twice(run):
     assert len(run(settings, resume=True, grid=EmbeddedGrid(nodes)).sites) == 4
 
 
+@pytest.mark.long
 def test_the_ledger_is_on_disk_before_a_reply_leaves(run):
     nodes, settings = configs(wards(sites=1), epsilon=4), private() | AT_NODES
     script = f"""
@@ -410,6 +413,7 @@ def test_an_owner_decides_on_how_many_sites_the_noise_may_rely(run):
     np.testing.assert_array_equal(weights_of(first), weights_of(again))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", audit.FAULTS)
 def test_the_audit_finds_a_broken_mechanism_and_no_other(seeded, monkeypatch, fault):
     monkeypatch.setattr(audit, "noised", releasing.noised)

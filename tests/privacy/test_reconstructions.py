@@ -78,6 +78,7 @@ def with_one_event():
     return frame.astype({"y": int}), frame.filter(regex="^x").to_numpy()[-1:]
 
 
+@pytest.mark.grid
 @OFF_AND_ON
 @pytest.mark.parametrize("strategy", ["pooled", "mixed", "auto"])
 def test_the_gradient_of_a_single_event(read, limits, strategy):
@@ -106,6 +107,7 @@ def test_a_class_of_one_row(read, limits):
     assert found(patient, guesses) == ("s03" in saved.sites) == bool(limits)
 
 
+@pytest.mark.grid
 @OFF_AND_ON
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
 def test_a_site_with_fewer_rows_than_inputs(read, limits, strategy):
@@ -123,6 +125,7 @@ def test_a_site_with_fewer_rows_than_inputs(read, limits, strategy):
     assert "d" in saved.sites
 
 
+@pytest.mark.grid
 @OFF_AND_ON
 def test_a_fold_of_one_row(read, limits):
     frame = regressions([[1, -1, 0]] * 4, rows=[100, 100, 100, 6])
@@ -132,6 +135,7 @@ def test_a_fold_of_one_row(read, limits):
     assert "s03" in saved.sites
 
 
+@pytest.mark.grid
 @OFF_AND_ON
 @pytest.mark.parametrize("strategy", ["pooled", "gtv"])
 def test_a_test_set_of_one_row(read, limits, strategy):

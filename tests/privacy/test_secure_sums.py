@@ -66,6 +66,7 @@ def assert_alike(secure, plain, close=1e-6):
         assert secure.result[means] == pytest.approx(plain.result[means], abs=close)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [
@@ -97,6 +98,7 @@ def test_results_are_the_plain_ones(run, settings):
     assert not any(site["test"] or site["rows"] for site in secure.result["sites"].values())
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("family", FAMILIES)
 def test_pooled_effects_are_the_plain_ones(run, family):
     settings = as_file(study(family, 4, True, False, 0).rows) | FAMILIES[family]
@@ -116,6 +118,7 @@ def test_images_and_vectors_are_surveyed_too(run):
     assert_alike(run(settings, SECURE, grid=EmbeddedGrid(3)), run(settings))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("family", FAMILIES)
 def test_mixed_finds_the_plain_common_weights_and_spread(run, family):
     settings = as_file(study(family, 12, False, True, 0).rows.drop(columns="person"))
@@ -127,6 +130,7 @@ def test_mixed_finds_the_plain_common_weights_and_spread(run, family):
     assert next(spreads) == pytest.approx(next(spreads), abs=0.06)
 
 
+@pytest.mark.long
 def test_trees_grow_on_summed_histograms(run):
     frame = wards(rows=300).assign(y=lambda x: x["y"] + 6 * (x["x"].abs() < 0.5))
     settings = as_file(frame) | {"strategy": "pooled", "model.name": "trees", "data.ignore": "ill"}
@@ -136,6 +140,7 @@ def test_trees_grow_on_summed_histograms(run):
     assert secure.result["test"]["rmse"] < 1.6
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["pooled", "mixed", "fedavg"])
 def test_nothing_leaves_but_masked_bytes(run, strategy):
     run(AT_NODES, SECURE, strategy=strategy, grid=(grid := Tap(configs(wards()))))

@@ -96,6 +96,7 @@ def test_each_released_strategy_has_a_saved_run():
     assert {*released.split()} <= {path.name for path in SAVED}
 
 
+@pytest.mark.grid
 def test_a_saved_run_predicts_reports_and_exports(saved):
     run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
     assert predicts_as_it_did(run, saved)
@@ -123,6 +124,7 @@ def test_a_saved_run_keeps_all_that_its_result_holds(saved):
             assert [*run.effects["term"]] == [row["term"] for row in effects["table"]]
 
 
+@pytest.mark.grid
 def test_a_site_can_join_a_saved_run(saved):
     run, rows = fedkin.load(saved), pd.read_csv(saved.with_name("rows.csv"))
     north = rows[rows["site"] == "north"].drop(columns="site")
@@ -135,6 +137,7 @@ def test_a_site_can_join_a_saved_run(saved):
         assert run.join(north, "twin") == run.groups["north"]
 
 
+@pytest.mark.grid
 def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(saved, new_setting):
     before, stored = fedkin.load(saved).result, stored_exchanges(saved)
     kept = FITTED_AGAIN.get((before["versions"]["fedkin"], saved.name), stored)
@@ -175,6 +178,7 @@ def sharing_nothing(weights, choices, shared=0, copies=Models.copies):
     return copies(weights, choices)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("name", "value", "kept", "phase"),
     [

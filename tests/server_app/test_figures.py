@@ -141,6 +141,7 @@ def test_a_new_figure_takes_one_function_and_one_line(with_sites, monkeypatch):
     assert saved.write_figures()[-1].name.endswith("-sizes.svg")
 
 
+@pytest.mark.long
 def test_only_drawing_loads_matplotlib_and_jinja_and_nothing_loads_pyplot():
     as_file(regressions([[1, 2]] * 2))
     script = """

@@ -92,6 +92,7 @@ def test_a_spline_is_patsys_at_the_knots_that_the_sites_agree_on(run, rows):
     assert "spline cr(crp)" in saved.figures()
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv", "local", "mixed", "auto"])
 def test_every_strategy_learns_a_formulas_terms_and_predicts_from_raw_rows(run, rows, strategy):
     rows["y"] = rows["treated"] * np.log(rows["crp"]) + np.sin(rows["dose"] / 40)

@@ -69,6 +69,7 @@ def test_users_text_stays_text_in_a_study_and_in_its_tables(browser):
     assert ",'=cmd()," in (saved.path / "tables/table1.csv").read_text("utf-8-sig")
 
 
+@pytest.mark.long
 def test_users_text_stays_text_and_the_page_needs_nothing_else(browser):
     frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
     frame = frame.assign(y=np.where(frame["y"] > 0, NASTY, "no"), **{f"{NASTY}!": 1})
@@ -151,6 +152,7 @@ def test_a_run_may_leave_its_report_for_later_and_a_join_then_keeps_it_up_to_dat
     assert "basel (joined)" in path.read_text()
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_effects_come_with_their_forest_plots(browser, run, family):
     rows = study(family, 9, False, True, 0).rows.replace({"site": {0: NASTY}})

@@ -60,6 +60,7 @@ def test_a_baseline_scores_as_it_would_alone(frame, run):
         assert beside[name]["sites"] == run(as_file(frame), strategy=name).result["sites"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["local", "gtv", "fedavg", "finetune", "ifca"])
 def test_a_rare_risk_is_predicted_at_its_rate(run, strategy):
     frame = regressions([[1.5, -7]] * 4, rows=10_000, noise=0)

@@ -154,6 +154,7 @@ def test_flowers_own_loop_can_drive_a_method(case, monkeypatch):
     assert outcome(case.run()) == outcome(ours)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", [m.name for m in METHODS if "regression" in m.tasks])
 def test_sites_with_one_row_or_no_labels_take_part(name, run):
     frame = regressions([[1, 2]] * 4, rows=[30, 30, 1, 5])

@@ -62,6 +62,7 @@ def two_groups():
     return as_file(regressions([[1, 2, 3], [-3, 2, 1]] * 4, rows=40))
 
 
+@pytest.mark.long
 def test_fedavg_as_a_plug_in_gets_the_tuning_and_the_score_of_ours(run):
     settings = DIGITS | {"rounds": 8, "model.name": "linear"}
     result = run(settings, strategy="fedavg", baselines=[register(Mine), register(Untuned)]).result
@@ -74,6 +75,7 @@ def test_fedavg_as_a_plug_in_gets_the_tuning_and_the_score_of_ours(run):
     assert [fit["own_exchanges"] for fit in (result, mine, untuned)] == [9, 14, 9]
 
 
+@pytest.mark.long
 def test_a_plug_ins_own_steps_get_the_learning_rate_in_force(run):
     settings = DIGITS | {"rounds": 5, "model.name": "linear", "train.decay": 0.8}
     by_hand, trained = (run(settings, strategy=register(Mine), options=x) for x in ("own=1", ""))
@@ -114,6 +116,7 @@ def test_ifcas_search_respects_participation_and_still_finds_the_groups(run, mod
     assert done.result["adjusted_rand"] == 1
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("strategy", "more"),
     [
@@ -138,6 +141,7 @@ def test_a_curves_point_is_the_score_of_a_run_that_stops_there(run, strategy, mo
     assert {"curves by rounds", "curves by bytes"} <= scored.figures().keys()
 
 
+@pytest.mark.long
 def test_fmtc_and_the_fits_of_compare_have_curves(run, two_groups):
     done = run(two_groups, strategy="auto", baselines="local,ifca", curves=True)
     assert history(done, "ifca")["test_rmse"].count() >= 1

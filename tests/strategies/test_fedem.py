@@ -73,6 +73,7 @@ def test_a_prediction_is_the_weighted_mean_of_the_components(run, task, mean):
     np.testing.assert_allclose(scale, scale[0] if task == "count" else 1)
 
 
+@pytest.mark.long
 def test_it_beats_one_model_hard_groups_and_going_alone_on_mixed_sites(run):
     frame, _ = mixed_sites("classification", sites=40, rows=100)
     given = as_file(frame) | {"fedem.components": 2, "data.test": 0.75, "data.validation": 0.05}

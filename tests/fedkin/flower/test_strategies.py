@@ -201,6 +201,7 @@ def test_a_round_without_replies_changes_nothing(kind):
     assert 3 not in result.train_metrics_clientapp
 
 
+@pytest.mark.grid
 @BOTH
 @pytest.mark.parametrize(
     ("w", "why"),

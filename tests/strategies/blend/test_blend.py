@@ -107,6 +107,7 @@ def test_a_sites_deviation_is_a_ridge_fit_of_its_residuals(rows):
     assert deviations(model, weights, Rows(x, y), [6])[0] == pytest.approx(expected)
 
 
+@pytest.mark.long
 def test_auto_blends_a_smooth_price_and_a_run_offers_all_for_it(run):
     frame, new = prices(seed=2), prices(200, seed=1).drop(columns="site")
     saved = run(as_file(frame), strategy="auto")
@@ -142,6 +143,7 @@ def test_sites_with_opposite_patterns_get_their_own_weights(run):
     assert np.corrcoef(saved.predict(twin, "twin"), twin["y"])[0, 1] > 0.9
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("task", ["classes", "count", "survival"])
 def test_other_tasks_find_what_only_a_missing_value_tells(run, task):
     rng, frame = np.random.default_rng(0), prices()
@@ -165,6 +167,7 @@ def test_other_tasks_find_what_only_a_missing_value_tells(run, task):
         assert 5 < ratio < 12
 
 
+@pytest.mark.long
 def test_a_blend_resumes_exactly(run):
     class Failing(EmbeddedGrid):
         left = 8

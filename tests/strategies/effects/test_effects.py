@@ -28,6 +28,7 @@ def fitted(run, family, rows, *settings):
     return run(as_file(rows), WHOLE, features, FAMILIES[family], *settings)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("weighted", [False, True], ids=["", "weighted"])
 @pytest.mark.parametrize("people", [False, True], ids=["", "people"])
 @pytest.mark.parametrize("family", GLMS)
@@ -94,6 +95,7 @@ def test_the_reference_level_is_stated_and_can_be_chosen(run):
         fitted(run, "logistic", rows, {"data.reference": "ward=d"})
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["pooled", "mixed", "auto"])
 def test_effects_rest_on_all_rows_whatever_is_held_out(run, strategy):
     rows = rows_of("gaussian", repeated=False)
@@ -116,6 +118,7 @@ def test_pooled_shows_the_site_adjusted_estimate_beside_its_own(run, family):
     assert "adjusted for site" in saved.summary()
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("more", [{}, {"data.person": "person"}, {"baselines": "local"}])
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
 def test_the_stored_model_is_the_one_that_the_effects_describe(run, strategy, more):
@@ -228,6 +231,7 @@ def test_the_forest_of_mixed_has_the_sites_own_estimates(run):
     assert texts[texts.index("9") :][:3] == ["9", "0/3", "no estimate"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
 @pytest.mark.parametrize("family", ["logistic", "poisson", "cox"])
 def test_a_separated_level_has_no_estimate_and_the_others_keep_theirs(run, family, strategy):
@@ -285,6 +289,7 @@ def wide(rows, columns):
     return x.assign(y=x.iloc[:, :5].sum(axis=1) + rng.normal(size=rows), site=np.arange(rows) % 2)
 
 
+@pytest.mark.long
 def test_over_400_weights_there_are_still_effects(run):
     rows = wide(520, 410)
     saved = run(WHOLE, {"data.path": as_file(rows)["data.path"]}, site_column="site", target="y")
@@ -292,6 +297,7 @@ def test_over_400_weights_there_are_still_effects(run):
     assert_equal(common(saved), fit, {"x0": "x0", "x409": "x409"})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
 def test_with_more_weights_than_rows_the_predictor_beats_a_coin(run, strategy):
     rows = wide(500, 450).assign(y=lambda x: x["y"] > 0)
@@ -339,6 +345,7 @@ def test_a_run_without_valid_intervals_names_one_with(run, cli, settings, why):
     assert cli("effects", saved.path)[0].startswith("Error: ")
 
 
+@pytest.mark.long
 def test_compare_has_the_effects_of_mixed_whatever_it_chose(run):
     rows = rows_of("logistic", sites=6, repeated=False, differing=True)
     settings = as_file(rows) | {"data.features": "dose,treated"}

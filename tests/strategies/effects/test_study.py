@@ -42,6 +42,7 @@ def reference(family, rows, formula, weights=1.0, **errors):
 NAMES = {"treated": "treated", "dose": "dose", "ward=b": "ward[T.b]", "ward=c": "ward[T.c]"}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("errors", ["plain", "weighted", "people"])
 @pytest.mark.parametrize("family", GLMS)
 def test_effects_are_statsmodels_with_an_indicator_for_each_site(study, family, errors):
@@ -87,6 +88,7 @@ def test_the_costliest_model_takes_at_most_12_exchanges(study):
         assert study(family, rows_of(family), formula=formula).result["exchanges"] <= 12
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("family", FAMILIES)
 def test_secure_sums_give_the_same_overall_figures_and_no_sites(study, family):
     rows, formula = rows_of(family), "y ~ treated * ward + ns(dose, df=3)"

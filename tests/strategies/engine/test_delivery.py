@@ -93,6 +93,7 @@ def test_a_call_that_hangs_ends_at_the_deadline_and_the_other_replies_count(run)
     assert "For 'b', its node is offline" in offline.result["warnings"][0]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("fault", "quorum"),
     [
@@ -131,6 +132,7 @@ def alike(fault=lambda *_: None):
     return grid
 
 
+@pytest.mark.long
 def test_a_choice_waits_for_a_node_that_returns_or_says_that_it_went_on_without(run):
     unbroken = run(AUTO, grid=alike())
     awaited = run(AUTO, grid=alike(at("c", 3, lambda: delivery.OFFLINE, attempts=3)))
@@ -193,6 +195,7 @@ def test_a_sites_name_is_bound_to_one_key(run, names, claims, refusal):
         run(SETTINGS, grid=Remote(names=names, claims=claims))
 
 
+@pytest.mark.long
 def test_a_resumed_run_waits_for_its_own_sites_and_takes_no_other(run):
     interrupted(run, SETTINGS, 4)
     again = {"out": "out", "resume": True}
@@ -407,6 +410,7 @@ def interrupted(run, settings, exchange):
         run(settings, out="out", grid=Remote(at("b", exchange, interrupt)))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["fedavg", "ifca", "gtv"])
 def test_a_resume_without_a_site_keeps_all_that_was_saved(run, strategy):
     settings = SETTINGS | {"strategy": strategy}
@@ -470,6 +474,7 @@ def test_a_failure_names_the_settings_that_go_on_without_the_site(run):
     assert resumed.history["sites"].tolist() == [3, 3, 2, 2, 2]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("settings", "names", "refusal"),
     [

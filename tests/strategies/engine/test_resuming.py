@@ -183,6 +183,7 @@ def chain(*links):
 A, B, C = (Scale, 1.0), (Scale, 2.0), (Scale, 3.0)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("links", "kept", "warned"),
     [

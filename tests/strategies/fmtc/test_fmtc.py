@@ -46,6 +46,7 @@ def scrambled(frame, orders):
     return frame
 
 
+@pytest.mark.long
 def test_it_finds_k_and_labels_old_and_new_rows_without_a_target(run):
     frame = blobs(rows=60)
     saved = run(as_file(frame.drop(columns="y")[::2]), {"data.target": ""}, strategy="fmtc")
@@ -146,6 +147,7 @@ def test_a_site_is_offered_the_others_first_maps_weighted_by_their_rows(cluster,
     np.testing.assert_allclose(offered, np.tensordot(weights, first, 1), atol=1e-6)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("sites", "rows"), [(10, 8), (10, 3), pytest.param(60, 4, marks=pytest.mark.slow)]
 )
@@ -194,6 +196,7 @@ def test_local_is_beta_zero_and_labels_change_no_model(run, cluster):
     np.testing.assert_array_equal(weights_of(local), weights_of(unshared))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "settings",
     [{}, {"p": 0.5}, {"solver": "gradient"}, {"consensus": "matrix"}, {"consensus": "mtsc"}],
@@ -361,6 +364,7 @@ def test_text_in_any_script_is_told_by_its_words(cluster, topics, space):
     assert sorted(tops) == sorted(map(sorted, topics))
 
 
+@pytest.mark.long
 def test_unrelated_sites_are_named_and_lose_nothing(cluster):
     frame = scrambled(blobs(sites=10, rows=40, spread=1.5), [0] * 7 + [1, 2, 3])
     saved, unshared = cluster(frame), cluster(frame, beta=0)
@@ -382,12 +386,14 @@ def test_faint_clusters_are_not_taken_for_related_sites(cluster):
     assert gain(cluster(frame, clusters=4, baselines="local")) > -0.03
 
 
+@pytest.mark.long
 def test_the_demos_rotations_become_groups(run):
     saved = run({"fmtc.clusters": 10}, strategy="fmtc", rounds=1)
     rotations = [site.rpartition("-")[2] for site in saved.groups]
     assert adjusted_rand_score(rotations, list(saved.groups.values())) == 1
 
 
+@pytest.mark.long
 def test_sites_share_through_the_columns_that_they_have_in_common(run):
     frame, rng = blobs(sites=16, columns=60, spread=2.1), np.random.default_rng(0)
     sites = {
@@ -487,6 +493,7 @@ def test_auto_takes_landmarks_where_rows_lie_near_a_curved_surface(cluster):
     assert auto.result["test"]["accuracy"] > 0.95 > linear.result["test"]["accuracy"] + 0.1
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("frame", "settings", "reason"),
     [
@@ -566,6 +573,7 @@ def test_sites_of_very_different_sizes_raise_no_false_alarm(cluster, rows):
         assert adjusted_rand_score(first["y"], saved.predict(first, site)) == 1
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ["linear", "fourier", "network", "landmarks"])
 @pytest.mark.parametrize(
     "frame",

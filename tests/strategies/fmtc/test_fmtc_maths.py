@@ -126,6 +126,7 @@ def test_modularity_and_separation_of_cases_worked_by_hand():
     assert separation(points, centroids) == pytest.approx((1 + 2 / 3 + 0) / 3)
 
 
+@pytest.mark.grid
 @layouts
 @pytest.mark.parametrize("shape", [(30, 6), (12, 40)])
 def test_a_sites_updates_minimise_its_lagrangian(shape, layout, either_solver):

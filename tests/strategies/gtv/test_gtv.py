@@ -26,6 +26,7 @@ TRUTH = np.repeat(2 * np.eye(3, 6), 8, axis=0)
 PLANTED = [0] * 8 + [1] * 8 + [2] * 8
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("penalty", PENALTIES)
 def test_the_defaults_find_planted_groups_and_beat_both_baselines(run, penalty):
     settings = as_file(regressions(TRUTH, rows=20, noise=0.5)) | {"gtv.penalty": penalty}
@@ -249,6 +250,7 @@ def test_without_coordinates_a_newcomer_is_placed_by_its_rows(run, stations):
         saved.join({"x0": [1], "lat": [200], "lon": [0]}, "far")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", [{}, {"model.name": "mlp", "model.hidden": 8}])
 def test_a_newcomer_joins_a_learned_graph(run, model):
     saved = run(as_file(regressions(TRUTH, rows=30)), model, strategy="gtv")

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 DELAYED = [pair for pair in PAIRS if SOLVERS[pair[0]].delayed]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("solver", "penalty"), DELAYED)
 @pytest.mark.parametrize(("delay", "logistic"), [(1, True), (6, False)])
 def test_stale_updates_reach_cvxpys_optimum(solver, penalty, delay, logistic):

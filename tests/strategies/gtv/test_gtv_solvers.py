@@ -96,6 +96,7 @@ def least_squares(sites, ridge):
     return np.linalg.solve(hessian, sum(x.T @ y / len(x) for x, y in parts))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("solver", "penalty"), PAIRS)
 @pytest.mark.parametrize("edges", [WEB, CHAIN], ids=["web", "chain"])
 @pytest.mark.parametrize("logistic", [False, True])
@@ -241,6 +242,7 @@ def networks(tmp_path_factory):
     return settings, models_of(apart).std(axis=0).mean()
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("solver", "penalty"), [x for x in PAIRS if x[0] != "newton"])
 def test_a_network_is_coupled_by_inexact_steps(run, networks, solver, penalty):
     settings, spread_apart = networks
@@ -302,6 +304,7 @@ def test_the_greatest_alpha_still_gives_the_global_fit(run):
     np.testing.assert_allclose(models_of(saved)[0], least_squares(problem.sites, 0.05), atol=1e-4)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("solver", ["admm", "newton"])
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("classes", [2, 3])

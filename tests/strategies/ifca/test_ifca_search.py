@@ -57,6 +57,7 @@ def test_a_crowded_search_begins_again_with_more_models(run):
     assert list(run(settings, {"train.lr": 0.2}, rounds=2).groups.values()) == groups
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "data",
     [
@@ -72,6 +73,7 @@ def test_a_network_finds_the_groups_of_the_digits(run, data):
     assert ari(run({"data": data, "model.hidden": 32}, sites, rounds=2)) > 0.9
 
 
+@pytest.mark.long
 def test_the_demo_finds_the_rotations_and_beats_its_baselines(run):
     saved = run({"baselines": "local,fedavg", "rounds": 10, "seed": 7})
     assert ari(saved) == 1

@@ -53,6 +53,7 @@ def test_slopes_that_are_alike_share_one_variance_component(run, path):
     assert saved.result["converged"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "slopes"), [("regression", "each"), ("classification", "alike"), ("count", "none")]
 )
@@ -79,6 +80,7 @@ def powers_of_a_year(seed=0):
     return frame, np.column_stack([frame["treat"], time, time**2, time**3, np.ones(400)])
 
 
+@pytest.mark.grid
 @on_each_path
 @pytest.mark.parametrize("standardize", [True, False])
 def test_pooled_fits_powers_of_a_year(run, path, standardize):
@@ -150,6 +152,7 @@ def test_a_column_that_is_the_sum_of_others_stays_undetermined(run, standardize)
     assert estimates["z"] == pytest.approx(expected.params["z"])
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("more", [{}, PATHS["sums"], {"rounds": 1}, {"strategy": "mixed"}])
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("origin", [2020, 273.15])

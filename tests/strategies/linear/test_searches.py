@@ -61,6 +61,7 @@ def test_a_candidates_loss_is_that_of_a_run_tested_on_the_validation_rows(run, s
     assert row["validation_loss"] == pytest.approx(alone.result["test"]["mse"] ** 0.5, rel=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("classes", [False, True])
 def test_compare_fits_all_side_by_side_within_thirty_exchanges(classes):
     frame = regressions(GROUPS[:6], rows=150, noise=0.5)
@@ -76,6 +77,7 @@ def test_compare_fits_all_side_by_side_within_thirty_exchanges(classes):
     assert "Convergence of fedavg" in saved.report().read_text("utf-8")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("limit", "path"),
     [
@@ -92,6 +94,7 @@ def test_a_wide_table_keeps_mixed_and_pooled_and_says_its_path(monkeypatch, limi
     assert path in (saved.path / "run.log").read_text("utf-8")
 
 
+@pytest.mark.long
 def test_a_strategy_that_is_behind_gets_only_one_ridge(run):
     def tries(weights):
         saved = run(as_file(regressions(weights, noise=0.5)), strategy="auto")
@@ -101,6 +104,7 @@ def test_a_strategy_that_is_behind_gets_only_one_ridge(run):
     assert (tries(smooth), tries(GROUPS[:8] + GROUPS[-8:])) == (1, 3)
 
 
+@pytest.mark.long
 def test_held_out_sites_are_scored_as_in_a_run_of_each_strategy(run):
     settings = as_file(regressions(GROUPS, rows=15)) | {"data.test-sites": 0.2, "model.ridge": 0.01}
     fits = fedkin.compare(settings, quiet=True).result["baselines"]
@@ -109,6 +113,7 @@ def test_held_out_sites_are_scored_as_in_a_run_of_each_strategy(run):
         assert fits[name]["test_held_out"] == pytest.approx(alone)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "strategy", ["pooled", "mixed", "ifca", "gtv", pytest.param("auto", marks=pytest.mark.slow)]
 )
@@ -138,6 +143,7 @@ def test_rules_grow_without_a_site_that_forbids_histograms(run):
         run(settings, strategy="pooled", summaries=False)
 
 
+@pytest.mark.long
 def test_compare_expects_as_many_rare_events_as_there_are():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.normal(size=40_000), "site": np.arange(40_000) % 4})

@@ -37,6 +37,7 @@ def test_pooled_is_least_squares_on_all_rows_even_if_columns_are_nearly_collinea
     assert saved.result["exchanges"] == 5 or not summaries
 
 
+@pytest.mark.grid
 @PATHS
 @pytest.mark.parametrize("cuts", [[0.5], [5], [-1, 1]], ids=["even", "rare", "three"])
 def test_pooled_is_the_logistic_fit_of_all_rows(run, cuts, summaries):

@@ -59,6 +59,7 @@ def collinear(gap):
     return as_file(frame.assign(x1=frame["x0"] + gap * frame["x1"])) | {"model.ridge": 1e-6}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("rows", [[1, 1], [1] * 12, [2, 40]])
 def test_compare_copes_with_very_few_rows(rows):
     settings = as_file(regressions([[1, 2]] * len(rows), rows=rows)) | RIDGE
@@ -218,6 +219,7 @@ def test_with_hardly_any_rows_the_headline_claims_nothing():
     assert headline(gains).startswith("There are too few rows")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("rows", [1, 3, 50])
 def test_models_that_are_equally_good_seldom_get_a_verdict(rows):
     runs = ([site(0.3, 0.3, rows, 40 * run + x) for x in range(40)] for run in range(60))
@@ -258,6 +260,7 @@ def test_a_run_of_the_first_release_gets_the_same_kind_of_average():
     assert "On average, a site" in saved.report(again=True).read_text("utf-8")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("more", [{}, {"train.batch": 8}, {"participation": 0.5}])
 @pytest.mark.parametrize("strategy", ["fedavg", "finetune", "ifca", "oneshot", "sattler"])
 def test_an_ordinary_fit_converges(run, strategy, more):

@@ -93,6 +93,7 @@ def test_the_rules_say_in_the_users_units_what_the_model_computes(run):
     assert saved.result["test"]["rmse"] < 2.5
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["pooled", "local", "fedavg", "ifca", "gtv", "mixed"])
 def test_any_strategy_works_on_rules_and_so_does_all_that_a_run_offers(run, strategy):
     frame, new = wards(600, 3), wards(40, seed=1).drop(columns="site")
@@ -109,6 +110,7 @@ def test_any_strategy_works_on_rules_and_so_does_all_that_a_run_offers(run, stra
         assert np.corrcoef(saved.predict(new, "new"), new["y"])[0, 1] > 0.9
 
 
+@pytest.mark.long
 def test_the_module_takes_the_encoded_rows(run):
     import torch
 
@@ -122,6 +124,7 @@ def test_the_module_takes_the_encoded_rows(run):
     assert saved.result["rules"][0]["adds"].keys() == {"0", "1", "2"}
 
 
+@pytest.mark.long
 def test_auto_takes_rules_only_where_they_help_and_no_model_is_named(run):
     frame = wards()
     assert run(as_file(frame), strategy="auto").result["model"]["name"] == "blend"
@@ -131,6 +134,7 @@ def test_auto_takes_rules_only_where_they_help_and_no_model_is_named(run):
     assert run(as_file(straight), strategy="auto").result["model"]["name"] == "linear"
 
 
+@pytest.mark.long
 def test_test_rows_and_dealing_change_no_rule(run):
     frame = wards().assign(use=np.resize(["train", "train", "train", "test"], 1200))
     settings, test = as_file(frame) | {"data.split-column": "use"}, frame["use"] == "test"
