@@ -22,4 +22,4 @@ def main(grid: Grid, context: Context) -> None:
     for round in range(1, int(config["rounds"]) + 1):
         grid.send_and_receive([Message(RecordDict(), x, "train") for x in grid.get_node_ids()])
         with Path(str(config["out"]), "run.log").open("a") as log:
-            log.write(f"  average {round}/{config['rounds']}\n")
+            log.write(f"average {round}/{config['rounds']}\n")

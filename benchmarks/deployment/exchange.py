@@ -43,7 +43,7 @@ def _seconds(app: App, hosts: Hosts, rounds: int) -> float:
         time.sleep(0.05)
         said = (out / LOG).read_text() if (out / LOG).exists() else ""
         for round in 1, rounds:
-            if f"  average {round}/" in said:
+            if f"average {round}/" in said:
                 seen.setdefault(round, time.monotonic())
     running.result()
     return (seen[rounds] - seen[1]) / (rounds - 1)
