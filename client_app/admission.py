@@ -30,6 +30,7 @@ _SUMMED = {
     *("column_survey.sum_inputs", "comparison.leave_folds_out", "comparison.contrast_at_home"),
     *("describe.tabulate", "describe.count_below", "describe.count_events"),
     *("summed.train", "summed.score", "summed.count_holders", "summed.count_groups"),
+    *("summed.count_left_out", "describe.count_people"),
 }
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
 #: may hold out. A smaller part could have rows at one site only. Rules of thumb.

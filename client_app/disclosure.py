@@ -22,7 +22,7 @@ from data.schema.targets import most_numbered
 from data.sites import Site
 from data.tables.cells import are_codes
 from strategies.linear.folds import FOLDS
-from strategies.privacy.summed.counting import TABULAR, is_blank, unused
+from strategies.privacy.summed.counting import TABULAR, is_blank, left_out, unused
 from strategies.settings import Settings
 from strategies.shared.column_survey import WITH_EFFECTS, value_holders, values_of
 
@@ -77,16 +77,17 @@ class Disclosure:
         groups = self.outcome | self.columns
         if settings.data.order_by:
             return "its rows are split by time, which may leave few in a part"
-        if settings.strategy == "describe":  # it withholds the small cells of its tables
-            return self._small_group(groups, everyone, "", pairs=False)
-        complete = ~unused(self._table, self._kinds, settings.data, True)
         # The survey is of all rows, so it differs from a fit's sums by those that are left out.
-        if found := (
-            self._too_few(~self._labelled, 0, " without a target")
-            or self._too_few(~complete, 0, " with a missing value")
-            or self._small_group(groups, everyone, "", pairs=False)
-        ):
-            return found
+        complete = ~left_out(self._table, self._kinds, settings, True)
+        sets = {" with a missing value": ~complete, "": everyone}
+        if settings.strategy != "describe":
+            sets = {" without a target": ~self._labelled} | sets
+        for which, rows in sets.items():
+            found = which and self._too_few(rows, 0, which)
+            if found := found or self._small_group(groups, rows, which, pairs=False):
+                return found
+        if settings.strategy == "describe":  # it withholds the small cells of its tables
+            return ""
         rows_per_input = self._site.rows_per_input
         for rows, which, whole in self._parts(complete):
             needed = rows_per_input * self._inputs if whole else self._inputs + 1

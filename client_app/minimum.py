@@ -23,7 +23,7 @@ from client_app.owner import Owner
 from data.schema.encoding import Schema
 from data.schema.people import head_count, holders, people_in
 from data.schema.products import Product
-from data.schema.splits import MOVED, Use
+from data.schema.splits import MOVED, Use, moved
 from data.schema.summaries import TargetSummary
 from data.settings import DataSettings
 from data.sites import Site
@@ -32,7 +32,7 @@ from data.tables.labels import PLAIN_SIDES, declared_order, loose_key
 from data.tables.table import Table
 from strategies.engine import Given, Job, Part, step
 from strategies.engine.steps import Step
-from strategies.privacy.summed.counting import buckets, is_blank, unused
+from strategies.privacy.summed.counting import buckets, for_the_survey, is_blank, unused
 from strategies.settings import Settings
 from strategies.shared.column_survey import summarise, surveys_of, value_holders, values_of
 
@@ -97,7 +97,7 @@ def _admitted(site: Site, settings: Settings) -> Site:
     kinds, task = {x.name: x.kind for x in site.schema.columns}, site.schema.target.task
     if settings.privacy.secure:  # the schema has only what is common at all sites together
         site = _masked(site, {k: x for k, x in kinds.items() if x == "text"})[0]
-        return replace(site, hidden=site.schema.rows * site.schema.split.test >= site.least)
+        return replace(site, hidden=site.schema.tested >= site.least)
     if settings.strategy != "describe" and (why := _disclosure(site, settings).of_any_reply()):
         raise FedkinError(
             f"{why}. Give it a model with `fedkin personalise`, which sends nothing, or add rows."
@@ -112,11 +112,14 @@ def _admitted(site: Site, settings: Settings) -> Site:
 
 
 def _refuse_small_cells(site: Site) -> None:
-    """Refuse a formula's input that few people have, which the roll call could not foresee."""
+    """Refuse a formula's cell or input that few people have. The roll call cannot foresee it."""
     fitted = site.marked(Use.TRAIN, Use.VALIDATION)
-    table = site.schema.prepared(site.table.take(fitted), site.name)
+    table, people = site.schema.prepared(site.table.take(fitted), site.name), site.people[fitted]
     for term in (x for x in site.schema.features if isinstance(x, Product)):
-        if any(is_small(site.people[fitted][x != 0], site.least) for x in term.unscaled(table).T):
+        inputs = term.unscaled(table).T
+        groups = [term.cells(table), *(groups_in(x, False) for x in inputs if len(x))]
+        small = any((holders(x, people) < site.least).any() for x in groups)
+        if small or any(is_small(people[x != 0], site.least) for x in inputs):
             raise FedkinError(
                 f"a cell of {term.name!r} has fewer than {site.least} people, its node's "
                 "minimum. Set privacy.sums=secure, merge levels, or take it out of data.formula."
@@ -129,7 +132,8 @@ def _survey(job: Job, site: Site, given: Given) -> Part:
     kinds, task, settings = given["kinds"], given["task"], job.settings
     target, secure = settings.data.target_column, settings.privacy.secure
     if secure:
-        site, masked = _masked_as_a_total(site, given, settings)
+        site = _with_table(site, for_the_survey(job, site, given))
+        site, masked = _masked_as_a_total(site, given)
     else:
         why = Disclosure(site, kinds, task, settings).of_any_reply()
         if why and settings.strategy != "describe":
@@ -166,9 +170,9 @@ def _masked(site: Site, kinds: Mapping[str, str]) -> tuple[Site, list[str]]:
     return _with_table(site, table), changed
 
 
-def _masked_as_a_total(site: Site, given: Given, settings: Settings) -> tuple[Site, list[str]]:
+def _masked_as_a_total(site: Site, given: Given) -> tuple[Site, list[str]]:
     """Mask what the server has found to be rare at all sites together, for a secure survey."""
-    kinds, levels, (*filled, lacking) = given["kinds"], given["common"], given["filled"]
+    kinds, levels, filled = given["kinds"], given["common"], given["filled"]
     site, masked = _masked(site, {k: x for k, x in kinds.items() if x == "text"})
     table, fitted, tables = site.table.renamed(kinds), _fitted(site), iter(levels)
     for (name, kind), enough in zip(kinds.items(), filled, strict=True):
@@ -185,10 +189,6 @@ def _masked_as_a_total(site: Site, given: Given, settings: Settings) -> tuple[Si
             )
         if rare.any():
             table, masked = _replaced(table, name, rare), [*masked, name]
-    if not lacking and given["task"] != "clustering" and settings.strategy != "describe":
-        table = _moved(
-            table, unused(table, kinds, settings.data, site.schema.split.complete), Use.TEST
-        )
     return _with_table(site, table), masked
 
 
@@ -206,7 +206,7 @@ def _with_large_folds(site: Site, kinds: Mapping[str, str], task: str, settings:
         known = ~unused(table, {}, settings.data, False)
     fitted = _fitted(site)
     if is_small(people[fitted & ~known], least):
-        table = _moved(table, ~known, Use.TEST)
+        table = moved(table, ~known, Use.TEST)
     both = known & fitted
     held = before = both & (uses != Use.TRAIN)
 
@@ -221,14 +221,7 @@ def _with_large_folds(site: Site, kinds: Mapping[str, str], task: str, settings:
         if not moving.any():
             break
         held = held & ~np.isin(people, people[moving])
-    return _with_table(site, _moved(table, before & ~held, Use.TRAIN))
-
-
-def _moved(table: Table, rows: Array, use: Use) -> Table:
-    if not rows.any():
-        return table
-    uses = np.where(rows, use, table.columns.get(MOVED, np.nan))
-    return replace(table, columns=table.columns | {MOVED: uses})
+    return _with_table(site, moved(table, before & ~held, Use.TRAIN))
 
 
 def mask_columns(

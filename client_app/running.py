@@ -19,7 +19,7 @@ from strategies.engine.orders import Call
 from strategies.engine.outputs import Outputs
 from strategies.engine.parallel import in_threads, limit_blas, share_cores
 from strategies.engine.replies import Batch, StackedParts, gather
-from strategies.privacy.summed.counting import count_holders
+from strategies.privacy.summed.counting import count_holders, count_left_out
 from strategies.privacy.survey import as_sums
 from strategies.shared.column_survey import embed, summarise
 
@@ -104,7 +104,7 @@ def features_of(call: Call) -> list[str]:
         names += [column.name for column in job.schema.columns]
         for variable in request.options.get("variables", ()) if request.step.inputs else ():
             names += variable.expression.columns()
-        if request.step in (summarise, count_holders):
+        if request.step in (summarise, count_holders, count_left_out):
             names += request.options["kinds"]
         elif request.step is embed:
             names.append(request.options["feature"].name)

@@ -78,6 +78,13 @@ class Expression(BaseModel, frozen=True):
         """The name of the column, if the expression is nothing else."""
         return str(self.value) if self.operation == "column" else ""
 
+    @property
+    def is_condition(self) -> bool:
+        """Whether its value is true or false."""
+        if self.operation == "I":
+            return self.arguments[0].is_condition
+        return self.operation in (*_COMPARISONS, "And", "Or", "Not")
+
     def parts(self) -> Iterator["Expression"]:
         """Yield itself, and all expressions inside it."""
         yield self

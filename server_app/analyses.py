@@ -37,7 +37,7 @@ class _Analysis(Procedure[T]):
 
 
 def describe(grid: Grid, session: Session) -> Description:
-    plan = Cohort(session.job).plan()
+    plan = Cohort(session.job, least=session.federation.least).plan()
     return _Analysis(session.federation, session.job, "Describing the cohort", plan).outcome_on(
         grid
     )

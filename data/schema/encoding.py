@@ -51,6 +51,8 @@ class Schema(BaseModel, frozen=True):
     """Each is a further input, after those of the features."""
     people: NonNegativeInt = 0
     """With `data.person`, those whom the `rows` belong to. One at two sites counts twice."""
+    tested: Annotated[NonNegativeInt, UNLESS_SET] = 0
+    """Under secure sums and a minimum, the people in all sites' test rows."""
     weight: str = ""
     """The column of the rows' weights."""
     mean_weight: PositiveFloat = 1

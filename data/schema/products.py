@@ -29,6 +29,8 @@ class Factor(BaseModel, frozen=True):
     """The position of a category's level that gets no indicator, if any."""
     degree: Annotated[int, Field(ge=1, le=10)] = 1
     knots: tuple[float, ...] = ()
+    cut: float | None = None
+    """A number between the expression's two values, if it has only two."""
 
     def basis(self, values: Array) -> Array:
         """Return the columns for these values of the expression.
@@ -102,6 +104,16 @@ class Product(Term, frozen=True):
             lambda a, b: np.repeat(a, b.shape[1], axis=1) * np.tile(b, a.shape[1]), blocks
         )
 
+    def cells(self, table: Table) -> Array:
+        """Number each row's combination of levels, over the categories and two-valued factors."""
+        cells = np.zeros(len(table), int)
+        for factor in self.factors:
+            if category := self._category(factor):
+                cells = cells * category.width + dense(category.encode(table, ())).argmax(axis=1)
+            elif factor.cut is not None:
+                cells = 2 * cells + (self._values(factor, table) > factor.cut)
+        return cells
+
     def _category(self, factor: Factor) -> Category | None:
         named = (x for x in self.columns if x.name == factor.expression.column)
         return next((x for x in named if isinstance(x, Category)), None)
@@ -117,6 +129,9 @@ class Product(Term, frozen=True):
         if category := self._category(factor):
             indicators = dense(category.encode(table, ()))
             return indicators[:, np.arange(category.width) != factor.reference]
+        return factor.basis(self._values(factor, table))
+
+    def _values(self, factor: Factor, table: Table) -> Array:
         means = {x.name: x.filled(table) for x in self.columns if isinstance(x, Scaled)}
         values = factor.expression.on(replace(table, columns=table.columns | means))
         lacking = np.any([column.missing(table) for column in self.columns], axis=0)
@@ -124,4 +139,4 @@ class Product(Term, frozen=True):
             remedy = "Correct it, choose another transform, or exclude such rows with data.where."
             name = next(factor.expression.columns(), self.columns[0].name)
             table.refuse(name, wrong, f"gives {factor.name} no finite value. {remedy}")
-        return factor.basis(np.where(np.isfinite(values), values, 0))
+        return np.where(np.isfinite(values), values, 0)

@@ -4,6 +4,7 @@ With `person`, all of a person's rows go the same way.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Annotated, Self
@@ -183,6 +184,14 @@ class Split(BaseModel, frozen=True):
             remedy = "Give all of a person's rows the same, or unset data.split-column."
             table.refuse(column, parted, f"differs in another row of that person. {remedy}")
         return uses
+
+
+def moved(table: Table, rows: Array, use: Use) -> Table:
+    """Return the table in which these rows have this use, whatever the split says."""
+    if not rows.any():
+        return table
+    uses = np.where(rows, use, table.columns.get(MOVED, np.nan))
+    return replace(table, columns=table.columns | {MOVED: uses})
 
 
 def hold_out(

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from base.arrays import Array
 from base.errors import FedkinError
 from data.expressions import Expression
-from data.schema.columns import Category, Sites
+from data.schema.columns import Category, Scaled, Sites
 from data.schema.contrasts import reference_levels
 from data.schema.features import Feature
 from data.schema.moments import Moments
@@ -24,15 +25,20 @@ from strategies.shared.column_survey import sum_inputs
 #: recommends. So no knot is one person's extreme value.
 _TAILS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}
 _TAIL = 0.025
+_CENTRING = "center", "scale"
 
 
 def formula_terms(
-    job: Job, left_out: Mapping[str, str], means: Mapping[str, Moments], stratified: bool
+    job: Job,
+    left_out: Mapping[str, str],
+    means: Mapping[str, Moments],
+    stratified: bool,
+    complete: bool,
 ) -> Plan[tuple[Feature, ...]]:
     """Return the formula's terms, given a job whose features are the single columns.
 
     `means` has the moments of those that are numbers. A `stratified` model has an intercept for
-    each site already. It is fitted by Newton's method alone, which needs no scales.
+    each site already. With `complete`, the terms are for effects, and are centred on their rows.
     """
     data = job.settings.data
     columns = {loose_key(x.name): x for x in job.schema.features}
@@ -54,6 +60,8 @@ def formula_terms(
     knots = yield from _knots(
         job, [x for term in terms for x in term if x.is_spline and not x.knots]
     )
+    centred = any(x.function in _CENTRING for term in terms for x in term)
+    centres = (yield from _of_complete_rows(job)) if centred and complete else means
     references = reference_levels([*columns.values()], data.reference)
 
     def agreed(factor: Written, term: tuple[Written, ...]) -> Factor:
@@ -66,14 +74,15 @@ def formula_terms(
             # As in R, a level is left out only if the formula has the term without this factor.
             if frozenset(x.name for x in term if x is not factor) in written:
                 reference = references.get(column.name, 0)
-        elif factor.function in ("center", "scale"):
-            expression = _standardised(expression, means[expression.column], factor.function)
+        elif factor.function in _CENTRING:
+            expression = _standardised(expression, centres[expression.column], factor.function)
         return Factor(
             name=factor.name,
             expression=expression,
             reference=reference,
             degree=factor.size if factor.function == "poly" else 1,
             knots=knots.get(factor, factor.knots),
+            cut=_cut(factor, means.get(factor.expression.column)),
         )
 
     features: list[Feature] = []
@@ -93,9 +102,7 @@ def formula_terms(
             fields = {"name": name, "factors": factors, "columns": [*dict.fromkeys(read)]}
             features.append(Product.model_validate(fields))
     _check(job, features)
-    if stratified or not data.standardize or not any(isinstance(x, Product) for x in features):
-        return tuple(features)
-    return (yield from _scaled(job, features))
+    return tuple(features)
 
 
 def _check(job: Job, features: list[Feature]) -> None:
@@ -131,21 +138,48 @@ def _knots(job: Job, splines: list[Written]) -> Plan[dict[Written, tuple[float, 
     return knots
 
 
+def _cut(factor: Written, column: Moments | None) -> float | None:
+    """Return a number between a factor's two values, if it is a condition or has codes like 1/2."""
+    if factor.expression.is_condition:
+        return 0.5
+    if column and column._replace(mean=column.mean % 1).binary:
+        return 0 if factor.function in _CENTRING else column.mean
+    return None
+
+
+def _of_complete_rows(job: Job) -> Plan[dict[str, Moments]]:
+    """Return the moments of the numbers in the rows that have every value."""
+    split, features = job.schema.split.whole(complete=True), job.schema.features
+    rows, means, variances = yield from input_moments(
+        replace(job, schema=job.schema.model_copy(update={"split": split}))
+    )
+    return {
+        x.name: Moments(rows, x.shift + x.scale * means[at], rows * x.scale**2 * variances[at])
+        for x, at in zip(features, np.cumsum([x.width for x in features]) - 1, strict=True)
+        if isinstance(x, Scaled)
+    }
+
+
 def _standardised(column: Expression, known: Moments, function: str) -> Expression:
     deviation = (known.squares / max(known.rows - 1, 1)) ** 0.5 if function == "scale" else 1
-    for operation, value in ("Sub", known.mean), ("Div", deviation):
+    for operation, value in ("Sub", known.mean), ("Div", deviation or 1):
         constant = Expression(operation="constant", value=value)
         column = Expression(operation=operation, arguments=(column, constant))
     return column
 
 
-def _scaled(job: Job, features: list[Feature]) -> Plan[tuple[Feature, ...]]:
-    """Standardise the products' inputs, as ridges, priors and gradient steps need."""
-    job = replace(job, schema=job.schema.model_copy(update={"features": tuple(features)}))
+def input_moments(job: Job) -> Plan[tuple[int, Array, Array]]:
+    """Return the number of fitted rows, and each input's mean and variance in them."""
     sums = (yield from ask(job, Request(sum_inputs, attendance="all"))).sums
     means, squares = (sums[name] / max(sums["rows"], 1) for name in ("total", "squares"))
     variances = squares - means**2
-    scales = np.sqrt(np.where(variances > 1e-14 * squares, variances, 1))
+    return round(float(sums["rows"])), means, np.where(variances > 1e-14 * squares, variances, 0)
+
+
+def standardised_products(job: Job) -> Plan[tuple[Feature, ...]]:
+    """Return the terms with the products standardised, for ridges, priors and gradient steps."""
+    features, (_, means, variances) = job.schema.features, (yield from input_moments(job))
+    scales = np.sqrt(np.where(variances > 0, variances, 1))
     ends = np.cumsum([feature.width for feature in features])
     return tuple(
         x.model_copy(update={"scaling": tuple(map(tuple, own.tolist()))})

@@ -12,6 +12,7 @@ from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
 from data.schema.features import KINDS, Feature
+from data.schema.products import Product
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
@@ -23,7 +24,7 @@ from data.settings import DataSettings
 from data.tables.labels import finder
 from data.tables.table import SERIAL_NUMBERS
 from models.registry import model_name
-from server_app.formula.agreeing import formula_terms
+from server_app.formula.agreeing import formula_terms, standardised_products
 from server_app.result import Data
 from server_app.startup import data_overview, encoding, survey_warnings
 from strategies.engine import Job, Plan, Request, ask
@@ -167,9 +168,20 @@ class Agreement(Procedure[Job]):
                 for x in terms
                 if isinstance(x, Scaled)
             }
-            terms = yield from formula_terms(job, self._left_out, moments, strategy == STUDY)
+            exact = job.settings.summaries and fits_all_rows(job.settings)
+            how = strategy == STUDY, job.schema.split.complete or exact
+            terms = yield from formula_terms(job, self._left_out, moments, *how)
+            job = replace(job, schema=job.schema.model_copy(update={"features": terms}))
+            # A study is fitted by Newton's method alone, which needs no scales.
+            scaled = data.standardize and strategy != STUDY
+            if any(isinstance(x, Product) for x in terms):
+                terms = yield from self._products(job, scaled)
         reference_levels(terms, data.reference)  # a misspelt one shows now
         return terms
+
+    def _products(self, job: Job, scaled: bool) -> Plan[tuple[Feature, ...]]:
+        """Return the terms of a formula that has products, in their final form."""
+        return (yield from standardised_products(job)) if scaled else job.schema.features
 
     def _survey(self, request: Request) -> Plan[None]:
         replies = yield from ask(self.job, request)
@@ -202,7 +214,8 @@ class Agreement(Procedure[Job]):
         if isinstance(target, Classes) and total.withheld and not target.positive:
             raise FedkinError(
                 f"A class of {target.name!r} has fewer people than the minimum, at all sites "
-                "together. Merge it, as with data.positive, or exclude it with data.where."
+                "together. Merge it, as with data.positive, or exclude it with data.where. If the "
+                "target is a score, set task=regression."
             )
         everyone = Survey.total(self._surveys.values())
         return Schema(

@@ -1,9 +1,10 @@
 """Column agreement under secure sums: all sites answer as if they were one.
 
-The minimum then applies to the totals. So the people are counted before any level is named, and
-again before any sums of rows are asked for.
+The minimum then applies to the totals. So the people are counted before the survey, and again
+before any sums of rows are asked for.
 """
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,19 +14,27 @@ import numpy as np
 from base.arrays import Array
 from base.errors import FedkinError, listing
 from data.schema.columns import Category, Scaled, UselessColumnError
+from data.schema.encoding import Schema
 from data.schema.features import Feature
 from data.schema.products import Product
+from data.schema.targets import Quantity
+from server_app.formula.agreeing import input_moments
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
 from strategies.effects.server import NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
-from strategies.privacy.summed.counting import count_groups, count_holders
+from strategies.privacy.summed.counting import TABULAR, count_groups, count_holders, count_left_out
 from strategies.privacy.survey import summed_survey
 from strategies.registry import DESCRIBE, NONE, STUDY
+from strategies.settings import Settings
 from strategies.shared.column_survey import WITH_EFFECTS
 
 #: If a column's levels fill more buckets, a rare one too often shares that of a common one.
 _MOST_FILLED = 100
+_SAME_ROWS = (
+    "The predictor is fitted to the rows of the effects, so none is held out. Otherwise the "
+    "difference between their sums would describe too few people."
+)
 
 
 class _Small(NamedTuple):
@@ -39,24 +48,28 @@ class _Small(NamedTuple):
 
 
 class SummedAgreement(Agreement):
+    _means: Array | None = None
+    """Each input's, if a formula's products are not standardised."""
+    _enough: Array
+    """What the survey was told of the people who are left out."""
+
     def plan(self) -> Plan[Job]:
         job, least = (yield from super().plan()), self.federation.least
         if least == 1 or job.settings.strategy in (DESCRIBE, NONE):
             return job
-        fitted, apart = yield from self._count(job)
+        yield from self._recount_left_out(job)
+        sums = yield from self._count(job)
+        fitted, apart = self._small(job, sums)
         masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
         for_effects = job.schema.split.complete
         if has_effects(job) and not for_effects and (any(fitted) or any(apart) or masked):
             with suppress(NoEffectsError):  # which is said when the effects are due
                 job = yield from self.for_effects().plan()
-                self.federation.warn(
-                    "The predictor is fitted to the rows of the effects, so none is held out. "
-                    "Otherwise the difference between their sums would describe too few people."
-                )
+                self.federation.warn(_SAME_ROWS)
                 return job
         formula = [x.name for x in job.schema.features if isinstance(x, Product)]
         needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
-        error = NoEffectsError if for_effects and job.settings.strategy != STUDY else FedkinError
+        error = self._error(job)
         if names := [job.schema.target.name] if fitted.outcome else sorted({*needed}):
             raise error(
                 f"At all sites together, fewer than {least} people have some value of "
@@ -70,41 +83,107 @@ class SummedAgreement(Agreement):
                 "lower rows-per-input."
             )
         features = tuple(filter(None, (self._mended(x, fitted) for x in job.schema.features)))
-        return replace(job, schema=job.schema.model_copy(update={"features": features}))
+        agreed = {"features": features, "tested": round(float(sums["tested"]))}
+        return replace(job, schema=job.schema.model_copy(update=agreed))
 
     def _survey(self, request: Request) -> Plan[None]:
         request.options.pop("probed", None)  # whether one site's rows repeat is not a sum
         if (least := self.federation.least) > 1:
-            kinds = self._kinds
-            sizes = {"tables": 1 + [*kinds.values()].count("category"), "columns": 1 + len(kinds)}
-            counting = Request(count_holders, options={"kinds": kinds} | sizes)
+            kinds, enough = self._kinds, {"enough": (yield from self._settle_rows())}
+            sizes = {"tables": 1 + [*kinds.values()].count("category"), "columns": len(kinds)}
+            counting = Request(count_holders, enough, options={"kinds": kinds} | sizes)
             sums = (yield from ask(self.job, counting)).sums
             sparse = np.count_nonzero(sums["holders"], axis=1)[:, None] <= _MOST_FILLED
             shared = {
                 "common": sparse & (sums["holders"] >= least),
                 "filled": sums["filled"] >= least,
             }
-            request = replace(request, shared=shared)
+            request = replace(request, shared=shared | enough)
         self._surveys = {ALL_SITES: (yield from summed_survey(self.job, request))}
 
-    def _count(self, job: Job) -> Plan[list[_Small]]:
+    def _count_left_out(self, kinds: Mapping[str, str]) -> Plan[dict[str, Array]]:
+        """Mark those of `count_left_out`'s totals that have enough people, or none."""
+        options = {"kinds": kinds, "totals": len(kinds) + 2}
+        sums = (yield from ask(self.job, Request(count_left_out, options=options))).sums
+        return {name: (x == 0) | (x >= self.federation.least) for name, x in sums.items()}
+
+    def _settle_rows(self) -> Plan[Array]:
+        """Decide which rows the survey covers, and return the `enough` of `for_the_survey`.
+
+        If the predictor's rows are nearly those of the effects, their two surveys would differ by
+        a few people. The run then has only the second.
+        """
+        found, split = (yield from self._count_left_out(self._kinds)), self.job.schema.split
+        if _has_effects(self.job.settings, self._kinds.values()) and not found["apart"].all():
+            self.job = replace(self.job, schema=Schema(split=split.whole(complete=True)))
+            self.federation.warn(_SAME_ROWS)
+            found = yield from self._count_left_out(self._kinds)
+        self._enough = found["left_out"]
+        return self._enough
+
+    def _recount_left_out(self, job: Job) -> Plan[None]:
+        """Stop if the gaps of a column that has since been dropped hid how few are incomplete."""
+        kinds = {k: x for k, x in self._kinds.items() if k not in self._left_out}
+        dropped = self._kinds.keys() - kinds.keys()
+        if not (dropped and job.schema.split.complete):
+            return
+        enough = (yield from self._count_left_out(kinds))["left_out"]
+        before = self._enough[[*(x in kinds for x in self._kinds), True, True]]
+        if before[-1] and (before & ~enough).any():
+            raise self._error(job)(
+                f"Without {listing(sorted(dropped), 4)}, so few rows are incomplete that they "
+                "would show in the sums. Name that column in data.ignore, so that they are hidden."
+            )
+
+    def _error(self, job: Job) -> type[FedkinError]:
+        effects_only = job.schema.split.complete and job.settings.strategy != STUDY
+        return NoEffectsError if effects_only else FedkinError
+
+    def _products(self, job: Job, scaled: bool) -> Plan[tuple[Feature, ...]]:
+        """Ask for no sum of a product's inputs before its cells are known to be large enough."""
+        if (least := self.federation.least) > 1:
+            cells = (yield from self._count(job))["cells"]
+            if ((cells > 0) & (cells < least)).any():
+                return job.schema.features
+            if not scaled:
+                self._means = (yield from input_moments(job))[1]
+        return (yield from super()._products(job, scaled))
+
+    def _count(self, job: Job) -> Plan[Mapping[str, Array]]:
+        features, target = job.schema.features, job.schema.target
+        centres = np.hstack([np.empty(0), *map(_centres, features)])
+        if self._means is not None:
+            centres = self._means
+        mean, moments = 0.0, self._surveys[ALL_SITES].target.fitted
+        if isinstance(target, Quantity) and moments:
+            mean = (moments.mean - target.shift) / target.scale
+        products = sum(isinstance(x, Product) for x in features)
+        options = {"columns": len(job.schema.columns), "products": products}
+        shared = {"centres": centres, "mean": np.array([mean])}
+        return (yield from ask(job, Request(count_groups, shared, {}, options))).sums
+
+    def _small(self, job: Job, sums: Mapping[str, Array]) -> list[_Small]:
         """Look at the fitted rows, and at those that only the effects or only the predictor use."""
         features, columns, least = job.schema.features, job.schema.columns, self.federation.least
-        centres = np.hstack([np.empty(0), *map(_centres, features)])
-        options = {"columns": len(columns)}
-        sums = (yield from ask(job, Request(count_groups, {"centres": centres}, {}, options))).sums
         small = {name: (x > 0) & (x < least) for name, x in sums.items()}
         terms = np.repeat([x.name for x in features], [x.width for x in features])
         # Words have been masked at the sites, and pixels are not groups.
         counted = [x.name for x in features if isinstance(x, Scaled | Category | Product)]
-        inputs = len(centres) - sum(isinstance(x, Category) for x in features)
+        products = np.array([x.name for x in features if isinstance(x, Product)], str)
+        # A quantity is nearly constant if few lie on one side of its mean, and few vary at all.
+        constant = small["target_sides"].any(axis=1) & (sums["unusual"] < least)
+        constant &= isinstance(job.schema.target, Quantity)
+        inputs = len(terms) - sum(isinstance(x, Category) for x in features)
         ratio = self.federation.rows_per_input
         needed = np.maximum([ratio * inputs, inputs + 1 if ratio else 0], least)
         return [
             _Small(
                 people=0 < sums["people"][at] < needed[at],
-                outcome=small["outcomes"][at].any(),
-                inputs=[x for x in counted if x in terms[small["sides"][at].any(axis=0)]],
+                outcome=small["outcomes"][at].any() or constant[at],
+                inputs=[
+                    *(x for x in counted if x in terms[small["sides"][at].any(axis=0)]),
+                    *products[small["cells"][at].any(axis=1)].tolist(),
+                ],
                 missing=[
                     x.name for x, few in zip(columns, small["missing"][at], strict=True) if few
                 ],
@@ -126,9 +205,12 @@ class SummedAgreement(Agreement):
 
 def has_effects(job: Job) -> bool:
     """Whether a run has effects beside its predictor, under secure sums and a minimum."""
-    tabular = all(isinstance(x, Scaled | Category | Product) for x in job.schema.features)
-    linear = job.settings.model.name in ("auto", "linear") and job.settings.summaries
-    return tabular and linear and job.settings.strategy in WITH_EFFECTS
+    return _has_effects(job.settings, (x.kind for x in job.schema.columns))
+
+
+def _has_effects(settings: Settings, kinds: Iterable[str]) -> bool:
+    linear = settings.model.name in ("auto", "linear") and settings.summaries
+    return {*kinds} <= {*TABULAR} and linear and settings.strategy in WITH_EFFECTS
 
 
 def _centres(feature: Feature) -> Array:

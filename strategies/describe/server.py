@@ -13,10 +13,17 @@ from data.expressions import Expression
 from data.schema.events import Survival
 from data.schema.targets import event_of
 from data.tables.labels import loose_key
-from strategies.describe.maths import Curve, kaplan_meier
+from strategies.describe.maths import Curve, kaplan_meier, suppressed
 from strategies.describe.quantiles import quantiles
-from strategies.describe.site import QUARTILES, count_events, tabulate
-from strategies.describe.table import PEOPLE, Description, Statistic, SurvivalPoint, Tally
+from strategies.describe.site import QUARTILES, count_events, count_people, tabulate
+from strategies.describe.table import (
+    PEOPLE,
+    Description,
+    Statistic,
+    SurvivalPoint,
+    Tally,
+    cell_ends,
+)
 from strategies.describe.variables import MISSING, OTHER, Variable, variables_of
 from strategies.engine import Job, Plan, Request, ask, together
 
@@ -28,8 +35,11 @@ _ENOUGH = 10
 
 
 class Cohort:
-    def __init__(self, job: Job, fitted: bool = False) -> None:
-        """Describe all rows, or the `fitted` ones in one exchange and without quantiles."""
+    def __init__(self, job: Job, fitted: bool = False, least: int = 1) -> None:
+        """Describe all rows, or the `fitted` ones in one exchange and without quantiles.
+
+        `least` is the minimum for totals, unless the agreement has seen to that.
+        """
         self._variables = [*variables_of(job.schema.columns, job.schema.target)]
         self._numbers = [x for x in self._variables if not x.levels]
         # A node blanks the rare levels of a schema's features. Here it withholds their cells.
@@ -41,10 +51,13 @@ class Cohort:
         if self._by:
             self._grouping["by"] = self._by.model_dump()
         self._apart = not job.settings.privacy.secure
-        self._least = 1
+        self._least = least
+        self._withheld = np.zeros((len(self._groups), len(self._numbers)), bool)
 
     def plan(self) -> Plan[Description]:
-        job, options = self._job, self._grouping | {"apart": self._apart}
+        if self._by and self._least > 1 and not self._apart:
+            yield from self._count_people(self._by)
+        job, options = self._job, self._numbers_grouped | {"apart": self._apart}
         options["variables"] = [variable.model_dump() for variable in self._variables]
         options["numbers"] = len(self._numbers)
         options["cells"] = 2 + sum(len(variable.cells) for variable in self._variables)
@@ -58,6 +71,26 @@ class Cohort:
         notes = [*self._notes(statistics)]
         by = self._by.name if self._by else ""
         return Description(by=by, statistics=statistics, survival=survival, notes=notes)
+
+    def _count_people(self, by: Variable) -> Plan[None]:
+        """Stop at a small group, and withhold a number that few people of some group have."""
+        variables = [x.model_dump() for x in self._numbers]
+        options = self._grouping | {"variables": variables, "numbers": len(variables)}
+        request = Request(count_people, options=options, attendance="all")
+        sums = (yield from ask(self._job, request)).sums
+        if ((sums["people"] > 0) & (sums["people"] < self._least)).any():
+            raise FedkinError(
+                f"At all sites together, fewer than {self._least} people have some value of "
+                f"{by.name!r}, so their rows would show in the sums. Merge rare values with "
+                "`recode` in site.toml, exclude them with data.where, or unset data.by."
+            )
+        for at, people in enumerate(sums["filled"].T):
+            self._withheld[:, at] = suppressed(people[:, None], self._least)[:, 0]
+
+    @property
+    def _numbers_grouped(self) -> Json:
+        """The options of the steps that sum or rank the numbers."""
+        return self._grouping | {"withheld": np.argwhere(self._withheld).tolist()}
 
     def _find(self, name: str) -> Variable | None:
         """Return the variable that `data.by` names. A study is split by it only if it has it."""
@@ -81,7 +114,7 @@ class Cohort:
         if not self._numbers:
             return unknown
         shares = np.array(QUARTILES)
-        return (yield from quantiles(self._job, self._numbers, self._grouping, shares, 8, 6))
+        return (yield from quantiles(self._job, self._numbers, self._numbers_grouped, shares, 8, 6))
 
     def _survival(self) -> Plan[list[SurvivalPoint]]:
         if not isinstance(target := self._job.schema.target, Survival):
@@ -139,6 +172,8 @@ class Cohort:
             )
         hidden = {site: tally.hidden(variables) for site, tally in tallies.items()}
         withheld = np.any([counts < 0, *(x.withheld for x in tallies.values())], axis=0)
+        starts = cell_ends(variables)[1:-1][[not x.levels for x in variables]]
+        withheld[:, starts] |= self._withheld
         quartiles = np.where(self._is_reliable(counts[:, :1, None]), quartiles, np.nan)
         overall = Tally(counts, withheld, sums["total_moments"], quartiles, self._least)
         # A total would give away a cell that one of its sites hides.

@@ -14,7 +14,10 @@ from strategies.engine.inputs import Count, Flag
 
 QUARTILES = 0.25, 0.5, 0.75
 _GROUPED = Inputs(options={"by?": Variable, "groups": Count})
-_VARIABLES = _GROUPED | Inputs(options={"variables": list[Variable], "numbers": Count})
+#: Nothing is sent of a number in a group if `withheld` has their positions, the group's first.
+_VARIABLES = _GROUPED | Inputs(
+    options={"variables": list[Variable], "numbers": Count, "withheld?": list[tuple[Count, Count]]}
+)
 #: A number with so few values is a category, whose moments would give its small cells away.
 _FEW_VALUES = 3
 
@@ -37,6 +40,22 @@ def _groups(job: Job, site: Site, given: Given) -> tuple[Table, Array, list[Arra
 def _least(job: Job, site: Site) -> int:
     """Return the minimum for what this site sends. Under secure sums, only totals can be read."""
     return 1 if job.settings.privacy.secure else site.least
+
+
+@declare("describe.count_people", _VARIABLES, sums="people[groups], filled[groups, numbers]")
+def count_people(job: Job, site: Site, given: Given) -> Part:
+    """Under secure sums, find the groups that are too small to be summed.
+
+    Reveals the total of people in each level of `data.by`, and of those who have each number.
+    """
+    table, people, masks = _groups(job, site, given)
+    known = [~np.isnan(x.values(table, job.schema.target)) for x in given["variables"]]
+    heads = np.array([[head_count(people[mask & x]) for x in (True, *known)] for mask in masks])
+    return Part(sums={"people": heads[:, 0], "filled": heads[:, 1:]})
+
+
+def _is_withheld(given: Given, group: int, number: int) -> bool:
+    return (group, number) in map(tuple, given.get("withheld", ()))
 
 
 @declare(
@@ -66,7 +85,7 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
 
     sizes = counted(np.zeros(len(table), int), 1)
     counts, hidden = [*sizes], [maths.suppressed(sizes[1], least)] * 2
-    moments, quartiles = [], []
+    moments, quartiles = list[list[float]](), []
     for variable in given["variables"]:
         values = variable.values(table, job.schema.target)
         rows, heads = counted(variable.codes(values), len(variable.cells))
@@ -79,8 +98,9 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
             heads = counted(np.searchsorted(distinct, values), len(distinct) + 1)[1][:, :-1]
         withheld = maths.suppressed(heads, least).any(axis=1) | hidden[0][:, 0]
         hidden.append(np.column_stack([withheld, withheld]))
-        for mask, secret in zip(masks, withheld, strict=True):
-            shown = mask & known & ~secret
+        number = len(moments) // len(masks)
+        for group, mask in enumerate(masks):
+            shown = mask & known & (not (withheld[group] or _is_withheld(given, group, number)))
             offsets = values[shown] - variable.centre
             moments.append([offsets.sum(), offsets @ offsets])
             # Each quarter must have the minimum of people. The last entry says whether it does.
@@ -111,7 +131,8 @@ def count_below(job: Job, site: Site, given: Given) -> Part:
     for at, variable in enumerate(given["variables"]):
         values = variable.values(table, job.schema.target)
         for group, mask in enumerate(masks):
-            ordered = np.sort(values[mask & np.isfinite(values)])
+            shown = mask & np.isfinite(values) & (not _is_withheld(given, group, at))
+            ordered = np.sort(values[shown])
             below[group, at], known[group, at] = (
                 np.searchsorted(ordered, cuts[group, at]),
                 len(ordered),

@@ -66,7 +66,7 @@ class Tally(NamedTuple):
 
     def hidden(self, variables: Sequence[Variable]) -> Array:
         """Mark the counts not to show. A node sends a number's count even if few values lack."""
-        tables = np.split(self.counts, _ends(variables)[:-1], axis=1)
+        tables = np.split(self.counts, cell_ends(variables)[:-1], axis=1)
         small = np.hstack([suppressed(table, self.least) for table in tables])
         return np.asarray(small | self.withheld)
 
@@ -80,7 +80,7 @@ class Tally(NamedTuple):
         yield line(variable=PEOPLE, role="size", count=shown[1])
         numbers = zip(self.moments[row].tolist(), self.quartiles[row].tolist(), strict=True)
         totals: dict[str, float | None] = {}
-        for variable, start in zip(variables, _ends(variables)[1:], strict=False):
+        for variable, start in zip(variables, cell_ends(variables)[1:], strict=False):
             counts = shown[start : start + len(variable.cells)]
             lines = [
                 line(variable=variable.name, role=variable.role, level=level, count=count)
@@ -108,7 +108,7 @@ class Tally(NamedTuple):
         return 0 if small or self.withheld[row, at] else int(self.counts[row, at])
 
 
-def _ends(variables: Sequence[Variable]) -> Array:
+def cell_ends(variables: Sequence[Variable]) -> Array:
     """Return where the cells of the rows end, then those of the people and of each variable."""
     return np.cumsum([1, 1, *(len(variable.cells) for variable in variables)])
 

@@ -24,7 +24,7 @@ _MODELS = {
 }
 
 
-def on_method(job: Job, effects: Effects, sites: int) -> Iterator[str]:
+def on_method(job: Job, effects: Effects, sites: int, alike: int) -> Iterator[str]:
     target, size = job.schema.target, effects.basis[""]
     rows = (
         count(size.rows, "row")
@@ -41,13 +41,14 @@ def on_method(job: Job, effects: Effects, sites: int) -> Iterator[str]:
         yield f"Odds are those of {listing(others)} against {first!r} in {target.name!r}."
     if effects.missing:
         yield f"Rows with a missing value are left out. {_missing(effects.missing)}"
-    alike = [
-        site
-        for site, x in effects.basis.items()
-        if x.rows and x.events in (0, x.rows * bool(job.model.classes))
-    ]
     if alike and effects.strategy == "study":
-        yield f"The outcome never varies at {listing(alike, 4)}, whose rows add nothing."
+        named = [
+            site
+            for site, x in effects.basis.items()
+            if x.rows and x.events in (0, x.rows * bool(job.model.classes))
+        ]
+        where = listing(named, 4) or count(alike, "site")  # secure sums name none
+        yield f"The outcome never varies at {where}, whose rows add nothing."
     if transform := job.settings.data.transform:
         yield f"The effects are on the {transform} of {target.name!r}."
     if any(isinstance(x, Product) and len(x.factors) > 1 for x in job.schema.features):
@@ -64,9 +65,11 @@ def on_method(job: Job, effects: Effects, sites: int) -> Iterator[str]:
 
 def on_rows(job: Job, effects: Effects, sites: int) -> Iterator[str]:
     size, terms = effects.basis[""], sum(x.term != INTERCEPT for x in effects.common)
-    if empty := [site for site, own in effects.basis.items() if not own.rows]:
+    if empty := len(job.sites) - sites:
+        named = [site for site, own in effects.basis.items() if not own.rows]
+        where = listing(named, 4) or count(empty, "site")
         yield (
-            f"The effects rest on no row of {listing(empty, 4)}, where none is complete. To keep "
+            f"The effects rest on no row of {where}, where none is complete. To keep "
             "such a site, leave out the columns that it lacks."
         )
     if job.schema.people and size.people < _FEW_PEOPLE:

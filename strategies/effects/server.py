@@ -53,6 +53,8 @@ class _Counted(NamedTuple):
     missing: dict[str, dict[str, int]]
     lines: list[Line]
     forests: list[Forest]
+    alike: int
+    """The number of sites at which the event happens to all or to none."""
 
 
 def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
@@ -81,7 +83,7 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
     )
     found = yield from schedule(job, "estimate", plans)
 
-    sizes, missing, lines, forests = found["count"]
+    sizes, missing, lines, forests, alike = found["count"]
     kind = {"pooled": Analysis, "mixed": MixedAnalysis, "study": StratifiedAnalysis}[model]
     if on_sums:
         state, summary, *_ = found[model]
@@ -115,7 +117,7 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
                     other.high,
                 )
     sites = round(float(found[model].scores.sums["sites"]))
-    effects.notes = [*notes.on_method(job, effects, sites)]
+    effects.notes = [*notes.on_method(job, effects, sites, alike)]
     effects.warnings += notes.on_rows(job, effects, sites)
     if model == "study":
         effects.methods = notes.methods(job, effects, sites)
@@ -155,7 +157,8 @@ def _count(job: Job, alone: bool) -> Plan[_Counted]:
     lines = lines_of(job, replies.sums["used"] > 0)
     terms = [line for line in lines if line.term.column]
     forests = (yield from forests_of(job, terms, _is_robust(job))) if alone and terms else []
-    return _Counted(sizes, missing, lines, forests)
+    alike = round(float(replies.sums["alike"])) if has_events else 0
+    return _Counted(sizes, missing, lines, forests, alike)
 
 
 def _fit(job: Job, phase: newton.Newton, hazards: bool) -> Plan[Measured]:

@@ -35,19 +35,21 @@ SIZES = "rows", "people", "events", "eligible", "unlabelled"
     "effects.count_rows",
     Inputs(options={"apart": Flag, "count": Count}),
     own="counts[count] if apart",
-    sums="total_counts[count], used[inputs]",
+    sums="total_counts[count], used[inputs], alike",
 )
 def count_rows(job: Job, site: Site, given: Given) -> Part:
     """Reveals the numbers of complete rows, of their people and of their events; of all rows; of
     those without an outcome; and of each column's missing cells. For each input, whether any
-    complete row has it.
+    complete row has it. Whether all complete rows have the event, or none has.
     """
     rows, schema = site.fitting, job.schema
     people = head_count(site.people[site.marked(Use.TRAIN, Use.VALIDATION)])
     outcomes = schema.target.encode(site.table).reshape(len(site.table), -1)[:, 0]
-    sizes = len(rows), people, _events(job, rows), len(site.table), np.isnan(outcomes).sum()
+    events = _events(job, rows)
+    sizes = len(rows), people, events, len(site.table), np.isnan(outcomes).sum()
     counts = np.append(sizes, site.missing.sum(axis=1))
     sums = {"total_counts": counts, "used": (rows.x != 0).sum(axis=0) > 0}
+    sums["alike"] = np.array(len(rows) > 0 and events in (0, len(rows) * bool(job.model.classes)))
     return Part({"counts": counts} if given["apart"] else {}, sums)
 
 

@@ -37,7 +37,7 @@ WITH_EFFECTS = "pooled", "mixed", "study"
 @declare(
     "column_survey.summarise",
     Inputs(
-        "common?[tables, buckets], filled?[filled]",
+        "common?[tables, buckets], filled?[filled], enough?[totals]",
         options={
             "kinds": dict[str, Kind],
             "task": Literal["auto"] | Task,
@@ -53,7 +53,7 @@ WITH_EFFECTS = "pooled", "mixed", "study"
     columns.*.rows, columns.*.filled, columns.*.distinct, columns.*.counts.*, columns.*.holders.*,
     columns.*.documents, columns.*.shape, columns.*.brightest, columns.*.files, target.labels,
     target.counts.*, target.typed, target.rows, target.positives, target.moments,
-    target.fitted, target.events, target.exposure""",
+    target.fitted, target.withheld, target.events, target.exposure""",
     sums="sketch[rates, size] if size, table[cells, width] if cells",
 )
 @batch_step

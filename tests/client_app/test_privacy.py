@@ -209,6 +209,10 @@ def tour(codebook):
     people = {"data.person": "who", "data.weight": "years", "data.exposure": "years"}
     rare = {"a": ward(0), "b": ward(1).assign(y=["ill"] * 2 + ["well"] * 38)}
     odd = ward(0).assign(kind=["odd", *["red", "blue", "green"] * 13])
+    scores = {"a": [*range(20, 30), 0, *[1, 2, 3] * 9, 4, 5], "b": range(40)}
+    uses = np.repeat(["test", "train"], [10, 30])
+    scored = {site: ward(0).assign(y=y, use=uses) for site, y in scores.items()}
+    given_split = {"data.split-column": "use", "rounds": 1}
     held, fixed, slow = {"data.test-sites": 0.2}, {"gtv.alpha": 0.1}, {"summaries": False}
     places = {"data.coordinates": "lat,lon", "data.order-by": "day"}
     newton = {"gtv.solver": "newton", "gtv.penalty": "squared", "data.standardize": False}
@@ -224,6 +228,7 @@ def tour(codebook):
     )
     covered = [
         ("secure sums", rare | {"c": ward(2)}, five | {"strategy": "fedavg", "data.test": 0}),
+        ("secure sums", classes, five | secure | {"strategy": "describe", "data.by": "kind"}),
         ("secure sums", weighted, secure | {"strategy": "mixed", "data.weight": "w"}),
         ("secure sums", numbers, secure | {"strategy": "mixed", "data.test": 0}),
         ("secure sums", numbers, secure | {"strategy": "auto", "mixed.slopes": "none"}),
@@ -239,6 +244,7 @@ def tour(codebook):
         *covered,
         ("fedavg", small, five | held | {"data.text": "note", "data.positive": "ill"}),
         ("fedavg", {"a": odd}, five | {"data.test": 0}),
+        ("fedavg", scored, five | given_split),
         ("fedavg", arrays, {"model.name": "linear"}),
         ("fedavg", numbers | {"coded": numbers["s0"].mask(numbers["s0"] > 1, -99)}, {}),
         ("fedavg", numbers | {"wild": numbers["s0"].assign(x=[1e6, 1e6, *range(38)])}, {}),
@@ -376,6 +382,7 @@ def test_each_strategy_uses_the_steps_that_are_listed_for_it(recorded):
     assert listed.keys() == recorded[1].keys() == others
     listed["the comparison"] |= {"fedavg", "ifca", "gtv", "finetune"}  # the other fits of its runs
     listed["a formula"].add("fedavg")
+    listed["secure sums"].add("describe")
     listed["a held-out site"].add("fedavg")
     for name, used in recorded[1].items():
         own = listed[name] & steps

@@ -1,0 +1,164 @@
+"""Under the default minimum, no sum and no difference between two sums is of a few people."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from base.errors import FedkinError
+from fedkin.runtimes.embedded import EmbeddedGrid
+from server_app.startup.summed_agreement import SummedAgreement
+from strategies.engine.plans import Replies
+
+from effects import common
+from wards import configs
+
+SECURE = {"privacy.sums": "secure"}
+
+
+@pytest.fixture
+def rows():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": rng.normal(60, 8, 240), "bmi": rng.normal(27, 4, 240)}).round(1)
+    frame = frame.assign(sex=rng.choice([*"fm"], 240), arm=rng.choice([*"ab"], 240))
+    y = (frame["arm"] == "b") * frame["age"] / 10 + rng.normal(size=240)
+    return frame.assign(y=y.round(3), site=np.repeat([*"nes"], 80))
+
+
+@pytest.fixture
+def totals(monkeypatch):
+    """Collect the totals that the server reads by their names, and the secure surveys."""
+    read, create, survey = {"surveys": []}, Replies.__init__, SummedAgreement._survey
+
+    def replies(self, *given, **named):
+        create(self, *given, **named)
+        for name, total in self.sums.items():
+            read.setdefault(name.rpartition("/")[2], []).append(total)
+
+    def surveyed(self, request):
+        yield from survey(self, request)
+        read["surveys"] += self._surveys.values()
+
+    monkeypatch.setattr(Replies, "__init__", replies)
+    monkeypatch.setattr(SummedAgreement, "_survey", surveyed)
+    return read
+
+
+@pytest.fixture
+def at_nodes(run):
+    def at_nodes(frame, strategy, settings=None, **limits):
+        given = {"data.path": "@nodes", "strategy": strategy} | (settings or {})
+        given |= {} if "data.formula" in given else {"data.target": "y"}
+        return run(given, grid=EmbeddedGrid(configs(frame, **limits)))
+
+    return at_nodes
+
+
+def test_a_rare_level_of_the_groups_stops_table_1_before_any_sum(at_nodes, rows, totals):
+    rows.loc[7, "arm"] = "pilot"
+    with pytest.raises(FedkinError, match="fewer than 5 people have some value of 'arm'"):
+        at_nodes(rows, "describe", {"data.by": "arm"})
+    assert "total_moments" not in totals
+
+
+def test_a_number_that_few_of_a_group_have_is_summed_only_over_all(at_nodes, rows, totals):
+    rows.loc[rows.query("arm == 'b'").index[1:], "bmi"] = np.nan
+    saved = at_nodes(rows, "describe", {"data.by": "arm"} | SECURE)
+    assert not totals["total_moments"][0][1:, 1].any()
+    assert not totals["known"][0][1:, 1].any()
+    found = pd.DataFrame(saved.result["description"]["statistics"]).query("level == ''")
+    found = found.set_index(["variable", "group"])[["mean", "median"]]
+    assert found.loc["bmi", ""].tolist() == pytest.approx(rows["bmi"].agg(["mean", "median"]))
+    assert found.loc["bmi"].drop("").isna().all(axis=None)
+    assert found.loc["age", "b"]["mean"] == pytest.approx(rows.query("arm == 'b'")["age"].mean())
+
+
+@pytest.mark.parametrize(
+    ("strategy", "settings"),
+    [
+        ("describe", {"data.by": "arm"}),
+        ("study", {}),
+        ("pooled", {"data.test": 0}),
+        ("mixed", {"data.test": 0, "data.validation": 0}),
+    ],
+)
+def test_one_incomplete_person_is_in_no_total(at_nodes, rows, totals, strategy, settings):
+    rows.loc[7, "arm"] = np.nan
+    at_nodes(rows, strategy, settings)
+    assert {x.columns["age"].moments.rows for x in totals["surveys"]} == {239}
+    assert {x.sum() for table in totals["holders"] for x in table[:2]} == {239}
+
+
+@pytest.mark.parametrize("strategy", ["study", "pooled"])
+def test_a_value_that_one_of_the_incomplete_has_is_in_no_total(at_nodes, rows, totals, strategy):
+    rows.loc[:5, ["bmi", "age"]] = rows.loc[7, "age"] = np.nan
+    saved = at_nodes(rows, strategy, {"data.test": 0})
+    assert {x.columns["bmi"].moments.rows for x in totals["surveys"]} == {233}
+    plain = at_nodes(rows, strategy, {"data.test": 0}, min_rows=1)
+    np.testing.assert_allclose(common(saved)["estimate"], common(plain)["estimate"], rtol=1e-6)
+
+
+def test_the_gaps_of_a_dropped_column_do_not_hide_one_incomplete_person(at_nodes, rows):
+    rows["note"] = [f"seen on day {at}" if at % 2 else "" for at in range(240)]
+    rows.loc[7, "bmi"] = np.nan
+    with pytest.raises(FedkinError, match=r"Without 'note'.*data\.ignore"):
+        at_nodes(rows, "study", SECURE)
+    assert len(common(at_nodes(rows, "study", {"data.ignore": "note"}))) == 4
+
+
+@pytest.mark.parametrize("strategy", ["study", "pooled"])
+@pytest.mark.parametrize("term", ["I(age >= 18)", "sex * arm", "coded * arm", "I(age < 18):bmi"])
+def test_a_formulas_cell_of_one_person_stops_the_run(at_nodes, rows, totals, strategy, term):
+    rows.loc[7, "age"] = 17
+    rows.loc[rows.query("sex == 'f' and arm == 'b'").index[1:], "arm"] = "a"
+    rows["coded"] = 1 + (rows["sex"] == "m")
+    with pytest.raises(FedkinError, match="fewer than 5 people have some value"):
+        at_nodes(rows, strategy, {"data.formula": f"y ~ {term}"} | SECURE)
+    assert not totals.keys() & {"total", "total_hessian"}
+
+
+def test_a_plain_site_refuses_a_condition_that_one_person_fails(at_nodes, rows):
+    rows.loc[7, "age"] = 17
+    with pytest.raises(FedkinError, match=r"a cell of 'I\(age >= 18\)' has fewer than 5"):
+        at_nodes(rows, "study", {"data.formula": "y ~ I(age >= 18)"})
+
+
+@pytest.mark.parametrize("formula", ["arm * center(age) + bmi", "scale(age) + log(bmi / 18.5)"])
+@pytest.mark.parametrize("strategy", ["study", "pooled"])
+def test_transformed_terms_have_the_effects_of_the_complete_rows(at_nodes, rows, strategy, formula):
+    rows["bmi"] = rows["bmi"].clip(19)
+    rows.loc[[0, 100], "bmi"] = 17  # few logs are negative
+    rows.loc[rows["age"].nlargest(3).index, "bmi"] = np.nan
+    given = {"data.formula": f"y ~ {formula}", "data.test": 0, "data.validation": 0}
+    expected = common(at_nodes(rows.dropna(), strategy, given, min_rows=1))["estimate"]
+    for limits in {}, {"min_rows": 1}:
+        found = common(at_nodes(rows, strategy, given, **limits))["estimate"]
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_quantity_in_which_one_person_differs_stops_the_run(at_nodes, rows, totals):
+    rows["y"] = 812.5 * (rows.index == 7)
+    with pytest.raises(FedkinError, match="fewer than 5 people have some value of 'y'"):
+        at_nodes(rows, "pooled")
+    assert "total_gradient" not in totals
+
+
+def test_a_single_test_row_gets_no_score_in_a_secure_sum(at_nodes, rows, totals):
+    rows["use"] = np.where(rows.index == 7, "test", "train")
+    at_nodes(rows, "fedavg", {"data.split-column": "use", "rounds": 1} | SECURE)
+    assert not totals["scores"][-1][1].any()
+
+
+def test_a_secure_study_says_how_many_sites_add_nothing(at_nodes, rows):
+    rows = pd.concat([rows, rows[:80].assign(site="w", bmi=np.nan)])
+    rows["y"] = (rows["y"] + rows["bmi"].fillna(0) % 7 > 6) & (rows["site"] != "s")
+    saved = at_nodes(rows, "study", {"data.features": "age,bmi"} | SECURE)
+    assert any("rest on no row of 1 site" in x for x in saved.result["warnings"])
+    assert any("never varies at 1 site" in x for x in saved.result["effects"]["notes"])
+
+
+def test_a_score_with_few_values_among_a_sites_fitted_rows(at_nodes, rows):
+    rows["y"] = rows.index % np.repeat([10, 40, 40], 80)
+    rows["use"] = np.where(rows.index % 80 < 10, "test", "train")
+    rows.loc[[0, 13, 23, 33], "y"] = 11, 4, 4, 4
+    saved = at_nodes(rows, "ifca", {"data.split-column": "use", "rounds": 1})
+    assert (len(saved.sites), saved.result["task"]) == (3, "regression")
