@@ -142,7 +142,8 @@ class SummedAgreement(Agreement):
     def _products(self, job: Job, scaled: bool) -> Plan[tuple[Feature, ...]]:
         """Ask for no sum of a product's inputs before its cells are known to be large enough."""
         if (least := self.federation.least) > 1:
-            cells = (yield from self._count(job))["cells"]
+            fitted, apart = (yield from self._count(job))["cells"]
+            cells = np.append(fitted, apart) if has_effects(job) else fitted
             if ((cells > 0) & (cells < least)).any():
                 return job.schema.features
             if not scaled:

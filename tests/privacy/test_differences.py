@@ -162,3 +162,10 @@ def test_a_score_with_few_values_among_a_sites_fitted_rows(at_nodes, rows):
     rows.loc[[0, 13, 23, 33], "y"] = 11, 4, 4, 4
     saved = at_nodes(rows, "ifca", {"data.split-column": "use", "rounds": 1})
     assert (len(saved.sites), saved.result["task"]) == (3, "regression")
+
+
+def test_few_test_rows_in_a_cell_leave_a_predictors_inputs_standardised(at_nodes, rows):
+    rows["use"] = np.where(rows.index % 40, "train", "test")
+    given = {"data.formula": "y ~ arm * age", "data.split-column": "use", "rounds": 5} | SECURE
+    limited, free = (at_nodes(rows, "fedavg", given, **x) for x in ({}, {"min_rows": 1}))
+    np.testing.assert_allclose(limited.predict(rows), free.predict(rows), rtol=1e-6)
