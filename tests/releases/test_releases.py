@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -137,9 +138,17 @@ def test_a_site_can_join_a_saved_run(saved):
         assert run.join(north, "twin") == run.groups["north"]
 
 
+def rounds_as_the_saved_runs_did():
+    """Say whether this BLAS adds up a strided dot product as the one that saved them."""
+    pairs = np.random.default_rng(0).normal(size=(200, 9, 2)).mT
+    return zlib.crc32(np.array([first @ second for first, second in pairs])) == 3771295271
+
+
 @pytest.mark.grid
 def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(saved, new_setting):
     before, stored = fedkin.load(saved).result, stored_exchanges(saved)
+    if before["versions"]["fedkin"] != "0.1.0" and not rounds_as_the_saved_runs_did():
+        pytest.skip("a fingerprint has all digits of the columns' means, and these differ here")
     kept = FITTED_AGAIN.get((before["versions"]["fedkin"], saved.name), stored)
     assert stored > 2  # it holds some of the fit, after the roll call and the agreement on columns
     run = resumed(saved, kept)
