@@ -1,6 +1,7 @@
 """The `data.*` settings."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -172,21 +173,7 @@ class DataSettings(Corrections, FileSettings):
 
     def reading(self, file: str) -> Reading:
         """Say how to read a file, given its stem."""
-        roles = [name for names in self.roles.values() for name in names]
-        verbatim = self.site_column, self.text_column, self.person
-        names = [*verbatim, *roles, *self.features, *self.ignore, *self.categories]
-        names += columns_in(self.where)
-        labels = self.target_column, *self.categories
-        reading = Reading(
-            tuple(filter(None, names)),
-            labels,
-            verbatim,
-            target=self.target_column,
-            person=self.person,
-            site_column=self.site_column,
-            corrections=(self,),
-        )
-        return self.settle(reading, file)
+        return _reading(self, file)
 
     def by_cell(self) -> "DataSettings":
         """Return these settings for a private run, in which each cell is read by itself."""
@@ -240,3 +227,22 @@ class DataSettings(Corrections, FileSettings):
 class _ByCell(DataSettings):
     def reading(self, file: str) -> Reading:
         return replace(super().reading(file), by_cell=True)
+
+
+@lru_cache(maxsize=1)  # each of a file's thousands of sites asks for it
+def _reading(settings: DataSettings, file: str) -> Reading:
+    roles = [name for names in settings.roles.values() for name in names]
+    verbatim = settings.site_column, settings.text_column, settings.person
+    names = [*verbatim, *roles, *settings.features, *settings.ignore, *settings.categories]
+    names += columns_in(settings.where)
+    labels = settings.target_column, *settings.categories
+    reading = Reading(
+        tuple(filter(None, names)),
+        labels,
+        verbatim,
+        target=settings.target_column,
+        person=settings.person,
+        site_column=settings.site_column,
+        corrections=(settings,),
+    )
+    return settings.settle(reading, file)

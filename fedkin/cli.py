@@ -237,11 +237,8 @@ def _carry_out(
     start: "Callable[..., fedkin.Run]", words: list[str] | None, runtime: str, resume: bool
 ) -> None:
     """Start a run and print its summary, without the warnings that the run has just printed."""
-    from server_app.report.summary import summary
-    from server_app.run_folder.folder import REPORT, RunFolder
-
-    path = start(_given(words), {"resume": True} if resume else {}, runtime=runtime).path
-    print(f"\n{summary(RunFolder(path).result(), path / REPORT, warned=True)}")
+    finished = start(_given(words), {"resume": True} if resume else {}, runtime=runtime)
+    print(f"\n{finished.summary(warnings=False)}")
 
 
 def _for_csv() -> TextIO:

@@ -9,7 +9,7 @@ from data.checks import codes, dates, detection_limits, layout, missing_codes, v
 from data.checks.check import CHECKS
 from data.checks.missing_codes import HIDDEN_MISSING_CODE, MISSING_CODE
 from data.reading import Reading
-from data.tables.cells import TEXT
+from data.tables.cells import TEXT, tally
 from data.tables.table import Suspicion, Table
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
@@ -68,7 +68,7 @@ def _in_column(table: Table, name: str) -> Suspicion | None:
     cells = table.columns[name]
     if cells.dtype != TEXT:  # it has infinite numbers, which stop the run
         return None
-    words = set(cells[is_word].tolist())
+    words = set(tally(cells[is_word]))
     if _ISO_DATE.fullmatch(latest := max(words)):
         return missing_codes.among_dates(words) or dates.in_the_future(latest)
     if is_word.sum() < len(values):  # a word among numbers stops the run too

@@ -28,6 +28,7 @@ from data.tables.cells import (
     packed,
     parse_numbers,
     per_value,
+    tally,
 )
 from data.tables.labels import loose_key, narrow, side_of
 from data.tables.notation import DATES, NUMBERS, TRUTHS, in_days, ways_shown, year_first
@@ -126,7 +127,7 @@ def _marks(reading: Reading) -> list[str]:
 
 def _yes_no_or_nothing(cells: Array) -> Array:
     """Blank R's `NA` and Stata's `.a` in an outcome of yes and no. `None` may be a class."""
-    distinct = set(cells.tolist())
+    distinct = set(tally(cells))
     marks = set(filter(_NO_VALUE.fullmatch, distinct))
     if marks - {""} and {*map(side_of, distinct - marks)} == {0, 1}:
         return np.where(per_value(cells, marks.__contains__, bool), "", cells)

@@ -34,8 +34,9 @@ def read_rows(
     """
     places, rows = [""] * header.row_names + header.names, rows.rstrip("\r\n")
     quoted_cell = rf'"(?<![^{sign}\r\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+"(?![^{sign}\r\n])'
+    stray_quote = '"' in rows and '"' in re.sub(quoted_cell, "", rows)
     repeats = len({*map(loose_key, top.columns)}) < sum(map(bool, places))
-    if repeats or any(map(is_number, places)) or '"' in re.sub(quoted_cell, "", rows):
+    if repeats or any(map(is_number, places)) or stray_quote:
         return None
     numbered = [*map(str, range(len(places)))]
     try:

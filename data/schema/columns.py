@@ -24,7 +24,7 @@ from data.schema.summaries import CategorySummary, NumberSummary, TextSummary
 from data.schema.terms import UNLESS_SET, Term
 from data.schema.words import words
 from data.settings import DataSettings
-from data.tables.cells import DAY
+from data.tables.cells import DAY, tally
 from data.tables.labels import declared_order, in_order, label_codes
 from data.tables.limits import MOST_LEVELS
 from data.tables.table import Table
@@ -78,7 +78,7 @@ class Scaled(Term, frozen=True):
             "replace it with"
         )
         if cls is Number and (odd := table.parsed(name)[1]).any():
-            commonest = Counter(table[name][odd].tolist()).most_common(4)
+            commonest = tally(table[name][odd]).most_common(4)
             example = as_typed("data.recode", *(f"{name}:{x[:60]}=NUMBER" for x, _ in commonest))
             complaint = f"is not a number. {remedy}"
             table.refuse(name, odd, f"{complaint} {example}", f"{complaint} data.recode")
@@ -146,7 +146,8 @@ class Category(Term, frozen=True):
 
     @staticmethod
     def summarise(table: Table, name: str, training: Array) -> CategorySummary:
-        counts = Counter(filter(None, table[name].tolist()))
+        counts = tally(table[name])
+        del counts[""]
         listed = dict(sorted(counts.items())) if len(counts) <= MOST_LEVELS else {}
         summary = CategorySummary(
             rows=len(table),

@@ -20,7 +20,7 @@ from data.schema.moments import Moments
 from data.schema.summaries import TargetSummary, commonest
 from data.schema.terms import UNLESS_SET
 from data.settings import DataSettings, Transform
-from data.tables.cells import are_codes, not_available, per_value
+from data.tables.cells import are_codes, not_available, per_value, tally
 from data.tables.labels import (
     declared_order,
     event_last,
@@ -151,7 +151,7 @@ def summarise_target(
 
 def _summarise_positives(table: Table, name: str, positive: tuple[str, ...]) -> TargetSummary:
     sides = positives(table, name, positive)
-    labels = sorted(set(table[name][~np.isnan(sides)].tolist()))
+    labels = sorted(tally(table[name][~np.isnan(sides)]))
     return TargetSummary(
         rows=(sides >= 0).sum(),
         positives=(sides == 1).sum(),
@@ -190,7 +190,7 @@ def _summarise(
             summary.moments, summary.fitted = moments[at], fitted[at]
         if has_classes[at] or (is_whole[at] and len(np.unique(values[rows][known[rows]])) <= most):
             # Ten times as many as a run may have, so what is cut off decides nothing.
-            counts = Counter(cells[rows][labelled[rows]].tolist())
+            counts = tally(cells[rows][labelled[rows]])
             summary.counts = commonest(counts.items(), MOST_LEVELS)
             summary.labels = tuple(summary.counts)
             if declared:

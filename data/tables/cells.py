@@ -1,6 +1,7 @@
 """What the text in a cell means: a number, a time, or nothing."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -38,13 +39,29 @@ _FLOATS: TypeAdapter[list[float]] = TypeAdapter(Annotated[list[float], FailFast(
 
 def per_value(cells: Array, meaning: Callable[[str], Any], dtype: Any) -> Array:
     """Apply `meaning` to every cell, once for each distinct one."""
-    if len(cells) > _MANY_CELLS and len(few := [*set(cells[:1000].tolist())]) <= _FEW_VALUES:
-        places = sum(at * (cells == text) for at, text in enumerate(few, start=1))
-        if np.all(places) and "\0" not in "".join(few):  # NumPy compares those loosely
-            return np.asarray(np.array([*map(meaning, few)], dtype=dtype)[places - 1])
+    if masks := _few_values(cells):
+        places = sum(at * mask for at, mask in enumerate(masks.values()))
+        return np.asarray(np.array([*map(meaning, masks)], dtype=dtype)[places])
     texts = cells.tolist()
     meanings = {text: meaning(text) for text in set(texts)}
     return np.array([meanings[text] for text in texts], dtype=dtype)
+
+
+def tally(cells: Array) -> Counter[str]:
+    """Count the cells that hold each text."""
+    masks = _few_values(cells)
+    return Counter({k: int(np.count_nonzero(x)) for k, x in masks.items()} or cells.tolist())
+
+
+def _few_values(cells: Array) -> dict[str, Array]:
+    """Return a mask for each text of a long column that has few. For any other, return nothing."""
+    if len(cells) <= _MANY_CELLS:
+        return {}
+    few = dict.fromkeys(cells[:1000].tolist())
+    if len(few) > _FEW_VALUES or "\0" in "".join(few):  # NumPy compares those loosely
+        return {}
+    masks = {text: cells == text for text in few}
+    return masks if sum(map(np.count_nonzero, masks.values())) == len(cells) else {}
 
 
 def is_missing(cells: Array) -> Array:

@@ -150,9 +150,9 @@ class Run:
         """The course of the run, as a DataFrame with a row for each exchange with the sites."""
         return dataframes.history(self.path / HISTORY)
 
-    def summary(self) -> str:
-        """Return the groups, scores and verdict that `fedkin run` prints, with the warnings."""
-        return summary(self._result, self.path / REPORT)
+    def summary(self, warnings: bool = True) -> str:
+        """Return the groups, scores and verdict that `fedkin run` prints, with any `warnings`."""
+        return summary(self._result, self.path / REPORT, warned=not warnings)
 
     def report(self, again: bool = False) -> Path:
         """Return the path of report.html. Write it first if it is missing, or if `again` is set."""
