@@ -7,13 +7,16 @@ people, but fewer than the minimum.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import scipy
 
 from base.arrays import Array
+from base.errors import FedkinError
+from data.expressions import Expression
 from data.schema.events import positives
 from data.schema.features import KINDS
 from data.schema.people import head_count, holders
@@ -63,16 +66,22 @@ class Disclosure:
         found = self._too_few(fitted, self._site.rows_per_input * self._inputs, " to fit")
         return found or self._small_group(self.outcome, fitted, " to fit", pairs=False)
 
-    def of_run(self) -> str:
-        """Say why the site needs secure sums for this run, or else must hold something back."""
+    def of_run(self, products: Mapping[str, Sequence[Expression]]) -> str:
+        """Say why the site needs secure sums for this run, or else must hold something back.
+
+        `products` has the factors of a formula's transforms and interactions.
+        """
         settings = self._settings
         only_updates = settings.strategy == "fedavg" and settings.model.name != "trees"
-        return (
-            self.of_any_reply() if only_updates and not settings.baselines else self.of_summaries()
-        )
+        if only_updates and not settings.baselines:
+            return self.of_any_reply()
+        return self.of_summaries({name: self._cells(x) for name, x in products.items()})
 
-    def of_summaries(self) -> str:
-        """Say why the site's Hessians, or its survey without masking, would show too much."""
+    def of_summaries(self, cells: Mapping[str, Array] | None = None) -> str:
+        """Say why the site's Hessians, or its survey without masking, would show too much.
+
+        `cells` has each row's group in some further terms.
+        """
         settings, everyone = self._settings, np.ones(len(self._table), bool)
         groups = self.outcome | self.columns
         if settings.data.order_by:
@@ -88,7 +97,7 @@ class Disclosure:
                 return found
         if settings.strategy == "describe":  # it withholds the small cells of its tables
             return ""
-        rows_per_input = self._site.rows_per_input
+        rows_per_input, groups = self._site.rows_per_input, groups | dict(cells or {})
         for rows, which, whole in self._parts(complete):
             needed = rows_per_input * self._inputs if whole else self._inputs + 1
             found = self._too_few(rows, needed if rows_per_input else 0, which)
@@ -120,6 +129,17 @@ class Disclosure:
         guessed = self._task == "auto" and (coded or (numbered and not (distinct % 1).any()))
         classes = guessed or self._task in ("classification", "survival") or words.any()
         return {name: groups_in(table.columns[name], bool(classes))}
+
+    def _cells(self, factors: Sequence[Expression]) -> Array:
+        """Number each row's combination of groups in the factors of a term."""
+        groups = [np.zeros(len(self._table), int)]
+        for factor in factors:
+            if factor.column in self.columns:
+                groups.append(self.columns[factor.column])
+            elif {*factor.columns()} <= self.columns.keys():
+                with suppress(FedkinError):  # the survey will say what is wrong with a cell
+                    groups.append(groups_in(factor.on(self._table), False))
+        return np.unique(groups, axis=1, return_inverse=True)[1]
 
     def _parts(self, complete: Array) -> Iterator[tuple[Array, str, bool]]:
         """Yield the sets of rows whose sums a run may get, also by subtraction.

@@ -112,7 +112,7 @@ def _admitted(site: Site, settings: Settings) -> Site:
 
 
 def _refuse_small_cells(site: Site) -> None:
-    """Refuse a formula's cell or input that few people have. The roll call cannot foresee it."""
+    """Refuse a formula's cell or input that few people have, whatever the roll call found."""
     fitted = site.marked(Use.TRAIN, Use.VALIDATION)
     table, people = site.schema.prepared(site.table.take(fitted), site.name), site.people[fitted]
     for term in (x for x in site.schema.features if isinstance(x, Product)):

@@ -36,7 +36,7 @@ ROLL_CALL = Outputs(
     keys.key, keys.signature, keys.small, corrected""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the lowest
-    and highest of a column's few codes, such as 1 and 2, among those that the minimum of rows hold;
+    and highest of a column's few codes, such as 1 and 2, if the minimum of rows hold each of them;
     if no row meets `data.where`, how many each condition excluded; which columns may be misread and
     why, with the suspected codes, limits or labels only where there is no minimum; the file's
     format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a
@@ -111,8 +111,10 @@ def _enter(note: Json, name: str, table: Table, call: RollCall, owner: Owner) ->
         fields |= {"rows": 0, "digest": "" if tiny else described.digest}
         if _has_few_to_fit(table, data, min_rows):
             note["small"].append(name)
-    elif min_rows > 1 and (why := disclosure_of(name, table, described, settings, owner).of_run()):
-        note["exposed"][name] = why
+    elif min_rows > 1:
+        disclosure = disclosure_of(name, table, described, settings, owner)
+        if why := disclosure.of_run(call.products):
+            note["exposed"][name] = why
     note["profiles"][name] = fields
     return ""
 

@@ -63,7 +63,7 @@ class Expression(BaseModel, frozen=True):
     operation: str
     """`column`, `constant`, or a function or an operator."""
     arguments: tuple["Expression", ...] = ()
-    value: float | str = 0
+    value: float | str = 0.0
     """A column's name, or a constant."""
 
     @model_validator(mode="after")

@@ -19,7 +19,7 @@ _HIGHEST = 5
 def ranges(table: Table, names: list[str], least: int) -> dict[str, tuple[int, int]]:
     """Return the lowest and highest code of each column that holds only a few whole numbers.
 
-    A code counts only if at `least` so many rows have it.
+    A column is left out unless at `least` so many rows have each of the two.
     """
     found = {}
     for name in names if len(table) >= FEW_ROWS else ():
@@ -29,8 +29,8 @@ def ranges(table: Table, names: list[str], least: int) -> dict[str, tuple[int, i
         values = values[~np.isnan(values)]
         if words.any() or ((values < 0) | (values > _HIGHEST) | (values != values.round())).any():
             continue
-        codes = np.flatnonzero(np.bincount(values.astype(int)) >= least).tolist()
-        if len(codes) > 1:
+        codes = np.flatnonzero(counts := np.bincount(values.astype(int))).tolist()
+        if len(codes) > 1 and min(counts[codes[0]], counts[codes[-1]]) >= least:
             found[name] = codes[0], codes[-1]
     return found
 

@@ -55,3 +55,8 @@ class Moments(NamedTuple):
     def binary(self) -> bool:
         """Whether they are those of zeros and ones."""
         return math.isclose(self.squares, self.rows * self.mean * (1 - self.mean), abs_tol=1e-9)
+
+    @property
+    def two_codes(self) -> bool:
+        """Whether they are those of two whole numbers in a row, such as 1 and 2."""
+        return self._replace(mean=self.mean % 1).binary

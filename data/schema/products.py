@@ -94,6 +94,11 @@ class Product(Term, frozen=True):
     def units(self) -> list[tuple[float, float]]:
         return list(self.scaling) or super().units
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether all its factors are categories, or have only two values."""
+        return all(self._category(x) or x.cut is not None for x in self.factors)
+
     def encode(self, table: Table, earlier: Sequence[Matrix]) -> Matrix:
         shifts, scales = np.reshape(self.units, (-1, 2)).T
         return np.asarray((self.unscaled(table) - shifts) / scales)

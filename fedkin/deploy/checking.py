@@ -34,6 +34,7 @@ from fedkin.deploy.kits import AUTHORITY, CERTIFICATE, SUPERLINK, CoordinatorKit
 from fedkin.deploy.node import busy_with
 from fedkin.deploy.probing import Proxy
 from server_app.flower_private import Control
+from server_app.formula.parsing import parse_formula
 from server_app.recording import versions
 from server_app.run_folder.folder import LOG
 from strategies.settings import Settings
@@ -119,7 +120,8 @@ def _data(kit: SiteKit, config: Json) -> str:
             found += f"; the encoder's hash is {table.encoder.located.digest[:SHORT]}"
         if config and least(owner, settings) > 1:
             disclosure = disclosure_of(site, table, described, settings, owner)
-            if why := disclosure.of_run():
+            products = parse_formula(data.formula).products if data.formula else {}
+            if why := disclosure.of_run(products):
                 others = "sit out of" if disclosure.of_any_reply() else "send no summaries in"
                 found += (
                     f"\nIt will ask for secure sums, and {others} a method that cannot use them, "

@@ -57,9 +57,7 @@ def formula_terms(
     if stratified:
         written |= sites
         terms = [term for term in terms if {x.name for x in term} not in sites]
-    knots = yield from _knots(
-        job, [x for term in terms for x in term if x.is_spline and not x.knots]
-    )
+    knots = yield from _knots(job, parse_formula(data.formula).unplaced)
     centred = any(x.function in _CENTRING for term in terms for x in term)
     centres = (yield from _of_complete_rows(job)) if centred and complete else means
     references = reference_levels([*columns.values()], data.reference)
@@ -142,7 +140,7 @@ def _cut(factor: Written, column: Moments | None) -> float | None:
     """Return a number between a factor's two values, if it is a condition or has codes like 1/2."""
     if factor.expression.is_condition:
         return 0.5
-    if column and column._replace(mean=column.mean % 1).binary:
+    if column and column.two_codes:
         return 0 if factor.function in _CENTRING else column.mean
     return None
 
@@ -158,6 +156,17 @@ def _of_complete_rows(job: Job) -> Plan[dict[str, Moments]]:
         for x, at in zip(features, np.cumsum([x.width for x in features]) - 1, strict=True)
         if isinstance(x, Scaled)
     }
+
+
+def standardised_on_complete_rows(job: Job) -> Plan[tuple[Feature, ...]]:
+    """Return the single columns' terms as they would be if the incomplete rows were not there."""
+    known = yield from _of_complete_rows(job)
+    return tuple(
+        x.model_copy(update={"mean": own.mean, "shift": own.mean, "scale": own.deviation})
+        if (own := known.get(x.name)) and own.deviation
+        else x
+        for x in job.schema.features
+    )
 
 
 def _standardised(column: Expression, known: Moments, function: str) -> Expression:

@@ -36,6 +36,20 @@ class Formula(NamedTuple):
     terms: list[tuple[Written, ...]]
     """In the order in which they are written."""
 
+    @property
+    def products(self) -> dict[str, list[Expression]]:
+        """The factors of each term that is more than a column, by the term's name."""
+        return {
+            ":".join(x.name for x in term): [x.expression for x in term]
+            for term in self.terms
+            if len(term) > 1 or not term[0].expression.column
+        }
+
+    @property
+    def unplaced(self) -> list[Written]:
+        """The splines whose knots are to be placed at quantiles."""
+        return [x for term in self.terms for x in term if x.is_spline and not x.knots]
+
 
 @lru_cache(maxsize=8)
 def parse_formula(text: str) -> Formula:

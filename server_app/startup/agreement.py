@@ -7,7 +7,7 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
 from data.checks import absent, all_sites, units
-from data.schema.columns import IdError, Scaled, UselessColumnError
+from data.schema.columns import Category, IdError, Scaled, UselessColumnError
 from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
@@ -16,15 +16,20 @@ from data.schema.products import Product
 from data.schema.profiles import Profile, absent_columns, agree_kinds, in_one_spelling
 from data.schema.rare import Rare, rare_values
 from data.schema.splits import Split, agree_cuts, hold_out
-from data.schema.summaries import NumberSummary, TargetSummary
+from data.schema.summaries import CategorySummary, NumberSummary, TargetSummary
 from data.schema.survey import Survey, summaries_of
 from data.schema.targets import Classes, Clusters, agree_target, class_counts
 from data.schema.wild import tamed
 from data.settings import DataSettings
+from data.tables.cells import R_MISSING
 from data.tables.labels import finder
 from data.tables.table import SERIAL_NUMBERS
 from models.registry import model_name
-from server_app.formula.agreeing import formula_terms, standardised_products
+from server_app.formula.agreeing import (
+    formula_terms,
+    standardised_on_complete_rows,
+    standardised_products,
+)
 from server_app.result import Data
 from server_app.startup import data_overview, encoding, survey_warnings
 from strategies.engine import Job, Plan, Request, ask
@@ -162,15 +167,21 @@ class Agreement(Procedure[Job]):
             terms = tuple(sorted(terms, key=lambda term: position(term.name)))
         if strategy == DESCRIBE:
             return terms
+        exact = job.settings.summaries and fits_all_rows(job.settings)
+        exact |= job.schema.split.complete
+        # Random effects are independent at the inputs' centres, so those shape the mixed model.
+        centred = data.standardize and strategy not in (STUDY, "pooled")
+        tabular = all(isinstance(x, Scaled | Category) for x in terms)
+        if exact and centred and tabular and self._has_gaps():
+            terms = yield from standardised_on_complete_rows(job)
+            job = replace(job, schema=job.schema.model_copy(update={"features": terms}))
         if data.formula:
             moments = {
                 x.name: NumberSummary.total(summaries_of(x.name, self._surveys).values()).moments
                 for x in terms
                 if isinstance(x, Scaled)
             }
-            exact = job.settings.summaries and fits_all_rows(job.settings)
-            how = strategy == STUDY, job.schema.split.complete or exact
-            terms = yield from formula_terms(job, self._left_out, moments, *how)
+            terms = yield from formula_terms(job, self._left_out, moments, strategy == STUDY, exact)
             job = replace(job, schema=job.schema.model_copy(update={"features": terms}))
             # A study is fitted by Newton's method alone, which needs no scales.
             scaled = data.standardize and strategy != STUDY
@@ -178,6 +189,19 @@ class Agreement(Procedure[Job]):
                 terms = yield from self._products(job, scaled)
         reference_levels(terms, data.reference)  # a misspelt one shows now
         return terms
+
+    def _has_gaps(self) -> bool:
+        """Say whether any surveyed row lacks the target, a number or a level."""
+        for survey in self._surveys.values():
+            counts = [survey.target.rows]
+            for x in map(survey.columns.get, self._kinds.keys() - self._left_out.keys()):
+                if isinstance(x, CategorySummary):
+                    counts.append(x.filled - x.counts.get(R_MISSING, 0))
+                elif isinstance(x, NumberSummary | None):
+                    counts.append(x.moments.rows if x else 0)
+            if min(counts) < survey.rows:
+                return True
+        return False
 
     def _products(self, job: Job, scaled: bool) -> Plan[tuple[Feature, ...]]:
         """Return the terms of a formula that has products, in their final form."""

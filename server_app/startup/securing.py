@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from base.arrays import Json
 from base.errors import FedkinError, listing
+from server_app.formula.parsing import parse_formula
 from server_app.startup.roll_call import Roster
 from strategies.baselines.server import FedAvg
 from strategies.engine.journal import Journal
 from strategies.registry import DESCRIBE, NONE, STUDY, choose_methods
 from strategies.settings import Settings
+from strategies.shared.column_survey import WITH_EFFECTS
 
 _REMEDY = (
     "Merge rare values with `recode` in site.toml, leave such columns out with data.ignore, or "
@@ -16,10 +19,20 @@ _REMEDY = (
 )
 
 
+def for_the_roll_call(settings: Settings) -> Json:
+    """Return the terms of any formula, so that a site can foresee their small cells."""
+    if not settings.data.formula:
+        return {}
+    products = parse_formula(settings.data.formula).products
+    return {"products": {name: [x.model_dump() for x in own] for name, own in products.items()}}
+
+
 def secured(
     settings: Settings, roster: Roster, journal: Journal, call: Callable[[Settings], Roster]
 ) -> tuple[Settings, Roster]:
     """Return the settings and the roster with which to go on. `call` makes another roll call."""
+    if why := _needs_exact_counts(settings, roster):
+        roster.exposed = dict.fromkeys(roster.profiles, why) | roster.exposed
     if not roster.exposed:
         return settings, roster
     site, why = min(roster.exposed.items())
@@ -57,3 +70,16 @@ def secured(
         "for single sites."
     )
     return secure, again
+
+
+def _needs_exact_counts(settings: Settings, roster: Roster) -> str:
+    """Say why the rounded counts that plain sites send would change the effects, if they would."""
+    rounded = roster.limits["minimum"] > 1 and not settings.privacy.secure
+    if not (rounded and settings.data.formula and settings.strategy in WITH_EFFECTS):
+        return ""
+    if not (splines := parse_formula(settings.data.formula).unplaced):
+        return ""
+    return (
+        f"placing the knots of {splines[0].name} would show single values, unless data.formula "
+        "gives them, as in ns(x, knots=[1, 2, 5])"
+    )

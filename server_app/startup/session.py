@@ -23,7 +23,7 @@ from server_app.startup.agreement import Agreement
 from server_app.startup.identity import DATA, file_digests, identity, refuse_changes
 from server_app.startup.implied import person_column
 from server_app.startup.roll_call import RollCall, Roster
-from server_app.startup.securing import secured
+from server_app.startup.securing import for_the_roll_call, secured
 from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine import Job
 from strategies.engine.federation import Federation
@@ -58,7 +58,9 @@ def find_sites(
     earlier = departures.earlier_sites(journal, settings)
     pin_nodes_to_workers(grid)
     retry_pulls_sooner()
-    more = private_agreement.for_the_roll_call(settings) if settings.privacy.private else {}
+    more = for_the_roll_call(settings)
+    if settings.privacy.private:
+        more = private_agreement.for_the_roll_call(settings)
 
     def call(settings: Settings) -> Roster:
         return RollCall(grid, settings, earlier, more).call()

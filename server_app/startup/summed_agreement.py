@@ -15,13 +15,15 @@ from base.arrays import Array
 from base.errors import FedkinError, listing
 from data.schema.columns import Category, Scaled, UselessColumnError
 from data.schema.encoding import Schema
+from data.schema.events import Counts, Survival
 from data.schema.features import Feature
 from data.schema.products import Product
-from data.schema.targets import Quantity
+from data.schema.summaries import NumberSummary
+from data.schema.targets import Classes, Quantity
 from server_app.formula.agreeing import input_moments
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
-from strategies.effects.server import NoEffectsError
+from strategies.effects.server import MOST_WEIGHTS, NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
 from strategies.privacy.summed.counting import TABULAR, count_groups, count_holders, count_left_out
 from strategies.privacy.survey import summed_survey
@@ -45,6 +47,8 @@ class _Small(NamedTuple):
     inputs: list[str]
     """The terms that have such an input."""
     missing: list[str]
+    pairs: list[tuple[str, str]]
+    """Terms with inputs of two values that are the same, or opposite, in all but those people."""
 
 
 class SummedAgreement(Agreement):
@@ -57,11 +61,11 @@ class SummedAgreement(Agreement):
         job, least = (yield from super().plan()), self.federation.least
         if least == 1 or job.settings.strategy in (DESCRIBE, NONE):
             return job
-        yield from self._recount_left_out(job)
         sums = yield from self._count(job)
         fitted, apart = self._small(job, sums)
         masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
-        for_effects = job.schema.split.complete
+        if for_effects := job.schema.split.complete:  # which never use an incomplete row
+            masked = [job.schema.columns[at].name for at in np.flatnonzero(sums["unnamed"])]
         if has_effects(job) and not for_effects and (any(fitted) or any(apart) or masked):
             with suppress(NoEffectsError):  # which is said when the effects are due
                 job = yield from self.for_effects().plan()
@@ -75,6 +79,12 @@ class SummedAgreement(Agreement):
                 f"At all sites together, fewer than {least} people have some value of "
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
+            )
+        if pairs := [x for x in fitted.pairs if for_effects or job.settings.data.formula]:
+            raise error(
+                f"At all sites together, {pairs[0][0]!r} follows from {pairs[0][1]!r} in all but "
+                f"fewer than {least} people, so their rows would show in the sums. Leave one of "
+                "the two out."
             )
         if fitted.people:
             raise error(
@@ -121,6 +131,11 @@ class SummedAgreement(Agreement):
         self._enough = found["left_out"]
         return self._enough
 
+    def _terms(self, job: Job) -> Plan[tuple[Feature, ...]]:
+        if self.federation.least > 1 and job.settings.strategy not in (DESCRIBE, NONE):
+            yield from self._recount_left_out(job)
+        return (yield from super()._terms(job))
+
     def _recount_left_out(self, job: Job) -> Plan[None]:
         """Stop if the gaps of a column that has since been dropped hid how few are incomplete."""
         kinds = {k: x for k, x in self._kinds.items() if k not in self._left_out}
@@ -158,10 +173,24 @@ class SummedAgreement(Agreement):
         mean, moments = 0.0, self._surveys[ALL_SITES].target.fitted
         if isinstance(target, Quantity) and moments:
             mean = (moments.mean - target.shift) / target.scale
+        elif isinstance(target, Counts | Survival):
+            mean = target.per_row
         products = sum(isinstance(x, Product) for x in features)
         options = {"columns": len(job.schema.columns), "products": products}
-        shared = {"centres": centres, "mean": np.array([mean])}
+        shared = {"centres": centres, "mean": np.array([mean]), "binary": self._binary(job)}
         return (yield from ask(job, Request(count_groups, shared, {}, options))).sums
+
+    def _binary(self, job: Job) -> Array:
+        """Return the positions of the inputs that have only two values, if Hessians may be sent."""
+        features, summaries = job.schema.features, self._surveys[ALL_SITES].columns
+
+        def is_binary(term: Feature) -> bool:
+            if isinstance(summary := summaries.get(term.name), NumberSummary):
+                return summary.moments.two_codes
+            return term.is_discrete if isinstance(term, Product) else isinstance(term, Category)
+
+        found = np.flatnonzero(np.repeat([*map(is_binary, features)], [x.width for x in features]))
+        return found if job.settings.summaries and len(found) <= MOST_WEIGHTS else found[:0]
 
     def _small(self, job: Job, sums: Mapping[str, Array]) -> list[_Small]:
         """Look at the fitted rows, and at those that only the effects or only the predictor use."""
@@ -171,11 +200,11 @@ class SummedAgreement(Agreement):
         # Words have been masked at the sites, and pixels are not groups.
         counted = [x.name for x in features if isinstance(x, Scaled | Category | Product)]
         products = np.array([x.name for x in features if isinstance(x, Product)], str)
-        # A quantity is nearly constant if few lie on one side of its mean, and few vary at all.
+        # A target is nearly constant if few lie on one side of its mean, and few vary at all.
         constant = small["target_sides"].any(axis=1) & (sums["unusual"] < least)
-        constant &= isinstance(job.schema.target, Quantity)
+        constant &= not isinstance(job.schema.target, Classes)
         inputs = len(terms) - sum(isinstance(x, Category) for x in features)
-        ratio = self.federation.rows_per_input
+        ratio, binary = self.federation.rows_per_input, terms[self._binary(job)].tolist()
         needed = np.maximum([ratio * inputs, inputs + 1 if ratio else 0], least)
         return [
             _Small(
@@ -188,6 +217,7 @@ class SummedAgreement(Agreement):
                 missing=[
                     x.name for x, few in zip(columns, small["missing"][at], strict=True) if few
                 ],
+                pairs=_nearly_alike(binary, sums["together"][at], sums["shares"][at], least),
             )
             for at in range(2)
         ]
@@ -196,6 +226,13 @@ class SummedAgreement(Agreement):
         """Return a predictor's term in a form that no few people stand out in, if there is one."""
         if feature.name in small.inputs:
             why = "fewer people than the minimum differ from the others in it"
+            self._leave_out(feature.name, UselessColumnError(why))
+            return None
+        earlier = (
+            x for later, x in small.pairs if later == feature.name and x not in self._left_out
+        )
+        if other := next(earlier, ""):
+            why = f"it follows from {other!r} in all but fewer people than the minimum"
             self._leave_out(feature.name, UselessColumnError(why))
             return None
         if isinstance(feature, Category) and feature.name in small.missing:
@@ -212,6 +249,19 @@ def has_effects(job: Job) -> bool:
 def _has_effects(settings: Settings, kinds: Iterable[str]) -> bool:
     linear = settings.model.name in ("auto", "linear") and settings.summaries
     return {*kinds} <= {*TABULAR} and linear and settings.strategy in WITH_EFFECTS
+
+
+def _nearly_alike(
+    terms: list[str], together: Array, people: Array, least: int
+) -> list[tuple[str, str]]:
+    """Return the pairs of terms, the later one first, whose inputs differ or agree in few people.
+
+    The difference between two such rows of a Hessian, or their sum, is those people's rows.
+    """
+    differing = together.diagonal() + together.diagonal()[:, None] - 2 * together
+    fewer = np.minimum(differing, people - differing).round(6)
+    found = np.argwhere(np.tril((fewer > 0) & (fewer < least)))
+    return [(terms[i], terms[j]) for i, j in found if terms[i] != terms[j]]
 
 
 def _centres(feature: Feature) -> Array:

@@ -68,6 +68,9 @@ class Cohort:
             plans: list[Plan[Any]] = [self._quartiles(quartiles), self._survival()]
             quartiles, survival = yield from together(job, "describe", plans)
         statistics = self._statistics(replies.own, replies.sums, quartiles)
+        hidden = (x.count is None for x in statistics if x.group and x.role == "outcome")
+        if not self._apart and any(hidden):  # a group's curve would give its events away
+            survival = [x for x in survival if not x.group]
         notes = [*self._notes(statistics)]
         by = self._by.name if self._by else ""
         return Description(by=by, statistics=statistics, survival=survival, notes=notes)
@@ -165,6 +168,7 @@ class Cohort:
             values, known = np.split(own["quartiles"][at], [3], axis=-1)
             tallies[site] = Tally(
                 own["counts"][at],
+                own["counts"][at],
                 own["hidden"][at] > 0,
                 own["moments"][at],
                 np.where(known, values, np.nan),
@@ -175,7 +179,8 @@ class Cohort:
         starts = cell_ends(variables)[1:-1][[not x.levels for x in variables]]
         withheld[:, starts] |= self._withheld
         quartiles = np.where(self._is_reliable(counts[:, :1, None]), quartiles, np.nan)
-        overall = Tally(counts, withheld, sums["total_moments"], quartiles, self._least)
+        people, moments = sums["total_people"], sums["total_moments"]
+        overall = Tally(counts, people, withheld, moments, quartiles, self._least)
         # A total would give away a cell that one of its sites hides.
         hidden[""] = np.any([overall.hidden(variables), *hidden.values()], axis=0)
         groups = {at: x for at, x in enumerate(self._groups) if counts[at, 0] or x != OTHER}

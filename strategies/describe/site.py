@@ -63,7 +63,8 @@ def _is_withheld(given: Given, group: int, number: int) -> bool:
     _VARIABLES | Inputs(options={"cells": Count, "apart": Flag}),
     own="""counts[groups, cells] if apart, hidden[groups, cells] if apart,
     moments[groups, numbers, 2] if apart, quartiles[groups, numbers, 4] if apart, least if apart""",
-    sums="total_counts[groups, cells], total_moments[groups, numbers, 2], total_least",
+    sums="""total_counts[groups, cells], total_moments[groups, numbers, 2], total_least,
+    total_people[groups, cells]""",
 )
 def tabulate(job: Job, site: Site, given: Given) -> Part:
     """Count the rows and people, and each variable's cells. Sum each number and its square.
@@ -71,7 +72,8 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     Reveals, for all rows and for each level of `data.by`: the rows and people, the count of each
     level and of missing values, and each number's mean, standard deviation and quartiles. A
     quartile can be one person's value. Also the node's minimum. Unless the sums are secure, cells
-    under it are withheld, with enough others that they cannot be had by subtraction.
+    under it are withheld, with enough others that they cannot be had by subtraction. If they are,
+    also the total of people in each cell.
     """
     table, people, masks = _groups(job, site, given)
     least = _least(job, site)
@@ -85,11 +87,12 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
 
     sizes = counted(np.zeros(len(table), int), 1)
     counts, hidden = [*sizes], [maths.suppressed(sizes[1], least)] * 2
-    moments, quartiles = list[list[float]](), []
+    moments, quartiles, holders = list[list[float]](), [], [sizes[1]] * 2
     for variable in given["variables"]:
         values = variable.values(table, job.schema.target)
         rows, heads = counted(variable.codes(values), len(variable.cells))
         counts.append(rows)
+        holders.append(heads)
         if variable.levels:
             hidden.append(maths.suppressed(heads, least))
             continue
@@ -110,6 +113,7 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     own = {"counts": np.hstack(counts) * ~secret, "least": np.array(site.least)}
     own["moments"] = np.reshape(moments, (*shape[:2], 2)).swapaxes(0, 1)
     sums = {f"total_{name}": array for name, array in own.items()}
+    sums["total_people"] = own["counts"] if given["apart"] else np.hstack(holders)
     own |= {"hidden": secret, "quartiles": np.reshape(quartiles, (*shape[:2], 4)).swapaxes(0, 1)}
     return Part(own if given["apart"] else {}, sums)
 

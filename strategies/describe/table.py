@@ -57,6 +57,8 @@ class Tally(NamedTuple):
     """The arrays of `describe.tabulate`, of one site or of all. Their first axis is the group."""
 
     counts: Array
+    people: Array
+    """The people behind the counts, or the counts again where nodes have applied the minimum."""
     withheld: Array
     """The counts that a node has left out."""
     moments: Array
@@ -66,7 +68,7 @@ class Tally(NamedTuple):
 
     def hidden(self, variables: Sequence[Variable]) -> Array:
         """Mark the counts not to show. A node sends a number's count even if few values lack."""
-        tables = np.split(self.counts, cell_ends(variables)[:-1], axis=1)
+        tables = np.split(self.people, cell_ends(variables)[:-1], axis=1)
         small = np.hstack([suppressed(table, self.least) for table in tables])
         return np.asarray(small | self.withheld)
 

@@ -4,7 +4,7 @@ A node trusts no part of a request. A field that is unknown, null, repeated or o
 refused here, so that the owner's limits and the steps see only requests of the expected form.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from base.arrays import Array, Json, is_finite
 from base.errors import FedkinError
 from base.files import digest
 from base.plugins import NOT_BUNDLED, Plugin
+from data.expressions import Expression
 from data.schema.columns import Scaled
 from data.schema.encoding import Schema
 from data.schema.rules import Rule
@@ -64,6 +65,7 @@ class _RollCall(BaseModel):
     settings: _Settings
     columns: _Names = []
     study: Study = ""
+    products: dict[StrictStr, list[Expression]] = {}
 
 
 class _Header(BaseModel):
@@ -107,6 +109,8 @@ class RollCall(NamedTuple):
     """In a private run, the codebook's features."""
     study: str
     """In a private run, its name in the ledger."""
+    products: Mapping[str, Sequence[Expression]]
+    """The factors of a formula's transforms and interactions."""
 
 
 class Call(NamedTuple):
@@ -152,7 +156,7 @@ def parse_roll_call(header: Any) -> RollCall:
     settings = Settings.load(said.settings)
     if settings.privacy.private != bool(said.study) or bool(said.study) != bool(said.columns):
         raise RequestError("a private run, and no other, names its study and its columns")
-    return RollCall(settings, said.columns, said.study)
+    return RollCall(settings, said.columns, said.study, said.products)
 
 
 def parse_order(

@@ -5,23 +5,12 @@ import pandas as pd
 import pytest
 
 from base.errors import FedkinError
-from fedkin.runtimes.embedded import EmbeddedGrid
 from server_app.startup.summed_agreement import SummedAgreement
 from strategies.engine.plans import Replies
 
 from effects import common
-from wards import configs
 
 SECURE = {"privacy.sums": "secure"}
-
-
-@pytest.fixture
-def rows():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"age": rng.normal(60, 8, 240), "bmi": rng.normal(27, 4, 240)}).round(1)
-    frame = frame.assign(sex=rng.choice([*"fm"], 240), arm=rng.choice([*"ab"], 240))
-    y = (frame["arm"] == "b") * frame["age"] / 10 + rng.normal(size=240)
-    return frame.assign(y=y.round(3), site=np.repeat([*"nes"], 80))
 
 
 @pytest.fixture
@@ -41,16 +30,6 @@ def totals(monkeypatch):
     monkeypatch.setattr(Replies, "__init__", replies)
     monkeypatch.setattr(SummedAgreement, "_survey", surveyed)
     return read
-
-
-@pytest.fixture
-def at_nodes(run):
-    def at_nodes(frame, strategy, settings=None, **limits):
-        given = {"data.path": "@nodes", "strategy": strategy} | (settings or {})
-        given |= {} if "data.formula" in given else {"data.target": "y"}
-        return run(given, grid=EmbeddedGrid(configs(frame, **limits)))
-
-    return at_nodes
 
 
 def test_a_rare_level_of_the_groups_stops_table_1_before_any_sum(at_nodes, rows, totals):
@@ -119,7 +98,7 @@ def test_a_formulas_cell_of_one_person_stops_the_run(at_nodes, rows, totals, str
 def test_a_plain_site_refuses_a_condition_that_one_person_fails(at_nodes, rows):
     rows.loc[7, "age"] = 17
     with pytest.raises(FedkinError, match=r"a cell of 'I\(age >= 18\)' has fewer than 5"):
-        at_nodes(rows, "study", {"data.formula": "y ~ I(age >= 18)"})
+        at_nodes(rows, "ifca", {"data.formula": "y ~ I(age >= 18)", "data.test": 0})
 
 
 @pytest.mark.parametrize("formula", ["arm * center(age) + bmi", "scale(age) + log(bmi / 18.5)"])
@@ -169,3 +148,75 @@ def test_few_test_rows_in_a_cell_leave_a_predictors_inputs_standardised(at_nodes
     given = {"data.formula": "y ~ arm * age", "data.split-column": "use", "rounds": 5} | SECURE
     limited, free = (at_nodes(rows, "fedavg", given, **x) for x in ({}, {"min_rows": 1}))
     np.testing.assert_allclose(limited.predict(rows), free.predict(rows), rtol=1e-6)
+
+
+def followed_up(rows):
+    return rows.assign(days=np.random.default_rng(2).integers(10, 900, len(rows)), y=1)
+
+
+@pytest.mark.parametrize("strategy", ["study", "pooled"])
+@pytest.mark.parametrize("codes", [(0, 1), (2, 1), ("yes", "no")])
+def test_two_columns_that_differ_in_one_person_have_no_effects(
+    at_nodes, rows, totals, strategy, codes
+):
+    rows["diabetes"] = 1 * (rows.index % 5 == 2)
+    rows["insulin"] = np.take(codes, rows["diabetes"] * (rows.index != 7))
+    with pytest.raises(FedkinError, match="'insulin' follows from 'diabetes' in all but"):
+        at_nodes(rows, strategy, {"data.formula": "y ~ age + diabetes + insulin"})
+    assert "total_hessian" not in totals
+
+
+def test_a_predictor_leaves_out_one_of_two_such_columns(at_nodes, rows):
+    rows["diabetes"] = 1 * (rows.index % 5 == 2)
+    rows["insulin"] = rows["diabetes"] * (rows.index != 7)
+    saved = at_nodes(rows, "pooled", {"data.test": 0})
+    assert [*saved.result["data"]["left_out"]] == ["insulin"]
+    rows.loc[[12, 17, 22, 27], "insulin"] = 0
+    assert "insulin" in common(at_nodes(rows, "pooled", {"data.test": 0})).index
+
+
+@pytest.mark.parametrize("strategy", ["pooled", "mixed"])
+@pytest.mark.parametrize(("column", "value"), [("y", np.nan), ("use", "test")])
+def test_a_runs_surveys_do_not_differ_by_one_row(at_nodes, rows, totals, strategy, column, value):
+    rows["use"], rows.loc[10::8, "bmi"] = "train", np.nan
+    rows.loc[7, column] = value
+    at_nodes(rows, strategy, {"data.split-column": "use"})
+    assert {x.rows for x in totals["surveys"]} == {240}
+
+
+@pytest.mark.parametrize("strategy", ["study", "pooled"])
+def test_a_single_censored_person_stops_the_run(at_nodes, rows, totals, strategy):
+    rows = followed_up(rows)
+    rows.loc[7, "y"] = 0
+    with pytest.raises(FedkinError, match="fewer than 5 people have some value of 'y'"):
+        at_nodes(rows, strategy, {"data.time": "days", "data.by": "y"})
+    assert not totals.keys() & {"total_moments", "total_gradient"}
+
+
+def test_a_formulas_cell_with_one_test_row_brings_secure_sums(at_nodes, rows, totals):
+    rows["use"] = np.where(rows.index % 5 == 2, "test", "train")
+    rows["age"] = np.where((rows.index % 5 == 0) | (rows.index == 7), 30, 50) + rows["bmi"] % 9
+    given = {"data.formula": "y ~ age + I(age < 40)", "data.split-column": "use"}
+    saved = at_nodes(rows, "pooled", given | {"data.validation": 0})
+    assert "So the run uses secure sums" in saved.result["warnings"][0]
+    assert {float(x.sum()) for x in totals["total_rows"]} == {240}
+
+
+@pytest.mark.parametrize("strategy", ["describe", "study"])
+def test_table_1_withholds_the_visits_of_one_person(at_nodes, rows, strategy):
+    rows["patient"], rows["arm"] = rows.index + 1000, np.resize([*"ab"], 240)
+    rows["hiv"] = np.where(rows.index.isin([1, *range(0, 240, 20)]), "yes", "no")
+    visits = rows.loc[rows.index.repeat(6)]
+    saved = at_nodes(visits, strategy, {"data.person": "patient", "data.by": "arm"})
+    found = pd.DataFrame(saved.result["description"]["statistics"])
+    counts = found.query("variable == 'hiv' and level == 'yes'").set_index("group")["count"]
+    assert counts[""] == 13 * 6
+    assert counts[["a", "b"]].isna().all()
+
+
+@pytest.mark.parametrize(("events", "curves"), [(1, {""}), (5, {"", "a", "b"})])
+def test_no_curve_shows_the_events_that_table_1_withholds(at_nodes, rows, events, curves):
+    rows = followed_up(rows).assign(y=1 * ((rows["arm"] == "a") & (rows.index % 3 == 0)))
+    rows.loc[rows.query("arm == 'b'").index[:events], "y"] = 1
+    saved = at_nodes(rows, "describe", {"data.time": "days", "data.by": "arm"} | SECURE)
+    assert {x["group"] for x in saved.result["description"]["survival"]} == curves

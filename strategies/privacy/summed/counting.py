@@ -79,13 +79,14 @@ def is_blank(cells: Array) -> Array:
 @declare(
     "summed.count_left_out",
     Inputs(options={"kinds": dict[str, Kind], "totals": Count}),
-    sums="left_out[totals], apart[totals]",
+    sums="left_out[totals], apart[3, totals]",
 )
 def count_left_out(job: Job, site: Site, given: Given) -> Part:
     """Count, before the survey, the people by whom two sums of the run would differ.
 
-    Reveals totals of people, among the rows that the run cannot use, and among those that only the
-    effects or only the predictor use: who have a value in each column, and in all.
+    Reveals totals of people who have a value in each column, and in all. They are counted among the
+    rows that the run cannot use; those that only the effects or only the predictor use; the test
+    rows; and all that the predictor does not use.
     """
     kinds, settings, split = given["kinds"], job.settings, job.schema.split
     names = [*kinds, settings.data.target_column]
@@ -93,14 +94,10 @@ def count_left_out(job: Job, site: Site, given: Given) -> Part:
     columns = map(table.with_blanks(names).columns.__getitem__, names)
     marks = [*(x.ndim == 1 and ~is_blank(x) for x in columns), True]
     lost = fitted & left_out(table, kinds, settings, split.complete)
-    apart = (fitted & ~lost) == left_out(table, kinds, settings, True)
-    parts = {"left_out": lost, "apart": apart}
-    return Part(
-        sums={
-            name: np.array([head_count(site.people[rows & x]) for x in marks])
-            for name, rows in parts.items()
-        }
-    )
+    # The effects' survey has all rows. The predictor's has the fitted ones, and perhaps the lost.
+    apart = (fitted & ~lost) == left_out(table, kinds, settings, True), ~fitted, ~fitted | lost
+    counts = [[head_count(site.people[rows & x]) for x in marks] for rows in (lost, *apart)]
+    return Part(sums={"left_out": np.array(counts[0]), "apart": np.array(counts[1:])})
 
 
 @declare(
@@ -136,17 +133,21 @@ def count_holders(job: Job, site: Site, given: Given) -> Part:
 
 @declare(
     "summed.count_groups",
-    Inputs("centres[inputs], mean[1]", options={"columns": Count, "products": Count}),
+    Inputs(
+        "centres[inputs], mean[1], binary[binary]", options={"columns": Count, "products": Count}
+    ),
     sums=f"""people[2], sides[2, 2, inputs], outcomes[2, classes], target_sides[2, 2], unusual[2],
-    missing[2, columns], cells[2, products, {BUCKETS}], tested""",
+    missing[2, columns], cells[2, products, {BUCKETS}], tested, unnamed[columns],
+    together[2, binary, binary], shares[2]""",
 )
 def count_groups(job: Job, site: Site, given: Given) -> Part:
     """Count the people behind the sums that a fit would send, before it sends any.
 
     Reveals totals of people, among the fitted rows and among those that only the effects or only
     the predictor use: in all; above and below each input's centre, and the target's mean; in each
-    class, or with an event; whose target is not their site's commonest; who lack each column; and
-    in each cell of a formula's terms. Also the people in the test rows.
+    class, or with an event; whose target is not their site's commonest; who lack each column; in
+    each cell of a formula's terms; and with each pair of inputs that have only two values. Also the
+    people in the test rows, and those with every value whose level of a column has no name.
     """
     schema, everything = job.schema, (Use.TRAIN, Use.VALIDATION, Use.TEST)
     known, rows = site.marked(*everything), site.rows(*everything)
@@ -176,6 +177,14 @@ def count_groups(job: Job, site: Site, given: Given) -> Part:
     in_cells = [_in_buckets(own[part], people[part]) for part in parts for own in cells]
     sums["cells"] = np.reshape(in_cells, (2, len(cells), BUCKETS))
     sums["unusual"] = np.array([*map(unusual, parts)])
+    # A person's rows share a weight of 1, so these are never more than the people behind them.
+    high = (x[:, given["binary"].astype(int)] > 0) * 1.0
+    shares = [part / np.maximum(np.bincount(people, part), 1)[people] for part in parts]
+    sums["together"] = np.array([high.T * own @ high for own in shares])
+    sums["shares"] = np.sum(shares, axis=1)
+    kinds = {column.name: column.kind for column in schema.columns}
+    complete = ~unused(schema.prepared(site.table, site.name), kinds, job.settings.data, True)
+    sums["unnamed"] = np.array([head_count(site.people[complete & x]) for x in site.missing])
     return Part(sums=sums | {"tested": np.array(head_count(people[~fitted]))})
 
 
