@@ -72,6 +72,16 @@ class Analysis:
         matrix[~np.outer(self._estimable, self._estimable)] = np.nan
         return [[x if x == x else None for x in row] for row in matrix.tolist()]
 
+    def inflation(self, lines: list[Line]) -> Array:
+        """Return each line's ratio of its robust standard error to that at a dispersion of 1."""
+        job, summary = self._job, self._measured.summary
+        if self._meat is None:
+            return np.ones(len(lines))
+        contrasts = contrasts_in(lines, job.model.size) @ summary.basis.matrix
+        robust = pooled.by_sandwich(summary.total, self._meat, 0).of(contrasts)
+        plain = pooled.by_information(summary.total, dispersed=False).of(contrasts)
+        return np.nan_to_num(robust.errors / np.where(plain.errors > 0, plain.errors, np.nan))
+
     def tests(self) -> Iterator[Test]:
         """Test each term's effects jointly and, for survival, whether they change with time."""
         terms = {name: at for name, at in self._terms().items() if self._estimable[at].all()}

@@ -18,11 +18,11 @@ from strategies.effects.analysis import (
     StratifiedAnalysis,
     SummedMixedAnalysis,
 )
-from strategies.effects.forests import forests_of
+from strategies.effects.forests import fitted_alone, forests_of
 from strategies.effects.on_sums import mixed_on_sums
 from strategies.effects.site import SIZES, count_rows, measure_scores
-from strategies.effects.table import Effects, Forest, Line, SampleSize, contrasts_in, lines_of
-from strategies.engine import Job, Plan, Request, ask, together
+from strategies.effects.table import Effects, Line, SampleSize, contrasts_in, lines_of
+from strategies.engine import Job, Plan, Replies, Request, ask, together
 from strategies.engine.lanes import schedule
 from strategies.linear import newton
 from strategies.linear.marginal import Solution
@@ -52,7 +52,8 @@ class _Counted(NamedTuple):
     sizes: dict[str, SampleSize]
     missing: dict[str, dict[str, int]]
     lines: list[Line]
-    forests: list[Forest]
+    alone: Replies | None
+    """The sites' own estimates of the terms."""
     alike: int
     """The number of sites at which the event happens to all or to none."""
 
@@ -83,7 +84,7 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
     )
     found = yield from schedule(job, "estimate", plans)
 
-    sizes, missing, lines, forests, alike = found["count"]
+    sizes, missing, lines, own, alike = found["count"]
     kind = {"pooled": Analysis, "mixed": MixedAnalysis, "study": StratifiedAnalysis}[model]
     if on_sums:
         state, summary, *_ = found[model]
@@ -92,6 +93,7 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
         analysis: Analysis = SummedMixedAnalysis(job, found[model], lines, sizes, summed)
     else:
         analysis = kind(job, found[model], lines, sizes)
+    terms = [line for line in lines if line.term.column]
     effects = Effects(
         strategy=model,
         ratio=job.model.family.ratio,
@@ -104,7 +106,7 @@ def estimate(job: Job, model: str, alone: bool = True) -> Plan[Estimated]:
         covariance=analysis.covariance(),
         tests=[*analysis.tests()],
         splines=[*analysis.splines()],
-        forests=forests,
+        forests=forests_of(job, terms, own, analysis.inflation(terms)) if own else [],
     )
     if "adjusted" in found:
         adjusted = StratifiedAnalysis(job, found["adjusted"], lines, sizes).effects()
@@ -156,9 +158,9 @@ def _count(job: Job, alone: bool) -> Plan[_Counted]:
         raise NoEffectsError(notes.on_no_rows(missing))
     lines = lines_of(job, replies.sums["used"] > 0)
     terms = [line for line in lines if line.term.column]
-    forests = (yield from forests_of(job, terms, _is_robust(job))) if alone and terms else []
+    found = (yield from fitted_alone(job, terms, _is_robust(job))) if alone and terms else None
     alike = round(float(replies.sums["alike"])) if has_events else 0
-    return _Counted(sizes, missing, lines, forests, alike)
+    return _Counted(sizes, missing, lines, found, alike)
 
 
 def _fit(job: Job, phase: newton.Newton, hazards: bool) -> Plan[Measured]:

@@ -143,17 +143,21 @@ def marginalise_robustly(job: Job, site: Site, given: Given) -> Part:
 @declare(
     "effects.fit_alone",
     Inputs("contrasts[contrasts, parameters]", options={"robust": Flag}),
-    own="estimates[contrasts], errors[contrasts], freedom",
+    own="estimates[contrasts], errors[contrasts], floors[contrasts], freedom",
 )
 def fit_alone(job: Job, site: Site, given: Given) -> Part:
     """Fit the model on the site's rows alone. A term that has no finite estimate has the error 0.
 
-    Reveals the site's own estimate of each term, and its standard error.
+    Reveals the site's own estimate of each term, and its standard error. If that is robust and
+    rests on few people, also the model-based one.
     """
-    values = errors = np.zeros(len(given["contrasts"]))
+    values = errors = floors = np.zeros(len(given["contrasts"]))
     freedom = 1.0
     if len(site.fitting):
-        found = own_estimates(linear(job), site.fitting, given["contrasts"], given["robust"])
+        found, floors = own_estimates(
+            linear(job), site.fitting, given["contrasts"], given["robust"]
+        )
         errors, freedom = np.nan_to_num(found.errors), min(float(found.freedom), 1e15)
-        values = np.where(errors > 0, found.values, 0)
-    return Part({"estimates": values, "errors": errors, "freedom": freedom})
+        floors = np.nan_to_num(floors)
+        values = np.where(errors + floors > 0, found.values, 0)
+    return Part({"estimates": values, "errors": errors, "floors": floors, "freedom": freedom})

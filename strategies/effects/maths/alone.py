@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from base.arrays import Array, dense, lengths
+from base.arrays import Array, dense, dots, lengths
 from data.sites import Rows
 from models.linear.model import Linear, with_intercept
 from models.linear.newton import Inverse, minimise
@@ -15,12 +15,17 @@ _ROUNDING = 1e-11
 #: With this floor on the objective, a separated contrast's variance grows about 1e9-fold before the
 #: solver stops. No other contrast's grows by the second factor.
 _FLOOR, _RUN_OFF = 1e4, 1e5
-#: A sandwich from fewer people is often far too small, so the model's error is then its floor.
+#: A sandwich that effectively rests on fewer people is often far too small. Rule of thumb.
 _FEW_PEOPLE = 50
 
 
-def own_estimates(model: Linear, rows: Rows, contrasts: Array, robust: bool) -> pooled.Estimates:
-    """Fit the model with no penalty. A contrast that has no finite estimate has the error NaN."""
+def own_estimates(
+    model: Linear, rows: Rows, contrasts: Array, robust: bool
+) -> tuple[pooled.Estimates, Array]:
+    """Fit the model with no penalty. A contrast that has no finite estimate has the error NaN.
+
+    Also returns the error at a dispersion of 1 wherever the `robust` one is unreliable, and else 0.
+    """
     # The fit runs on orthonormal inputs, so that nearly collinear ones lose no digits.
     x = dense(with_intercept(rows.x))
     scales = np.where((norms := lengths(x.T)) > 0, norms, 1)
@@ -64,6 +69,7 @@ def own_estimates(model: Linear, rows: Rows, contrasts: Array, robust: bool) -> 
     if not family.quadratic:
         unknown |= pooled.separated(near(start), loss, contrasts, _RUN_OFF)
     found = pooled.by_information(loss, family.quadratic).of(contrasts)
+    floors = np.zeros(len(contrasts))
     if robust:
         scores = rows.by_person(family.contributions(z, *terms(theta)))
         corrected = rows.person is not None and family.corrects_sandwich
@@ -72,6 +78,11 @@ def own_estimates(model: Linear, rows: Rows, contrasts: Array, robust: bool) -> 
             .of(contrasts)
             .errors
         )
-        floor = found.errors if len(scores) < _FEW_PEOPLE else 0
-        found = pooled.Estimates(found.values, np.maximum(errors, floor))
-    return found._replace(errors=np.where(unknown, np.nan, found.errors))
+        curvatures, plain = family.diagonal(*terms(theta)), pooled.by_information(loss, False)
+        for at, direction in enumerate(contrasts @ plain.covariance):
+            # Kish's effective number, of the people's shares in the model-based variance.
+            shares = rows.by_person(dots(curvatures, terms(direction)[0] ** 2))
+            if shares.sum() ** 2 < _FEW_PEOPLE * (shares @ shares):
+                floors[at] = plain.of(contrasts[at]).errors
+        found = pooled.Estimates(found.values, errors)
+    return found._replace(errors=np.where(unknown, np.nan, found.errors)), floors * ~unknown
