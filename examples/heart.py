@@ -3,13 +3,20 @@
 The data is by Janosi, Steinbrunn, Pfisterer and Detrano, and is downloaded on first use.
 """
 
+import sys
 from pathlib import Path
 
 import pandas as pd
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # pip does not install `benchmarks`
+
+from base.errors import FedkinError
 from benchmarks.datasets import need
 
-patients = pd.read_csv(need("heart_4_hospitals.csv"), dtype=str)
+try:
+    patients = pd.read_csv(need("heart_4_hospitals.csv"), dtype=str)
+except FedkinError as error:
+    sys.exit(f"Error: {error}")
 # The last three play the part of patients who have yet to be diagnosed.
 known, new = patients[:-3], patients[-3:]
 

@@ -76,6 +76,14 @@ def test_the_wheel_installs_one_name_and_runs_in_both_runtimes(source):
     assert Path("kits/sites/bern/image/fedkin/strategies/engine/wire.py").exists(), checked.stderr
 
 
+def test_the_tutorials_files_can_be_made_after_a_plain_install(source):
+    python, home = install(source), {"FEDKIN_DATA": str(Path("cache").absolute())}
+    succeed(python, ROOT / "examples/periodontal.py", env=os.environ | home)
+    assert len(Path("periodontal.csv").read_text().splitlines()) == 1 + 823
+    Path("cache/heart_4_hospitals.csv").write_text("hospital,age,num\n" + "va,50,1\n" * 4)
+    assert "heart/va.csv" in succeed(python, ROOT / "examples/heart.py", env=os.environ | home)
+
+
 def test_it_installs_from_a_git_url(source):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Copy"]):
