@@ -41,7 +41,7 @@ _WORDS = {
     "Sacramento": ["type"],
     "infections": ["treat", "sex", "inherit"],
 }
-REAL = TABLES | OTHERS
+REAL = {name: (TABLES | OTHERS)[name] for name in _CODEBOOKS}
 #: Many small sites.
 SMALL = "radon", "schools", "clinics"
 

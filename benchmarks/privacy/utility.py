@@ -36,7 +36,7 @@ def trial(name: str, seed: int, ways: tuple[str, ...]) -> dict[str, float]:
         runs |= {way: PRIVATE[way] | {"data.codebook": book} for way in ways}
         for at, (way, own) in enumerate(runs.items()):
             out = {"out": Path(folder, str(at)), "strategy": "mixed", "seed": seed}
-            run = fedkin.run(usual, out, own, quiet=True)
+            run = fedkin.run(usual, out, own, quiet=True, report=False)
             run = run.personalise(path, Path(folder, f"own{at}")) if way in ways else run
             found = run.probabilities(test).iloc[:, 1] if table.positive else run.predict(test)
             errors[way] = error(table, test, np.asarray(found))
