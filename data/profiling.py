@@ -35,7 +35,8 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
         raise FedkinError(f"{table.origin} has a header but no rows. Add rows, or remove the file.")
     for key, names in (settings.roles | {"data.text": (settings.text_column,)}).items():
         for name in filter(None, names):
-            table.require(name, f"Correct {key}, or add the column.")
+            where = "data.formula" if name in settings.formula.partition("~")[0] else key
+            table.require(name, f"Correct {where}, or add the column.")
             table.cells(name)
     if settings.features and not table.columns.keys() & set(settings.features):
         key = "data.formula" if settings.formula else "data.features"

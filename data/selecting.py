@@ -56,7 +56,8 @@ def selected(table: Table, site: str, where: str, frequency: str, site_column: s
         }
         named = replace(table, columns=own | table.columns) if own else table
         for name in condition.columns():
-            named.require(name, "Add it, even empty, or correct data.where: text needs quotes.")
+            remedy = f"In data.where, text needs quotes, as in == {name!r}."
+            named.require(name, f"{remedy} If it is a column, add it, even empty.")
         met = condition.on(named)
         if not np.isin(met[~np.isnan(met)], (0, 1)).all():
             raise FedkinError("data.where is not true or false. Write it as in: age >= 18")

@@ -117,7 +117,13 @@ def study(
 
         fedkin.study(sites=patients, site_column="clinic", formula="preterm ~ arm + age").effects
     """
-    return _run(merge(*configs, settings, {"strategy": STUDY}), sites, runtime, quiet, prepare)
+    config = merge({"strategy": STUDY}, *configs, settings)
+    if (other := config["strategy"]) != STUDY:
+        raise FedkinError(
+            f"A study fits its own model, with an intercept for each site. Unset strategy={other}, "
+            "or fit that with `fedkin run`."
+        )
+    return _run(config, sites, runtime, quiet, prepare)
 
 
 def connect(

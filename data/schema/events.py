@@ -74,6 +74,8 @@ class Survival(BaseModel, frozen=True):
         codes = per_value(cells := table.cells(self.name), side_of, np.int64)
         if (others := (codes < 0) & ~not_available(cells)).any():
             remedy = "Name what counts as the event, as in data.positive=dead or data.positive=2."
+            if np.isin(table.parsed(self.time)[0], (0, 1)).all():
+                remedy = f"If it is the time, exchange it with {self.time!r}: Surv(time, event)."
             table.refuse(self.name, others, f"is not 0 or 1, nor yes or no. {remedy}")
         return np.where(codes < 0, np.nan, codes)
 

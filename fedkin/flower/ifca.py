@@ -1,8 +1,10 @@
 """IFCA as a Flower strategy."""
 
+from logging import WARNING
 from typing import Any
 
 import numpy as np
+from flwr.common import log
 
 from base.arrays import Array, squares, unit_rows
 from base.errors import FedkinError
@@ -44,6 +46,14 @@ class IFCA(Personalised):
         self._drop_unused()
         before = len(self._centres)
         large = [x for x in self._by_group(trained).values() if len(x.nodes) >= _FEWEST]
+        if round == 1 and not large and self.clusters > 1:
+            log(
+                WARNING,
+                "IFCA finds groups only in a round in which at least %s nodes train, and %s did. "
+                "Raise `fraction_train` or `min_train_nodes`.",
+                _FEWEST,
+                len(trained.nodes),
+            )
         if round >= self._search_at and large and before < self.clusters:
             self._split(large)
             self._searched(round, changed=len(self._centres) > before)

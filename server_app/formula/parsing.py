@@ -57,7 +57,10 @@ def parse_formula(text: str) -> Formula:
 
     try:
         if "|" in re.sub(r"`.*?`|I\(.*\)", "", text):
-            raise FedkinError("random effects are not written out. Use strategy=mixed for those.")
+            raise FedkinError(
+                "random effects are not written out. `fedkin run strategy=mixed` fits them for the "
+                "sites, and data.person allows for a person's repeated rows."
+            )
         if re.search(r"[~+]\s*\.\s*($|[+-])", text):
             raise FedkinError(
                 "name the columns in place of the dot. Without a formula, all are used."
@@ -98,6 +101,11 @@ def _read(outcome: ast.expr, products: list[list[ast.expr]]) -> Formula:
                         "an offset must be the log of one column: offset(log(years))."
                     )
                 settings["exposure"] = log.arguments[0].column
+            case [ast.Call(func=ast.Name(id="strata" | "cluster" as function))]:
+                raise FedkinError(
+                    f"take {function}() out. Each site has its own baseline hazard already, and "
+                    "data.person gives errors that are clustered by person."
+                )
             case _:
                 terms.append(tuple(_factor(factor, settings) for factor in factors))
     if not intercept:

@@ -1,5 +1,8 @@
 """A completed run's result as a screenful of plain text."""
 
+import math
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from base.errors import count, listing
@@ -18,6 +21,7 @@ from server_app.report.formatting import (
 )
 from server_app.report.verdict import caveats, verdict
 from server_app.result import Details, Result
+from strategies.describe.table import Description
 from strategies.registry import STUDY
 
 #: The most lines of each kind that are shown. result.json has the rest.
@@ -168,20 +172,23 @@ def _cohort(result: Result) -> list[list[str]]:
     if result.description and not result.effects:
         table = as_text([*tables.table_one(result.description, _MOST_COLUMNS)])
         sections.append(["Table 1", *aligned(table, text=2), *result.description.notes])
-        curves = [
-            x.model_dump(exclude={"site"})
-            for x in result.description.survival
-            if not (x.site or x.group)
-        ]
-        if curves := curves[:: -(-len(curves) // _MOST_ROWS) or 1]:
-            rows = [
-                {"time": f"{x.pop('time'):g}"} | {k: v for k, v in x.items() if k != "group"}
-                for x in curves
-            ]
-            sections.append(
-                ["Kaplan-Meier estimate, with its 95% interval", *aligned(as_text(rows))]
-            )
+        sections += _survival(result.description)
     return sections
+
+
+def _survival(description: Description) -> Iterator[list[str]]:
+    """Tabulate the curve of all sites at a few times, overall and for each level of `data.by`."""
+    points = [x for x in description.survival if not x.site]
+    times = sorted({x.time for x in points})
+    times = times[:: math.ceil(len(times) / _MOST_ROWS) or 1]
+    for group, curve in groupby(points, lambda x: x.group):
+        rows = [
+            x.model_dump(exclude={"site", "group"}) | {"time": f"{x.time:g}"}
+            for x in curve
+            if x.time in times
+        ]
+        whose = f" for {description.by}={group}" if group else ""
+        yield [f"Kaplan-Meier estimate{whose}, with its 95% interval", *aligned(as_text(rows))]
 
 
 def _effects(result: Result) -> list[list[str]]:

@@ -158,7 +158,7 @@ PAGE = """\
   {% if opens_with_forest %}
     {{ figures(charts.effects[:1]) }}
     <p class="note">
-      Each square is a site's estimate from its own rows alone, and its area is the site's weight in
+      Each point is a site's estimate from its own rows alone, and a square's area is its weight in
       the random-effects summary. The common effect is the study's result. The prediction interval
       is for the true effect at a further site.
     </p>

@@ -23,7 +23,8 @@ def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
     if not declined:
         return
     site, why = min(declined.items())
-    message = f"{listing(sorted(declined), 4)} declined to take part. For {site!r}, {why}."
+    verb = "will not" if "data.where" in why else "declined to"
+    message = f"{listing(sorted(declined), 4)} {verb} take part. For {site!r}, {why}."
     tiny = why.startswith("it has fewer than")
     if not others:
         raise FedkinError(message + " Add rows, or ask the sites' owners to lower min-rows." * tiny)

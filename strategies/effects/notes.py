@@ -72,6 +72,11 @@ def on_rows(job: Job, effects: Effects, sites: int) -> Iterator[str]:
             f"The effects rest on no row of {where}, where none is complete. To keep "
             "such a site, leave out the columns that it lacks."
         )
+    if 2 * size.rows < (size.eligible or 0):
+        yield (
+            f"The effects rest on only {size.rows} of {size.eligible} rows, which may be unlike "
+            "the others. To use more, leave out the columns that many rows lack."
+        )
     if job.schema.people and size.people < _FEW_PEOPLE:
         yield f"With only {size.people} people, the intervals may be too narrow."
     events = min(job.schema.counts, default=size.events or 0)
@@ -85,7 +90,7 @@ def on_rows(job: Job, effects: Effects, sites: int) -> Iterator[str]:
     if effects.strategy == "study" and job.model.classes and size.rows < _ROWS_PER_SITE * sites:
         yield (
             f"The sites have under {_ROWS_PER_SITE} rows each, so an intercept for each biases "
-            "odds ratios away from 1. Use strategy=mixed mixed.slopes=none."
+            "odds ratios away from 1. Use `fedkin run strategy=mixed mixed.slopes=none`."
         )
 
 
@@ -142,8 +147,8 @@ def methods(job: Job, effects: Effects, sites: int) -> str:
         said.append(f"The outcome was transformed by {data.transform}.")
     if isinstance(target, Counts) and target.exposure:
         said.append(f"The log of {target.exposure} was an offset.")
-    if isinstance(target, Survival) and target.entry:
-        said.append(f"Records were at risk from {target.entry} until {target.time}.")
+    if isinstance(target, Survival):
+        said.append(f"Records were at risk from {target.entry or 'time 0'} until {target.time}.")
     if data.weight:
         said.append(f"Records were weighted by {data.weight}.")
     said += [

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from base.arrays import Array, Json
+from base.errors import FedkinError
 from strategies.engine.contract import Job, Pick, Shapes
 from strategies.engine.steps import Step
 
@@ -35,6 +36,9 @@ class Request:
 
     def declared(self, job: Job) -> "Request":
         """Return this request with the shapes that its step declares."""
+        if not isinstance(self.step, Step):
+            name = getattr(self.step, "__name__", self.step)
+            raise FedkinError(f"{name!r} is not a step. Put @fedkin.step above its definition.")
         if not (outputs := self.step.outputs):
             return self
         own, sums = outputs.shapes(job, {**self.shared, **self.options})

@@ -60,6 +60,17 @@ def test_a_forest_plot_draws_each_sites_interval_and_the_common_one(run, family)
     assert [names[y] for y in dots(figure)[:, 1]] == tables["site_effects"]["site"].tolist()
 
 
+@pytest.mark.parametrize(("constant", "named"), [(2, False), (20, True)])
+def test_a_forest_of_many_sites_has_only_those_with_an_estimate(run, constant, named):
+    rows = regressions([[1, 2]] * 45)
+    rows.loc[rows["site"] < f"s{constant:02}", "x0"] = 1
+    figure = run(as_file(rows), strategy="study").figures()["effect x0"]
+    (ax,), shown = figure.axes, 45 - constant
+    assert len(dots(figure)) == shown
+    assert ax.get_ylabel() == ("" if named else f"{shown} sites")
+    assert {"rows", "95% interval", "weight"} <= {x.get_text() for x in ax.texts}
+
+
 def test_the_gains_are_those_of_the_comparison(with_sites):
     saved = with_sites("a", "b", "c")
     places, table = dots(saved.figures()["gains"]), saved.comparison

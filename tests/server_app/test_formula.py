@@ -117,7 +117,7 @@ def test_an_export_names_no_other_site_and_no_rare_level(run, rows):
         ("y ~ dose + __import__('os').system('touch hacked')", "data.formula cannot be used"),
         ("y ~ {open('hacked', 'w')}", "is not something that fedkin can"),
         ("y ~ dosee", "no column 'dosee'.*Did you mean 'dose'.*data.formula"),
-        ("y ~ dose + (1 | site)", "Use strategy=mixed"),
+        ("y ~ dose + (1 | site)", "fedkin run strategy=mixed"),
         ("y ~ ward:sex", "with no main effect"),
         ("y ~ missing(dose)", "cannot be a term"),
         ("y == 0 ~ dose", "data.positive"),
@@ -149,7 +149,7 @@ def test_the_site_is_no_term_of_a_secure_sum(run, rows):
 
 
 def test_a_node_refuses_an_input_that_few_people_have(run, rows):
-    settings = {"federation.min-rows": 5, "strategy": "study"}
+    settings = {"federation.min-rows": 5, "strategy": "fedavg", "data.test": 0}
     with pytest.raises(FedkinError, match=r"Site '0'.*fewer than 5 people.*privacy.sums=secure"):
         run(
             as_file(rows),

@@ -90,6 +90,8 @@ def _forest_rows(effects: Effects, forest: Forest, common: Effect) -> list[Row]:
         return str(rows) if events is None else f"{events}/{rows}"
 
     for x in forest.sites:
+        if x.estimate is None and len(forest.sites) >= _MOST_NAMED:
+            continue
         row = _row(x.site, ratio, x.estimate, x.low, x.high)
         weight = "" if x.weight is None else f"{x.weight:.1%}"
         rows.append(
@@ -97,6 +99,13 @@ def _forest_rows(effects: Effects, forest: Forest, common: Effect) -> list[Row]:
                 colour=COLOURS[0], texts=(size(x.site), *row.texts, weight), weight=x.weight or 0
             )
         )
+    counted = "rows" if effects.basis[""].events is None else "events/rows"
+    header = Row("", [None] * 3, texts=(counted, "95% interval", "weight"))
+    # Sites that are too many to name have no figures beside them, so the header follows them.
+    if len(rows) > _MOST_NAMED:
+        rows.append(header)
+    else:
+        rows.insert(0, header._replace(colour=COLOURS[0]))
     name = "mixed model" if effects.strategy == "mixed" else "common effect"
     row = _row(name, ratio, common.estimate, common.low, common.high)
     rows.append(row._replace(texts=(size(""), *row.texts, "")))
@@ -115,8 +124,7 @@ def _forest_rows(effects: Effects, forest: Forest, common: Effect) -> list[Row]:
             rows.append(
                 row._replace(texts=("", interval_cells(ratio, None, *limits)[1], ""), is_bar=True)
             )
-    counted = "rows" if effects.basis[""].events is None else "events/rows"
-    return [Row("", [None] * 3, COLOURS[0], (counted, "95% interval", "weight")), *rows]
+    return rows
 
 
 def _row(
@@ -155,7 +163,7 @@ def _forest(
 ) -> Chart:
     """Draw the rows from top to bottom, clipped to `limits`, with a vertical line at `null`."""
     sites, common = [x for x in rows if x.colour], [x for x in rows if not x.colour]
-    crowded = len(sites) > _MOST_NAMED
+    crowded = sum(bool(x.name) for x in sites) > _MOST_NAMED
     if crowded:
         sites.sort(key=lambda row: np.nan_to_num(row.values[1] or 0))
     spacing = _CROWD / len(sites) if crowded else _ROW

@@ -267,3 +267,8 @@ def test_a_single_different_node_gets_its_own_model(kind):
 def test_a_wrapper_for_one_global_model_is_refused():
     with pytest.raises(FedkinError, match="its own `start`"):
         Nodes([0, 0]).fit(DifferentialPrivacyServerSideFixedClipping(IFCA(), 1.0, 1.0, 2))
+
+
+def test_ifca_says_when_too_few_nodes_train_to_find_groups(caplog):
+    Nodes([0] * 4 + [1] * 4).fit(IFCA(fraction_train=0.3), rounds=2)
+    assert "at least 4 nodes train, and 2 did" in caplog.text

@@ -77,6 +77,7 @@ def test_survival_is_lifelines(run, rows, kind):
     )
     saved = run(as_file(rows), SETTINGS, more, entry="start" * (kind == "delayed"))
     table = saved.tables["survival"].set_index(["site", "group"]).sort_index()
+    assert saved.summary().count("Kaplan-Meier estimate") == table.loc[""].index.nunique() > 1
     for site, group, own in parts(rows):
         ours = table.loc[site, group]
         theirs = KaplanMeierFitter().fit(own["watched"], own["y"], ours["time"], own["start"])

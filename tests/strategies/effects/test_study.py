@@ -158,6 +158,43 @@ def test_the_forest_has_each_sites_own_analysis(study, family):
     np.testing.assert_allclose(ours["weight"], weights)
 
 
+def test_small_sites_with_overdispersed_counts_seem_no_more_unlike_than_they_are(study):
+    """At a site, a term can rest on one row, whose residual of 0 hides it from the sandwich."""
+    rng, sites = np.random.default_rng(0), np.repeat(range(30), 60)
+    rows = pd.DataFrame({"site": sites, "rare": 1 * (np.arange(1800) % 60 == 0), "watched": 1})
+    rows["y"] = 1 + rng.poisson(rng.gamma(4, 5, 1800))
+    saved = study("poisson", rows, {"data.find-person": False}, formula="y ~ rare")
+    assert saved.tables["meta_analysis"].at[0, "heterogeneity_p"] > 0.05
+    # The log of a single count has about the error that its relative spread gives.
+    spread = rows["y"].std() / rows["y"].mean()
+    assert saved.tables["site_effects"]["std_error"].median() == pytest.approx(spread, rel=0.25)
+
+
+def test_a_study_refuses_another_strategy():
+    with pytest.raises(FedkinError, match=r"Unset strategy=mixed, or fit that with `fedkin run`"):
+        fedkin.study(as_file(rows_of("gaussian")), strategy="mixed")
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("Surv(watched, y) ~ dose + strata(site)", r"take strata\(\) out"),
+        ("Surv(y, watched) ~ dose", r"exchange it with 'y': Surv\(time, event\)"),
+        ("Surv(watched, died) ~ dose", "Correct data.formula"),
+    ],
+)
+def test_a_slip_in_a_formula_is_named(run, formula, message):
+    rows = as_file(rows_of("cox"))
+    with pytest.raises(FedkinError, match=message):
+        run(rows, {"data.target": ""}, strategy="study", formula=formula)
+
+
+def test_a_study_of_a_minority_of_the_rows_warns(study):
+    rows = rows_of("gaussian")
+    saved = study("gaussian", rows.assign(dose=rows["dose"].where(rows.index % 3 == 0)))
+    assert any("The effects rest on only" in x for x in saved.result["warnings"])
+
+
 def test_the_summary_is_metafors_on_the_bcg_trials():
     """The counts are Colditz et al.'s (1994), and the figures those of `rma` in metafor."""
     ill = np.array([[4, 6, 3, 62, 33, 180, 8, 505, 29, 17, 186, 5, 27],

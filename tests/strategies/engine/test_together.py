@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from base.errors import FedkinError
 from fedkin.checks.case import weights_of
 from strategies import registry
-from strategies.engine import Fit, Pick, together
+from strategies.engine import Fit, Pick, Request, together
 from strategies.engine.lanes import schedule
 from strategies.shared.averaging.models import Models
 from strategies.shared.averaging.server import Averaging, Regime
@@ -71,3 +72,8 @@ def test_plans_that_do_not_wait_take_as_many_exchanges_as_the_longest(run, monke
     assert in_turn.result["exchanges"] - joint.result["exchanges"] == (5 + 3 + 4) - 5
     assert joint.history["a/round"].dropna().tolist() == [1, 1, 2, 3, 4]
     assert joint.history["d/round"].dropna().tolist() == [1, 2, 1, 2]
+
+
+def test_a_function_without_the_decorator_is_no_step():
+    with pytest.raises(FedkinError, match=r"'lane' is not a step\. Put @fedkin\.step"):
+        Request(lane).declared(None)
