@@ -7,25 +7,22 @@ before any sums of rows are asked for.
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from data.schema.columns import Category, Scaled, UselessColumnError
+from data.schema.columns import Category, UselessColumnError
 from data.schema.encoding import Schema
-from data.schema.events import Counts, Survival
 from data.schema.features import Feature
 from data.schema.products import Product
-from data.schema.summaries import NumberSummary
-from data.schema.targets import Classes, Quantity
 from server_app.formula.agreeing import input_moments
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
-from strategies.effects.server import MOST_WEIGHTS, NoEffectsError
+from server_app.startup.small_groups import Small, counting, small_groups
+from strategies.effects.server import NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
-from strategies.privacy.summed.counting import TABULAR, count_groups, count_holders, count_left_out
+from strategies.privacy.summed.counting import TABULAR, count_holders, count_left_out
 from strategies.privacy.survey import summed_survey
 from strategies.registry import DESCRIBE, NONE, STUDY
 from strategies.settings import Settings
@@ -39,18 +36,6 @@ _SAME_ROWS = (
 )
 
 
-class _Small(NamedTuple):
-    """What too few of some rows have, at all sites together."""
-
-    people: bool
-    outcome: bool
-    inputs: list[str]
-    """The terms that have such an input."""
-    missing: list[str]
-    pairs: list[tuple[str, str]]
-    """Terms with inputs of two values that are the same, or opposite, in all but those people."""
-
-
 class SummedAgreement(Agreement):
     _means: Array | None = None
     """Each input's, if a formula's products are not standardised."""
@@ -62,7 +47,7 @@ class SummedAgreement(Agreement):
         if least == 1 or job.settings.strategy in (DESCRIBE, NONE):
             return job
         sums = yield from self._count(job)
-        fitted, apart = self._small(job, sums)
+        fitted, apart = small_groups(job, self._surveys[ALL_SITES], sums, self.federation)
         masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
         if for_effects := job.schema.split.complete:  # which never use an incomplete row
             masked = [job.schema.columns[at].name for at in np.flatnonzero(sums["unnamed"])]
@@ -80,9 +65,10 @@ class SummedAgreement(Agreement):
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
             )
-        if pairs := [x for x in fitted.pairs if for_effects or job.settings.data.formula]:
+        if fitted.pairs and (for_effects or job.settings.data.formula):
+            later, earlier = fitted.pairs[0]
             raise error(
-                f"At all sites together, {pairs[0][0]!r} follows from {pairs[0][1]!r} in all but "
+                f"At all sites together, {later!r} follows from {earlier!r} in all but "
                 f"fewer than {least} people, so their rows would show in the sums. Leave one of "
                 "the two out."
             )
@@ -101,8 +87,8 @@ class SummedAgreement(Agreement):
         if (least := self.federation.least) > 1:
             kinds, enough = self._kinds, {"enough": (yield from self._settle_rows())}
             sizes = {"tables": 1 + [*kinds.values()].count("category"), "columns": len(kinds)}
-            counting = Request(count_holders, enough, options={"kinds": kinds} | sizes)
-            sums = (yield from ask(self.job, counting)).sums
+            holders = Request(count_holders, enough, options={"kinds": kinds} | sizes)
+            sums = (yield from ask(self.job, holders)).sums
             sparse = np.count_nonzero(sums["holders"], axis=1)[:, None] <= _MOST_FILLED
             shared = {
                 "common": sparse & (sums["holders"] >= least),
@@ -166,75 +152,19 @@ class SummedAgreement(Agreement):
         return (yield from super()._products(job, scaled))
 
     def _count(self, job: Job) -> Plan[Mapping[str, Array]]:
-        features, target = job.schema.features, job.schema.target
-        centres = np.hstack([np.empty(0), *map(_centres, features)])
-        if self._means is not None:
-            centres = self._means
-        mean, moments = 0.0, self._surveys[ALL_SITES].target.fitted
-        if isinstance(target, Quantity) and moments:
-            mean = (moments.mean - target.shift) / target.scale
-        elif isinstance(target, Counts | Survival):
-            mean = target.per_row
-        products = sum(isinstance(x, Product) for x in features)
-        options = {"columns": len(job.schema.columns), "products": products}
-        shared = {"centres": centres, "mean": np.array([mean]), "binary": self._binary(job)}
-        return (yield from ask(job, Request(count_groups, shared, {}, options))).sums
+        return (yield from ask(job, counting(job, self._surveys[ALL_SITES], self._means))).sums
 
-    def _binary(self, job: Job) -> Array:
-        """Return the positions of the inputs that have only two values, if Hessians may be sent."""
-        features, summaries = job.schema.features, self._surveys[ALL_SITES].columns
-
-        def is_binary(term: Feature) -> bool:
-            if isinstance(summary := summaries.get(term.name), NumberSummary):
-                return summary.moments.two_codes
-            return term.is_discrete if isinstance(term, Product) else isinstance(term, Category)
-
-        found = np.flatnonzero(np.repeat([*map(is_binary, features)], [x.width for x in features]))
-        return found if job.settings.summaries and len(found) <= MOST_WEIGHTS else found[:0]
-
-    def _small(self, job: Job, sums: Mapping[str, Array]) -> list[_Small]:
-        """Look at the fitted rows, and at those that only the effects or only the predictor use."""
-        features, columns, least = job.schema.features, job.schema.columns, self.federation.least
-        small = {name: (x > 0) & (x < least) for name, x in sums.items()}
-        terms = np.repeat([x.name for x in features], [x.width for x in features])
-        # Words have been masked at the sites, and pixels are not groups.
-        counted = [x.name for x in features if isinstance(x, Scaled | Category | Product)]
-        products = np.array([x.name for x in features if isinstance(x, Product)], str)
-        # A target is nearly constant if few lie on one side of its mean, and few vary at all.
-        constant = small["target_sides"].any(axis=1) & (sums["unusual"] < least)
-        constant &= not isinstance(job.schema.target, Classes)
-        inputs = len(terms) - sum(isinstance(x, Category) for x in features)
-        ratio, binary = self.federation.rows_per_input, terms[self._binary(job)].tolist()
-        needed = np.maximum([ratio * inputs, inputs + 1 if ratio else 0], least)
-        return [
-            _Small(
-                people=0 < sums["people"][at] < needed[at],
-                outcome=small["outcomes"][at].any() or constant[at],
-                inputs=[
-                    *(x for x in counted if x in terms[small["sides"][at].any(axis=0)]),
-                    *products[small["cells"][at].any(axis=1)].tolist(),
-                ],
-                missing=[
-                    x.name for x, few in zip(columns, small["missing"][at], strict=True) if few
-                ],
-                pairs=_nearly_alike(binary, sums["together"][at], sums["shares"][at], least),
-            )
-            for at in range(2)
-        ]
-
-    def _mended(self, feature: Feature, small: _Small) -> Feature | None:
+    def _mended(self, feature: Feature, small: Small) -> Feature | None:
         """Return a predictor's term in a form that no few people stand out in, if there is one."""
         if feature.name in small.inputs:
             why = "fewer people than the minimum differ from the others in it"
             self._leave_out(feature.name, UselessColumnError(why))
             return None
-        earlier = (
-            x for later, x in small.pairs if later == feature.name and x not in self._left_out
-        )
-        if other := next(earlier, ""):
-            why = f"it follows from {other!r} in all but fewer people than the minimum"
-            self._leave_out(feature.name, UselessColumnError(why))
-            return None
+        for later, earlier in small.pairs:
+            if later == feature.name and earlier not in self._left_out:
+                why = f"it follows from {earlier!r} in all but fewer people than the minimum"
+                self._leave_out(feature.name, UselessColumnError(why))
+                return None
         if isinstance(feature, Category) and feature.name in small.missing:
             counts = self._surveys[ALL_SITES].columns[feature.name].model_dump()["counts"]
             return feature.model_copy(update={"default": max(counts, key=counts.get)})
@@ -249,23 +179,3 @@ def has_effects(job: Job) -> bool:
 def _has_effects(settings: Settings, kinds: Iterable[str]) -> bool:
     linear = settings.model.name in ("auto", "linear") and settings.summaries
     return {*kinds} <= {*TABULAR} and linear and settings.strategy in WITH_EFFECTS
-
-
-def _nearly_alike(
-    terms: list[str], together: Array, people: Array, least: int
-) -> list[tuple[str, str]]:
-    """Return the pairs of terms, the later one first, whose inputs differ or agree in few people.
-
-    The difference between two such rows of a Hessian, or their sum, is those people's rows.
-    """
-    differing = together.diagonal() + together.diagonal()[:, None] - 2 * together
-    fewer = np.minimum(differing, people - differing).round(6)
-    found = np.argwhere(np.tril((fewer > 0) & (fewer < least)))
-    return [(terms[i], terms[j]) for i, j in found if terms[i] != terms[j]]
-
-
-def _centres(feature: Feature) -> Array:
-    """Return for each input a value that lies between its two, if it has only two."""
-    if isinstance(feature, Scaled):
-        return np.array([(feature.mean - feature.shift) / feature.scale])
-    return np.full(feature.width, 0.5 if isinstance(feature, Category) else 0)

@@ -166,6 +166,17 @@ def test_two_columns_that_differ_in_one_person_have_no_effects(
     assert "total_hessian" not in totals
 
 
+def test_pairs_are_counted_in_people_and_not_in_visits(at_nodes, rows):
+    visits = rows.assign(patient=rows.index + 1000).loc[rows.index.repeat(6)].reset_index(drop=True)
+    given = {"data.formula": "y ~ fever + rash", "data.person": "patient"} | SECURE
+    # Each is rare among the visits, yet they differ in sixteen people.
+    visits["fever"], visits["rash"] = (1 * (visits.index % 180 == x) for x in (0, 90))
+    assert len(common(at_nodes(visits, "study", given))) == 2
+    visits["rash"] = visits["fever"] | (visits["patient"] == 1007)
+    with pytest.raises(FedkinError, match="'rash' follows from 'fever'"):
+        at_nodes(visits, "study", given)
+
+
 def test_a_predictor_leaves_out_one_of_two_such_columns(at_nodes, rows):
     rows["diabetes"] = 1 * (rows.index % 5 == 2)
     rows["insulin"] = rows["diabetes"] * (rows.index != 7)

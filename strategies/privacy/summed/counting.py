@@ -13,7 +13,7 @@ from data.schema.products import Product
 from data.schema.profiles import FEWEST_COUNTED
 from data.schema.splits import Use, moved
 from data.settings import DataSettings
-from data.sites import Site
+from data.sites import Rows, Site
 from data.tables.cells import TEXT, is_missing, per_value
 from data.tables.labels import loose_key
 from data.tables.table import Table
@@ -138,7 +138,7 @@ def count_holders(job: Job, site: Site, given: Given) -> Part:
     ),
     sums=f"""people[2], sides[2, 2, inputs], outcomes[2, classes], target_sides[2, 2], unusual[2],
     missing[2, columns], cells[2, products, {BUCKETS}], tested, unnamed[columns],
-    together[2, binary, binary], shares[2]""",
+    differing[2, 2, binary, binary]""",
 )
 def count_groups(job: Job, site: Site, given: Given) -> Part:
     """Count the people behind the sums that a fit would send, before it sends any.
@@ -146,8 +146,9 @@ def count_groups(job: Job, site: Site, given: Given) -> Part:
     Reveals totals of people, among the fitted rows and among those that only the effects or only
     the predictor use: in all; above and below each input's centre, and the target's mean; in each
     class, or with an event; whose target is not their site's commonest; who lack each column; in
-    each cell of a formula's terms; and with each pair of inputs that have only two values. Also the
-    people in the test rows, and those with every value whose level of a column has no name.
+    each cell of a formula's terms; and in whom each pair of two-valued inputs differs, or agrees.
+    Also the people in the test rows, and those with every value whose level of a column has no
+    name.
     """
     schema, everything = job.schema, (Use.TRAIN, Use.VALIDATION, Use.TEST)
     known, rows = site.marked(*everything), site.rows(*everything)
@@ -177,15 +178,29 @@ def count_groups(job: Job, site: Site, given: Given) -> Part:
     in_cells = [_in_buckets(own[part], people[part]) for part in parts for own in cells]
     sums["cells"] = np.reshape(in_cells, (2, len(cells), BUCKETS))
     sums["unusual"] = np.array([*map(unusual, parts)])
-    # A person's rows share a weight of 1, so these are never more than the people behind them.
-    high = (x[:, given["binary"].astype(int)] > 0) * 1.0
-    shares = [part / np.maximum(np.bincount(people, part), 1)[people] for part in parts]
-    sums["together"] = np.array([high.T * own @ high for own in shares])
-    sums["shares"] = np.sum(shares, axis=1)
+    high = x[:, given["binary"].astype(int)] > 0
+    sums["differing"] = np.array(
+        [[_differing(rows.take(x), high[x], other[x]) for other in (high, ~high)] for x in parts]
+    )
     kinds = {column.name: column.kind for column in schema.columns}
     complete = ~unused(schema.prepared(site.table, site.name), kinds, job.settings.data, True)
     sums["unnamed"] = np.array([head_count(site.people[complete & x]) for x in site.missing])
     return Part(sums=sums | {"tested": np.array(head_count(people[~fitted]))})
+
+
+def _differing(rows: Rows, first: Array, second: Array) -> Array:
+    """Count the people in whom each column of `first` differs from each of `second`.
+
+    If people have several rows, it is the larger of two lower bounds: the shares of their rows that
+    differ, and the people who ever have the one but never the other.
+    """
+
+    def counted(first: Array, second: Array, weights: Array | float) -> Array:
+        return np.asarray(first.T * weights @ ~second + ~first.T * weights @ second)
+
+    shares = 1 / np.bincount(rows.people)[rows.people]
+    ever = rows.by_person(first * 1.0) > 0, rows.by_person(second * 1.0) > 0
+    return np.asarray(np.maximum(counted(first, second, shares), counted(*ever, 1.0)))
 
 
 def _in_buckets(places: Array, people: Array) -> Array:
