@@ -36,7 +36,8 @@ ROLL_CALL = Outputs(
     keys.key, keys.signature, keys.small, corrected""",
     reveals="""the site's name and row count, or that it declines and why; the name and kind of each
     column that may be a feature; the names of columns of ids, and whether these repeat; the lowest
-    and highest of a column's few codes, such as 1 and 2, if the minimum of rows hold each of them;
+    and highest of a column's few codes, such as 1 and 2, if the minimum of rows hold each of them,
+    or that as many hold other numbers in the target;
     if no row meets `data.where`, how many each condition excluded; which columns may be misread and
     why, with the suspected codes, limits or labels only where there is no minimum; the file's
     format, encoding, header line or sheet's name; and a SHA-256 hash of the table, which confirms a

@@ -51,7 +51,7 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
     suspicions, codes, reading = {}, {}, settings.reading("")
     if settings.path:
         suspicions = suspects(table, used, reading) | roles.unnamed(table, settings)
-        codes = shifted_codes.ranges(table, used, least)
+        codes = shifted_codes.ranges(table, used, least, settings.target)
     if (whole := table.unselected) is not None:
         tested = [name for name in whole.columns if not named_like_id(name)]
         suspicions |= criteria.unmatched(whole, settings.where) | suspects(whole, tested, reading)
@@ -78,9 +78,9 @@ def _look(table: Table, name: str) -> str:
     if cells.ndim > 1:
         return "vector" if cells.ndim == 2 else "image"
     values, words = table.parsed(name)
-    if name in table.levels:
-        return "factor"
     known = ~np.isnan(values)
+    if name in table.levels:  # labels are words like any others, and do not match a site's codes
+        return "factor" if known.any() else "category"
     if cells.dtype == TEXT and has_codes(cells):
         return "code"
     if np.count_nonzero(known) > np.count_nonzero(words):

@@ -43,6 +43,8 @@ def may_be_year_first(cells: Array, setting: str) -> bool:
     dates = [*filter(None, map(SHORT_DATE.match, np.unique(cells, sorted=False).tolist()))]
     if not dates or any(year_first(x.string) == x.string for x in dates):
         return False
+    if any(map(str.isalpha, dates[0][0])):  # as in 24-Oct-12, which Excel and SAS write day first
+        return setting == "year-first"
     if setting in DATES.ways and all(
         DATES.read(x.string)[DATES.ways.index(setting)] for x in dates
     ):

@@ -39,10 +39,15 @@ _FREQUENCY = re.compile(
     r"(?i)(.*[\W_])?(n|num(ber)?|freq(uency)?|counts?|total|cases|people|persons|patients)([\W_].*)?"
 )
 _CENSORING = re.compile(
-    r"(?i)(.*[\W_]|is)?(cnsr|cens(or(ed|ing)?)?|alive|survived|(event)?free|lost)([\W_].*|fl(ag)?|\d)?"
+    r"(?i)(.*[\W_]|is)?(cens|alive|survived|(event)?free|lost)([\W_].*|fl(ag)?|\d)?"
+    r"|.*(cnsr|cens[ou]r|zensi).*"
 )
-#: In a table of counts, no other column has more values.
+#: A table of counts may repeat them as shares.
+_SHARE = re.compile(r"(?i)percent|pct|%|(?<![a-z])(prop(ortion)?|share|cum(ulative)?)(?![a-z])")
+#: In a table of counts, no other column has more values, unless each has a few rows.
 _MOST_LEVELS = 20
+#: Up to this share of the times of entry may be typing errors or missing codes. Rule of thumb.
+_ODD = 0.05
 
 
 def unnamed(table: Table, settings: DataSettings) -> dict[str, Suspicion]:
@@ -72,13 +77,15 @@ def refuse_censoring_flag(settings: DataSettings) -> None:
 
 
 def _is_entry(table: Table, name: str, time: str) -> bool:
-    """Say whether a column precedes every row's time, and is named so or goes on where rows end."""
+    """Say whether a column precedes the rows' times, and is named so or goes on where rows end."""
     starts, stops = table.parsed(name)[0], table.parsed(time)[0]
-    late = starts[starts > 0].tolist()
-    if not late or (starts > stops).any() or (starts < 0).any():
+    odd = (starts > stops) | (starts < 0)
+    late = starts[(starts > 0) & ~odd].tolist()
+    if not late or odd.mean() > _ODD:
         return False
     rest = _UNITS.sub("", _START.sub("", name)).lower().removesuffix("s")
-    if _START.search(name) and rest in time.lower():
+    paired = name.lower().endswith("in") and time.lower() == f"{name[:-2].lower()}out"
+    if paired or (_START.search(name) and rest in time.lower()):
         return True
     # Among a few distinct times, any small number would seem to be where some row ends.
     varied = len(set(stops.tolist())) > _MOST_LEVELS and len(late) >= FEW_VALUES
@@ -88,11 +95,12 @@ def _is_entry(table: Table, name: str, time: str) -> bool:
 def _counts_rows(table: Table, name: str, plain: list[str]) -> bool:
     """Say whether a column holds counts, beside few levels whose combinations have a row each."""
     counts = table.parsed(name)[0]
-    others = [table.unchecked()[other].tolist() for other in plain if other != name]
+    others = [table.unchecked()[x].tolist() for x in plain if x != name and not _SHARE.search(x)]
     if not (others and ((counts >= 0) & (counts % 1 == 0)).all() and counts.max() > 1):
         return False
     levels = [len(set(cells)) for cells in others]
     combinations = len(set(zip(*others, strict=True)))
     # A few rows of many columns are distinct anyway. A table has most of the possible combinations.
     full = 4 * len(table) >= np.prod(levels, dtype=float)
-    return max(levels) <= _MOST_LEVELS and combinations == len(table) and bool(full)
+    few = max(levels) <= max(_MOST_LEVELS, len(table) / 3)
+    return few and combinations == len(table) and bool(full)

@@ -14,43 +14,58 @@ from data.tables.labels import loose_key
 from data.tables.table import Table
 
 _HIGHEST = 5
+#: In place of a range, for a target that has other numbers than codes.
+_NO_CODES = -1, -1
 
 
-def ranges(table: Table, names: list[str], least: int) -> dict[str, tuple[int, int]]:
+def ranges(
+    table: Table, names: list[str], least: int, target: str = ""
+) -> dict[str, tuple[int, int]]:
     """Return the lowest and highest code of each column that holds only a few whole numbers.
 
-    A column is left out unless at `least` so many rows have each of the two.
+    At `least` so many rows must have each of the two. A `target` with codes up to 2 counts even at
+    a small site, and even if it has only one.
     """
-    found = {}
-    for name in names if len(table) >= FEW_ROWS else ():
+    found, large = {}, len(table) >= FEW_ROWS
+    for name in (x for x in names if large or x == target):
         if table.columns[name].ndim > 1 or name in table.unsound:
             continue
         values, words = table.parsed(name)
         values = values[~np.isnan(values)]
-        if words.any() or ((values < 0) | (values > _HIGHEST) | (values != values.round())).any():
+        others = np.count_nonzero((values < 0) | (values > _HIGHEST) | (values != values.round()))
+        if name == target and others >= least:
+            found[name] = _NO_CODES
+        if others or words.any() or not len(values):
             continue
-        codes = np.flatnonzero(counts := np.bincount(values.astype(int))).tolist()
-        if len(codes) > 1 and min(counts[codes[0]], counts[codes[-1]]) >= least:
-            found[name] = codes[0], codes[-1]
+        low, high = np.flatnonzero(counts := np.bincount(values.astype(int)))[[0, -1]].tolist()
+        telling = (large and low < high) or (name == target and high <= 2)
+        if telling and min(counts[low], counts[high]) >= least:
+            found[name] = low, high
     return found
 
 
 def refuse(profiles: Mapping[str, Profile], data: DataSettings) -> None:
-    """Stop if a column runs from 0 to k at some sites, and from 1 to k + 1 at all others."""
-    sites: dict[str, dict[tuple[int, int], list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Stop if some sites' codes lack the others' 0, and go beyond their highest."""
+    columns = defaultdict[str, dict[str, tuple[int, int]]](dict)
     for site, profile in profiles.items():
         for name, ends in profile.codes.items():
-            sites[loose_key(name)][ends].append(site)
+            columns[loose_key(name)][site] = ends
     excused = {*map(loose_key, (data.time, data.exposure, data.weight))}
     excused |= {entry.column for entry in data.entries("recode") if entry.rule == "1=1"}
-    for name in sites.keys() - excused:
-        match sorted(sites[name].items()):
-            case [((0, highest), usual), ((1, shifted), odd)] if shifted == highest + 1:
-                codes = range(1, shifted + 1)
-                entries = (f"{site}:{name}:{code}={code - 1}" for site in odd for code in codes)
-                raise FedkinError(
-                    f"{name!r} runs from 1 to {shifted} at {listing(odd, 4)}, and from 0 to "
-                    f"{highest} at {listing(usual, 4)}. Make the codes mean the same, as with "
-                    f"{as_typed('data.recode', *entries)} if they are in the same order. If they "
-                    f"mean the same already, say so with {as_typed('data.recode', f'{name}:1=1')}"
-                )
+    for name in sorted(columns.keys() - excused):
+        sites = columns[name]
+        # Under label skew, or among counts, a site's values may start anywhere.
+        if any(low not in (0, 1) and (low, high) != (2, 2) for low, high in sites.values()):
+            continue
+        usual = {site: high for site, (low, high) in sites.items() if low == 0}
+        highest = max(usual.values(), default=0)
+        odd = {site: high for site, (low, high) in sites.items() if low and high > highest}
+        if highest and odd:
+            shifted = max(odd.values())
+            entries = (f"{x}:{name}:{code + 1}={code}" for x in odd for code in range(shifted))
+            raise FedkinError(
+                f"{name!r} runs from 1 to {shifted} at {listing(odd, 4)}, and from 0 to "
+                f"{highest} at {listing(usual, 4)}. Make the codes mean the same, as with "
+                f"{as_typed('data.recode', *entries)} if they are in the same order. If they "
+                f"mean the same already, say so with {as_typed('data.recode', f'{name}:1=1')}"
+            )

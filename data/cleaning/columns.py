@@ -86,7 +86,7 @@ def _in_one_notation(reading: Reading, table: Table) -> Table:
             continue
         label, cells = name in reading.labels, _blank(cells, marks)
         outcome = name == reading.target and cells.dtype == TEXT
-        cells = _yes_no_or_nothing(cells) if outcome else cells
+        cells = _without_unknown_outcomes(cells) if outcome else cells
         column = _interpret(cells, label, durations=not label or name == reading.target)
         if column.cells.dtype == TEXT and may_be_year_first(cells, reading.dates):
             if reading.dates == "year-first":
@@ -125,11 +125,14 @@ def _marks(reading: Reading) -> list[str]:
     return [mark for corrections in reading.corrections for mark in corrections.missing]
 
 
-def _yes_no_or_nothing(cells: Array) -> Array:
-    """Blank R's `NA` and Stata's `.a` in an outcome of yes and no. `None` may be a class."""
+def _without_unknown_outcomes(cells: Array) -> Array:
+    """Blank R's `NA` and Stata's `.a` among an outcome's classes. `None` may be a class."""
     distinct = set(tally(cells))
     marks = set(filter(_NO_VALUE.fullmatch, distinct))
-    if marks - {""} and {*map(side_of, distinct - marks)} == {0, 1}:
+    if not marks - {""}:
+        return cells
+    others = np.array([*distinct - marks], TEXT)
+    if parse_numbers(others)[1].any() or {*map(side_of, others.tolist())} == {0, 1}:
         return np.where(per_value(cells, marks.__contains__, bool), "", cells)
     return cells
 

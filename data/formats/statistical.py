@@ -134,13 +134,14 @@ def read_statistical(suffix: str, file: IO[bytes], origin: str, reading: Reading
 def _distinct_labels(labels: dict[Any, str]) -> dict[Any, str]:
     """Return a column's labels in the order of their codes, such that no two codes are merged.
 
-    A scale whose inner points share a label, such as "..", gets none and is read as numbers.
+    A scale whose inner points share a mere mark, such as "..", gets none and is read as numbers.
     Otherwise a label that is shared is followed by its code.
     """
     codes = sorted(labels, key=lambda code: (isinstance(code, str), code))
     uses = Counter(labels.values())
     shared = [uses[labels[code]] > 1 for code in codes]
-    if any(shared) and not (shared[0] or shared[-1]):
+    worded = any(uses[label] > 1 and any(map(str.isalpha, label)) for label in uses)
+    if any(shared) and not (worded or shared[0] or shared[-1]):
         return {}
     return {
         code: f"{labels[code]} ({label_key(str(code))})" if twice else labels[code]

@@ -73,7 +73,10 @@ class Survival(BaseModel, frozen=True):
             return positives(table, self.name, self.positive)
         codes = per_value(cells := table.cells(self.name), side_of, np.int64)
         if (others := (codes < 0) & ~not_available(cells)).any():
-            remedy = "Name what counts as the event, as in data.positive=dead or data.positive=2."
+            remedy = (
+                "If all sites write it so, name the event, as in data.positive=dead or "
+                "data.positive=2. If not, make them alike with data.recode."
+            )
             if np.isin(table.parsed(self.time)[0], (0, 1)).all():
                 remedy = f"If it is the time, exchange it with {self.time!r}: Surv(time, event)."
             table.refuse(self.name, others, f"is not 0 or 1, nor yes or no. {remedy}")

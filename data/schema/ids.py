@@ -23,10 +23,14 @@ _PEOPLE = "patient|subject|participant|person|respondent|individual|customer|use
 _KIN = "child|pupil|student|member|client|employee|pat|pt|u?subj|p"
 _THINGS = "record|case|row|sample"
 _OTHERS = "study|visit|encounter|family|fam|household|hh|school|class|doctor|e|s|u|uu|gu"
-_NUMBER = r"[ _.-]?(id|no\.?|nr\.?|num|number|code|#)"
-_OF_PERSON = re.compile(rf"(?i:({_PEOPLE})({_NUMBER})?|({_KIN}){_NUMBER}|(.*[ _.-])?(mrn|ssn))")
+_NUMBER = r"[ _.-]?(id|identifier|key|no\.?|nr\.?|num|number|code|#)"
+#: REDCap's `record_id` is the participant's.
+_OF_PERSON = re.compile(
+    rf"(?i:({_PEOPLE})({_NUMBER})?|({_KIN}|id){_NUMBER}|(.*[ _.-])?(mrn|ssn)|record_id)"
+)
 _OF_ANY = re.compile(
-    rf"(?i:(.*[ _.-])?(id|key)|id[ _.-].*|index|unnamed: \d+|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
+    rf"(?i:(.*[ _.-])?(id|identifier|key)|id[ _.-].*|index|unnamed: \d+"
+    rf"|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
     r"|\.\.\.1|row[._]?names?|.*[a-z]I[dD]"
 )
 _OF_TIME = re.compile(

@@ -71,7 +71,9 @@ _NAMED_MONTHS = [
 ]
 _HOURS_BEFORE = {"AM": 0, "PM": 12}
 #: A date that may start with a two-digit year. The groups are its first and its last number.
-SHORT_DATE = re.compile(r"(\d\d)(?:[-/]\d\d?[-/]|\.\d\d\.(?=\d\d))(\d\d?)(?![\d./-])")
+SHORT_DATE = re.compile(
+    r"(\d\d)(?:[-/](?:\d\d?|[A-Za-z]{3})[-/]|\.\d\d\.(?=\d\d))(\d\d?)(?![\d./-])"
+)
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 
 
@@ -115,7 +117,7 @@ def _days(text: str) -> tuple[date | None, date | None]:
                 return datetime.strptime(re.sub("[-./, ]+", " ", text), one).date()
         return None
 
-    if plain := parsed("%Y %m %d", *_NAMED_MONTHS):
+    if plain := parsed("%Y %m %d", "%Y %b %d", *_NAMED_MONTHS):
         return plain, plain
     if _VERSION.fullmatch(text):
         return None, None

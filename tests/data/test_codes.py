@@ -1,6 +1,7 @@
 """Codes, labels and ids that made effects wrong. Each gives the right figure, or stops."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,8 @@ def log_odds_ratio(rows):
         ({1: "Yes", 2: "No"}, 1),
         ({1: "Dead", 2: "Alive"}, 1),
         ({0: "Stable", 1: "Progressed"}, 1),
+        ({1: "Diabetic", 2: "Nondiabetic"}, 1),
+        ({1: "Cancer", 2: "Cancer-free"}, 1),
     ],
 )
 def test_the_event_of_a_labelled_outcome_is_the_right_one_and_is_named(run, rows, labels, event):
@@ -54,7 +57,17 @@ def test_of_two_plain_codes_the_larger_is_the_event(run, rows, labels):
 
 
 @pytest.mark.parametrize(
-    "name", ["CNSR", "alive", "event_free", "censored", "os_cens", "IsCensored"]
+    "name",
+    [
+        "CNSR",
+        "alive",
+        "event_free",
+        "censored",
+        "os_cens",
+        "IsCensored",
+        "PFSCNSR",
+        "rightcensored",
+    ],
 )
 def test_a_censoring_flag_stops_the_run_until_the_event_is_named(run, name):
     rows = rows_of("cox", repeated=False)[["site", "treated", "watched", "y"]]
@@ -87,6 +100,103 @@ def test_shifted_codes_stop_the_run_wherever_the_column_is_used(run, rows, setti
     assert run(shifted, settings, strategy="study", recode="treated:1=1").sites
 
 
+@pytest.mark.parametrize("case", ["another code", "a site lacks the top", "small", "one value"])
+def test_shifted_codes_need_not_match_the_others_exactly(run, rows, case):
+    column, own = "y" if case in ("small", "one value") else "treated", rows["site"] == 1
+    if case == "another code":
+        rows.loc[rows[own].index[:3], column] = 2
+    elif case == "a site lacks the top":
+        rows.loc[(rows.index % 9 == 0) & (rows["site"] != 0), column] = 2
+    else:
+        rows = rows.drop(
+            rows[own].index[12:] if case == "small" else rows[own & (rows["y"] == 0)].index
+        )
+    shifted = rows.assign(**{column: rows[column] + own})
+    with pytest.raises(FedkinError, match=r"runs from 1 to \d at '1',") as error:
+        run(as_file(shifted), strategy="pooled")
+    recode = re.search(r"data.recode=(\S+)", str(error.value))[1]
+    saved = run(as_file(shifted), strategy="pooled", recode=recode)
+    assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows))
+
+
+@pytest.mark.parametrize(
+    "sites",
+    [
+        [[0, 1] * 15, [2, 3] * 15, [1, 2] * 15],
+        [[*range(30)], [0, 1, 1], [1, 2, 2]],
+    ],
+)
+def test_skewed_labels_and_small_counts_are_no_shifted_codes(run, sites):
+    rows = pd.DataFrame(
+        [(at, y) for at, own in enumerate(sites) for y in own], columns=["site", "y"]
+    )
+    assert (
+        len(
+            run(as_file(rows.assign(x=rows.index % 7 / 2)), strategy="none").result["data"]["sites"]
+        )
+        == 3
+    )
+
+
+@pytest.mark.parametrize("mark", ["NA", "."])
+@pytest.mark.parametrize("positive", ["", "relapse"])
+def test_an_unknown_outcome_among_words_is_missing(run, rows, mark, positive):
+    unknown = (rows["treated"] == 1) & (rows.index % 3 == 0)
+    worded = rows.assign(y=np.where(unknown, mark, np.take(["remission", "relapse"], rows["y"])))
+    saved = run(as_file(worded), strategy="pooled", positive=positive)
+    assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows[~unknown]))
+
+
+def test_a_class_that_is_named_na_can_be_kept(run, rows):
+    worded = rows.assign(y=np.take(["EU", "NA"], rows["y"]))
+    saved = run(as_file(worded), strategy="pooled", recode="y:NA=North")
+    assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows))
+
+
+def test_labels_at_some_sites_and_codes_at_others_stop_the_run(run, rows):
+    Path("sites").mkdir()
+    for site, own in rows.groupby("site"):
+        labels = {"treated": {0: "placebo", 1: "drug"}} if site % 2 else {}
+        in_spss(own.drop(columns="site"), labels, f"sites/{site}.sav")
+    settings = {"data.path": "sites", "data.target": "y", "strategy": "pooled"}
+    with pytest.raises(FedkinError, match=r"holds numbers elsewhere.*data.recode=treated:"):
+        run(settings)
+    saved = run(settings, recode="treated:placebo=0,treated:drug=1")
+    assert common(saved)["estimate"].filter(like="treated").item() == pytest.approx(
+        log_odds_ratio(rows)
+    )
+
+
+@pytest.mark.parametrize("ages", [3, 40])
+def test_a_table_of_counts_may_have_many_ages_and_its_percentages(run, ages):
+    cells = pd.MultiIndex.from_product([range(3), range(40, 40 + ages), (0, 1), (0, 1)])
+    table = cells.to_frame(index=False, name=["site", "age", "treated", "y"])
+    table["COUNT"] = np.random.default_rng(0).integers(5, 500, len(table))
+    table["PERCENT"] = 100 * table["COUNT"] / table.groupby("site")["COUNT"].transform("sum")
+    with pytest.raises(FedkinError, match=r"table of counts.*data.frequency=COUNT"):
+        run(as_file(table), strategy="study", formula="y ~ treated")
+
+
+@pytest.mark.parametrize(("start", "stop"), [("start", "stop"), ("agein", "ageout")])
+def test_a_missing_code_does_not_hide_a_start_time(run, start, stop):
+    rows = rows_of("cox", repeated=False)[["site", "treated", "watched", "y"]]
+    rows[start] = (rows["watched"] / 2).where(rows["site"].duplicated(), -99)
+    settings = as_file(rows.rename(columns={"watched": stop})) | {"data.time": stop}
+    with pytest.raises(FedkinError, match=f"data.entry={start}"):
+        run(settings, strategy="study", features="treated")
+
+
+def test_a_date_with_a_months_name_is_year_first_only_on_request(run, rows):
+    days = np.arange(len(rows)) % 400
+    rows["y"], seen = (
+        days / 100 + rows["dose"],
+        pd.Timestamp("2023-01-01") + pd.to_timedelta(days, "D"),
+    )
+    for form, order in ("%d-%b-%y", ""), ("%y-%b-%d", "year-first"):
+        saved = run(as_file(rows.assign(seen=seen.strftime(form))), strategy="study", dates=order)
+        assert common(saved).at["seen", "estimate"] == pytest.approx(0.01)
+
+
 def test_a_scale_whose_ends_some_sites_lack_is_not_taken_for_shifted_codes(run, rows):
     rows["stage"] = np.arange(len(rows)) % np.where(rows["site"] == 0, 3, 2) + (rows["site"] == 1)
     assert "stage" in common(run(as_file(rows), strategy="pooled")).index
@@ -95,11 +205,11 @@ def test_a_scale_whose_ends_some_sites_lack_is_not_taken_for_shifted_codes(run, 
 def test_codes_that_share_a_label_stay_apart(run, rows):
     rows["agree"], rows["job"] = np.arange(len(rows)) % 5 + 1, np.arange(len(rows)) // 5 % 4 + 1
     labels = {"agree": {1: "no", 2: ".", 3: ".", 4: ".", 5: "fully"}}
-    labels["job"] = {1: "nurse", 2: "clerk", 3: "other", 4: "other"}
+    labels["job"] = {1: "nurse", 2: "other", 3: "other", 4: "clerk"}
     ours = common(run(in_spss(rows, labels), strategy="pooled"))
     fit = smf.logit("y ~ agree + C(job) + dose + treated", rows).fit(disp=False).params
     assert ours.at["agree", "estimate"] == pytest.approx(fit["agree"])
-    assert ours.at["job=other (4)", "estimate"] == pytest.approx(fit["C(job)[T.4]"])
+    assert ours.at["job=other (3)", "estimate"] == pytest.approx(fit["C(job)[T.3]"])
     assert ours.at["job=clerk", "reference"] == "nurse"
 
 
@@ -129,7 +239,9 @@ def test_a_column_that_counts_time_is_no_row_number(run, rows, name, first, kept
     assert (name in common(run(as_file(rows), strategy="pooled")).index) == kept
 
 
-@pytest.mark.parametrize("name", ["patient_id", "subject", "USUBJID", "id"])
+@pytest.mark.parametrize(
+    "name", ["patient_id", "subject", "USUBJID", "id", "patient_key", "idcode", "record_id"]
+)
 def test_a_persons_id_that_repeats_is_taken_as_the_person(run, name):
     rows = rows_of("gaussian")[["site", "person", "dose", "y"]].rename(columns={"person": name})
     found, named = (run(as_file(rows), x, strategy="mixed") for x in ({}, {"person": name}))
