@@ -215,10 +215,12 @@ class Site:
         keep, schema = self.marked(*uses), self.schema
         # A final score is against the true targets.
         scored = Use.TEST in uses and schema.split.fold is None
-        clipped = schema.target.name in schema.wild.get(self.name, ()) and not scored
+        limits = schema.bounds.get(schema.target.name)
+        if schema.target.name in schema.wild.get(self.name, ()):
+            limits = -CLIP, CLIP
         rows = Rows(
             schema.encode(self.table.take(keep), self.name),
-            np.clip(self._labels[keep], -CLIP, CLIP) if clipped else self._labels[keep],
+            np.clip(self._labels[keep], *limits) if limits and not scored else self._labels[keep],
             weight=None if self._weights is None else self._weights[keep],
             person=self.people[keep] if self.schema.split.person else None,
         )

@@ -52,6 +52,8 @@ def performance(
             concordance(log_odds(np.full(len(y), x)), np.c_[np.ones(len(y)), y != x], weights)
             for x in present
         ]
+        if areas and (y < 0).any():  # a class that the model lacks has the same score in all rows
+            areas.append((0.5, np.zeros(len(y))))
         found["auc"] = [None, None]
         if areas:
             values, influences = zip(*areas, strict=True)

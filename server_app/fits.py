@@ -24,7 +24,7 @@ from strategies.engine import Job, Pick, Plan
 from strategies.engine.federation import Federation
 from strategies.engine.lanes import schedule
 from strategies.engine.procedure import Procedure
-from strategies.linear.bounds import bounds
+from strategies.linear.bounds import bounds, target_bounds
 from strategies.linear.model import MOST_PLAIN
 from strategies.linear.path import Path, choose_path
 from strategies.linear.summaries import summarise
@@ -116,7 +116,8 @@ def fit_all(grid: Grid, session: Session) -> Fits:
     comparing = rivals and ALONE in methods and _can_compare(job)
     more = {}
     if comparing and COMPARISON in found and ON_SUMMARIES.keys() >= {*rivals}:
-        more[COMPARISON] = on_all_rows(federation, job, found[COMPARISON], selected, rivals)
+        whole = _of_all_rows(session)
+        more[COMPARISON] = on_all_rows(federation, whole, found[COMPARISON], selected, rivals)
     outcomes, later = _carry_out(grid, session, methods, more, EFFECTS not in found)
     estimated, compared = (found | later).get(EFFECTS), later.get(COMPARISON)
     if comparing and not compared:
@@ -185,8 +186,19 @@ def _beside(grid: Grid, session: Session, baselines: list[str]) -> dict[str, Pla
         and _can_compare(job)
         and not (job.schema.rules or job.schema.split.order_by)
     ):
-        plans[COMPARISON] = summarise(job.varied({"settings": {}, "all_rows": True}))
+        plans[COMPARISON] = summarise(_of_all_rows(session))
     return plans
+
+
+def _of_all_rows(session: Session) -> Job:
+    """Return the job of the verdict, which also fits the test rows.
+
+    The survey has not looked for wild values among those, so the job bounds all values.
+    """
+    job, limits = session.job, {}
+    if job.settings.data.standardize and session.agreement:
+        limits = bounds(job) | target_bounds(job, session.agreement.target_means)
+    return job.varied({"settings": {}, "all_rows": True, "bounds": limits})
 
 
 def _choose_search(federation: Federation, job: Job) -> tuple[bool, dict[str, type[Method]]]:

@@ -59,7 +59,7 @@ class Schema(BaseModel, frozen=True):
     wild: Annotated[dict[str, dict[str, Rescaling]], UNLESS_SET] = {}
     """The columns in which a site's values are rescaled and clipped. See `wild.py`."""
     bounds: Annotated[dict[str, tuple[float, float]], UNLESS_SET] = {}
-    """The lowest and highest input of some numbers and dates. A value beyond is clipped."""
+    """The lowest and highest value of some inputs, or of the target. A value beyond is clipped."""
 
     def forgetting(self, *sites: str) -> "Schema":
         """Return the schema for new rows of these sites, which may have corrected their units."""

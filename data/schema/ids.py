@@ -31,7 +31,7 @@ _OF_PERSON = re.compile(
 _OF_ANY = re.compile(
     rf"(?i:(.*[ _.-])?(id|identifier|key)|id[ _.-].*|index|unnamed: \d+"
     rf"|({_THINGS})({_NUMBER})?|({_OTHERS})id)"
-    r"|\.\.\.1|row[._]?names?|.*[a-z]I[dD]"
+    r"|\.\.\.1|row[._]?names?|__index_level_\d+__|.*[a-z]I[dD]"
 )
 _OF_TIME = re.compile(
     r"(?i)(^|[\W_])(t|yr|wk|(year|quarter|month|week|day|date|hour|minute|time|age|period)s?|wave"

@@ -108,7 +108,11 @@ class Image(Term, frozen=True):
         if cells.dtype == object:
             files = np.array([x.pixels(self.shape).ravel() for x in pictures_in(cells)], np.float32)
             return files.reshape(len(table), self.width) / np.float32(WHITE)
-        pixels = _flat(table, self, self.shape).astype(np.float32) / np.float32(self.brightest)
+        size = self.shape[:2]
+        shape = cells.shape[1:] if cells.shape[1:] in (size, (*size, 1)) else self.shape
+        pixels = _flat(table, self, shape).astype(np.float32) / np.float32(self.brightest)
+        if (channels := self.width // pixels.shape[1]) > 1:  # grey images for a model of colour
+            pixels = pixels.repeat(channels, axis=1)
         pixels[np.isnan(pixels)] = 0
         return pixels
 
@@ -166,4 +170,4 @@ def _flat(table: Table, feature: Vector | Image, shape: tuple[int, ...]) -> Arra
             f"A row of {name!r} in {table.origin} has the shape {table[name].shape[1:]}, and the "
             f"models take {shape}. Resize the rows."
         )
-    return table[name].reshape(len(table), feature.width)
+    return table[name].reshape(len(table), math.prod(shape))

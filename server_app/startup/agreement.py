@@ -87,6 +87,12 @@ class Agreement(Procedure[Job]):
             record.excluded = data_overview.exclusions(where, counts)
         return record
 
+    @property
+    def target_means(self) -> dict[str, float]:
+        """The mean of a target of numbers at each site."""
+        moments = {site: x.target.moments for site, x in self._surveys.items()}
+        return {site: x.mean for site, x in moments.items() if x and x.rows}
+
     def for_effects(self) -> "Agreement":
         """Return the agreement on all rows, whatever this one holds out. It repeats no warning."""
         federation = replace(self.federation, muted=True)

@@ -198,6 +198,8 @@ def _check_job(job: Job, bundled_only: bool) -> None:
     numbers = {
         x.name: (x.mean - x.shift) / x.scale for x in schema.features if isinstance(x, Scaled)
     }
+    if schema.target.task == "regression":
+        numbers[schema.target.name] = 0
     for name, (low, high) in schema.bounds.items():
         if not low <= numbers.get(name, np.nan) <= high:
             raise RequestError(f"the bounds of {name!r} are not around a number's mean")

@@ -1,9 +1,12 @@
 """Bounds on the inputs of `auto`'s models, so that an extreme value gives no absurd prediction."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from base.arrays import Array
 from data.schema.columns import Scaled
+from data.schema.targets import Quantity
 from strategies.engine import Job
 
 #: A model extrapolates to at least so many times the distance from the mean that it has seen.
@@ -31,3 +34,12 @@ def bounds(job: Job, ranges: Array | None = None) -> dict[str, tuple[float, floa
             continue
         found[feature.name] = mean - below, mean + above
     return found
+
+
+def target_bounds(job: Job, means: Mapping[str, float]) -> dict[str, tuple[float, float]]:
+    """Return the like for a quantity as the target, given its mean at each site."""
+    if not isinstance(target := job.schema.target, Quantity):
+        return {}
+    sound = (x for site, x in means.items() if target.name not in job.schema.wild.get(site, ()))
+    levels = [0, *((x - target.shift) / target.scale for x in sound)]
+    return {target.name: (min(levels) - _UNSEEN, max(levels) + _UNSEEN)}

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from base.arrays import Array, Json
+from base.errors import count
 from data.schema.splits import Split
 from models.families import baseline
 from strategies.effects.maths.meta import random_effects
@@ -103,6 +104,8 @@ def site_rows(outcome: Outcome, notes: Mapping[str, Json]) -> Iterator[Json]:
             own = {"rows": adapted["rows"]["test"]} | adapted["test"]
             row |= {f"adapted_{name}": x for name, x in own.items()}
         row["note"] = "" if fit.converged else "the fit did not converge"
+        if unknown := note.get("unknown"):
+            row["note"] = row["note"] or f"the model lacks the class of {count(unknown, 'row')}"
         if not note.get("test"):
             row["note"] = "too few labelled rows" if unadapted else "no model without its outcomes"
         yield row

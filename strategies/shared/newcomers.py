@@ -79,7 +79,7 @@ def choose_model(job: Job, site: Site, given: Given) -> Part:
 @declare(
     "newcomers.validate",
     SCORED | Inputs(each="hazards?[intervals]"),
-    note="""rows, people, observed, expected, test.*, measures.auc, measures.concordance,
+    note="""rows, people, observed, expected, unknown, test.*, measures.auc, measures.concordance,
     measures.slope, measures.o_e, measures.o_minus_e""",
 )
 def validate(job: Job, site: Site, given: Given) -> Part:
@@ -87,7 +87,8 @@ def validate(job: Job, site: Site, given: Given) -> Part:
 
     Reveals the numbers of labelled rows and people, the task's scores, the observed and the
     expected total of the outcome, and the AUC or concordance, the calibration slope and observed
-    against expected, with their standard errors. Under the node's minimum, it sends none of them.
+    against expected, with their standard errors. Also the rows of classes that the model lacks.
+    Under the node's minimum, it sends none of them.
     """
     (model, weights), uses = offered(given), (Use.TRAIN, Use.VALIDATION, Use.TEST)
     rows, people = site.rows(*uses), head_count(site.people[site.marked(*uses)])
@@ -96,6 +97,8 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     family, outputs = model.family, model.outputs(weights, rows.x)
     note = performance(family, outputs, rows, site.target, given.get("hazards"))
     note["test"] = family.scores(outputs, rows.y, site.target, rows.weights)
+    if model.classes and head_count(rows.people[rows.y < 0]) >= site.least:
+        note["unknown"] = int(np.sum(rows.y < 0))
     return Part(note={"rows": len(rows), "people": people} | note)
 
 

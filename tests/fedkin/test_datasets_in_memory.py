@@ -237,3 +237,26 @@ fedkin.run(sites=[rows], target="y", strategy="local", report=False)
 print(sys.modules.keys() & {"datasets", "flwr_datasets", "torch"})"""
     done = command(sys.executable, "-c", code, env={"PYTHONPATH": str(ROOT)})
     assert done.stdout == "set()\n"
+
+
+def test_the_index_of_a_filtered_dataframe_is_no_input():
+    frame = pd.DataFrame(
+        {"x": np.random.default_rng(0).normal(size=200), "label": np.arange(200) // 100}
+    )
+    rows = datasets.Dataset.from_pandas(
+        frame[frame.index % 7 % 4 > 0].sample(frac=1, random_state=0)
+    )
+    sites = [rows.shard(2, at) for at in range(2)]
+    saved = fedkin.run(sites=sites, target="label", strategy="pooled", quiet=True, report=False)
+    assert [*saved.result["data"]["left_out"]] == ["__index_level_0__"]
+
+
+def test_a_model_of_colour_takes_grey_images():
+    grey = np.random.default_rng(0).random((40, 4, 5))
+    colour, labels = np.stack([grey] * 3, axis=-1), np.arange(40) % 2
+    sites = [(colour, labels)] * 2
+    saved = fedkin.run(sites=sites, strategy="fedavg", rounds=1, quiet=True, report=False)
+    for images in grey, grey[..., None]:
+        pd.testing.assert_frame_equal(
+            saved.probabilities(images, 0), saved.probabilities(colour, 0)
+        )

@@ -198,3 +198,15 @@ def test_a_left_out_site_in_other_units_shows_as_miscalibrated(run, settings):
     saved = run(as_file(frame), given, settings)
     assert saved.result["external"][0]["o_e_high"] < 0.8
     assert "observed/expected" in saved.summary()
+
+
+def test_a_class_that_the_model_lacks_counts_in_the_auc_and_is_noted(run):
+    frame = FRAME.assign(
+        y=np.where(LAST & (FRAME["x1"] > 1), "new", np.where(CLASSES["y"], "a", "b"))
+    )
+    saved = run(as_file(frame), {"data.test-sites": "s03"}, strategy="pooled")
+    own, row = frame[LAST], saved.result["external"][0]
+    chances = saved.probabilities(own, "s00").to_numpy().T
+    areas = [roc_auc_score(own["y"] == label, x) for label, x in zip("ab", chances, strict=True)]
+    assert row["auc"] == pytest.approx(np.mean([*areas, 0.5]))
+    assert row["note"] == f"the model lacks the class of {(own['y'] == 'new').sum()} rows"

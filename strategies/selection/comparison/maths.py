@@ -118,15 +118,15 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
     After cross-validation, `own_noise` is how much the shared model's predictions at each site vary
     between the folds, as a share of how much the site's own model's do.
     """
-    scored, sites = paired.rows > 0, [Gain(0)] * len(paired.rows)
+    scored, sites = _is_scored(paired), [Gain(round(x)) for x in paired.rows.tolist()]
     if not scored.any():
-        return Judged(Gain(0), sites, Average(), None)
+        return Judged(Gain(round(paired.rows.sum())), sites, Average(), None)
     paired = Paired(*(x[scored] for x in paired))
     rows, (alone, together, null, distance) = paired.rows, (x / paired.weight for x in paired[2:6])
     gains, total, plain = alone - together, int(rows.sum()), _variances(paired, dispersed)
     variances = plain * (1 if own_noise is None else _CORRELATED)
 
-    shares = 1 / _shrunk((alone + together) / 2, rows)
+    shares = _shares(paired)
     shares /= shares @ alone or 1
     explained = max(float(shares @ null) - min(float(shares @ together), 1), 0)
     margin = float(SLIGHT * min(explained, 1))
@@ -152,10 +152,10 @@ def judge(paired: Paired, dispersed: bool, own_noise: Array | None = None) -> Ju
 
 def weigh(paired: Paired, dispersed: bool, usual: float) -> Weighed:
     """Return one site's part in `judge_totals`. `usual` is the mean loss of all sites' rows."""
-    if not paired.rows.any():
-        return Weighed(*[0.0] * len(Weighed._fields))
+    if not _is_scored(paired).any():
+        return Weighed(float(paired.rows.sum()), *[0.0] * (len(Weighed._fields) - 1))
     alone, together, null = (x / paired.weight for x in paired[2:5])
-    share = 1 / _shrunk((alone + together) / 2, paired.rows, usual)
+    share = _shares(paired, usual)
     variance = _CORRELATED * _variances(paired, dispersed, usual)
     terms = paired.rows, share, share * alone, share * together, share * null, share**2 * variance
     return Weighed(*np.ravel(terms).tolist())
@@ -164,6 +164,8 @@ def weigh(paired: Paired, dispersed: bool, usual: float) -> Weighed:
 def judge_totals(totals: Weighed) -> Judged:
     """Return the gain of all sites together, from the sums of their parts."""
     rows, share, alone, together, null, variance = totals
+    if not share:
+        return Judged(Gain(round(rows)), [], Average(), None)
     margin = SLIGHT * float(np.clip((null - min(together, alone)) / (alone or 1), 0, 1))
     width = float(scipy.special.ndtri((1 + LEVEL) / 2)) * variance**0.5
     estimates = alone - together + np.array([-width, 0, width])
@@ -174,6 +176,21 @@ def judge_totals(totals: Weighed) -> Judged:
     return Judged(
         overall, [], Average(1 - gain, max(1 - high, 0), 1 - low, overall.verdict), margin
     )
+
+
+def _is_scored(paired: Paired) -> Array:
+    """Mark the sites with any loss. Cox's model has none where no event has others at risk."""
+    return np.asarray(paired.alone + paired.together + paired.null > 0)
+
+
+def _shares(paired: Paired, usual: float = 0) -> Array:
+    """Return the weights that make the sites count alike: 1 over the worse model's loss.
+
+    That loss is taken as the better model's plus the distance, which the outcomes' noise does not
+    affect. So a tiny site whose own model is far off counts no more than any other.
+    """
+    better = np.minimum(paired.alone, paired.together) / paired.weight
+    return np.asarray(1 / (_shrunk(better, paired.rows, usual) + paired.distance / paired.weight))
 
 
 def _variances(paired: Paired, dispersed: bool, usual: float = 0) -> Array:

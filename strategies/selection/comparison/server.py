@@ -101,13 +101,13 @@ class Comparison(Procedure[Compared]):
 def on_all_rows(
     federation: Federation, job: Job, summaries: Summaries, selected: Selected, names: Sequence[str]
 ) -> Plan[Compared | None]:
-    """Compare linear models by cross-validation on the `summaries` of all rows.
+    """Compare linear models by cross-validation on the `summaries` of a job of all rows.
 
     No stored model depends on it. Each method has the settings that validation rows chose, and the
     first of `names` is their favourite. It may have won by luck. So in each fold, the verdict is on
     whichever method did best in the other folds. Return None if too few rows fill the folds.
     """
-    job, muted = job.varied({"settings": {}, "all_rows": True}), replace(federation, muted=True)
+    muted = replace(federation, muted=True)
 
     def tuned(name: str) -> Job:
         tried = (x.settings for x in selected.evidence if x.strategy == name)

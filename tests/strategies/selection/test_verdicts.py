@@ -110,12 +110,12 @@ def test_compare_scores_every_row_with_models_that_have_not_seen_it(run):
 def test_a_favourite_that_does_worse_in_the_other_folds_is_not_judged():
     frame = regressions([[1, 2, 0], [-2, 1, 0]] * 3, rows=40, noise=0.3)
     federation, job = fedkin.connect(grid := EmbeddedGrid(), as_file(frame))
-    of_all = summarise(job.varied({"settings": {}, "all_rows": True}))
+    of_all = summarise(whole := job.varied({"settings": {}, "all_rows": True}))
     summaries, chosen = (
         _Analysis(federation, job, "", of_all).outcome_on(grid),
         Candidate("pooled", {}),
     )
-    plan = on_all_rows(federation, job, summaries, Selected.of([chosen]), ["pooled", "ifca"])
+    plan = on_all_rows(federation, whole, summaries, Selected.of([chosen]), ["pooled", "ifca"])
     gains = _Analysis(federation, job, "", plan).outcome_on(grid).methods
     assert gains["pooled"] == gains["ifca"]
 
@@ -211,6 +211,34 @@ def test_the_site_with_the_largest_loss_does_not_rule_the_headline():
     gains = judged(site(0.3, 0, 400, 9, scale=30), *(site(0, 0.5, 400, seed) for seed in range(4)))
     assert gains.overall.gain > 0
     assert headline(gains).startswith("Sites did better alone on average, but learning together")
+
+
+def test_a_tiny_site_that_is_far_off_alone_counts_as_one_site():
+    found = judged(*(site(0.35, 0.02, 100, seed) for seed in range(10)), site(40, 0.02, 3, 10))
+    shares = [x.shares[1] for x in found.sites.values()]
+    assert found.headline.verdict == "helped"
+    assert found.headline.shares[1] == pytest.approx(np.mean(shares), abs=0.03)
+
+
+@pytest.mark.parametrize("column", ["y", "x0"])
+def test_one_wild_test_row_does_not_decide_the_verdict(run, column):
+    frame = regressions([[0.3] * 11] * 10, rows=60, noise=1)
+    frame.loc[1, column] = 4321.5
+    saved = run(with_uses(frame)[1], strategy="auto", baselines="local")
+    comparison = saved.result["comparison"]
+    assert comparison["folds"] == 4
+    assert comparison["methods"][comparison["strategy"]]["average"]["verdict"] == "helped"
+
+
+@pytest.mark.parametrize("sums", ["plain", "secure"])
+def test_survival_without_anybody_to_compare_has_too_few_rows(run, sums):
+    frame = regressions([[1, 2, 0]] * 30, rows=1 if sums == "secure" else 4)
+    frame = frame.assign(t=frame["y"].rank(), y=1)
+    settings = as_file(frame) | {"data.time": "t", "privacy.sums": sums, "model.name": "linear"}
+    saved = run(settings, strategy="auto", baselines="local", test=0)
+    assert set(saved.comparison["verdict"]) == {"too few rows to tell"}
+    assert "too few rows to tell whether" in saved.summary()
+    assert saved.report().exists()
 
 
 def test_with_hardly_any_rows_the_headline_claims_nothing():
