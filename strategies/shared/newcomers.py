@@ -97,8 +97,9 @@ def validate(job: Job, site: Site, given: Given) -> Part:
     family, outputs = model.family, model.outputs(weights, rows.x)
     note = performance(family, outputs, rows, site.target, given.get("hazards"))
     note["test"] = family.scores(outputs, rows.y, site.target, rows.weights)
-    if model.classes and head_count(rows.people[rows.y < 0]) >= site.least:
-        note["unknown"] = int(np.sum(rows.y < 0))
+    if model.classes:
+        unknown = rows.people[rows.y < 0]
+        note["unknown"] = len(unknown) if head_count(unknown) >= site.least else 0
     return Part(note={"rows": len(rows), "people": people} | note)
 
 
