@@ -56,6 +56,7 @@ def test_of_two_plain_codes_the_larger_is_the_event(run, rows, labels):
     assert common(saved).at["treated", "estimate"] == pytest.approx(log_odds_ratio(rows))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "name",
     [
@@ -79,6 +80,7 @@ def test_a_censoring_flag_stops_the_run_until_the_event_is_named(run, name):
     np.testing.assert_allclose(common(run(settings, positive=0))["estimate"], right)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("more", [{}, {"privacy.sums": "secure"}, {"data.positive": 1}])
 @pytest.mark.parametrize("column", ["treated", "y"])
 def test_a_site_whose_codes_start_at_1_stops_the_run_with_a_remedy(run, rows, column, more):
@@ -239,6 +241,7 @@ def test_a_column_that_counts_time_is_no_row_number(run, rows, name, first, kept
     assert (name in common(run(as_file(rows), strategy="pooled")).index) == kept
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "name", ["patient_id", "subject", "USUBJID", "id", "patient_key", "idcode", "record_id"]
 )

@@ -51,6 +51,7 @@ def test_a_number_that_few_of_a_group_have_is_summed_only_over_all(at_nodes, row
     assert found.loc["age", "b"]["mean"] == pytest.approx(rows.query("arm == 'b'")["age"].mean())
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("strategy", "settings"),
     [
@@ -84,6 +85,7 @@ def test_the_gaps_of_a_dropped_column_do_not_hide_one_incomplete_person(at_nodes
     assert len(common(at_nodes(rows, "study", {"data.ignore": "note"}))) == 4
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["study", "pooled"])
 @pytest.mark.parametrize("term", ["I(age >= 18)", "sex * arm", "coded * arm", "I(age < 18):bmi"])
 def test_a_formulas_cell_of_one_person_stops_the_run(at_nodes, rows, totals, strategy, term):
@@ -101,6 +103,7 @@ def test_a_plain_site_refuses_a_condition_that_one_person_fails(at_nodes, rows):
         at_nodes(rows, "ifca", {"data.formula": "y ~ I(age >= 18)", "data.test": 0})
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("formula", ["arm * center(age) + bmi", "scale(age) + log(bmi / 18.5)"])
 @pytest.mark.parametrize("strategy", ["study", "pooled"])
 def test_transformed_terms_have_the_effects_of_the_complete_rows(at_nodes, rows, strategy, formula):
@@ -154,6 +157,7 @@ def followed_up(rows):
     return rows.assign(days=np.random.default_rng(2).integers(10, 900, len(rows)), y=1)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["study", "pooled"])
 @pytest.mark.parametrize("codes", [(0, 1), (2, 1), ("yes", "no")])
 def test_two_columns_that_differ_in_one_person_have_no_effects(
@@ -186,6 +190,7 @@ def test_a_predictor_leaves_out_one_of_two_such_columns(at_nodes, rows):
     assert "insulin" in common(at_nodes(rows, "pooled", {"data.test": 0})).index
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["pooled", "mixed"])
 @pytest.mark.parametrize(("column", "value"), [("y", np.nan), ("use", "test")])
 def test_a_runs_surveys_do_not_differ_by_one_row(at_nodes, rows, totals, strategy, column, value):

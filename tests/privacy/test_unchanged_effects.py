@@ -30,6 +30,7 @@ def test_codes_whose_ends_are_rare_do_not_look_shifted(at_nodes, rows):
     assert_same(at_nodes(rows, "study"), at_nodes(rows, "study", min_rows=1))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("strategy", ["study", "pooled"])
 @pytest.mark.parametrize("lacking", ["y", "bmi"])
 def test_a_rare_level_in_an_incomplete_row(at_nodes, rows, strategy, lacking):
@@ -37,6 +38,7 @@ def test_a_rare_level_in_an_incomplete_row(at_nodes, rows, strategy, lacking):
     assert_same(at_nodes(rows, strategy), at_nodes(rows.dropna(), strategy, min_rows=1))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("settings", [{}, {"data.test": 0, "model.name": "linear"}])
 @pytest.mark.parametrize("incomplete", [3, 12])
 def test_the_mixed_model_rests_on_the_complete_rows_alone(at_nodes, rows, settings, incomplete):
