@@ -25,8 +25,8 @@ _EVENT = re.compile(
     r"cases?|events?|dead|died|death|deceased|diseased?|ill|sick|malignant|relapsed?"
 )
 _NO_EVENT = re.compile(
-    r"controls?|alive|living|surviv(ed|or)|censored|healthy|benign|normal|none|(no|not)[ _-].*"
-    r"|non[ _-]?.{3,}|.*[ _-]free"
+    r"controls?|alive|living|surviv(ed|or)|censored|healthy|benign|normal|none|(no|not|non)[ _-].*"
+    r"|non.{3,}|.*[ _-]free"
 )
 #: Those that can mean nothing else, and so give nobody away.
 PLAIN_SIDES = *_NO[:4], *_YES[:4]

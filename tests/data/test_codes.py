@@ -40,6 +40,7 @@ def log_odds_ratio(rows):
         ({0: "Stable", 1: "Progressed"}, 1),
         ({1: "Diabetic", 2: "Nondiabetic"}, 1),
         ({1: "Cancer", 2: "Cancer-free"}, 1),
+        ({1: "A", 2: "non-A"}, 1),
     ],
 )
 def test_the_event_of_a_labelled_outcome_is_the_right_one_and_is_named(run, rows, labels, event):
@@ -204,14 +205,15 @@ def test_a_scale_whose_ends_some_sites_lack_is_not_taken_for_shifted_codes(run, 
     assert "stage" in common(run(as_file(rows), strategy="pooled")).index
 
 
-def test_codes_that_share_a_label_stay_apart(run, rows):
+@pytest.mark.parametrize(("clerk", "other"), [(2, 4), (4, 2)])
+def test_codes_that_share_a_label_stay_apart(run, rows, clerk, other):
     rows["agree"], rows["job"] = np.arange(len(rows)) % 5 + 1, np.arange(len(rows)) // 5 % 4 + 1
     labels = {"agree": {1: "no", 2: ".", 3: ".", 4: ".", 5: "fully"}}
-    labels["job"] = {1: "nurse", 2: "other", 3: "other", 4: "clerk"}
+    labels["job"] = {1: "nurse", clerk: "clerk", 3: "other", other: "other"}
     ours = common(run(in_spss(rows, labels), strategy="pooled"))
     fit = smf.logit("y ~ agree + C(job) + dose + treated", rows).fit(disp=False).params
     assert ours.at["agree", "estimate"] == pytest.approx(fit["agree"])
-    assert ours.at["job=other (3)", "estimate"] == pytest.approx(fit["C(job)[T.3]"])
+    assert ours.at[f"job=other ({other})", "estimate"] == pytest.approx(fit[f"C(job)[T.{other}]"])
     assert ours.at["job=clerk", "reference"] == "nurse"
 
 
