@@ -42,7 +42,7 @@ _CENSORING = re.compile(
     r"(?i)(.*[\W_]|is)?(cens|alive|survived|(event)?free|lost)([\W_].*|fl(ag)?|\d)?"
     r"|.*(cnsr|cens[ou]r|zensi).*"
 )
-#: A table of counts may repeat them as shares.
+#: Columns that repeat a table's counts as percentages.
 _SHARE = re.compile(r"(?i)percent|pct|%|(?<![a-z])(prop(ortion)?|share|cum(ulative)?)(?![a-z])")
 #: In a table of counts, no other column has more values, unless each has a few rows.
 _MOST_LEVELS = 20

@@ -23,8 +23,8 @@ def ranges(
 ) -> dict[str, tuple[int, int]]:
     """Return the lowest and highest code of each column that holds only a few whole numbers.
 
-    At `least` so many rows must have each of the two. A `target` with codes up to 2 counts even at
-    a small site, and even if it has only one.
+    Both codes must occur in `least` rows or more. A `target` with codes up to 2 is included even at
+    a small site, and even if it has only one code.
     """
     found, large = {}, len(table) >= FEW_ROWS
     for name in (x for x in names if large or x == target):

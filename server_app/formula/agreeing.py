@@ -57,7 +57,7 @@ def formula_terms(
     if stratified:
         written |= sites
         terms = [term for term in terms if {x.name for x in term} not in sites]
-    knots = yield from _knots(job, parse_formula(data.formula).unplaced)
+    knots = yield from _knots(job, parse_formula(data.formula).splines_without_knots)
     centred = any(x.function in _CENTRING for term in terms for x in term)
     centres = (yield from _of_complete_rows(job)) if centred and complete else means
     references = reference_levels([*columns.values()], data.reference)

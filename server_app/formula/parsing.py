@@ -46,7 +46,7 @@ class Formula(NamedTuple):
         }
 
     @property
-    def unplaced(self) -> list[Written]:
+    def splines_without_knots(self) -> list[Written]:
         """The splines whose knots are to be placed at quantiles."""
         return [x for term in self.terms for x in term if x.is_spline and not x.knots]
 

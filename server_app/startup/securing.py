@@ -77,7 +77,7 @@ def _needs_exact_counts(settings: Settings, roster: Roster) -> str:
     rounded = roster.limits["minimum"] > 1 and not settings.privacy.secure
     if not (rounded and settings.data.formula and settings.strategy in WITH_EFFECTS):
         return ""
-    if not (splines := parse_formula(settings.data.formula).unplaced):
+    if not (splines := parse_formula(settings.data.formula).splines_without_knots):
         return ""
     return (
         f"placing the knots of {splines[0].name} would show single values, unless data.formula "

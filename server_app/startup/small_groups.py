@@ -28,7 +28,7 @@ class Small(NamedTuple):
     """The terms that have such an input."""
     missing: list[str]
     pairs: list[tuple[str, str]]
-    """Terms with inputs of two values that are the same, or opposite, in all but those people."""
+    """Pairs of terms whose binary inputs are equal, or opposite, in all but a few people."""
 
 
 def counting(job: Job, survey: Survey, means: Array | None) -> Request:

@@ -72,8 +72,8 @@ def tabulate(job: Job, site: Site, given: Given) -> Part:
     Reveals, for all rows and for each level of `data.by`: the rows and people, the count of each
     level and of missing values, and each number's mean, standard deviation and quartiles. A
     quartile can be one person's value. Also the node's minimum. Unless the sums are secure, cells
-    under it are withheld, with enough others that they cannot be had by subtraction. If they are,
-    also the total of people in each cell.
+    under it are withheld, with enough others that they cannot be had by subtraction. Under secure
+    sums, also the total of people in each cell.
     """
     table, people, masks = _groups(job, site, given)
     least = _least(job, site)

@@ -37,7 +37,7 @@ def bounds(job: Job, ranges: Array | None = None) -> dict[str, tuple[float, floa
 
 
 def target_bounds(job: Job, means: Mapping[str, float]) -> dict[str, tuple[float, float]]:
-    """Return the like for a quantity as the target, given its mean at each site."""
+    """Return bounds on a regression's target that lie well beyond all the sites' `means`."""
     if not isinstance(target := job.schema.target, Quantity):
         return {}
     sound = (x for site, x in means.items() if target.name not in job.schema.wild.get(site, ()))

@@ -94,7 +94,7 @@ def count_left_out(job: Job, site: Site, given: Given) -> Part:
     columns = map(table.with_blanks(names).columns.__getitem__, names)
     marks = [*(x.ndim == 1 and ~is_blank(x) for x in columns), True]
     lost = fitted & left_out(table, kinds, settings, split.complete)
-    # The effects' survey has all rows. The predictor's has the fitted ones, and perhaps the lost.
+    # The two fits differ by the first set of rows, and the two surveys by one of the others.
     apart = (fitted & ~lost) == left_out(table, kinds, settings, True), ~fitted, ~fitted | lost
     counts = [[head_count(site.people[rows & x]) for x in marks] for rows in (lost, *apart)]
     return Part(sums={"left_out": np.array(counts[0]), "apart": np.array(counts[1:])})
@@ -147,8 +147,8 @@ def count_groups(job: Job, site: Site, given: Given) -> Part:
     the predictor use: in all; above and below each input's centre, and the target's mean; in each
     class, or with an event; whose target is not their site's commonest; who lack each column; in
     each cell of a formula's terms; and in whom each pair of two-valued inputs differs, or agrees.
-    Also the people in the test rows, and those with every value whose level of a column has no
-    name.
+    Also the people in the test rows, and for each column those whose rows are complete but hold a
+    level that was too rare to be named.
     """
     schema, everything = job.schema, (Use.TRAIN, Use.VALIDATION, Use.TEST)
     known, rows = site.marked(*everything), site.rows(*everything)
@@ -196,7 +196,7 @@ def _differing(rows: Rows, first: Array, second: Array) -> Array:
     """
 
     def counted(first: Array, second: Array, weights: Array | float) -> Array:
-        return np.asarray(first.T * weights @ ~second + ~first.T * weights @ second)
+        return np.asarray((first.T * weights) @ ~second + (~first.T * weights) @ second)
 
     shares = 1 / np.bincount(rows.people)[rows.people]
     ever = rows.by_person(first * 1.0) > 0, rows.by_person(second * 1.0) > 0

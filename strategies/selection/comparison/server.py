@@ -101,7 +101,7 @@ class Comparison(Procedure[Compared]):
 def on_all_rows(
     federation: Federation, job: Job, summaries: Summaries, selected: Selected, names: Sequence[str]
 ) -> Plan[Compared | None]:
-    """Compare linear models by cross-validation on the `summaries` of a job of all rows.
+    """Compare linear models by cross-validation on `summaries`. The `job` must hold no row out.
 
     No stored model depends on it. Each method has the settings that validation rows chose, and the
     first of `names` is their favourite. It may have won by luck. So in each fold, the verdict is on
