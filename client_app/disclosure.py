@@ -3,7 +3,8 @@
 A gradient holds the sum of each class's rows. A Hessian holds that of each level's rows, and a
 count for each pair of levels. So a *group* here is a class, the events, a level, the rows that
 lack a value, or the rows that differ from a column's usual value. It is *small* if it has some
-people, but fewer than the minimum.
+people, but fewer than the minimum. The exceptions to a linear relation between columns are a group
+too, as `strategies.privacy.dependencies` explains.
 """
 
 import math
@@ -14,9 +15,10 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from base.arrays import Array
-from base.errors import FedkinError
+from base.arrays import Array, Matrix, side_by_side
+from base.errors import FedkinError, listing
 from data.expressions import Expression
+from data.schema.columns import MOST_DENSE_LEVELS
 from data.schema.events import positives
 from data.schema.features import KINDS
 from data.schema.people import head_count, holders
@@ -25,7 +27,14 @@ from data.schema.targets import most_numbered
 from data.sites import Site
 from data.tables.cells import are_codes
 from strategies.linear.folds import FOLDS
-from strategies.privacy.summed.counting import TABULAR, is_blank, left_out, unused
+from strategies.privacy.dependencies import exceptions, relations_in, row_space
+from strategies.privacy.summed.counting import (
+    TABULAR,
+    is_blank,
+    left_out,
+    sends_only_updates,
+    unused,
+)
 from strategies.settings import Settings
 from strategies.shared.column_survey import WITH_EFFECTS, value_holders, values_of
 
@@ -71,16 +80,21 @@ class Disclosure:
 
         `products` has the factors of a formula's transforms and interactions.
         """
-        settings = self._settings
-        only_updates = settings.strategy == "fedavg" and settings.model.name != "trees"
-        if only_updates and not settings.baselines:
+        if sends_only_updates(self._settings):
             return self.of_any_reply()
-        return self.of_summaries({name: self._cells(x) for name, x in products.items()})
+        cells, inputs = {}, {}
+        for name, factors in products.items():
+            groups = [self.columns[x.column] for x in factors if x.column in self.columns]
+            if values := self._transformed(factors):
+                inputs[name] = np.column_stack(values)
+            groups += [np.zeros(len(self._table), int), *(groups_in(x, False) for x in values)]
+            cells[name] = np.unique(groups, axis=1, return_inverse=True)[1]
+        return self.of_summaries(cells, inputs)
 
-    def of_summaries(self, cells: Mapping[str, Array] | None = None) -> str:
+    def of_summaries(self, cells: Mapping[str, Array], inputs: Mapping[str, Array]) -> str:
         """Say why the site's Hessians, or its survey without masking, would show too much.
 
-        `cells` has each row's group in some further terms.
+        For a formula's terms, `cells` has each row's group, and `inputs` its numbers.
         """
         settings, everyone = self._settings, np.ones(len(self._table), bool)
         groups = self.outcome | self.columns
@@ -97,13 +111,16 @@ class Disclosure:
                 return found
         if settings.strategy == "describe":  # it withholds the small cells of its tables
             return ""
-        rows_per_input, groups = self._site.rows_per_input, groups | dict(cells or {})
-        for rows, which, whole in self._parts(complete):
+        rows_per_input, groups = self._site.rows_per_input, groups | dict(cells)
+        parts = [*self._parts(complete)]
+        for rows, which, whole in parts:
             needed = rows_per_input * self._inputs if whole else self._inputs + 1
             found = self._too_few(rows, needed if rows_per_input else 0, which)
             if found := found or self._small_group(groups, rows, which, pairs=True):
                 return found
-        return ""
+        variables = self._variables(inputs)
+        reasons = (self._few_exceptions(variables, rows, which) for rows, which, _ in parts)
+        return next(filter(None, reasons), "")
 
     @cached_property
     def columns(self) -> dict[str, Array]:
@@ -120,26 +137,58 @@ class Disclosure:
         data, table = self._settings.data, self._table
         if self._task == "clustering" or (name := data.target_column) not in table.columns:
             return {}
-        if data.positive:
-            return {name: groups_in(positives(table, name, data.positive), True)}
-        values, words = table.parsed(name)
+        cells = positives(table, name, data.positive) if data.positive else table.columns[name]
+        return {name: groups_in(cells, self._target_kind == "category")}
+
+    @cached_property
+    def _target_kind(self) -> str:
+        data, table = self._settings.data, self._table
+        if data.positive or self._task in ("classification", "survival"):
+            return "category"
+        values, words = table.parsed(name := data.target_column)
         distinct = np.unique(values[~np.isnan(values)])
         numbered = len(distinct) <= most_numbered(dict(self._kinds), data)
         coded = name in table.levels or are_codes(table[name]).any()
         guessed = self._task == "auto" and (coded or (numbered and not (distinct % 1).any()))
-        classes = guessed or self._task in ("classification", "survival") or words.any()
-        return {name: groups_in(table.columns[name], bool(classes))}
+        return "category" if guessed or words.any() else "number"
 
-    def _cells(self, factors: Sequence[Expression]) -> Array:
-        """Number each row's combination of groups in the factors of a term."""
-        groups = [np.zeros(len(self._table), int)]
+    def _transformed(self, factors: Sequence[Expression]) -> list[Array]:
+        """Return the values of those factors that are more than a column."""
+        values = []
         for factor in factors:
-            if factor.column in self.columns:
-                groups.append(self.columns[factor.column])
-            elif {*factor.columns()} <= self.columns.keys():
+            if not factor.column and {*factor.columns()} <= self.columns.keys():
                 with suppress(FedkinError):  # the survey will say what is wrong with a cell
-                    groups.append(groups_in(factor.on(self._table), False))
-        return np.unique(groups, axis=1, return_inverse=True)[1]
+                    values.append(factor.on(self._table))
+        return values
+
+    def _variables(self, inputs: Mapping[str, Array]) -> dict[str, Matrix]:
+        """Return the columns of numbers that the target, each column and each term stand for."""
+        found: dict[str, Matrix] = {}
+        for name, groups in (self.outcome | self.columns).items():
+            if (kind := self._kinds.get(name) or self._target_kind) == "category":
+                levels = _indicators(groups)
+                found[name] = levels if levels.shape[1] > MOST_DENSE_LEVELS else levels.toarray()
+            elif kind == "date":
+                with suppress(FedkinError):
+                    found[name] = _standardised(self._table.times(name)[:, None])
+            else:
+                found[name] = _standardised(self._table.parsed(name)[0][:, None])
+        return found | {name: _standardised(x) for name, x in inputs.items()}
+
+    def _few_exceptions(self, variables: Mapping[str, Matrix], rows: Array, which: str) -> str:
+        """Name some columns whose linear relation holds in all but a few of these rows."""
+        people, least = self._site.people[rows], self._site.least
+        x = side_by_side([np.ones((len(people), 1)), *(x[rows] for x in variables.values())])
+        relations = relations_in(row_space(x, people, least))
+        counts = exceptions(x, relations, people)
+        if not (rare := relations[1:, (counts > 0) & (counts < least)]).size:
+            return ""
+        names = np.repeat([*variables], [x.shape[1] for x in variables.values()])
+        involved = listing(dict.fromkeys(names[rare[:, 0] != 0].tolist()), 4)
+        return (
+            f"{involved} follow from one another in all but fewer than {least} of its "
+            f"{self._unit}{which}"
+        )
 
     def _parts(self, complete: Array) -> Iterator[tuple[Array, str, bool]]:
         """Yield the sets of rows whose sums a run may get, also by subtraction.
@@ -209,6 +258,18 @@ class Disclosure:
             return ""
         first, second = sorted(names[[cells.row[small][0], cells.col[small][0]]].tolist())
         return f"{few} some pair of values of {first!r} and {second!r}"
+
+
+def _standardised(values: Array) -> Array:
+    """Return standardised columns, with an indicator for the gaps of each that has some.
+
+    A gap will count as the mean of all sites, which is not known yet.
+    """
+    known = np.isfinite(values)
+    filled = np.where(known, values, 0)
+    centred = known * (filled - filled.sum(axis=0) / np.maximum(known.sum(axis=0), 1))
+    typical = abs(centred).mean(axis=0)
+    return np.hstack([centred / np.where(typical > 0, typical, 1), ~known[:, ~known.all(axis=0)]])
 
 
 def _indicators(codes: Array) -> scipy.sparse.csr_array:

@@ -71,7 +71,9 @@ def admit_summaries(site: Site, settings: Settings) -> None:
     """Refuse to send the site's own Hessians or histograms if they would show too much."""
 
     def why() -> str:
-        return _disclosure(site, settings).of_summaries()
+        table = site.schema.prepared(site.table, site.name)
+        inputs = {x.name: x.unscaled(table) for x in site.schema.features if isinstance(x, Product)}
+        return _disclosure(site, settings).of_summaries({}, inputs)
 
     if site.least > 1 and (found := site.remember("disclosed", why)):
         raise FedkinError(

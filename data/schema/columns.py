@@ -30,7 +30,7 @@ from data.tables.limits import MOST_LEVELS
 from data.tables.table import Table
 
 #: A category with more levels is encoded as a sparse matrix.
-_MOST_DENSE_LEVELS = 64
+MOST_DENSE_LEVELS = 64
 #: The square of a larger number overflows.
 _LARGEST = 1e150
 
@@ -192,7 +192,7 @@ class Category(Term, frozen=True):
         codes = label_codes(table[self.name], self.levels)
         if self.default:
             codes[codes < 0] = label_codes(np.array([self.default]), self.levels)[0]
-        if self.width <= _MOST_DENSE_LEVELS:
+        if self.width <= MOST_DENSE_LEVELS:
             return np.equal.outer(codes, np.arange(self.width)).astype(np.float64)
         rows = np.flatnonzero(codes >= 0)
         cells = np.ones(len(rows)), (rows, codes[rows])

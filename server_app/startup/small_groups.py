@@ -1,6 +1,6 @@
 """Finding the groups that have fewer people than the minimum, at all sites together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,13 @@ from data.schema.summaries import NumberSummary
 from data.schema.survey import Survey
 from data.schema.targets import Classes, Quantity
 from strategies.effects.server import MOST_WEIGHTS
-from strategies.engine import Job, Request
+from strategies.engine import Job, Plan, Request
 from strategies.engine.federation import Federation
-from strategies.privacy.summed.counting import count_groups
+from strategies.privacy.summed.counting import count_groups, sends_only_updates
+from strategies.privacy.summed.relations import Columns, rare_relations
+
+#: Words have been masked at the sites, and pixels are not groups.
+_COUNTED = Scaled | Category | Product
 
 
 class Small(NamedTuple):
@@ -27,8 +31,6 @@ class Small(NamedTuple):
     inputs: list[str]
     """The terms that have such an input."""
     missing: list[str]
-    pairs: list[tuple[str, str]]
-    """Pairs of terms whose binary inputs are equal, or opposite, in all but a few people."""
 
 
 def counting(job: Job, survey: Survey, means: Array | None) -> Request:
@@ -38,8 +40,7 @@ def counting(job: Job, survey: Survey, means: Array | None) -> Request:
         mean = (moments.mean - target.shift) / target.scale
     elif isinstance(target, Counts | Survival):
         mean = target.per_row
-    centres = np.hstack([np.empty(0), *map(_centres, features)]) if means is None else means
-    shared = {"centres": centres, "mean": np.array([mean]), "binary": _binary(job, survey)}
+    shared = {"centres": _centres(features, means), "mean": np.array([mean])}
     products = sum(isinstance(x, Product) for x in features)
     options = {"columns": len(job.schema.columns), "products": products}
     return Request(count_groups, shared, {}, options)
@@ -50,13 +51,10 @@ def small_groups(
 ) -> list[Small]:
     """Look at the fitted rows, and at those that only the effects or only the predictor use."""
     features, columns, least = job.schema.features, job.schema.columns, federation.least
-    # The counts of pairs are sums of fractions, and so carry rounding errors.
-    small = {name: (x.round(6) > 0) & (x.round(6) < least) for name, x in sums.items()}
+    small = {name: (x > 0) & (x < least) for name, x in sums.items()}
     terms = np.repeat([x.name for x in features], [x.width for x in features])
-    # Words have been masked at the sites, and pixels are not groups.
-    counted = [x.name for x in features if isinstance(x, Scaled | Category | Product)]
+    counted = [x.name for x in features if isinstance(x, _COUNTED)]
     products = np.array([x.name for x in features if isinstance(x, Product)], str)
-    binary = terms[_binary(job, survey)].tolist()
     # A target is nearly constant if few lie on one side of its mean, and few vary at all.
     constant = small["target_sides"].any(axis=1) & (sums["unusual"] < least)
     constant &= not isinstance(job.schema.target, Classes)
@@ -72,34 +70,44 @@ def small_groups(
                 *products[small["cells"][at].any(axis=1)].tolist(),
             ],
             missing=[x.name for x, few in zip(columns, small["missing"][at], strict=True) if few],
-            pairs=[
-                (binary[later], binary[earlier])
-                for later, earlier in np.argwhere(np.tril(small["differing"][at].any(axis=0)))
-                if binary[later] != binary[earlier]
-            ],
         )
         for at in range(2)
     ]
 
 
-def _binary(job: Job, survey: Survey) -> Array:
-    """Return the positions of the inputs that have only two values, if Hessians may be sent.
+def dependent_terms(
+    job: Job, survey: Survey, means: Array | None, federation: Federation, apart: bool = False
+) -> Plan[list[list[str]]]:
+    """Return lists of terms, of which the last follows from the others in all but a few people.
 
-    Two such rows of a Hessian differ by the rows of the people in whom the inputs differ.
+    The target may be among the others. `apart` is as in `rare_relations`.
     """
+    features, settings = job.schema.features, job.settings
+    hessians = settings.summaries and not (federation.withholding or sends_only_updates(settings))
+    if not hessians or job.schema.width > MOST_WEIGHTS:
+        return []
 
     def is_binary(term: Feature) -> bool:
         if isinstance(summary := survey.columns.get(term.name), NumberSummary):
             return summary.moments.two_codes
         return term.is_discrete if isinstance(term, Product) else isinstance(term, Category)
 
-    features = job.schema.features
-    found = np.flatnonzero(np.repeat([*map(is_binary, features)], [x.width for x in features]))
-    return found if job.settings.summaries and len(found) <= MOST_WEIGHTS else found[:0]
+    owners = [x for x in features for _ in range(x.width)]
+    used = np.flatnonzero([isinstance(x, _COUNTED) for x in owners])
+    binary = np.array([is_binary(owners[at]) for at in used], bool)
+    columns = Columns(used, _centres(features, means)[used], binary)
+    relations = (yield from rare_relations(job, columns, apart, federation.least))[1:]
+    target = [job.schema.target.name] * (len(relations) - len(used))
+    names = np.array([*target, *(owners[at].name for at in used)])
+    return [[*dict.fromkeys(names[x != 0].tolist())] for x in relations.T]
 
 
-def _centres(feature: Feature) -> Array:
+def _centres(features: Sequence[Feature], means: Array | None) -> Array:
     """Return for each input a value that lies between its two, if it has only two."""
-    if isinstance(feature, Scaled):
-        return np.array([(feature.mean - feature.shift) / feature.scale])
-    return np.full(feature.width, 0.5 if isinstance(feature, Category) else 0)
+
+    def of(feature: Feature) -> Array:
+        if isinstance(feature, Scaled):
+            return np.array([(feature.mean - feature.shift) / feature.scale])
+        return np.full(feature.width, 0.5 if isinstance(feature, Category) else 0)
+
+    return np.hstack([np.empty(0), *map(of, features)]) if means is None else means

@@ -19,7 +19,7 @@ from data.schema.products import Product
 from server_app.formula.agreeing import input_moments
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
-from server_app.startup.small_groups import Small, counting, small_groups
+from server_app.startup.small_groups import Small, counting, dependent_terms, small_groups
 from strategies.effects.server import NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
 from strategies.privacy.summed.counting import TABULAR, count_holders, count_left_out
@@ -51,11 +51,13 @@ class SummedAgreement(Agreement):
         masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
         if for_effects := job.schema.split.complete:  # which never use an incomplete row
             masked = [job.schema.columns[at].name for at in np.flatnonzero(sums["unnamed"])]
-        if has_effects(job) and not for_effects and (any(fitted) or any(apart) or masked):
-            with suppress(NoEffectsError):  # which is said when the effects are due
-                job = yield from self.for_effects().plan()
-                self.federation.warn(_SAME_ROWS)
-                return job
+        if has_effects(job) and not for_effects:
+            small = any(fitted) or any(apart) or masked
+            if small or (yield from self._dependent(job, apart=True)):
+                with suppress(NoEffectsError):  # which is said when the effects are due
+                    job = yield from self.for_effects().plan()
+                    self.federation.warn(_SAME_ROWS)
+                    return job
         formula = [x.name for x in job.schema.features if isinstance(x, Product)]
         needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
         error = self._error(job)
@@ -65,13 +67,6 @@ class SummedAgreement(Agreement):
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
             )
-        if fitted.pairs and (for_effects or job.settings.data.formula):
-            later, earlier = fitted.pairs[0]
-            raise error(
-                f"At all sites together, {later!r} follows from {earlier!r} in all but "
-                f"fewer than {least} people, so their rows would show in the sums. Leave one of "
-                "the two out."
-            )
         if fitted.people:
             raise error(
                 f"The sites together have too few rows for {job.schema.width} inputs, so the rows "
@@ -80,7 +75,28 @@ class SummedAgreement(Agreement):
             )
         features = tuple(filter(None, (self._mended(x, fitted) for x in job.schema.features)))
         agreed = {"features": features, "tested": round(float(sums["tested"]))}
-        return replace(job, schema=job.schema.model_copy(update=agreed))
+        job = replace(job, schema=job.schema.model_copy(update=agreed))
+        return (yield from self._without_dependent(job))
+
+    def _without_dependent(self, job: Job) -> Plan[Job]:
+        """Leave out each column that follows from others in all but a few people, or else stop."""
+        few = f"in all but fewer than {self.federation.least} people"
+        while found := (yield from self._dependent(job)):
+            *others, last = found[0]
+            why = f"follows from {listing(others, 4)} {few}" if others else f"is constant {few}"
+            fixed = job.schema.split.complete or job.settings.data.formula
+            if fixed or last == job.schema.target.name:
+                raise self._error(job)(
+                    f"At all sites together, {last!r} {why}, so their rows would show in the sums. "
+                    "Leave a column out, or have the sites correct those rows."
+                )
+            self._leave_out(last, UselessColumnError(f"it {why}"))
+            features = tuple(x for x in job.schema.features if x.name != last)
+            job = replace(job, schema=job.schema.model_copy(update={"features": features}))
+        return job
+
+    def _dependent(self, job: Job, apart: bool = False) -> Plan[list[list[str]]]:
+        return dependent_terms(job, self._surveys[ALL_SITES], self._means, self.federation, apart)
 
     def _survey(self, request: Request) -> Plan[None]:
         request.options.pop("probed", None)  # whether one site's rows repeat is not a sum
@@ -160,11 +176,6 @@ class SummedAgreement(Agreement):
             why = "fewer people than the minimum differ from the others in it"
             self._leave_out(feature.name, UselessColumnError(why))
             return None
-        for later, earlier in small.pairs:
-            if later == feature.name and earlier not in self._left_out:
-                why = f"it follows from {earlier!r} in all but fewer people than the minimum"
-                self._leave_out(feature.name, UselessColumnError(why))
-                return None
         if isinstance(feature, Category) and feature.name in small.missing:
             counts = self._surveys[ALL_SITES].columns[feature.name].model_dump()["counts"]
             return feature.model_copy(update={"default": max(counts, key=counts.get)})

@@ -40,7 +40,7 @@ _HOMES = {
     "rivals": "rivals.site",
     "sattler": "baselines.sattler.site",
     "scoring": "shared.scoring",
-    "summed": "privacy.summed.site privacy.summed.counting",
+    "summed": "privacy.summed.site privacy.summed.counting privacy.summed.relations",
     "summaries": "linear.site",
     "trees": "trees.site",
 }

@@ -147,3 +147,46 @@ def test_a_test_set_of_one_row(read, limits, strategy):
     scores = [x["test"] for x in reader.notes if isinstance(x, dict) and "test" in x]
     assert found([error], [x["rmse"] for x in scores if x]) == bool(limits)
     assert "s03" in saved.sites
+
+
+def with_a_total(sizes, binary=False):
+    """Return rows in which `total` is `a + b`, but for the last, and that row's other inputs."""
+    rng, rows = np.random.default_rng(0), sum(sizes)
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)).round(2), columns=["a", "b", "p", "q"])
+    if binary:
+        frame["a"], frame["b"] = (1 * (frame.index % 5 == x) for x in (0, 1))
+        frame.loc[rows - 1, ["a", "b"]] = 1, 0
+    frame["total"] = frame["a"] + frame["b"] - (frame.index == rows - 1)
+    sites = np.repeat([f"s{at}" for at in range(len(sizes))], sizes)
+    return frame.assign(y=rng.normal(size=rows), site=sites), frame.to_numpy()[-1:, 2:4]
+
+
+def exceptions_to_the_total(reader):
+    rows = [np.array([1, 1, 0, 0, -1, 0]) @ hessian for _, hessian, _ in reader.quadratics(6)]
+    return [x[2:4] / x[-1] for x in rows if x[-1]]
+
+
+@pytest.mark.grid
+@OFF_AND_ON
+@pytest.mark.parametrize(
+    ("strategy", "sizes", "binary"),
+    [
+        ("pooled", [200, 200, 200], False),
+        ("mixed", [200, 200, 200], True),
+        ("auto", [30, 30, 30], False),
+        ("pooled", [8] * 10, True),
+    ],
+)
+def test_the_one_exception_to_a_sum_of_columns(read, limits, strategy, sizes, binary):
+    frame, patient = with_a_total(sizes, binary)
+    saved, reader = read(frame, limits, {"strategy": strategy}, ALL_ROWS)
+    assert found(patient, exceptions_to_the_total(reader)) == bool(limits)
+    assert [*saved.result["data"]["left_out"]] == ([] if limits else ["total"])
+
+
+@OFF_AND_ON
+def test_a_site_with_such_an_exception_sends_ifca_no_hessian(read, limits):
+    frame, patient = with_a_total([200, 200, 200])
+    saved, reader = read(frame, limits, {"strategy": "ifca", "rounds": 2}, ALL_ROWS)
+    assert found(patient, exceptions_to_the_total(reader)) == bool(limits)
+    assert len(saved.sites) == 3

@@ -13,7 +13,7 @@ from data.schema.products import Product
 from data.schema.profiles import FEWEST_COUNTED
 from data.schema.splits import Use, moved
 from data.settings import DataSettings
-from data.sites import Rows, Site
+from data.sites import Site
 from data.tables.cells import TEXT, is_missing, per_value
 from data.tables.labels import loose_key
 from data.tables.table import Table
@@ -29,6 +29,12 @@ TABULAR = "category", "number", "date"
 def buckets(cells: Array) -> Array:
     """Return each level's place in a table of counts. Many levels share one, so it names none."""
     return per_value(cells, lambda x: zlib.crc32(loose_key(x).encode()) % BUCKETS, np.int64)
+
+
+def sends_only_updates(settings: Settings) -> bool:
+    """Whether a run asks for models and gradients, and never for a Hessian."""
+    plain = settings.model.name != "trees" and not settings.baselines
+    return settings.strategy == "fedavg" and plain
 
 
 def unused(table: Table, kinds: Mapping[str, str], data: DataSettings, complete: bool) -> Array:
@@ -133,22 +139,18 @@ def count_holders(job: Job, site: Site, given: Given) -> Part:
 
 @declare(
     "summed.count_groups",
-    Inputs(
-        "centres[inputs], mean[1], binary[binary]", options={"columns": Count, "products": Count}
-    ),
+    Inputs("centres[inputs], mean[1]", options={"columns": Count, "products": Count}),
     sums=f"""people[2], sides[2, 2, inputs], outcomes[2, classes], target_sides[2, 2], unusual[2],
-    missing[2, columns], cells[2, products, {BUCKETS}], tested, unnamed[columns],
-    differing[2, 2, binary, binary]""",
+    missing[2, columns], cells[2, products, {BUCKETS}], tested, unnamed[columns]""",
 )
 def count_groups(job: Job, site: Site, given: Given) -> Part:
     """Count the people behind the sums that a fit would send, before it sends any.
 
     Reveals totals of people, among the fitted rows and among those that only the effects or only
     the predictor use: in all; above and below each input's centre, and the target's mean; in each
-    class, or with an event; whose target is not their site's commonest; who lack each column; in
-    each cell of a formula's terms; and in whom each pair of two-valued inputs differs, or agrees.
-    Also the people in the test rows, and for each column those whose rows are complete but hold a
-    level that was too rare to be named.
+    class, or with an event; whose target is not their site's commonest; who lack each column; and
+    in each cell of a formula's terms. Also the people in the test rows, and for each column those
+    whose rows are complete but hold a level that was too rare to be named.
     """
     schema, everything = job.schema, (Use.TRAIN, Use.VALIDATION, Use.TEST)
     known, rows = site.marked(*everything), site.rows(*everything)
@@ -178,29 +180,10 @@ def count_groups(job: Job, site: Site, given: Given) -> Part:
     in_cells = [_in_buckets(own[part], people[part]) for part in parts for own in cells]
     sums["cells"] = np.reshape(in_cells, (2, len(cells), BUCKETS))
     sums["unusual"] = np.array([*map(unusual, parts)])
-    high = x[:, given["binary"].astype(int)] > 0
-    sums["differing"] = np.array(
-        [[_differing(rows.take(x), high[x], other[x]) for other in (high, ~high)] for x in parts]
-    )
     kinds = {column.name: column.kind for column in schema.columns}
     complete = ~unused(schema.prepared(site.table, site.name), kinds, job.settings.data, True)
     sums["unnamed"] = np.array([head_count(site.people[complete & x]) for x in site.missing])
     return Part(sums=sums | {"tested": np.array(head_count(people[~fitted]))})
-
-
-def _differing(rows: Rows, first: Array, second: Array) -> Array:
-    """Count the people in whom each column of `first` differs from each of `second`.
-
-    If people have several rows, it is the larger of two lower bounds: the shares of their rows that
-    differ, and the people who ever have the one but never the other.
-    """
-
-    def counted(first: Array, second: Array, weights: Array | float) -> Array:
-        return np.asarray((first.T * weights) @ ~second + (~first.T * weights) @ second)
-
-    shares = 1 / np.bincount(rows.people)[rows.people]
-    ever = rows.by_person(first * 1.0) > 0, rows.by_person(second * 1.0) > 0
-    return np.asarray(np.maximum(counted(first, second, shares), counted(*ever, 1.0)))
 
 
 def _in_buckets(places: Array, people: Array) -> Array:
