@@ -16,6 +16,8 @@ from data.tables.table import Table
 _HIGHEST = 5
 #: In place of a range, for a target that has other numbers than codes.
 _NO_CODES = -1, -1
+#: Among a target's codes up to 2, this share may be stray values, such as 9. Rule of thumb.
+_STRAY = 0.1
 
 
 def ranges(
@@ -32,10 +34,13 @@ def ranges(
             continue
         values, words = table.parsed(name)
         values = values[~np.isnan(values)]
-        others = np.count_nonzero((values < 0) | (values > _HIGHEST) | (values != values.round()))
-        if name == target and others >= least:
-            found[name] = _NO_CODES
-        if others or words.any() or not len(values):
+        others = (values < 0) | (values > _HIGHEST) | (values != values.round())
+        if name == target and others.any():
+            if others.mean() <= _STRAY and values[~others].max() <= 2:
+                values, others = values[~others], others[~others]
+            elif others.sum() >= least:
+                found[name] = _NO_CODES
+        if others.any() or words.any() or not len(values):
             continue
         low, high = np.flatnonzero(counts := np.bincount(values.astype(int)))[[0, -1]].tolist()
         telling = (large and low < high) or (name == target and high <= 2)

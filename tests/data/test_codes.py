@@ -103,6 +103,14 @@ def test_shifted_codes_stop_the_run_wherever_the_column_is_used(run, rows, setti
     assert run(shifted, settings, strategy="study", recode="treated:1=1").sites
 
 
+@pytest.mark.parametrize("site", [0, 1])
+def test_a_stray_code_in_the_target_does_not_hide_its_shifted_codes(run, rows, site):
+    rows["y"] += rows["site"] == 1
+    rows.loc[rows.query("site == @site").index[0], "y"] = 9
+    with pytest.raises(FedkinError, match="'y' runs from 1 to 2 at '1'"):
+        run(as_file(rows), strategy="pooled")
+
+
 @pytest.mark.parametrize("case", ["another code", "a site lacks the top", "small", "one value"])
 def test_shifted_codes_need_not_match_the_others_exactly(run, rows, case):
     column, own = "y" if case in ("small", "one value") else "treated", rows["site"] == 1
