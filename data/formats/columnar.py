@@ -8,7 +8,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -26,27 +26,23 @@ _MISSING = pa.array(["", "NA", ".", *NOTHING])
 
 
 def read_rows(
-    rows: str, sign: str, header: Header, top: Table, spelt: frozenset[str]
+    file: TextIO, sign: str, header: Header, top: Table, spelt: frozenset[str]
 ) -> Table | None:
     """Return the table whose first rows are `top`, or None unless each line is one whole row.
 
     `sign` separates the cells, and the columns whose loose keys are in `spelt` stay text.
     """
-    places, rows = [""] * header.row_names + header.names, rows.rstrip("\r\n")
-    quoted_cell = rf'"(?<![^{sign}\r\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+"(?![^{sign}\r\n])'
-    stray_quote = '"' in rows and '"' in re.sub(quoted_cell, "", rows)
+    table = _parsed(file, sign, header, top, spelt)
+    pa.default_memory_pool().release_unused()  # or it keeps as much as the file holds
+    return table
+
+
+def _parsed(
+    file: TextIO, sign: str, header: Header, top: Table, spelt: frozenset[str]
+) -> Table | None:
+    places = [""] * header.row_names + header.names
     repeats = len({*map(loose_key, top.columns)}) < sum(map(bool, places))
-    if repeats or any(map(is_number, places)) or stray_quote:
-        return None
-    numbered = [*map(str, range(len(places)))]
-    try:
-        whole = csv.read_csv(
-            pa.BufferReader(rows.encode()),
-            csv.ReadOptions(column_names=numbered),
-            csv.ParseOptions(delimiter=sign, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string())),
-        )
-    except pa.ArrowInvalid:
+    if repeats or any(map(is_number, places)) or (whole := _cells(file, sign, len(places))) is None:
         return None
     named = {name: cells for name, cells in zip(places, whole.columns, strict=True) if name}
     evidence = [ways_shown(map(NUMBERS.read, top[name].tolist())) for name in named]
@@ -65,6 +61,23 @@ def read_rows(
     if not has_number.all():  # such a row may be empty, or repeat the header
         return None
     return replace(top, columns=columns, lines=header.last + 1 + np.arange(len(whole)), shown=shown)
+
+
+def _cells(file: TextIO, sign: str, width: int) -> Any:
+    """Return the rest of the file as a pyarrow table of text, if pyarrow splits it as we would."""
+    rows = file.read().rstrip("\r\n").encode()
+    quoted_cell = rf'"(?<![^{sign}\r\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+"(?![^{sign}\r\n])'
+    if b'"' in rows and b'"' in re.sub(quoted_cell.encode(), b"", rows):
+        return None
+    numbered = [*map(str, range(width))]
+    with suppress(pa.ArrowInvalid):
+        return csv.read_csv(
+            pa.BufferReader(rows),
+            csv.ReadOptions(column_names=numbered),
+            csv.ParseOptions(delimiter=sign, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string())),
+        )
+    return None
 
 
 def _numbers(cells: Any, ways: frozenset[int]) -> Array | None:

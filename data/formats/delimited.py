@@ -53,7 +53,7 @@ def _in_columns(
     text.file.seek(0)
     for _ in range(header.last):
         text.file.readline()
-    return read_rows(text.file.read(), SEPARATORS[separator], header, top, reading.spelt)
+    return read_rows(text.file, SEPARATORS[separator], header, top, reading.spelt)
 
 
 def is_delimited(file: IO[bytes], origin: str, reading: Reading) -> bool:

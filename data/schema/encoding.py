@@ -20,6 +20,8 @@ from data.tables.table import Table
 
 #: A wild site's standardised values are clipped to so many standard deviations. Rule of thumb.
 CLIP = 5
+#: Rules are worked out for so many rows at a time, since that takes several copies. A budget.
+_BLOCK = 8192
 
 
 class Rescaling(NamedTuple):
@@ -157,6 +159,14 @@ class Schema(BaseModel, frozen=True):
 
     def encode(self, table: Table, site: str = "") -> Matrix:
         """Return the design matrix of a cleaned table, of shape (rows, width)."""
+        if not self.rules:
+            return self._encoded(table, site)
+        x = np.empty((len(table), self.width))
+        for rows in np.array_split(np.arange(len(table)), len(table) // _BLOCK + 1):
+            x[rows] = self._encoded(table.take(rows), site)
+        return x
+
+    def _encoded(self, table: Table, site: str) -> Matrix:
         terms = self.terms
         if not terms:
             return np.empty((len(table), 0))

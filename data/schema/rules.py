@@ -18,9 +18,6 @@ from data.schema.terms import Term
 from data.tables.cells import DAY
 from data.tables.table import Table
 
-#: Rules are worked out for so many rows at a time, since that takes several copies. A budget.
-_BLOCK = 4096
-
 
 class Condition(NamedTuple):
     input: int
@@ -61,8 +58,7 @@ class Rules(Term, frozen=True):
         x = dense(side_by_side(earlier))
         if max(_distinct(self.rules)[0][0], default=0) >= x.shape[1]:
             x = np.hstack([x, gaps(self.features, table)])
-        blocks = np.array_split(x, len(x) // _BLOCK + 1)
-        return np.concatenate([np.ascontiguousarray(holding(self.rules, one).T) for one in blocks])
+        return np.ascontiguousarray(holding(self.rules, x).T)
 
 
 def gaps(features: Sequence[Feature], table: Table) -> Array:
