@@ -20,7 +20,7 @@ from strategies.settings import Settings
 
 #: The fields that an owner can forbid, in any step and lane.
 _SUMMARIES = {"hessian", "total_hessian", "histograms", "score_covariance", "covariance"}
-_SUMMARIES |= {"errors", "time_information", "row_spaces", "crossed"}
+_SUMMARIES |= {"errors", "time_information", "row_spaces", "sketched"}
 _GRAM = "privacy.products"
 #: The steps that a secure sum may be of, beside private releases. They treat all sites alike.
 _SUMMED = {
@@ -31,7 +31,8 @@ _SUMMED = {
     *("describe.tabulate", "describe.count_below", "describe.count_events"),
     *("summed.train", "summed.score", "summed.count_holders", "summed.count_groups"),
     *("summed.count_left_out", "describe.count_people"),
-    *("summed.span_rows", "summed.count_exceptions", "summed.cross_exceptions"),
+    *("summed.span_rows", "summed.count_exceptions", "summed.sketch_exceptions"),
+    "summed.count_suspects",
 }
 #: In a secure sum, the smallest share of rows that a split may set apart, and the largest that it
 #: may hold out. A smaller part could have rows at one site only. Rules of thumb.

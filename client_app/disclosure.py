@@ -17,7 +17,7 @@ import scipy
 
 from base.arrays import Array, Matrix, side_by_side
 from base.errors import FedkinError, listing
-from data.expressions import Expression
+from data.expressions import FUNCTIONS, Expression
 from data.schema.columns import MOST_DENSE_LEVELS
 from data.schema.events import positives
 from data.schema.features import KINDS
@@ -27,7 +27,7 @@ from data.schema.targets import most_numbered
 from data.sites import Site
 from data.tables.cells import are_codes
 from strategies.linear.folds import FOLDS
-from strategies.privacy.dependencies import exceptions, relations_in, row_space
+from strategies.privacy import dependencies
 from strategies.privacy.summed.counting import (
     TABULAR,
     is_blank,
@@ -172,23 +172,25 @@ class Disclosure:
                 with suppress(FedkinError):
                     found[name] = _standardised(self._table.times(name)[:, None])
             else:
-                found[name] = _standardised(self._table.parsed(name)[0][:, None])
+                values = self._table.parsed(name)[0][:, None]
+                if name in self.outcome and (transform := self._settings.data.transform):
+                    with np.errstate(all="ignore"):
+                        values = FUNCTIONS[transform](values)
+                found[name] = _standardised(values)
         return found | {name: _standardised(x) for name, x in inputs.items()}
 
     def _few_exceptions(self, variables: Mapping[str, Matrix], rows: Array, which: str) -> str:
         """Name some columns whose linear relation holds in all but a few of these rows."""
         people, least = self._site.people[rows], self._site.least
         x = side_by_side([np.ones((len(people), 1)), *(x[rows] for x in variables.values())])
-        relations = relations_in(row_space(x, people, least))
-        counts = exceptions(x, relations, people)
-        if not (rare := relations[1:, (counts > 0) & (counts < least)]).size:
+        relations = dependencies.relations_in(dependencies.row_space(x, people, least))
+        rare = dependencies.are_rare(dependencies.exceptions(x, relations, people), least)
+        if not rare.any():
             return ""
         names = np.repeat([*variables], [x.shape[1] for x in variables.values()])
-        involved = listing(dict.fromkeys(names[rare[:, 0] != 0].tolist()), 4)
-        return (
-            f"{involved} follow from one another in all but fewer than {least} of its "
-            f"{self._unit}{which}"
-        )
+        involved = names[dependencies.involved(relations[:, rare.argmax()])].tolist()
+        few = f"in all but fewer than {least} of its {self._unit}{which}"
+        return f"{listing(dict.fromkeys(involved), 4)} follow from one another {few}"
 
     def _parts(self, complete: Array) -> Iterator[tuple[Array, str, bool]]:
         """Yield the sets of rows whose sums a run may get, also by subtraction.

@@ -16,8 +16,9 @@ from data.schema.targets import Classes, Quantity
 from strategies.effects.server import MOST_WEIGHTS
 from strategies.engine import Job, Plan, Request
 from strategies.engine.federation import Federation
+from strategies.privacy.dependencies import involved
 from strategies.privacy.summed.counting import count_groups, sends_only_updates
-from strategies.privacy.summed.relations import Columns, rare_relations
+from strategies.privacy.summed.relations import Variables, rare_relations
 
 #: Words have been masked at the sites, and pixels are not groups.
 _COUNTED = Scaled | Category | Product
@@ -33,14 +34,10 @@ class Small(NamedTuple):
     missing: list[str]
 
 
-def counting(job: Job, survey: Survey, means: Array | None) -> Request:
-    """Return the request that counts the groups. Any `means` are the inputs'."""
-    features, target, mean = job.schema.features, job.schema.target, 0.0
-    if isinstance(target, Quantity) and (moments := survey.target.fitted):
-        mean = (moments.mean - target.shift) / target.scale
-    elif isinstance(target, Counts | Survival):
-        mean = target.per_row
-    shared = {"centres": _centres(features, means), "mean": np.array([mean])}
+def counting(job: Job, survey: Survey, moments: Array | None) -> Request:
+    """Return the request that counts the groups. Any `moments` are as `_moments` returns them."""
+    features, mean = job.schema.features, _target_moments(job, survey)[0]
+    shared = {"centres": _moments(features, survey, moments)[0], "mean": np.array([mean])}
     products = sum(isinstance(x, Product) for x in features)
     options = {"columns": len(job.schema.columns), "products": products}
     return Request(count_groups, shared, {}, options)
@@ -76,7 +73,7 @@ def small_groups(
 
 
 def dependent_terms(
-    job: Job, survey: Survey, means: Array | None, federation: Federation, apart: bool = False
+    job: Job, survey: Survey, moments: Array | None, federation: Federation, apart: bool = False
 ) -> Plan[list[list[str]]]:
     """Return lists of terms, of which the last follows from the others in all but a few people.
 
@@ -94,20 +91,35 @@ def dependent_terms(
 
     owners = [x for x in features for _ in range(x.width)]
     used = np.flatnonzero([isinstance(x, _COUNTED) for x in owners])
-    binary = np.array([is_binary(owners[at]) for at in used], bool)
-    columns = Columns(used, _centres(features, means)[used], binary)
-    relations = (yield from rare_relations(job, columns, apart, federation.least))[1:]
-    target = [job.schema.target.name] * (len(relations) - len(used))
-    names = np.array([*target, *(owners[at].name for at in used)])
-    return [[*dict.fromkeys(names[x != 0].tolist())] for x in relations.T]
+    target, columns = job.schema.target, job.model.classes or 1
+    yes_or_no = isinstance(target, Classes | Survival)
+    leading = [(0, 1), *[(0, 1) if yes_or_no else _target_moments(job, survey)] * columns]
+    inputs = _moments(features, survey, moments)[:, used]
+    centres, scales = np.hstack([np.transpose(leading), inputs])
+    binary = [True, *[yes_or_no] * columns, *(is_binary(owners[at]) for at in used)]
+    variables = Variables(used, centres, np.where(scales > 0, scales, 1), np.array(binary))
+    relations = yield from rare_relations(job, variables, apart, federation.least)
+    names = np.array([*[target.name] * columns, *(owners[at].name for at in used)])
+    return [[*dict.fromkeys(names[involved(x)].tolist())] for x in relations.T]
 
 
-def _centres(features: Sequence[Feature], means: Array | None) -> Array:
-    """Return for each input a value that lies between its two, if it has only two."""
+def _target_moments(job: Job, survey: Survey) -> tuple[float, float]:
+    """Return the encoded target's mean, and a quantity's deviation."""
+    if isinstance(target := job.schema.target, Quantity) and (moments := survey.target.fitted):
+        return (moments.mean - target.shift) / target.scale, moments.deviation / target.scale
+    return target.per_row if isinstance(target, Counts | Survival) else 0, 1
 
-    def of(feature: Feature) -> Array:
-        if isinstance(feature, Scaled):
-            return np.array([(feature.mean - feature.shift) / feature.scale])
-        return np.full(feature.width, 0.5 if isinstance(feature, Category) else 0)
 
-    return np.hstack([np.empty(0), *map(of, features)]) if means is None else means
+def _moments(features: Sequence[Feature], survey: Survey, measured: Array | None) -> Array:
+    """Return a row of the inputs' centres and one of their scales, unless they were `measured`.
+
+    If an input has only two values, its centre lies between them.
+    """
+
+    def of(term: Feature) -> list[tuple[float, float]]:
+        if isinstance(term, Scaled) and isinstance(own := survey.columns[term.name], NumberSummary):
+            return [((term.mean - term.shift) / term.scale, own.moments.deviation / term.scale)]
+        return [(0.5 if isinstance(term, Category) else 0, 1)] * term.width
+
+    surveyed = np.reshape([pair for term in features for pair in of(term)], (-1, 2)).T
+    return surveyed if measured is None else measured

@@ -37,8 +37,8 @@ _SAME_ROWS = (
 
 
 class SummedAgreement(Agreement):
-    _means: Array | None = None
-    """Each input's, if a formula's products are not standardised."""
+    _moments: Array | None = None
+    """Each input's mean and deviation, if a formula's products are not standardised."""
     _enough: Array
     """What the survey was told of the people who are left out."""
 
@@ -88,7 +88,7 @@ class SummedAgreement(Agreement):
             if fixed or last == job.schema.target.name:
                 raise self._error(job)(
                     f"At all sites together, {last!r} {why}, so their rows would show in the sums. "
-                    "Leave a column out, or have the sites correct those rows."
+                    "Leave one of these columns out, or have the sites look for rows that disagree."
                 )
             self._leave_out(last, UselessColumnError(f"it {why}"))
             features = tuple(x for x in job.schema.features if x.name != last)
@@ -96,7 +96,7 @@ class SummedAgreement(Agreement):
         return job
 
     def _dependent(self, job: Job, apart: bool = False) -> Plan[list[list[str]]]:
-        return dependent_terms(job, self._surveys[ALL_SITES], self._means, self.federation, apart)
+        return dependent_terms(job, self._surveys[ALL_SITES], self._moments, self.federation, apart)
 
     def _survey(self, request: Request) -> Plan[None]:
         request.options.pop("probed", None)  # whether one site's rows repeat is not a sum
@@ -164,11 +164,12 @@ class SummedAgreement(Agreement):
             if ((cells > 0) & (cells < least)).any():
                 return job.schema.features
             if not scaled:
-                self._means = (yield from input_moments(job))[1]
+                _, means, variances = yield from input_moments(job)
+                self._moments = np.array([means, np.sqrt(variances)])
         return (yield from super()._products(job, scaled))
 
     def _count(self, job: Job) -> Plan[Mapping[str, Array]]:
-        return (yield from ask(job, counting(job, self._surveys[ALL_SITES], self._means))).sums
+        return (yield from ask(job, counting(job, self._surveys[ALL_SITES], self._moments))).sums
 
     def _mended(self, feature: Feature, small: Small) -> Feature | None:
         """Return a predictor's term in a form that no few people stand out in, if there is one."""

@@ -2,85 +2,125 @@
 
 If `total = a + b` in all rows but one, then the Hessian's row for `total`, less those for `a` and
 `b`, is a multiple of that one row. A *relation* here is a vector `v` of coefficients, and its
-*exceptions* are the rows in which `x @ v` is not 0. The first column of `x` is the intercept's.
+*exceptions* are the rows in which `x @ v` is not 0. The first column of `x` is the intercept's, and
+the others are standardised, or are 0 and 1.
 """
 
+import hashlib
+
 import numpy as np
+import scipy
 
 from base.arrays import Array, Matrix, dense
 from data.schema.people import head_count
 
-#: What may be rounding: in a sum of squares and in a value, as shares, and in a coefficient.
-_SQUARES, _VALUE, _COEFFICIENT = 1e-11, 1e-6, 1e-9
+#: A file's numbers are rounded, so the residuals of a relation are counted above each of these.
+THRESHOLDS = 10.0 ** np.arange(-9, 1)
+#: The position of the threshold above which a residual has a sign.
+SIGNED = 5
+#: Shares of a variable's sum of squares that a regression may leave: through rounding in the
+#: arithmetic, in a site's file, and in the relations that different sites find.
+_EXACT, _ROUNDED, _SHARED = 1e-12, 1e-6, 1e-5
+#: Rows stand out if they hold this share of a residual's norm.
+_NEARLY_ALL = 0.999
 #: Leverages are computed for this many rows at a time, since `x` may be large and sparse.
 _BLOCK = 10_000
 
 
 def row_space(x: Matrix, people: Array, least: int) -> Array:
-    """Return the projector onto the span of the rows, without what only a few people add to it.
+    """Return the projector onto the span of the rows, after leaving out all rare exceptions.
 
     It shows which relations hold in the remaining rows, and nothing else about them. A sum of such
     projectors has the relations that they all share.
     """
     while True:
-        residuals, squares = _regressions(dense(x.T @ x))
+        gram = dense(x.T @ x)
+        residuals, squares = _regressions(gram, _EXACT)
         free = squares > 0
-        if len(people) < free.sum() + least - 1:  # then any few rows add to the span
-            return np.zeros(residuals.shape)
+        if len(people) < free.sum() + least - 1:  # then any few rows are exceptions to something
+            return np.zeros(gram.shape)
         few = _influential(x, residuals[:, free] / np.sqrt(squares[free]), people, least)
         if not few.any():
-            normals = np.linalg.qr(residuals[:, ~free]).Q
-            return np.asarray(np.eye(len(free)) - normals @ normals.T)
+            break
         x, people = x[~few], people[~few]
+    about_the_mean = gram.diagonal() - gram[0] ** 2 / gram[0, 0]
+    residuals, squares = _regressions(gram, _EXACT, _ROUNDED * about_the_mean)
+    normals = np.linalg.qr(residuals[:, squares == 0]).Q
+    return np.asarray(np.eye(len(gram)) - normals @ normals.T)
 
 
-def relations_in(gram: Array) -> Array:
+def relations_in(projectors: Array) -> Array:
     """Return a relation, as a column, for each variable that follows from the earlier ones."""
-    residuals, squares = _regressions(gram)
-    return np.where(abs(residuals) > _COEFFICIENT, residuals, 0)[:, squares == 0]
+    residuals, squares = _regressions(projectors, _SHARED)
+    return residuals[:, squares == 0]
+
+
+def involved(relation: Array) -> Array:
+    """Mark the variables that have a part in a relation, but for the intercept."""
+    return abs(relation[1:]) > 0.01
 
 
 def exceptions(x: Matrix, relations: Array, people: Array) -> Array:
-    """Count the people who are exceptions to each relation."""
-    broken = abs(x @ relations) > _VALUE * (abs(x) @ abs(relations) + _VALUE)
-    return np.array([head_count(people[rows]) for rows in broken.T], int)
+    """Count the people beyond each threshold, in the shape (relations, thresholds)."""
+    largest = np.zeros((people.max(initial=-1) + 1, relations.shape[1]))
+    np.maximum.at(largest, people, abs(x @ relations))
+    return np.asarray((largest[..., None] > THRESHOLDS).sum(axis=0))
 
 
-def cross_counts(x: Matrix, relations: Array, people: Array) -> Array:
-    """Return the Gram matrix of the relations' values, in which each person has a weight of 1.
+def are_rare(counts: Array, least: int) -> Array:
+    """Mark the relations in which a few people's residuals are over 100 times all the others'."""
+    return np.asarray(((counts[:, :-2] < least) & (counts[:, 2:] > 0)).any(axis=1))
 
-    Only values of 1 and -1 count, so it is a table of counts, and says nothing of quantities.
+
+def signs_of(x: Matrix, relations: Array) -> Array:
+    """Return the sign of each row's residual in each relation, or 0 if it holds."""
+    residuals = x @ relations
+    return np.asarray(np.sign(residuals) * (abs(residuals) > THRESHOLDS[SIGNED]))
+
+
+def sketch(x: Matrix, relations: Array, people: Array, size: int) -> Array:
+    """Return `size` sums of the rows' signs, each with other random weights.
+
+    A combination of the columns then has a squared norm of about the number of people in whom it is
+    not 0. An exact table of counts would show one such person's other signs. Here the noise from
+    all other people covers them. The weights are seeded by the rows, so they are secret, and a
+    repeated request gets the same ones.
     """
-    values = x @ relations
-    signs = np.sign(values) * np.isclose(abs(values), 1)
-    return np.asarray((signs.T / np.bincount(people)[people]) @ signs)
+    rng = np.random.default_rng(int.from_bytes(hashlib.sha256(dense(x).tobytes()).digest()))
+    signs = signs_of(x, relations) / np.sqrt(size * np.bincount(people)[people, None])
+    return np.array([rng.normal(size=len(signs)) @ signs for _ in range(size)])
 
 
-def rare_combinations(counts: Array, least: int) -> Array:
-    """Return whole-number combinations, as columns, that `cross_counts` finds in too few people.
+def suspects(sketched: Array, least: int) -> Array:
+    """Return whole-number combinations of a sketch's columns that may be 0 in all but a few people.
 
-    The candidates are the rounded regressions, and each pair that nearly agrees or is nearly
-    opposite. The first variable is the intercept.
+    They are sought among the rounded regressions, and the pairs that agree or are opposite. The
+    first column is the intercept's.
     """
-    identity, sizes = np.eye(len(counts)), counts.diagonal()
-    differing = sizes[:, None] + sizes - 2 * abs(counts)
-    later, earlier = np.nonzero(np.tril(differing < least, -1))
-    pairs = identity[:, later] - np.sign(counts[later, earlier]) * identity[:, earlier]
-    later, earlier = np.nonzero(np.tril(sizes[0] - differing < least, -1))
-    opposites = identity[:, later] + identity[:, earlier] - identity[:, :1]
-    candidates = np.hstack([pairs, opposites, _regressions(counts)[0].round()])
-    people = (candidates * (counts @ candidates)).sum(axis=0).round(6)
-    return np.asarray(candidates[:, (people > 0) & (people < least)])
+    identity, bound = np.eye(sketched.shape[1]), 3 * least  # since the norms are estimates
+    found = [_regressions(sketched.T @ sketched, _EXACT)[0].round()]
+    for other in identity, -identity, identity[:, :1] - identity:
+        distances = scipy.spatial.distance.cdist(sketched.T, (sketched @ other).T, "sqeuclidean")
+        later, earlier = np.nonzero(np.tril(distances < bound, -1))
+        found.append(identity[:, later] - other[:, earlier])
+    norms = ((sketched @ (candidates := np.hstack(found))) ** 2).sum(axis=0)
+    return np.asarray(candidates[:, (norms > _EXACT) & (norms < bound)])
 
 
-def _regressions(gram: Array) -> tuple[Array, Array]:
+def holders_of(signs: Array, combinations: Array, people: Array) -> Array:
+    """Count the people in whom each combination of the signs is not 0."""
+    return np.array([head_count(people[signs @ x != 0]) for x in combinations.T], int)
+
+
+def _regressions(gram: Array, share: float, floors: Array | float = 0) -> tuple[Array, Array]:
     """Regress each variable on the earlier ones, by Gram-Schmidt.
 
-    Return the residuals' coefficients as columns, and their sums of squares. A variable that
-    follows from earlier ones gets a sum of exactly 0, and no later one is regressed on it.
+    Return the residuals' coefficients as columns, and their sums of squares. A sum below this
+    `share` of the variable's own, or below its floor, becomes 0, and no later variable is regressed
+    on that one.
     """
     residuals, left = np.eye(len(gram)), gram.astype(float)
-    for at, rounding in enumerate(_SQUARES * np.maximum(gram.diagonal(), 1)):
+    for at, rounding in enumerate(np.maximum(share * np.maximum(gram.diagonal(), 1), floors)):
         if left[at, at] < rounding:
             left[at, at] = 0
             continue
@@ -101,14 +141,14 @@ def _influential(x: Matrix, whitening: Array, people: Array, least: int) -> Arra
     blocks = (x[at : at + _BLOCK] @ whitening for at in range(0, len(people), _BLOCK))
     leverages = np.concatenate([(block**2).sum(axis=1) for block in blocks])
     found = np.zeros(len(people), bool)
-    for start in np.flatnonzero(np.bincount(people, leverages) * (least - 1) > 1 - _VALUE):
+    for start in np.flatnonzero(np.bincount(people, leverages) * (least - 1) > _NEARLY_ALL):
         if found[rows := people == start].any():
             continue
         for _ in range(least - 1):
             _, shares, directions = np.linalg.svd(x[rows] @ whitening, full_matrices=False)
-            if shares[0] > 0.9999:
+            if shares[0] > _NEARLY_ALL:
                 found |= rows
                 break
-            residuals = (x @ (whitening @ directions[0])) ** 2 / np.maximum(1 - leverages, _VALUE)
+            residuals = (x @ (whitening @ directions[0])) ** 2 / np.maximum(1 - leverages, _ROUNDED)
             rows = rows | (people == np.bincount(people, residuals * ~rows).argmax())
     return found

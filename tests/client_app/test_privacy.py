@@ -226,7 +226,7 @@ def tour(codebook):
         {"least": 5},
         {k: x.assign(w=np.arange(40) % 2 + 1) for k, x in numbers.items()},
     )
-    rare_levels = {k: x.assign(u=x.index < 2, v=x.index > 37) for k, x in numbers.items()}
+    rare_levels = {k: x.assign(u=x.index < 2, v=x.index > 38) for k, x in numbers.items()}
     covered = [
         ("secure sums", rare_levels, five | {"strategy": "study"}),
         ("secure sums", rare | {"c": ward(2)}, five | {"strategy": "fedavg", "data.test": 0}),

@@ -24,7 +24,8 @@ def with_intercept(*columns):
 
 def exception_counts(x, people):
     relations = dependencies.relations_in(dependencies.row_space(x, people, 5))
-    return dependencies.exceptions(x, relations, people).tolist()
+    counts = dependencies.exceptions(x, relations, people)
+    return counts[dependencies.are_rare(counts, 5), dependencies.SIGNED].tolist()
 
 
 @given(SEEDS, st.integers(0, 6), st.integers(1, 3), st.sampled_from([1e-2, 1, 1e3]))
@@ -33,7 +34,7 @@ def test_a_relation_is_found_if_it_has_fewer_exceptions_than_the_minimum(seed, f
     x = rng.normal(size=(len(people), 6)) * rng.uniform(0.1, 10, 6)
     errors = (people < few) * size * rng.uniform(1, 10, len(x)) * rng.choice([-1, 1], len(x))
     x = with_intercept(x, x[:, :3] @ rng.uniform(1, 3, 3) + 7 + errors)
-    expected = [few] if few < 5 else []
+    expected = [few] if 0 < few < 5 else []
     assert exception_counts(x, people) == expected
     assert exception_counts(scipy.sparse.csr_array(x), people) == expected
 
@@ -50,14 +51,33 @@ def test_no_two_people_add_to_the_span_that_a_site_sends(seed, rows):
 
 
 @given(SEEDS, st.integers(1, 6), st.sampled_from([(1, 0, 0), (-1, 0, 1), (1, 1, 0), (-1, -1, 1)]))
-def test_counts_show_a_yes_or_no_column_that_follows_from_others(seed, few, rule):
+def test_a_sketch_shows_a_yes_or_no_column_that_follows_from_others(seed, few, rule):
     rng, rows = np.random.default_rng(seed), np.arange(100)
     first, second = rows % 4 == 0, rows % 4 == 1
     follows = np.column_stack([first, second, rows >= 0]) @ rule
     x = with_intercept(rng.random((100, 4)) < 0.3, first, second, follows ^ (rows < few))
-    counts = dependencies.cross_counts(x, np.eye(8), rows)
-    found = dependencies.exceptions(x, dependencies.rare_combinations(counts, 5), rows)
-    assert {*found} == ({few} if few < 5 else set())
+    suspects = dependencies.suspects(dependencies.sketch(x, np.eye(8), rows, 23), 5)
+    assert {*dependencies.holders_of(x, suspects, rows)} - {*range(5, 100)} == {few} - {5, 6}
+
+
+def test_a_sketch_does_not_show_the_other_columns_of_a_single_exception():
+    rng, rows, right = np.random.default_rng(0), np.arange(160), []
+    for _ in range(100):
+        others = rng.random((160, 8)) < 0.5
+        x = with_intercept(rows % 4 == 1, (rows % 4 == 1) | (rows == 0), others)
+        sketch = dependencies.sketch(x, np.eye(11), rows, 26)
+        weights = sketch[:, 2] - sketch[:, 1]
+        centred = sketch[:, 3:] - sketch[:, :1] / 2
+        right.append((weights @ centred > 0) == others[0])
+    assert np.mean(right) < 0.7  # a guess has 0.5, and an exact table of counts 1
+
+
+@given(SEEDS, st.integers(2, 12), st.booleans())
+def test_rounding_makes_no_exceptions_and_hides_none(seed, decimals, typo):
+    kilos = np.random.default_rng(seed).normal(size=(80, 4))
+    pounds = (kilos[:, 0] * 22.0462262).round(decimals) / 22 + typo * (np.arange(80) == 7)
+    counts = exception_counts(with_intercept(kilos, pounds), np.arange(80))
+    assert len(counts) == typo
 
 
 def a_stay(rows):
@@ -93,6 +113,37 @@ def test_one_exception_stops_a_study_and_five_do_not(at_nodes, rows, columns, la
     rows.loc[[47, 87, 127, 167], last] += 1
     found, plain = (common(at_nodes(rows, "study", **x)) for x in ({}, {"min_rows": 1}))
     np.testing.assert_allclose(found["estimate"], plain["estimate"], rtol=1e-5, atol=1e-8)
+
+
+def a_surcharge(rows):
+    extra = (rows.index % 80 < 3) * (5 + rows.index % 7)
+    return rows.assign(extra=extra, total=rows["age"] + rows["bmi"] + extra)
+
+
+def a_chain(rows):
+    rows = rows.assign(total=rows["age"] + rows["bmi"] + (rows.index % 80 < 2), paid=rows.index % 9)
+    return rows.assign(unpaid=rows["total"] - rows["paid"])
+
+
+def large_numbers(rows):
+    rows[["age", "bmi"]] = (rows[["age", "bmi"]] * 10_000).round()
+    return a_total(rows)
+
+
+@pytest.mark.parametrize(
+    ("columns", "last", "settings"),
+    [
+        (a_surcharge, "total", {}),
+        (a_chain, "unpaid", {}),
+        (large_numbers, "total", {"data.standardize": False}),
+        (lambda x: x.assign(y=np.exp(x["y"]), z=x["y"]), "z", {"data.transform": "log"}),
+    ],
+)
+def test_a_predictor_leaves_such_a_column_out(at_nodes, rows, columns, last, settings):
+    rows, settings = columns(rows), settings | {"data.test": 0}
+    assert not at_nodes(rows, "pooled", settings).result["data"]["left_out"]
+    rows.loc[7, last] += 10
+    assert [*at_nodes(rows, "pooled", settings).result["data"]["left_out"]] == [last]
 
 
 def test_the_exceptions_are_counted_in_people(at_nodes, rows):
