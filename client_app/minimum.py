@@ -83,6 +83,15 @@ def admit_summaries(site: Site, settings: Settings) -> None:
         )
 
 
+def admit_rules(site: Site) -> None:
+    """Refuse histograms, and Hessians with rules, unless the owner has accepted what they show."""
+    if site.least > 1 and site.rows_per_input:
+        raise FedkinError(
+            f"{site.name!r} sends nothing about rules, since two of them can differ in one row. "
+            "Set model.name=linear, or have its owner set rows-per-input = 0."
+        )
+
+
 def guarded(asked: Step, least: int) -> Step:
     """Return the step to run for the one that is asked. The survey gets one that masks."""
     return _survey if asked is summarise and least > 1 else asked

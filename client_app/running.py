@@ -30,8 +30,12 @@ def sites_for(held: Host, call: Call, owner: Owner) -> list[Site]:
     sites = held.sites(
         job, minimum.least(owner, job.settings), minimum.rows_per_input(owner, job.settings)
     )
-    if not job.settings.privacy.secure and any(is_summary(x.request) for x in call.steps()):
-        for site in sites:
+    summaries = [x for x in call.steps() if is_summary(x.request)]
+    of_rules = any(x.job.schema.rules or "histograms" in x.request.sums for x in summaries)
+    for site in sites:
+        if of_rules:
+            minimum.admit_rules(site)
+        if summaries and not job.settings.privacy.secure:
             minimum.admit_summaries(site, job.settings)
     return [minimum.admitted(site, job.settings) for site in sites]
 

@@ -68,7 +68,8 @@ class Blending(Procedure[Blended]):
             )
         if settings.privacy.secure:
             raise FedkinError("Secure sums do not cover model.name=blend. Set model.name=trees.")
-        trees.check(job, not set(self.federation.withholding) & set(job.sites), "a site's owner")
+        allowed = not set(self.federation.withholding) & set(job.sites)
+        trees.check(self.federation, job, allowed, "a site's owner")
         return (yield from together(job, "blend", [blend(job)]))[0]
 
 

@@ -72,6 +72,11 @@ class Federation:
     away: set[str] = field(default_factory=set)
     """The sites that gave no answer when last asked. No exchange waits for them to come online."""
 
+    @property
+    def allows_rules(self) -> bool:
+        """Whether no owner guards against rebuilding rows from many inputs, which rules are."""
+        return not self.rows_per_input
+
     def warn(self, *texts: str) -> None:
         """Tell the user now, and again in the result."""
         if not self.muted:

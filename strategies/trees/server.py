@@ -12,6 +12,7 @@ from base.errors import FedkinError
 from data.schema.columns import Scaled
 from data.schema.rules import Condition, Rule, units
 from strategies.engine import Job, Plan, Request, ask, together
+from strategies.engine.federation import Federation
 from strategies.engine.procedure import Procedure
 from strategies.linear import newton
 from strategies.linear.model import (
@@ -105,7 +106,7 @@ class Growth(Procedure[Stage]):
     def plan(self) -> Plan[Stage]:
         job = self.job
         allowing = tuple(x for x in job.sites if x not in self.federation.withholding)
-        check(job, bool(allowing), "every site's owner")
+        check(self.federation, job, bool(allowing), "every site's owner")
         if len(allowing) < len(job.sites):
             self.federation.warn(
                 f"The rules are grown at the {len(allowing)} sites whose owners allow histograms."
@@ -115,13 +116,19 @@ class Growth(Procedure[Stage]):
         return (yield from together(job, "grow rules", [_best_rules(job)]))[0]
 
 
-def check(job: Job, allowed: bool, owner: str) -> None:
+def check(federation: Federation, job: Job, allowed: bool, owner: str) -> None:
     """Refuse the job's model if no rules can grow. The `owner` is whoever has not `allowed` it."""
     name = job.settings.model.name
     if not (allowed and job.settings.summaries):
         who = owner if job.settings.summaries else "summaries=false"
         raise FedkinError(
             f"model.name={name} needs histograms, which {who} forbids. Set model.name=linear."
+        )
+    if not federation.allows_rules:
+        raise FedkinError(
+            f"model.name={name} has hundreds of rules, and two can differ in one row, which the "
+            "sums would show. Set model.name=linear, or have all owners accept that with "
+            "rows-per-input = 0 (in a simulation, federation.rows-per-input=0)."
         )
     if not is_small(job):
         raise FedkinError(

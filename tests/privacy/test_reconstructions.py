@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from base.errors import FedkinError
 from fedkin.runtimes.embedded import EmbeddedGrid
 from strategies.engine import federation
 from strategies.engine.plans import Replies
+from strategies.trees import server as trees
 
 from support import regressions
 from wards import configs
@@ -190,3 +192,28 @@ def test_a_site_with_such_an_exception_sends_ifca_no_hessian(read, limits):
     saved, reader = read(frame, limits, {"strategy": "ifca", "rounds": 2}, ALL_ROWS)
     assert found(patient, exceptions_to_the_total(reader)) == bool(limits)
     assert len(saved.sites) == 3
+
+
+@pytest.mark.parametrize("limits", [{"rows_per_input": 0}, {}], ids=["off", "default"])
+def test_the_difference_between_two_rules_of_a_comparison(read, limits):
+    frame = regressions([[1, -1, 0.5, 0]] * 3, rows=300)
+    frame["y"] += 4 * (frame["x0"] * frame["x1"] > 0)
+    reader = read(frame, limits, {"strategy": "auto"})[1]
+    hessians = [x["hessian"][0] for x in reader.replies if "hessian" in x]
+    guesses = set()
+    # For each rule, a Hessian has twice the sum of its rows, and their number.
+    for sums in (x[[0, 1, 2, -1]].T / 2 for x in hessians if x.ndim == 2):
+        differences = (sums[:, None] - sums).reshape(-1, 4).round(6)
+        guesses |= {*map(tuple, differences[differences[:, -1] == 1, :-1])}
+    patients = frame.filter(regex="^x").to_numpy()
+    assert bool(found(patients, guesses)) == bool(limits)
+
+
+@pytest.mark.parametrize("model", ["trees", "blend"])
+def test_rules_need_the_owners_leave(read, monkeypatch, model):
+    frame, settings = regressions([[1, -1, 0.5, 0]] * 3, rows=300), {"strategy": "mixed"}
+    with pytest.raises(FedkinError, match=f"model.name={model} .* rows-per-input = 0"):
+        read(frame, {}, settings, {"model.name": model})
+    monkeypatch.setattr(trees, "check", lambda *_: None)
+    with pytest.raises(FedkinError, match="'s00' sends nothing about rules"):
+        read(frame, {}, settings, {"model.name": model})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from base.arrays import Array
+from base.logs import log
 from strategies.baselines.server import FedAvg, Local
 from strategies.blend.server import BLEND, Blended, blend
 from strategies.engine import Job, Plan, Request, ask, together
@@ -72,7 +73,10 @@ class SelectionOnSummaries(Procedure[Selected]):
         job, plans = self.job, dict[str, Plan[Any]](inputs=self._on_inputs())
         enough = job.schema.rows >= _ROWS_TO_BLEND and job.schema.plain
         if job.settings.model.name == "auto" and enough and is_small(job):
-            plans[BLEND] = blend(job)
+            if self.federation.allows_rules:
+                plans[BLEND] = blend(job)
+            else:
+                log.info("The models stay linear: rules need rows-per-input = 0 at all sites.")
         self.found = found = yield from schedule(job, "cross-validate", {**plans, **self._more})
         if not (plain := found["inputs"]) or not (rows := plain.rows.sum()):
             return unvalidated(self.federation, ON_SUMMARIES)

@@ -160,7 +160,8 @@ def test_what_a_node_sends_rests_on_its_minimum_of_rows(run):
             return reply
 
     nodes = [{"partition-id": at, "num-partitions": 4, "min-rows": 5} for at in range(4)]
-    saved = run(as_file(wards()), TREES, strategy="pooled", grid=Counting(nodes))
+    settings = TREES | {"federation.rows-per-input": 0}
+    saved = run(as_file(wards()), settings, strategy="pooled", grid=Counting(nodes))
     assert len(counts) > 20
     assert min(x[x > 0].min(initial=np.inf) for x in counts) == pytest.approx(5)
     assert saved.result["test"]["r2"] > 0.9
