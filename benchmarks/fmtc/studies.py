@@ -15,6 +15,7 @@ class Study:
 _USUAL = ["BBC", "NG5", "Reuters6", "WebKB4", "NG tasks", "digits", "Yale"]
 _BOTH = {"default": "", "beta=0": "fmtc.beta=0"}
 _AVERAGE = "fmtc.consensus=average"
+_MINIMUM = "federation.min-rows=5 federation.rows-per-input=0"
 _ONE = "fmtc.groups=one"
 _LINEAR = f"fmtc.map=linear {_ONE}"
 
@@ -61,7 +62,8 @@ STUDIES = {
         ["digits", "Yale", "MNIST"],
         {
             "default": "",
-            "default, minimum of 5": "federation.min-rows=5 federation.rows-per-input=0",
+            "default, minimum of 5": _MINIMUM,
+            "landmarks, minimum of 5": f"fmtc.map=landmarks {_ONE} {_MINIMUM}",
         }
         | {x: f"fmtc.map={x} {_ONE}" for x in ("linear", "fourier", "network", "landmarks")}
         | {"pooled spectral": "pooled spectral"},

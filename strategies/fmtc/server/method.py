@@ -102,7 +102,7 @@ class FMTC(Method):
         if alone or not settings.fmtc.beta:
             return "linear", "some sites share with no other"
         if not settings.summaries or self.federation.withholding:
-            return "linear", "summaries are forbidden, and landmarks would reveal as much"
+            return "linear", "not all sites send summaries, and landmarks would reveal as much"
         return (yield from choose_map(self.job, plain, clusters, len(groups.members)))
 
     def _spectra(self, space: Space, most: int) -> Plan[tuple[Array, Array]]:
