@@ -104,7 +104,7 @@ def test_an_image_table_as_a_dataframe_or_a_parquet_file(of_arrays):
 
 
 def test_a_users_module_gets_the_tensors_that_the_data_set_holds():
-    images = torch.rand(24, 7, 6, 5, requires_grad=True)
+    images = torch.rand(24, 7, 6, 5, generator=torch.Generator().manual_seed(0)).requires_grad_()
     module = {"model.name": "leaf_cnn.py:build", "options": "hidden=2"}
     saved = fit([data.TensorDataset(images, torch.tensor(Y))], module)
     logits = saved.module("0")(images / images.max())

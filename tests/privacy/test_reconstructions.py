@@ -205,8 +205,8 @@ def test_the_difference_between_two_rules_of_a_comparison(read, limits):
     for sums in (x[[0, 1, 2, -1]].T / 2 for x in hessians if x.ndim == 2):
         differences = (sums[:, None] - sums).reshape(-1, 4).round(6)
         guesses |= {*map(tuple, differences[differences[:, -1] == 1, :-1])}
-    patients = frame.filter(regex="^x").to_numpy()
-    assert bool(found(patients, guesses)) == bool(limits)
+    patients = {*map(tuple, frame.filter(regex="^x").to_numpy().round(6))}
+    assert bool(patients & guesses) == bool(limits)
 
 
 @pytest.mark.parametrize("model", ["trees", "blend"])
