@@ -96,6 +96,7 @@ def either(rows):
     return rows.assign(asthma=asthma, copd=copd, lungs=asthma + copd)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("columns", "last", "others"),
     [
@@ -130,6 +131,7 @@ def large_numbers(rows):
     return a_total(rows)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("columns", "last", "settings"),
     [

@@ -194,6 +194,7 @@ def test_a_site_with_such_an_exception_sends_ifca_no_hessian(read, limits):
     assert len(saved.sites) == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("limits", [{"rows_per_input": 0}, {}], ids=["off", "default"])
 def test_the_difference_between_two_rules_of_a_comparison(read, limits):
     frame = regressions([[1, -1, 0.5, 0]] * 3, rows=300)
@@ -209,6 +210,7 @@ def test_the_difference_between_two_rules_of_a_comparison(read, limits):
     assert bool(patients & guesses) == bool(limits)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("model", ["trees", "blend"])
 def test_rules_need_the_owners_leave(read, monkeypatch, model):
     frame, settings = regressions([[1, -1, 0.5, 0]] * 3, rows=300), {"strategy": "mixed"}
