@@ -74,7 +74,7 @@ class Federation:
 
     @property
     def allows_rules(self) -> bool:
-        """Whether no owner guards against rebuilding rows from many inputs, which rules are."""
+        """Whether tree rules may be fitted: every node with a minimum has `rows-per-input = 0`."""
         return not self.rows_per_input
 
     def warn(self, *texts: str) -> None:
