@@ -188,9 +188,10 @@ class Disclosure:
         if not rare.any():
             return ""
         names = np.repeat([*variables], [x.shape[1] for x in variables.values()])
-        involved = names[dependencies.involved(relations[:, rare.argmax()])].tolist()
+        involved = dict.fromkeys(names[dependencies.involved(relations[:, rare.argmax()])].tolist())
+        how = "follow from one another" if len(involved) > 1 else "is nearly constant"
         few = f"in all but fewer than {least} of its {self._unit}{which}"
-        return f"{listing(dict.fromkeys(involved), 4)} follow from one another {few}"
+        return f"{listing(involved, 4)} {how} {few}"
 
     def _parts(self, complete: Array) -> Iterator[tuple[Array, str, bool]]:
         """Yield the sets of rows whose sums a run may get, also by subtraction.

@@ -39,6 +39,10 @@ class UselessColumnError(Exception):
     """Nothing can be learned from a column. The message says why."""
 
 
+class EmptyColumnError(UselessColumnError):
+    pass
+
+
 class IdError(UselessColumnError):
     def __init__(self, why: str) -> None:
         super().__init__(
@@ -93,7 +97,7 @@ class Scaled(Term, frozen=True):
     def agree(cls, name: str, sites: Mapping[str, NumberSummary], settings: DataSettings) -> Self:
         moments = NumberSummary.total(sites.values()).moments
         if not moments.rows:
-            raise UselessColumnError("it is empty")
+            raise EmptyColumnError("it is empty")
         if not settings.standardize:
             return cls(name=name, mean=moments.mean, shift=0, scale=1)
         if not moments.deviation:
@@ -165,7 +169,7 @@ class Category(Term, frozen=True):
         total = CategorySummary.total(sites.values())
         distinct = len(total.levels) + sum(x.distinct for x in sites.values() if not x.levels)
         if not total.filled:
-            raise UselessColumnError("it is empty")
+            raise EmptyColumnError("it is empty")
         if distinct == 1 and total.filled == total.rows:
             raise UselessColumnError("it is constant")
         wanted = name in (*settings.categories, *settings.features)

@@ -7,7 +7,7 @@ from base.arrays import Json
 from base.errors import FedkinError, listing
 from base.logs import log
 from data.checks import absent, all_sites, units
-from data.schema.columns import Category, IdError, Scaled, UselessColumnError
+from data.schema.columns import Category, EmptyColumnError, IdError, Scaled, UselessColumnError
 from data.schema.contrasts import reference_levels
 from data.schema.embeddings import Embedding
 from data.schema.encoding import Schema
@@ -276,8 +276,13 @@ class Agreement(Procedure[Job]):
             )
 
     def _leave_out(self, name: str, reason: UselessColumnError) -> None:
+        if isinstance(reason, EmptyColumnError) and self._is_masked(name):
+            reason = UselessColumnError("too few people share any of its values")
         self._left_out[name] = str(reason)
         self.federation.warn(f"The column {name!r} is left out: {reason}.")
+
+    def _is_masked(self, name: str) -> bool:
+        return any(name in survey.masked for survey in self._surveys.values())
 
     def _drop_ids(self, data: DataSettings) -> None:
         """Leave out the ids that the roll call shows, so that no survey takes them off a site."""

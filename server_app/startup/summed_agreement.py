@@ -30,6 +30,7 @@ from strategies.shared.column_survey import WITH_EFFECTS
 
 #: If a column's levels fill more buckets, a rare one too often shares that of a common one.
 _MOST_FILLED = 100
+_UNCOUNTED = " A column with very many levels may be an id, so there each site counts on its own."
 _SAME_ROWS = (
     "The predictor is fitted to the rows of the effects, so none is held out. Otherwise the "
     "difference between their sums would describe too few people."
@@ -48,9 +49,12 @@ class SummedAgreement(Agreement):
             return job
         sums = yield from self._count(job)
         fitted, apart = small_groups(job, self._surveys[ALL_SITES], sums, self.federation)
-        masked = [x.name for x in job.schema.columns if x.name in self._surveys[ALL_SITES].masked]
+        masked = [x.name for x in job.schema.columns if self._is_masked(x.name)]
         if for_effects := job.schema.split.complete:  # which never use an incomplete row
             masked = [job.schema.columns[at].name for at in np.flatnonzero(sums["unnamed"])]
+            # Effects without a covariate that the user named would answer another question.
+            named = *job.settings.data.features, *job.settings.data.categories
+            masked += [x for x in named if x in self._left_out and self._is_masked(x)]
         if has_effects(job) and not for_effects:
             small = any(fitted) or any(apart) or masked
             if small or (yield from self._dependent(job, apart=True)):
@@ -66,6 +70,7 @@ class SummedAgreement(Agreement):
                 f"At all sites together, fewer than {least} people have some value of "
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
+                + (_UNCOUNTED if {*names} & {*masked} else "")
             )
         if fitted.people:
             raise error(
@@ -73,7 +78,11 @@ class SummedAgreement(Agreement):
                 "could be rebuilt from the sums. Use fewer columns, add sites, or have the owners "
                 "lower rows-per-input."
             )
-        features = tuple(filter(None, (self._mended(x, fitted) for x in job.schema.features)))
+        mended = [self._mended(x, fitted) for x in job.schema.features]
+        features = tuple(filter(None, mended))
+        if self._moments is not None:
+            kept = np.repeat([*map(bool, mended)], [x.width for x in job.schema.features])
+            self._moments = self._moments[:, kept]
         agreed = {"features": features, "tested": round(float(sums["tested"]))}
         job = replace(job, schema=job.schema.model_copy(update=agreed))
         return (yield from self._without_dependent(job))

@@ -39,6 +39,21 @@ def test_a_rare_level_of_the_groups_stops_table_1_before_any_sum(at_nodes, rows,
     assert "total_moments" not in totals
 
 
+@pytest.mark.grid
+@pytest.mark.parametrize("common", [0, 160])
+def test_a_study_stops_at_a_named_column_that_is_like_an_id(at_nodes, rows, common):
+    rows["ward"] = [f"w{x % 41 * (x >= common)}" for x in rows.index]
+    with pytest.raises(FedkinError, match=r"some value of 'ward'.*may be an id"):
+        at_nodes(rows, "study", {"data.features": "age,ward"})
+
+
+@pytest.mark.grid
+def test_a_column_whose_values_are_all_masked_is_not_called_empty(at_nodes, rows):
+    rows["ward"] = [f"w{x % 80}" for x in rows.index]
+    left_out = at_nodes(rows, "study").result["data"]["left_out"]
+    assert left_out == {"ward": "too few people share any of its values"}
+
+
 def test_a_number_that_few_of_a_group_have_is_summed_only_over_all(at_nodes, rows, totals):
     rows.loc[rows.query("arm == 'b'").index[1:], "bmi"] = np.nan
     saved = at_nodes(rows, "describe", {"data.by": "arm"} | SECURE)

@@ -501,13 +501,9 @@ def test_auto_takes_landmarks_where_rows_lie_near_a_curved_surface(cluster):
         (rings(2).iloc[:, 10:], {}, "few columns"),
         (rings(2).assign(note=["goal match", "bank loan"] * 100), {"data.text": "note"}, "text"),
         (rings(2, 15), {}, "too few landmarks"),
-        (
-            rings(2),
-            {"federation.min-rows": 20, "federation.rows-per-input": 0},
-            "too few landmarks",
-        ),
+        (rings(2, 400), {"federation.min-rows": 60}, "too few landmarks"),
         (rings(2), {"fmtc.beta": 0}, "share with no other"),
-        (rings(2), {"summaries": False}, "summaries are forbidden"),
+        (rings(2), {"summaries": False}, "not all sites send summaries"),
     ],
 )
 def test_auto_otherwise_asks_for_no_landmark_and_says_why(run, frame, settings, reason):
