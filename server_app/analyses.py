@@ -68,13 +68,15 @@ def effects_plan(
         or not isinstance(job.model, Linear)
     ):
         return None
-    counted = job.settings.privacy.secure and federation.least > 1
-    if not job.settings.summaries or (counted and not has_effects(job)):
+    if not job.settings.summaries:
         return None
     try:
         _check(federation, job, model)
     except NoEffectsError as error:
         federation.warn(*[NO_EFFECTS + str(error)] if alone else [])
+        return None
+    counted = job.settings.privacy.secure and federation.least > 1
+    if counted and not has_effects(job):
         return None
     if job.schema.split.complete:
         whole = job
@@ -83,7 +85,8 @@ def effects_plan(
         whole = replace(job, schema=job.schema.model_copy(update={"split": split}))
     else:
         try:
-            whole = session.agreement.for_effects().outcome_on(grid)
+            whole = (agreement := session.agreement.for_effects()).outcome_on(grid)
+            session.agreement.warn_of_columns_left_out(agreement)
         except NoEffectsError as error:
             federation.warn(NO_EFFECTS + (text := str(error))[0].lower() + text[1:])
             return None
@@ -122,6 +125,10 @@ def _check(federation: Federation, job: Job, model: str) -> None:
     ):
         raise NoEffectsError(
             "single words and pixels have none. Name other columns in data.features."
+        )
+    if federation.least > 1 and any(x.kind == "text" for x in job.schema.features):
+        raise NoEffectsError(
+            "a node's minimum removes rare words, which would change them. Leave data.text out."
         )
     too_many = model == "mixed" and len(job.sites) * size**2 > MOST_NUMBERS
     if size > MOST_WEIGHTS or (size > rows and not is_small(job)) or too_many:

@@ -52,8 +52,6 @@ class Agreement(Procedure[Job]):
     name = "agreement"
     progress_label = "Summarising the columns"
     rare: Rare
-    _surveys: dict[str, Survey]
-    """The answers of the sites that take part."""
 
     def __init__(
         self,
@@ -70,10 +68,11 @@ class Agreement(Procedure[Job]):
             split = split.whole(complete=False)
         super().__init__(federation, Job(settings, Schema(split=split), tuple(profiles)))
         self._given = profiles
+        self._surveys: dict[str, Survey] = {}  # of the sites that take part
         self._profiles = in_one_spelling(profiles)
         self._kinds = agree_kinds(self._profiles, settings.data)
         self._left_out = dict.fromkeys(settings.data.ignore, "data.ignore names it")
-        self._drop_ids(settings.data)
+        self._drop_unsurveyed(settings.data)
         if task == "clustering":
             self._prefer_text(settings.data)
         self._absent = absent_columns(self._profiles, self._kinds)
@@ -98,6 +97,12 @@ class Agreement(Procedure[Job]):
         federation = replace(self.federation, muted=True)
         return type(self)(federation, self.job.settings, self._given, self._task, for_effects=True)
 
+    def warn_of_columns_left_out(self, effects: "Agreement") -> None:
+        """Name the columns that the agreement for effects has left out, and this one has not."""
+        for name, why in effects._left_out.items():
+            if name not in self._left_out:
+                self.federation.warn(f"The column {name!r} is left out of the effects: {why}.")
+
     def without(self, site: str) -> "Agreement":
         """Return the agreement of a run that holds this site out. It repeats no warning."""
         task = self.outcome.schema.target.task
@@ -120,6 +125,12 @@ class Agreement(Procedure[Job]):
         log.info("Agreeing on columns")
 
     def plan(self) -> Plan[Job]:
+        job = yield from self._agree()
+        if not job.schema.split.complete:
+            self.federation.warn(*survey_warnings.on_masked(self._surveys))
+        return job
+
+    def _agree(self) -> Plan[Job]:
         settings, warn = self.job.settings, self.federation.warn
         data, supervised = settings.data, self._task != "clustering"
         warn(*absent.on_absent(self._absent, self._kinds, self.job.sites, self._task))
@@ -141,8 +152,6 @@ class Agreement(Procedure[Job]):
                 warn(*survey_warnings.on_labels(schema.target, self._surveys, data))
         else:
             schema = Schema(target=Clusters(name=data.target_column))
-        if not self.job.schema.split.complete:
-            warn(*survey_warnings.on_masked(self._surveys))
         held_out = tuple(site for site in self.job.held_out if site in self._profiles)
         agreed = {
             "split": self.job.schema.split.model_copy(update={"held_out": held_out}),
@@ -284,7 +293,7 @@ class Agreement(Procedure[Job]):
     def _is_masked(self, name: str) -> bool:
         return any(name in survey.masked for survey in self._surveys.values())
 
-    def _drop_ids(self, data: DataSettings) -> None:
+    def _drop_unsurveyed(self, data: DataSettings) -> None:
         """Leave out the ids that the roll call shows, so that no survey takes them off a site."""
         found = sorted({x for profile in self._profiles.values() for x in profile.ids.items()})
         self._repeating = [name for name, repeats in found if repeats]

@@ -12,10 +12,12 @@ import numpy as np
 
 from base.arrays import Array
 from base.errors import FedkinError, listing
-from data.schema.columns import Category, UselessColumnError
+from data.schema.columns import Category, EmptyColumnError, UselessColumnError
 from data.schema.encoding import Schema
 from data.schema.features import Feature
 from data.schema.products import Product
+from data.schema.summaries import NumberSummary
+from data.settings import DataSettings
 from server_app.formula.agreeing import input_moments
 from server_app.result import ALL_SITES
 from server_app.startup.agreement import Agreement
@@ -31,6 +33,7 @@ from strategies.shared.column_survey import WITH_EFFECTS
 #: If a column's levels fill more buckets, a rare one too often shares that of a common one.
 _MOST_FILLED = 100
 _UNCOUNTED = " A column with very many levels may be an id, so there each site counts on its own."
+_OUTLIER = " For a number, that includes an outlier which alone lies on its side of the mean."
 _SAME_ROWS = (
     "The predictor is fitted to the rows of the effects, so none is held out. Otherwise the "
     "difference between their sums would describe too few people."
@@ -40,11 +43,11 @@ _SAME_ROWS = (
 class SummedAgreement(Agreement):
     _moments: Array | None = None
     """Each input's mean and deviation, if a formula's products are not standardised."""
-    _enough: Array
-    """What the survey was told of the people who are left out."""
+    _left_out_people: Array
+    """`count_left_out`'s totals of that name, as the survey had them."""
 
-    def plan(self) -> Plan[Job]:
-        job, least = (yield from super().plan()), self.federation.least
+    def _agree(self) -> Plan[Job]:
+        job, least = (yield from super()._agree()), self.federation.least
         if least == 1 or job.settings.strategy in (DESCRIBE, NONE):
             return job
         sums = yield from self._count(job)
@@ -59,7 +62,9 @@ class SummedAgreement(Agreement):
             small = any(fitted) or any(apart) or masked
             if small or (yield from self._dependent(job, apart=True)):
                 with suppress(NoEffectsError):  # which is said when the effects are due
-                    job = yield from self.for_effects().plan()
+                    job = yield from (effects := self.for_effects()).plan()
+                    self.warn_of_columns_left_out(effects)
+                    self._left_out = effects._left_out
                     self.federation.warn(_SAME_ROWS)
                     return job
         formula = [x.name for x in job.schema.features if isinstance(x, Product)]
@@ -71,6 +76,7 @@ class SummedAgreement(Agreement):
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
                 + (_UNCOUNTED if {*names} & {*masked} else "")
+                + (_OUTLIER if any(map(self._is_quantity, names)) else "")
             )
         if fitted.people:
             raise error(
@@ -86,6 +92,18 @@ class SummedAgreement(Agreement):
         agreed = {"features": features, "tested": round(float(sums["tested"]))}
         job = replace(job, schema=job.schema.model_copy(update=agreed))
         return (yield from self._without_dependent(job))
+
+    def _is_quantity(self, name: str) -> bool:
+        summary = self._surveys[ALL_SITES].columns.get(name)
+        return isinstance(summary, NumberSummary) and not summary.moments.two_codes
+
+    def _drop_unsurveyed(self, data: DataSettings) -> None:
+        """Leave out the empty columns too, since they would make every row incomplete."""
+        super()._drop_unsurveyed(data)
+        for name in [*self._kinds]:
+            if all(x.looks.get(name, "empty") == "empty" for x in self._profiles.values()):
+                del self._kinds[name]
+                self._leave_out(name, EmptyColumnError("it is empty"))
 
     def _without_dependent(self, job: Job) -> Plan[Job]:
         """Leave out each column that follows from others in all but a few people, or else stop."""
@@ -122,11 +140,12 @@ class SummedAgreement(Agreement):
             request = replace(request, shared=shared | enough)
         self._surveys = {ALL_SITES: (yield from summed_survey(self.job, request))}
 
-    def _count_left_out(self, kinds: Mapping[str, str]) -> Plan[dict[str, Array]]:
-        """Mark those of `count_left_out`'s totals that have enough people, or none."""
+    def _count_left_out(self, kinds: Mapping[str, str]) -> Plan[Mapping[str, Array]]:
         options = {"kinds": kinds, "totals": len(kinds) + 2}
-        sums = (yield from ask(self.job, Request(count_left_out, options=options))).sums
-        return {name: (x == 0) | (x >= self.federation.least) for name, x in sums.items()}
+        return (yield from ask(self.job, Request(count_left_out, options=options))).sums
+
+    def _too_few(self, people: Array) -> Array:
+        return (people > 0) & (people < self.federation.least)
 
     def _settle_rows(self) -> Plan[Array]:
         """Decide which rows the survey covers, and return the `enough` of `for_the_survey`.
@@ -135,12 +154,13 @@ class SummedAgreement(Agreement):
         a few people. The run then has only the second.
         """
         found, split = (yield from self._count_left_out(self._kinds)), self.job.schema.split
-        if _has_effects(self.job.settings, self._kinds.values()) and not found["apart"].all():
+        both = _has_effects(self.job.settings, self._kinds.values()) and not split.complete
+        if both and self._too_few(found["apart"]).any():
             self.job = replace(self.job, schema=Schema(split=split.whole(complete=True)))
             self.federation.warn(_SAME_ROWS)
             found = yield from self._count_left_out(self._kinds)
-        self._enough = found["left_out"]
-        return self._enough
+        self._left_out_people = found["left_out"]
+        return ~self._too_few(self._left_out_people)
 
     def _terms(self, job: Job) -> Plan[tuple[Feature, ...]]:
         if self.federation.least > 1 and job.settings.strategy not in (DESCRIBE, NONE):
@@ -148,17 +168,19 @@ class SummedAgreement(Agreement):
         return (yield from super()._terms(job))
 
     def _recount_left_out(self, job: Job) -> Plan[None]:
-        """Stop if the gaps of a column that has since been dropped hid how few are incomplete."""
+        """Stop if dropping columns has made the survey and a fit differ by a few people."""
         kinds = {k: x for k, x in self._kinds.items() if k not in self._left_out}
         dropped = self._kinds.keys() - kinds.keys()
         if not (dropped and job.schema.split.complete):
             return
-        enough = (yield from self._count_left_out(kinds))["left_out"]
-        before = self._enough[[*(x in kinds for x in self._kinds), True, True]]
-        if before[-1] and (before & ~enough).any():
+        now = (yield from self._count_left_out(kinds))["left_out"]
+        before = self._left_out_people[[*(x in kinds for x in self._kinds), True, True]]
+        # If they were few, the survey left the incomplete out, and some may now be complete.
+        if self._too_few(np.where(self._too_few(before), before - now, now)).any():
             raise self._error(job)(
-                f"Without {listing(sorted(dropped), 4)}, so few rows are incomplete that they "
-                "would show in the sums. Name that column in data.ignore, so that they are hidden."
+                f"Without {listing(sorted(dropped), 4)}, the rows of the survey and of the fit "
+                "differ by so few that they would show in the sums. Name that column in "
+                "data.ignore, so that they are hidden."
             )
 
     def _error(self, job: Job) -> type[FedkinError]:
@@ -167,10 +189,10 @@ class SummedAgreement(Agreement):
 
     def _products(self, job: Job, scaled: bool) -> Plan[tuple[Feature, ...]]:
         """Ask for no sum of a product's inputs before its cells are known to be large enough."""
-        if (least := self.federation.least) > 1:
+        if self.federation.least > 1:
             fitted, apart = (yield from self._count(job))["cells"]
             cells = np.append(fitted, apart) if has_effects(job) else fitted
-            if ((cells > 0) & (cells < least)).any():
+            if self._too_few(cells).any():
                 return job.schema.features
             if not scaled:
                 _, means, variances = yield from input_moments(job)

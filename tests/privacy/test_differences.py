@@ -92,6 +92,56 @@ def test_a_value_that_one_of_the_incomplete_has_is_in_no_total(at_nodes, rows, t
     np.testing.assert_allclose(common(saved)["estimate"], common(plain)["estimate"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("value", [1, "seen on day {}"])
+def test_a_row_that_the_survey_hid_is_not_fitted_once_its_gap_is_dropped(at_nodes, rows, value):
+    rows["visit"] = [str(value).format(at) * (at != 7) for at in range(240)]
+    with pytest.raises(FedkinError, match=r"Without 'visit'.*data\.ignore"):
+        at_nodes(rows, "study")
+    assert at_nodes(rows, "study", {"data.ignore": "visit"}).result["effects"]["basis"]
+
+
+def test_an_empty_column_does_not_stop_a_study_with_one_incomplete_row(at_nodes, rows):
+    rows.loc[7, "bmi"] = np.nan
+    saved, plain = (at_nodes(rows.assign(spare=""), "study", **x) for x in ({}, {"min_rows": 1}))
+    np.testing.assert_allclose(common(saved)["estimate"], common(plain)["estimate"], rtol=1e-6)
+    assert saved.result["data"]["left_out"] == {"spare": "it is empty"}
+    assert not any("predictor" in x for x in saved.result["warnings"])
+
+
+@pytest.mark.grid
+def test_a_column_that_only_the_effects_lose_is_named(at_nodes, rows):
+    rows["smoker"] = 1 * rows.index.isin([5, 99])
+    rows.loc[[5, 99], "bmi"] = np.nan
+    saved = at_nodes(rows, "pooled", {"data.features": "age,bmi,smoker"})
+    assert saved.result["data"]["left_out"] == {"smoker": "it is constant"}
+    assert any("'smoker' is left out" in x for x in saved.result["warnings"])
+
+
+@pytest.mark.grid
+def test_a_predictor_that_keeps_a_rare_level_is_not_said_to_mask_it(at_nodes, rows):
+    rows.loc[[1, 2, 90, 91, 170], "arm"] = "pilot"
+    saved = at_nodes(rows, "pooled")
+    assert "arm=pilot" in str(common(saved))
+    assert not any("for missing" in x for x in saved.result["warnings"])
+
+
+@pytest.mark.grid
+def test_words_have_no_effects_under_a_minimum(at_nodes, rows):
+    rows["note"] = ["cough", "fever rash", "pain", "rash"] * 60
+    with pytest.raises(FedkinError, match="removes rare words"):
+        at_nodes(rows, "study", {"data.text": "note"})
+    saved = at_nodes(rows, "pooled", {"data.text": "note"} | SECURE)
+    assert any("removes rare words" in x for x in saved.result["warnings"])
+
+
+@pytest.mark.grid
+def test_an_outlier_that_stops_a_study_is_named_and_its_logarithm_does_not(at_nodes, rows):
+    rows["cost"] = np.where(rows.index == 3, 4e6, np.random.default_rng(1).lognormal(5, 1, 240))
+    with pytest.raises(FedkinError, match=r"'cost'.*outlier"):
+        at_nodes(rows, "study", SECURE)
+    assert len(common(at_nodes(rows, "study", {"data.formula": "y ~ log(cost)"} | SECURE))) == 1
+
+
 def test_the_gaps_of_a_dropped_column_do_not_hide_one_incomplete_person(at_nodes, rows):
     rows["note"] = [f"seen on day {at}" if at % 2 else "" for at in range(240)]
     rows.loc[7, "bmi"] = np.nan
