@@ -19,6 +19,7 @@ T = TypeVar("T")
 _ARITHMETIC = (
     "models.sgd.descent.descend",
     "models.mlp.Dense.trials",
+    "models.mlp.MLP.trials_at",
     "strategies.engine.replies._add",
     "strategies.shared.averaging.server.Averaging.update",
 )
