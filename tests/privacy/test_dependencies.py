@@ -177,7 +177,7 @@ def test_a_plain_site_refuses_a_spline_with_one_person_beyond_its_knots(at_nodes
     assert len(common(at_nodes(rows, "study", formula | SECURE)))
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_a_column_that_is_left_out_first_does_not_hide_a_relation(at_nodes, rows):
     rows = rows.assign(rare=1 * (rows.index < 2), old=1 * (rows["age"] > 60))
     rows["senior"] = rows["old"] ^ (rows.index == 7)

@@ -47,7 +47,7 @@ def test_a_study_stops_at_a_named_column_that_is_like_an_id(at_nodes, rows, comm
         at_nodes(rows, "study", {"data.features": "age,ward"})
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_a_column_whose_values_are_all_masked_is_not_called_empty(at_nodes, rows):
     rows["ward"] = [f"w{x % 80}" for x in rows.index]
     left_out = at_nodes(rows, "study").result["data"]["left_out"]
@@ -108,7 +108,7 @@ def test_an_empty_column_does_not_stop_a_study_with_one_incomplete_row(at_nodes,
     assert not any("predictor" in x for x in saved.result["warnings"])
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_a_column_that_only_the_effects_lose_is_named(at_nodes, rows):
     rows["smoker"] = 1 * rows.index.isin([5, 99])
     rows.loc[[5, 99], "bmi"] = np.nan
@@ -117,7 +117,7 @@ def test_a_column_that_only_the_effects_lose_is_named(at_nodes, rows):
     assert any("'smoker' is left out" in x for x in saved.result["warnings"])
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_a_predictor_that_keeps_a_rare_level_is_not_said_to_mask_it(at_nodes, rows):
     rows.loc[[1, 2, 90, 91, 170], "arm"] = "pilot"
     saved = at_nodes(rows, "pooled")
@@ -125,7 +125,7 @@ def test_a_predictor_that_keeps_a_rare_level_is_not_said_to_mask_it(at_nodes, ro
     assert not any("for missing" in x for x in saved.result["warnings"])
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_words_have_no_effects_under_a_minimum(at_nodes, rows):
     rows["note"] = ["cough", "fever rash", "pain", "rash"] * 60
     with pytest.raises(FedkinError, match="removes rare words"):
@@ -134,7 +134,7 @@ def test_words_have_no_effects_under_a_minimum(at_nodes, rows):
     assert any("removes rare words" in x for x in saved.result["warnings"])
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_an_outlier_that_stops_a_study_is_named_and_its_logarithm_does_not(at_nodes, rows):
     rows["cost"] = np.where(rows.index == 3, 4e6, np.random.default_rng(1).lognormal(5, 1, 240))
     with pytest.raises(FedkinError, match=r"'cost'.*outlier"):
