@@ -70,19 +70,21 @@ class SummedAgreement(Agreement):
         formula = [x.name for x in job.schema.features if isinstance(x, Product)]
         needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
         error = self._error(job)
+        if fitted.people:
+            raise error(
+                f"The sites together have too few {'complete ' * for_effects}rows for "
+                f"{job.schema.width} inputs, so the rows could be rebuilt from the sums. Use fewer "
+                "columns, add sites, or have the owners lower rows-per-input."
+            )
         if names := [job.schema.target.name] if fitted.outcome else sorted({*needed}):
+            unnamed = dict(zip((x.name for x in job.schema.columns), sums["unnamed"], strict=True))
+            many_masked = any(x in masked and unnamed.get(x, least) >= least for x in names)
             raise error(
                 f"At all sites together, fewer than {least} people have some value of "
                 f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
                 "with `recode` in site.toml, exclude them with data.where, or leave the column out."
-                + (_UNCOUNTED if {*names} & {*masked} else "")
+                + (_UNCOUNTED if many_masked else "")
                 + (_OUTLIER if any(map(self._is_quantity, names)) else "")
-            )
-        if fitted.people:
-            raise error(
-                f"The sites together have too few rows for {job.schema.width} inputs, so the rows "
-                "could be rebuilt from the sums. Use fewer columns, add sites, or have the owners "
-                "lower rows-per-input."
             )
         mended = [self._mended(x, fitted) for x in job.schema.features]
         features = tuple(filter(None, mended))

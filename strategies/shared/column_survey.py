@@ -81,7 +81,7 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
     uses = np.concatenate([job.schema.split.uses(site.name, site.table) for site in sites])
     whole, fitted = Stacked.of([site.table for site in sites]), uses != Use.TEST
     whole = replace(whole, table=whole.table.renamed(given["kinds"]))
-    stack, training = whole.take(fitted), uses[fitted] == Use.TRAIN
+    stack, training = whole.take(fitted), _in_moments(job, sites[0], uses)[fitted]
     kinds = {name: kind for name, kind in given["kinds"].items() if name in stack.table.columns}
     columns = {name: summarise_column(kind, stack, name, training) for name, kind in kinds.items()}
     surveys = [
@@ -118,6 +118,12 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
     if data.weight:
         amounts(held_out.table, data.weight, "a weight")
     return surveys
+
+
+def _in_moments(job: Job, site: Site, uses: Array) -> Array:
+    """Mark the training rows or, if a minimum applies to the totals, all that it counts."""
+    counted = job.settings.privacy.secure and site.least > 1
+    return np.asarray(uses != Use.TEST if counted else uses == Use.TRAIN)
 
 
 def tames_wild_sites(job: Job) -> bool:
@@ -183,7 +189,7 @@ def embed(job: Job, site: Site, given: Given) -> Part:
     table, x = site.table.renamed([feature.name]), np.zeros((0, feature.width))
     if feature.name in table.columns:
         values = feature.raw(table)
-        kept = (split.uses(site.name, table) == Use.TRAIN) & ~np.isnan(values[:, 0])
+        kept = _in_moments(job, site, split.uses(site.name, table)) & ~np.isnan(values[:, 0])
         enough = job.settings.privacy.secure or head_count(site.people[kept]) >= site.least
         if site.name not in job.held_out and enough:
             x = values[kept]

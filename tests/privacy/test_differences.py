@@ -142,6 +142,29 @@ def test_an_outlier_that_stops_a_study_is_named_and_its_logarithm_does_not(at_no
     assert len(common(at_nodes(rows, "study", {"data.formula": "y ~ log(cost)"} | SECURE))) == 1
 
 
+@pytest.mark.long
+def test_no_survey_shows_a_sparse_number_in_the_training_rows_alone(at_nodes, rows, totals):
+    rows["lab"] = pd.Series([51.3, 47.1, 60.2, 55.5, 43.8], [0, 7, 9, 16, 24])
+    at_nodes(rows, "pooled")
+    assert {x.columns["lab"].moments.rows for x in totals["surveys"]} == {5}
+
+
+@pytest.mark.grid
+@pytest.mark.parametrize("role", [{"data.time": "days"}, {"data.exposure": "days"}])
+def test_gaps_in_the_time_do_not_hide_one_incomplete_outcome(at_nodes, rows, totals, role):
+    rows = rows.assign(y=rows.index % 7 % 2, days=rows.index * 37 % 500 + 1.0)
+    rows.loc[20:29, "days"] = rows.loc[7, "bmi"] = np.nan
+    at_nodes(rows, "study", role | {"task": "survival" if "data.time" in role else "count"})
+    assert [x.target.rows for x in totals["surveys"]] == [len(rows.dropna())]
+
+
+@pytest.mark.long
+def test_too_few_complete_rows_are_not_blamed_on_the_target(at_nodes, rows):
+    rows["lab"] = pd.Series([1.5, 2.5, 3.1, 4, 5.5, 2.2], [1, 20, 90, 100, 170, 200])
+    with pytest.raises(FedkinError, match="too few complete rows"):
+        at_nodes(rows, "study")
+
+
 def test_the_gaps_of_a_dropped_column_do_not_hide_one_incomplete_person(at_nodes, rows):
     rows["note"] = [f"seen on day {at}" if at % 2 else "" for at in range(240)]
     rows.loc[7, "bmi"] = np.nan

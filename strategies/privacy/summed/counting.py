@@ -95,10 +95,10 @@ def count_left_out(job: Job, site: Site, given: Given) -> Part:
     rows; and all that the predictor does not use.
     """
     kinds, settings, split = given["kinds"], job.settings, job.schema.split
-    names = [*kinds, settings.data.target_column]
     table, fitted = site.table.renamed(kinds), split.uses(site.name, site.table) != Use.TEST
-    columns = map(table.with_blanks(names).columns.__getitem__, names)
-    marks = [*(x.ndim == 1 and ~is_blank(x) for x in columns), True]
+    columns = map(table.with_blanks(kinds).columns.__getitem__, kinds)
+    has_target = ~unused(table, {}, settings.data, False)
+    marks = [*(x.ndim == 1 and ~is_blank(x) for x in columns), has_target, True]
     lost = fitted & left_out(table, kinds, settings, split.complete)
     # The two fits differ by the first set of rows, and the two surveys by one of the others.
     apart = (fitted & ~lost) == left_out(table, kinds, settings, True), ~fitted, ~fitted | lost
