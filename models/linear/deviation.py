@@ -9,16 +9,18 @@ from models.linear.newton import inverse_of, minimise
 
 
 def conditional_mode(
-    model: Linear, rows: Rows, common: Array, precisions: Array
+    model: Linear, rows: Rows, common: Array, precisions: Array, varying: Array | None = None
 ) -> tuple[Array, Array]:
     """Return the most probable deviation, and its covariance relative to the dispersion.
 
-    The `precisions` are for the weights of the first inputs, and for the intercepts.
+    The `precisions` are for the `varying` weights, which include the intercepts. By default these
+    are the weights of the first inputs.
     """
     if not len(precisions):
         return np.empty(0), np.empty((0, 0))
     inputs, family = len(precisions) // model.columns - 1, model.family
-    x, offsets = dense(with_intercept(rows.x[:, :inputs])), model.outputs(common, rows.x)
+    used = slice(inputs) if varying is None else np.isin(model.places[0, :-1], varying)
+    x, offsets = dense(with_intercept(rows.x[:, used])), model.outputs(common, rows.x)
     # The solver goes output by output, as the family's Hessian does.
     places = Linear(inputs=inputs, family=family, classes=model.classes, ridge=0).places.ravel()
     precisions, response = precisions[places], family.response(rows.y, offsets)

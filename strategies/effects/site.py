@@ -81,7 +81,8 @@ def measure_scores(job: Job, site: Site, given: Given) -> Part:
     model, rows, basis = linear(job), site.fitting, given.get("basis")
     weights, change = weights_of(given), np.eye(model.size)
     if "precisions" in given:  # the server does not know the site's deviation
-        weights[given["varying"]] += conditional_mode(model, rows, weights, given["precisions"])[0]
+        varying = given["varying"]
+        weights[varying] += conditional_mode(model, rows, weights, given["precisions"], varying)[0]
     if given["stratified"]:
         weights = with_own_intercepts(model, weights, rows)
     terms, intercepts = terms_at(model, weights, rows), weights[-model.columns :]
@@ -121,7 +122,8 @@ def marginalise_robustly(job: Job, site: Site, given: Given) -> Part:
         given["varying"],
         given["fitted"].copy(),
     )
-    weights[varying] += conditional_mode(model, rows, weights, given["fitted_precisions"])[0]
+    precisions = given["fitted_precisions"]
+    weights[varying] += conditional_mode(model, rows, weights, precisions, varying)[0]
     basis = Basis.of(given.get("basis"), model.size)
     loss = expand(model, weights, rows, np.inf, given.get("basis"))[0]
     point = basis.coordinates(weights)

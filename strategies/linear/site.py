@@ -201,7 +201,7 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     """
     model, rows, family = linear(job), site.fitting, job.model.family
     weights, varying, precisions = given["common"].copy(), given["varying"], given["precisions"]
-    deviation, covariance = conditional_mode(model, rows, weights, precisions)
+    deviation, covariance = conditional_mode(model, rows, weights, precisions, varying)
     weights[varying] += deviation
     terms, x = terms_at(model, weights, rows), with_intercept(rows.x)
     gradient, curvatures = np.empty(model.size), np.empty(model.size)

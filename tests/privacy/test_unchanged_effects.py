@@ -47,3 +47,16 @@ def test_the_mixed_model_rests_on_the_complete_rows_alone(at_nodes, rows, settin
     expected = at_nodes(rows.dropna(), "mixed", settings, min_rows=1)
     assert_same(at_nodes(rows, "mixed", settings, min_rows=1), expected)
     assert_same(at_nodes(rows, "mixed", settings), expected, atol=1e-4)
+
+
+@pytest.mark.grid
+@pytest.mark.parametrize("settings", [{}, {"data.positive": ">3"}, {"data.weight": "bmi"}])
+def test_a_column_that_is_constant_within_sites_does_not_change_secure_mixed(run, rows, settings):
+    site = rows.index // 40
+    rows["y"] += np.array([0, 2, -1, 1, 0, -2])[site] * (1 + (rows["age"] - 60) / 10)
+    rows.assign(site=site, academic=site % 2).to_csv("rows.csv", index=False)
+    given = {"data": {"path": "rows.csv", "site-column": "site", "target": "y", "test": 0}}
+    plain, secure = (
+        run(given, settings, {"privacy.sums": x}, strategy="mixed") for x in ("plain", "secure")
+    )
+    assert_same(secure, plain, atol=1e-3)

@@ -42,9 +42,9 @@ def score(job: Job, sites: Sequence[Site], common: Given, each: Given) -> Iterat
     """Reveals the totals of `scoring.score`: each score's sum, and the sites that have it."""
     if "precisions" in common:  # each site is scored with its own deviation, as it is in the clear
         weights = np.array([each["weights"][at] for at in range(len(sites))])
+        precisions, varying = common["precisions"], common["varying"]
         for own, site in zip(weights, sites, strict=True):
-            found = conditional_mode(linear(job), site.fitting, own, common["precisions"])
-            own[common["varying"]] += found[0]
+            own[varying] += conditional_mode(linear(job), site.fitting, own, precisions, varying)[0]
         each = {**each, "weights": weights}
     for part in scoring.score.function(job, sites, common, each):
         named = [[part.note[x].get(name) for name in common["names"]] for x in ("train", "test")]

@@ -102,7 +102,8 @@ def _alone(model: Linear, site: Site, ridge: float) -> Iterator[Array]:
 def _without(model: Linear, site: Site, fit: Shared, folds: list[int]) -> list[Array]:
     """Return the site's weights as they would be if the fit had not seen each of these folds."""
     varying, weights, parts = np.flatnonzero(fit.variances), fit.common.copy(), _parts(site)
-    deviation, own = conditional_mode(model, site.fitting, weights, 1 / fit.variances[varying])
+    precisions = 1 / fit.variances[varying]
+    deviation, own = conditional_mode(model, site.fitting, weights, precisions, varying)
     weights[varying] += deviation
     whole, identity = expand(model, weights, site.fitting, np.inf)[0], np.eye(model.size)
     # The deviation follows the common weights, and has a variance of its own.
