@@ -69,7 +69,7 @@ def summarise(job: Job, sites: Sequence[Site], given: Given, each: Given) -> Ite
     over the training and over the fitted rows, and so over the validation rows. For effects, no row
     is held out. For prediction, the columns that have outliers, with their size to a power of 2.
     With secure sums, a table that holds all this takes the note's place, after a sketch of its
-    size.
+    size. Under a minimum, all its moments are then over the fitted rows.
     """
     surveys = in_bulk(sites, lambda some: surveys_of(job, some, given))
     return (Part(note=survey.as_note()) for survey in surveys)

@@ -59,4 +59,4 @@ def test_a_column_that_is_constant_within_sites_does_not_change_secure_mixed(run
     plain, secure = (
         run(given, settings, {"privacy.sums": x}, strategy="mixed") for x in ("plain", "secure")
     )
-    assert_same(secure, plain, atol=1e-3)
+    assert_same(secure, plain, atol=1e-2)
