@@ -14,7 +14,7 @@ from strategies.engine import Given, Inputs, Job, Part, declare
 from strategies.engine.inputs import Count, Flag, Limit
 from strategies.linear.basis import Basis
 from strategies.linear.folds import FOLDS, in_folds
-from strategies.linear.model import linear
+from strategies.linear.model import is_small, linear
 from strategies.linear.quadratics import Point, Quadratic
 
 #: Rows are taken so many at a time, which keeps narrow ones in the processor's cache. Tuned.
@@ -208,11 +208,13 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     gradient[model.places] = (x.T @ family.gradient(*terms)).T
     curvatures[model.places] = ((x * x).T @ family.diagonal(*terms)).T
     sums = {"loss": family.value(*terms), "misfit": family.misfit(*terms), "gradient": gradient}
-    loss = (
-        expand(model, weights, rows, np.inf, given.get("basis"))[0] if given["hessians"] else None
-    )
+    loss, matrix = None, given.get("basis")
+    # The curvatures scale the prior, and Cox's `diagonal` is only a bound on them.
+    if given["hessians"] or (len(varying) and is_small(job)):
+        loss = expand(model, weights, rows, np.inf, matrix)[0]
+        curvatures = Basis.of(matrix, model.size).diagonal(loss.hessian)
     sums |= {"rows": np.array(len(rows)), "curvatures": curvatures}
-    sums |= eliminated(loss, deviation, covariance, given)
+    sums |= eliminated(loss if given["hessians"] else None, deviation, covariance, given)
     return Part({"deviation": deviation} if given["apart"] else {}, sums)
 
 

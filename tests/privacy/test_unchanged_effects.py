@@ -60,3 +60,16 @@ def test_a_column_that_is_constant_within_sites_does_not_change_secure_mixed(run
         run(given, settings, {"privacy.sums": x}, strategy="mixed") for x in ("plain", "secure")
     )
     assert_same(secure, plain, atol=1e-2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("path", [{"privacy.sums": "secure"}, {"summaries": False}])
+def test_slopes_that_vary_alike_have_one_prior_for_survival_on_every_path(run, rows, path):
+    rng, site = np.random.default_rng(1), rows.index // 40
+    risk = np.array([0.1, -0.1, 0.2, 0, 0.15, -0.05])[site] * (rows["age"] - 60)
+    rows = rows.assign(site=site, days=rng.exponential(np.exp(-risk)), y=1 * (rows.index % 4 > 0))
+    rows.to_csv("rows.csv", index=False)
+    data = {"path": "rows.csv", "site-column": "site", "target": "y", "time": "days", "test": 0}
+    given = {"data": data | {"features": "age,bmi"}, "mixed.slopes": "alike"}
+    plain, other = (run(given, x, strategy="mixed").result["details"] for x in ({}, path))
+    assert other["between_sites"] == pytest.approx(plain["between_sites"], rel=0.005)
