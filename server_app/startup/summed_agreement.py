@@ -7,6 +7,7 @@ before any sums of rows are asked for.
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -134,6 +135,12 @@ class SummedAgreement(Agreement):
             sizes = {"tables": 1 + [*kinds.values()].count("category"), "columns": len(kinds)}
             holders = Request(count_holders, enough, options={"kinds": kinds} | sizes)
             sums = (yield from ask(self.job, holders)).sums
+            for name in compress(kinds, self._too_few(sums["filled"])):
+                if kinds[name] == "embedding":  # which cannot be masked
+                    raise FedkinError(
+                        f"At all sites together, fewer than {least} people have any {name!r}, so "
+                        "theirs would show in the sums. Unset data.text and data.encoder."
+                    )
             sparse = np.count_nonzero(sums["holders"], axis=1)[:, None] <= _MOST_FILLED
             shared = {
                 "common": sparse & (sums["holders"] >= least),

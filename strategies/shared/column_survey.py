@@ -184,6 +184,7 @@ def embed(job: Job, site: Site, given: Given) -> Part:
 
     Reveals the number of training rows that have the text or image, and the sum of their features
     and of the squares; or zeros, if they are fewer than the node's minimum and the sums are plain.
+    Under secure sums and a minimum, the validation rows count too.
     """
     feature, split = given["feature"], job.schema.split
     table, x = site.table.renamed([feature.name]), np.zeros((0, feature.width))

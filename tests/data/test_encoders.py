@@ -320,11 +320,20 @@ def test_nodes_send_no_word_and_keep_the_features_in_their_state(run, text_model
 
 
 def test_secure_sums_give_the_same_model(run, text_model):
-    plain = run(AT_NODES, grid=nodes(text_model))
-    secure = run(AT_NODES, grid=nodes(text_model, sums="secure"))
+    no_minimum = {"min-rows": 1}  # with one, validation rows would count for the secure scales
+    plain = run(AT_NODES, grid=nodes(text_model, **no_minimum))
+    secure = run(AT_NODES, grid=nodes(text_model, sums="secure", **no_minimum))
     assert secure.result["settings"]["privacy.sums"] == "secure"
     for name, values in plain.parameters("0").items():
         np.testing.assert_allclose(secure.parameters("0")[name], values, atol=1e-6)
+
+
+@pytest.mark.long
+def test_a_secure_sum_holds_the_features_of_enough_people(run, text_model):
+    frame = notes().assign(note=lambda x: x["note"].where(x.index % 30 < 1))
+    with pytest.raises(FedkinError, match="fewer than 5 people have any 'note'"):
+        run(AT_NODES, grid=nodes(text_model, frame.assign(x=np.arange(90) % 7), sums="secure"))
+    assert not run(AT_NODES, grid=nodes(text_model, sums="secure")).result["data"]["left_out"]
 
 
 def test_the_features_of_fewer_rows_than_the_minimum_stay_at_the_site(run, text_model):

@@ -130,7 +130,8 @@ def count_holders(job: Job, site: Site, given: Given) -> Part:
         return _in_buckets(buckets(cells[known]), people[known]) * (not is_id)
 
     names = [name for name, kind in kinds.items() if kind == "category"]
-    rows = [kind in TABULAR and ~is_blank(table.columns[name]) for name, kind in kinds.items()]
+    counted = {name for name, kind in kinds.items() if kind in TABULAR} | {data.text_column}
+    rows = [name in counted and ~is_blank(table.columns[name]) for name in kinds]
     filled = np.array([head_count(people[x]) for x in rows], int)
     return Part(
         sums={"holders": np.array([*map(held, [*names, data.target_column])]), "filled": filled}
