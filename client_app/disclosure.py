@@ -189,7 +189,7 @@ class Disclosure:
             return ""
         names = np.repeat([*variables], [x.shape[1] for x in variables.values()])
         involved = dict.fromkeys(names[dependencies.involved(relations[:, rare.argmax()])].tolist())
-        how = "follow from one another" if len(involved) > 1 else "is nearly constant"
+        how = "follow from one another" if len(involved) > 1 else "is constant"
         few = f"in all but fewer than {least} of its {self._unit}{which}"
         return f"{listing(involved, 4)} {how} {few}"
 

@@ -128,7 +128,7 @@ def _check(federation: Federation, job: Job, model: str) -> None:
         )
     if federation.least > 1 and any(x.kind == "text" for x in job.schema.features):
         raise NoEffectsError(
-            "a node's minimum removes rare words, which would change them. Leave data.text out."
+            "a node's minimum removes rare words, which would change the effects. Unset data.text."
         )
     too_many = model == "mixed" and len(job.sites) * size**2 > MOST_NUMBERS
     if size > MOST_WEIGHTS or (size > rows and not is_small(job)) or too_many:

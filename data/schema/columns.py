@@ -40,7 +40,7 @@ class UselessColumnError(Exception):
 
 
 class EmptyColumnError(UselessColumnError):
-    pass
+    """No surveyed row has a value in the column."""
 
 
 class IdError(UselessColumnError):

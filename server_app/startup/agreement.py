@@ -72,7 +72,7 @@ class Agreement(Procedure[Job]):
         self._profiles = in_one_spelling(profiles)
         self._kinds = agree_kinds(self._profiles, settings.data)
         self._left_out = dict.fromkeys(settings.data.ignore, "data.ignore names it")
-        self._drop_unsurveyed(settings.data)
+        self._drop_before_survey(settings.data)
         if task == "clustering":
             self._prefer_text(settings.data)
         self._absent = absent_columns(self._profiles, self._kinds)
@@ -293,7 +293,7 @@ class Agreement(Procedure[Job]):
     def _is_masked(self, name: str) -> bool:
         return any(name in survey.masked for survey in self._surveys.values())
 
-    def _drop_unsurveyed(self, data: DataSettings) -> None:
+    def _drop_before_survey(self, data: DataSettings) -> None:
         """Leave out the ids that the roll call shows, so that no survey takes them off a site."""
         found = sorted({x for profile in self._profiles.values() for x in profile.ids.items()})
         self._repeating = [name for name, repeats in found if repeats]

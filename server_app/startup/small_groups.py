@@ -17,7 +17,7 @@ from strategies.effects.server import MOST_WEIGHTS
 from strategies.engine import Job, Plan, Request
 from strategies.engine.federation import Federation
 from strategies.privacy.dependencies import involved
-from strategies.privacy.summed.counting import count_groups, sends_only_updates
+from strategies.privacy.summed.counting import count_groups, sends_only_updates, too_few
 from strategies.privacy.summed.relations import Variables, rare_relations
 
 #: Words have been masked at the sites, and pixels are not groups.
@@ -48,7 +48,7 @@ def small_groups(
 ) -> list[Small]:
     """Look at the fitted rows, and at those that only the effects or only the predictor use."""
     features, columns, least = job.schema.features, job.schema.columns, federation.least
-    small = {name: (x > 0) & (x < least) for name, x in sums.items()}
+    small = {name: too_few(x, least) for name, x in sums.items()}
     terms = np.repeat([x.name for x in features], [x.width for x in features])
     counted = [x.name for x in features if isinstance(x, _COUNTED)]
     products = np.array([x.name for x in features if isinstance(x, Product)], str)

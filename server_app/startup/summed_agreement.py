@@ -25,7 +25,7 @@ from server_app.startup.agreement import Agreement
 from server_app.startup.small_groups import Small, counting, dependent_terms, small_groups
 from strategies.effects.server import NoEffectsError
 from strategies.engine import Job, Plan, Request, ask
-from strategies.privacy.summed.counting import TABULAR, count_holders, count_left_out
+from strategies.privacy.summed.counting import TABULAR, count_holders, count_left_out, too_few
 from strategies.privacy.survey import summed_survey
 from strategies.registry import DESCRIBE, NONE, STUDY
 from strategies.settings import Settings
@@ -33,8 +33,8 @@ from strategies.shared.column_survey import WITH_EFFECTS
 
 #: If a column's levels fill more buckets, a rare one too often shares that of a common one.
 _MOST_FILLED = 100
-_UNCOUNTED = " A column with very many levels may be an id, so there each site counts on its own."
-_OUTLIER = " For a number, that includes an outlier which alone lies on its side of the mean."
+_UNCOUNTED = " A column with very many levels may be an id, so they are not counted across sites."
+_OUTLIER = " For a number, the cause can be an outlier that is alone on its side of the mean."
 _SAME_ROWS = (
     "The predictor is fitted to the rows of the effects, so none is held out. Otherwise the "
     "difference between their sums would describe too few people."
@@ -45,7 +45,7 @@ class SummedAgreement(Agreement):
     _moments: Array | None = None
     """Each input's mean and deviation, if a formula's products are not standardised."""
     _left_out_people: Array
-    """`count_left_out`'s totals of that name, as the survey had them."""
+    """Before the survey, the people whom a fit would leave out: by column, and in all."""
 
     def _agree(self) -> Plan[Job]:
         job, least = (yield from super()._agree()), self.federation.least
@@ -68,25 +68,7 @@ class SummedAgreement(Agreement):
                     self._left_out = effects._left_out
                     self.federation.warn(_SAME_ROWS)
                     return job
-        formula = [x.name for x in job.schema.features if isinstance(x, Product)]
-        needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
-        error = self._error(job)
-        if fitted.people:
-            raise error(
-                f"The sites together have too few {'complete ' * for_effects}rows for "
-                f"{job.schema.width} inputs, so the rows could be rebuilt from the sums. Use fewer "
-                "columns, add sites, or have the owners lower rows-per-input."
-            )
-        if names := [job.schema.target.name] if fitted.outcome else sorted({*needed}):
-            unnamed = dict(zip((x.name for x in job.schema.columns), sums["unnamed"], strict=True))
-            many_masked = any(x in masked and unnamed.get(x, least) >= least for x in names)
-            raise error(
-                f"At all sites together, fewer than {least} people have some value of "
-                f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
-                "with `recode` in site.toml, exclude them with data.where, or leave the column out."
-                + (_UNCOUNTED if many_masked else "")
-                + (_OUTLIER if any(map(self._is_quantity, names)) else "")
-            )
+        self._refuse_small_groups(job, fitted, masked, sums["unnamed"])
         mended = [self._mended(x, fitted) for x in job.schema.features]
         features = tuple(filter(None, mended))
         if self._moments is not None:
@@ -96,13 +78,41 @@ class SummedAgreement(Agreement):
         job = replace(job, schema=job.schema.model_copy(update=agreed))
         return (yield from self._without_dependent(job))
 
+    def _refuse_small_groups(
+        self, job: Job, fitted: Small, masked: list[str], unnamed: Array
+    ) -> None:
+        """Stop if the fitted rows have a small group that cannot be masked or left out.
+
+        For each column, `unnamed` counts the people whose level the survey has masked.
+        """
+        least, error = self.federation.least, self._error(job)
+        for_effects = job.schema.split.complete
+        formula = [x.name for x in job.schema.features if isinstance(x, Product)]
+        needed = [*masked, *fitted.inputs] if for_effects else {*formula} & {*fitted.inputs}
+        if fitted.people:
+            raise error(
+                f"The sites together have too few {'complete ' * for_effects}rows for "
+                f"{job.schema.width} inputs, so the rows could be rebuilt from the sums. Use fewer "
+                "columns, add sites, or have the owners lower rows-per-input."
+            )
+        if names := [job.schema.target.name] if fitted.outcome else sorted({*needed}):
+            people = dict(zip((x.name for x in job.schema.columns), unnamed, strict=True))
+            many_masked = any(x in masked and people.get(x, least) >= least for x in names)
+            raise error(
+                f"At all sites together, fewer than {least} people have some value of "
+                f"{listing(names, 4)}, so their rows would show in the sums. Merge rare values "
+                "with `recode` in site.toml, exclude them with data.where, or leave the column out."
+                + (_UNCOUNTED if many_masked else "")
+                + (_OUTLIER if any(map(self._is_quantity, names)) else "")
+            )
+
     def _is_quantity(self, name: str) -> bool:
         summary = self._surveys[ALL_SITES].columns.get(name)
         return isinstance(summary, NumberSummary) and not summary.moments.two_codes
 
-    def _drop_unsurveyed(self, data: DataSettings) -> None:
+    def _drop_before_survey(self, data: DataSettings) -> None:
         """Leave out the empty columns too, since they would make every row incomplete."""
-        super()._drop_unsurveyed(data)
+        super()._drop_before_survey(data)
         for name in [*self._kinds]:
             if all(x.looks.get(name, "empty") == "empty" for x in self._profiles.values()):
                 del self._kinds[name]
@@ -154,7 +164,7 @@ class SummedAgreement(Agreement):
         return (yield from ask(self.job, Request(count_left_out, options=options))).sums
 
     def _too_few(self, people: Array) -> Array:
-        return (people > 0) & (people < self.federation.least)
+        return too_few(people, self.federation.least)
 
     def _settle_rows(self) -> Plan[Array]:
         """Decide which rows the survey covers, and return the `enough` of `for_the_survey`.

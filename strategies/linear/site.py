@@ -206,13 +206,14 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     terms, x = terms_at(model, weights, rows), with_intercept(rows.x)
     gradient, curvatures = np.empty(model.size), np.empty(model.size)
     gradient[model.places] = (x.T @ family.gradient(*terms)).T
-    curvatures[model.places] = ((x * x).T @ family.diagonal(*terms)).T
     sums = {"loss": family.value(*terms), "misfit": family.misfit(*terms), "gradient": gradient}
     loss, matrix = None, given.get("basis")
     # The curvatures scale the prior, and Cox's `diagonal` is only a bound on them.
     if given["hessians"] or (len(varying) and is_small(job)):
         loss = expand(model, weights, rows, np.inf, matrix)[0]
         curvatures = Basis.of(matrix, model.size).diagonal(loss.hessian)
+    else:
+        curvatures[model.places] = ((x * x).T @ family.diagonal(*terms)).T
     sums |= {"rows": np.array(len(rows)), "curvatures": curvatures}
     sums |= eliminated(loss if given["hessians"] else None, deviation, covariance, given)
     return Part({"deviation": deviation} if given["apart"] else {}, sums)

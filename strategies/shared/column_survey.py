@@ -121,7 +121,11 @@ def surveys_of(job: Job, sites: Sequence[Site], given: Given) -> list[Survey]:
 
 
 def _in_moments(job: Job, site: Site, uses: Array) -> Array:
-    """Mark the training rows or, if a minimum applies to the totals, all that it counts."""
+    """Mark the rows that the moments are taken over: usually the training rows.
+
+    Under secure sums, the minimum is checked on the training and validation rows together. The
+    training rows alone could then be too few, so the moments take both.
+    """
     counted = job.settings.privacy.secure and site.least > 1
     return np.asarray(uses != Use.TEST if counted else uses == Use.TRAIN)
 

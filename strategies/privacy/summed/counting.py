@@ -31,6 +31,11 @@ def buckets(cells: Array) -> Array:
     return per_value(cells, lambda x: zlib.crc32(loose_key(x).encode()) % BUCKETS, np.int64)
 
 
+def too_few(people: Array, least: int) -> Array:
+    """Mark the counts that are below the minimum, but not 0."""
+    return (people > 0) & (people < least)
+
+
 def sends_only_updates(settings: Settings) -> bool:
     """Whether a run asks for models and gradients, and never for a Hessian."""
     plain = settings.model.name != "trees" and not settings.baselines

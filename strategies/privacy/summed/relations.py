@@ -12,6 +12,7 @@ from strategies.engine import Given, Inputs, Job, Part, Plan, Request, ask, decl
 from strategies.engine.inputs import Count, Flag
 from strategies.engine.steps import Step
 from strategies.privacy import dependencies
+from strategies.privacy.summed.counting import too_few
 
 _VARIABLES = Inputs(
     "positions[used], centres[size], scales[size], binary[size]",
@@ -70,7 +71,7 @@ def rare_relations(job: Job, variables: Variables, apart: bool, least: int) -> P
     if (suspects := dependencies.suspects(sketch, least)).size:
         arrays = {"suspects": suspects}
         people = yield from total(count_suspects, groups, arrays, count=suspects.shape[1])
-        suspects = suspects[:, (people > 0) & (people < least)]
+        suspects = suspects[:, too_few(people, least)]
     return np.asarray(groups @ suspects)
 
 
