@@ -17,8 +17,9 @@ from strategies.linear import newton
 from strategies.linear.marginal import Solution
 from strategies.linear.model import MOST_PLAIN, linear, specification, varying_weights
 from strategies.linear.quadratics import Point, Quadratic, Summary
-from strategies.linear.reml import MixedModel, Prior
+from strategies.linear.reml import MixedModel
 from strategies.linear.site import NO_CURVATURE
+from strategies.linear.variances import Prior
 
 ALL_TERMS = "(all terms)"
 #: With fewer degrees of freedom, an interval is much wider than its standard error suggests.

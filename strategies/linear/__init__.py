@@ -7,7 +7,8 @@ On arrays alone:
 
     quadratics   losses as quadratics, which add up over folds and sites
     basis        better coordinates for inputs that are nearly collinear
-    reml         the mixed model's posterior, and the update of its variances
+    reml         the mixed model's posterior, and its fit on the sites' quadratics
+    variances    the update of its variances
     lbfgs        an inverse Hessian from gradients alone
 
 With the sites:

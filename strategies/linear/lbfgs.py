@@ -15,14 +15,14 @@ class InverseHessian:
         if step @ change > 0:  # or the estimate would not be positive definite
             self._pairs = [*self._pairs, (step, change)][-self._memory :]
 
-    def times(self, gradient: Array, diagonal: Array, rescale: bool = True) -> Array:
+    def times(self, gradient: Array, diagonal: Array) -> Array:
         """Multiply a gradient by the estimate that starts from this `diagonal` matrix."""
         factors = []
         for step, change in reversed(self._pairs):
             factors.append(step @ gradient / (step @ change))
             gradient = gradient - factors[-1] * change
         product = diagonal * gradient
-        if self._pairs and rescale:
+        if self._pairs:
             step, change = self._pairs[-1]
             product *= step @ change / (change @ (diagonal * change))
         for (step, change), factor in zip(self._pairs, reversed(factors), strict=True):

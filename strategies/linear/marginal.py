@@ -19,6 +19,13 @@ from strategies.linear.model import better_basis, first_prior, is_small, specifi
 from strategies.linear.path import Path
 from strategies.linear.quadratics import Point
 from strategies.linear.site import marginalise
+from strategies.linear.variances import (
+    Components,
+    Statistics,
+    VarianceSearch,
+    of_ridge,
+    typical_variances,
+)
 
 ROUNDS = 300  # a budget
 #: The pairs that L-BFGS keeps. Memory is cheap beside exchanges.
@@ -30,6 +37,8 @@ _CONVERGED = 1e-12
 _THOROUGH = 1e-20
 #: While the variances change, a minimisation is rougher, and takes at most so many exchanges.
 _ROUGH, _ROUGH_ROUNDS = 1e-9, 8
+#: A loss of all rows that is below this is that of a perfect fit.
+_PERFECT = 0.1
 #: Wolfe's conditions on a step, and the share of the objective that may be rounding error.
 _DECREASE, _CURVATURE, _ROUNDING = 1e-4, 0.9, 1e-10
 
@@ -45,6 +54,7 @@ class Solution(NamedTuple):
     converged: bool
     covariance: Array | None = None
     """That of the common weights, relative to the dispersion, if they were fitted on sums."""
+    separated: bool = False
 
     @classmethod
     def of(cls, state: State) -> Self:
@@ -55,6 +65,7 @@ class Solution(NamedTuple):
             dispersion=state.info.get("dispersion", 1),
             rounds=max(state.round, 1),
             converged=state.info["change"] <= newton.NEAR and not newton.is_separated(state),
+            separated=newton.is_separated(state),
         )
 
 
@@ -118,17 +129,18 @@ class MarginalFit:
             at = yield from self._minimise(at, _THOROUGH, 2 * (self._most - self._rounds) // 3)
             at, settled = yield from self._estimate_variances(at)
         at = yield from self._minimise(at, _CONVERGED, self._most)
-        converged = settled and bool(self._step(at) @ at.gradient <= _CONVERGED * at.objective)
+        converged = settled and self._is_within(at, float(self._step(at) @ at.gradient), _CONVERGED)
         self.sums, variances, matrix = at.sums, self._prior.variances, self._basis.matrix
+        statistics, design = self._statistics(at), self._spec.design(self._varying)
         self.estimate = reml.Estimate(
-            at.point, self._statistics(at), self._prior, self._dispersion, converged
+            at.point, statistics, self._prior, self._dispersion, converged, design
         )
         covariance = matrix @ self._covariance @ matrix.T if self._hessians else None
         return Solution(at.point, variances, self._dispersion, self._rounds, converged, covariance)
 
     def _estimate_variances(self, at: _Evaluation) -> Plan[tuple[_Evaluation, bool]]:
         """Update the variances and the common weights in turn. Say whether they converged."""
-        search = reml.VarianceSearch(self._spec, self._varying, self._sites, 3, 1e-4)
+        search = VarianceSearch(self._spec, self._varying, self._sites, 1e-4)
         while len(self._varying):
             at = yield from self._minimise(at, _ROUGH, _ROUGH_ROUNDS, refresh=self._hessians)
             statistics, rows = self._statistics(at), float(at.sums["rows"])
@@ -136,8 +148,13 @@ class MarginalFit:
                 self._dispersion = reml.dispersion_of(statistics, rows, self._null_misfit)
             if (settled := search.has_converged(statistics)) or self._rounds >= self._most:
                 return at, settled
-            typical = self._typical(at)
+            # Once all rows are separated, the weights and their variances would grow for ever.
+            if not self._job.model.family.quadratic and at.sums["loss"] < _PERFECT:
+                return at, False
+            ridge, typical = self._prior.ridge, self._typical(at)
             self._prior = search.step(self._prior, statistics, self._dispersion, typical)
+            if not ridge / 10 <= self._prior.ridge <= 10 * ridge:  # the curvature is another
+                self._inverse = InverseHessian(_MEMORY)
             at = yield from self._evaluate(at.point.common)
         return at, True
 
@@ -155,7 +172,7 @@ class MarginalFit:
         return (yield from self._evaluate(start))
 
     def _typical(self, at: _Evaluation) -> Array:
-        return reml.typical_variances(at.sums["curvatures"][self._varying], self._sites)
+        return typical_variances(at.sums["curvatures"][self._varying], self._sites)
 
     def _evaluate(self, common: Array) -> Plan[_Evaluation]:
         job, (variances, ridge) = self._job, self._prior
@@ -185,19 +202,19 @@ class MarginalFit:
         """Descend from `at` until the decrement is within the tolerance, or the rounds run out.
 
         The sites' degrees of freedom rest on the covariance that they were sent. To `refresh` that,
-        there is a step even if `at` is the minimum.
+        they are asked again even if `at` is the minimum.
         """
         last, length = min(self._rounds + rounds, self._most), 1.0
         while True:
             step = self._step(at)
             decrement = float(step @ at.gradient)
-            reached = decrement <= tolerance * at.objective
+            reached = self._is_within(at, decrement, tolerance)
             if (reached and not refresh) or self._rounds >= last:
                 return at
+            if reached:  # under separation, every further step would make some weights larger
+                return (yield from self._evaluate(at.point.common))
             change = self._basis.weights(step) if self._hessians else step
             new, refresh = (yield from self._evaluate(at.point.common - length * change)), False
-            if reached:
-                return new
             # The share of the slope along the step that is left at its end.
             slope = float(step @ new.gradient) / decrement
             enough = at.objective * (1 + _ROUNDING) - _DECREASE * length * decrement
@@ -209,14 +226,21 @@ class MarginalFit:
                 self._inverse.learn(-length * step, new.gradient - at.gradient)
                 at, length = new, 1.0
 
+    def _is_within(self, at: _Evaluation, decrement: float, tolerance: float) -> bool:
+        """Whether the squared Newton decrement is below this share of the objective."""
+        # If all rows are separated, both tend to 0 while the weights grow without limit.
+        least = 0 if self._job.model.family.quadratic else 1
+        return bool(decrement <= tolerance * max(at.objective, least))
+
     def _step(self, at: _Evaluation) -> Array:
         """Return the inverse Hessian, or an estimate of it, times the gradient."""
         if not self._hessians:
             return self._inverse.times(at.gradient, self._diagonal_covariance(at)[0])
         hessian, plain = at.sums["total_hessian"], at.sums["plain_hessian"]
         ridge = self._basis.penalty(2 * self._prior.ridge * self._spec.penalised)
-        self._covariance = np.linalg.inv(hessian + ridge + reml.jitter(plain, plain.diagonal()))
-        return np.asarray(self._covariance @ at.gradient)
+        precision = hessian + ridge + reml.jitter(plain, plain.diagonal())
+        self._covariance = np.linalg.inv(precision)
+        return np.asarray(np.linalg.solve(precision, at.gradient))
 
     def _diagonal_covariance(self, at: _Evaluation) -> tuple[Array, Array]:
         """Return the common weights' variances as if they were independent, and their precisions
@@ -228,16 +252,23 @@ class MarginalFit:
         diagonal = curvatures + 2 * self._prior.ridge * self._spec.penalised
         return 1 / np.where(diagonal > 0, diagonal, np.inf), curvatures
 
-    def _statistics(self, at: _Evaluation) -> reml.Statistics:
-        sums, freedom = at.sums, at.sums["freedom"]
+    def _statistics(self, at: _Evaluation) -> Statistics:
+        sums, common, penalised = at.sums, at.point.common, self._spec.penalised
         if self._hessians:
-            common_freedom = float(np.vdot(sums["total_hessian"], self._covariance))
+            resolved = self._covariance @ sums["total_hessian"]
+            deviations = Components(sums["squares"], sums["freedom"], sums["information"])
+            ridge, shares = of_ridge(common, resolved, penalised), resolved.diagonal()
         else:
             # Without their covariance, the sites could not allow for the common weights. This is
             # exact if the inputs are orthogonal, or if all sites have the same Hessian.
             variances, curvatures = self._diagonal_covariance(at)
             relative = variances[self._varying] / self._prior.variances
-            freedom = freedom - sums["squared_freedom"] * relative
-            common_freedom = min(float(variances @ curvatures), self._job.schema.rows / 2)
-        misfit = float(sums["misfit"])
-        return reml.Statistics(sums["squares"], freedom, at.point.common, common_freedom, misfit)
+            freedom = sums["freedom"] - sums["squared_freedom"] * relative
+            # Nor is the information known. Each of these bounds it, so that no step overshoots.
+            bound = np.minimum(sums["freedom"], len(freedom) * sums["squared_freedom"])
+            deviations = Components(sums["squares"], freedom, np.diag(bound))
+            shares = variances * curvatures
+            shares *= min(1, self._job.schema.rows / 2 / (shares.sum() or 1))
+            ridge = Components(penalised @ common**2, penalised @ shares, penalised @ shares**2)
+        used = float(deviations.freedom.sum() + shares.sum())
+        return Statistics(deviations, ridge, used, float(sums["misfit"]))

@@ -7,7 +7,7 @@ from data.schema.rules import units
 from models.linear.model import Linear
 from strategies.engine import Job
 from strategies.linear.basis import Basis
-from strategies.linear.reml import Prior, Specification
+from strategies.linear.variances import Prior, Specification
 
 #: The most parameters whose Hessian is sent, without rules and with them. Budgets.
 MOST_PLAIN, MOST_PARAMETERS = 400, 1000

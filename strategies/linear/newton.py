@@ -12,7 +12,8 @@ from strategies.linear import site
 from strategies.linear.folds import FOLDS
 from strategies.linear.model import better_basis, first_prior, specification
 from strategies.linear.quadratics import Point, Quadratic, Summary
-from strategies.linear.reml import Estimate, MixedModel, Prior
+from strategies.linear.reml import Estimate, MixedModel
+from strategies.linear.variances import Prior
 
 #: Which folds make each part of a summary.
 WHOLE, BY_FOLD = np.ones((1, FOLDS), bool), np.eye(FOLDS, dtype=bool)

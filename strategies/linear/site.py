@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from base.arrays import Array, dense, dots
+from base.arrays import Array, dense
 from data.schema.splits import Use
 from data.sites import Rows, Site
 from models.families.base import RowWise
@@ -16,6 +16,7 @@ from strategies.linear.basis import Basis
 from strategies.linear.folds import FOLDS, in_folds
 from strategies.linear.model import is_small, linear
 from strategies.linear.quadratics import Point, Quadratic
+from strategies.linear.variances import resolution
 
 #: Rows are taken so many at a time, which keeps narrow ones in the processor's cache. Tuned.
 _ROWS = 4096
@@ -186,6 +187,7 @@ MARGINAL = PRIOR | Inputs(
 )
 MARGINAL_SUMS = """rows, loss, misfit, gradient[parameters], curvatures[parameters],
     squares[varying], freedom[varying], squared_freedom[varying],
+    information[varying, varying] if hessians,
     total_hessian[parameters, parameters] if hessians,
     plain_hessian[parameters, parameters] if hessians, between[contrasts, varying] if contrasts"""
 
@@ -197,7 +199,8 @@ def marginalise(job: Job, site: Site, given: Given) -> Part:
     Reveals that deviation, unless the sums are secure or the strategy is `pooled`. And of all sites
     together: the rows, the loss, its gradient and its Hessian's diagonal; the deviations' squares
     and degrees of freedom; and unless summaries are forbidden, the Hessian in the common weights,
-    with the deviations fixed and with them following. For effects, also how strongly they follow.
+    with the deviations fixed and with them following, and the Fisher information of their
+    variances. For effects, also how strongly they follow.
     """
     model, rows, family = linear(job), site.fitting, job.model.family
     weights, varying, precisions = given["common"].copy(), given["varying"], given["precisions"]
@@ -226,16 +229,19 @@ def eliminated(
 
     The `covariance` is the deviation's, given those weights.
     """
-    variances, varying, sums = covariance.diagonal(), given["varying"], {}
+    varying, sums = given["varying"], {}
     if loss:
         basis = Basis.of(given.get("basis"), len(loss.gradient))
         weights = Point(given["common"], deviation[None]).models(varying)[0]
         coupling = basis.inverse[:, varying].T @ loss.hessian
         gains = covariance @ coupling
-        variances = variances + dots(gains @ given["covariance"], gains)
+        covariance = covariance + gains @ given["covariance"] @ gains.T
         sums = {"plain_hessian": loss.hessian, "total_hessian": loss.hessian - coupling.T @ gains}
         sums["gradient"] = loss.gradients(basis.coordinates(weights))
         if "directions" in given:
             sums["between"] = np.square(given["directions"] @ gains.T)
-    freedom = 1 - variances * given["precisions"]
+    resolved = resolution(covariance, 1 / given["precisions"])
+    if loss:
+        sums["information"] = resolved**2
+    freedom = resolved.diagonal()
     return sums | {"squares": deviation**2, "freedom": freedom, "squared_freedom": freedom**2}

@@ -59,10 +59,14 @@ class Pooled(Method):
         why = f"{weights} weights are too many for {rows} rows"
         if rows >= weights * (1 if is_small(job) else _ROWS_PER_WEIGHT):
             plain = job.varied({"settings": {"model.ridge": 0}})
-            found = self.solution or (yield from self._solve(plain, varying))
-            if found.converged or job.model.family.quadratic or job.settings.rounds != "auto":
+            keep = job.model.family.quadratic or job.settings.rounds != "auto"
+            solve = self._solve if keep else self._solve_unless_separated
+            found = self.solution or (yield from solve(plain, varying))
+            if found.converged or keep:
                 return plain, self._checked(found)
-            why = f"the columns separate the {'classes' if job.model.classes else 'events'}"
+            why = "the fit did not converge without one"
+            if found.separated:
+                why = f"the columns separate the {'classes' if job.model.classes else 'events'}"
         # Under a minimum, the totals of a fold could describe too few people.
         ridge, chosen = float(f"{1 / rows:.1g}"), ""
         if not (job.settings.privacy.secure and self.federation.least > 1):
@@ -94,6 +98,16 @@ class Pooled(Method):
             return (yield from MarginalFit(job, varying, self._path).plan())
         folds = self.warm_start.folds if self.warm_start else None
         return Solution.of((yield newton.phase_for(job, varying, folds)))
+
+    def _solve_unless_separated(self, job: Job, varying: Array) -> Plan[Solution]:
+        """On sums, fit the pooled model first, since only its steps show a separation."""
+        if self.warm_start or self._path != Path.SUMS or not len(varying):
+            return (yield from self._solve(job, varying))
+        pooled = yield newton.phase_for(job, np.empty(0, int), None)
+        if newton.is_separated(pooled):
+            return Solution.of(pooled)
+        fit = MarginalFit(job, varying, self._path)
+        return (yield from fit.after(pooled["common"], pooled.arrays.get("basis")).plan())
 
     def _checked(self, found: Solution) -> Solution:
         """Warn if a fit has not converged."""

@@ -25,7 +25,8 @@ from strategies.linear.model import (
 )
 from strategies.linear.newton import REACH
 from strategies.linear.quadratics import Point, Summary
-from strategies.linear.reml import MixedModel, Prior
+from strategies.linear.reml import MixedModel
+from strategies.linear.variances import Prior
 from strategies.shared.search import rank
 from strategies.trees import maths, site
 

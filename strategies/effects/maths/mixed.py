@@ -54,7 +54,7 @@ def standardised(
 
 def corrected(meat: Array, found: Estimate, people: int) -> Array:
     """Allow for the residuals being too small by the degrees of freedom that the fit has used."""
-    used = min(found.statistics.freedom.sum() + found.statistics.common_freedom, people / 2)
+    used = min(found.statistics.freedom, people / 2)
     return np.asarray(meat * people / (people - used))
 
 
@@ -79,7 +79,7 @@ class Common:
         # In the directions of the plain Hessian, which rounding blurs less.
         root = total.directions()[0]
         self._root = root @ _power(root.T @ hessian @ root, -0.5, 1e-15)
-        left = total.rows - found.statistics.freedom.sum() - found.statistics.common_freedom
+        left = total.rows - found.statistics.freedom
         self.normal = Normal(
             basis.coordinates(found.point.common),
             self._dispersion * self._root @ self._root.T,
@@ -102,7 +102,8 @@ class Common:
         """
         variances, between = squares(contrasts @ self._root), following / self._variances
         within = np.maximum(variances - between.sum(axis=1), 0)
-        doubt = np.square(between) @ (1 / np.maximum(self._found.statistics.freedom, 1e-6))
+        design, known = self._found.design, self._found.statistics.deviations.freedom
+        doubt = np.square(between @ design) @ (1 / np.maximum(known @ design, 1e-6))
         freedom = variances**2 / (
             doubt + within**2 / self.normal.freedom + 1e-12 * variances**2 + 1e-300
         )
