@@ -23,8 +23,9 @@ _UNIDENTIFIED = 1e-6
 #: Nor is a direction with less than this share of a single variance's information. That is above
 #: the error on sums, where the sites know the common weights' covariance only from the last step.
 _FLAT = 1e-3
-#: BFGS learns from so many of the last steps, if they were shorter than about one standard error.
-_MEMORY, _NEAR = 3, 1.0
+#: BFGS learns from so many of the last steps, if they were shorter than about one standard error,
+#: and the score changed by at most this multiple of what was expected.
+_MEMORY, _NEAR, _STEEPEST = 3, 1.0, 10
 #: A step is not halved if it is expected to change the deviance by less than this.
 _SLIGHT = 1e-3
 
@@ -187,16 +188,18 @@ def _scoring_step(information: Array, past: Iterable[_Iterate], free: Array) -> 
     scaled = [(x.parameters[free] * scales, x.score[free] / scales) for x in past]
     for (start, first), (end, last) in pairwise(scaled):
         information = _bfgs_update(information, end - start, first - last)
-    (now, score), root = scaled[-1], np.linalg.cholesky(information)
-    target = now @ root + scipy.linalg.solve_triangular(root, score, lower=True)
-    new[free] = scipy.optimize.nnls(root.T, target, maxiter=30 * len(now))[0] / scales
+    (now, score), (sizes, axes) = scaled[-1], np.linalg.eigh(information)
+    roots = np.sqrt(np.maximum(sizes, _FLAT / 10))
+    target = now @ axes * roots + score @ axes / roots
+    new[free] = scipy.optimize.nnls((axes * roots).T, target, maxiter=30 * len(now))[0] / scales
     return new
 
 
 def _bfgs_update(hessian: Array, step: Array, change: Array) -> Array:
     """Return the damped update, which stays positive definite (Nocedal and Wright, 18.3)."""
     expected = hessian @ step
-    if not 0 < (length := step @ expected) <= _NEAR:
+    length = step @ expected
+    if not 0 < length <= _NEAR or change @ change > _STEEPEST**2 * expected @ expected:
         return hessian
     if step @ change < 0.2 * length:
         share = 0.8 * length / (length - step @ change)

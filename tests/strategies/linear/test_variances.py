@@ -53,6 +53,16 @@ def test_another_solver_cannot_improve_on_the_estimate_whatever_its_start(seed, 
     assert deviance(variances, sites) < better.fun + 1e-4
 
 
+@settings(max_examples=50)
+@given(st.integers(0, 999), st.integers(0, 3), st.sampled_from([0, 1e-6]))
+def test_rows_that_are_few_or_without_noise_give_finite_variances(seed, rows, noise):
+    rng = np.random.default_rng(seed)
+    inputs = [x[: rows or None] for x, _ in regression(seed)]
+    model = mixed_model([(x, x @ rng.normal(size=3) + noise * x[:, 0] ** 2) for x in inputs])
+    found = model.estimate(Prior(model.typical, 0), iterations=40)
+    assert np.isfinite([*found.prior.variances, *found.point.common]).all()
+
+
 def both(run, frame, settings):
     asked = as_file(frame) | {"strategy": "mixed", "data.test": 0} | settings
     return run(asked), run(asked, SECURE)
