@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from base.arrays import Array
-from base.errors import FedkinError
+from base.errors import FedkinError, listing
 from data.tables.cells import DAY, TEXT, is_missing, parse_times
 from data.tables.labels import label_codes
 from data.tables.table import Table
@@ -95,6 +95,15 @@ class Expression(BaseModel, frozen=True):
         """Yield the names of the columns that it reads."""
         return (part.column for part in self.parts() if part.column)
 
+    def is_date(self, table: Table) -> bool:
+        """Whether its value is a date. The difference of two dates is a number of days."""
+        if not self.arguments:
+            return table.has_dates(self.column) if self.column else isinstance(self.value, str)
+        dates = [argument.is_date(table) for argument in self.arguments]
+        if self.operation == "Sub":
+            return dates[0] and not dates[1]
+        return self.operation in ("Add", "I", "floor", "min", "max") and any(dates)
+
     def on(self, table: Table) -> Array:
         """Return its value for each row. That is NaN where it needs a cell that is missing."""
         name, arguments = self.operation, self.arguments
@@ -111,11 +120,11 @@ class Expression(BaseModel, frozen=True):
         values = [argument.on(table) for argument in arguments]
         # Whatever is compared with a date, or has one subtracted, must be a date too.
         others = arguments if name in _COMPARISONS else arguments[1:] if name == "Sub" else ()
-        if any(
-            _has_dates(table, x.column) if x.column else isinstance(x.value, str) for x in others
-        ):
+        if any(x.is_date(table) for x in others):
             for at, x in enumerate(arguments):
                 values[at] = table.times(x.column) / DAY if x.column else values[at]
+        if name in _COMPARISONS and not np.isnan(sum(values)).all():
+            _refuse_date_against_number(arguments, table)
         with np.errstate(all="ignore"):
             if name in FUNCTIONS:
                 return 1.0 * FUNCTIONS[name](values[0])
@@ -206,13 +215,18 @@ def _unknown(what: str) -> FedkinError:
     )
 
 
-def _has_dates(table: Table, name: str) -> bool:
-    return bool(table.parsed(name)[1].any() and not parse_times(table[name])[1].any())
+def _refuse_date_against_number(compared: tuple[Expression, ...], table: Table) -> None:
+    if len({x.is_date(table) for x in compared}) > 1:
+        names = dict.fromkeys(name for x in compared for name in x.columns())
+        raise FedkinError(
+            f"A date is compared with a number, in the condition on {listing(names)}. "
+            "Write a whole date between quotes, as in '2026-01-31'."
+        )
 
 
 def _numbers(table: Table, name: str) -> Array:
     """Return a column's numbers, or its dates as days."""
-    if _has_dates(table, name):
+    if table.has_dates(name):
         return table.times(name) / DAY
     remedy = "Compare words or value labels by ==, != or `in`, as in: stage in ('II', 'III')"
     return table.numbers(name, remedy)

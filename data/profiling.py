@@ -54,7 +54,8 @@ def profile(table: Table, settings: DataSettings, least: int = 1) -> Profile:
         codes = shifted_codes.ranges(table, used, least, settings.target)
     if (whole := table.unselected) is not None:
         tested = [name for name in whole.columns if not named_like_id(name)]
-        suspicions |= criteria.unmatched(whole, settings.where) | suspects(whole, tested, reading)
+        suspicions |= criteria.unmatched(whole, settings.where, least)
+        suspicions |= suspects(whole, tested, reading)
         codes |= shifted_codes.ranges(whole, tested, least)
     return Profile(
         rows=len(table),

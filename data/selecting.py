@@ -33,6 +33,16 @@ def columns_in(where: str) -> list[str]:
     return [name for condition in criteria(where).values() for name in condition.columns()]
 
 
+def compared_texts(where: str) -> dict[str, list[str]]:
+    """Return the texts that each column is tested for, by ==, != or `in`."""
+    texts: dict[str, list[str]] = {}
+    for part in (part for condition in criteria(where).values() for part in condition.parts()):
+        match part.operation, sorted(part.arguments, key=lambda x: x.operation):
+            case "Eq", [cells, Expression(operation="constant", value=str(text))] if cells.column:
+                texts.setdefault(cells.column, []).append(text)
+    return texts
+
+
 def is_site(name: str, site_column: str) -> bool:
     """Say whether a name can stand for the rows' site."""
     return loose_key(name) in (SITE, loose_key(site_column))

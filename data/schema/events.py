@@ -94,6 +94,10 @@ def amounts(table: Table, name: str, what: str) -> Array:
 
 def follow_up(table: Table, time: str, entry: str) -> Array:
     """Return each row's time, and any time of entry. The time is NaN if it is never at risk."""
+    for name in filter(None, (entry, time)):
+        if table.has_dates(name):
+            remedy = "Add a column with the days since each row's start, and name that."
+            table.refuse(name, table.parsed(name)[1], f"must be a duration, not a date. {remedy}")
     times = amounts(table, time, "a duration")
     if not entry:
         return times[:, None]

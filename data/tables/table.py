@@ -145,6 +145,10 @@ class Table:
         """Return a column's numbers, with NaN where one is missing."""
         return self._without_words(name, self.parsed(name), "a number", remedy)
 
+    def has_dates(self, name: str) -> bool:
+        """Whether a column has dates, and nothing else."""
+        return bool(self.parsed(name)[1].any() and not parse_times(self[name])[1].any())
+
     def times(self, name: str, remedy: str = "") -> Array:
         """Return a column's dates in seconds, with NaN where one is missing."""
         parsed = parse_times(self.cells(name))

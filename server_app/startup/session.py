@@ -121,6 +121,8 @@ def agree(grid: Grid, settings: Settings, roster: Roster, journal: Journal) -> S
         rows_per_input=roster.limits["rows_per_input"],
     )
     federation.warn(*survey_warnings.on_declined(roster.declined, len(roster.profiles)))
+    called = [*roster.profiles, *roster.declined, *roster.silent]
+    federation.warn(*survey_warnings.on_site_names(called, settings.data))
     for site, why in roster.silent.items():
         federation.warn(f"{site!r} missed the roll call, and takes no part: {why}.")
     if roster.unread:

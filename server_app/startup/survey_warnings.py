@@ -1,6 +1,6 @@
 """The agreement's warnings about sites, rows and settings. `data.checks` has those on columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from base.errors import FedkinError, listing, suggestion
@@ -13,6 +13,7 @@ from data.schema.profiles import Profile
 from data.schema.splits import Split
 from data.schema.survey import Survey
 from data.schema.targets import Classes, Target
+from data.selecting import compared_texts, is_site
 from data.settings import DataSettings
 from data.tables.labels import finder, loose_key
 from server_app.result import ALL_SITES
@@ -28,6 +29,8 @@ def on_declined(declined: dict[str, str], others: int) -> Iterator[str]:
     tiny = why.startswith("it has fewer than")
     if not others:
         raise FedkinError(message + " Add rows, or ask the sites' owners to lower min-rows." * tiny)
+    if "data.where" not in why:
+        message += " The results rest on the other sites alone, and may differ for that reason."
     yield message + " Such a site can get its model with `fedkin personalise`." * tiny
 
 
@@ -66,13 +69,22 @@ def on_settings(profiles: Mapping[str, Profile], settings: DataSettings) -> Iter
         for text in getattr(settings, key):
             entries = ways_to_read(f"{text}:" if key == "fill" else text)
             named = any(x.site in sites and x.column in known for x in entries)
-            # A mark of a missing value needs no column, and the sites describe only data.features.
+            # A mark of a missing value needs no column.
             bare = not any(map(str.isalpha, text.replace("=", ":").rpartition(":")[0]))
-            if not (named or (key == "missing" and (bare or settings.features))):
+            if not (named or (key == "missing" and bare)):
                 yield (
                     f"data.{field.alias} has {text!r}, which names no column that is used, or no "
                     "site. Correct it: the column comes first, or after the site, as in COLUMN:..."
                 )
+
+
+def on_site_names(sites: Collection[str], settings: DataSettings) -> Iterator[str]:
+    """Warn of a misspelt site in `data.where`."""
+    find = finder([*sites])
+    for name, texts in compared_texts(settings.where).items():
+        for text in texts if is_site(name, settings.site_column) else ():
+            if find(text) < 0 and (meant := suggestion(text, sites)):
+                yield f"data.where names {text!r}, which is no site.{meant}"
 
 
 def on_masked(surveys: Mapping[str, Survey]) -> Iterator[str]:

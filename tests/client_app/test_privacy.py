@@ -455,7 +455,7 @@ def test_a_site_below_its_minimum_declines_and_the_run_goes_on(run, least):
     grid = nodes(others | {"tiny": tiny}, least=least)
     done = run(AT_NODES, strategy="finetune", grid=grid)
     assert done.sites == ["a", "b"]
-    assert any("'tiny' declined" in warning for warning in done.result["warnings"])
+    assert any("'tiny' declined" in x and "may differ" in x for x in done.result["warnings"])
     (said,) = (header for header in grid.headers if "tiny" in json.dumps(header))
     assert (said["profiles"], said["declined"]) == ({}, {"tiny": "it has fewer than 5 rows"})
     assert not re.search(b"secret|zebra", grid.sent)

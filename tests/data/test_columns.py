@@ -220,6 +220,7 @@ def test_case_parts_categories_only_if_one_site_uses_both(run, first, second, le
         ({"k": ["007", "012"]}, {"k": [7, 12]}, {}, "'k' has both '7', '007'"),
         ({"age": [53, 61]}, {"age": ["053", "061"]}, {}, "leading zeros at 's01'"),
         ({}, {}, {"data.missing": "xx:0"}, "'xx:0', which names no column"),
+        ({}, {}, {"data.missing": "xx:0", "data.features": "x"}, "'xx:0', which names no column"),
     ],
 )
 def test_a_site_that_writes_a_column_differently_is_named(run, first, second, settings, warning):

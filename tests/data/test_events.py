@@ -153,3 +153,9 @@ def test_groups_with_opposite_effects_are_found(run, family, strategy):
     rows["dose"] *= (-1) ** rows["site"]
     saved = run(as_file(rows), WHOLE, FAMILIES[family], {"data.validation": 0.4}, strategy=strategy)
     assert np.sign(weights_of(saved)[:, 0]).tolist() == [-1, 1] * 4
+
+
+def test_dates_in_place_of_durations_get_a_remedy(run):
+    rows = pd.DataFrame({"site": [*"ab"] * 20, "x": range(40), "y": 1, "seen": "2024-03-01"})
+    with pytest.raises(FedkinError, match=r"'seen'.*must be a duration, not a date. Add a column"):
+        run(as_file(rows), {"data.time": "seen"})

@@ -126,6 +126,37 @@ def test_a_column_that_only_a_condition_reads_is_checked_too(run):
     assert saved.tables["cohort"].iat[0, 1] == rows["ward"].isin(["c", "NA"]).sum()
 
 
+@pytest.mark.parametrize(
+    "where",
+    ["seen.on >= 2020-3-15", "seen.on < 2021", "1/6/2020 <= seen.on", "seen.on + 30 > 18000"],
+)
+def test_a_date_is_not_compared_with_a_number(where):
+    with pytest.raises(FedkinError, match=r"date is compared with a number.*'seen.on'"):
+        kept(where)
+
+
+def test_days_are_added_to_a_date_and_lie_between_two():
+    assert kept("seen.on + 20 > '2020-06-01'") == [4, 5]
+    assert kept("seen.on - '2020-01-01' < 50") == [0, 1]
+    assert kept("max(seen.on, '2020-03-01') - seen.on > 0") == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [
+        ("ward in ('ward a', 'ward-b')", "compares 'ward' with text that no row has"),
+        ("site != 'Zurich'", "names 'Zurich', which is no site. Did you mean 'Zürich'?"),
+        ("ward in ('ward a', 'theatre') and site != 'Zürich'", ""),
+    ],
+)
+def test_a_misspelt_level_or_site_is_named(run, where, said):
+    rows = rows_of("gaussian", repeated=False)
+    rows = rows.assign(ward="ward " + rows["ward"], site=rows["site"].replace({0: "Zürich"}))
+    saved = run(as_file(rows), strategy="describe", where=where)
+    warned = [x for x in saved.result["warnings"] if x.startswith("data.where")]
+    assert [said in x for x in warned] == [True] * bool(said)
+
+
 def test_the_minimum_applies_to_the_rows_that_are_kept(run):
     rows = rows_of("gaussian", repeated=False)
     rows["late"] = (rows.groupby("site").cumcount() >= 3) & (rows["site"] < 2)
