@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
+import typer.core
 
 import fedkin
 from fedkin.deploy.cli import Words
 from fedkin.deploy.cli import app as deploy
 from fedkin.installation import refuse_shadowing
 
+typer.core.HAS_RICH = False  # or the plain help has markup escapes, as in \[required]
 app = typer.Typer(
     help="Clustered and personalised federated learning on Flower.",
     add_completion=False,
@@ -49,6 +51,12 @@ SiteKit = Annotated[
 Folder = Annotated[Path, typer.Argument(help="The folder of a completed run.")]
 
 
+def _starts_a_run(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command that takes settings. One typed as an option gets `parse_word`'s advice."""
+    epilog = f"`fedkin settings` lists the keys. For example:\n\n\b\nfedkin {example}"
+    return app.command(epilog=epilog, context_settings={"ignore_unknown_options": True})
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         from strategies.settings import project
@@ -66,27 +74,27 @@ def _options(
     pass
 
 
-@app.command()
+@_starts_a_run("compare data.path=hospitals/ data.target=outcome out=first")
 def compare(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Find out whether learning together helps each site, and which sites belong together."""
     _carry_out(fedkin.compare, words, runtime, resume)
 
 
-@app.command()
+@_starts_a_run("describe data.path=hospitals/")
 def describe(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Describe the cohort by site and overall, as in Table 1 of a paper. Nothing is fitted."""
     _carry_out(fedkin.describe, words, runtime, resume)
 
 
-@app.command()
+@_starts_a_run("study data.path=hospitals/ data.formula='outcome ~ treat + age'")
 def study(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
     """Estimate the effects of data.formula, adjusted for site, with tests and forest plots."""
     _carry_out(fedkin.study, words, runtime, resume)
 
 
-@app.command()
+@_starts_a_run("run strategy=ifca data.path=hospitals/ data.target=outcome")
 def run(words: Words = None, runtime: Runtime = "embedded", resume: Resume = False) -> None:
-    """Fit a strategy, and write a run folder. `fedkin settings` lists the keys."""
+    """Fit a strategy, and write a run folder."""
     _carry_out(fedkin.run, words, runtime, resume)
 
 

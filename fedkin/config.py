@@ -89,6 +89,11 @@ def _plain(value: Any) -> Any:
 def parse_word(word: str) -> Path | Json:
     """Return a command-line word's file or setting. A value stays text until its type reads it."""
     key, equals, value = word.partition("=")
+    if word.startswith("--"):
+        raise FedkinError(
+            f"There is no option {key}. Write a setting without dashes, as in {key[2:]}=VALUE. "
+            "`fedkin settings` lists the settings, and --help the options."
+        )
     if not equals or (word.endswith(".toml") and Path(word).is_file()):
         if not word.endswith(".toml"):
             raise FedkinError(

@@ -43,9 +43,9 @@ def _why_none(result: Result) -> str:
             "A private run has no effects, since intervals would have to allow for the noise. "
             f"Without privacy.epsilon, run {runs}."
         )
-    if result.summed and lead == "mixed":
+    if result.summed and result.auto:
         return (
-            "The effects of mixed need each site's Hessian. With secure sums, run `fedkin study`."
+            "Under secure sums, a comparison has no effects. Run `fedkin study`, or strategy=mixed."
         )
     if model not in ("linear", "trees", "blend"):
         why = "A network has no weight that is a column's effect, and so no valid interval."

@@ -108,7 +108,8 @@ class Run:
 
         It has the number of `rows` that were scored, the loss `alone`, the estimated `gain` in the
         loss's units, its 95% interval from `low` to `high`, the `verdict`, and the gain that was
-        `observed` on the site's own rows.
+        `observed` on the site's own rows. `alone` is an estimate too, which agrees with the `gain`,
+        and so it differs a little between the strategies.
         """
         return dataframes.comparison(self._result)
 

@@ -14,8 +14,8 @@ from strategies.settings import Settings
 from strategies.shared.column_survey import WITH_EFFECTS
 
 _REMEDY = (
-    "Merge rare values with `recode` in site.toml, leave such columns out with data.ignore, or "
-    "hold fewer rows out."
+    "Merge rare values with `recode` in site.toml, take such columns out of data.formula or name "
+    "them in data.ignore, or set data.test=0 if it is the rows held out that are too few."
 )
 
 

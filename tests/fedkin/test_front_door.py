@@ -63,6 +63,7 @@ def test_a_failure_is_one_line_and_is_recorded(frame):
         (["ifca.cluster=3"], "no setting 'ifca.cluster'. Did you mean 'ifca.clusters'?"),
         (["rounds=many"], "rounds cannot be 'many'"),
         (["strategy", "=", "gtv"], "KEY=VALUE"),
+        (["--out", "first"], "without dashes, as in out=VALUE"),
         (["strategy=ifac"], "Did you mean 'ifca'?"),
         (["strategy=fmtc", "baselines=fedavg"], "'fedavg' cannot do this run's task"),
         (["nowhere.toml"], "nowhere.toml cannot be read"),
