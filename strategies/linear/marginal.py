@@ -39,6 +39,8 @@ _THOROUGH = 1e-20
 _ROUGH, _ROUGH_ROUNDS = 1e-9, 8
 #: A loss of all rows that is below this is that of a perfect fit.
 _PERFECT = 0.1
+#: A standardised target fits exactly if its loss per row is below this.
+_EXACT = 1e-5
 #: Wolfe's conditions on a step, and the share of the objective that may be rounding error.
 _DECREASE, _CURVATURE, _ROUNDING = 1e-4, 0.9, 1e-10
 
@@ -228,8 +230,8 @@ class MarginalFit:
 
     def _is_within(self, at: _Evaluation, decrement: float, tolerance: float) -> bool:
         """Whether the squared Newton decrement is below this share of the objective."""
-        # If all rows are separated, both tend to 0 while the weights grow without limit.
-        least = 0 if self._job.model.family.quadratic else 1
+        # Both tend to 0 if the rows fit exactly, or are all separated.
+        least = _EXACT * float(at.sums["rows"]) if self._job.model.family.quadratic else 1
         return bool(decrement <= tolerance * max(at.objective, least))
 
     def _step(self, at: _Evaluation) -> Array:

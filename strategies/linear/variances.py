@@ -158,7 +158,9 @@ class VarianceSearch:
         else:
             # The rows say nothing about the variance of a level that only one site has. It is 0.
             identified = (freedom > _UNIDENTIFIED * np.minimum(multiples, 1)) @ design > 0
-            new = _scoring_step(jacobian.T @ information @ jacobian, self._past, identified)
+            information = jacobian.T @ information @ jacobian
+            identified &= information.diagonal() > 0  # a secure sum can round it to 0
+            new = _scoring_step(information, self._past, identified)
             self._accepted = now
         new = units * np.clip(design @ new, _LEAST, _MOST)
         if not self._spec.tune_ridge:

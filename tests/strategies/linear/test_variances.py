@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from strategies.linear.quadratics import Quadratic, Summary
 from strategies.linear.reml import MixedModel
-from strategies.linear.variances import Prior, Specification
+from strategies.linear.variances import Components, Prior, Specification, Statistics, VarianceSearch
 
 from effects import common
 from support import as_file
@@ -61,6 +61,15 @@ def test_rows_that_are_few_or_without_noise_give_finite_variances(seed, rows, no
     model = mixed_model([(x, x @ rng.normal(size=3) + noise * x[:, 0] ** 2) for x in inputs])
     found = model.estimate(Prior(model.typical, 0), iterations=40)
     assert np.isfinite([*found.prior.variances, *found.point.common]).all()
+
+
+def test_a_variance_whose_information_was_rounded_away_goes_to_its_least():
+    spec = Specification(np.array([1.0, 0]), dispersed=True, alike=False, tune_ridge=False)
+    deviations = Components(np.array([0.0, 2]), np.array([1e-13, 2]), np.diag([0.0, 1]))
+    search = VarianceSearch(spec, np.arange(2), sites=4, tolerance=1e-4)
+    statistics = Statistics(deviations, deviations, freedom=4, misfit=1)
+    found = search.step(Prior(np.array([1e-8, 1]), 0), statistics, 1, typical=np.ones(2))
+    assert found.variances == pytest.approx([1e-8, 1])
 
 
 def both(run, frame, settings):
@@ -137,3 +146,20 @@ def test_slopes_that_are_alike_pool_their_degrees_of_freedom(run):
     slope = common(run(as_file(frame), asked)).loc["x0"]
     margin = (slope["high"] - slope["estimate"]) / slope["std_error"]
     assert margin == pytest.approx(scipy.stats.t.ppf(0.975, 9), rel=1e-3)
+
+
+def without_noise(seed, spread):
+    """Return rows whose target is a linear function of the inputs, one of which is a site's own."""
+    rng, site = np.random.default_rng(seed), np.arange(240) % 5
+    frame = pd.DataFrame({"site": site, "a": rng.normal(size=240), "b": rng.normal(size=240)})
+    y = 2 * frame["a"] - frame["b"] + rng.normal(0, spread, 5)[site]
+    return frame.assign(beds=rng.normal(size=5)[site], y=y)
+
+
+@pytest.mark.parametrize(("strategy", "spread"), [("pooled", 0), ("mixed", 0), ("mixed", 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exact_fit_takes_few_exchanges_on_sums(run, strategy, spread, seed):
+    secure = run(as_file(without_noise(seed, spread)), SECURE, strategy=strategy)
+    assert common(secure).loc[["a", "b"], "estimate"].tolist() == pytest.approx([2, -1], rel=1e-4)
+    assert secure.result["converged"]
+    assert len(secure.history) < 100
