@@ -398,6 +398,7 @@ def test_every_step_of_ours_declares_what_it_sends_and_reveals():
     assert ours.keys() - {LANES} == listed_fields().keys() - {"roll_call"}
 
 
+@pytest.mark.long
 def test_a_node_finds_each_step_by_its_name_alone():
     names = sorted(listed_fields().keys() - {"roll_call"})
     script = f"from strategies.engine.steps import find_step; [*map(find_step, {names})]"

@@ -43,6 +43,7 @@ def test_an_npz_file_gives_back_its_arrays(images, label):
     assert table["y"].tolist() == [label] * len(images)
 
 
+@pytest.mark.long
 def test_channels_may_come_first_or_last(run):
     x, y = np.random.default_rng(0).integers(255, size=(60, 6, 8, 3)), np.arange(60) % 3
     np.savez("last.npz", x=x, y=y)

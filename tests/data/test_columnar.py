@@ -96,6 +96,7 @@ def outcome(reading):
     return table.digest(), rest
 
 
+@pytest.mark.long
 def test_any_file_gives_the_same_table_or_is_refused_alike(by_pyarrow):
     readings = [
         Settings.load({"data.path": "t.csv", "data.target": "c1"} | x).data.reading("t")

@@ -249,6 +249,7 @@ def test_a_run_on_image_files_predicts_joins_and_exports(run, image_model):
         done.encode(pixels[None] - 99.0)
 
 
+@pytest.mark.long
 def test_the_manuals_commands(cli, text_model, image_model):
     """A folder of the same name stands in for each model on the Hub."""
     shutil.copytree(text_model, "sentence-transformers/all-MiniLM-L6-v2")

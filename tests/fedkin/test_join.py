@@ -228,6 +228,7 @@ def test_the_command_says_where_a_site_was_and_keeps_every_earlier_model(run, cl
         saved.export("s00", earlier=3)
 
 
+@pytest.mark.long
 def test_a_site_is_not_its_own_neighbour_and_later_sites_meet_its_new_model(run, cli):
     frame = regressions(TRUTH[[0, 1] * 3], rows=40)
     frame = frame.assign(lat=frame["site"].str[1:].astype(int) % 2 * 10 + frame.index // 80, lon=0)

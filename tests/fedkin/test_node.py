@@ -192,6 +192,7 @@ def test_a_supernode_answers_for_a_task_that_will_not_complete(monkeypatch, even
     assert not state.acknowledge_task_heartbeat(task)
 
 
+@pytest.mark.long
 def test_an_idle_process_ends_and_the_next_task_gets_another(monkeypatch):
     note = Path("task").absolute()
     idle = worker.Worker(note_only, "a", task := Task(str(note), 7, "a"))

@@ -53,6 +53,7 @@ def kit():
     return kit
 
 
+@pytest.mark.long
 def test_a_plugin_runs_once_its_very_hash_is_approved(run, cli, kit):
     Path("mine.py").write_text((ROOT / "plugins/median.py").read_text() + "# \x1b[2K\n")
     settings, approve = (

@@ -131,7 +131,7 @@ def large_numbers(rows):
     return a_total(rows)
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("columns", "last", "settings"),
     [

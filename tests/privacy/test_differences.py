@@ -258,6 +258,7 @@ def test_two_columns_that_differ_in_one_person_have_no_effects(
     assert "total_hessian" not in totals
 
 
+@pytest.mark.long
 def test_pairs_are_counted_in_people_and_not_in_visits(at_nodes, rows):
     visits = rows.assign(patient=rows.index + 1000).loc[rows.index.repeat(6)].reset_index(drop=True)
     given = {"data.formula": "y ~ fever + rash", "data.person": "patient"} | SECURE
@@ -269,6 +270,7 @@ def test_pairs_are_counted_in_people_and_not_in_visits(at_nodes, rows):
         at_nodes(visits, "study", given)
 
 
+@pytest.mark.long
 def test_a_predictor_leaves_out_one_of_two_such_columns(at_nodes, rows):
     rows["diabetes"] = 1 * (rows.index % 5 == 2)
     rows["insulin"] = rows["diabetes"] * (rows.index != 7)

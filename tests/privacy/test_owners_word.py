@@ -53,7 +53,7 @@ def test_the_refusal_gives_the_owners_line(run, limit, setting, site, line):
     assert len(run(AT_NODES, asked, grid=EmbeddedGrid(nodes)).sites) == 4
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize("limits", [{"sums": "secure"}, {"epsilon": 9}, {"summaries": True}])
 def test_the_owners_settings_give_the_model_of_a_tidy_file(run, limits):
     tidy = wards().round({"x": 3}).drop(columns="ill")
@@ -160,6 +160,7 @@ def with_diagnoses():
     return frame
 
 
+@pytest.mark.long
 def test_no_error_of_a_secure_survey_shows_which_site_has_a_level(run):
     run(AT_NODES, {"data.test": 0}, grid=(grid := Tap(configs(with_diagnoses(), sums="secure"))))
     guess = {"data.target": "dx", "data.positive": ">0,flu,cold,gout,rash,burn,cut,sore"}
@@ -168,6 +169,7 @@ def test_no_error_of_a_secure_survey_shows_which_site_has_a_level(run):
         assert wire.unpack_batch(grid.answer(asked).content)[0].sites
 
 
+@pytest.mark.long
 def test_whether_a_site_declines_a_secure_run_does_not_depend_on_the_seed(run):
     run(AT_NODES, grid=(grid := Tap(configs(with_diagnoses(), sums="secure"))))
     sent, said = grid.seen[5][0], set()
@@ -178,6 +180,7 @@ def test_whether_a_site_declines_a_secure_run_does_not_depend_on_the_seed(run):
     assert said == {"{}"}
 
 
+@pytest.mark.long
 def test_a_secure_sum_is_only_of_steps_that_treat_all_sites_alike(run):
     run(AT_NODES, grid=(grid := Tap(configs(wards(), sums="secure"))))
     sent = grid.of("column_survey.summarise")[-1][0]

@@ -145,6 +145,7 @@ def test_a_run_stores_no_count_hash_or_score_of_a_site(run):
             ask()
 
 
+@pytest.mark.long
 def test_with_little_noise_the_model_is_the_pooled_one(run, seeded):
     frame = wards(rows=3000)
     plain = run(as_file(frame), {"data.ignore": "ill", "data.test": 0}, strategy="pooled")

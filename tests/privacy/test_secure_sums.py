@@ -52,6 +52,7 @@ def test_a_lookup_table_adds_up_by_name(sites):
     assert found == {name: (len(values), sum(values)) for name, values in holding.items()}
 
 
+@pytest.mark.long
 def test_a_lookup_table_grows_with_the_names():
     names = {b"word %d" % at: Fraction(at) for at in range(20_000)}
     shape = lookup.shape_for(lookup.sketched(names))
@@ -171,6 +172,7 @@ def test_what_needs_a_sites_own_reply_is_refused_by_name(run, settings, complain
         run(as_file(wards()), SECURE, {"strategy": "pooled"}, settings)
 
 
+@pytest.mark.long
 def test_one_owners_demand_makes_the_whole_run_secure(run):
     nodes = configs(wards())
     plain = run(AT_NODES, grid=EmbeddedGrid(nodes))
@@ -208,6 +210,7 @@ def test_without_a_late_sites_reply_the_others_cannot_be_read(asked):
             fixed_point.decode(some, shapes)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
@@ -247,6 +250,7 @@ def test_a_mask_serves_one_request_and_one_file(asked):
         wire.read_header(grid.answer(sent).content)
 
 
+@pytest.mark.long
 def test_pinned_keys_keep_invented_sites_and_swapped_keys_out(run):
     Path("peers").mkdir()
     nodes = configs(wards(), peers="peers")

@@ -38,7 +38,7 @@ def test_a_rare_level_in_an_incomplete_row(at_nodes, rows, strategy, lacking):
     assert_same(at_nodes(rows, strategy), at_nodes(rows.dropna(), strategy, min_rows=1))
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize("settings", [{}, {"data.test": 0, "model.name": "linear"}])
 @pytest.mark.parametrize("incomplete", [3, 12])
 def test_the_mixed_model_rests_on_the_complete_rows_alone(at_nodes, rows, settings, incomplete):

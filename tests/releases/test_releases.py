@@ -144,7 +144,7 @@ def rounds_as_the_saved_runs_did():
     return zlib.crc32(np.array([first @ second for first, second in pairs])) == 3771295271
 
 
-@pytest.mark.grid
+@pytest.mark.long
 def test_a_saved_checkpoint_keeps_its_exchanges_in_a_version_with_more_settings(saved, new_setting):
     before, stored = fedkin.load(saved).result, stored_exchanges(saved)
     if before["versions"]["fedkin"] != "0.1.0" and not rounds_as_the_saved_runs_did():
@@ -187,7 +187,7 @@ def sharing_nothing(weights, choices, shared=0, copies=Models.copies):
     return copies(weights, choices)
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "value", "kept", "phase"),
     [

@@ -99,6 +99,7 @@ def test_each_is_the_run_of_all_sites_and_a_run_without_each(run, settings):
     assert mean["estimate"] == pytest.approx(np.average(rows["o_minus_e"], weights=weights))
 
 
+@pytest.mark.long
 def test_auto_chooses_again_without_each_site(run):
     given = as_file(FRAME[~LAST]) | {"strategy": "auto", "gtv.alpha": 0.1, "model.ridge": 0.01}
     each = run(given, {"data.test-sites": "each", "model.name": "linear"})
@@ -109,6 +110,7 @@ def test_auto_chooses_again_without_each_site(run):
     assert one.result["external"][0].items() <= row.items()
 
 
+@pytest.mark.long
 def test_each_resumes_exactly(run):
     frame = CLASSES[~LAST].assign(t=FRAME["y"].rank())
     given = as_file(frame) | {"data.test-sites": "each", "data.time": "t", "strategy": "mixed"}

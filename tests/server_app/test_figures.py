@@ -91,6 +91,7 @@ def test_a_map_has_the_sites_where_their_coordinates_say_and_is_not_stretched(ru
     )
 
 
+@pytest.mark.long
 def test_the_command_writes_the_same_files_whatever_the_users_style(with_sites, cli):
     saved = with_sites("a", "b")
     for kind, start in {"svg": b"<?xml", "pdf": b"%PDF", "png": b"\x89PNG"}.items():

@@ -59,6 +59,7 @@ def browser(tmp_path):
     return show
 
 
+@pytest.mark.long
 def test_users_text_stays_text_in_a_study_and_in_its_tables(browser):
     frame = regressions([[2, 0], [-2, 0]] * 2, rows=60).replace({"site": {"s00": NASTY}})
     frame[f"{NASTY}x"] = np.resize(["=cmd()", NASTY], len(frame))

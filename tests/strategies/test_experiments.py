@@ -98,6 +98,7 @@ class Counting(EmbeddedGrid):
         return super().answer(sent)
 
 
+@pytest.mark.long
 def test_the_costs_include_the_search(run):
     done = run(DIGITS, rounds=1, baselines="fedavg", grid=(grid := Counting(12)))
     ifca, fedavg = done.result, done.result["baselines"]["fedavg"]
@@ -151,6 +152,7 @@ def test_fmtc_and_the_fits_of_compare_have_curves(run, two_groups):
     assert scores.iloc[-1] == pytest.approx(done.result["test"]["accuracy"])
 
 
+@pytest.mark.long
 def test_a_sweep_draws_the_mean_and_spread_over_seeds(monkeypatch):
     from fedkin.sweeping import runs, tally
 

@@ -45,6 +45,7 @@ def test_the_proportions_maximise_the_posterior(seed):
     np.testing.assert_allclose(responsibilities, [expit(odds), expit(-odds)], atol=1e-3)
 
 
+@pytest.mark.long
 def test_it_finds_the_components_their_number_and_each_sites_proportions(run):
     frame, shares = mixed_sites()
     saved = run(as_file(frame), RAW, {"data.validation": 0.2}, strategy="fedem", rounds=12)

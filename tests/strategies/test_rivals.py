@@ -114,6 +114,7 @@ def test_a_model_that_does_not_suit_is_named(frame, run):
         run(as_file(frame), {"model.name": "linear"}, strategy="fedrep")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("apart", "chosen"), [(0, [10]), (3, [0.01, 0.1])])
 def test_validation_rows_choose_how_much_ditto_shares(run, apart, chosen):
     weights = 1 + apart * np.random.default_rng(0).normal(size=(20, 7))

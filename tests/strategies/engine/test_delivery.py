@@ -427,6 +427,7 @@ def test_a_resume_without_a_site_keeps_all_that_was_saved(run, strategy):
     assert warning.startswith("The run was resumed without 'b'")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cause", ["needs 3 of 3 sites", "an earlier fedkin's"])
 def test_a_resume_that_cannot_do_without_a_site_starts_again_on_the_others(run, cause):
     settings = SETTINGS | {"strategy": "gtv"}

@@ -87,6 +87,7 @@ def test_a_baselines_warning_says_whose_it_is(cluster):
     assert aside == f"In the baseline local: {own}"
 
 
+@pytest.mark.long
 def test_a_large_sites_short_cuts_leave_the_choice_of_k_alone(cluster, monkeypatch):
     def scores():
         saved = cluster(blobs(sites=2, rows=400), clusters="auto", **{"most-clusters": 5})
@@ -99,6 +100,7 @@ def test_a_large_sites_short_cuts_leave_the_choice_of_k_alone(cluster, monkeypat
     assert exact != scores() == pytest.approx(exact, abs=0.05)
 
 
+@pytest.mark.long
 def test_sharing_beats_local_clustering_where_sites_are_small(cluster):
     assert gain(cluster(blobs(sites=16, spread=2.3), baselines="local")) > 0.05
 

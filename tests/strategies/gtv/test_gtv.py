@@ -258,6 +258,7 @@ def test_a_newcomer_joins_a_learned_graph(run, model):
     assert saved.result["sites"]["new"]["test"]["r2"] > 0.9
 
 
+@pytest.mark.long
 def test_one_row_sites_choose_alpha_and_place_held_out_ones(run):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.random((150, 2)), columns=["lat", "lon"]).rename_axis("site")

@@ -44,7 +44,7 @@ def test_each_learner_joins_like_sites(run, way, classes):
     assert share_inside(saved, 8) > 0.95
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize("way", LEARNERS)
 def test_each_learner_takes_sparse_rows(run, way):
     rng, frame = np.random.default_rng(0), regressions([[0, 0]] * 12, rows=40).drop(columns="x0")

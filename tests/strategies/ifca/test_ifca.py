@@ -85,6 +85,7 @@ def test_each_group_gets_the_least_squares_fit_of_its_pooled_rows(run, frame, wa
         np.testing.assert_allclose(weights, np.linalg.lstsq(x, y)[0], atol=1e-5)
 
 
+@pytest.mark.long
 def test_a_swinging_mean_gradient_is_braked_or_refused(run):
     frame = regressions([[1, 1, 0]] * 2, rows=40).eval("x0 = 6.5 * x0")  # no candidate is stable
     settings = as_file(frame) | RAW | {"ifca.averaging": "gradients", "ifca.clusters": 1}

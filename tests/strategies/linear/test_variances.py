@@ -115,7 +115,7 @@ def test_a_level_that_one_site_has_gets_the_same_interval_on_sums(run, seed, slo
     assert_same(*both(run, trial(seed), {"data.time": "days", "mixed.slopes": slopes}), 0.05)
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_a_level_without_events_leaves_the_other_effects_on_sums(run, seed):
     frame = trial(seed)
@@ -156,7 +156,8 @@ def without_noise(seed, spread):
     return frame.assign(beds=rng.normal(size=5)[site], y=y)
 
 
-@pytest.mark.parametrize(("strategy", "spread"), [("pooled", 0), ("mixed", 0), ("mixed", 1)])
+@pytest.mark.grid
+@pytest.mark.parametrize(("strategy", "spread"), [("mixed", 0), ("mixed", 1), ("pooled", 0)])
 @pytest.mark.parametrize("seed", range(3))
 def test_an_exact_fit_takes_few_exchanges_on_sums(run, strategy, spread, seed):
     secure = run(as_file(without_noise(seed, spread)), SECURE, strategy=strategy)

@@ -61,6 +61,7 @@ def test_pooled_takes_all_levels_of_a_category_and_a_ridge_if_it_is_set(run):
     np.testing.assert_allclose(shrunk.predict(frame), frame["y"].mean(), rtol=1e-6)
 
 
+@pytest.mark.long
 def test_pooled_names_a_level_that_separates_the_classes(run):
     frame = varied().assign(y=lambda x: x["y"] > 0, kind=lambda x: np.resize([*"aabbc"], len(x)))
     saved = run(as_file(frame.assign(y=frame["y"] & (frame["kind"] != "c"))), strategy="pooled")

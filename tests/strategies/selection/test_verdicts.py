@@ -230,6 +230,7 @@ def test_one_wild_test_row_does_not_decide_the_verdict(run, column):
     assert comparison["methods"][comparison["strategy"]]["average"]["verdict"] == "helped"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sums", ["plain", "secure"])
 def test_survival_without_anybody_to_compare_has_too_few_rows(run, sums):
     frame = regressions([[1, 2, 0]] * 30, rows=1 if sums == "secure" else 4)
@@ -247,7 +248,7 @@ def test_with_hardly_any_rows_the_headline_claims_nothing():
     assert headline(gains).startswith("There are too few rows")
 
 
-@pytest.mark.grid
+@pytest.mark.long
 @pytest.mark.parametrize("rows", [1, 3, 50])
 def test_models_that_are_equally_good_seldom_get_a_verdict(rows):
     runs = ([site(0.3, 0.3, rows, 40 * run + x) for x in range(40)] for run in range(60))
@@ -275,6 +276,7 @@ def test_every_verdict_agrees_with_its_interval(sites, scale):
             )
 
 
+@pytest.mark.long
 def test_the_summary_says_which_sizes_of_site_gain(run):
     frame = regressions([np.ones(9)] * 12, rows=[14] * 8 + [300] * 4, noise=1)
     saved = run(as_file(frame), {"model.name": "linear"}, strategy="auto", baselines="local")

@@ -145,6 +145,7 @@ def test_test_rows_and_dealing_change_no_rule(run):
     np.testing.assert_allclose(weights_of(first), weights_of(second), atol=1e-6)
 
 
+@pytest.mark.long
 def test_what_a_node_sends_rests_on_its_minimum_of_rows(run):
     counts = []
 
