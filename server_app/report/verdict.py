@@ -244,7 +244,7 @@ def _best_model(result: Result) -> Iterator[str]:
     if result.auto and result.auto.rows:
         model = _in_words(result, result.lead, result.model["name"])
         saved = "" if result.summed else ", and is the one saved"
-        yield f"The model to use is {model}. It did best on validation rows{saved}."
+        yield f"The model to use is {model}. It was chosen on validation rows{saved}."
 
 
 def _in_words(result: Result, strategy: str, model: str) -> str:
