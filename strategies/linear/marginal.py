@@ -37,8 +37,8 @@ _CONVERGED = 1e-12
 _THOROUGH = 1e-20
 #: While the variances change, a minimisation is rougher, and takes at most so many exchanges.
 _ROUGH, _ROUGH_ROUNDS = 1e-9, 8
-#: A loss of all rows that is below this is that of a perfect fit.
-_PERFECT = 0.1
+#: All rows are separated if their total loss is below this.
+_SEPARATED = 0.1
 #: A standardised target fits exactly if its loss per row is below this.
 _EXACT = 1e-5
 #: Wolfe's conditions on a step, and the share of the objective that may be rounding error.
@@ -151,7 +151,7 @@ class MarginalFit:
             if (settled := search.has_converged(statistics)) or self._rounds >= self._most:
                 return at, settled
             # Once all rows are separated, the weights and their variances would grow for ever.
-            if not self._job.model.family.quadratic and at.sums["loss"] < _PERFECT:
+            if not self._job.model.family.quadratic and at.sums["loss"] < _SEPARATED:
                 return at, False
             ridge, typical = self._prior.ridge, self._typical(at)
             self._prior = search.step(self._prior, statistics, self._dispersion, typical)

@@ -149,7 +149,7 @@ def test_slopes_that_are_alike_pool_their_degrees_of_freedom(run):
 
 
 def without_noise(seed, spread):
-    """Return rows whose target is a linear function of the inputs, one of which is a site's own."""
+    """Return rows that a linear model fits exactly. `beds` is constant within each site."""
     rng, site = np.random.default_rng(seed), np.arange(240) % 5
     frame = pd.DataFrame({"site": site, "a": rng.normal(size=240), "b": rng.normal(size=240)})
     y = 2 * frame["a"] - frame["b"] + rng.normal(0, spread, 5)[site]
